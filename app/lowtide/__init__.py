@@ -1,0 +1,1 @@
+"""Makes computation graphs fit in memory."""

@@ -1,0 +1,1 @@
+"""What users, the service and the engine agree on: options, results and errors."""

@@ -1,0 +1,179 @@
+"""The one model of options that HTTP, the command line and Python share."""
+
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    model_validator,
+)
+
+from lowtide.contract.errors import BadOption
+from lowtide.contract.passes import PASSES, Kind
+from lowtide.contract.quantities import MOST_BYTES, parse_bytes, parse_share
+from lowtide.contract.wording import listing, suggestion
+
+_DEFAULT_OVERHEAD = 0.1
+_ONNX_ALIGNMENT = 64
+
+
+def _budget(given: object) -> int | str:
+    """One spelling for each budget, so that equal requests have equal cache keys."""
+    if (share := parse_share(str(given))) and share.fraction > 0:
+        return str(share)
+    if (size := parse_bytes(str(given))) and size <= MOST_BYTES:
+        return size
+    raise ValueError(
+        f"{given!r} is no budget. Give a positive size (512MiB, 2 GB, 1048576) "
+        "or a share of the baseline (50%)"
+    )
+
+
+def _overhead(given: object) -> str:
+    if share := parse_share("0%" if str(given) in ("0", "0.0") else str(given)):
+        return str(share)
+    raise ValueError(f"{given!r} is no percentage. Write it with its sign, as in 10%")
+
+
+def _shape(given: object) -> object:
+    return given.lower().replace(",", "x").split("x") if isinstance(given, str) else given
+
+
+def _pass_names(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name not in PASSES:
+            raise ValueError(f"there is no pass {name!r}. {suggestion(name, PASSES)}")
+    return tuple(name for name in PASSES if name in names)
+
+
+def _as_list(given: object) -> object:
+    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
+
+
+Size = Annotated[int, Field(ge=0, le=1 << 40)]
+Shape = Annotated[tuple[Size, ...], BeforeValidator(_shape)]
+PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]
+
+
+class Options(BaseModel):
+    """What to optimize for. Every option has a default."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        json_schema_extra={"examples": [{"dims": {"batch": 8}, "freeze_shapes": True}]},
+    )
+
+    budget: Annotated[int | str, BeforeValidator(_budget)] | None = Field(
+        default=None,
+        description="Memory to fit in, with the least overhead: a size (512MiB, 2 GB, 1048576) "
+        "or a share of the baseline (50%).",
+    )
+    max_overhead: Annotated[str, BeforeValidator(_overhead)] | None = Field(
+        default=None,
+        description="Extra latency or cost allowed. The default is 10%, or no limit with a budget.",
+    )
+    time_limit: float = Field(
+        default=30.0,
+        gt=0,
+        le=86_400,
+        description="Seconds of search. Running and measuring models comes on top.",
+    )
+    target: Literal["onnxruntime", "arena"] = Field(
+        default="onnxruntime",
+        description="For ONNX, the figure to lower: memory measured in onnxruntime, "
+        "or the planned arena.",
+    )
+    dims: dict[str, Size] = Field(
+        default_factory=dict, description="Sizes to optimize for, by dimension name."
+    )
+    shapes: dict[str, Shape] = Field(
+        default_factory=dict, description="Shapes to optimize for, by input name."
+    )
+    freeze_shapes: bool = Field(
+        default=False, description="The result need only run at those sizes."
+    )
+    enable: PassNames = Field(default=(), description="Passes to run, where they can.")
+    disable: PassNames = Field(default=(), description="Passes to leave out.")
+    alignment: int | None = Field(
+        default=None,
+        ge=1,
+        le=1 << 30,
+        description="Of arena offsets, in bytes. The default is 64 for ONNX, else 1.",
+    )
+    threads: int = Field(
+        default=1, ge=1, le=256, description="onnxruntime threads to optimize and measure for."
+    )
+    cores: int | None = Field(
+        default=None, ge=1, le=256, description="Cores for search. The default is all available."
+    )
+    seed: int = Field(default=0, ge=0, lt=1 << 32, description="Seeds solvers and sample inputs.")
+    iterations: int | None = Field(
+        default=None,
+        ge=1,
+        le=1 << 60,
+        description="Stop solvers after this much work, so that a seed repeats its result.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, given: Any) -> Any:
+        for name in given if isinstance(given, Mapping) else ():
+            if name not in cls.model_fields:
+                hint = suggestion(str(name), cls.model_fields)
+                raise ValueError(f"There is no option {name!r}. {hint}")
+        return given
+
+    @model_validator(mode="after")
+    def _no_contradiction(self) -> Self:
+        if both := [name for name in self.enable if name in self.disable]:
+            raise ValueError(f"Both enable and disable name {listing(both)}. Keep one of the two")
+        return self
+
+
+def parse_options(given: Mapping[str, object] | str | bytes) -> Options:
+    """Options from a mapping or JSON text, or a BadOption that says what is wrong with them."""
+    if isinstance(given, str | bytes):
+        try:
+            given = json.loads(given) if given.strip() else {}
+        except (ValueError, RecursionError) as error:
+            raise BadOption(
+                f'The options are not JSON ({error}). Write them as in {{"budget": "50%"}}.'
+            ) from None
+    if not isinstance(given, Mapping):
+        raise BadOption('The options must be one object, as in {"budget": "50%"}.')
+    try:
+        return Options.model_validate(given)
+    except ValidationError as error:
+        sentences = (_sentence(fault["loc"], fault["msg"]) for fault in error.errors())
+        raise BadOption(" ".join(sentences)) from None
+
+
+def _sentence(place: tuple[int | str, ...], message: str) -> str:
+    message = message.removeprefix("Value error, ")
+    end = "" if message.endswith((".", "?")) else "."
+    return f"Option {'.'.join(map(str, place))}: {message}{end}" if place else message + end
+
+
+def budget_bytes(options: Options, baseline_bytes: int) -> int | None:
+    if isinstance(options.budget, str) and (share := parse_share(options.budget)):
+        return int(share.fraction * baseline_bytes)
+    return None if options.budget is None else int(options.budget)
+
+
+def allowed_overhead(options: Options) -> float:
+    """As a share of the reference's latency or cost; infinite if only a budget is given."""
+    if options.max_overhead and (share := parse_share(options.max_overhead)):
+        return share.fraction
+    return _DEFAULT_OVERHEAD if options.budget is None else float("inf")
+
+
+def alignment_bytes(options: Options, kind: Kind) -> int:
+    return options.alignment or (_ONNX_ALIGNMENT if kind == "onnx" else 1)

@@ -1,0 +1,24 @@
+"""The catalogue of passes: what each is for, and which graphs it can work on."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["onnx", "cost_graph", "buffers"]
+
+
+@dataclass(frozen=True)
+class PassInfo:
+    name: str
+    summary: str
+    kinds: tuple[Kind, ...]
+
+
+PASSES = {
+    info.name: info
+    for info in (
+        PassInfo("chunk", "Compute large tensors a piece at a time, in a loop.", ("onnx",)),
+        PassInfo("order", "Run nodes in the order with the lowest peak.", ("onnx", "cost_graph")),
+        PassInfo("recompute", "Free values early and make them again.", ("onnx", "cost_graph")),
+        PassInfo("pack", "Share one arena among buffers.", ("onnx", "cost_graph", "buffers")),
+    )
+}

@@ -1,0 +1,123 @@
+"""What a job gives back: result.json, and an inspection's findings."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from lowtide.contract.passes import Kind
+
+
+class Record(BaseModel):
+    """Immutable, and tolerant of fields that a later release adds."""
+
+    model_config = ConfigDict(frozen=True, extra="ignore")
+
+
+class PlannedMemory(Record):
+    peak_bytes: int = Field(description="The most bytes live at one step.")
+    arena_bytes: int = Field(description="The size of the arena that holds them.")
+    overhead: float = Field(default=0.0, description="Extra cost, as a share of the reference's.")
+
+
+class Planned(Record):
+    """Figures worked out from the graph, not measured."""
+
+    before: PlannedMemory
+    after: PlannedMemory
+
+
+class Measurement(Record):
+    activation_bytes: int = Field(
+        description="Peak resident memory above the loaded model's, plus what that model grew by."
+    )
+    process_bytes: int = Field(description="Peak resident memory of the process while running.")
+    latency_seconds: float
+
+
+class Measured(Record):
+    """Figures from stock onnxruntime's CPU provider, each model in a fresh process."""
+
+    before: Measurement
+    after: Measurement
+    runtime: Literal["onnxruntime"] = "onnxruntime"
+    runtime_version: str
+    threads: int
+
+
+class Verification(Record):
+    status: Literal["passed", "skipped"]
+    max_error: float | None = Field(
+        default=None, description="The largest difference, over the output's largest magnitude."
+    )
+    method: str | None = Field(default=None, description="What was checked, and how.")
+    reason: str | None = Field(default=None, description="Why it was skipped.")
+
+
+class DisabledPass(Record):
+    name: str
+    reason: str
+
+
+class Strategy(Record):
+    applied: list[str]
+    disabled: list[DisabledPass]
+
+
+class Stage(Record):
+    name: str
+    seconds: float
+    summary: str = Field(default="", description="What it did.")
+
+
+class LiveValue(Record):
+    name: str
+    size_bytes: int
+
+
+class Peak(Record):
+    """What holds the planned peak."""
+
+    step: int
+    node: str | None = Field(description="The node that runs at that step; a buffer list has none.")
+    op: str | None
+    live_bytes: int
+    values: list[LiveValue] = Field(description="The largest values that are live there.")
+    summary: str
+
+
+class Result(Record):
+    """The outcome of optimizing a graph."""
+
+    version: Literal[1] = 1
+    kind: Kind
+    graph_hash: str = Field(description="The SHA-256 of the file, as it was sent.")
+    budget_bytes: int | None = None
+    budget_met: bool | None = Field(default=None, description="Null if no budget was given.")
+    planned: Planned
+    measured: Measured | None = Field(default=None, description="Null if nothing was run.")
+    verification: Verification
+    peak: Peak | None = Field(default=None, description="Null if the graph needs no memory.")
+    weight_bytes: int = 0
+    strategy: Strategy
+    stages: list[Stage]
+    plan_reused: bool = False
+    warnings: list[str] = Field(default_factory=list)
+
+
+class Inspection(Record):
+    """Where a graph's memory goes, as it stands. All of it is planned, not measured."""
+
+    version: Literal[1] = 1
+    kind: Kind
+    graph_hash: str
+    steps: int
+    buffers: int
+    weight_bytes: int = 0
+    peak_bytes: int
+    peak: Peak | None = None
+    floor_bytes: int = Field(description="No order of the nodes gets below this; splitting can.")
+    floor_node: str | None = Field(default=None, description="The node that needs that much.")
+    profile_bytes: list[int] = Field(
+        description="Live bytes over time: the most in each of up to 512 equal spans of steps."
+    )
+    warnings: list[str] = Field(default_factory=list)

@@ -1,0 +1,28 @@
+"""Small pieces of the sentences that errors and results are made of."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+_MOST_LISTED = 8
+
+
+def listing(names: Sequence[str]) -> str:
+    """`a, b and c`, cut short if there are many."""
+    if len(names) > _MOST_LISTED:
+        return f"{', '.join(names[:_MOST_LISTED])} and {len(names) - _MOST_LISTED} more"
+    if len(names) > 1:
+        return f"{', '.join(names[:-1])} and {names[-1]}"
+    return "".join(names)
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 node`, `2,000 nodes`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name or, failing that, all of them."""
+    names = list(known)
+    if nearest := get_close_matches(name.lower(), names, n=1):
+        return f"Did you mean {nearest[0]}?"
+    return f"Choose from {', '.join(names)}." if names else "There are none to choose from."

@@ -1,0 +1,1 @@
+"""The three kinds of graph: their formats, shapes, liveness and hashes."""

@@ -1,0 +1,33 @@
+"""The cost graph: sizes and costs, with no weights and no meaning."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    """Either `size_bytes` of storage of its own, or a view of one of its node's inputs."""
+
+    size_bytes: int = 0
+    alias_of: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    cost: float
+    recompute: bool = True
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class CostGraph:
+    """`nodes` is in a runnable order, the baseline. `inputs` are the caller's and not counted."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    values: Mapping[str, Value]
+    nodes: tuple[Node, ...]

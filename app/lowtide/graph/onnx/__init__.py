@@ -1,0 +1,1 @@
+"""ONNX models: reading, writing, sizing and lowering to a cost graph."""

@@ -1,0 +1,40 @@
+"""What is known of a model's values at one choice of input sizes."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Feeds = dict[str, Array]
+
+
+@dataclass(frozen=True, eq=False)
+class Fact:
+    """A tensor's type and shape and, if it is small and follows from sizes alone, its contents."""
+
+    dtype: ir.DataType
+    shape: tuple[int, ...]
+    data: Array | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        """Sub-byte types are packed. A string counts as its pointer."""
+        pointer_bits = 8 * np.dtype(object).itemsize
+        bits = pointer_bits if self.dtype == ir.DataType.STRING else self.dtype.bitwidth
+        return -(-self.elements * bits // 8)
+
+
+Facts = dict[ir.Value, Fact]
+"""Every value whose shape is known, in bodies too. A missing value is unknown or no tensor."""

@@ -1,0 +1,1 @@
+"""The stages that take a file to its result."""

@@ -1,0 +1,1 @@
+"""Running models, to check and to measure them."""

@@ -1,0 +1,1 @@
+"""Ordering, recomputation and packing, over arrays."""

@@ -1,0 +1,1 @@
+"""Jobs, blobs, the result cache and the queue."""

@@ -1,0 +1,1 @@
+"""Claim a job, run it in its own process, and reap lost ones."""
