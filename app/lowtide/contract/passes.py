@@ -5,6 +5,12 @@ from typing import Literal
 
 Kind = Literal["onnx", "cost_graph", "buffers"]
 
+KIND_NAMES: dict[Kind, str] = {
+    "onnx": "an ONNX model",
+    "cost_graph": "a cost graph",
+    "buffers": "a buffer list",
+}
+
 
 @dataclass(frozen=True)
 class PassInfo:
