@@ -1,0 +1,44 @@
+"""An ONNX model, and its way in from and out to files. Neither way copies the weights."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.normal_form import normalize
+from lowtide.graph.onnx.reading import read_model
+from lowtide.graph.onnx.weights import stored_tensors
+from lowtide.graph.onnx.writing import write_model
+
+
+@dataclass(frozen=True)
+class OnnxModel:
+    ir: ir.Model
+    external_data: bool = False
+
+
+def load_model(path: Path) -> OnnxModel:
+    """A sorted model whose nodes and values have unique names, or a BadInput that says why not."""
+    model, external_data = read_model(Path(path))
+    normalize(model)
+    return OnnxModel(model, external_data)
+
+
+def save_model(model: OnnxModel, folder: Path) -> Path:
+    """Write model.onnx, with model.onnx.data if the model came so or passes 2 GB."""
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / "model.onnx"
+    write_model(model.ir, path, external_data=model.external_data)
+    return path
+
+
+def clone_model(model: OnnxModel) -> OnnxModel:
+    """New nodes and values under the same names, around the same weight tensors."""
+    return replace(model, ir=model.ir.clone())
+
+
+def weight_bytes(model: OnnxModel) -> int:
+    """Of initializers and constants, in bodies too. A tensor that is shared counts once."""
+    tensors = {id(tensor): tensor for tensor in stored_tensors(model.ir)}
+    return sum(Fact(tensor.dtype, tensor.shape.numpy()).nbytes for tensor in tensors.values())

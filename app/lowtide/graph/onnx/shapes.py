@@ -1,0 +1,160 @@
+"""Every value's shape at one choice of input sizes, in one forward pass and without a run."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx import control_flow
+from lowtide.graph.onnx.constants import is_random
+from lowtide.graph.onnx.facts import Fact, Facts
+from lowtide.graph.onnx.inference import Known, Operator, find_schema, infer_operator, tensor_fact
+from lowtide.graph.onnx.structure import name_of, real_inputs
+
+_NOTHING_TRACED: Mapping[str, Fact] = MappingProxyType({})
+_SEQUENCE_MAKERS = {
+    "Optional",
+    "SequenceConstruct",
+    "SequenceEmpty",
+    "SequenceErase",
+    "SequenceInsert",
+    "SequenceMap",
+    "SplitToSequence",
+    "ZipMap",
+}
+
+
+def infer_facts(
+    model: ir.Model, inputs: Mapping[str, Fact], traced: Mapping[str, Fact] = _NOTHING_TRACED
+) -> Facts:
+    """The facts of the main graph and its bodies. The model is left as it is.
+
+    Where inference fails, a value takes its fact from `traced`, by name, and inference goes on.
+    A function's own values get no facts, because they differ from call to call.
+    """
+    fed = {value: inputs[value.name] for value in real_inputs(model) if value.name in inputs}
+    walk = _Walk(model, model.opset_imports, traced, _named_sizes(fed))
+    walk.facts.update({value: Fact(fact.dtype, fact.shape) for value, fact in fed.items()})
+    with np.errstate(all="ignore"):
+        walk.visit(model.graph, ())
+    return walk.facts
+
+
+def unresolved(model: ir.Model, facts: Facts) -> list[str]:
+    """The main graph's tensors that are read or returned, and have no fact."""
+    made = (value for node in model.graph for value in node.outputs)
+    return [
+        name_of(value)
+        for value in (*real_inputs(model), *made)
+        if value not in facts and (value.uses() or value.is_graph_output()) and _is_tensor(value)
+    ]
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    if value.type is not None:
+        return isinstance(value.type, ir.TensorType)
+    if (node := value.producer()) is None:
+        return True
+    if node.op_type in ("If", "Loop"):
+        body = node.attributes.get("then_branch") or node.attributes["body"]
+        from_end = node.outputs.index(value) - len(node.outputs)
+        return _is_tensor(body.as_graph().outputs[from_end])
+    return node.op_type not in _SEQUENCE_MAKERS
+
+
+def _named_sizes(fed: Facts) -> dict[str, int]:
+    return {
+        dimension.value: size
+        for value, fact in fed.items()
+        for dimension, size in zip(value.shape or (), fact.shape, strict=False)
+        if isinstance(dimension, ir.SymbolicDim) and dimension.value
+    }
+
+
+@dataclass(frozen=True)
+class _Walk:
+    """A pass over the main graph, or over one call of a function."""
+
+    model: ir.Model
+    opsets: Mapping[str, int]
+    traced: Mapping[str, Fact]
+    named_sizes: Mapping[str, int]
+    arguments: Mapping[str, ir.Attr] | None = None
+    left_out: frozenset[ir.Value] = frozenset()
+    facts: Facts = field(default_factory=dict)
+
+    def visit(self, graph: ir.Graph, inputs: Known) -> Known:
+        facts = self.facts
+        for value in graph.initializers.values():
+            if value.const_value is not None:
+                facts[value] = tensor_fact(value.const_value)
+        facts.update((v, fact) for v, fact in zip(graph.inputs, inputs, strict=False) if fact)
+        for node in graph:
+            inferred = self._infer(node)
+            for at, value in enumerate(node.outputs):
+                if fact := (inferred[at] if at < len(inferred) else None) or self._told(
+                    node, value
+                ):
+                    facts[value] = fact
+        return [facts.get(value) for value in graph.outputs]
+
+    def _infer(self, node: ir.Node) -> Known:
+        inputs = [None if value is None else self.facts.get(value) for value in node.inputs]
+        operator = self._operator(node)
+        if self.model.functions and (function := self.model.functions.get(node.op_identifier())):
+            return self._call(function, node, operator, inputs)
+        if not node.domain and (rule := control_flow.RULES.get(node.op_type)):
+            try:
+                return rule(node, operator, inputs, self.visit)
+            except (LookupError, TypeError, ValueError):  # The node does not fit its bodies.
+                return ()
+        if None in inputs and inputs.count(None) > sum(map(self._is_left_out, node.inputs)):
+            return ()
+        return infer_operator(operator, inputs, fold=not is_random(node))
+
+    def _is_left_out(self, value: ir.Value | None) -> bool:
+        return value is None or value in self.left_out
+
+    def _operator(self, node: ir.Node) -> Operator:
+        attributes: Mapping[str, ir.Attr] = node.attributes
+        if (arguments := self.arguments) is not None:
+            bound = {
+                name: arguments.get(each.ref_attr_name) if each.ref_attr_name else each
+                for name, each in attributes.items()
+            }
+            attributes = {name: each for name, each in bound.items() if each is not None}
+        wanted = tuple([value.name != "" for value in node.outputs])
+        return Operator(node.domain, node.op_type, self._version(node), attributes, wanted)
+
+    def _version(self, node: ir.Node) -> int:
+        return self.opsets.get(node.domain) or self.opsets.get(node.domain or "ai.onnx", 1)
+
+    def _call(self, function: ir.Function, node: ir.Node, call: Operator, inputs: Known) -> Known:
+        defaults = {name: a for name, a in function.attributes.items() if a.value is not None}
+        passed = zip(function.inputs, node.inputs, strict=False)
+        given = {parameter for parameter, value in passed if not self._is_left_out(value)}
+        callee = replace(
+            self,
+            opsets={**self.opsets, **function.opset_imports},
+            traced=_NOTHING_TRACED,
+            arguments={**defaults, **call.attributes},
+            left_out=frozenset(function.inputs) - given,
+            facts={},
+        )
+        return callee.visit(function.graph, inputs)
+
+    def _told(self, node: ir.Node, value: ir.Value) -> Fact | None:
+        """What a run showed or, for an operator that onnx does not know, what the file declares."""
+        if fact := self.traced.get(name_of(value)):
+            return fact
+        if not isinstance(value.type, ir.TensorType) or value.shape is None:
+            return None
+        if find_schema(node.domain, node.op_type, self._version(node)):
+            return None
+        sizes = [
+            size if isinstance(size, int) else self.named_sizes.get(size.value or "", -1)
+            for size in value.shape
+        ]
+        return Fact(value.type.dtype, tuple(sizes)) if min(sizes, default=0) >= 0 else None

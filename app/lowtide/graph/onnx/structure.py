@@ -1,0 +1,47 @@
+"""The parts of a model: its real inputs, its graphs and the tensors that they hold."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def real_inputs(model: ir.Model) -> list[ir.Value]:
+    """Those that a caller must feed. An initializer listed as an input is a weight."""
+    return [value for value in model.graph.inputs if not value.is_initializer()]
+
+
+def name_of(value: ir.Value) -> str:
+    return value.name or ""
+
+
+def bodies(node: ir.Node) -> Iterator[ir.Graph]:
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            yield from attribute.as_graphs()
+
+
+def graphs_within(graph: ir.Graph) -> Iterator[ir.Graph]:
+    """The graph itself, then its bodies at every depth, each after the graph around it."""
+    pending = [graph]
+    while pending:
+        yield (current := pending.pop())
+        pending += (body for node in current for body in bodies(node))
+
+
+def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
+    yield from graphs_within(model.graph)
+    for function in model.functions.values():
+        yield from graphs_within(function.graph)
+
+
+def tensor_attributes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Attr]]:
+    return [
+        (node, attribute)
+        for node in graph
+        for attribute in node.attributes.values()
+        if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+    ]

@@ -1,0 +1,126 @@
+"""Write a model, streaming its large tensors from wherever they are."""
+
+from pathlib import Path
+from typing import Any, cast
+
+import onnx
+import onnx_ir as ir
+
+from lowtide.graph.onnx.structure import graphs_within, real_inputs
+from lowtide.graph.onnx.weights import replace_tensors
+from lowtide.graph.onnx.wire import Field, Piece, TensorEdit, sized_field, total_bytes
+
+MOST_INLINE_BYTES = (1 << 31) - 1
+"""The largest message that protobuf parses."""
+
+_LEAST_STREAMED_BYTES = 1024  # Runtimes want shapes, axes and the like in the model's own file.
+_ALIGNMENT_BYTES = 64
+_MAPPED_ALIGNMENT_BYTES = 1 << 16  # So that a runtime can map a large tensor on any system.
+_LEAST_MAPPED_BYTES = 1 << 20
+_UNLISTED_WEIGHTS_IR_VERSION = 4
+
+
+class _DataFile:
+    """The layout of an external data file. Each tensor object has one place in it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.tensors: dict[int, ir.TensorProtocol] = {}
+        self._offsets: dict[int, int] = {}
+        self._end = 0
+
+    def refer(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
+        if tensor.dtype == ir.DataType.STRING or tensor.nbytes < _LEAST_STREAMED_BYTES:
+            return tensor
+        if id(tensor) not in self._offsets:
+            self._place(tensor)
+        return ir.ExternalTensor(
+            self.name,
+            self._offsets[id(tensor)],
+            tensor.nbytes,
+            tensor.dtype,
+            shape=ir.Shape(tensor.shape.numpy()),
+            name=tensor.name or "",
+            doc_string=tensor.doc_string,
+            metadata_props=dict(tensor.metadata_props),
+        )
+
+    def pieces(self) -> list[Piece]:
+        pieces: list[Piece] = []
+        end = 0
+        for offset, tensor in self.tensors.items():
+            pieces += [bytes(offset - end), tensor]
+            end = offset + tensor.nbytes
+        return pieces
+
+    def _place(self, tensor: ir.TensorProtocol) -> None:
+        large = tensor.nbytes >= _LEAST_MAPPED_BYTES
+        offset = self._end + -self._end % (_MAPPED_ALIGNMENT_BYTES if large else _ALIGNMENT_BYTES)
+        self._offsets[id(tensor)], self.tensors[offset] = offset, tensor
+        self._end = offset + tensor.nbytes
+
+
+def write_model(model: ir.Model, path: Path, *, external_data: bool) -> None:
+    """The model is first serialized with references to a data file, which may then be inlined."""
+    data_path = path.with_name(f"{path.name}.data")
+    data = _DataFile(data_path.name)
+    outline = model.clone()
+    _allow_unlisted_weights(outline)
+    replace_tensors(outline, data.refer)
+    skeleton = ir.serde.serialize_model(outline).SerializeToString()
+    if not external_data and total_bytes(whole := _inlined(skeleton, data)) <= MOST_INLINE_BYTES:
+        _write(whole, path)
+        data_path.unlink(missing_ok=True)
+    else:
+        _write(data.pieces(), data_path)
+        _write([skeleton], path)
+
+
+def _allow_unlisted_weights(model: ir.Model) -> None:
+    """IR 3 lists every weight as an input. If a rewrite added one that isn't, move on to IR 4.
+
+    There, a listed weight could be overridden and would no longer be folded, so none stays listed.
+    """
+    weights = (
+        value for graph in graphs_within(model.graph) for value in graph.initializers.values()
+    )
+    if model.ir_version >= _UNLISTED_WEIGHTS_IR_VERSION or all(v.is_graph_input() for v in weights):
+        return
+    model.ir_version = _UNLISTED_WEIGHTS_IR_VERSION
+    inputs = real_inputs(model)
+    model.graph.inputs.clear()
+    model.graph.inputs.extend(inputs)
+
+
+def _inlined(skeleton: bytes, data: _DataFile) -> list[Piece]:
+    location = data.name.encode()
+
+    def may_refer(field: Field) -> bool:
+        return skeleton.find(location, field.contents, field.end) >= 0
+
+    def inline(field: Field) -> list[Piece]:
+        proto = onnx.TensorProto.FromString(skeleton[field.contents : field.end])
+        if proto.data_location != onnx.TensorProto.EXTERNAL:
+            return []
+        offset = next(int(entry.value) for entry in proto.external_data if entry.key == "offset")
+        proto.ClearField("external_data")
+        proto.ClearField("data_location")
+        raw_data = sized_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [data.tensors[offset]])
+        return [proto.SerializeToString(), *raw_data]
+
+    return TensorEdit(skeleton, may_refer, inline).model()
+
+
+def _write(pieces: list[Piece], path: Path) -> None:
+    """Into a new file, because the tensors may be mapped from the one that it replaces."""
+    draft = path.with_name(f"{path.name}.part")
+    try:
+        with draft.open("wb") as file:
+            for piece in pieces:
+                if isinstance(piece, bytes):
+                    file.write(piece)
+                else:
+                    cast(Any, piece).tofile(file)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
