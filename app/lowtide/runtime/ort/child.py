@@ -1,0 +1,107 @@
+"""The program that holds one onnxruntime session: a JSON line in, a JSON line out.
+
+It is the only module that imports onnxruntime, and nothing imports it. It leaves out onnx and
+pydantic, because a search starts it many times.
+"""
+
+import json
+import os
+import queue
+import shutil
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from lowtide.runtime.ort import resident, wire
+
+FOOTPRINT_RUNS = 3
+"""onnxruntime allocates its memory pattern on the second run."""
+
+FATAL_ONLY = 4
+
+
+class Host:
+    """Each public method answers the request of its name."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def load(self, model: str, sample: Any, threads: int) -> list[str]:
+        self._sample = wire.decode(sample, mapped=False)
+        self._clock = time.process_time if threads == 1 else time.perf_counter
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = FATAL_ONLY
+        self._empty_bytes = resident.resident_bytes()
+        self._session = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
+        )
+        return [output.type for output in self._session.get_outputs()]
+
+    def footprint(self) -> dict[str, float]:
+        resident.release_free_heap()
+        loaded = resident.resident_bytes()
+        seconds: list[float] = []
+        peak = resident.peak_bytes_during(
+            lambda: seconds.extend(self.time(None) for _ in range(FOOTPRINT_RUNS))
+        )
+        return {
+            "loaded_bytes": max(0, loaded - self._empty_bytes),
+            "run_bytes": max(0, peak - loaded),
+            "process_bytes": max(peak, loaded),
+            "seconds": min(seconds),
+        }
+
+    def run(self, feeds: Any) -> Any:
+        return wire.encode(self._session.run(None, self._feeds(feeds)), self._folder)
+
+    def time(self, feeds: Any) -> float:
+        inputs = self._feeds(feeds)
+        start = self._clock()
+        self._session.run(None, inputs)
+        return self._clock() - start
+
+    def _feeds(self, feeds: Any) -> Any:
+        return self._sample if feeds is None else wire.decode(feeds, mapped=False)
+
+
+def main(folder: Path) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    _volunteer_for_the_oom_killer()
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What a library prints is no reply.
+    requests: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, folder), daemon=True).start()
+    host = Host(folder)
+    while True:
+        print(json.dumps(_answer(host, **json.loads(requests.get()))), file=replies, flush=True)
+
+
+def _answer(host: Host, request: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return {"result": getattr(host, request)(**arguments)}
+    except Exception as error:  # onnxruntime's exceptions share no narrower base.
+        return {"error": type(error).__name__, "message": str(error)}
+
+
+def _listen(requests: queue.SimpleQueue[str], folder: Path) -> None:
+    """Input ends when the parent dies, however it dies. Then stop, even in mid-run."""
+    for line in sys.stdin:
+        requests.put(line)
+    shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _volunteer_for_the_oom_killer() -> None:
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

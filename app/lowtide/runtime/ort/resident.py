@@ -1,0 +1,63 @@
+"""This process's resident memory, now and at its peak."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+STATUS = Path("/proc/self/status")
+CLEAR_REFS = Path("/proc/self/clear_refs")
+RESET_HIGH_WATER_MARK = "5"
+SAMPLE_SECONDS = 0.0005
+
+
+def resident_bytes() -> int:
+    if STATUS.exists():
+        return _status_bytes("VmRSS")
+    import psutil  # Only where there is no /proc: it would slow every child's start.
+
+    return int(psutil.Process().memory_info().rss)
+
+
+def release_free_heap() -> None:
+    """Free heap that is still resident would be reused unseen, and hide an allocation."""
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+    elif hasattr(libc, "malloc_zone_pressure_relief"):
+        libc.malloc_zone_pressure_relief(None, ctypes.c_size_t(0))
+
+
+def peak_bytes_during(work: Callable[[], object]) -> int:
+    """The kernel's own high-water mark where it can be reset, else the largest sample."""
+    try:
+        CLEAR_REFS.write_text(RESET_HIGH_WATER_MARK)
+    except OSError:
+        return sampled_peak_bytes(work)
+    work()
+    return _status_bytes("VmHWM")
+
+
+def sampled_peak_bytes(work: Callable[[], object]) -> int:
+    peak = resident_bytes()
+    done = threading.Event()
+
+    def sample() -> None:
+        nonlocal peak
+        while not done.wait(SAMPLE_SECONDS):
+            peak = max(peak, resident_bytes())
+
+    sampler = threading.Thread(target=sample)
+    sampler.start()
+    try:
+        work()
+    finally:
+        done.set()
+        sampler.join()
+    return max(peak, resident_bytes())
+
+
+def _status_bytes(field: str) -> int:
+    _, _, rest = STATUS.read_text().partition(f"\n{field}:")
+    kibibytes = rest.split(maxsplit=1)[0]
+    return int(kibibytes) * 1024

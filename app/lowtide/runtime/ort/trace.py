@@ -1,0 +1,103 @@
+"""Learning shapes that depend on data, by running the model."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Array, Fact, Feeds
+from lowtide.graph.onnx.files import OnnxModel, clone_model, save_model
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.runtime.ort.seeding import seeded
+from lowtide.runtime.ort.session import Session
+
+SMALL_ELEMENTS = 64
+INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+SLICE_TAKES_INPUTS_FROM_OPSET = 10
+TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
+
+
+def trace_facts(
+    model: OnnxModel, sample: Feeds, names: Sequence[str], scratch: Path, *, timeout_seconds: float
+) -> dict[str, Fact]:
+    """The facts of the named top-level tensors in one seeded run; other values are left out.
+
+    The run returns only shapes and the first few elements of integer tensors, so it needs little
+    more memory than the model does anyway.
+    """
+    probed = clone_model(seeded(model, 0))
+    wanted = set(names)
+    values = [value for node in probed.ir.graph for value in node.outputs if value.name in wanted]
+
+    @contextmanager
+    def returning(outputs: Sequence[ir.Value]) -> Iterator[Session]:
+        probed.ir.graph.outputs[:] = outputs
+        scratch.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=scratch) as folder:
+            path = save_model(probed, Path(folder))
+            with Session(path, sample, threads=1, timeout_seconds=timeout_seconds) as session:
+                yield session
+
+    if not values:
+        return {}
+    with returning(values) as session:  # Loading alone gives the types.
+        types = dict(zip(values, session.output_types, strict=True))
+    dtypes = {value: TENSOR_TYPES[kind] for value, kind in types.items() if kind in TENSOR_TYPES}
+    if not dtypes:
+        return {}
+    shapes, heads = _add_probes(probed.ir.graph, dtypes)
+    with returning([*shapes.values(), *heads.values()]) as session:
+        seen = dict(zip(probed.ir.graph.outputs, session.run(), strict=True))
+    return {
+        str(value.name): _fact(
+            dtype, seen[shapes[value]], seen[heads[value]] if value in heads else None
+        )
+        for value, dtype in dtypes.items()
+    }
+
+
+def _add_probes(
+    graph: ir.Graph, dtypes: dict[ir.Value, ir.DataType]
+) -> tuple[dict[ir.Value, ir.Value], dict[ir.Value, ir.Value]]:
+    """For each value, its shape and, if it may hold indices, its first elements."""
+    prober = _Prober(graph)
+    shapes, heads = {}, {}
+    # onnxruntime serves the last listed leaf first. A probe that waited would keep its tensor.
+    for value, dtype in reversed(dtypes.items()):
+        shapes[value] = prober.add("Shape", value)
+        if dtype in INDEX_TYPES:
+            heads[value] = prober.head(value)
+    return shapes, heads
+
+
+class _Prober:
+    def __init__(self, graph: ir.Graph) -> None:
+        self._graph = graph
+        self._names = FreshNames(graph)
+
+    def head(self, value: ir.Value) -> ir.Value:
+        flat = self.add("Reshape", value, self._constant(-1))
+        if self._graph.opset_imports[""] < SLICE_TAKES_INPUTS_FROM_OPSET:
+            return self.add("Slice", flat, starts=[0], ends=[SMALL_ELEMENTS])
+        return self.add("Slice", flat, self._constant(0), self._constant(SMALL_ELEMENTS))
+
+    def add(
+        self, op: str, *inputs: ir.Value, **attributes: list[int] | ir.TensorProtocol
+    ) -> ir.Value:
+        output = ir.Value(name=self._names.like("probe"))
+        name = self._names.like(op)
+        self._graph.append(ir.node(op, inputs, attributes, outputs=[output], name=name))
+        return output
+
+    def _constant(self, number: int) -> ir.Value:
+        return self.add("Constant", value=ir.tensor(np.array([number], np.int64)))
+
+
+def _fact(dtype: ir.DataType, shape: Array, head: Array | None) -> Fact:
+    fact = Fact(dtype, tuple(shape.tolist()))
+    if head is None or fact.elements > SMALL_ELEMENTS:
+        return fact
+    return Fact(dtype, fact.shape, head.reshape(fact.shape))
