@@ -1,0 +1,1 @@
+"""Files as they come: archives, encodings, and the text formats."""

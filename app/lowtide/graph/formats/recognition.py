@@ -1,0 +1,67 @@
+"""What a file is, judged by its first bytes."""
+
+import re
+from pathlib import Path
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.passes import Kind
+from lowtide.graph.formats.text import encoding_of
+
+SEND = "Send an ONNX model, a cost graph (JSON) or a buffer list (CSV)."
+PYTORCH = "a PyTorch checkpoint, not a graph. Export the model to ONNX with torch.onnx.export."
+NUMPY = f"NumPy data, not a graph. Give sample inputs with --inputs. {SEND}"
+_REPACK = "Unpack it, or pack it again as zip or gzip."
+
+_LOOK_ALIKES = (
+    (rb"\x80[\x02-\x05](\x8a\x0a|\x95|c|\}|\])", f"a Python pickle or {PYTORCH}"),
+    (
+        rb'.{4}\0{4}\{\s*"',
+        "a safetensors file, which has weights but no graph. Load the model and export it "
+        "to ONNX with torch.onnx.export or `optimum-cli export onnx`.",
+    ),
+    (rb".{4}TFL3", "a TFLite model. Convert it to ONNX with tf2onnx's --tflite option."),
+    (rb".{4}ORTM", "in onnxruntime's .ort format. Send the .onnx file that it was made from."),
+    (rb"GGUF", "a GGUF model. Export the original model to ONNX."),
+    (rb"\x89HDF\r\n", "an HDF5 file, such as a Keras model. Convert it to ONNX with tf2onnx."),
+    (rb"\x93NUMPY", NUMPY),
+    (
+        rb"version https://git-lfs",
+        "a Git LFS pointer, not the model itself. Run `git lfs pull` and send the real file.",
+    ),
+    (
+        rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|\?xml|!--)",
+        "an HTML or XML page, probably from a download that failed. "
+        "Download the raw file again, and check the address and your access.",
+    ),
+    (rb"\xd0\xcf\x11\xe0", "an Excel or other Office document. Save a buffer list as CSV."),
+    (rb"%PDF-", f"a PDF document. {SEND}"),
+    (rb".{257}ustar[\0 ]", f"a tar archive. {_REPACK}"),
+    (rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!", f"an unsupported archive. {_REPACK}"),
+)
+
+# Protobuf writers put fields in order, so a model starts with ir_version (field 1, a small
+# number) and goes on with the tag of another of ModelProto's fields.
+_ONNX = re.compile(rb"\x08[\x01-\x7f]([\x12\x1a\x22\x28\x32\x3a\x42\x72]|\Z)")
+_CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
+_HEAD_BYTES = 4096
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+
+
+def kind_of(path: Path) -> Kind:
+    """The kind of graph that the file holds. Anything else is refused by name."""
+    head = head_of(path)
+    if _ONNX.match(head):
+        return "onnx"
+    for signature, description in _LOOK_ALIKES:
+        if re.match(signature, head, re.DOTALL):
+            raise BadInput(f"The file is {description}")
+    text = head.decode(encoding_of(head), errors="replace").lstrip("\ufeff").lstrip()
+    if not text and len(head) < _HEAD_BYTES:
+        raise BadInput(f"The file is empty. {SEND}")
+    if _CONTROL_CHARACTER.search(text):
+        raise BadInput(f"The file is binary data, but not an ONNX model. {SEND}")
+    return "cost_graph" if text.startswith(("{", "[")) else "buffers"

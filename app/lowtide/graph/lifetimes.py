@@ -1,0 +1,108 @@
+"""What a schedule of a cost graph costs: the buffers that it keeps live, and its overhead."""
+
+import math
+from collections import Counter
+from collections.abc import Container, Iterable, Iterator
+
+from lowtide.contract.errors import LowtideError
+from lowtide.graph.buffers import Buffer, BufferList
+from lowtide.graph.costs import CostGraph, Node
+
+Schedule = tuple[str, ...]
+
+
+class InvalidSchedule(LowtideError):
+    """The schedule breaks a rule of its graph."""
+
+
+def listed(graph: CostGraph) -> Schedule:
+    """The baseline: each node once, in the graph's own order."""
+    return tuple(node.name for node in graph.nodes)
+
+
+def buffers_of(graph: CostGraph, schedule: Schedule) -> BufferList:
+    """One buffer for each copy of a value, live from its making through its last reader.
+
+    A view keeps its storage live, an output lives to the end, and inputs are not counted.
+    A first copy has its value's name as its id; later ones add `#2`, `#3` and so on.
+    """
+    made: list[tuple[str, int]] = []
+    upper: dict[int | None, int] = {}
+    # The row in `made` behind each value's latest copy, or None for the caller's storage.
+    row_of: dict[str, int | None] = dict.fromkeys(graph.inputs)
+
+    def read(names: Iterable[str], step: int) -> None:
+        for name in names:
+            if name not in row_of:
+                raise InvalidSchedule(f"Step {step} reads {name!r} before it is made.")
+            upper[row_of[name]] = step + 1
+
+    for step, node in enumerate(_runs(graph, schedule)):
+        read(node.inputs, step)
+        for name in node.outputs:
+            if (base := graph.values[name].alias_of) is None:
+                row_of[name] = len(made)
+                made.append((name, step))
+            else:
+                row_of[name] = row_of[base]
+    read(graph.outputs, len(schedule) - 1)
+
+    ids = _copy_ids((name for name, _ in made), taken=graph.values)
+    return BufferList.of(
+        Buffer(next(ids), step, upper.get(row, step + 1), graph.values[name].size_bytes)
+        for row, (name, step) in enumerate(made)
+    )
+
+
+def overhead(graph: CostGraph, schedule: Schedule) -> float:
+    """The schedule's cost over the cost of each node once, less one."""
+    cost = {node.name: node.cost for node in graph.nodes}
+    once = math.fsum(cost.values())
+    return math.fsum(cost[name] for name in schedule) / once - 1 if once else 0.0
+
+
+def floor(graph: CostGraph) -> tuple[int, Node | None]:
+    """The most bytes that one node needs live at once, and that node. No schedule goes lower."""
+    storage: dict[str, str] = {}
+    for node in graph.nodes:
+        for name in node.outputs:
+            base = graph.values[name].alias_of
+            if base is None:
+                storage[name] = name
+            elif base in storage:
+                storage[name] = storage[base]
+
+    def needed_bytes(node: Node) -> int:
+        touched = {storage[name] for name in node.inputs + node.outputs if name in storage}
+        return sum(graph.values[name].size_bytes for name in touched)
+
+    widest = max(graph.nodes, key=needed_bytes, default=None)
+    return (needed_bytes(widest) if widest else 0), widest
+
+
+def _runs(graph: CostGraph, schedule: Schedule) -> Iterator[Node]:
+    nodes = {node.name: node for node in graph.nodes}
+    done: set[str] = set()
+    for name in schedule:
+        if (node := nodes.get(name)) is None:
+            raise InvalidSchedule(f"The graph has no node {name!r}.")
+        if name in done and not node.recompute:
+            raise InvalidSchedule(f"Node {name!r} may run only once.")
+        if not done.issuperset(node.after):
+            raise InvalidSchedule(f"Node {name!r} runs before a node that it must follow.")
+        done.add(name)
+        yield node
+    if skipped := nodes.keys() - done:
+        raise InvalidSchedule(f"Node {min(skipped)!r} never runs.")
+
+
+def _copy_ids(names: Iterable[str], taken: Container[str]) -> Iterator[str]:
+    copies: Counter[str] = Counter()
+    for name in names:
+        copies[name] += 1
+        if copies[name] == 1:
+            yield name
+            continue
+        while f"{name}#{copies[name]}" in taken:
+            copies[name] += 1
+        yield f"{name}#{copies[name]}"
