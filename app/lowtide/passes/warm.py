@@ -1,0 +1,32 @@
+"""Compile the solvers ahead of the first job."""
+
+import math
+
+import numpy as np
+
+from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.passes.order import best_order
+from lowtide.passes.recompute import recompute
+from lowtide.solvers.packing.best_fit import best_fit
+from lowtide.solvers.packing.problem import Problem
+from lowtide.solvers.packing.skyline import skyline
+
+# `a` waits over the peak, so every part of recomputation runs.
+_SKIP_CONNECTION = CostGraph(
+    inputs=(),
+    outputs=("d",),
+    values={"a": Value(4), "b": Value(4), "c": Value(1), "d": Value(1)},
+    nodes=tuple(
+        Node(name, "op", tuple(inputs), (name,), cost=1.0)
+        for name, inputs in {"a": "", "b": "a", "c": "b", "d": "ac"}.items()
+    ),
+)
+
+
+def warm_up() -> None:
+    """Compile every solver, or load it from the cache, so that no search pays for that."""
+    order = best_order(_SKIP_CONNECTION)
+    recompute(_SKIP_CONNECTION, order, budget_bytes=None, max_overhead=math.inf, deadline=math.inf)
+    first = np.zeros(1, dtype=np.int64)
+    for packer in (skyline, best_fit):
+        packer(Problem(lower=first, upper=first + 1, size=first + 1), first, 2, math.inf)

@@ -1,0 +1,42 @@
+"""How solvers are compiled, and where the machine code is kept."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+from platformdirs import user_cache_path
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def compiled(function: _Function) -> _Function:
+    """Compile on first call, without the GIL, and keep the result in the user's cache folder.
+
+    NUMBA_CACHE_DIR moves that folder. With nowhere to write, each process compiles afresh.
+    """
+    config: Any = numba.config
+    chosen = config.CACHE_DIR
+    # numba reads the setting while it decorates, so other users of numba never see ours.
+    config.CACHE_DIR = str(Path(chosen or user_cache_path("lowtide")) / f"solvers-{_edition()}")
+    try:
+        return cast(_Function, numba.njit(cache=True, nogil=True)(function))
+    except RuntimeError:
+        return cast(_Function, numba.njit(nogil=True)(function))
+    finally:
+        config.CACHE_DIR = chosen
+
+
+@cache
+def _edition() -> str:
+    """numba misses a change to a callee or a record in another file; a hash of them all doesn't."""
+    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]

@@ -1,0 +1,1 @@
+"""Giving buffers offsets in one arena."""

@@ -1,0 +1,62 @@
+"""Packers compete, each with several rankings of the buffers, and the smallest arena wins."""
+
+import math
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from lowtide.solvers.compiling import Ints
+from lowtide.solvers.packing.best_fit import best_fit
+from lowtide.solvers.packing.pool import pool
+from lowtide.solvers.packing.problem import Problem, load_bytes
+from lowtide.solvers.packing.skyline import skyline
+
+Packer = Callable[[Problem, Ints, int, float], Ints | None]
+Ranking = Callable[[Problem], Ints]
+
+
+def _longest(problem: Problem) -> Ints:
+    return np.lexsort((-problem.size, problem.lower - problem.upper))
+
+
+def _largest(problem: Problem) -> Ints:
+    return np.lexsort((problem.lower - problem.upper, -problem.size))
+
+
+def _most_area(problem: Problem) -> Ints:
+    area = (problem.upper - problem.lower) * problem.size.astype(np.float64)
+    return np.argsort(-area, kind="stable")
+
+
+def _earliest(problem: Problem) -> Ints:
+    return np.lexsort((-problem.size, -problem.upper, problem.lower))
+
+
+def _latest(problem: Problem) -> Ints:
+    return np.lexsort((-problem.size, problem.lower, -problem.upper))
+
+
+# The skyline goes first: its time does not grow with the number of buffers live at once.
+_RANKINGS = (_longest, _most_area, _largest, _earliest, _latest)
+_ENTRANTS: tuple[tuple[Packer, Ranking], ...] = (
+    *((skyline, ranking) for ranking in _RANKINGS),
+    *((best_fit, ranking) for ranking in (_largest, _most_area, _longest)),
+)
+
+
+def smallest_arena(problem: Problem, budget_bytes: int, deadline: float) -> Ints:
+    """Stops at the lower bound, within the budget, or at `deadline` on time.monotonic()'s clock.
+
+    The first entrant runs whatever the time, since the pool alone can be many times too large.
+    """
+    enough_bytes = max(budget_bytes, int(load_bytes(problem).max()))
+    best = pool(problem)
+    for turn, (packer, ranking) in enumerate(_ENTRANTS):
+        arena_bytes = int((best + problem.size).max(initial=0))
+        due = deadline if turn else math.inf
+        if arena_bytes <= enough_bytes or time.monotonic() >= due:
+            break
+        if (offsets := packer(problem, ranking(problem), arena_bytes, due)) is not None:
+            best = offsets
+    return best

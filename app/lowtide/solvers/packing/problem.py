@@ -1,0 +1,38 @@
+"""What a packer is asked."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from lowtide.solvers.compiling import Ints
+
+
+class Problem(NamedTuple):
+    """Buffers of positive size, sorted by `lower`, each live over the sections [lower, upper).
+
+    A section is a stretch of time in which no buffer starts or ends. Sizes are multiples of the
+    alignment, so every sum of them is an aligned offset.
+    """
+
+    lower: Ints
+    upper: Ints
+    size: Ints
+
+    @classmethod
+    def in_sections(cls, lower: Ints, upper: Ints, size: Ints) -> Self:
+        """From lifetimes in steps, sorted by `lower`."""
+        sections = np.unique(np.concatenate((lower, upper)), return_inverse=True)[1]
+        return cls(sections[: len(lower)], sections[len(lower) :], size)
+
+
+def load_bytes(problem: Problem) -> Ints:
+    """The bytes live in each section. Their maximum is the lower bound."""
+    change = np.zeros(problem.upper.max(initial=0) + 1, dtype=np.int64)
+    np.add.at(change, problem.lower, problem.size)
+    np.add.at(change, problem.upper, -problem.size)
+    return np.cumsum(change)
+
+
+def leaf_count(problem: Problem) -> int:
+    """The leaves of a binary tree over the buffers, in which node n has children 2n and 2n + 1."""
+    return 1 << (len(problem.size) - 1).bit_length()

@@ -1,0 +1,1 @@
+"""Trading compute for memory: schedules that run some nodes more than once."""
