@@ -1,0 +1,39 @@
+"""What endpoints are given: the store, as the caller's tenant sees it."""
+
+from typing import Annotated
+from urllib.parse import quote
+
+from fastapi import Depends, Request
+
+from lowtide.store.backends import Backends
+from lowtide.store.jobs import Jobs
+from lowtide.store.tables import DEFAULT_TENANT
+from lowtide.store.uploads import Uploads
+
+
+async def _backends(request: Request) -> Backends:
+    backends: Backends = request.app.state.backends
+    return backends
+
+
+async def _tenant() -> str:
+    return DEFAULT_TENANT
+
+
+OpenBackends = Annotated[Backends, Depends(_backends)]
+Tenant = Annotated[str, Depends(_tenant)]
+
+
+async def _uploads(backends: OpenBackends, tenant: Tenant) -> Uploads:
+    return Uploads(backends, tenant)
+
+
+async def _jobs(request: Request, backends: OpenBackends, tenant: Tenant) -> Jobs:
+    def artifact_url(job_id: str, name: str) -> str:
+        return f"{request.base_url}v1/jobs/{job_id}/artifacts/{quote(name)}"
+
+    return Jobs(backends, tenant, artifact_url)
+
+
+TenantUploads = Annotated[Uploads, Depends(_uploads)]
+TenantJobs = Annotated[Jobs, Depends(_jobs)]

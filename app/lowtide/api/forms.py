@@ -1,0 +1,128 @@
+"""The forms that carry files: reading one into the blob store, and describing it in OpenAPI."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+
+from lowtide.api.multipart import Part, is_multipart, read_parts
+from lowtide.contract.errors import BadInput, BadOption
+from lowtide.contract.jobs import Upload
+from lowtide.contract.options import Options, parse_options
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.wording import suggestion
+from lowtide.store.tables import UploadKind
+from lowtide.store.uploads import Received, TooLarge, Uploads
+
+_MOST_TEXT_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class FileField:
+    kind: UploadKind
+    description: str
+    example: str
+    required: bool = True
+
+
+GRAPH = FileField(
+    "graph",
+    "An ONNX model, a zip of one with its external data, a cost graph or a buffer list.",
+    "model.onnx",
+)
+
+
+@dataclass(frozen=True)
+class Submission:
+    files: Mapping[str, Upload]
+    options: Options
+
+
+@dataclass(frozen=True)
+class Form:
+    files: Mapping[str, FileField]
+    takes_options: bool = False
+
+    async def read(self, request: Request, uploads: Uploads) -> Submission:
+        """Files are kept only if the whole form is valid."""
+        self._check_headers(request, uploads.most_bytes)
+        received: dict[str, Received] = {}
+        options = Options()
+        try:
+            async for part in self._known_parts(request):
+                if part.name == "options":
+                    options = parse_options(await _text(part))
+                elif part.filename:
+                    kind = self.files[part.name].kind
+                    received[part.name] = await uploads.receive(kind, part.filename, part.chunks)
+                elif await _text(part):
+                    raise BadInput(
+                        f"{part.name} came as text, not as a file. {self._how(part.name)}"
+                    )
+            for name, file in self.files.items():
+                if file.required and name not in received:
+                    raise BadInput(f"The form has no file {name}. {self._how(name)}")
+        except Exception:
+            await run_in_threadpool(uploads.discard, *received.values())
+            raise
+        kept = {
+            name: await run_in_threadpool(uploads.keep, file) for name, file in received.items()
+        }
+        return Submission(kept, options)
+
+    def openapi(self) -> dict[str, Any]:
+        properties: dict[str, Any] = {
+            name: {"type": "string", "format": "binary", "description": file.description}
+            for name, file in self.files.items()
+        }
+        required = [name for name, file in self.files.items() if file.required]
+        form: dict[str, Any] = {
+            "schema": {"type": "object", "properties": properties, "required": required}
+        }
+        if self.takes_options:
+            properties["options"] = {"$ref": "#/components/schemas/Options"}
+            form["encoding"] = {"options": {"contentType": "application/json"}}
+        return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
+
+    def _check_headers(self, request: Request, most_file_bytes: int) -> None:
+        if not is_multipart(request):
+            first = next(iter(self.files))
+            raise BadInput(f"The body must be multipart/form-data. {self._how(first)}")
+        most_bytes = len(self.files) * most_file_bytes + 2 * _MOST_TEXT_BYTES
+        if int(request.headers.get("content-length", 0)) > most_bytes:
+            raise TooLarge.over(most_file_bytes)
+
+    async def _known_parts(self, request: Request) -> AsyncIterator[Part]:
+        known = [*self.files, "options"] if self.takes_options else list(self.files)
+        seen = set()
+        async for part in read_parts(request):
+            if self.takes_options and part.name in Options.model_fields:
+                raise BadOption(
+                    f"{part.name} is an option, not a field of the form. "
+                    f"""Put it in the field options, as in {{"{part.name}": ...}}."""
+                )
+            if part.name not in known:
+                raise BadInput(
+                    f"The form has no field {part.name!r}. {suggestion(part.name, known)}"
+                )
+            if part.name in seen:
+                raise BadInput(f"The form has {part.name} twice. Send it once.")
+            seen.add(part.name)
+            yield part
+
+    def _how(self, name: str) -> str:
+        return f"With curl, send it as -F {name}=@{self.files[name].example}."
+
+
+async def _text(part: Part) -> bytes:
+    text = bytearray()
+    async for chunk in part.chunks:
+        text += chunk
+        if len(text) > _MOST_TEXT_BYTES:
+            raise BadInput(
+                f"The field {part.name} holds more than {format_bytes(_MOST_TEXT_BYTES)} of text. "
+                "If it is a file, give it a filename."
+            )
+    return bytes(text)

@@ -1,0 +1,49 @@
+"""/v1/jobs: submit, list, read, cancel and delete."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query
+from fastapi.concurrency import run_in_threadpool
+
+from lowtide.api.dependencies import TenantJobs
+from lowtide.api.problems import problems
+from lowtide.api.waiting import SUBMIT_RESPONSES, Waiter
+from lowtide.contract.jobs import Job, JobPage, JobRequest, JobStatus
+from lowtide.store.errors import Conflict, NotFound
+
+router = APIRouter(prefix="/jobs", tags=["jobs"])
+
+
+@router.post("", status_code=202, responses=SUBMIT_RESPONSES | problems(NotFound))
+async def submit_job(work: JobRequest, jobs: TenantJobs, waiter: Waiter) -> Job:
+    """Optimize or inspect a graph that is already uploaded."""
+    return await waiter.submitted(await run_in_threadpool(jobs.submit, work))
+
+
+@router.get("")
+def list_jobs(
+    jobs: TenantJobs,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
+    status: JobStatus | None = None,
+) -> JobPage:
+    """The history, newest first."""
+    return jobs.page(limit, cursor, status)
+
+
+@router.get("/{id}", responses=problems(NotFound))
+async def get_job(id: str, jobs: TenantJobs, waiter: Waiter) -> Job:
+    """One job, with its result once it has one."""
+    return await waiter.wait_for(await run_in_threadpool(jobs.get, id))
+
+
+@router.post("/{id}/cancel", responses=problems(NotFound, Conflict))
+def cancel_job(id: str, jobs: TenantJobs) -> Job:
+    """Take a job out of the queue, or kill it if it is running."""
+    return jobs.cancel(id)
+
+
+@router.delete("/{id}", status_code=204, responses=problems(NotFound, Conflict))
+def delete_job(id: str, jobs: TenantJobs) -> None:
+    """Remove a job that has ended. Its artifacts go with the last job that shares them."""
+    jobs.delete(id)

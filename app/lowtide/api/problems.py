@@ -1,0 +1,81 @@
+"""Every error leaves the API as an RFC 9457 problem document."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from lowtide.contract.errors import BadInput, BadOption, LowtideError, Problem
+from lowtide.store.errors import Unavailable
+
+_MEDIA_TYPE = "application/problem+json"
+_RETRY_SECONDS = 2
+_MOST_FAULTS = 8
+_ROUTING_DETAILS = {
+    404: "Nothing is at {path}. The routes are listed at /docs.",
+    405: "{path} does not take {method}. The routes are listed at /docs.",
+}
+
+
+def problems(*errors: type[LowtideError]) -> dict[int | str, dict[str, Any]]:
+    """The OpenAPI responses of a route that can raise these."""
+    content = {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    return {error.status: {"description": error.__doc__, "content": content} for error in errors}
+
+
+def answer_errors_with_problems(app: FastAPI) -> None:
+    app.exception_handler(LowtideError)(_on_own_error)
+    app.exception_handler(RequestValidationError)(_on_invalid_request)
+    app.exception_handler(HTTPException)(_on_http_error)
+    app.exception_handler(ClientDisconnect)(_on_disconnect)
+    app.exception_handler(Exception)(_on_fault)
+
+
+async def _on_own_error(_: Request, error: LowtideError) -> Response:
+    retry = {"Retry-After": str(_RETRY_SECONDS)} if isinstance(error, Unavailable) else None
+    return _response(error.problem(), retry)
+
+
+async def _on_invalid_request(_: Request, error: RequestValidationError) -> Response:
+    faults = error.errors()[:_MOST_FAULTS]
+    about_options = all(tuple(fault["loc"][:2]) == ("body", "options") for fault in faults)
+    kind = BadOption if about_options else BadInput
+    return _response(kind(" ".join(map(_sentence, faults))).problem())
+
+
+async def _on_http_error(request: Request, error: HTTPException) -> Response:
+    title, detail = HTTPStatus(error.status_code).phrase.capitalize(), error.detail
+    if template := _ROUTING_DETAILS.get(error.status_code):
+        detail = template.format(path=request.scope["path"], method=request.method)
+    kind = f"urn:lowtide:{title.lower().replace(' ', '-')}"
+    problem = Problem(type=kind, title=title, status=error.status_code, detail=detail)
+    return _response(problem, error.headers)
+
+
+async def _on_disconnect(_: Request, __: ClientDisconnect) -> Response:
+    return _response(BadInput("The connection closed before the upload ended.").problem())
+
+
+async def _on_fault(_: Request, __: Exception) -> Response:
+    detail = "This is a fault in lowtide. Please report it, with the traceback from the API's log."
+    return _response(LowtideError(detail).problem())
+
+
+def _sentence(fault: Mapping[str, Any]) -> str:
+    source, *path = fault["loc"]
+    if fault["type"] == "json_invalid":
+        return f"The body is not JSON: {fault['ctx']['error']}."
+    if source == "body" and not path:
+        return "The body must be one JSON object, sent with Content-Type: application/json."
+    message = fault["msg"].removeprefix("Value error, ")
+    return f"{'.'.join(map(str, path))}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+
+
+def _response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    # json.dumps escapes what UTF-8 can't hold, and a detail may quote anything that was sent.
+    return Response(json.dumps(problem.model_dump()), problem.status, headers, _MEDIA_TYPE)

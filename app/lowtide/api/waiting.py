@@ -1,0 +1,80 @@
+"""Following a job while it runs, for `Prefer: wait` (RFC 7240) and for event streams."""
+
+import asyncio
+import math
+import re
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Header, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from lowtide.api.dependencies import TenantJobs
+from lowtide.contract.jobs import Job
+from lowtide.store.jobs import Jobs
+
+_FIRST_POLL_SECONDS = 0.02
+_LONGEST_POLL_SECONDS = 0.25
+_MOST_WAIT_SECONDS = 3600
+_WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
+
+
+async def follow(
+    request: Request, jobs: Jobs, job: Job, seconds: float = math.inf
+) -> AsyncIterator[Job]:
+    """The job now and after each poll, until it ends, time is up or the server is stopping."""
+    deadline, pause = time.monotonic() + seconds, _FIRST_POLL_SECONDS
+    yield job
+    while not (job.finished or request.app.state.stop.is_set()):
+        if (left := deadline - time.monotonic()) <= 0:
+            return
+        await asyncio.sleep(min(pause, left))
+        pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
+        yield (job := await run_in_threadpool(jobs.get, job.id))
+
+
+@dataclass
+class _Waiter:
+    request: Request
+    response: Response
+    jobs: Jobs
+    seconds: float
+
+    async def wait_for(self, job: Job) -> Job:
+        async for latest in follow(self.request, self.jobs, job, self.seconds):
+            job = latest
+            if await self.request.is_disconnected():
+                break
+        return job
+
+    async def submitted(self, job: Job) -> Job:
+        """The reply to a submit: 200 if the job is over by then, and 202 if it is not."""
+        job = await self.wait_for(job)
+        self.response.status_code = 200 if job.finished else 202
+        self.response.headers["Location"] = f"{self.request.base_url}v1/jobs/{job.id}"
+        return job
+
+
+async def _waiter(
+    request: Request,
+    response: Response,
+    jobs: TenantJobs,
+    prefer: Annotated[
+        str | None,
+        Header(description="`wait=60` holds the reply until the job ends or 60 seconds pass."),
+    ] = None,
+) -> _Waiter:
+    match = _WAIT.search(prefer or "")
+    return _Waiter(
+        request, response, jobs, min(float(match[1]), _MOST_WAIT_SECONDS) if match else 0
+    )
+
+
+Waiter = Annotated[_Waiter, Depends(_waiter)]
+
+SUBMIT_RESPONSES: dict[int | str, dict[str, object]] = {
+    200: {"model": Job, "description": "The job has ended: see its `status`."},
+    202: {"description": "The job is queued or running."},
+}

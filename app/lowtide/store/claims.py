@@ -1,0 +1,154 @@
+"""Jobs as workers see them: claim one, hold its lease, and write how it ended.
+
+Invariant: each claim raises the row's attempt number, and each write names the attempt that it
+belongs to. So a worker that was frozen, cut off or overtaken by a cancel changes nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from sqlalchemy import select, update
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
+from lowtide.contract.errors import Problem
+from lowtide.contract.jobs import JobRequest
+from lowtide.contract.progress import Progress
+from lowtide.contract.results import Inspection, Result
+from lowtide.store.backends import Backends
+from lowtide.store.cache import StoredResult, artifact_key, cache_key
+from lowtide.store.errors import Unavailable
+from lowtide.store.tables import EventRow, JobRow, ResultRow, now
+
+LEASE_SECONDS = 5.0
+
+_UNHELD: dict[str, Any] = {"lease_expires_epoch": None, "progress": None}
+
+
+@dataclass(frozen=True)
+class Claim:
+    job_id: str
+    tenant: str
+    attempt: int
+    crashes: int
+    request: JobRequest
+
+
+class Claims:
+    """A method that takes a claim returns whether the claim still held."""
+
+    def __init__(self, backends: Backends, lease_seconds: float = LEASE_SECONDS) -> None:
+        self._backends = backends
+        self._transaction = backends.database.transaction
+        self._clock = backends.database.epoch_seconds
+        self._lease_end = self._clock + lease_seconds
+
+    def claim_next(self) -> Claim | None:
+        oldest = (
+            select(JobRow.position)
+            .filter_by(status="queued")
+            .order_by(JobRow.position)
+            .limit(1)
+            .with_for_update(skip_locked=True)
+            .correlate(None)
+        )
+        take = (
+            update(JobRow)
+            .filter_by(position=oldest.scalar_subquery(), status="queued")
+            .values(status="running", attempt=JobRow.attempt + 1)
+            .values(started_at=now(), lease_expires_epoch=self._lease_end)
+        )
+        with self._transaction() as session:
+            row = session.scalar(take.returning(JobRow))
+        if row is None:
+            return None
+        request = JobRequest.model_validate(row, from_attributes=True)
+        return Claim(row.id, row.tenant, row.attempt, row.crashes, request)
+
+    def renew(self, claim: Claim) -> bool:
+        return self._write(claim, lease_expires_epoch=self._lease_end)
+
+    def report(self, claim: Claim, progress: Progress) -> bool:
+        document = progress.model_dump(mode="json")
+        event = EventRow(
+            tenant=claim.tenant, job_id=claim.job_id, attempt=claim.attempt, progress=document
+        )
+        with self._transaction() as session:
+            if held := _guarded_update(session, claim, progress=document):
+                session.add(event)
+        return held
+
+    def succeed(self, claim: Claim, document: Result | Inspection, files: Sequence[Path]) -> bool:
+        """Artifacts are stored first, under keys of their own, so a result is never half there."""
+        result = StoredResult(id=uuid4().hex, document=document, artifacts=[f.name for f in files])
+        keys = [artifact_key(claim.tenant, result.id, name) for name in result.artifacts]
+        try:
+            for key, file in zip(keys, files, strict=True):
+                self._backends.blobs.put_file(key, file)
+        except Unavailable:
+            self._backends.blobs.delete(*keys)
+            raise
+        if held := self._record(claim, result, sum(file.stat().st_size for file in files)):
+            self._backends.cache.remember(claim.tenant, cache_key(claim.request), result)
+        else:
+            self._backends.blobs.delete(*keys)
+        return held
+
+    def succeed_from_cache(self, claim: Claim) -> bool:
+        """True if an equal job finished while this one was queued, and its result was taken."""
+        key = cache_key(claim.request)
+        if result := self._backends.cache.find(claim.tenant, key):
+            try:
+                return self._write(claim, cached=True, **_succeeded(result))
+            except IntegrityError:
+                self._backends.cache.forget(claim.tenant, key)
+        return False
+
+    def fail(self, claim: Claim, problem: Problem) -> bool:
+        error = problem.model_dump(mode="json")
+        return self._write(claim, status="failed", error=error, finished_at=now(), **_UNHELD)
+
+    def release(self, claim: Claim, *, crashed: bool = False) -> bool:
+        """Put the job back, in its old place in the queue."""
+        if held := self._write(claim, status="queued", crashes=claim.crashes + crashed, **_UNHELD):
+            self._backends.wakeups.send(claim.job_id)
+        return held
+
+    def requeue_expired(self) -> Sequence[str]:
+        expired = (JobRow.status == "running") & (JobRow.lease_expires_epoch < self._clock)
+        requeue = update(JobRow).where(expired).values(status="queued", **_UNHELD)
+        with self._transaction() as session:
+            job_ids = session.scalars(requeue.returning(JobRow.id)).all()
+        for job_id in job_ids:
+            self._backends.wakeups.send(job_id)
+        return job_ids
+
+    def _record(self, claim: Claim, result: StoredResult, size_bytes: int) -> bool:
+        row = ResultRow(
+            tenant=claim.tenant,
+            cache_key=cache_key(claim.request),
+            size_bytes=size_bytes,
+            **result.model_dump(mode="json"),
+        )
+        with self._transaction() as session:
+            session.add(row)
+            session.flush()
+            if not (held := _guarded_update(session, claim, **_succeeded(result))):
+                session.delete(row)
+        return held
+
+    def _write(self, claim: Claim, **values: object) -> bool:
+        with self._transaction() as session:
+            return _guarded_update(session, claim, **values)
+
+
+def _succeeded(result: StoredResult) -> dict[str, Any]:
+    return {"status": "succeeded", "result_id": result.id, "finished_at": now(), **_UNHELD}
+
+
+def _guarded_update(session: Session, claim: Claim, **values: object) -> bool:
+    held = update(JobRow).filter_by(id=claim.job_id, attempt=claim.attempt, status="running")
+    return session.scalar(held.values(**values).returning(JobRow.id)) is not None

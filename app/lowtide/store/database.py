@@ -1,0 +1,85 @@
+"""Transactions on SQLite or Postgres, and the few places where the two differ."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from sqlalchemy import URL, ColumnElement, Double, create_engine, event, exc, literal_column, select
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine import make_url
+from sqlalchemy.orm import Session
+
+from lowtide.store.errors import BadSetting, Unavailable
+from lowtide.store.settings import Settings
+from lowtide.store.tables import Table
+
+_DRIVERS = {
+    "postgres": "postgresql+psycopg",
+    "postgresql": "postgresql+psycopg",
+    "sqlite": "sqlite",
+}
+_EPOCH_SECONDS = {
+    "postgresql": "extract(epoch from clock_timestamp())::float8",
+    "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
+}
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        url = _url(settings)
+        self.is_sqlite = url.drivername == "sqlite"
+        self._variable = "LOWTIDE_DATABASE_URL" if settings.database_url else "LOWTIDE_DATA_DIR"
+        if self.is_sqlite:
+            self._engine = create_engine(url, connect_args={"timeout": 30})
+            event.listen(self._engine, "connect", _prepare_sqlite)
+        else:
+            url = url.set(query={"connect_timeout": "5", **url.query})
+            self._engine = create_engine(url, pool_pre_ping=True)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Session]:
+        try:
+            with Session(self._engine, expire_on_commit=False) as session, session.begin():
+                yield session
+        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+            cause = getattr(error, "orig", error)
+            raise Unavailable.because("The database", self._variable, cause) from error
+
+    @property
+    def epoch_seconds(self) -> ColumnElement[float]:
+        """The database's clock, the only one that all workers agree on."""
+        return literal_column(_EPOCH_SECONDS[self._engine.dialect.name], Double[float]())
+
+    def upsert(self, table: type[Table]) -> sqlite.Insert | postgresql.Insert:
+        return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
+
+    def check(self) -> None:
+        try:
+            with self.transaction() as session:
+                session.execute(select(1))
+        except exc.DatabaseError as error:
+            raise Unavailable.because("The database", self._variable, error.orig or error) from None
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+
+def _url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        return URL.create("sqlite", database=str(settings.data_path("lowtide.db")))
+    with suppress(exc.ArgumentError, ValueError, KeyError):
+        url = make_url(settings.database_url)
+        driver = _DRIVERS[url.get_backend_name()]
+        if driver != "sqlite" or url.database not in (None, "", ":memory:"):
+            return url.set(drivername=driver)
+    raise BadSetting(
+        "LOWTIDE_DATABASE_URL names neither a Postgres database nor a SQLite file. Write it as "
+        "postgresql://user:password@host:5432/name or sqlite:////path/to/file.db."
+    )
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:
+    connection.execute("PRAGMA foreign_keys = ON")
+    # The mode is kept in the file, so losing a race to set it does no harm.
+    with suppress(sqlite3.OperationalError):
+        connection.execute("PRAGMA journal_mode = WAL")

@@ -1,0 +1,39 @@
+"""What can go wrong in the service, apart from the graph itself."""
+
+from lowtide.contract.errors import BadInput, LowtideError
+
+
+class BadSetting(BadInput):
+    """An environment variable or a flag has a value that the service can't use."""
+
+    code = "bad-setting"
+    title = "Bad setting"
+
+
+class NotFound(LowtideError):
+    """It never existed, or it has been deleted."""
+
+    code = "not-found"
+    title = "Not found"
+    status = 404
+
+
+class Conflict(LowtideError):
+    """A job's present status rules this out."""
+
+    code = "conflict"
+    title = "Conflict"
+    status = 409
+
+
+class Unavailable(LowtideError):
+    """The database, Redis or the blob store is not answering. Try again."""
+
+    code = "unavailable"
+    title = "Service unavailable"
+    status = 503
+
+    @classmethod
+    def because(cls, part: str, variable: str, cause: BaseException) -> "Unavailable":
+        reason = str(cause).partition("\n")[0].rstrip(".")
+        return cls(f"{part} is unavailable: {reason}. Check that it is up, and check {variable}.")

@@ -1,0 +1,171 @@
+"""A tenant's jobs, as their owner sees them: submit, read, cancel and delete."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from uuid import uuid4
+
+from sqlalchemy import delete, exists, select, update
+from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import Session
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.jobs import LIVE_STATUSES, Job, JobPage, JobRequest, JobStatus
+from lowtide.contract.progress import Progress
+from lowtide.contract.wording import suggestion
+from lowtide.store.backends import Backends
+from lowtide.store.cache import StoredResult, artifact_key, cache_key
+from lowtide.store.errors import Conflict, NotFound
+from lowtide.store.tables import EventRow, JobRow, ResultRow, now
+from lowtide.store.uploads import Uploads
+
+_JOB_ID = re.compile("[0-9a-f]{32}")
+_CURSOR = re.compile("[0-9a-f]{1,15}")
+
+ArtifactUrl = Callable[[str, str], str]
+"""From a job's id and an artifact's name."""
+
+
+@dataclass(frozen=True)
+class Event:
+    id: int
+    progress: Progress
+
+
+class Jobs:
+    def __init__(self, backends: Backends, tenant: str, artifact_url: ArtifactUrl) -> None:
+        self._backends = backends
+        self._transaction = backends.database.transaction
+        self._tenant = tenant
+        self._artifact_url = artifact_url
+        self._all = select(JobRow, ResultRow).outerjoin(ResultRow).where(JobRow.tenant == tenant)
+
+    def submit(self, request: JobRequest) -> Job:
+        """Answer from the cache if it can, and queue the job otherwise."""
+        uploads = Uploads(self._backends, self._tenant)
+        graph_name = uploads.get("graph", request.graph_id).name
+        if request.inputs_id is not None:
+            uploads.get("tensors", request.inputs_id)
+        key = cache_key(request)
+        if result := self._backends.cache.find(self._tenant, key):
+            try:
+                return self._insert(request, graph_name, result)
+            except IntegrityError:
+                self._backends.cache.forget(self._tenant, key)
+        job = self._insert(request, graph_name, None)
+        self._backends.wakeups.send(job.id)
+        return job
+
+    def get(self, job_id: str) -> Job:
+        with self._transaction() as session:
+            return self._view(*self._find(session, job_id))
+
+    def page(
+        self, limit: int, cursor: str | None = None, status: JobStatus | None = None
+    ) -> JobPage:
+        query = self._all.order_by(JobRow.position.desc()).limit(limit + 1)
+        if cursor:
+            query = query.where(JobRow.position < _position(cursor))
+        if status:
+            query = query.where(JobRow.status == status)
+        with self._transaction() as session:
+            rows = session.execute(query).all()
+        return JobPage(
+            items=[self._view(job, _stored(result)) for job, result in rows[:limit]],
+            next_cursor=f"{rows[limit - 1][0].position:x}" if len(rows) > limit else None,
+        )
+
+    def events(self, job_id: str, after_id: int = 0) -> list[Event]:
+        query = select(EventRow).filter_by(tenant=self._tenant, job_id=job_id)
+        with self._transaction() as session:
+            rows = session.scalars(query.where(EventRow.id > after_id).order_by(EventRow.id))
+            return [Event(row.id, Progress.model_validate(row.progress)) for row in rows]
+
+    def artifact_key(self, job_id: str, name: str) -> str:
+        with self._transaction() as session:
+            job, result = self._find(session, job_id)
+        if result is None:
+            raise NotFound(f"Job {job_id} has no artifacts: its status is {job.status}.")
+        if name not in result.artifacts:
+            hint = suggestion(name, result.artifacts)
+            raise NotFound(f"Job {job_id} has no artifact {name[:80]!r}. {hint}")
+        return artifact_key(self._tenant, result.id, name)
+
+    def cancel(self, job_id: str) -> Job:
+        """The row changes at once. Its worker then fails to renew the lease, and kills the job."""
+        with self._transaction() as session:
+            position = self._find(session, job_id)[0].position
+            session.execute(
+                update(JobRow)
+                .where(JobRow.position == position, JobRow.status.in_(LIVE_STATUSES))
+                .values(
+                    status="canceled", finished_at=now(), lease_expires_epoch=None, progress=None
+                )
+            )
+        if (job := self.get(job_id)).status != "canceled":
+            raise Conflict(f"Job {job_id} has already {job.status}, so there is nothing to cancel.")
+        return job
+
+    def delete(self, job_id: str) -> None:
+        with self._transaction() as session:
+            job, result = self._find(session, job_id)
+            if job.status in LIVE_STATUSES:
+                raise Conflict(f"Job {job_id} is {job.status}. Cancel it, then delete it.")
+            session.execute(delete(JobRow).filter_by(position=job.position))
+        if result is not None:
+            # A cache hit that lands on the result meanwhile keeps it, through its foreign key.
+            with suppress(IntegrityError):
+                self._delete_if_unused(result)
+
+    def _delete_if_unused(self, result: StoredResult) -> None:
+        unused = ~exists().where(JobRow.result_id == result.id)
+        statement = delete(ResultRow).where(ResultRow.id == result.id, unused)
+        with self._transaction() as session:
+            key = session.scalar(statement.returning(ResultRow.cache_key))
+        if key is not None:
+            self._backends.cache.forget(self._tenant, key)
+            keys = (artifact_key(self._tenant, result.id, name) for name in result.artifacts)
+            self._backends.blobs.delete(*keys)
+
+    def _insert(self, request: JobRequest, graph_name: str, result: StoredResult | None) -> Job:
+        row = JobRow(
+            id=uuid4().hex,
+            tenant=self._tenant,
+            status="queued",
+            graph_name=graph_name,
+            created_at=now(),
+            **request.model_dump(mode="json"),
+        )
+        if result is not None:
+            row.status, row.cached, row.result_id = "succeeded", True, result.id
+            row.finished_at = row.created_at
+        with self._transaction() as session:
+            session.add(row)
+        return self._view(row, result)
+
+    def _find(self, session: Session, job_id: str) -> tuple[JobRow, StoredResult | None]:
+        query = self._all.where(JobRow.id == job_id)
+        if _JOB_ID.fullmatch(job_id) and (found := session.execute(query).first()):
+            return found[0], _stored(found[1])
+        raise NotFound(f"There is no job {job_id[:80]!r}. GET /v1/jobs lists those that there are.")
+
+    def _view(self, row: JobRow, result: StoredResult | None) -> Job:
+        names = result.artifacts if result else []
+        derived = {
+            "attempts": row.attempt,
+            "result": result and result.document,
+            "artifacts": {name: self._artifact_url(row.id, name) for name in names},
+        }
+        columns = {name: getattr(row, name) for name in Job.model_fields.keys() - derived.keys()}
+        return Job.model_validate(columns | derived)
+
+
+def _stored(row: ResultRow | None) -> StoredResult | None:
+    return None if row is None else StoredResult.of(row)
+
+
+def _position(cursor: str) -> int:
+    if not _CURSOR.fullmatch(cursor):
+        raise BadInput(f"{cursor[:80]!r} is no cursor. Pass the previous page's next_cursor.")
+    return int(cursor, 16)

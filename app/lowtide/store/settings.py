@@ -1,0 +1,59 @@
+"""The service's settings, each read from an environment variable that starts with LOWTIDE_."""
+
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+import psutil
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from lowtide.contract.quantities import parse_bytes
+from lowtide.store.errors import BadSetting
+
+
+def _size(given: object) -> int:
+    if size := parse_bytes(str(given)):
+        return size
+    raise ValueError(f"{given!r} is no size. Write it as in 512MiB or 8 GB")
+
+
+Bytes = Annotated[int, BeforeValidator(_size)]
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Settings(BaseSettings):
+    """A URL that is left out selects the embedded form of that part, under `data_dir`."""
+
+    model_config = SettingsConfigDict(env_prefix="LOWTIDE_", env_ignore_empty=True, frozen=True)
+
+    data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("lowtide"))
+    database_url: str | None = Field(default=None, repr=False)
+    redis_url: str | None = Field(default=None, repr=False)
+    blob_url: str | None = Field(default=None, repr=False)
+    max_upload_size: Bytes = 16 << 30
+    job_memory: Bytes = Field(default_factory=lambda: psutil.virtual_memory().total * 4 // 5)
+    job_seconds: float = Field(default=3600.0, gt=0)
+    worker_cores: int | None = Field(default=None, ge=1, le=256)
+
+    def data_path(self, name: str) -> Path:
+        """The folder is made on first use, so a fully external setup needs no writable one."""
+        try:
+            self.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise BadSetting(
+                f"The data folder {self.data_dir} can't be made: {error.strerror}. "
+                "Set LOWTIDE_DATA_DIR to a folder that you can write to."
+            ) from None
+        return self.data_dir / name
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        sentences = (
+            f"LOWTIDE_{str(fault['loc'][0]).upper()}: {fault['msg'].removeprefix('Value error, ')}."
+            for fault in error.errors()
+        )
+        raise BadSetting(" ".join(sentences)) from None

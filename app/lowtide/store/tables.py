@@ -1,0 +1,131 @@
+"""The database's schema. Every change here needs a migration in lowtide_migrations."""
+
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    DateTime,
+    Dialect,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    TypeDecorator,
+)
+from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
+
+from lowtide.contract.jobs import JobStatus, JobType
+
+DEFAULT_TENANT = "default"
+
+UploadKind = Literal["graph", "tensors"]
+Document = dict[str, Any]
+
+# SQLite numbers rows by itself only in a column of exactly this type.
+_Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+
+class _Utc(TypeDecorator[datetime]):
+    """SQLite drops the zone, and Postgres answers in the server's."""
+
+    impl = DateTime(timezone=True)
+    cache_ok = True
+
+    def process_result_value(self, value: datetime | None, dialect: Dialect) -> datetime | None:
+        return value and value.replace(tzinfo=value.tzinfo or UTC).astimezone(UTC)
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+class Table(DeclarativeBase):
+    metadata = MetaData(
+        naming_convention={
+            "pk": "pk_%(table_name)s",
+            "fk": "fk_%(table_name)s_%(column_0_name)s",
+            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
+            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+        }
+    )
+    type_annotation_map = {  # noqa: RUF012
+        datetime: _Utc,
+        Document: JSON(none_as_null=True),
+        list[str]: JSON,
+        JobStatus: String,
+        JobType: String,
+        UploadKind: String,
+    }
+
+
+class UploadRow(Table):
+    __tablename__ = "uploads"
+
+    tenant: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[UploadKind] = mapped_column(primary_key=True)
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
+    blob_key: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class ResultRow(Table):
+    """What one run made. The job that ran and every cache hit on it share this row."""
+
+    __tablename__ = "results"
+    __table_args__ = (Index(None, "tenant", "cache_key"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    cache_key: Mapped[str]
+    document: Mapped[Document]
+    artifacts: Mapped[list[str]]
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
+    created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class JobRow(Table):
+    __tablename__ = "jobs"
+    __table_args__ = (
+        Index(None, "tenant", "position"),
+        Index(None, "status", "position"),
+        Index(None, "tenant", "status", "position"),
+        {"sqlite_autoincrement": True},
+    )
+
+    position: Mapped[int] = mapped_column(_Serial, primary_key=True)
+    id: Mapped[str] = mapped_column(unique=True)
+    tenant: Mapped[str]
+    type: Mapped[JobType]
+    status: Mapped[JobStatus]
+    graph_id: Mapped[str]
+    graph_name: Mapped[str]
+    inputs_id: Mapped[str | None]
+    options: Mapped[Document]
+    cached: Mapped[bool] = mapped_column(default=False)
+    attempt: Mapped[int] = mapped_column(default=0)
+    crashes: Mapped[int] = mapped_column(default=0)
+    lease_expires_epoch: Mapped[float | None] = mapped_column(Double)
+    progress: Mapped[Document | None]
+    result_id: Mapped[str | None] = mapped_column(ForeignKey("results.id"), index=True)
+    error: Mapped[Document | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    started_at: Mapped[datetime | None]
+    finished_at: Mapped[datetime | None]
+
+
+class EventRow(Table):
+    __tablename__ = "events"
+    __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})
+
+    id: Mapped[int] = mapped_column(_Serial, primary_key=True)
+    tenant: Mapped[str]
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id", ondelete="CASCADE"))
+    attempt: Mapped[int]
+    progress: Mapped[Document]
+    created_at: Mapped[datetime] = mapped_column(default=now)

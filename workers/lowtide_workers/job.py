@@ -1,0 +1,64 @@
+"""The program that runs one job: warm up, read a task, run the engine, answer and exit.
+
+This is the only module of the service that loads the engine.
+"""
+
+import os
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from lowtide.contract.errors import LowtideError
+from lowtide.contract.progress import OnProgress
+from lowtide.contract.version import VERSION
+from lowtide.pipeline import inspect, optimize, warm_up
+from lowtide_workers.limits import OutOfMemory
+from lowtide_workers.messages import Message, Outcome, Task, Warm
+
+
+def main() -> None:
+    # Whatever a library prints must not land among the messages.
+    channel = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
+    os.dup2(2, 1)
+
+    def send(message: Message) -> None:
+        channel.write(message.model_dump_json() + "\n")
+
+    _die_first_when_memory_runs_out()
+    warm_up()
+    send(Warm(engine_version=VERSION))
+    if line := sys.stdin.buffer.readline():
+        send(_outcome(Task.model_validate_json(line), send))
+
+
+def _outcome(task: Task, on_progress: OnProgress) -> Outcome:
+    try:
+        if task.type == "inspect":
+            return inspect(task.graph, task.options, inputs=task.inputs, on_progress=on_progress)
+        return optimize(
+            task.graph, task.output, task.options, inputs=task.inputs, on_progress=on_progress
+        )
+    except LowtideError as error:
+        return error.problem()
+    except MemoryError:
+        return OutOfMemory(
+            "The job asked for more memory than its worker's machine has. "
+            "Optimize for smaller sizes, or use a larger machine."
+        ).problem()
+    except Exception as error:
+        traceback.print_exc()
+        return LowtideError(
+            f"lowtide failed on this graph with {error!r:.500}. This is a fault in lowtide: "
+            "please report it, with the traceback from the worker's log."
+        ).problem()
+
+
+def _die_first_when_memory_runs_out() -> None:
+    """On Linux, have the kernel kill this job rather than the service around it."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,34 @@
+"""What a worker and a job's process say to each other, as lines of JSON."""
+
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from lowtide.contract.errors import Problem
+from lowtide.contract.jobs import JobType
+from lowtide.contract.options import Options
+from lowtide.contract.progress import Progress
+from lowtide.contract.results import Inspection, Record, Result
+
+
+class Task(Record):
+    """The one line that the worker sends. Every path is inside the job's folder."""
+
+    type: JobType
+    graph: Path
+    inputs: Path | None
+    output: Path
+    options: Options
+
+
+class Warm(Record):
+    """The engine is loaded, and the process is waiting for its task."""
+
+    engine_version: str
+
+
+Outcome = Result | Inspection | Problem
+Message = Warm | Progress | Outcome
+
+# Each kind of message has required fields that no other has.
+MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)
