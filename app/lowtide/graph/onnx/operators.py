@@ -1,0 +1,104 @@
+"""What memory planning needs to know of a node, whatever its sizes."""
+
+from collections.abc import Iterator
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.structure import STANDARD_DOMAINS, all_graphs, bodies
+
+VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
+
+RANDOM = frozenset(
+    {
+        "Bernoulli",
+        "Multinomial",
+        "RandomNormal",
+        "RandomNormalLike",
+        "RandomUniform",
+        "RandomUniformLike",
+    }
+)
+
+
+def is_standard(node: ir.Node) -> bool:
+    return node.domain in STANDARD_DOMAINS
+
+
+def is_view(node: ir.Node) -> bool:
+    """Whether the first output is the first input's storage under another shape or name."""
+    return is_standard(node) and (
+        node.op_type in VIEWS or (node.op_type == "Dropout" and not _may_train(node))
+    )
+
+
+def has_bodies(node: ir.Node) -> bool:
+    return next(bodies(node), None) is not None
+
+
+def is_branch(node: ir.Node) -> bool:
+    """Whether exactly one of the node's bodies runs, once."""
+    return is_standard(node) and node.op_type == "If"
+
+
+def draws_numbers(node: ir.Node) -> bool:
+    """Whether the operator itself is random."""
+    return is_standard(node) and (
+        node.op_type in RANDOM or (node.op_type == "Dropout" and _may_train(node))
+    )
+
+
+def is_random(node: ir.Node) -> bool:
+    """Whether running the node again may give other results, its bodies included."""
+    return any(map(draws_numbers, with_nested(node)))
+
+
+def random_nodes(model: ir.Model) -> set[ir.Node]:
+    """The top-level nodes that are random themselves, in a body, or in a function they call."""
+    random_functions: set[ir.OperatorIdentifier] = set()
+
+    def draws(node: ir.Node) -> bool:
+        return is_random(node) or any(
+            inner.op_identifier() in random_functions for inner in with_nested(node)
+        )
+
+    while found := {
+        identifier
+        for identifier, function in model.functions.items()
+        if identifier not in random_functions and any(map(draws, function))
+    }:
+        random_functions |= found
+    return set(filter(draws, model.graph))
+
+
+def captured(node: ir.Node) -> list[ir.Value]:
+    """The outer values that the node's bodies read, at any depth, each once."""
+    inside = dict.fromkeys(body for inner in with_nested(node) for body in bodies(inner))
+    read = (value for body in inside for inner in body for value in inner.inputs)
+    return list(dict.fromkeys(v for v in read if v is not None and v.graph not in inside))
+
+
+def reads(node: ir.Node) -> list[ir.Value]:
+    """Every value that must exist for the node to run, each once."""
+    given = (value for value in node.inputs if value is not None)
+    return list(dict.fromkeys([*given, *captured(node)]))
+
+
+def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
+    """The nodes of the graph, of the functions, and of all their bodies."""
+    return (node for graph in all_graphs(model) for node in graph)
+
+
+def with_nested(node: ir.Node) -> Iterator[ir.Node]:
+    """The node, then the nodes of its bodies at any depth, each after those that it reads."""
+    pending = [node]
+    while pending:
+        yield (current := pending.pop())
+        pending.extend(inner for body in bodies(current) for inner in reversed(body))
+
+
+def _may_train(dropout: ir.Node) -> bool:
+    training_mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
+    if training_mode is None:
+        return False
+    constant = ir.convenience.get_const_tensor(training_mode)
+    return constant is None or bool(constant.numpy().any())

@@ -30,7 +30,8 @@ class ChildProcess:
             self._log = self.folder / "log"
             self._process = self._start()
             stack.callback(self._stop)
-            assert self._process.stdin and self._process.stdout
+            assert self._process.stdin
+            assert self._process.stdout
             self._requests, self._replies = self._process.stdin, self._process.stdout
             self._selector = stack.enter_context(selectors.DefaultSelector())
             self._selector.register(self._replies, selectors.EVENT_READ)

@@ -1,0 +1,104 @@
+"""From an ONNX model at known sizes to a cost graph with the same names."""
+
+from collections.abc import Iterable
+
+import onnx_ir as ir
+
+from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.graph.onnx.body_peaks import body_peaks
+from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import is_view, random_nodes, reads
+from lowtide.graph.onnx.work import cost, scratch_bytes
+
+
+def lower(model: OnnxModel, facts: Facts) -> CostGraph:
+    """The top-level graph as sizes and costs. A value of unknown size counts as empty.
+
+    Inputs, weights and whatever follows from weights alone are the cost graph's `inputs`, so the
+    nodes that compute only those are left out. What a node needs inside, for its bodies or as
+    working space, is one more output, which nobody reads.
+    """
+    graph = model.ir.graph
+    constants = constant_values(model.ir)
+    steps = [node for node in graph if not all(value in constants for value in _results(node))]
+    computed = {value for node in steps for value in _results(node)}
+    needed = [*graph.inputs, *(value for node in steps for value in reads(node)), *graph.outputs]
+    given = [value for value in dict.fromkeys(needed) if value not in computed]
+
+    views = _views(steps, set(given), set(graph.outputs), facts)
+    values = {
+        _name(value): Value(alias_of=_name(views[value]))
+        if value in views
+        else _sized(value, facts)
+        for value in [*given, *(value for node in steps for value in _results(node))]
+    }
+    peaks = body_peaks(graph, facts, constants)
+    random = random_nodes(model.ir)
+    names = FreshNames(graph)
+    last_draw: tuple[str, ...] = ()
+    nodes = []
+    for node in steps:
+        outputs = _names(_results(node))
+        if inside_bytes := peaks.get(node, 0) + scratch_bytes(node, facts):
+            outputs += (names.like(f"{_name(node)}:scratch"),)
+            values[outputs[-1]] = Value(inside_bytes)
+        draws = node in random
+        nodes.append(
+            Node(
+                name=_name(node),
+                op=node.op_type,
+                inputs=_names(reads(node)),
+                outputs=outputs,
+                cost=cost(node, facts),
+                recompute=not draws,
+                after=last_draw if draws else (),
+            )
+        )
+        if draws:
+            last_draw = (_name(node),)
+    return CostGraph(_names(given), _names(dict.fromkeys(graph.outputs)), values, tuple(nodes))
+
+
+def _views(
+    steps: Iterable[ir.Node], given: set[ir.Value], returned: set[ir.Value], facts: Facts
+) -> dict[ir.Value, ir.Value]:
+    """Each view and what it looks at.
+
+    The caller may change a model's output, so one that would share with an input, a weight or
+    another output is a copy. So is a sized view of something unsized, or its bytes would vanish.
+    """
+    views: dict[ir.Value, ir.Value] = {}
+    owners: dict[ir.Value, ir.Value] = {}
+    spoken_for = given | returned
+    for node in filter(is_view, steps):
+        source, view = node.inputs[0], node.outputs[0]
+        if source is None or not view.name or (view in facts and source not in facts):
+            continue
+        owner = owners.get(source, source)
+        if view in returned:
+            if owner in spoken_for:
+                continue
+            spoken_for.add(owner)
+        views[view], owners[view] = source, owner
+    return views
+
+
+def _results(node: ir.Node) -> list[ir.Value]:
+    """An optional output that is not asked for has no name."""
+    return [value for value in node.outputs if value.name]
+
+
+def _sized(value: ir.Value, facts: Facts) -> Value:
+    return Value(facts[value].nbytes if value in facts else 0)
+
+
+def _name(item: ir.Value | ir.Node) -> str:
+    assert item.name, "a loaded model names every node and value"
+    return item.name
+
+
+def _names(values: Iterable[ir.Value]) -> tuple[str, ...]:
+    return tuple(map(_name, values))
