@@ -37,5 +37,4 @@ def constant_values(model: ir.Model) -> set[ir.Value]:
 
 
 def _folds(node: ir.Node) -> bool:
-    plain = next(bodies(node), None) is None
-    return plain and node.domain in STANDARD_DOMAINS and not is_random(node)
+    return node.domain in STANDARD_DOMAINS and not bodies(node) and not is_random(node)

@@ -16,12 +16,14 @@ def name_of(value: ir.Value) -> str:
     return value.name or ""
 
 
-def bodies(node: ir.Node) -> Iterator[ir.Graph]:
+def bodies(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
     for attribute in node.attributes.values():
         if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            yield attribute.as_graph()
+            found.append(attribute.as_graph())
         elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            yield from attribute.as_graphs()
+            found += attribute.as_graphs()
+    return found
 
 
 def graphs_within(graph: ir.Graph) -> Iterator[ir.Graph]:

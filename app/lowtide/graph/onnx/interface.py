@@ -1,0 +1,72 @@
+"""What a model declares of the inputs that a caller must feed."""
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.structure import name_of, real_inputs
+
+_NO_NAMES = (None, "", "?", "-1", "None")
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """A dimension of any size. An unnamed one is called after its place, as in `x[0]`."""
+
+    name: str
+    named: bool = True
+
+
+@dataclass(frozen=True)
+class DeclaredInput:
+    name: str
+    dtype: ir.DataType
+    dimensions: tuple[int | Dynamic, ...] | None
+    """None if even the rank is open."""
+
+    def dimensions_at(self, rank: int) -> tuple[int | Dynamic, ...]:
+        if self.dimensions is None:
+            return tuple(_unnamed(self.name, axis) for axis in range(rank))
+        return self.dimensions
+
+    def check_shape(self, shape: tuple[int, ...], source: str) -> None:
+        dimensions = self.dimensions_at(len(shape))
+        fixed = (pair for pair in zip(dimensions, shape, strict=False) if isinstance(pair[0], int))
+        if len(dimensions) != len(shape) or any(wanted != given for wanted, given in fixed):
+            raise BadInput(
+                f"{source} gives {self.name} the shape {shape_text(shape)}, but the model takes "
+                f"{shape_text(dimensions)}. Give it that rank and those fixed sizes."
+            )
+
+
+def declared_inputs(model: ir.Model) -> list[DeclaredInput]:
+    return [_declared(value) for value in real_inputs(model)]
+
+
+def shape_text(shape: tuple[int | Dynamic, ...]) -> str:
+    sizes = (str(d) if isinstance(d, int) else d.name if d.named else "?" for d in shape)
+    return f"[{', '.join(sizes)}]"
+
+
+def _declared(value: ir.Value) -> DeclaredInput:
+    name = name_of(value)
+    if not isinstance(value.type, ir.TensorType) or value.type.dtype == ir.DataType.UNDEFINED:
+        raise BadInput(
+            f"Input {name} is no tensor of a known type: lowtide can't feed sequences, maps or "
+            "optional values. Export the model with tensors as its inputs."
+        )
+    if value.shape is None:
+        return DeclaredInput(name, value.type.dtype, None)
+    dimensions = (_dimension(size, name, axis) for axis, size in enumerate(value.shape))
+    return DeclaredInput(name, value.type.dtype, tuple(dimensions))
+
+
+def _dimension(size: int | ir.SymbolicDim, name: str, axis: int) -> int | Dynamic:
+    if isinstance(size, int):
+        return size if size >= 0 else _unnamed(name, axis)
+    return _unnamed(name, axis) if size.value in _NO_NAMES else Dynamic(str(size.value))
+
+
+def _unnamed(name: str, axis: int) -> Dynamic:
+    return Dynamic(f"{name}[{axis}]", named=False)

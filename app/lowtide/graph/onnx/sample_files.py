@@ -1,0 +1,97 @@
+"""Sample inputs from a user's .npz file, checked against the model."""
+
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.wording import listing, suggestion
+from lowtide.graph.onnx.facts import Array, Feeds
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
+
+MOST_SAMPLE_BYTES = 8 << 30
+
+_SAVE_FIX = "Save it with numpy.savez('sample.npz', input_name=array, ...)."
+_ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+
+
+def read_sample(path: Path, model: OnnxModel) -> Feeds:
+    """Arrays of another numeric type are converted, if no more than rounding is lost."""
+    inputs = declared_inputs(model.ir)
+    arrays = _matched(_arrays(path), [each.name for each in inputs])
+    for each in inputs:
+        each.check_shape(arrays[each.name].shape, "The sample")
+    return {each.name: _converted(arrays[each.name], each) for each in inputs}
+
+
+def _arrays(path: Path) -> Feeds:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = archive.infolist()
+            if sum(member.file_size for member in members) > MOST_SAMPLE_BYTES:
+                raise BadInput(
+                    f"The sample unpacks to more than {MOST_SAMPLE_BYTES >> 30} GiB. "
+                    "Give sizes with --dim or --shape in its place."
+                )
+            return {m.filename.removesuffix(".npy"): _array(archive, m) for m in members}
+    except OSError as error:
+        raise BadInput(
+            f"The sample can't be read: {error.strerror or error}. {_SAVE_FIX}"
+        ) from None
+    except _ARCHIVE_ERRORS:
+        raise BadInput(f"The sample is truncated or no .npz file. {_SAVE_FIX}") from None
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    with archive.open(member) as file:
+        try:
+            return np.lib.format.read_array(file, allow_pickle=False)
+        except Exception as error:  # A damaged header raises whatever Python's parser does.
+            cause = (
+                "holds pickled Python objects, which are never loaded"
+                if "allow_pickle" in str(error)
+                else "is damaged or no array"
+            )
+            raise BadInput(
+                f"{member.filename} in the sample {cause}. Save arrays of numbers or of str."
+            ) from None
+
+
+def _matched(arrays: Feeds, names: list[str]) -> Feeds:
+    if len(names) == 1 and list(arrays) == ["arr_0"]:  # As numpy names an array given no name.
+        return {names[0]: arrays["arr_0"]}
+    for name in arrays:
+        if name not in names:
+            raise BadInput(
+                f"The sample has {name!r}, which is no input of the model. {suggestion(name, names)}"
+            )
+    if missing := [name for name in names if name not in arrays]:
+        raise BadInput(f"The sample lacks {listing(missing)}. Give an array for every input.")
+    return arrays
+
+
+def _converted(array: Array, declared: DeclaredInput) -> Array:
+    if declared.dtype == ir.DataType.STRING:
+        if array.dtype.kind == "S":
+            array = np.asarray(np.strings.decode(array, "utf-8", "replace"))
+        if array.dtype.kind == "U":
+            return array.astype(object)
+    elif array.dtype.kind in "biuf" or array.dtype == declared.dtype.numpy():
+        with np.errstate(all="ignore"):
+            converted = array.astype(declared.dtype.numpy(), order="C", copy=False)
+        if converted is array or _is_faithful(array, converted, declared.dtype):
+            return converted
+    raise BadInput(
+        f"The sample's {declared.name} is {array.dtype.name}, with values that the model's "
+        f"{declared.dtype.name.lower()} can't hold. Save it in the model's type."
+    )
+
+
+def _is_faithful(array: Array, converted: Array, dtype: ir.DataType) -> bool:
+    if dtype.is_floating_point():
+        return np.array_equal(np.isfinite(array), np.isfinite(converted))
+    return np.array_equal(array, converted)

@@ -1,0 +1,190 @@
+"""Valid inputs for a model: read, generated, varied or resized."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import onnx_ir as ir
+from numpy.random import Generator
+
+from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.facts import Array, Fact, Feeds
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
+from lowtide.graph.onnx.interface import declared_inputs
+from lowtide.graph.onnx.sample_files import MOST_SAMPLE_BYTES, read_sample
+
+__all__ = ["generate_sample", "read_sample", "resize_sample", "vary_sample"]
+
+_WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
+_SAFE_LIMIT = 2  # For a table of unknown size.
+
+
+def generate_sample(model: OnnxModel, sizes: Mapping[str, Fact], seed: int) -> Feeds:
+    _check_size(sizes)
+    rng = np.random.default_rng(seed)
+    roles = input_roles(model.ir, sizes)
+    return {name: _generate(sizes[name], role, rng) for name, role in roles.items()}
+
+
+def vary_sample(model: OnnxModel, sample: Feeds, seed: int) -> Feeds:
+    """Other contents in the sample's own ranges. Settings change only if nothing else does."""
+    rng = np.random.default_rng([seed, 1])  # Apart from the stream that may have made the sample.
+    sizes = _sizes_of(model, sample)
+    roles = input_roles(model.ir, sizes)
+    varied = {
+        name: _typed(_VARIERS[role.kind](sample[name], role, rng), sizes[name])
+        if sample[name].size
+        else sample[name]
+        for name, role in roles.items()
+    }
+    if all(np.array_equal(varied[name], sample[name]) for name in roles):
+        return {name: _nudged(varied[name], sizes[name], role, rng) for name, role in roles.items()}
+    return varied
+
+
+def resize_sample(model: OnnxModel, sample: Feeds, sizes: Mapping[str, Fact]) -> Feeds:
+    """The sample cut or tiled, with its indices, lengths and masks fitted to the new sizes."""
+    _check_size(sizes)
+    before = input_roles(model.ir, _sizes_of(model, sample))
+    rng = np.random.default_rng(0)
+    return {
+        name: _typed(_refit(_tiled(sample[name], sizes[name]), before[name], role), sizes[name])
+        if sample[name].size and sizes[name].elements
+        else _generate(sizes[name], role, rng)
+        for name, role in input_roles(model.ir, sizes).items()
+    }
+
+
+def _check_size(sizes: Mapping[str, Fact]) -> None:
+    if (size := sum(fact.nbytes for fact in sizes.values())) > MOST_SAMPLE_BYTES:
+        raise BadInput(
+            f"At these sizes the inputs alone take {size >> 30:,} GiB, and the limit is "
+            f"{MOST_SAMPLE_BYTES >> 30} GiB. Give smaller sizes."
+        )
+
+
+def _sizes_of(model: OnnxModel, sample: Feeds) -> dict[str, Fact]:
+    return {i.name: Fact(i.dtype, sample[i.name].shape) for i in declared_inputs(model.ir)}
+
+
+def _typed(array: Array, fact: Fact) -> Array:
+    return np.asarray(array, fact.dtype.numpy(), order="C")
+
+
+def _generate(fact: Fact, role: Role, rng: Generator) -> Array:
+    if fact.dtype == ir.DataType.STRING:
+        return _typed(rng.choice(_WORDS, fact.shape), fact)
+    return _typed(_GENERATORS[role.kind](fact, role, rng), fact)
+
+
+def _data(fact: Fact, _: Role, rng: Generator) -> Array:
+    if not fact.dtype.is_integer():
+        return rng.standard_normal(fact.shape, np.float32)
+    if fact.dtype in (ir.DataType.UINT8, ir.DataType.INT8):  # Pixels, or quantized numbers.
+        return rng.integers(256, size=fact.shape, dtype=np.uint8).view(fact.dtype.numpy())
+    return rng.integers(_SAFE_LIMIT, size=fact.shape)
+
+
+def _positive(fact: Fact, _: Role, rng: Generator) -> Array:
+    if fact.dtype.is_integer():
+        return rng.integers(1, 4, fact.shape)
+    return 0.5 + np.asarray(rng.random(fact.shape, np.float32))
+
+
+def _setting(fact: Fact, _: Role, rng: Generator) -> Array:
+    """Near one, which is neutral as a scale and harmless as a count."""
+    floating = fact.dtype.is_floating_point()
+    return rng.uniform(0.75, 1.0, fact.shape) if floating else np.ones(fact.shape)
+
+
+def _mask(fact: Fact, _: Role, rng: Generator) -> Array:
+    """Rows padded at their ends, as a batch of sequences is. The first row is full."""
+    width = fact.shape[-1] if fact.rank else 1
+    lengths = rng.integers(-(-width // 2), width + 1, (*fact.shape[:-1], 1))
+    lengths.flat[:1] = width
+    return np.reshape(np.arange(width) < lengths, fact.shape)
+
+
+def _lengths(fact: Fact, role: Role, _: Generator) -> Array:
+    return np.full(fact.shape, role.limit or 1)
+
+
+def _indices(fact: Fact, role: Role, rng: Generator) -> Array:
+    most = int(fact.dtype.max) + 1 if fact.dtype.is_integer() else 1 << 24
+    return rng.integers(min(role.limit or _SAFE_LIMIT, most), size=fact.shape)
+
+
+_GENERATORS: Mapping[Kind, Callable[[Fact, Role, Generator], Array]] = {
+    Kind.DATA: _data,
+    Kind.POSITIVE: _positive,
+    Kind.SETTING: _setting,
+    Kind.MASK: _mask,
+    Kind.LENGTH: _lengths,
+    Kind.INDEX: _indices,
+}
+
+
+def _mixed(array: Array, _: Role, rng: Generator) -> Array:
+    """Shuffled, and real numbers blended too, so that not even a sum or a maximum stays."""
+    shuffled = rng.permuted(array.reshape(-1)).reshape(array.shape)
+    return np.asarray(0.25 * array + 0.75 * shuffled) if array.dtype.kind == "f" else shuffled
+
+
+def _rows_rotated(array: Array, _: Role, _rng: Generator) -> Array:
+    return np.roll(array, 1, axis=0) if array.ndim else array
+
+
+def _other_mask(array: Array, role: Role, rng: Generator) -> Array:
+    """A padding mask gains padding, so that a rewrite that ignores it can't pass."""
+    if not _is_padding_mask(array):
+        return array
+    mask = _rows_rotated(array, role, rng)
+    kept = np.flatnonzero(mask[-1])
+    mask[-1, kept[len(kept) - len(kept) // 4 :]] = 0
+    return mask
+
+
+def _other_indices(array: Array, role: Role, rng: Generator) -> Array:
+    low, high = int(array.min()), int(array.max())
+    if low == high and role.limit:
+        return _indices(Fact(ir.DataType.from_numpy(array.dtype), array.shape), role, rng)
+    return rng.integers(low, high + 1, array.shape)
+
+
+_VARIERS: Mapping[Kind, Callable[[Array, Role, Generator], Array]] = {
+    Kind.DATA: _mixed,
+    Kind.POSITIVE: _mixed,
+    Kind.SETTING: lambda array, _role, _rng: array,
+    Kind.MASK: _other_mask,
+    Kind.LENGTH: _rows_rotated,
+    Kind.INDEX: _other_indices,
+}
+
+
+def _nudged(array: Array, fact: Fact, role: Role, rng: Generator) -> Array:
+    """For a sample with nothing to shuffle, such as all zeros."""
+    if role.kind == Kind.INDEX and role.limit:
+        return _typed((array.astype(np.int64) + 1) % role.limit, fact)
+    return array if role.kind == Kind.LENGTH else _generate(fact, role, rng)
+
+
+def _is_padding_mask(array: Array) -> bool:
+    return array.ndim == 2 and bool(array.any() and np.isin(array, (0, 1)).all())
+
+
+def _tiled(array: Array, fact: Fact) -> Array:
+    cut = np.array(array[tuple(slice(size) for size in fact.shape)])
+    for axis, size in enumerate(fact.shape):
+        cut = cut.take(np.arange(size), axis, mode="wrap") if size > cut.shape[axis] else cut
+    return cut
+
+
+def _refit(array: Array, before: Role, after: Role) -> Array:
+    if Kind.LENGTH in (before.kind, after.kind):
+        scaled = np.ceil(array.astype(np.float64) * (after.limit or 1) / (before.limit or 1))
+        return np.asarray(scaled)
+    if after.kind == Kind.INDEX and after.limit and after.limit != before.limit:
+        return np.asarray(np.fmod(array.astype(np.int64), after.limit))
+    if after.kind == Kind.MASK and _is_padding_mask(array):
+        array[~array.any(axis=1)] = 1  # A row that was cut down to its padding.
+    return array

@@ -1,0 +1,223 @@
+"""The sizes of a model's inputs: those to optimize for, and others to verify at."""
+
+import math
+import shlex
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput, BadOption, MissingDimensions
+from lowtide.contract.options import Options
+from lowtide.contract.wording import listing, suggestion
+from lowtide.graph.onnx.facts import Fact, Feeds
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.interface import DeclaredInput, Dynamic, declared_inputs, shape_text
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.structure import real_inputs
+
+Sizes = dict[str, Fact]
+"""The type and shape of each real input, by name."""
+
+_Shapes = Mapping[str, tuple[int, ...]]
+_Group = tuple[str, int]
+"""Dimensions that change together: their name, if they have one, and their size."""
+
+_MOST_ELEMENTS = 1 << 48
+_STRIDE = 32  # Five halvings, as most convolutional networks have.
+_EXAMPLE_SIZES = (8, 512)
+
+
+def resolve_sizes(model: OnnxModel, options: Options, sample: Feeds | None) -> Sizes:
+    """From `dims`, `shapes` and the sample, which must agree wherever they overlap.
+
+    Exporters reuse a name for unrelated sizes, so whole shapes may differ in a named dimension.
+    """
+    inputs = declared_inputs(model.ir)
+    _check_names(inputs, options)
+    shapes = _whole_shapes(inputs, options, sample or {})
+    known = _dimension_sizes(inputs, shapes, options.dims)
+    _check_complete([each for each in inputs if each.name not in shapes], known)
+    sizes = {}
+    for each in inputs:
+        filled = (d if isinstance(d, int) else known[d.name] for d in each.dimensions or ())
+        shape = shapes[each.name] if each.name in shapes else tuple(filled)
+        if math.prod(shape) > _MOST_ELEMENTS:
+            raise BadInput(
+                f"{each.name} at {shape_text(shape)} is more than any machine holds. "
+                "Give smaller sizes."
+            )
+        sizes[each.name] = Fact(each.dtype, shape)
+    return sizes
+
+
+def is_dynamic(model: OnnxModel) -> bool:
+    return any(each.dimensions is None or _dynamic(each) for each in declared_inputs(model.ir))
+
+
+def freeze(model: OnnxModel, sizes: Mapping[str, Fact]) -> OnnxModel:
+    """A clone whose inputs declare these sizes, as do the outputs whose sizes follow from them."""
+    frozen = clone_model(model)
+    facts = infer_facts(frozen.ir, sizes)
+    for value in (*real_inputs(frozen.ir), *frozen.ir.graph.outputs):
+        if fact := facts.get(value):
+            value.shape = ir.Shape(fact.shape)
+    return frozen
+
+
+def other_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
+    """Distinct further sizes, none larger in total. A model need not run at all of them.
+
+    Dimensions of one size stay equal if they have the same name or none.
+    """
+    layout = {
+        each.name: list(_groups(each, sizes[each.name].shape)) for each in declared_inputs(model.ir)
+    }
+    found = dict.fromkeys(g for each in layout.values() for g in each if isinstance(g, tuple))
+    groups = sorted(found, key=_size)
+
+    def at(chosen: Mapping[_Group, int]) -> Sizes:
+        return {
+            name: Fact(
+                sizes[name].dtype, tuple(g if isinstance(g, int) else chosen[g] for g in each)
+            )
+            for name, each in layout.items()
+        }
+
+    primes = dict(zip(groups, filter(_is_prime, count(3)), strict=False))
+    if _elements(at(primes)) > _elements(sizes):
+        primes = {group: _prime_up_to(min(p, _size(group))) for group, p in primes.items()}
+    choices = [
+        dict.fromkeys(groups, 1),
+        primes,
+        {group: _prime_up_to(_half(group)) for group in groups},
+        {group: _strided_half(group) for group in groups},
+    ]
+    distinct = {tuple(choice[group] for group in groups): choice for choice in choices}
+    distinct.pop(tuple(map(_size, groups)), None)
+    return [at(choice) for choice in distinct.values()]
+
+
+def _dynamic(declared: DeclaredInput) -> list[Dynamic]:
+    return [each for each in declared.dimensions or () if isinstance(each, Dynamic)]
+
+
+def _check_names(inputs: list[DeclaredInput], options: Options) -> None:
+    names = [each.name for each in inputs]
+    for name in options.shapes:
+        if name not in names:
+            raise BadOption(f"The model has no input {name!r}. {suggestion(name, names)}")
+    dimensions = dict.fromkeys(d.name for each in inputs for d in _dynamic(each))
+    for name in options.dims:
+        if name not in dimensions:
+            fix = suggestion(name, dimensions) if dimensions else "It has none: leave out --dim."
+            raise BadOption(f"The model has no dynamic dimension {name!r}. {fix}")
+
+
+def _whole_shapes(inputs: list[DeclaredInput], options: Options, sample: Feeds) -> _Shapes:
+    shapes = {name: array.shape for name, array in sample.items()}
+    for each in inputs:
+        if each.name in shapes:
+            each.check_shape(shapes[each.name], "The sample")
+        if (shape := options.shapes.get(each.name)) is not None:
+            each.check_shape(shape, "Option shapes")
+            if shapes.setdefault(each.name, shape) != shape:
+                raise BadInput(
+                    f"Option shapes gives {each.name} the shape {shape_text(shape)}, but in the "
+                    f"sample it is {shape_text(shapes[each.name])}. Leave out one of the two."
+                )
+    return shapes
+
+
+def _dimension_sizes(
+    inputs: list[DeclaredInput], shapes: _Shapes, dims: Mapping[str, int]
+) -> dict[str, int]:
+    """Those in `dims`, and those on which all whole shapes agree."""
+    seen: defaultdict[str, set[int]] = defaultdict(set)
+    for each in inputs:
+        for dimension, size in zip(each.dimensions or (), shapes.get(each.name, ()), strict=False):
+            if isinstance(dimension, int):
+                continue
+            if dims.get(dimension.name, size) != size:
+                raise BadInput(
+                    f"Option dims sets {dimension.name} to {dims[dimension.name]}, but the shape "
+                    f"or sample of {each.name} has {size} there. Leave out one of the two."
+                )
+            seen[dimension.name].add(size)
+    return {**{name: min(sizes) for name, sizes in seen.items() if len(sizes) == 1}, **dims}
+
+
+def _check_complete(inputs: list[DeclaredInput], known: Mapping[str, int]) -> None:
+    sentences: list[str] = []
+    flags: list[str] = []
+    missing: dict[str, int] = {}
+    for each in inputs:
+        if each.dimensions is None:
+            sentences.append(f"{each.name} has no declared shape.")
+            flags.append(_flag("--shape", each.name, "x".join(map(str, _EXAMPLE_SIZES))))
+            continue
+        new = [
+            d
+            for d in dict.fromkeys(_dynamic(each))
+            if d.name not in known and d.name not in missing
+        ]
+        if not new:
+            continue
+        missing |= {d.name: _EXAMPLE_SIZES[each.dimensions.index(d) > 0] for d in new}
+        noun = "dynamic dimensions" if len(new) > 1 else "the dynamic dimension"
+        sentences.append(f"{each.name} has {noun} {listing([d.name for d in new])}.")
+        flags += _flags(each, new, {**missing, **known})
+    if sentences:
+        raise MissingDimensions(
+            f"{' '.join(sentences)} Give the sizes to optimize for: {' '.join(flags)}, "
+            "or --inputs sample.npz.",
+            list(missing),
+        )
+
+
+def _flags(declared: DeclaredInput, new: list[Dynamic], examples: Mapping[str, int]) -> list[str]:
+    if all(dimension.named for dimension in new):
+        return [_flag("--dim", dimension.name, examples[dimension.name]) for dimension in new]
+    shape = (d if isinstance(d, int) else examples[d.name] for d in declared.dimensions or ())
+    return [_flag("--shape", declared.name, "x".join(map(str, shape)))]
+
+
+def _flag(flag: str, name: str, example: object) -> str:
+    return f"{flag} {shlex.quote(f'{name}={example}')}"
+
+
+def _groups(declared: DeclaredInput, shape: tuple[int, ...]) -> Iterator[int | _Group]:
+    """An empty dimension, such as a decoder's past on its first step, stays empty."""
+    for dimension, size in zip(declared.dimensions_at(len(shape)), shape, strict=True):
+        if isinstance(dimension, int) or size == 0:
+            yield size
+        else:
+            yield dimension.name if dimension.named else "", size
+
+
+def _size(group: _Group) -> int:
+    return group[1]
+
+
+def _half(group: _Group) -> int:
+    return -(-_size(group) // 2)
+
+
+def _strided_half(group: _Group) -> int:
+    if _size(group) < _STRIDE:
+        return _half(group)
+    return max(_STRIDE, _half(group) // _STRIDE * _STRIDE)
+
+
+def _elements(sizes: Mapping[str, Fact]) -> int:
+    return sum(fact.elements for fact in sizes.values())
+
+
+def _is_prime(number: int) -> bool:
+    return all(number % factor for factor in range(2, math.isqrt(number) + 1))
+
+
+def _prime_up_to(limit: int) -> int:
+    """Or 1, if the limit is 1."""
+    return next(filter(_is_prime, range(limit, 0, -1)))
