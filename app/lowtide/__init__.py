@@ -1,1 +1,47 @@
-"""Makes computation graphs fit in memory."""
+"""Makes computation graphs fit in memory.
+
+result = lowtide.optimize("model.onnx", "out", dims={"batch": 8}, freeze_shapes=True)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from lowtide.contract.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from lowtide.contract.errors import BadInput, LowtideError
+    from lowtide.contract.progress import Progress
+    from lowtide.contract.results import Inspection, Result
+    from lowtide.pipeline.library import inspect, optimize
+
+__all__ = [
+    "BadInput",
+    "Inspection",
+    "LowtideError",
+    "Progress",
+    "Result",
+    "__version__",
+    "inspect",
+    "optimize",
+]
+
+# Loaded on first use: the API process and `lowtide --help` import this package too.
+_HOMES = {
+    "BadInput": "lowtide.contract.errors",
+    "Inspection": "lowtide.contract.results",
+    "LowtideError": "lowtide.contract.errors",
+    "Progress": "lowtide.contract.progress",
+    "Result": "lowtide.contract.results",
+    "inspect": "lowtide.pipeline.library",
+    "optimize": "lowtide.pipeline.library",
+}
+
+if not TYPE_CHECKING:  # Or type checkers would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'lowtide' has no attribute {name!r}")
+        return getattr(import_module(_HOMES[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,1 +1,44 @@
-"""The command line."""
+"""The `lowtide` command. Each command imports what it needs when it runs, so help is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from lowtide.cli import engine, service
+from lowtide.cli.exits import explain
+from lowtide.contract.version import VERSION
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+for command in (engine.optimize, engine.inspect, service.serve, service.worker, service.migrate):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"lowtide {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _lowtide(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Makes computation graphs fit in memory."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="lowtide")
+    except Exception as error:
+        sys.exit(explain(error))

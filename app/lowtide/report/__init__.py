@@ -1,1 +1,1 @@
-"""The page that explains a result."""
+"""A result as people read it: its figures in words, and the page with its pictures."""

@@ -1,0 +1,103 @@
+"""The commands that run the engine in this process."""
+
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import typer
+
+from lowtide.cli import flags
+from lowtide.cli.exits import Status, problem_of
+
+
+def optimize(
+    graph: flags.Graph,
+    output: flags.Output,
+    inputs: flags.Inputs = None,
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    freeze_shapes: flags.FreezeShapes = False,
+    budget: flags.Budget = None,
+    max_overhead: flags.MaxOverhead = None,
+    time_limit: flags.TimeLimit = None,
+    target: flags.Target = None,
+    enable: flags.Enable = None,
+    disable: flags.Disable = None,
+    alignment: flags.Alignment = None,
+    threads: flags.Threads = None,
+    cores: flags.Cores = None,
+    seed: flags.Seed = None,
+    iterations: flags.Iterations = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Make a graph fit in less memory.
+
+    Exit status: 0 done, 1 internal error, 2 bad input, 3 budget not met (the artifacts are still
+    written).
+    """
+    with _job(as_json):
+        options = flags.options_from(
+            dims=dims,
+            shapes=shapes,
+            freeze_shapes=freeze_shapes,
+            budget=budget,
+            max_overhead=max_overhead,
+            time_limit=time_limit,
+            target=target,
+            enable=enable,
+            disable=disable,
+            alignment=alignment,
+            threads=threads,
+            cores=cores,
+            seed=seed,
+            iterations=iterations,
+        )
+        from lowtide import pipeline
+        from lowtide.cli.progress import showing_progress
+        from lowtide.cli.summary import print_result
+
+        with showing_progress(quiet=as_json) as show:
+            result = pipeline.optimize(graph, output, options, inputs=inputs, on_progress=show)
+    if as_json:
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        print_result(result, options, output)
+    if result.budget_met is False:
+        raise typer.Exit(Status.BUDGET_NOT_MET)
+
+
+def inspect(
+    graph: flags.Graph,
+    inputs: flags.Inputs = None,
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show where a graph's memory goes."""
+    with _job(as_json):
+        options = flags.options_from(dims=dims, shapes=shapes)
+        from lowtide import pipeline
+        from lowtide.cli.progress import showing_progress
+        from lowtide.cli.summary import print_inspection
+
+        with showing_progress(quiet=as_json) as show:
+            inspection = pipeline.inspect(graph, options, inputs=inputs, on_progress=show)
+    if as_json:
+        print(inspection.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        print_inspection(inspection)
+
+
+@contextmanager
+def _job(as_json: bool) -> Iterator[None]:
+    """A job that is told to stop cleans up first, and with --json a failed one prints a problem."""
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except Exception as error:
+        if as_json:
+            print(problem_of(error).model_dump_json(indent=2, ensure_ascii=True))
+        raise
+    finally:
+        signal.signal(signal.SIGTERM, previous)

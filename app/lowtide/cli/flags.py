@@ -1,0 +1,107 @@
+"""The flags of the commands that take a graph. Their values are checked by `Options`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from lowtide.contract.options import Options
+
+
+def _flag(name: str, metavar: str, meaning: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=meaning, show_default=False)
+
+
+Graph = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE",
+        help="An ONNX model, a cost graph (JSON) or a buffer list (CSV); gzip and zip are fine.",
+    ),
+]
+Output = Annotated[
+    Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the artifacts.")
+]
+Inputs = Annotated[
+    Path | None, _flag("--inputs", "X.npz", "Sample inputs. Without them, some are generated.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON, errors included.")]
+
+Dims = Annotated[
+    list[str] | None, _flag("--dim", "NAME=SIZE", "A size to optimize for: batch=8. Repeatable.")
+]
+Shapes = Annotated[
+    list[str] | None,
+    _flag("--shape", "INPUT=SHAPE", "A shape to optimize for: x=1x3x224x224. Repeatable."),
+]
+FreezeShapes = Annotated[
+    bool, typer.Option("--freeze-shapes", help="The result need only run at those sizes.")
+]
+Budget = Annotated[
+    str | None,
+    _flag("--budget", "SIZE", "Memory to fit in: 512MiB, 2GB, or a share of the baseline, 50%."),
+]
+MaxOverhead = Annotated[
+    str | None,
+    _flag("--max-overhead", "SHARE", "Extra latency or cost allowed: 10%, or any with a budget."),
+]
+TimeLimit = Annotated[
+    str | None, _flag("--time-limit", "SECONDS", "For search: 30. Measuring comes on top.")
+]
+Target = Annotated[
+    str | None,
+    _flag("--target", "NAME", "For ONNX, lower memory in onnxruntime (the default) or the arena."),
+]
+Enable = Annotated[
+    list[str] | None, _flag("--enable", "PASS", "A pass to run, where it can. Repeatable.")
+]
+Disable = Annotated[
+    list[str] | None, _flag("--disable", "PASS", "A pass to leave out. Repeatable.")
+]
+Alignment = Annotated[
+    str | None, _flag("--alignment", "BYTES", "Of arena offsets: 64 for ONNX, else 1.")
+]
+Threads = Annotated[
+    str | None, _flag("--threads", "N", "onnxruntime threads to optimize and measure for: 1.")
+]
+Cores = Annotated[str | None, _flag("--cores", "N", "Cores for search: all that are available.")]
+Seed = Annotated[str | None, _flag("--seed", "N", "Seeds solvers and sample inputs: 0.")]
+Iterations = Annotated[
+    str | None,
+    _flag("--iterations", "N", "Stop solvers after this much work, so that a seed repeats."),
+]
+
+
+def options_from(
+    *,
+    dims: list[str] | None,
+    shapes: list[str] | None,
+    enable: list[str] | None = None,
+    disable: list[str] | None = None,
+    **plain: str | bool | None,
+) -> "Options":
+    """The options that the flags give. One that was not typed keeps its default."""
+    from lowtide.contract.options import parse_options
+
+    given = {
+        "dims": _assignments("--dim", dims or [], example="batch=8"),
+        "shapes": _assignments("--shape", shapes or [], example="x=1x3x224x224"),
+        "enable": ",".join(enable) if enable else None,
+        "disable": ",".join(disable) if disable else None,
+        **plain,
+    }
+    return parse_options({name: value for name, value in given.items() if value is not None})
+
+
+def _assignments(flag: str, typed: list[str], example: str) -> dict[str, str]:
+    from lowtide.contract.errors import BadOption
+
+    values: dict[str, str] = {}
+    for assignment in typed:
+        name, _, value = (part.strip() for part in assignment.rpartition("="))
+        if not (name and value):
+            raise BadOption(f"{flag} {assignment} needs a name and a value: {flag} {example}.")
+        if values.setdefault(name, value) != value:
+            raise BadOption(f"{flag} gives {name} both {values[name]} and {value}. Keep one.")
+    return values

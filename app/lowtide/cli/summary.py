@@ -1,0 +1,85 @@
+"""A result or an inspection, as a terminal shows it."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.table import Column, Table
+
+from lowtide.cli.text import printable
+from lowtide.contract.options import Options
+from lowtide.contract.passes import KIND_NAMES
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Inspection, Peak, Result
+from lowtide.contract.wording import counted
+from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
+
+
+def print_result(result: Result, options: Options, output: Path) -> None:
+    console = _console()
+    leading = leading_figure(result, options)
+    headline = f"{leading.before} -> {leading.after}, {leading.change}"
+    _say(console, f"{leading.name} ({leading.basis}): {headline}", "bold")
+    console.print(_figures_table(result))
+    _say(console, basis_note(result), "dim")
+    for verdict in verdicts(result):
+        _say(console, verdict.text, "green" if verdict.good else "yellow")
+    if result.peak:
+        _say(console, result.peak.summary)
+    _say(console, f"Passes that ran: {', '.join(result.strategy.applied) or 'none'}.")
+    for disabled in result.strategy.disabled:
+        _say(console, f"Left out {disabled.name}: {disabled.reason}", "dim")
+    _warn(console, result.warnings)
+    product = output / ("model.onnx" if result.kind == "onnx" else "plan.json")
+    _say(console, f"Wrote {product}. The report is {output / 'report.html'}")
+
+
+def print_inspection(inspection: Inspection) -> None:
+    console = _console()
+    _say(console, f"Peak (planned): {format_bytes(inspection.peak_bytes)}", "bold")
+    counts = f"{counted(inspection.steps, 'step')} and {counted(inspection.buffers, 'buffer')}"
+    _say(console, f"This is {KIND_NAMES[inspection.kind]} with {counts}.")
+    if inspection.weight_bytes:
+        _say(console, f"Its weights take {format_bytes(inspection.weight_bytes)} besides.")
+    if inspection.peak:
+        _say(console, inspection.peak.summary)
+        console.print(_peak_table(inspection.peak))
+    if inspection.floor_node is not None:
+        floor = format_bytes(inspection.floor_bytes)
+        _say(console, f"No order gets below {floor}, which {inspection.floor_node} needs alone.")
+    _warn(console, inspection.warnings)
+
+
+def _console() -> Console:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the locale.
+    return Console(markup=False, emoji=False, highlight=False)
+
+
+def _say(console: Console, text: str, style: str | None = None) -> None:
+    """Left to the terminal to wrap, so that paths can be copied and lines searched for."""
+    console.print(printable(text), style=style, soft_wrap=True)
+
+
+def _warn(console: Console, warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        _say(console, f"Warning: {warning}", "yellow")
+
+
+def _figures_table(result: Result) -> Table:
+    numbers = (Column(name, justify="right") for name in ("before", "after", "change"))
+    table = Table("", Column(style="dim"), *numbers, box=None, padding=(0, 0, 0, 2))
+    for figure in figures(result):
+        table.add_row(figure.name, figure.basis, figure.before, figure.after, figure.change)
+    return table
+
+
+def _peak_table(peak: Peak) -> Table:
+    numbers = (Column(name, justify="right", no_wrap=True) for name in ("size", "share"))
+    table = Table(*numbers, Column("value", overflow="fold"), box=None, padding=(0, 0, 0, 2))
+    for value in peak.values:
+        share = f"{value.size_bytes / peak.live_bytes:.0%}"
+        table.add_row(format_bytes(value.size_bytes), share, printable(value.name))
+    return table

@@ -1,0 +1,37 @@
+"""The stages for a buffer list. The figure to lower is its arena."""
+
+from lowtide.contract.options import budget_bytes
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Planned, Verification
+from lowtide.contract.wording import counted
+from lowtide.graph.buffers import BufferList
+from lowtide.pipeline.context import Context
+from lowtide.pipeline.outcome import Outcome
+from lowtide.pipeline.planning import plan_buffers, planned_memory, reference_plan
+
+_METHOD = "The arena was checked for overlaps."
+
+
+def optimize_buffer_list(context: Context, buffers: BufferList) -> Outcome:
+    with context.stage("baseline") as stage:
+        reference = reference_plan(context, buffers)
+        stage.summary = (
+            f"A pool needs {format_bytes(reference.arena_bytes)} "
+            f"for {counted(len(buffers), 'buffer')}."
+        )
+    budget = budget_bytes(context.options, reference.arena_bytes)
+    plan = plan_buffers(context, buffers, budget_bytes=budget)
+    if budget is not None and plan.peak_bytes > budget:
+        context.warn(
+            f"No arena can meet the budget: {format_bytes(plan.peak_bytes)} are live at one step. "
+            "Shorten those buffers' lifetimes, or raise the budget."
+        )
+    return Outcome(
+        graph=None,
+        reference=reference,
+        plan=plan,
+        planned=Planned(before=planned_memory(reference, None), after=planned_memory(plan, None)),
+        verification=Verification(status="passed", method=_METHOD),
+        budget_bytes=budget,
+        budget_met=None if budget is None else plan.arena_bytes <= budget,
+    )

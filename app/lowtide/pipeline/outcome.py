@@ -1,0 +1,25 @@
+"""What the stages for one kind of input hand to the stage that writes the artifacts."""
+
+from dataclasses import dataclass
+
+from lowtide.contract.results import Measured, Planned, Verification
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.plans import Plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """`plan` is a validated plan of `graph`, which a buffer list lacks.
+
+    `reference` is the plan that it is compared with: the input as it stands.
+    """
+
+    graph: CostGraph | None
+    reference: Plan
+    plan: Plan
+    planned: Planned
+    verification: Verification
+    measured: Measured | None = None
+    budget_bytes: int | None = None
+    budget_met: bool | None = None
+    weight_bytes: int = 0

@@ -1,0 +1,105 @@
+"""A result's figures and verdicts in words, the same on the page and in the terminal."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lowtide.contract.options import Options
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Measured, Result, Verification
+
+Basis = Literal["measured", "planned"]
+
+_SAME_WITHIN = 0.005
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    basis: Basis
+    before: str
+    after: str
+    change: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    good: bool
+    text: str
+
+
+def figures(result: Result) -> list[Figure]:
+    before, after = result.planned.before, result.planned.after
+    rows = _measured(result.measured) if result.measured else []
+    rows.append(_memory("Peak", "planned", before.peak_bytes, after.peak_bytes))
+    rows.append(_memory("Arena", "planned", before.arena_bytes, after.arena_bytes))
+    if result.kind == "cost_graph" or after.overhead:
+        cost = f"{1 + after.overhead:.1%}"
+        rows.append(Figure("Cost", "planned", f"{1:.1%}", cost, f"{after.overhead:+.1%}"))
+    return rows
+
+
+def leading_figure(result: Result, options: Options) -> Figure:
+    """The figure that the job set out to lower."""
+    by_name = {figure.name: figure for figure in figures(result)}
+    if result.kind == "cost_graph":
+        return by_name["Peak"]
+    if result.measured and options.target == "onnxruntime":
+        return by_name["Activation memory"]
+    return by_name["Arena"]
+
+
+def verdicts(result: Result) -> list[Verdict]:
+    found = [_verification(result.verification)]
+    if result.budget_bytes is not None:
+        met = bool(result.budget_met)
+        outcome = "is met" if met else "is not met; this is the best plan found"
+        found.append(Verdict(met, f"The budget of {format_bytes(result.budget_bytes)} {outcome}."))
+    return found
+
+
+def basis_note(result: Result) -> str:
+    planned = "Planned figures are worked out from the graph."
+    if not (measured := result.measured):
+        return f"{planned} Nothing was measured."
+    threads = "1 thread" if measured.threads == 1 else f"{measured.threads} threads"
+    return f"Measured in onnxruntime {measured.runtime_version}, CPU provider, {threads}. {planned}"
+
+
+def _measured(measured: Measured) -> list[Figure]:
+    before, after = measured.before, measured.after
+    slowdown = after.latency_seconds / before.latency_seconds if before.latency_seconds else 1.0
+    latencies = _duration(before.latency_seconds), _duration(after.latency_seconds)
+    return [
+        _memory("Activation memory", "measured", before.activation_bytes, after.activation_bytes),
+        _memory("Whole process", "measured", before.process_bytes, after.process_bytes),
+        Figure("Latency", "measured", *latencies, f"{slowdown:.2f}x"),
+    ]
+
+
+def _memory(name: str, basis: Basis, before_bytes: int, after_bytes: int) -> Figure:
+    change = _change(before_bytes, after_bytes)
+    return Figure(name, basis, format_bytes(before_bytes), format_bytes(after_bytes), change)
+
+
+def _change(before_bytes: int, after_bytes: int) -> str:
+    smaller, larger = sorted((before_bytes, after_bytes))
+    if larger - smaller <= _SAME_WITHIN * larger:
+        return "the same" if smaller == larger else "about the same"
+    direction = "less" if after_bytes < before_bytes else "more"
+    if not smaller:
+        return f"{format_bytes(larger)} {direction}"
+    if larger >= 2 * smaller:
+        return f"{larger / smaller:.1f}x {direction}"
+    return f"{(larger - smaller) / before_bytes:.0%} {direction}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def _verification(verification: Verification) -> Verdict:
+    if verification.status == "skipped":
+        return Verdict(False, f"Not verified. {verification.reason or ''}".strip())
+    error = verification.max_error
+    lead = "Verified." if error is None else f"Verified, with a largest error of {error:.2g}."
+    return Verdict(True, f"{lead} {verification.method or ''}".strip())
