@@ -9,7 +9,7 @@ from lowtide.graph.liveness import Block, block_liveness, walk_back
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.flow_graph import FlowGraph, flow_graph
 from lowtide.graph.onnx.loops import roles
-from lowtide.graph.onnx.operators import has_bodies, is_view, with_nested
+from lowtide.graph.onnx.operators import is_view, with_nested
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.work import scratch_bytes
 
@@ -22,7 +22,7 @@ def body_peaks(
     A nested body counts on top of what is live around it. Branches never run together, so they
     share. What the bodies capture from `graph` is counted there, not here.
     """
-    owners = [node for node in graph if has_bodies(node)]
+    owners = [node for node in graph if bodies(node)]
     if not owners:
         return {}
     flow = flow_graph(graph)

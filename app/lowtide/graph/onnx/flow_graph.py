@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from lowtide.graph.liveness import Block, Instruction
 from lowtide.graph.onnx.loops import roles
-from lowtide.graph.onnx.operators import has_bodies, is_branch
+from lowtide.graph.onnx.operators import is_branch
 from lowtide.graph.onnx.structure import bodies
 
 
@@ -49,7 +49,7 @@ class _Builder:
 
     def add_graph(self, graph: ir.Graph) -> None:
         for node in graph:
-            if not has_bodies(node):
+            if not bodies(node):
                 self.nodes[self.emit(node.inputs, node.outputs)] = node
                 continue
             first = self._newest + 1

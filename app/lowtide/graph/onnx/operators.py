@@ -31,10 +31,6 @@ def is_view(node: ir.Node) -> bool:
     )
 
 
-def has_bodies(node: ir.Node) -> bool:
-    return next(bodies(node), None) is not None
-
-
 def is_branch(node: ir.Node) -> bool:
     """Whether exactly one of the node's bodies runs, once."""
     return is_standard(node) and node.op_type == "If"

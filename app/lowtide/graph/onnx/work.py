@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.loops import trips
-from lowtide.graph.onnx.operators import has_bodies, is_branch, is_view
+from lowtide.graph.onnx.operators import is_branch, is_view
 from lowtide.graph.onnx.structure import bodies
 
 FLOPS_PER_BYTE = 4.0
@@ -33,7 +33,7 @@ _READS_WHAT_IT_WRITES = frozenset({"Gather", "GatherElements", "GatherND", "Slic
 
 def flops(node: ir.Node, facts: Facts) -> float:
     """Arithmetic operations: a multiply-add is two. A tensor of unknown size adds none."""
-    if has_bodies(node):
+    if bodies(node):
         return _over_bodies(flops, node, facts)
     if is_view(node):
         return 0.0
@@ -49,7 +49,7 @@ def traffic_bytes(node: ir.Node, facts: Facts) -> float:
     if is_view(node):
         return 0.0
     written = sum(fact.nbytes for fact in _known(node.outputs, facts))
-    if has_bodies(node):
+    if bodies(node):
         return written + _over_bodies(traffic_bytes, node, facts)
     if node.op_type in _READS_ONLY_SIZES:
         return written
