@@ -142,8 +142,8 @@ def _peak_bytes(graph: CostGraph, schedule: Schedule) -> int:
 
 
 def _peak_change(graph: CostGraph, before: Schedule, after: Schedule) -> str:
-    old, new = (format_bytes(_peak_bytes(graph, schedule)) for schedule in (before, after))
-    return f"the planned peak goes from {old} to {new}"
+    old, new = _peak_bytes(graph, before), _peak_bytes(graph, after)
+    return f"the planned peak falls by {format_bytes(old - new)}, to {format_bytes(new)}"
 
 
 def _slack(plan: Plan) -> str:

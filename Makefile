@@ -1,0 +1,58 @@
+# Needs only make and Python 3.11 or later.
+PORT ?= 8000
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The first Python on the path that is new enough. Choose another with `make PYTHON=...`.
+PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3.11 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
+	&& echo $$python && break; done)
+
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+SOLVERS := $(shell find app/lowtide/solvers -name '*.py')
+
+.PHONY: help install run test quick lint lock
+.DELETE_ON_ERROR:
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+
+install: $(VENV)/.compiled ## Set up .venv, with the command at .venv/bin/lowtide.
+
+run: install ## Start the service (PORT=8000), and try it on a small transformer.
+	@exec $(BIN)/python examples/first_run.py --port $(PORT)
+
+test: lint ## Run lint, types and every test.
+	$(BIN)/pytest
+
+quick: lint ## The same, without the slow tests.
+	$(BIN)/pytest -m "not slow"
+
+lint: install ## Check style, types and the direction of imports.
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock: | $(BIN)/pip ## Pin pyproject.toml's dependencies in requirements.lock.
+	test -x $(BIN)/uv || $(PIP) install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "lowtide needs Python 3.11 or later on the path." >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.dependencies: requirements.lock | $(BIN)/pip
+	@echo "Installing the dependencies. The first time takes a minute or two."
+	$(PIP) install --quiet --requirement requirements.lock
+	@touch $@
+
+$(VENV)/.installed: pyproject.toml $(VENV)/.dependencies
+	$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+$(VENV)/.compiled: $(SOLVERS) $(VENV)/.installed
+	@echo "Compiling the solvers."
+	$(BIN)/python -m lowtide.pipeline.warm
+	@touch $@

@@ -1,0 +1,133 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import lowtide
+from lowtide import pipeline
+from lowtide.cli import main
+from lowtide.contract.options import Options
+from tests.pipeline.graphs import BUFFERS, branches, saved
+
+
+@pytest.fixture
+def run(monkeypatch, capsys, tmp_path):
+    """The command, run in `tmp_path`: its exit status, stdout and stderr."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    monkeypatch.delenv("LOWTIDE_DEBUG", raising=False)
+    saved(tmp_path, BUFFERS)
+    saved(tmp_path, branches())
+
+    def command(line):
+        monkeypatch.setattr(sys, "argv", ["lowtide", *line.split()])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return ended.value.code, *capsys.readouterr()
+
+    return command
+
+
+def test_the_summary_goes_to_stdout_and_plain_progress_to_stderr(run):
+    status, out, err = run("optimize graph.json -o out")
+    assert status == 0
+    assert out.startswith("Peak (planned): 257 KiB -> 68.0 KiB, 3.8x less")
+    assert "out/report.html" in out
+    assert "order" in err
+    assert not {"\x1b", "\r"} & set(out + err)
+
+
+def test_json_is_the_result_and_nothing_else(run, tmp_path):
+    status, out, err = run("optimize buffers.csv -o out --json")
+    assert (status, err) == (0, "")
+    assert json.loads(out) == json.loads((tmp_path / "out/result.json").read_text())
+
+
+def test_a_missed_budget_is_status_3_with_the_artifacts_written(run, tmp_path):
+    status, out, _ = run("optimize buffers.csv -o out --budget 10")
+    assert status == 3
+    assert "is not met" in out
+    assert (tmp_path / "out/plan.csv").exists()
+
+
+@pytest.mark.parametrize(
+    ("line", "said"),
+    [
+        ("optimize absent.onnx -o out", "absent.onnx"),
+        ("optimize . -o out", "not a regular file"),
+        ("optimize graph.json -o graph.json/out", "can't be written to"),
+        ("optimize graph.json -o out --budgit 1", "--budget"),
+        ("optimize graph.json -o out --budget lots", "is no budget"),
+        ("optimize graph.json -o out --time-limit soon", "time_limit"),
+        ("optimize graph.json -o out --dim 8", "--dim batch=8"),
+        ("optimize graph.json -o out --dim n=1 --dim n=2", "both 1 and 2"),
+        ("inspect absent.onnx", "absent.onnx"),
+    ],
+)
+def test_bad_input_is_status_2_and_a_message(run, line, said):
+    status, out, err = run(line)
+    assert (status, out) == (2, "")
+    assert said in err
+    assert "Traceback" not in err
+
+
+def test_with_json_an_error_is_a_problem_document(run):
+    status, out, _ = run("inspect absent.onnx --json")
+    assert (status, json.loads(out)["type"]) == (2, "urn:lowtide:bad-input")
+
+
+def test_a_fault_of_our_own_is_status_1(run, monkeypatch):
+    monkeypatch.setattr(pipeline, "inspect", lambda *_, **__: 1 / 0)
+    status, _, err = run("inspect graph.json")
+    assert status == 1
+    assert "ZeroDivisionError" in err
+
+
+def test_every_option_has_a_flag(run, monkeypatch):
+    received = []
+
+    def record(graph, output, options, **_):
+        received.append(options)
+        raise lowtide.BadInput("Far enough.")
+
+    monkeypatch.setattr(pipeline, "optimize", record)
+    run(
+        "optimize graph.json -o out --budget 50% --max-overhead 5% --time-limit 1.5 --target arena "
+        "--dim a=1 --dim b=c=2 --shape x=1x3 --freeze-shapes --enable chunk --disable order,pack "
+        "--alignment 8 --threads 2 --cores 3 --seed 4 --iterations 5"
+    )
+    [options] = received
+    assert options.model_dump(exclude_defaults=True).keys() == Options.model_fields.keys()
+    assert (options.dims, options.shapes) == ({"a": 1, "b=c": 2}, {"x": (1, 3)})
+    assert (options.alignment, options.threads, options.cores, options.seed) == (8, 2, 3, 4)
+
+
+@pytest.mark.parametrize("line", ["inspect graph.json", "optimize graph.json -o out --budget 1"])
+def test_names_stay_text(run, tmp_path, line):
+    text = json.dumps(branches()).replace("narrow", "[/red]:smile:\\u001b[2J")
+    (tmp_path / "graph.json").write_text(text)
+    _, out, err = run(line)
+    assert r"[/red]:smile:\x1b[2J" in out
+    assert "\x1b" not in out + err
+
+
+def test_version(run):
+    assert run("--version") == (0, f"lowtide {lowtide.__version__}\n", "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [
+        ("--help", {"numpy", "numba", "pydantic", "fastapi", "sqlalchemy", "onnx"}),
+        ("optimize graph.json -o out", {"onnx", "onnx_ir", "onnxruntime", "fastapi"}),
+        ("optimize buffers.csv -o out", {"onnx", "onnx_ir", "onnxruntime", "fastapi"}),
+    ],
+)
+def test_a_command_imports_only_what_it_needs(run, line, unwanted):
+    command = [sys.executable, "-X", "importtime", "-m", "lowtide", *line.split()]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    imported = {entry.rpartition("|")[2].strip() for entry in log.splitlines()}
+    assert "typer" in imported
+    assert not imported & unwanted

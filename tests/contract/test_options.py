@@ -1,0 +1,69 @@
+import math
+
+import pytest
+
+from lowtide.contract.errors import BadOption
+from lowtide.contract.options import (
+    Options,
+    alignment_bytes,
+    allowed_overhead,
+    budget_bytes,
+    parse_options,
+)
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"budgett": "50%"}, "Did you mean budget?"),
+        ({"budget": "lots"}, "'lots' is no budget"),
+        ({"budget": 0}, "is no budget"),
+        ({"budget": True}, "is no budget"),
+        ({"max_overhead": 0.1}, "as in 10%"),
+        ({"time_limit": math.nan}, "Option time_limit"),
+        ({"dims": {"batch": -1}}, "Option dims.batch"),
+        ({"shapes": {"x": "1xthree"}}, "Option shapes.x"),
+        ({"disable": ["pak"]}, "Did you mean pack?"),
+        ({"enable": ["pack"], "disable": ["pack"]}, "Both enable and disable name pack"),
+        ("{budget: 1}", "not JSON"),
+        ("[1]", "one object"),
+        pytest.param("[" * 100_000, "not JSON", id="deeply nested"),
+    ],
+)
+def test_a_bad_option_is_named_with_its_fix(given, said):
+    with pytest.raises(BadOption) as caught:
+        parse_options(given)
+    assert said in str(caught.value)
+
+
+def test_equal_requests_are_equal_however_they_are_spelt():
+    typed = parse_options({"budget": "1 MiB", "shapes": {"x": "1x3"}, "disable": "pack, order"})
+    sent = parse_options(
+        '{"budget": 1048576, "shapes": {"x": [1, 3]}, "disable": ["order", "pack"]}'
+    )
+    assert typed.model_dump_json() == sent.model_dump_json()
+    assert parse_options(typed.model_dump_json()) == typed
+
+
+@pytest.mark.parametrize(("budget", "size"), [(None, None), ("25%", 250), ("2kB", 2000)])
+def test_a_budget_is_a_size_or_a_share_of_the_baseline(budget, size):
+    assert budget_bytes(Options(budget=budget), baseline_bytes=1000) == size
+
+
+@pytest.mark.parametrize(
+    ("given", "overhead"),
+    [
+        ({}, 0.1),
+        ({"budget": "50%"}, math.inf),
+        ({"budget": "50%", "max_overhead": "5%"}, 0.05),
+        ({"max_overhead": 0}, 0),
+    ],
+)
+def test_a_budget_lifts_the_default_limit_on_overhead(given, overhead):
+    assert allowed_overhead(parse_options(given)) == overhead
+
+
+def test_alignment_defaults_by_kind():
+    assert alignment_bytes(Options(), "onnx") == 64
+    assert alignment_bytes(Options(), "buffers") == 1
+    assert alignment_bytes(Options(alignment=16), "onnx") == 16
