@@ -186,8 +186,8 @@ def _columns(op: _Sized, weight: int = 1) -> int:
 
 
 def _conv_scratch(op: _Sized) -> int:
-    """Kernels for two and three dimensions unfold a small tile at a time."""
-    return 0 if op.output.rank - 2 in (2, 3) else _columns(op)
+    """Up to three spatial dimensions, onnxruntime unfolds only a small tile at a time."""
+    return _columns(op) if op.output.rank - 2 > 3 else 0
 
 
 def _conv_transpose_scratch(op: _Sized) -> int:

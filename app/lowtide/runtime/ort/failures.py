@@ -37,6 +37,8 @@ _NOISE = re.compile(
     r"|\S+\.(?:cc|cpp|h):\d+ (?:[^()\n]{0,200}::[^\n]*?\)(?: const)?(?: \[with [^\n]*?\])? |\w+ )?"
 )
 
+_NODE_FAILED = re.compile(r"Non-zero status code returned while running (.*?) Status Message:")
+
 
 def reported(error: str, message: str) -> RunFailed:
     """The failure for an exception of the class named `error`, raised in the child."""
@@ -56,4 +58,5 @@ def died(status: int, log: str) -> RunFailed:
 
 def _readable(message: str) -> str:
     text = " ".join(_NOISE.sub("", message[: 10 * MESSAGE_CHARACTERS]).split())
+    text = _NODE_FAILED.sub(r"\1 failed:", text).replace(". Name:''", "").replace(". Name:", " ")
     return text if len(text) <= MESSAGE_CHARACTERS else f"{text[:MESSAGE_CHARACTERS]}..."

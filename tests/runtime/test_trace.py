@@ -1,0 +1,33 @@
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from lowtide.runtime.ort.trace import trace_facts
+from tests.graph.textual import parse
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("opset", "extra"), [(9, ""), (21, "row = SequenceConstruct(real)")])
+def test_shapes_that_depend_on_data_are_traced(tmp_path, opset, extra):
+    text = f"""g (float[N] x) => (float[1, M] y) {{
+        found = NonZero(x)
+        real = Cast<to=1>(found)
+        long = Cast<to=6>(x)
+        {extra}
+        y = Neg(real)
+    }}"""
+    model = parse(tmp_path, text, opset=opset)
+    x = np.zeros(100, np.float32)
+    x[[3, 8]] = 1
+    names = ["found", "real", "long", "row", "y"]
+    facts = trace_facts(model, {"x": x}, names, tmp_path / "scratch", timeout_seconds=60)
+    assert {name: (fact.dtype, fact.shape) for name, fact in facts.items()} == {
+        "found": (ir.DataType.INT64, (1, 2)),
+        "real": (ir.DataType.FLOAT, (1, 2)),
+        "long": (ir.DataType.INT32, (100,)),
+        "y": (ir.DataType.FLOAT, (1, 2)),
+    }
+    assert [name for name, fact in facts.items() if fact.data is not None] == ["found"]
+    assert facts["found"].data.tolist() == [[3, 8]]
+    assert [value.name for value in model.ir.graph.outputs] == ["y"]
+    assert not any((tmp_path / "scratch").iterdir())
