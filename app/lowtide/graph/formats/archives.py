@@ -5,12 +5,12 @@ import lzma
 import shutil
 import tempfile
 import zlib
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.formats.recognition import NUMPY, PYTORCH, SEND, head_of, kind_of
+from lowtide.contract.wording import listing
+from lowtide.graph.formats.recognition import NUMPY, PYTORCH, SEND, head_of, starts_as_onnx
 from lowtide.graph.formats.text import quoted
 
 MAX_UNPACKED_BYTES = 64 * 2**30
@@ -127,26 +127,20 @@ def _the_graph(files: list[Path]) -> Path:
         return files[0]
     graphs = (
         [file for file in files if file.suffix.lower() == ".onnx"]
-        or [file for file in files if _is_onnx(file)]
+        or [file for file in files if starts_as_onnx(file)]
         or [file for file in files if file.suffix.lower() in _GRAPH_SUFFIXES]
     )
     if len(graphs) == 1:
         return graphs[0]
-    names = ", ".join(quoted(file.name) for file in (graphs or files)[:5])
+    names = listing([quoted(file.name) for file in graphs or files])
     found = f"{len(graphs)} files that could be the graph" if graphs else "no graph"
     raise BadInput(f"The zip has {found} ({names}). Pack one graph, with its external data if any.")
-
-
-def _is_onnx(path: Path) -> bool:
-    with suppress(BadInput):
-        return kind_of(path) == "onnx"
-    return False
 
 
 def _too_large(limit_bytes: int) -> BadInput:
     return BadInput(
         f"The archive unpacks to more than the limit of {limit_bytes / 2**30:g} GiB. "
-        "Unpack it yourself and optimize it with the command line."
+        "Send it unpacked, or optimize the unpacked files with the command line."
     )
 
 

@@ -47,7 +47,7 @@ class _Header:
 
 
 def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
-    """The buffers, and a warning for each column that changes the problem but is set aside."""
+    """The buffers, and a warning for each column or row that is set aside."""
     header = _find_header(text)
     # MiniMalloc's `end` is the last live step, where `upper` is the first dead one.
     past_end = int("end" in header.titles)
@@ -68,7 +68,11 @@ def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
         raise BadInput("The buffer list has a header but no buffers. Add a row for each buffer.")
     if sum(buffer.size for buffer in buffers.values()) > MAX_TOTAL_BYTES:
         raise BadInput("The buffers' sizes add up to more than 64 PiB. Give sizes in bytes.")
-    return BufferList.of(buffers.values()), tuple(_SET_ASIDE[name] for name in sorted(set_aside))
+    rows = list(buffers.values())
+    warnings = [_SET_ASIDE[name] for name in sorted(set_aside)]
+    if _ends_in_totals(rows):
+        warnings.append(f"The last row, {quoted(rows.pop().id)}, sums the others and is left out.")
+    return BufferList.of(rows), tuple(warnings)
 
 
 def write_buffers(buffers: BufferList, offsets: NDArray[np.int64], path: Path) -> None:
@@ -129,6 +133,16 @@ def _rows(text: str, header: _Header) -> Iterator[tuple[int, dict[str, str]]]:
             f"Line {header.line + reader.line_num} of the buffer list is not CSV ({error}). "
             "Look for an unclosed quote above it."
         ) from error
+
+
+def _ends_in_totals(rows: list[Buffer]) -> bool:
+    *others, last = rows
+    named_so = last.id.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
+    return (
+        named_so
+        and len(others) > 1
+        and last[1:] == tuple(sum(row[column] for row in others) for column in (1, 2, 3))
+    )
 
 
 def _buffer(cells: Mapping[str, str], past_end: int, decimal_mark: str) -> Buffer:

@@ -14,8 +14,7 @@ def whole_number(cell: str, *, decimal_mark: str) -> int:
 
     `decimal_mark` is "." where the file's dialect settles it, and empty where it doesn't.
     """
-    plain = cell.isascii() and cell.isdigit() and len(cell) < 19
-    if plain:
+    if cell.isascii() and cell.isdigit() and len(cell) < 19:
         return int(cell)
     number = _written_number(cell.strip().replace("\u2212", "-"), decimal_mark)
     if abs(number) > _MAX_MAGNITUDE:

@@ -4,9 +4,11 @@ import json
 from collections import Counter
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
+from pydantic_core import PydanticCustomError
 
 from lowtide.contract.errors import BadInput
+from lowtide.contract.wording import listing
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.formats.cost_rules import check_references, in_runnable_order
 from lowtide.graph.formats.recognition import SEND
@@ -17,12 +19,18 @@ COST_GRAPH_VERSION = 1
 _Name = Annotated[str, Field(min_length=1)]
 
 
+def _not_a_flag(value: object) -> object:
+    if isinstance(value, bool):
+        raise PydanticCustomError("number_type", "Input should be a number")
+    return value
+
+
 class _Record(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
 class _Value(_Record):
-    bytes: Annotated[int, Field(ge=0)] | None = None
+    bytes: Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)] | None = None
     alias_of: _Name | None = None
 
 
@@ -31,7 +39,7 @@ class _Node(_Record):
     op: str = ""
     inputs: list[_Name]
     outputs: list[_Name]
-    cost: float = Field(ge=0, le=1e100, allow_inf_nan=False)
+    cost: Annotated[float, Field(ge=0, le=1e100, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
     recompute: StrictBool = True
     after: list[_Name] = []
 
@@ -52,7 +60,9 @@ def read_cost_graph(text: str) -> tuple[CostGraph, tuple[str, ...]]:
     graph = in_runnable_order(given)
     warnings = []
     if unknown := _unknown_fields(document):
-        warnings.append(f"Unknown fields are ignored: {', '.join(map(quoted, unknown[:10]))}.")
+        warnings.append(
+            f"Unknown fields are ignored: {listing([quoted(name) for name in unknown])}."
+        )
     if graph.nodes != given.nodes:
         warnings.append("The nodes are not listed in a runnable order. The baseline sorts them.")
     return graph, tuple(warnings)
@@ -87,7 +97,8 @@ def _document(data: Any) -> _Graph:
         raise BadInput(
             f'The file is JSON, but not a cost graph: an object with "values" and "nodes". {SEND}'
         )
-    if (version := data.get("version", COST_GRAPH_VERSION)) != COST_GRAPH_VERSION:
+    version = data.get("version", COST_GRAPH_VERSION)
+    if version not in (COST_GRAPH_VERSION, str(COST_GRAPH_VERSION)):
         raise BadInput(
             f"The cost graph has version {version!r:.40}, and this lowtide reads version "
             f"{COST_GRAPH_VERSION}. Write that version, or upgrade lowtide."

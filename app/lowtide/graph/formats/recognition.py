@@ -39,10 +39,13 @@ _LOOK_ALIKES = (
     (rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!", f"an unsupported archive. {_REPACK}"),
 )
 
-# Protobuf writers put fields in order, so a model starts with ir_version (field 1, a small
+# Nearly every writer puts fields in order, so a model starts with ir_version (field 1, a small
 # number) and goes on with the tag of another of ModelProto's fields.
-_ONNX = re.compile(rb"\x08[\x01-\x7f]([\x12\x1a\x22\x28\x32\x3a\x42\x72]|\Z)")
+_ONNX_TAG = rb"[\x08\x12\x1a\x22\x28\x32\x3a\x42\x72]"
+_ONNX = re.compile(rb"\x08[\x01-\x7f](%b|\Z)" % _ONNX_TAG)
+_COST_GRAPH = re.compile(r'\A[{\[]|"(nodes|values)"\s*:')
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
+_MOST_CONTROL_SHARE = 0.02
 _HEAD_BYTES = 4096
 
 
@@ -51,17 +54,23 @@ def head_of(path: Path) -> bytes:
         return file.read(_HEAD_BYTES)
 
 
+def starts_as_onnx(path: Path) -> bool:
+    return _ONNX.match(head_of(path)) is not None
+
+
 def kind_of(path: Path) -> Kind:
     """The kind of graph that the file holds. Anything else is refused by name."""
-    head = head_of(path)
-    if _ONNX.match(head):
+    if starts_as_onnx(path):
         return "onnx"
+    head = head_of(path)
     for signature, description in _LOOK_ALIKES:
         if re.match(signature, head, re.DOTALL):
             raise BadInput(f"The file is {description}")
     text = head.decode(encoding_of(head), errors="replace").lstrip("\ufeff").lstrip()
     if not text and len(head) < _HEAD_BYTES:
         raise BadInput(f"The file is empty. {SEND}")
-    if _CONTROL_CHARACTER.search(text):
-        raise BadInput(f"The file is binary data, but not an ONNX model. {SEND}")
-    return "cost_graph" if text.startswith(("{", "[")) else "buffers"
+    if len(_CONTROL_CHARACTER.findall(text)) <= len(text) * _MOST_CONTROL_SHARE:
+        return "cost_graph" if _COST_GRAPH.search(text) else "buffers"
+    if re.match(_ONNX_TAG, head):
+        return "onnx"
+    raise BadInput(f"The file is binary data, but not an ONNX model. {SEND}")

@@ -56,6 +56,7 @@ def _neighbours(
                 break
             starts[count], ends[count] = offsets[other], offsets[other] + problem.size[other]
             count += 1
+        # On to the next subtree to the right; climbing past the root ends the walk.
         while node & 1:
             node >>= 1
         node += node > 0

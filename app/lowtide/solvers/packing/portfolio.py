@@ -48,15 +48,16 @@ _ENTRANTS: tuple[tuple[Packer, Ranking], ...] = (
 def smallest_arena(problem: Problem, budget_bytes: int, deadline: float) -> Ints:
     """Stops at the lower bound, within the budget, or at `deadline` on time.monotonic()'s clock.
 
-    The first entrant runs whatever the time, since the pool alone can be many times too large.
+    The first entrant runs whatever the time and the budget: the pool is often many times too large.
     """
-    enough_bytes = max(budget_bytes, int(load_bytes(problem).max()))
+    bound_bytes = int(load_bytes(problem).max())
+    enough_bytes, due = bound_bytes, math.inf
     best = pool(problem)
-    for turn, (packer, ranking) in enumerate(_ENTRANTS):
+    for packer, ranking in _ENTRANTS:
         arena_bytes = int((best + problem.size).max(initial=0))
-        due = deadline if turn else math.inf
         if arena_bytes <= enough_bytes or time.monotonic() >= due:
             break
         if (offsets := packer(problem, ranking(problem), arena_bytes, due)) is not None:
             best = offsets
+        enough_bytes, due = max(bound_bytes, budget_bytes), deadline
     return best

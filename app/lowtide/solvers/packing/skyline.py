@@ -18,6 +18,12 @@ _FAR = 2**62
 _BATCH = 1024
 
 
+class _Ledge(NamedTuple):
+    height: int
+    begin: int
+    end: int
+
+
 class _Waiting(NamedTuple):
     """Over the unplaced buffers below each tree node: the least `upper` and the least rank."""
 
@@ -52,35 +58,35 @@ def skyline(problem: Problem, order: Ints, limit_bytes: int, deadline: float) ->
 
 
 class _Ledges:
-    """The skyline, as stretches of sections [begin, end). Level neighbours are merged."""
+    """The skyline, as a height for each stretch of sections. Level neighbours are merged."""
 
     def __init__(self, sections: int) -> None:
-        self._from: dict[int, tuple[int, int, int]] = {}
-        self._until: dict[int, tuple[int, int, int]] = {}
-        self._heap: list[tuple[int, int, int]] = []
+        self._from: dict[int, _Ledge] = {}
+        self._until: dict[int, _Ledge] = {}
+        self._heap: list[_Ledge] = []
         self.add(0, 0, sections)
 
     def add(self, height: int, begin: int, end: int) -> None:
         if begin == end:
             return
-        if (left := self._until.get(begin)) and left[0] == height:
-            begin = self._remove(left)[1]
-        if (right := self._from.get(end)) and right[0] == height:
-            end = self._remove(right)[2]
-        self._from[begin] = self._until[end] = ledge = (height, begin, end)
+        if (left := self._until.get(begin)) and left.height == height:
+            begin = self._remove(left).begin
+        if (right := self._from.get(end)) and right.height == height:
+            end = self._remove(right).end
+        self._from[begin] = self._until[end] = ledge = _Ledge(height, begin, end)
         heapq.heappush(self._heap, ledge)
 
-    def pop_lowest(self) -> tuple[int, int, int]:
+    def pop_lowest(self) -> _Ledge:
         while True:
             ledge = heapq.heappop(self._heap)
-            if self._from.get(ledge[1]) is ledge:
+            if self._from.get(ledge.begin) is ledge:
                 return self._remove(ledge)
 
     def lower_neighbour(self, begin: int, end: int) -> int:
-        return min(side[0] for side in (self._until.get(begin), self._from.get(end)) if side)
+        return min(side.height for side in (self._until.get(begin), self._from.get(end)) if side)
 
-    def _remove(self, ledge: tuple[int, int, int]) -> tuple[int, int, int]:
-        del self._from[ledge[1]], self._until[ledge[2]]
+    def _remove(self, ledge: _Ledge) -> _Ledge:
+        del self._from[ledge.begin], self._until[ledge.end]
         return ledge
 
 

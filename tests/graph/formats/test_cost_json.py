@@ -1,0 +1,75 @@
+import json
+
+import pytest
+
+from lowtide.contract.errors import BadInput
+from lowtide.graph.costs import Node, Value
+from lowtide.graph.formats.cost_json import read_cost_graph
+from lowtide.graph.lifetimes import listed
+
+TEXT = """{
+  "version": 1, "inputs": ["x"], "outputs": ["y"],
+  "values": {"h": {"bytes": 4096}, "v": {"alias_of": "h"}, "y": {"bytes": 64}},
+  "nodes": [
+    {"name": "up", "op": "matmul", "inputs": ["x"], "outputs": ["h"], "cost": 5},
+    {"name": "flat", "inputs": ["h"], "outputs": ["v"], "cost": 0},
+    {"name": "down", "op": "sum", "inputs": ["v"], "outputs": ["y"], "cost": 2.5,
+     "recompute": false, "after": ["up"]}
+  ]
+}"""
+
+
+def test_every_field_is_read():
+    graph, warnings = read_cost_graph(TEXT)
+    assert (graph.inputs, graph.outputs, warnings) == (("x",), ("y",), ())
+    assert graph.nodes[2] == Node("down", "sum", ("v",), ("y",), 2.5, False, ("up",))
+    assert graph.values == {"x": Value(), "h": Value(4096), "v": Value(0, "h"), "y": Value(64)}
+
+
+def test_a_misspelt_field_is_reported():
+    _, [warning] = read_cost_graph(TEXT.replace("recompute", "recomptue"))
+    assert "recomptue" in warning
+
+
+def test_a_deep_graph_listed_backwards_is_sorted():
+    names = [str(at) for at in range(3000)]
+    nodes = [
+        {"name": name, "inputs": [str(int(name) - 1)], "outputs": [name], "cost": 1}
+        for name in reversed(names)
+    ]
+    values = {name: {"bytes": 1} for name in names}
+    document = {"version": 1, "inputs": ["-1"], "outputs": [], "values": values, "nodes": nodes}
+    graph, [warning] = read_cost_graph(json.dumps(document))
+    assert list(listed(graph)) == names
+    assert "order" in warning
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"version": 1', '"version": 2', "version 2"),
+        ('"version": 1,', "", "version.*required"),
+        ("]\n}", "", "not valid JSON at line"),
+        ('["x"], "outputs": ["h"]', '["y"], "outputs": ["h"]', "cycle: 'up' needs 'down' needs"),
+        ('"after": ["up"]', '"after": ["down"]', "cycle"),
+        ('"after": ["up"]', '"after": ["h"]', "not a node"),
+        ('"inputs": ["v"]', '"inputs": ["w"]', "'w', which is missing"),
+        ('"outputs": ["y"],\n', '"outputs": ["z"],', "output 'z'"),
+        (', "y": {"bytes": 64}', "", 'missing from "values"'),
+        ('"y": {', '"h": {', "'h' twice"),
+        ('"name": "flat"', '"name": "up"', "Two nodes"),
+        ('"outputs": ["v"]', '"outputs": ["h"]', "made elsewhere"),
+        ('"alias_of": "h"', '"alias_of": "x"', "does not read"),
+        ('{"bytes": 64}', "{}", "no size"),
+        ('{"bytes": 64}', "64", "values.y.*object"),
+        ("4096", "-1", "values.h.bytes"),
+        ("4096", "1.5", "values.h.bytes"),
+        ("4096", "true", "values.h.bytes"),
+        ("4096", str(2**70), "add up"),
+        ("2.5", "NaN", "nodes.2.cost"),
+        ('"flat"', '"\\ud800"', "nodes.1.name"),
+    ],
+)
+def test_faults_are_named(old, new, cause):
+    with pytest.raises(BadInput, match=cause):
+        read_cost_graph(TEXT.replace(old, new))
