@@ -2,24 +2,8 @@
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.structure import STANDARD_DOMAINS, bodies, graphs_within
-
-_RANDOM_OPERATORS = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
-_TRAINING_MODE_INPUT = 2
-
-
-def is_random(node: ir.Node) -> bool:
-    """Dropout counts only if it has a training mode to switch on."""
-    if node.op_type == "Dropout":
-        return any(value is not None for value in node.inputs[_TRAINING_MODE_INPUT:])
-    return node.op_type in _RANDOM_OPERATORS
+from lowtide.graph.onnx.operators import draws_numbers, is_standard
+from lowtide.graph.onnx.structure import bodies, graphs_within
 
 
 def constant_values(model: ir.Model) -> set[ir.Value]:
@@ -37,4 +21,4 @@ def constant_values(model: ir.Model) -> set[ir.Value]:
 
 
 def _folds(node: ir.Node) -> bool:
-    return node.domain in STANDARD_DOMAINS and not bodies(node) and not is_random(node)
+    return is_standard(node) and not bodies(node) and not draws_numbers(node)

@@ -41,4 +41,6 @@ def clone_model(model: OnnxModel) -> OnnxModel:
 def weight_bytes(model: OnnxModel) -> int:
     """Of initializers and constants, in bodies too. A tensor that is shared counts once."""
     tensors = {id(tensor): tensor for tensor in stored_tensors(model.ir)}
-    return sum(Fact(tensor.dtype, tensor.shape.numpy()).nbytes for tensor in tensors.values())
+    return sum(
+        Fact(tensor.dtype, tuple(tensor.shape.numpy())).nbytes for tensor in tensors.values()
+    )

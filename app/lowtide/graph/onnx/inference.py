@@ -25,6 +25,7 @@ Known = Sequence[Fact | None]
 _MOST_REMEMBERED = 1 << 14
 _MOST_SCALES = 32  # Floats decide shapes only as a Resize's scales or a Range's bounds.
 _SAME_SHAPE = {"GroupNormalization", "MeanVarianceNormalization"}  # onnx infers nothing for them.
+_FIRST_INFERRED_OPSET = {"GreaterOrEqual": 16, "LessOrEqual": 16}
 _SIZED_BY_CONTENTS = {"Compress", "NonZero", "Unique"}
 _SCALAR_ATTRIBUTES = {ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING}
 _LIST_ATTRIBUTES = {ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS}
@@ -61,14 +62,16 @@ class _Signature(NamedTuple):
 
 
 def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
-    dtype, shape = tensor.dtype, tensor.shape.numpy()
+    dtype, shape = tensor.dtype, tuple(tensor.shape.numpy())
     return Fact(dtype, shape, tensor.numpy() if _foldable(dtype, shape) else None)
 
 
 @cache
 def find_schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | None:
     try:
-        return onnx.defs.get_schema(op_type, version, domain)
+        return onnx.defs.get_schema(
+            op_type, max(version, _FIRST_INFERRED_OPSET.get(op_type, 1)), domain
+        )
     except (onnx.defs.SchemaError, TypeError):
         return None
 
@@ -136,12 +139,13 @@ _FROM_FACTS: Mapping[str, Callable[..., Fact | None]] = {
 
 def _signature(operator: Operator, inputs: Known, matters: Callable[[Array], bool]) -> _Signature:
     attributes = [(name, a.type, _hashable(a)) for name, a in operator.attributes.items()]
-    operands = [
-        f
-        and (f.dtype, f.shape, f.data.tobytes() if f.data is not None and matters(f.data) else None)
-        for f in inputs
-    ]
+    operands = [None if fact is None else _operand(fact, matters) for fact in inputs]
     return _Signature(*operator[:3], tuple(attributes), tuple(operands), operator.outputs)
+
+
+def _operand(fact: Fact, matters: Callable[[Array], bool]) -> _Operand:
+    data = fact.data
+    return fact.dtype, fact.shape, data.tobytes() if data is not None and matters(data) else None
 
 
 def _hashable(attribute: ir.Attr) -> Any:

@@ -67,7 +67,7 @@ def _matched(arrays: Feeds, names: list[str]) -> Feeds:
     for name in arrays:
         if name not in names:
             raise BadInput(
-                f"The sample has {name!r}, which is no input of the model. {suggestion(name, names)}"
+                f"The sample has {name!r}, which the model doesn't take. {suggestion(name, names)}"
             )
     if missing := [name for name in names if name not in arrays]:
         raise BadInput(f"The sample lacks {listing(missing)}. Give an array for every input.")

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx import control_flow
-from lowtide.graph.onnx.constants import is_random
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.inference import Known, Operator, find_schema, infer_operator, tensor_fact
+from lowtide.graph.onnx.operators import draws_numbers
 from lowtide.graph.onnx.structure import name_of, real_inputs
 
 _NOTHING_TRACED: Mapping[str, Fact] = MappingProxyType({})
@@ -34,7 +34,7 @@ def infer_facts(
     Where inference fails, a value takes its fact from `traced`, by name, and inference goes on.
     A function's own values get no facts, because they differ from call to call.
     """
-    fed = {value: inputs[value.name] for value in real_inputs(model) if value.name in inputs}
+    fed = {value: fact for value in real_inputs(model) if (fact := inputs.get(name_of(value)))}
     walk = _Walk(model, model.opset_imports, traced, _named_sizes(fed))
     walk.facts.update({value: Fact(fact.dtype, fact.shape) for value, fact in fed.items()})
     with np.errstate(all="ignore"):
@@ -112,7 +112,7 @@ class _Walk:
                 return ()
         if None in inputs and inputs.count(None) > sum(map(self._is_left_out, node.inputs)):
             return ()
-        return infer_operator(operator, inputs, fold=not is_random(node))
+        return infer_operator(operator, inputs, fold=not draws_numbers(node))
 
     def _is_left_out(self, value: ir.Value | None) -> bool:
         return value is None or value in self.left_out

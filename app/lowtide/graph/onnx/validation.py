@@ -7,6 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import Message
 
 from lowtide.contract.errors import BadInput
 
@@ -27,10 +28,23 @@ def check_model(model: onnx.ModelProto) -> None:
         raise BadInput(f"The model names no opset: the file may be truncated. {INVALID_FIX}")
     if not model.graph.output:
         raise BadInput(f"The model has no outputs. {INVALID_FIX}")
+    _check_text(model)
     _check_graph(model.graph, ChainMap())
     for function in model.functions:
         _check_scope(function.input, function.node, function.output, ChainMap())
     _check_calls(model)
+
+
+def _check_text(model: onnx.ModelProto) -> None:
+    """Protobuf hands text that is not UTF-8 over as bytes, and later refuses to write it."""
+    pending: list[Message] = [model]
+    while pending:
+        for field, value in pending.pop().ListFields():
+            entries = value if field.is_repeated else [value]
+            if field.type == field.TYPE_MESSAGE:
+                pending += entries
+            elif field.type == field.TYPE_STRING and bytes in map(type, entries):
+                raise BadInput(f"A {field.full_name} in the model is not UTF-8 text. {INVALID_FIX}")
 
 
 def _check_graph(graph: onnx.GraphProto, outer: _Scope) -> None:
@@ -66,8 +80,8 @@ def _check_scope(
 def _defined(names: list[str]) -> dict[str, None]:
     defined: dict[str, None] = {}
     for name in names:
-        if not name or not isinstance(name, str):
-            raise BadInput(f"A value's name, {name!r}, is empty or no text. {INVALID_FIX}")
+        if not name:
+            raise BadInput(f"An input or weight has no name. {INVALID_FIX}")
         if name in defined:
             raise BadInput(f"Value {name} is defined twice. {INVALID_FIX}")
         defined[name] = None
@@ -76,8 +90,6 @@ def _defined(names: list[str]) -> dict[str, None]:
 
 def _check_node(node: onnx.NodeProto, scope: _Scope) -> None:
     label = f"{node.op_type} node {node.name or next(iter(node.output), '')}"
-    if not all(isinstance(text, str) for text in (node.name, node.op_type, node.domain)):
-        raise BadInput(f"The name of {label} is no text. {INVALID_FIX}")
     for name in node.input:
         if name and name not in scope:
             raise BadInput(
@@ -85,6 +97,8 @@ def _check_node(node: onnx.NodeProto, scope: _Scope) -> None:
                 f"gives it. {INVALID_FIX}"
             )
     for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.UNDEFINED:
+            raise BadInput(f"Attribute {attribute.name} of {label} has no type. {INVALID_FIX}")
         if attribute.HasField("t"):
             _check_tensor(attribute.t, f"The tensor of {label}")
     for body in _bodies(node):

@@ -1,0 +1,148 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.options import Options
+from lowtide.graph.onnx.files import load_model, save_model
+from lowtide.graph.onnx.samples import generate_sample, read_sample, resize_sample, vary_sample
+from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
+from tests.graph.textual import parse, run
+
+LIGHT_MODELS = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx"))
+
+# The names say nothing, so each input's meaning must come from its uses.
+ENCODER = """
+g (int64[n, t] a, int64[n, t] b, int64[n] c, float[n, t] d, float[1] e, string[n] f)
+    => (float[n, t] y, string[n] words)
+<float[7] table = {1, 2, 3, 4, 5, 6, 7}, int64 zero = {0}, int64 one = {1}, int64[1] last = {1}> {
+    shifted = Add(a, one) ids = Cast <to = 6> (shifted) found = Gather(table, ids)
+    kept = Cast <to = 9> (b)
+    s = Shape(a) t = Gather(s, one) ramp = Range(zero, t, one)
+    column = Unsqueeze(c, last) within = Less(ramp, column)
+    both = And(kept, within) logs = Log(d) chosen = Where(both, found, logs)
+    y = Mul(chosen, e) words = Identity(f)
+}"""
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return parse(tmp_path, ENCODER)
+
+
+def at(model, **dims):
+    return resolve_sizes(model, Options(dims=dims), None)
+
+
+def assert_usable(model, sample):
+    assert np.isfinite(run(model, sample)[0]).all()
+    assert sample["b"].any(axis=1).all()
+    assert 0 < sample["c"].min() <= sample["c"].max() <= sample["a"].shape[1]
+
+
+def test_generated_inputs_fit_their_uses(encoder):
+    sample = generate_sample(encoder, at(encoder, n=6, t=40), seed=0)
+    assert_usable(encoder, sample)
+    assert set(sample["a"].flat) == set(range(6))
+    assert (np.diff(sample["b"]) <= 0).all()
+    assert not sample["b"].all()
+    assert (sample["c"] == 40).all()
+    again = generate_sample(encoder, at(encoder, n=6, t=40), seed=0)
+    assert all(np.array_equal(sample[name], again[name]) for name in sample)
+
+
+@pytest.mark.parametrize("rows", [1, 6])
+def test_a_varied_sample_differs_in_all_but_its_settings(encoder, rows):
+    sample = generate_sample(encoder, at(encoder, n=rows, t=40), seed=0)
+    kept = {name: array.copy() for name, array in sample.items()}
+    varied = vary_sample(encoder, sample, seed=0)
+    assert_usable(encoder, varied)
+    assert not any(np.array_equal(varied[name], sample[name]) for name in "abd")
+    assert varied["e"] == sample["e"]
+    assert all(np.array_equal(sample[name], kept[name]) for name in sample)
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (4, 5)])
+def test_a_sample_of_zeros_is_varied_too(tmp_path, shape):
+    model = parse(tmp_path, "g (float[] x) => (float[] y) { y = Neg(x) }")
+    varied = vary_sample(model, {"x": np.zeros(shape, np.float32)}, seed=0)["x"]
+    assert (varied.shape, varied.dtype) == (shape, np.float32)
+    assert varied.all()
+
+
+def test_a_resized_sample_stays_usable(encoder):
+    sizes = at(encoder, n=2, t=80)
+    sample = generate_sample(encoder, sizes, seed=0)
+    sample["b"][1] = np.arange(80) >= 70
+    for other in [*other_sizes(encoder, sizes), at(encoder, n=5, t=100)]:
+        resized = resize_sample(encoder, sample, other)
+        assert_usable(encoder, resized)
+        assert all(resized[name].shape == fact.shape for name, fact in other.items())
+        assert resized["d"][0, 0] == sample["d"][0, 0]
+
+
+def test_inputs_beyond_the_limit_are_not_generated(encoder):
+    with pytest.raises(BadInput, match="inputs alone"):
+        generate_sample(encoder, at(encoder, n=1 << 20, t=1 << 20), seed=0)
+
+
+@pytest.fixture
+def reading(tmp_path):
+    text = "g (int32[n] ids, float[n, 2] x, string text) => (float[n, 2] y) { y = Neg(x) }"
+    model = parse(tmp_path, text)
+
+    def read(**changes):
+        arrays = {"ids": [1, 2], "x": np.ones((2, 2), ">f8", order="F"), "text": b"tide", **changes}
+        np.savez(tmp_path / "x.npz", **{k: v for k, v in arrays.items() if v is not None})
+        return read_sample(tmp_path / "x.npz", model)
+
+    return read
+
+
+def test_neighbouring_types_are_converted(reading):
+    sample = reading()
+    assert [array.dtype for array in sample.values()] == [np.int32, np.float32, object]
+    assert [array.tolist() for array in sample.values()] == [[1, 2], [[1, 1], [1, 1]], "tide"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"ids": None}, "lacks ids"),
+        ({"idz": [1]}, "Did you mean ids"),
+        ({"x": np.ones(2)}, r"takes \[n, 2\]"),
+        ({"x": np.ones((2, 3))}, r"takes \[n, 2\]"),
+        ({"ids": [0.5, 1]}, "int32 can't hold"),
+        ({"ids": [1 << 40, 1]}, "int32 can't hold"),
+        ({"x": np.full((2, 2), 1e300)}, "float can't hold"),
+        ({"text": 3}, "string can't hold"),
+        ({"text": np.array("tide", object)}, "pickled"),
+    ],
+)
+def test_a_sample_that_does_not_match_is_refused(reading, changes, cause):
+    with pytest.raises(BadInput, match=cause):
+        reading(**changes)
+
+
+@pytest.mark.parametrize("contents", [b"", b"<html>", b"PK\x03\x04 cut short"])
+def test_a_file_that_is_no_sample_is_refused(tmp_path, encoder, contents):
+    (tmp_path / "x.npz").write_bytes(contents)
+    with pytest.raises(BadInput, match=r"no \.npz file"):
+        read_sample(tmp_path / "x.npz", encoder)
+
+
+@pytest.mark.parametrize("path", LIGHT_MODELS, ids=lambda path: path.stem)
+def test_old_models_resolve(path):
+    model = load_model(path)
+    assert unresolved(model.ir, infer_facts(model.ir, at(model))) == []
+
+
+@pytest.mark.slow
+def test_an_old_model_runs_on_generated_inputs(tmp_path):
+    model = load_model(next(path for path in LIGHT_MODELS if "squeezenet" in path.name))
+    session = onnxruntime.InferenceSession(save_model(model, tmp_path))
+    assert np.isfinite(session.run(None, generate_sample(model, at(model), seed=0))[0]).all()
