@@ -72,8 +72,9 @@ def test_bad_input_is_status_2_and_a_message(run, line, said):
     assert "Traceback" not in err
 
 
-def test_with_json_an_error_is_a_problem_document(run):
-    status, out, _ = run("inspect absent.onnx --json")
+@pytest.mark.parametrize("name", ["absent.onnx", "\udcff.onnx"], ids=["text", "not UTF-8"])
+def test_with_json_an_error_is_a_problem_document(run, name):
+    status, out, _ = run(f"inspect {name} --json")
     assert (status, json.loads(out)["type"]) == (2, "urn:lowtide:bad-input")
 
 

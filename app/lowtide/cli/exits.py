@@ -21,10 +21,12 @@ class Status(IntEnum):
 def problem_of(error: Exception) -> "Problem":
     from lowtide.contract.errors import LowtideError
 
-    if isinstance(error, LowtideError):
-        return error.problem()
-    cause = f"{type(error).__name__}: {error}".rstrip(": .")
-    return LowtideError(f"{cause}. Set LOWTIDE_DEBUG=1 to see where it happened.").problem()
+    if not isinstance(error, LowtideError):
+        cause = f"{type(error).__name__}: {error}".rstrip(": .")
+        error = LowtideError(f"{cause}. Set LOWTIDE_DEBUG=1 to see where it happened.")
+    problem = error.problem()
+    # JSON needs this too: a file's name may hold bytes that are no text at all.
+    return problem.model_copy(update={"detail": printable(problem.detail)})
 
 
 def explain(error: Exception) -> Status:
@@ -32,5 +34,5 @@ def explain(error: Exception) -> Status:
     if os.environ.get("LOWTIDE_DEBUG"):
         traceback.print_exception(error)
     problem = problem_of(error)
-    print(f"{problem.title}: {printable(problem.detail)}", file=sys.stderr)
+    print(f"{problem.title}: {problem.detail}", file=sys.stderr)
     return Status.BAD_INPUT if problem.status < 500 else Status.INTERNAL_ERROR
