@@ -3,16 +3,17 @@
 import mmap
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 
 Buffer = bytes | mmap.mmap
 Piece = bytes | ir.TensorProtocol
 """Part of a message. A tensor stands for its raw bytes."""
+
+_Descriptor = Any  # Each of protobuf's backends has a class of its own.
 
 _VARINT, _SIZED = 0, 2
 _FIXED_BYTES: Mapping[int, int] = {1: 8, 5: 4}
@@ -71,7 +72,7 @@ class TensorEdit:
     def model(self) -> list[Piece]:
         return self._message(onnx.ModelProto.DESCRIPTOR, 0, len(self.buffer), depth=0)
 
-    def _message(self, message: Descriptor, start: int, end: int, depth: int) -> list[Piece]:
+    def _message(self, message: _Descriptor, start: int, end: int, depth: int) -> list[Piece]:
         if depth > _MOST_DEPTH:
             raise DecodeError("its subgraphs are nested too deeply")
         pieces: list[Piece] = []
@@ -82,7 +83,7 @@ class TensorEdit:
                 copied = field.end
         return [*pieces, self.buffer[copied:end]]
 
-    def _edit(self, message: Descriptor, field: Field, depth: int) -> list[Piece] | None:
+    def _edit(self, message: _Descriptor, field: Field, depth: int) -> list[Piece] | None:
         declared = message.fields_by_number.get(field.number)
         if declared is None or (inner := declared.message_type) is None:
             return None
