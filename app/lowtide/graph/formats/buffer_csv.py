@@ -28,6 +28,7 @@ _SET_ASIDE = {
     "offset": "The offset column is not kept: every buffer is placed afresh.",
     "gaps": "The gaps column is not used: every buffer holds its bytes from lower to upper.",
 }
+_TOTALS = ("total", "totals", "grand total", "sum")
 _KNOWN = {*_REQUIRED, *_SET_ASIDE, "alignment"}
 
 
@@ -137,12 +138,10 @@ def _rows(text: str, header: _Header) -> Iterator[tuple[int, dict[str, str]]]:
 
 def _ends_in_totals(rows: list[Buffer]) -> bool:
     *others, last = rows
-    named_so = last.id.lower().rstrip(":") in ("total", "totals", "grand total", "sum")
-    return (
-        named_so
-        and len(others) > 1
-        and last[1:] == tuple(sum(row[column] for row in others) for column in (1, 2, 3))
-    )
+    if len(others) < 2 or last.id.lower().rstrip(":") not in _TOTALS:
+        return False
+    _, *columns = zip(*others, strict=True)
+    return last[1:] == tuple(map(sum, columns))
 
 
 def _buffer(cells: Mapping[str, str], past_end: int, decimal_mark: str) -> Buffer:

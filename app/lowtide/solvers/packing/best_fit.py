@@ -17,7 +17,7 @@ _BATCH = 64
 def best_fit(problem: Problem, order: Ints, limit_bytes: int, deadline: float) -> Ints | None:
     """None as soon as the arena reaches `limit_bytes`, or the deadline is out of reach."""
     offsets = np.zeros_like(problem.size)
-    latest_upper = np.zeros(2 * leaf_count(problem), dtype=np.int64)
+    latest_upper = np.zeros(2 * leaf_count(len(order)), dtype=np.int64)
     starts, ends = np.empty_like(offsets), np.empty_like(offsets)
     started = time.monotonic()
     for done, buffer in enumerate(order.tolist(), 1):

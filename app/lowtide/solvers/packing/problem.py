@@ -33,6 +33,6 @@ def load_bytes(problem: Problem) -> Ints:
     return np.cumsum(change)
 
 
-def leaf_count(problem: Problem) -> int:
-    """The leaves of a binary tree over the buffers, in which node n has children 2n and 2n + 1."""
-    return 1 << (len(problem.size) - 1).bit_length()
+def leaf_count(items: int) -> int:
+    """The leaves of a binary tree over so many items, in which node n has children 2n and 2n + 1."""
+    return 1 << (items - 1).bit_length()

@@ -5,7 +5,6 @@ under the skyline, so no two buffers overlap. There are O(n) ledges in all, and 
 one's buffer takes about O(log n) in a tree that holds the earliest end and the best rank.
 """
 
-import heapq
 import time
 from typing import NamedTuple
 
@@ -18,95 +17,103 @@ _FAR = 2**62
 _BATCH = 1024
 
 
-class _Ledge(NamedTuple):
-    height: int
-    begin: int
-    end: int
+class _Ledges(NamedTuple):
+    """The skyline. `height` is a tree of minima with a leaf where each ledge begins."""
+
+    height: Ints
+    end_of: Ints
+    begin_of: Ints
 
 
 class _Waiting(NamedTuple):
-    """Over the unplaced buffers below each tree node: the least `upper` and the least rank."""
+    """Trees of minima over the unplaced buffers, and the first buffer from each section on."""
 
     upper: Ints
     rank: Ints
+    first_from: Ints
     stack: Ints
 
 
 def skyline(problem: Problem, order: Ints, limit_bytes: int, deadline: float) -> Ints | None:
     """None as soon as the arena reaches `limit_bytes`, or at the deadline."""
-    waiting = _all_waiting(problem, order)
-    sections = int(problem.upper.max())
-    first_from = np.searchsorted(problem.lower, np.arange(sections + 1)).tolist()
-    lower, upper, size = (column.tolist() for column in problem)
+    borders = np.arange(problem.upper.max() + 1)
+    ground = _minima(np.where(borders == 0, 0, _FAR))
+    ledges = _Ledges(ground, np.full_like(borders, borders[-1]), np.zeros_like(borders))
+    waiting = _Waiting(
+        upper=_minima(problem.upper),
+        rank=_minima(np.argsort(order)),
+        first_from=np.searchsorted(problem.lower, borders),
+        stack=np.empty(256, dtype=np.int64),
+    )
     offsets = np.zeros_like(problem.size)
-    ledges = _Ledges(sections)
-    for done in range(len(order)):
-        if done % _BATCH == _BATCH - 1 and time.monotonic() > deadline:
+    while waiting.rank[1] != _FAR:
+        if time.monotonic() > deadline:
             return None
-        height, begin, end = ledges.pop_lowest()
-        while (rank := _take(waiting, order, first_from[begin], first_from[end], end)) == _FAR:
-            ledges.add(ledges.lower_neighbour(begin, end), begin, end)
-            height, begin, end = ledges.pop_lowest()
-        buffer = order[rank]
-        offsets[buffer] = height
-        if height + size[buffer] >= limit_bytes:
+        if _fill_some(problem, order, ledges, waiting, offsets) >= limit_bytes:
             return None
-        ledges.add(height + size[buffer], lower[buffer], upper[buffer])
-        ledges.add(height, begin, lower[buffer])
-        ledges.add(height, upper[buffer], end)
     return offsets
 
 
-class _Ledges:
-    """The skyline, as a height for each stretch of sections. Level neighbours are merged."""
-
-    def __init__(self, sections: int) -> None:
-        self._from: dict[int, _Ledge] = {}
-        self._until: dict[int, _Ledge] = {}
-        self._heap: list[_Ledge] = []
-        self.add(0, 0, sections)
-
-    def add(self, height: int, begin: int, end: int) -> None:
-        if begin == end:
-            return
-        if (left := self._until.get(begin)) and left.height == height:
-            begin = self._remove(left).begin
-        if (right := self._from.get(end)) and right.height == height:
-            end = self._remove(right).end
-        self._from[begin] = self._until[end] = ledge = _Ledge(height, begin, end)
-        heapq.heappush(self._heap, ledge)
-
-    def pop_lowest(self) -> _Ledge:
-        while True:
-            ledge = heapq.heappop(self._heap)
-            if self._from.get(ledge.begin) is ledge:
-                return self._remove(ledge)
-
-    def lower_neighbour(self, begin: int, end: int) -> int:
-        return min(side.height for side in (self._until.get(begin), self._from.get(end)) if side)
-
-    def _remove(self, ledge: _Ledge) -> _Ledge:
-        del self._from[ledge.begin], self._until[ledge.end]
-        return ledge
-
-
-def _all_waiting(problem: Problem, order: Ints) -> _Waiting:
-    def minima(values: Ints) -> Ints:
-        width = leaf_count(problem)
-        tree = np.full(2 * width, _FAR, dtype=np.int64)
-        tree[width : width + len(values)] = values
-        while width := width // 2:
-            tree[width : 2 * width] = tree[2 * width : 4 * width].reshape(-1, 2).min(axis=1)
-        return tree
-
-    return _Waiting(minima(problem.upper), minima(np.argsort(order)), np.empty(256, np.int64))
+def _minima(values: Ints) -> Ints:
+    width = leaf_count(len(values))
+    tree = np.full(2 * width, _FAR, dtype=np.int64)
+    tree[width : width + len(values)] = values
+    while width := width // 2:
+        tree[width : 2 * width] = tree[2 * width : 4 * width].reshape(-1, 2).min(axis=1)
+    return tree
 
 
 @compiled
-def _take(waiting: _Waiting, order: Ints, first: int, last: int, end: int) -> int:
-    """Remove the best-ranked of the buffers [first, last) that ends by `end`; give its rank."""
+def _fill_some(
+    problem: Problem, order: Ints, ledges: _Ledges, waiting: _Waiting, offsets: Ints
+) -> int:
+    """Fill or raise a batch of ledges, and return the highest top that was placed."""
+    highest = 0
+    for _ in range(_BATCH):
+        if waiting.rank[1] == _FAR:
+            break
+        height, begin = ledges.height[1], _least_leaf(ledges.height)
+        end = ledges.end_of[begin]
+        rank = _best_rank(waiting, begin, end)
+        if rank == _FAR:
+            left = _leaf(ledges.height, ledges.begin_of[begin]) if begin else _FAR
+            _lay(ledges, begin, end, min(left, _leaf(ledges.height, end)))
+            continue
+        buffer = order[rank]
+        _assign(waiting.upper, buffer, _FAR)
+        _assign(waiting.rank, buffer, _FAR)
+        offsets[buffer], top = height, height + problem.size[buffer]
+        highest = max(highest, top)
+        _mark(ledges, begin, problem.lower[buffer], height)
+        _mark(ledges, problem.upper[buffer], end, height)
+        _lay(ledges, problem.lower[buffer], problem.upper[buffer], top)
+    return highest
+
+
+@compiled
+def _lay(ledges: _Ledges, begin: int, end: int, height: int) -> None:
+    """Make [begin, end) a ledge, merged with the neighbours that are level with it."""
+    if begin and _leaf(ledges.height, ledges.begin_of[begin]) == height:
+        _assign(ledges.height, begin, _FAR)
+        begin = ledges.begin_of[begin]
+    if _leaf(ledges.height, end) == height:
+        _assign(ledges.height, end, _FAR)
+        end = ledges.end_of[end]
+    _mark(ledges, begin, end, height)
+
+
+@compiled
+def _mark(ledges: _Ledges, begin: int, end: int, height: int) -> None:
+    if begin < end:
+        ledges.end_of[begin], ledges.begin_of[end] = end, begin
+        _assign(ledges.height, begin, height)
+
+
+@compiled
+def _best_rank(waiting: _Waiting, begin: int, end: int) -> int:
+    """Of the unplaced buffers that live only in the sections [begin, end)."""
     leaves, stack = len(waiting.rank) // 2, waiting.stack
-    depth, left, right = 0, first + leaves, last + leaves
+    depth, left, right = 0, waiting.first_from[begin] + leaves, waiting.first_from[end] + leaves
     while left < right:
         if left & 1:
             stack[depth] = left
@@ -128,15 +135,27 @@ def _take(waiting: _Waiting, order: Ints, first: int, last: int, end: int) -> in
             better = 2 * node + (waiting.rank[2 * node + 1] < waiting.rank[2 * node])
             stack[depth], stack[depth + 1] = better ^ 1, better
             depth += 2
-    if best != _FAR:
-        _forget(waiting, leaves + order[best])
     return best
 
 
 @compiled
-def _forget(waiting: _Waiting, node: int) -> None:
-    waiting.upper[node] = waiting.rank[node] = _FAR
+def _leaf(tree: Ints, at: int) -> int:
+    value: int = tree[len(tree) // 2 + at]
+    return value
+
+
+@compiled
+def _least_leaf(tree: Ints) -> int:
+    leaves, node = len(tree) // 2, 1
+    while node < leaves:
+        node = 2 * node + (tree[2 * node] != tree[node])
+    return node - leaves
+
+
+@compiled
+def _assign(tree: Ints, at: int, value: int) -> None:
+    node = len(tree) // 2 + at
+    tree[node] = value
     while node > 1:
         node >>= 1
-        waiting.upper[node] = min(waiting.upper[2 * node], waiting.upper[2 * node + 1])
-        waiting.rank[node] = min(waiting.rank[2 * node], waiting.rank[2 * node + 1])
+        tree[node] = min(tree[2 * node], tree[2 * node + 1])
