@@ -37,8 +37,8 @@ def _latest(problem: Problem) -> Ints:
     return np.lexsort((-problem.size, problem.lower, -problem.upper))
 
 
-# The skyline goes first: its time does not grow with the number of buffers live at once.
-_RANKINGS = (_longest, _most_area, _largest, _earliest, _latest)
+# The first entrant has no deadline, so it is the one that is near-linear on every input.
+_RANKINGS = (_earliest, _longest, _most_area, _largest, _latest)
 _ENTRANTS: tuple[tuple[Packer, Ranking], ...] = (
     *((skyline, ranking) for ranking in _RANKINGS),
     *((best_fit, ranking) for ranking in (_largest, _most_area, _longest)),

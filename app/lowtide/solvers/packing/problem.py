@@ -34,5 +34,5 @@ def load_bytes(problem: Problem) -> Ints:
 
 
 def leaf_count(items: int) -> int:
-    """The leaves of a binary tree over so many items, in which node n has children 2n and 2n + 1."""
+    """The leaves of a binary tree over so many items. Node n has the children 2n and 2n + 1."""
     return 1 << (items - 1).bit_length()

@@ -1,8 +1,9 @@
 """Lowest offset first: fill the skyline's lowest ledge with the best-ranked buffer that fits.
 
 A ledge that no buffer's lifetime fits in is raised to its lower neighbour. Nothing is ever put
-under the skyline, so no two buffers overlap. There are O(n) ledges in all, and the search for each
-one's buffer takes about O(log n) in a tree that holds the earliest end and the best rank.
+under the skyline, so no two buffers overlap. There are O(n) ledges in all, and each one's buffer
+is found by branch and bound in trees of the earliest end and the best rank. That takes O(log² n)
+when ranks follow start times, and can take longer with other ranks and many long lifetimes.
 """
 
 import time
