@@ -40,18 +40,21 @@ class Attempt:
 
     def run(self) -> None:
         """If a backend is away, this raises Unavailable and the lease brings the job back."""
-        outcome: Outcome | Crashed | None
         with periodically(self._renew, _RENEW_SECONDS):
             try:
                 self._process.send(self._task())
-                outcome = self._watch()
+                self._record(self._watch())
             except Unavailable:
                 raise
             except Crashed as crash:
-                outcome = self._after(crash)
+                self._record(self._after(crash))
             except LowtideError as error:
-                outcome = error.problem()
-            self._record(outcome)
+                self._record(error.problem())
+            except Exception as error:
+                # Left to its lease, this job would bring down one worker after another.
+                log.exception("Job %s met a fault in its worker", self._claim.job_id)
+                detail = f"The worker failed with {type(error).__name__}. Its log has the cause."
+                self._record(LowtideError(detail).problem())
 
     def _renew(self) -> None:
         if not self._claims.renew(self._claim):

@@ -20,7 +20,7 @@ from lowtide.contract.errors import LowtideError
 from lowtide_workers.messages import MESSAGE, Message, Task, Warm
 
 # A list of what may pass, since credentials come under more names than we could list.
-_INHERITED_NAMES = {"HOME", "LANG", "LOWTIDE_CACHE_DIR", "PATH", "TZ", "XDG_CACHE_HOME"}
+_INHERITED_NAMES = {"HOME", "LANG", "PATH", "TZ", "XDG_CACHE_HOME"}
 _INHERITED_PREFIXES = ("DYLD_", "LC_", "LD_", "NUMBA_", "OMP_", "OPENBLAS_", "PYTHON")
 
 

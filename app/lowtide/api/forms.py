@@ -1,7 +1,7 @@
 """The forms that carry files: reading one into the blob store, and describing it in OpenAPI."""
 
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastapi import Request
@@ -98,6 +98,9 @@ class Form:
         known = [*self.files, "options"] if self.takes_options else list(self.files)
         seen = set()
         async for part in read_parts(request):
+            if len(known) == 1 and part.filename:
+                # With one field, there is no doubt which is meant.
+                part = replace(part, name=known[0])
             if self.takes_options and part.name in Options.model_fields:
                 raise BadOption(
                     f"{part.name} is an option, not a field of the form. "

@@ -1,0 +1,1 @@
+from tests.store.fixtures import fresh_settings, settings  # noqa: F401

@@ -1,0 +1,102 @@
+"""From upload to result through a real service, which these tests share."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx.parser
+import onnxruntime
+import pytest
+
+from tests.service.running import BUFFERS, WAIT, is_gone, serve
+from tests.store.servers import eventually
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def service(fresh_settings):
+    with fresh_settings() as settings, serve(settings) as service:
+        yield service
+
+
+def test_a_model_comes_back_with_the_same_answers_and_then_from_the_cache(service):
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        gate (float[batch, 32] x) => (float[batch, 32] y) {
+            t = Tanh(x)
+            y = Mul(t, x)
+        }""").SerializeToString()
+    x, sample = np.random.default_rng(0).standard_normal((4, 32), np.float32), io.BytesIO()
+    np.savez(sample, x=x)
+    form = {"graph": ("gate.onnx", model), "inputs": ("sample.npz", sample.getvalue())}
+
+    assert service.optimize(model)["error"]["dimensions"] == ["batch"]
+    job = service.api.post("/v1/optimize", files=form, headers=WAIT).json()
+    assert (job["status"], job["cached"], job["error"]) == ("succeeded", False, None)
+    assert job["result"]["graph_hash"] == job["graph_id"]
+    assert service.api.get(job["artifacts"]["result.json"]).json() == job["result"]
+    optimized = service.api.get(job["artifacts"]["model.onnx"]).content
+    [y] = onnxruntime.InferenceSession(optimized).run(None, {"x": x})
+    np.testing.assert_allclose(y, np.tanh(x) * x, atol=1e-5)
+
+    reply = service.api.post("/v1/optimize", files=form)
+    again = reply.json()
+    assert (reply.status_code, again["cached"], again["attempts"]) == (200, True, 0)
+    assert again["result"] == job["result"]
+    assert service.api.get(again["artifacts"]["model.onnx"]).content == optimized
+    assert service.api.post(f"/v1/jobs/{job['id']}/cancel").status_code == 409
+
+
+def test_an_uploaded_graph_can_be_inspected(service):
+    graph = service.api.post("/v1/graphs", files={"graph": BUFFERS}).json()
+    work = {"type": "inspect", "graph_id": graph["id"]}
+    job = service.api.post("/v1/jobs", json=work, headers=WAIT).json()
+    assert (job["result"]["peak_bytes"], job["artifacts"]) == (96, {})
+
+
+def test_the_event_stream_follows_a_job_to_its_end(service):
+    job = service.optimize(BUFFERS, '{"seed": 1}', headers=None)
+    reply = service.api.get(f"/v1/jobs/{job['id']}/events")
+    assert reply.headers["content-type"].startswith("text/event-stream")
+    blocks = [block for block in reply.text.strip().split("\n\n") if not block.startswith(":")]
+    events = [dict(line.split(": ", 1) for line in block.splitlines()) for block in blocks]
+    progress = [event for event in events if event["event"] == "progress"]
+    assert "pack" in [json.loads(event["data"])["stage"] for event in progress]
+    ids = [int(event["id"]) for event in progress]
+    assert ids == sorted(set(ids))
+    assert json.loads(events[-1]["data"]) == service.job(job)
+    assert service.job(job)["status"] == "succeeded"
+
+
+def test_after_bad_input_the_worker_takes_the_next_job(service):
+    bad = service.optimize(b"\x00\xff garbage" * 50)
+    assert (bad["status"], bad["error"]["status"], bad["attempts"]) == ("failed", 422, 1)
+    good = service.optimize(BUFFERS, '{"seed": 2}')
+    rows = csv.DictReader(io.StringIO(service.api.get(good["artifacts"]["plan.csv"]).text))
+    assert max(int(row["offset"]) + int(row["size"]) for row in rows) == 96
+
+
+def test_cancelling_kills_the_job_and_all_that_it_started(service):
+    job = service.start_endless_job()
+    process = service.job_process(job, attempt=1)
+    family, variables = [process, *eventually(process.children)], process.environ()
+    assert not [name for name in variables if name.endswith(("_URL", "_DATA_DIR"))]
+    assert service.api.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "canceled"
+    eventually(lambda: all(map(is_gone, family)) and not Path(variables["TMPDIR"]).exists())
+    assert service.job(job)["status"] == "canceled"
+
+
+def test_a_job_outlives_its_worker_but_not_three_deaths_of_its_own(service):
+    job = service.start_endless_job()
+    orphan = service.job_process(job, attempt=1)
+    folder = Path(orphan.environ()["TMPDIR"])
+    service.worker().kill()
+    eventually(lambda: is_gone(orphan) and not folder.exists())
+    for attempt in (2, 3, 4):
+        service.job_process(job, attempt).kill()
+    ended = service.job(job, WAIT)
+    assert (ended["status"], ended["attempts"]) == ("failed", 4)
+    assert "signal 9" in ended["error"]["detail"]

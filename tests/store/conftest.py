@@ -1,0 +1,1 @@
+from tests.store.fixtures import backends, fresh_settings, settings  # noqa: F401
