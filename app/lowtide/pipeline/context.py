@@ -66,6 +66,15 @@ class Context:
         if running.summary:
             self.report(running.summary)
 
+    def amend(self, stage_name: str, sentence: str) -> None:
+        """Add to a finished stage's summary what only a later one could settle."""
+        self.stages = [
+            stage.model_copy(update={"summary": f"{stage.summary} {sentence}"})
+            if stage.name == stage_name
+            else stage
+            for stage in self.stages
+        ]
+
     def report(self, message: str) -> None:
         """Tell whoever is waiting how the current stage is going."""
         if self._on_progress:

@@ -34,7 +34,7 @@ def _lowered(context: Context) -> tuple[CostGraph | BufferList, int]:
         return context.source.graph, 0
     from lowtide.pipeline.onnx import lower_model
 
-    return lower_model(context)
+    return lower_model(context, context.source.graph)
 
 
 def _findings(context: Context, lowered: CostGraph | BufferList, weight_bytes: int) -> Inspection:

@@ -48,11 +48,11 @@ def _run_stages(context: Context) -> Outcome:
             return optimize_buffer_list(context, buffers)
         case CostGraph() as graph:
             return optimize_cost_graph(context, graph)
-        case _:
+        case model:
             # Importing onnx and onnxruntime takes longer than most jobs of the other two kinds.
             from lowtide.pipeline.onnx import optimize_model
 
-            return optimize_model(context)
+            return optimize_model(context, model)
 
 
 def _write(context: Context, outcome: Outcome) -> Result:

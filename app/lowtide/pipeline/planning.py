@@ -24,11 +24,21 @@ def plan_graph(
     context: Context, graph: CostGraph, *, budget_bytes: int | None, max_overhead: float
 ) -> Plan:
     """A validated plan: the cheapest found within the budget or, with none, the lowest."""
+    schedule = schedule_graph(context, graph, budget_bytes=budget_bytes, max_overhead=max_overhead)
+    return plan_schedule(context, graph, schedule, budget_bytes=budget_bytes)
+
+
+def schedule_graph(
+    context: Context, graph: CostGraph, *, budget_bytes: int | None, max_overhead: float
+) -> Schedule:
     _load_solvers(context)
-    schedule = _order(context, graph)
-    schedule = _recompute(context, graph, schedule, budget_bytes, max_overhead)
-    plan = _pack(context, schedule, buffers_of(graph, schedule), budget_bytes)
-    return _validate(context, plan)
+    return _recompute(context, graph, _order(context, graph), budget_bytes, max_overhead)
+
+
+def plan_schedule(
+    context: Context, graph: CostGraph, schedule: Schedule, *, budget_bytes: int | None
+) -> Plan:
+    return _validate(context, _pack(context, schedule, buffers_of(graph, schedule), budget_bytes))
 
 
 def plan_buffers(context: Context, buffers: BufferList, *, budget_bytes: int | None) -> Plan:

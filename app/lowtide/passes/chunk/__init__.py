@@ -1,0 +1,1 @@
+"""Computes large tensors a piece at a time. docs/architecture.md gives the method."""

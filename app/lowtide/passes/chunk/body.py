@@ -1,0 +1,206 @@
+"""Writes a region's nodes again, to work on the pieces of one trip."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from lowtide.passes.chunk.builder import FAR, Builder, Index
+from lowtide.passes.chunk.dataflow import reads_shape
+from lowtide.passes.chunk.region import Cut, Member, Span
+from lowtide.passes.chunk.trip import Trip, whole_length
+
+_INLINED_BYTES = 64
+"""Runtimes fuse patterns such as GELU only if they find the scalars in the same graph."""
+
+_MOST_SPARE_ROWS = 0.15
+"""Rows that nobody needs any more are carried along up to this share, to save a copy."""
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+
+
+@dataclass(frozen=True)
+class Held:
+    """A piece as it exists. It may cover more rows than are needed, and those may be wrong."""
+
+    value: ir.Value
+    span: Span
+
+
+@dataclass
+class _Piece:
+    trip: Trip
+    span: Span
+    inputs: list[ir.Value | None]
+    attributes: dict[str, ir.Attr]
+
+    @property
+    def build(self) -> Builder:
+        return self.trip.build
+
+    def input(self, position: int) -> ir.Value:
+        value = self.inputs[position]
+        assert value is not None
+        return value
+
+    def first_row(self) -> Index:
+        if self.span.cut.elastic:
+            return self.trip.elastic_bounds(self.trip.whole_of(self.span, self.input(0)))[0]
+        return self.trip.first_row(self.span)
+
+    def rows(self, whole: Index) -> Index:
+        return self.trip.rows_of(self.span, whole)
+
+
+class Body:
+    def __init__(self, trip: Trip) -> None:
+        self._trip, self._build, self._sizes = trip, trip.build, trip.build.sizes
+        self._region = trip.loop.region
+        self._pieces: dict[tuple[ir.Value, Cut], Held] = {}
+        self._crops: dict[tuple[ir.Value, Span], Held] = {}
+        self._wholes: dict[ir.Value, ir.Value] = {}
+
+    def write(self, nodes: list[ir.Node]) -> None:
+        """`nodes` are the region's, in the graph's order."""
+        for node in nodes:
+            if member := self._region.members.get(node):
+                self._write_member(node, member)
+            elif reads_shape(node):
+                self._wholes[node.outputs[0]] = self._whole_shape(node)
+            else:
+                copy = self._copy(node, [self._whole(v) for v in node.inputs], node.attributes)
+                for old, new in zip(node.outputs, copy.outputs, strict=True):
+                    self._wholes[old] = new
+                    if tensor := self._sizes.get(old):
+                        self._sizes[new] = tensor
+
+    def piece(self, value: ir.Value, span: Span) -> ir.Value:
+        """Exactly those rows of a value."""
+        return self._cropped(value, self._held(value, span), span).value
+
+    def _write_member(self, node: ir.Node, member: Member) -> None:
+        cut = {position: value for position in member.needs if (value := node.inputs[position])}
+        held = {p: self._held(value, member.needs[p]) for p, value in cut.items()}
+        spans = self._spans_to_use(node, member, held)
+        inputs = [
+            self._cropped(cut[p], held[p], spans[p]).value if p in cut else self._whole(value)
+            for p, value in enumerate(node.inputs)
+        ]
+        span = _made_from(member, spans)
+        piece = _Piece(self._trip, span, inputs, dict(node.attributes))
+        if member.split.patch:
+            member.split.patch(piece)
+        copy = self._copy(node, piece.inputs, piece.attributes)
+        for old, new in zip(node.outputs, copy.outputs, strict=True):
+            if tensor := self._sizes.get(old):
+                self._sizes[new] = self._trip.piece_of(tensor, span)
+                self._pieces[old, span.cut] = Held(new, span)
+
+    def _spans_to_use(
+        self, node: ir.Node, member: Member, held: dict[int, Held]
+    ) -> dict[int, Span]:
+        """The inputs' pieces must line up. Within that, they are cropped as seldom as pays."""
+        if not held:
+            return {}
+        before = min(piece.span.before for piece in held.values())
+        after = min(piece.span.after for piece in held.values())
+        spans = {p: replace(need, before=before, after=after) for p, need in member.needs.items()}
+        step = self._trip.loop.step
+        for position, link in member.split.links.items():
+            need, stride = member.needs[position], link.ratio.numerator
+            spare = spans[position].rows(step) / max(need.rows(step), 1) - 1
+            wasteful = node.op_type in _CONVOLUTIONS and spare > _MOST_SPARE_ROWS
+            if (
+                wasteful
+                or link.elastic
+                or before % stride
+                or (after % stride and not link.is_window)
+            ):
+                return member.needs
+        return spans
+
+    def _held(self, value: ir.Value, need: Span) -> Held:
+        if held := self._pieces.get((value, need.cut)):
+            return held
+        if value not in self._region.borders:
+            return self._sliced(value, need)
+        span = self._region.borders[value][need.cut]
+        return self._pieces.setdefault((value, need.cut), self._sliced(value, span))
+
+    def _sliced(self, value: ir.Value, span: Span) -> Held:
+        trip, axis, whole = self._trip, span.cut.axis, self._wholes.get(value, value)
+        if span.cut.elastic:
+            first, stop = trip.elastic_bounds(self._build.length(whole, axis))
+        else:
+            first, stop = trip.first_row(span), trip.stop_row(span)
+        like = trip.piece_of(self._sizes[value], span)
+        return Held(self._build.slice(whole, axis, first, stop, like), span)
+
+    def _cropped(self, value: ir.Value, held: Held, span: Span) -> Held:
+        if held.span == span:
+            return held
+        if (value, span) not in self._crops:
+            trip, build = self._trip, self._build
+            origin = trip.first_row(held.span)
+            first = (
+                0 if span.before == held.span.before else build.sub(trip.first_row(span), origin)
+            )
+            stop = FAR if span.after == held.span.after else build.sub(trip.stop_row(span), origin)
+            like = trip.piece_of(self._sizes[value], span)
+            cropped = build.slice(held.value, span.cut.axis, first, stop, like)
+            self._crops[value, span] = Held(cropped, span)
+        return self._crops[value, span]
+
+    def _whole(self, value: ir.Value | None) -> ir.Value | None:
+        if value is None or value in self._wholes:
+            return value and self._wholes[value]
+        tensor = self._sizes.get(value)
+        if tensor is None or tensor.data is None or value.is_graph_input():
+            return value
+        return self._build.constant(tensor.data) if tensor.nbytes <= _INLINED_BYTES else value
+
+    def _whole_shape(self, node: ir.Node) -> ir.Value:
+        """What Shape said of the whole tensor, so that all arithmetic on it stays as it was."""
+        build, value = self._build, node.inputs[0]
+        assert value is not None
+        if (producer := value.producer()) in self._region.members:
+            held = self._pieces[value, self._region.members[producer].span.cut]
+            length = self._whole_length(producer, value, held)
+            shape = build.with_entry(build.shape(held.value), held.span.cut.axis, length)
+        else:
+            shape = build.shape(self._wholes[value])
+        if not node.attributes:
+            return shape
+        first, stop = node.attributes.get_int("start", 0), node.attributes.get_int("end", FAR)
+        return build.slice(shape, 0, first, stop, self._sizes[node.outputs[0]])
+
+    def _whole_length(self, producer: ir.Node, value: ir.Value, held: Held) -> Index:
+        span = self._region.members[producer].span
+        if (extent := self._sizes[value].shape[span.cut.axis]).fixed:
+            return extent.size
+        if span.proportional or (lineage := self._region.lineage(producer)) is None:
+            return self._trip.whole_of(span, held.value)
+        return whole_length(self._trip.outer, *lineage)
+
+    def _copy(
+        self, node: ir.Node, inputs: list[ir.Value | None], attributes: Mapping[str, ir.Attr]
+    ) -> ir.Node:
+        copy = ir.Node(
+            node.domain,
+            node.op_type,
+            inputs,
+            attributes.values(),
+            num_outputs=len(node.outputs),
+            name=node.name,
+        )
+        return self._build.add_node(copy, [value.name for value in node.outputs])
+
+
+def _made_from(member: Member, spans: dict[int, Span]) -> Span:
+    """The rows that the node makes when it is given those."""
+    for position, link in member.split.links.items():
+        given = spans[position]
+        after = math.floor(given.after / link.ratio + link.growth)
+        return replace(member.span, before=int(given.before / link.ratio), after=after)
+    return member.span

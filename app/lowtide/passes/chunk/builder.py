@@ -1,0 +1,145 @@
+"""Writes new nodes, and the integer arithmetic that finds a chunk's bounds."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.passes.chunk.sizes import Sizes, Tensor
+
+Index = int | ir.Value
+"""An integer: known now, or an int64 tensor of shape [1] that the model computes."""
+
+FAR = np.iinfo(np.int64).max
+
+
+@dataclass
+class Builder:
+    """Collects the nodes of one scope. It folds what is known and makes each index only once."""
+
+    opset: int
+    names: FreshNames
+    sizes: Sizes
+    nodes: list[ir.Node] = field(default_factory=list)
+    _made: dict[object, ir.Value] = field(default_factory=dict)
+
+    def nested(self) -> "Builder":
+        return Builder(self.opset, self.names, self.sizes)
+
+    def add_node(self, node: ir.Node, stems: Sequence[str | None] = ()) -> ir.Node:
+        node.name = self.names.like(node.name or node.op_type)
+        for position, output in enumerate(node.outputs):
+            stem = stems[position] if stems else node.op_type.lower()
+            output.name = self.names.like(stem) if stem else ""
+        self.nodes.append(node)
+        return node
+
+    def op(self, op_type: str, *inputs: ir.Value | None, like: Tensor, **attrs: Any) -> ir.Value:
+        """`like` is what the one output will be."""
+        output = self.add_node(ir.node(op_type, inputs, attrs)).outputs[0]
+        self.sizes[output] = like
+        return output
+
+    def vector(self, length: int = 1, dtype: ir.DataType = ir.DataType.INT64) -> Tensor:
+        return Tensor(dtype, (self.sizes.extent(length),))
+
+    def small(self, op_type: str, *inputs: ir.Value, length: int = 1, **attrs: Any) -> ir.Value:
+        """A step of size arithmetic."""
+        key = (op_type, inputs, tuple(attrs.items()))
+        if key not in self._made:
+            self._made[key] = self.op(op_type, *inputs, like=self.vector(length), **attrs)
+        return self._made[key]
+
+    def constant(self, data: Array) -> ir.Value:
+        key = (data.dtype, data.shape, data.tobytes())
+        if key not in self._made:
+            tensor = ir.tensor(data)
+            shape = tuple(map(self.sizes.extent, data.shape))
+            like = Tensor(tensor.dtype, shape, data, constant=True)
+            self._made[key] = self.op("Constant", like=like, value=tensor)
+        return self._made[key]
+
+    def ints(self, *entries: Index) -> ir.Value:
+        """The entries as one int64 vector."""
+        if all(isinstance(entry, int) for entry in entries):
+            return self.constant(np.array(entries, np.int64))
+        parts = [self.ints(entry) if isinstance(entry, int) else entry for entry in entries]
+        if len(parts) == 1:
+            return parts[0]
+        return self.small("Concat", *parts, length=len(parts), axis=0)
+
+    def add(self, a: Index, b: Index) -> Index:
+        return a if b == 0 else b if a == 0 else self._binary("Add", operator.add, a, b)
+
+    def sub(self, a: Index, b: Index) -> Index:
+        return a if b == 0 else self._binary("Sub", operator.sub, a, b)
+
+    def mul(self, a: Index, b: Index) -> Index:
+        return a if b == 1 else b if a == 1 else self._binary("Mul", operator.mul, a, b)
+
+    def div(self, a: Index, b: Index) -> Index:
+        """Rounds towards zero, as ONNX does."""
+        return a if b == 1 else self._binary("Div", lambda a, b: abs(a) // b * np.sign(a), a, b)
+
+    def ceil_div(self, a: Index, b: Index) -> Index:
+        return self.div(self.add(a, self.sub(b, 1)), b)
+
+    def min(self, a: Index, b: Index) -> Index:
+        return self._pick("Min", min, a, b)
+
+    def max(self, a: Index, b: Index) -> Index:
+        return self._pick("Max", max, a, b)
+
+    def shape(self, value: ir.Value) -> ir.Value:
+        return self.small("Shape", value, length=len(self.sizes[value].shape))
+
+    def entry(self, vector: ir.Value, position: int) -> Index:
+        if (data := self.sizes[vector].data) is not None:
+            return int(data[position])
+        return self.small("Gather", vector, self.ints(position))
+
+    def length(self, value: ir.Value, axis: int) -> Index:
+        extent = self.sizes[value].shape[axis]
+        return extent.size if extent.fixed else self.entry(self.shape(value), axis)
+
+    def with_entry(self, vector: ir.Value, position: int, entry: Index) -> ir.Value:
+        tensor = self.sizes[vector]
+        here = np.arange(length := tensor.shape[0].size) == position % length
+        if tensor.data is not None and isinstance(entry, int):
+            return self.constant(np.where(here, entry, tensor.data))
+        return self.small("Where", self.constant(here), self.ints(entry), vector, length=length)
+
+    def scalar(self, index: Index) -> ir.Value:
+        if isinstance(index, int):
+            return self.constant(np.array(index, np.int64))
+        return self.op("Squeeze", index, like=Tensor(ir.DataType.INT64, ()))
+
+    def slice(self, x: ir.Value, axis: int, start: Index, stop: Index, like: Tensor) -> ir.Value:
+        return self.op("Slice", x, self.ints(start), self.ints(stop), self.ints(axis), like=like)
+
+    def with_axes(
+        self, op_type: str, x: ir.Value, axes: Sequence[int], like: Tensor, **attrs: Any
+    ) -> ir.Value:
+        """An operator whose `axes` moved from an attribute to an input at some opset."""
+        moved = 13 if op_type in ("Squeeze", "Unsqueeze", "ReduceSum") else 18
+        if self.opset >= moved:
+            return self.op(op_type, x, self.ints(*axes), like=like, **attrs)
+        return self.op(op_type, x, like=like, axes=list(axes), **attrs)
+
+    def _binary(self, op_type: str, fold: Callable[[int, int], int], a: Index, b: Index) -> Index:
+        if isinstance(a, int) and isinstance(b, int):
+            return int(fold(a, b))
+        return self.small(op_type, self.ints(a), self.ints(b))
+
+    def _pick(self, op_type: str, fold: Callable[[int, int], int], a: Index, b: Index) -> Index:
+        if self.opset >= 12 or (isinstance(a, int) and isinstance(b, int)):
+            return self._binary(op_type, fold, a, b)
+        first, second = self.ints(a), self.ints(b)  # Min and Max take integers from opset 12.
+        test = "Less" if op_type == "Min" else "Greater"
+        wins = self.op(test, first, second, like=self.vector(dtype=ir.DataType.BOOL))
+        return self.small("Where", wins, first, second)

@@ -1,0 +1,90 @@
+"""The rewrites worth measuring: those that no other beats on both estimated memory and work."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from lowtide.contract.wording import counted, listing
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.structure import bodies
+from lowtide.passes.candidate import Candidate
+from lowtide.passes.chunk.cost import estimate
+from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.plan import Loop, Policy, plan_loops
+from lowtide.passes.chunk.rewrite import LoopSummary, rewrite
+from lowtide.passes.chunk.sizes import Sizes
+
+LEAST_OPSET = 11
+
+_SIZE_CLASSES = 8
+_CLASS_RATIO = 1.2
+_BRIDGINGS = (2.0, float("inf"))
+_HALOS = (0.3, 1.0)
+
+
+def find_candidates(model: OnnxModel, sizes: Sizes, *, deadline: float) -> list[Candidate]:
+    """Those with a lower peak than the model's own, the lowest first."""
+    flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
+    baseline = estimate(model, sizes)
+    has_bodies = any(map(bodies, flow.nodes))
+    found: list[Candidate] = []
+    seen: set[object] = set()
+    for policy in _policies(model, flow):
+        if found and time.monotonic() > deadline:
+            break
+        loops = plan_loops(flow, policy)
+        key = (tuple(map(_outline, loops)), policy if has_bodies else _nesting(loops, policy))
+        if (loops or has_bodies) and key not in seen:
+            seen.add(key)
+            rewritten = rewrite(model, flow, policy, loops)
+            cost = estimate(rewritten.model, rewritten.sizes)
+            if cost.peak_bytes < baseline.peak_bytes:
+                overhead = cost.work / baseline.work - 1
+                count, changes = len(rewritten.loops), {"chunk": _described(rewritten.loops)}
+                found.append(Candidate(rewritten.model, cost.peak_bytes, overhead, count, changes))
+    return sorted(found, key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
+
+
+def _policies(model: OnnxModel, flow: Dataflow) -> Iterator[Policy]:
+    """The likeliest first, since the deadline may cut the list short."""
+    classes = _size_classes(model, flow)
+    for bridging, halo in product(_BRIDGINGS, _HALOS):
+        for shift in (0, -1, 1, -2, *range(2, 12)):
+            for larger, keep_bytes in zip(classes, [*classes[1:], classes[-1] // 2], strict=True):
+                if 0 < (chunk_bytes := int(keep_bytes * 2.0**shift)) < larger:
+                    yield Policy(keep_bytes, chunk_bytes, bridging, halo)
+
+
+def _size_classes(model: OnnxModel, flow: Dataflow) -> list[int]:
+    """The largest sizes that tensors come in, falling."""
+    outputs = (value for node in model.ir.graph.all_nodes() for value in node.outputs)
+    sizes = {*map(flow.sizes.activation_bytes, outputs), *flow.scratch_bytes.values()}
+    classes: list[int] = []
+    for size in sorted(sizes, reverse=True):
+        if not classes or size * _CLASS_RATIO < classes[-1]:
+            classes.append(size)
+    return classes[:_SIZE_CLASSES] or [0]
+
+
+def _outline(loop: Loop) -> object:
+    return loop.region.root, loop.region.axis, loop.step, len(loop.region.members)
+
+
+def _nesting(loops: list[Loop], policy: Policy) -> object:
+    """What decides the loops within loops, if there will be any."""
+    if all(loop.step > loop.least_step for loop in loops):
+        return None
+    return policy.chunk_bytes, policy.most_halo if any(
+        each.least_step > each.region.granule for each in loops
+    ) else 0
+
+
+def _described(loops: Sequence[LoopSummary]) -> str:
+    kinds: dict[str, list[str]] = defaultdict(list)
+    for loop in loops:
+        nesting = ", within another" if loop.depth else ""
+        pieces = f"in {loop.trips} pieces along axis {loop.axis}{nesting}"
+        kinds[f"{counted(loop.nodes, 'node')} {pieces}"].append(loop.root)
+    parts = [f"{len(roots)} x {kind} (up to {roots[0]})" for kind, roots in kinds.items()]
+    return f"Wrote {counted(len(loops), 'loop')}: {listing(parts)}."

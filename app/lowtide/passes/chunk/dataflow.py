@@ -1,0 +1,120 @@
+"""One graph's dependencies, with what the search asks of them again and again."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.operators import draws_numbers, is_standard, reads
+from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.work import scratch_bytes
+from lowtide.passes.chunk.cost import node_work
+from lowtide.passes.chunk.rules import split_along
+from lowtide.passes.chunk.rules.split import Op, Split
+from lowtide.passes.chunk.sizes import Sizes
+
+_TINY_BYTES = 512
+_SETTINGS = (ir.AttributeType.INT, ir.AttributeType.INTS, ir.AttributeType.STRING)
+
+
+def reads_shape(node: ir.Node) -> bool:
+    return node.op_type == "Shape" and is_standard(node)
+
+
+class Dataflow:
+    """Valid for as long as the graph is not changed."""
+
+    def __init__(self, graph: ir.Graph, sizes: Sizes, opset: int) -> None:
+        self.graph, self.sizes, self.opset = graph, sizes, opset
+        self.nodes = list(graph)
+        self.position = {node: position for position, node in enumerate(self.nodes)}
+        self.reads = {node: reads(node) for node in self.nodes}
+        self.readers: dict[ir.Value, list[ir.Node]] = defaultdict(list)
+        for node, values in self.reads.items():
+            for value in values:
+                self.readers[value].append(node)
+        self._splits: dict[tuple[ir.Node, int], Split | None] = {}
+
+    def op(self, node: ir.Node) -> Op:
+        return Op(node, self.sizes, self.opset)
+
+    def producer(self, value: ir.Value) -> ir.Node | None:
+        """None for what comes from outside this graph."""
+        return node if (node := value.producer()) in self.position else None
+
+    def split(self, node: ir.Node, axis: int) -> Split | None:
+        if (node, axis) not in self._splits:
+            self._splits[node, axis] = split_along(self.op(node), axis)
+        return self._splits[node, axis]
+
+    def data_readers(self, node: ir.Node) -> Iterator[ir.Node]:
+        """The nodes that read more of this one's outputs than their shapes."""
+        for value in node.outputs:
+            yield from (reader for reader in self.readers[value] if not reads_shape(reader))
+
+    def footprint_bytes(self, node: ir.Node) -> int:
+        """The largest thing that the node makes, on the way or as its result."""
+        return max(self.output_bytes[node], self.scratch_bytes[node])
+
+    @cached_property
+    def likeness(self) -> dict[ir.Node, int]:
+        """Equal numbers for the same operator on the same shapes."""
+        kinds: dict[object, int] = {}
+
+        def kind(node: ir.Node) -> object:
+            tensors = map(self.sizes.get, (*node.inputs, *node.outputs))
+            settings = (a.value for a in node.attributes.values() if a.type in _SETTINGS)
+            return node.op_type, str(list(settings)), tuple(t and t.shape for t in tensors)
+
+        return {node: kinds.setdefault(kind(node), len(kinds)) for node in self.nodes}
+
+    @cached_property
+    def output_bytes(self) -> dict[ir.Node, int]:
+        return {node: sum(map(self.sizes.activation_bytes, node.outputs)) for node in self.nodes}
+
+    @cached_property
+    def scratch_bytes(self) -> dict[ir.Node, int]:
+        return {node: scratch_bytes(node, self._facts) for node in self.nodes}
+
+    @cached_property
+    def work(self) -> dict[ir.Node, float]:
+        return {node: node_work(node, self._facts, self.sizes) for node in self.nodes}
+
+    @cached_property
+    def _facts(self) -> Facts:
+        return self.sizes.facts(self.graph)
+
+    @cached_property
+    def measures(self) -> set[ir.Node]:
+        """The nodes that read a shape, and those that go on from there with no other real data."""
+        found: set[ir.Node] = set()
+        for node in self.nodes:
+            given = [value for value in self.reads[node] if value.producer() not in found]
+            follows = len(given) < len(self.reads[node]) and all(map(self._is_slight, given))
+            if reads_shape(node) or (follows and not bodies(node) and not draws_numbers(node)):
+                found.add(node)
+        return found
+
+    @cached_property
+    def meeting_point(self) -> dict[ir.Node, int]:
+        """The position where all paths from a node meet again: its immediate post-dominator."""
+        end, outputs = len(self.nodes), set(self.graph.outputs)
+        meets = [end] * end
+        for node in reversed(self.nodes):
+            paths = {self.position[reader] for reader in self.data_readers(node)}
+            if not paths or outputs.intersection(node.outputs):
+                continue
+            first = paths.pop()
+            for second in paths:
+                while first != second:
+                    first, second = meets[min(first, second)], max(first, second)
+            meets[self.position[node]] = first
+        return dict(zip(self.nodes, meets, strict=True))
+
+    def _is_slight(self, value: ir.Value) -> bool:
+        tensor = self.sizes.get(value)
+        if tensor is None or tensor.constant:
+            return tensor is not None
+        return tensor.nbytes <= _TINY_BYTES and not any(e.varies for e in tensor.shape)

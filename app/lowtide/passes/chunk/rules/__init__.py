@@ -1,0 +1,18 @@
+"""For each operator, how a piece of its output is made from pieces of its inputs."""
+
+from lowtide.graph.onnx.operators import draws_numbers, is_standard
+from lowtide.passes.chunk.rules import algebra, layout, pointwise, reductions
+from lowtide.passes.chunk.rules.split import Blocked, Op, Split
+
+AXIS_RULES = pointwise.RULES | reductions.RULES | layout.RULES | algebra.RULES
+
+
+def split_along(op: Op, axis: int) -> Split | None:
+    """None if the node is a border: it has no rule, or needs the whole of that axis."""
+    rule = AXIS_RULES.get(op.node.op_type)
+    if rule is None or not is_standard(op.node) or draws_numbers(op.node):
+        return None
+    try:
+        return rule(op, axis)
+    except Blocked:
+        return None

@@ -1,0 +1,145 @@
+"""Operators that move, copy or make elements without computing on them."""
+
+from fractions import Fraction
+from functools import partial
+
+from lowtide.passes.chunk.rules.split import Blocked, Link, Op, Piece, RuleTable, Split, require
+
+RULES = RuleTable()
+
+
+@RULES.rule("Transpose")
+def _transpose(op: Op, axis: int) -> Split:
+    return Split({0: Link(op.attr("perm", range(len(op.out))[::-1])[axis])})
+
+
+@RULES.rule("Unsqueeze")
+def _unsqueeze(op: Op, axis: int) -> Split:
+    added = op.axes(1, len(op.out)) or []
+    require(axis not in added)
+    return Split({0: Link(axis - sum(other < axis for other in added))})
+
+
+@RULES.rule("Squeeze")
+def _squeeze(op: Op, axis: int) -> Split:
+    """Without `axes` it would also drop the axis of a chunk of one row."""
+    removed = op.axes(1)
+    require(removed)
+    return Split({0: Link([a for a in range(len(op.shape())) if a not in (removed or ())][axis])})
+
+
+def _regrouped(op: Op, axis: int) -> Link:
+    """Both tensors are the same [outer, inner] matrix, and both axes lead the inner part."""
+    shape, outer = op.shape(), op.product(op.out[:axis])
+    for own, extent in enumerate(shape):
+        if not extent.is_one and op.product(shape[:own]) == outer:
+            require(extent.size and op.out[axis].size)
+            steady = extent.over(op.out[axis]) is not None
+            return Link(own, Fraction(extent.size, op.out[axis].size), elastic=not steady)
+    raise Blocked
+
+
+@RULES.rule("Flatten")
+def _flatten(op: Op, axis: int) -> Split:
+    link, cut = _regrouped(op, axis), op.attr("axis", 1)
+    require((link.axis >= (cut + len(op.shape()) if cut < 0 else cut)) == (axis == 1))
+    return Split({0: link})
+
+
+@RULES.rule("Reshape")
+def _reshape(op: Op, axis: int) -> Split:
+    link = _regrouped(op, axis)
+    others = [extent for other, extent in enumerate(op.out) if other != axis]
+    op.shape(1)
+
+    def resize(piece: Piece) -> None:
+        build, shape = piece.build, piece.input(1)
+        if all(extent.fixed and extent.size for extent in others):
+            sizes = [extent.size for extent in others]
+            piece.inputs[1] = build.ints(*sizes[:axis], -1, *sizes[axis:])
+        elif link.elastic:
+            whole = build.entry(shape, axis)  # Also 0 or -1, which hold for the piece too.
+            piece.inputs[1] = build.with_entry(shape, axis, build.min(whole, piece.rows(whole)))
+        else:
+            given = build.length(piece.input(0), link.axis)
+            rows = build.div(build.mul(given, link.ratio.denominator), link.ratio.numerator)
+            piece.inputs[1] = build.with_entry(shape, axis, rows)
+
+    return Split({0: link}, resize)
+
+
+def _make_fewer_rows(position: int, entry: int, piece: Piece) -> None:
+    shape = piece.input(position)
+    rows = piece.rows(piece.build.entry(shape, entry))
+    piece.inputs[position] = piece.build.with_entry(shape, entry, rows)
+
+
+@RULES.rule("ConstantOfShape")
+def _constant_of_shape(op: Op, axis: int) -> Split:
+    op.shape(0)
+    return Split({}, partial(_make_fewer_rows, 0, axis))
+
+
+@RULES.rule("Expand")
+def _expand(op: Op, axis: int) -> Split:
+    links, entry = op.broadcast(axis, 0), axis - (len(op.out) - op.shape(1)[0].size)
+
+    def leave_as_given(piece: Piece) -> None:
+        piece.inputs[1] = piece.build.with_entry(piece.input(1), entry, 1)
+
+    if entry < 0:
+        return Split(links)
+    return Split(links, leave_as_given if links else partial(_make_fewer_rows, 1, entry))
+
+
+@RULES.rule("Tile")
+def _tile(op: Op, axis: int) -> Split:
+    op.shape(1)
+    if op.shape()[axis].is_one:
+        return Split({}, partial(_make_fewer_rows, 1, axis))
+    require(op.shape()[axis] == op.out[axis])
+    return Split({0: Link(axis)})
+
+
+@RULES.rule("Concat")
+def _concat(op: Op, axis: int) -> Split:
+    require(axis != op.axis() and all(op.shape(p)[axis] == op.out[axis] for p in op.positions))
+    return Split(dict.fromkeys(op.positions, Link(axis)))
+
+
+@RULES.rule("Split")
+def _split(op: Op, axis: int) -> Split:
+    require(axis != op.axis(0))
+    return Split({0: Link(axis)})
+
+
+@RULES.rule("Slice")
+def _slice(op: Op, axis: int) -> Split:
+    sliced = op.axes(3) or list(range(op.shape(1)[0].size))
+    require(axis not in sliced)
+    return Split({0: Link(axis)})
+
+
+@RULES.rule("Gather")
+def _gather(op: Op, axis: int) -> Split:
+    first, taken = op.axis(0), len(op.shape(1))
+    if first <= axis < first + taken:
+        return Split({1: Link(axis - first)})
+    return Split({0: Link(axis if axis < first else axis - taken + 1)})
+
+
+@RULES.rule("GatherElements")
+def _gather_elements(op: Op, axis: int) -> Split:
+    if axis == op.axis(0):
+        return Split({1: Link(axis)})
+    require(op.shape()[axis] == op.out[axis])
+    return Split({0: Link(axis), 1: Link(axis)})
+
+
+@RULES.rule("GatherND")
+def _gather_nd(op: Op, axis: int) -> Split:
+    if axis < op.attr("batch_dims", 0):
+        return Split({0: Link(axis), 1: Link(axis)})
+    if axis < len(op.shape(1)) - 1:
+        return Split({1: Link(axis)})
+    return Split({0: Link(axis + len(op.shape()) - len(op.out))})

@@ -1,0 +1,56 @@
+"""Operators that work on each element alone."""
+
+from lowtide.passes.chunk.rules.split import Link, Op, Piece, RuleTable, Split, require
+
+RULES = RuleTable()
+
+ELEMENTWISE = frozenset(
+    """
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Dropout Elu Equal Erf Exp Floor Gelu Greater
+    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max
+    Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
+    Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
+    """.split()  # noqa: SIM905
+)
+
+
+@RULES.rule(*ELEMENTWISE)
+def _elementwise(op: Op, axis: int) -> Split:
+    return Split(op.broadcast(axis, *op.positions))
+
+
+@RULES.rule("CastLike")
+def _cast_like(op: Op, axis: int) -> Split:
+    return Split({0: Link(axis)})
+
+
+@RULES.rule("QuantizeLinear", "DequantizeLinear")
+def _quantize(op: Op, axis: int) -> Split:
+    """The scale is one number, one for each index of an axis, or one for each block of it."""
+    scale, parameters = op.shape(1), op.positions[1:]
+    if op.attr("block_size", 0):
+        require(axis != op.axis(1))
+        return Split(dict.fromkeys(op.positions, Link(axis)))
+    per_axis = not op.product(scale).is_one and axis == op.axis(1)
+    return Split({0: Link(axis)} | (dict.fromkeys(parameters, Link(0)) if per_axis else {}))
+
+
+@RULES.rule("BatchNormalization")
+def _batch_normalization(op: Op, axis: int) -> Split:
+    require(not op.attr("training_mode", 0) and len(op.node.outputs) == 1)
+    return Split({0: Link(axis)} | (dict.fromkeys(range(1, 5), Link(0)) if axis == 1 else {}))
+
+
+@RULES.rule("Trilu")
+def _trilu(op: Op, axis: int) -> Split:
+    """The diagonal moves with the piece's first row or column."""
+    from_last = len(op.out) - axis
+
+    def move_diagonal(piece: Piece) -> None:
+        build = piece.build
+        k = build.small("Reshape", piece.input(1), build.ints(1)) if op.has(1) else 0
+        moved = (build.add if from_last == 2 else build.sub)(k, piece.first_row())
+        piece.inputs[1:] = [build.scalar(moved)]
+
+    return Split({0: Link(axis)}, move_diagonal if from_last <= 2 else None)

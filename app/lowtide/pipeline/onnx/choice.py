@@ -1,0 +1,40 @@
+"""Where the search for a better model starts, and what it ends with."""
+
+import math
+from dataclasses import dataclass
+
+from lowtide.contract.results import Measured, Verification
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.plans import Plan
+from lowtide.pipeline.onnx.bench import Bench
+from lowtide.runtime.ort.session import RunFailed
+
+
+@dataclass(frozen=True)
+class Baseline:
+    graph: CostGraph
+    plan: Plan
+    memory_bytes: int
+    """The figure to lower, and what a budget in percent is a share of."""
+    bench: Bench | None = None
+    obstacle: RunFailed | None = None
+    """Why there is no bench."""
+
+    def overhead_of(self, graph: CostGraph) -> float:
+        own, other = (math.fsum(node.cost for node in each.nodes) for each in (self.graph, graph))
+        return other / own - 1 if own else 0.0
+
+    def unverified(self) -> Verification:
+        reason = f"onnxruntime can't run the model here: {self.obstacle}"
+        return Verification(status="skipped", reason=reason)
+
+
+@dataclass(frozen=True)
+class Choice:
+    model: OnnxModel
+    graph: CostGraph
+    plan: Plan
+    memory_bytes: int
+    verification: Verification
+    measured: Measured | None = None

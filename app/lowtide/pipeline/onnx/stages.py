@@ -1,0 +1,77 @@
+"""An ONNX model's way through a job."""
+
+from contextlib import ExitStack
+
+from lowtide.contract.options import budget_bytes
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Planned
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.onnx.files import OnnxModel, save_model, weight_bytes
+from lowtide.pipeline.context import Context
+from lowtide.pipeline.onnx.bench import Bench
+from lowtide.pipeline.onnx.choice import Baseline, Choice
+from lowtide.pipeline.onnx.floor import explain_floor
+from lowtide.pipeline.onnx.for_arena import choose_for_arena
+from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
+from lowtide.pipeline.onnx.subject import Subject, does_not_run, size_model
+from lowtide.pipeline.outcome import Outcome
+from lowtide.pipeline.planning import planned_memory, reference_plan
+from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
+
+_CHOOSERS = {"onnxruntime": choose_for_runtime, "arena": choose_for_arena}
+
+
+def optimize_model(context: Context, model: OnnxModel) -> Outcome:
+    subject = size_model(context, model)
+    with ExitStack() as sessions:
+        baseline = _baseline(context, subject, sessions)
+        budget = budget_bytes(context.options, baseline.memory_bytes)
+        choice = _CHOOSERS[context.options.target](context, subject, baseline, budget)
+    with context.stage("save") as stage:
+        save_model(choice.model, context.output)
+        unchanged = choice.model is subject.model
+        stage.summary = f"Wrote the model{' with its nodes unchanged' if unchanged else ''}."
+    explain_floor(context, subject, baseline, choice, budget)
+    return Outcome(
+        graph=choice.graph,
+        reference=baseline.plan,
+        plan=choice.plan,
+        planned=_planned(baseline, choice),
+        verification=choice.verification,
+        measured=choice.measured,
+        budget_bytes=budget,
+        budget_met=None if budget is None else choice.memory_bytes <= budget,
+        weight_bytes=weight_bytes(choice.model),
+    )
+
+
+def lower_model(context: Context, model: OnnxModel) -> tuple[CostGraph, int]:
+    """The model as sizes alone, and the bytes that its weights take."""
+    subject = size_model(context, model)
+    return subject.lowered(subject.model), weight_bytes(model)
+
+
+def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseline:
+    with context.stage("baseline") as stage:
+        graph = subject.lowered(subject.model)
+        plan = reference_plan(context, graph)
+        stage.summary = f"The planned peak in the file's order is {format_bytes(plan.peak_bytes)}."
+        for_arena = context.options.target == "arena"
+        try:
+            bench = Bench(context, subject, sessions)
+        except (Unsupported, TooLarge) as failure:
+            planned_bytes = plan.arena_bytes if for_arena else plan.peak_bytes
+            return Baseline(graph, plan, planned_bytes, obstacle=failure)
+        except RunFailed as failure:
+            raise does_not_run(subject, failure) from None
+        run_bytes = bench.footprint.run_bytes
+        stage.summary += f" onnxruntime uses {format_bytes(run_bytes)} for activations."
+        return Baseline(graph, plan, plan.arena_bytes if for_arena else run_bytes, bench)
+
+
+def _planned(baseline: Baseline, choice: Choice) -> Planned:
+    after = planned_memory(choice.plan, None)
+    return Planned(
+        before=planned_memory(baseline.plan, None),
+        after=after.model_copy(update={"overhead": baseline.overhead_of(choice.graph)}),
+    )
