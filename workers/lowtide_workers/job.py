@@ -7,6 +7,7 @@ import os
 import sys
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from lowtide.contract.errors import LowtideError
@@ -26,6 +27,8 @@ def main() -> None:
         channel.write(message.model_dump_json() + "\n")
 
     _die_first_when_memory_runs_out()
+    # The pipeline would load its ONNX half on first use, in the job's own time.
+    import_module("lowtide.pipeline.onnx")
     warm_up()
     send(Warm(engine_version=VERSION))
     if line := sys.stdin.buffer.readline():
