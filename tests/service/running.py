@@ -74,8 +74,8 @@ class Service:
 
 
 @contextmanager
-def serve(settings):
-    command = [sys.executable, "-m", "lowtide", "serve", "--port", "0"]
+def serve(settings, *flags):
+    command = [sys.executable, "-m", "lowtide", "serve", "--port", "0", *flags]
     keywords = {"env": environment(settings), "stdout": subprocess.PIPE, "text": True}
     with psutil.Popen(command, **keywords) as process:
         try:

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from lowtide.store.settings import Settings
-from tests.service.running import BUFFERS, environment, is_gone, serve
+from tests.service.running import BUFFERS, WAIT, environment, is_gone, serve
 from tests.store.servers import eventually
 
 pytestmark = pytest.mark.slow
@@ -35,6 +35,19 @@ def test_history_results_and_unfinished_jobs_survive_a_restart(settings):
         family = service.process.children(recursive=True)
         service.process.kill()
         eventually(lambda: all(map(is_gone, family)))
+
+
+def test_a_worker_started_later_takes_what_is_queued(settings):
+    command = [sys.executable, "-m", "lowtide", "worker"]
+    with serve(settings, "--workers", "0") as service:
+        job = service.optimize(BUFFERS, headers=None)
+        assert (job["status"], service.process.children()) == ("queued", [])
+        with subprocess.Popen(command, env=environment(settings)) as worker:
+            try:
+                assert service.job(job, WAIT)["status"] == "succeeded"
+            finally:
+                worker.terminate()
+    assert (worker.returncode, service.process.returncode) == (0, 0)
 
 
 def test_a_port_in_use_is_bad_input(tmp_path):
