@@ -64,6 +64,8 @@ class Body:
     def write(self, nodes: list[ir.Node]) -> None:
         """`nodes` are the region's, in the graph's order."""
         for node in nodes:
+            if node is self._region.root and self._region.fold:
+                continue
             if member := self._region.members.get(node):
                 self._write_member(node, member)
             elif reads_shape(node):
@@ -79,6 +81,20 @@ class Body:
         """Exactly those rows of a value."""
         return self._cropped(value, self._held(value, span), span).value
 
+    def partial_result(self, carried: ir.Value | None = None) -> ir.Value:
+        """A reducing root, on this trip's rows. `carried` stands in for its first input."""
+        root = self._region.root
+        needs = self._region.members[root].needs
+        inputs = [
+            self.piece(value, needs[position])
+            if value and position in needs
+            else self._whole(value)
+            for position, value in enumerate(root.inputs)
+        ]
+        result = self._copy(root, [carried or inputs[0], *inputs[1:]], root.attributes).outputs[0]
+        self._sizes[result] = self._sizes[root.outputs[0]]
+        return result
+
     def _write_member(self, node: ir.Node, member: Member) -> None:
         cut = {position: value for position in member.needs if (value := node.inputs[position])}
         held = {p: self._held(value, member.needs[p]) for p, value in cut.items()}
@@ -87,6 +103,8 @@ class Body:
             self._cropped(cut[p], held[p], spans[p]).value if p in cut else self._whole(value)
             for p, value in enumerate(node.inputs)
         ]
+        if node.op_type in _CONVOLUTIONS:
+            inputs[1:] = map(self._own_weight, inputs[1:])
         span = _made_from(member, spans)
         piece = _Piece(self._trip, span, inputs, dict(node.attributes))
         if member.split.patch:
@@ -159,6 +177,14 @@ class Body:
         if tensor is None or tensor.data is None or value.is_graph_input():
             return value
         return self._build.constant(tensor.data) if tensor.nbytes <= _INLINED_BYTES else value
+
+    def _own_weight(self, value: ir.Value | None) -> ir.Value | None:
+        """onnxruntime keeps its fast convolutions for weights of the same graph. It folds this
+        Reshape into one when it loads the model, and the file still holds the weight once."""
+        tensor = self._sizes.get(value)
+        if value is None or tensor is None or not tensor.constant or value.graph is None:
+            return value
+        return self._build.op("Reshape", value, self._build.ints(*tensor.fact.shape), like=tensor)
 
     def _whole_shape(self, node: ir.Node) -> ir.Value:
         """What Shape said of the whole tensor, so that all arithmetic on it stays as it was."""

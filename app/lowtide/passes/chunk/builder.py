@@ -1,7 +1,7 @@
 """Writes new nodes, and the integer arithmetic that finds a chunk's bounds."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,6 +38,17 @@ class Builder:
             output.name = self.names.like(stem) if stem else ""
         self.nodes.append(node)
         return node
+
+    def splice(self, node: ir.Node, results: Mapping[ir.Value, ir.Value]) -> None:
+        """Put the new nodes in `node`'s place. Each result takes over an old value's name."""
+        assert node.graph is not None
+        node.graph.insert_before(node, self.nodes)
+        for old, new in results.items():
+            name, old.name = old.name, self.names.like(f"{old.name}:replaced")
+            new.name, new.type, new.shape = name, old.type, old.shape
+            new.doc_string = old.doc_string
+            new.metadata_props.update(old.metadata_props)
+            old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def op(self, op_type: str, *inputs: ir.Value | None, like: Tensor, **attrs: Any) -> ir.Value:
         """`like` is what the one output will be."""

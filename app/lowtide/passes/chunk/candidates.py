@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import product, zip_longest
 
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.files import OnnxModel
@@ -11,11 +11,15 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.cost import estimate
 from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.norms import with_norms_written_out
 from lowtide.passes.chunk.plan import Loop, Policy, plan_loops
-from lowtide.passes.chunk.rewrite import LoopSummary, rewrite
+from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.sizes import Sizes
 
 LEAST_OPSET = 11
+
+_GRACE_SECONDS = 2.0
+"""Past the deadline, for a search that has found nothing yet."""
 
 _SIZE_CLASSES = 8
 _CLASS_RATIO = 1.2
@@ -25,25 +29,33 @@ _HALOS = (0.3, 1.0)
 
 def find_candidates(model: OnnxModel, sizes: Sizes, *, deadline: float) -> list[Candidate]:
     """Those with a lower peak than the model's own, the lowest first."""
-    flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
     baseline = estimate(model, sizes)
-    has_bodies = any(map(bodies, flow.nodes))
+    forms = filter(None, [(model, sizes), with_norms_written_out(model, sizes)])
     found: list[Candidate] = []
+    for rewrites in zip_longest(*(_rewrites(*form) for form in forms)):
+        for each in filter(None, rewrites):
+            cost = estimate(each.model, each.sizes)
+            if each.loops and cost.peak_bytes < baseline.peak_bytes:
+                overhead, changes = cost.work / baseline.work - 1, {"chunk": _described(each.loops)}
+                found.append(
+                    Candidate(each.model, cost.peak_bytes, overhead, len(each.loops), changes)
+                )
+        if time.monotonic() > deadline + (0 if found else _GRACE_SECONDS):
+            break
+    return sorted(found, key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
+
+
+def _rewrites(model: OnnxModel, sizes: Sizes) -> Iterator[Rewrite | None]:
+    """One for each policy; None if it gives nothing new."""
+    flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
+    has_bodies = any(map(bodies, flow.nodes))
     seen: set[object] = set()
     for policy in _policies(model, flow):
-        if found and time.monotonic() > deadline:
-            break
         loops = plan_loops(flow, policy)
         key = (tuple(map(_outline, loops)), policy if has_bodies else _nesting(loops, policy))
-        if (loops or has_bodies) and key not in seen:
-            seen.add(key)
-            rewritten = rewrite(model, flow, policy, loops)
-            cost = estimate(rewritten.model, rewritten.sizes)
-            if cost.peak_bytes < baseline.peak_bytes:
-                overhead = cost.work / baseline.work - 1
-                count, changes = len(rewritten.loops), {"chunk": _described(rewritten.loops)}
-                found.append(Candidate(rewritten.model, cost.peak_bytes, overhead, count, changes))
-    return sorted(found, key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
+        is_new = (loops or has_bodies) and key not in seen
+        seen.add(key)
+        yield rewrite(model, flow, policy, loops) if is_new else None
 
 
 def _policies(model: OnnxModel, flow: Dataflow) -> Iterator[Policy]:
@@ -68,7 +80,7 @@ def _size_classes(model: OnnxModel, flow: Dataflow) -> list[int]:
 
 
 def _outline(loop: Loop) -> object:
-    return loop.region.root, loop.region.axis, loop.step, len(loop.region.members)
+    return loop.region.root, loop.region.direction, loop.step, len(loop.region.members)
 
 
 def _nesting(loops: list[Loop], policy: Policy) -> object:
@@ -84,7 +96,7 @@ def _described(loops: Sequence[LoopSummary]) -> str:
     kinds: dict[str, list[str]] = defaultdict(list)
     for loop in loops:
         nesting = ", within another" if loop.depth else ""
-        pieces = f"in {loop.trips} pieces along axis {loop.axis}{nesting}"
+        pieces = f"in {loop.trips} pieces along {loop.along}{nesting}"
         kinds[f"{counted(loop.nodes, 'node')} {pieces}"].append(loop.root)
     parts = [f"{len(roots)} x {kind} (up to {roots[0]})" for kind, roots in kinds.items()]
     return f"Wrote {counted(len(loops), 'loop')}: {listing(parts)}."

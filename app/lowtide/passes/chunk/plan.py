@@ -9,7 +9,6 @@ import math
 from bisect import bisect_left
 from collections.abc import Set
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate
 
 import onnx_ir as ir
@@ -18,6 +17,8 @@ from lowtide.graph.onnx.work import FLOPS_PER_BYTE
 from lowtide.passes.chunk.cost import DISPATCH_WORK
 from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.region import Region, grow
+from lowtide.passes.chunk.rules import folds_of
+from lowtide.passes.chunk.rules.folds import Fold
 
 _MOST_REPEATED_WORK = 3.0
 """A plan that does the graph's work more often than this is given up."""
@@ -101,12 +102,14 @@ def _cover(
     loops = []
     work_left = _MOST_REPEATED_WORK * sum(flow.work.values())
     twins = _twins(flow, hidden)
-    axes: dict[int, list[int]] = {}
+    choices: dict[int, list[int]] = {}
     for node in reversed(flow.nodes):
         if node not in kept:
             continue
-        loop = _best_loop(flow, policy, hidden, node, axes.get(twins[node]))
-        axes[twins[node]] = [loop.region.axis] if loop else []
+        ways = _ways(flow, hidden, node)
+        tried = choices.get(twins[node], range(len(ways)))
+        way, loop = _best_loop(flow, policy, hidden, node, {way: ways[way] for way in tried})
+        choices[twins[node]] = [way] if loop else []
         needed = loop.region.borders if loop else flow.reads[node]
         kept.update(producer for value in needed if (producer := flow.producer(value)))
         if loop:
@@ -127,18 +130,25 @@ def _twins(flow: Dataflow, hidden: Set[ir.Node]) -> dict[ir.Node, int]:
     return twins
 
 
-def _best_loop(
-    flow: Dataflow, policy: Policy, hidden: Set[ir.Node], root: ir.Node, axes: list[int] | None
-) -> Loop | None:
+def _ways(flow: Dataflow, hidden: Set[ir.Node], root: ir.Node) -> list[int | Fold]:
+    """The axes that a loop could run along, if there is anything for one to hide."""
     reads_hidden = any(value.producer() in hidden for value in flow.reads[root])
     if not flow.output_bytes[root] or not (reads_hidden or flow.scratch_bytes[root]):
-        return None
+        return []
     if (tensor := flow.sizes.get(root.outputs[0])) is None:
-        return None
-    long_axes = [axis for axis, extent in enumerate(tensor.shape) if extent.size > 1]
-    regions = (grow(flow, root, axis, hidden) for axis in (long_axes if axes is None else axes))
-    loops = (_sized(flow, policy, region) for region in regions if region)
-    return min(filter(None, loops), key=partial(_price, flow, policy), default=None)
+        return []
+    axes = (axis for axis, extent in enumerate(tensor.shape) if extent.size > 1)
+    return [*axes, *folds_of(flow.op(root))]
+
+
+def _best_loop(
+    flow: Dataflow, policy: Policy, hidden: Set[ir.Node], root: ir.Node, ways: dict[int, int | Fold]
+) -> tuple[int, Loop | None]:
+    regions = {way: grow(flow, root, along, hidden) for way, along in ways.items()}
+    sized = ((way, _sized(flow, policy, region)) for way, region in regions.items() if region)
+    loops = {way: loop for way, loop in sized if loop}
+    best = min(loops, key=lambda way: _price(flow, policy, loops[way]), default=0)
+    return best, loops.get(best)
 
 
 def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
@@ -152,7 +162,7 @@ def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
     steps = range(granule, rows, granule)
 
     def too_wide(step: int) -> bool:
-        pieces = (size * _share(flow, region, node, step) for node, size in sizes.items())
+        pieces = (size * _share(region, node, step) for node, size in sizes.items())
         return max(pieces) > policy.chunk_bytes
 
     def worthwhile(step: int) -> bool:
@@ -163,7 +173,7 @@ def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
     longest = steps[max(least, bisect_left(steps, True, key=too_wide) - 1)]
     loop = Loop(region, _balanced(region, longest), steps[least], widest)
     dtypes = {flow.sizes[value].dtype for value in region.root.outputs if flow.sizes.get(value)}
-    return loop if loop.is_even or dtypes <= _PADDABLE else None
+    return loop if loop.is_even or region.fold or dtypes <= _PADDABLE else None
 
 
 def _balanced(region: Region, longest: int) -> int:
@@ -174,18 +184,17 @@ def _balanced(region: Region, longest: int) -> int:
     return next((step for step in near if rows % step == 0), shortest)
 
 
-def _share(flow: Dataflow, region: Region, node: ir.Node, step: int) -> float:
+def _share(region: Region, node: ir.Node, step: int) -> float:
     """How much of a member one trip makes."""
-    span = region.members[node].span
-    whole = flow.sizes[node.outputs[0]].shape[span.cut.axis].size
-    return min(1.0, span.rows(step) / max(whole, 1))
+    member = region.members[node]
+    return min(1.0, member.span.rows(step) / max(member.rows, 1))
 
 
 def _halo_work(flow: Dataflow, region: Region, step: int) -> float:
     """What the trips compute twice."""
     trips = region.extent.size / step
     halos = (node for node, member in region.members.items() if not member.span.proportional)
-    return sum(flow.work[node] * (trips * _share(flow, region, node, step) - 1) for node in halos)
+    return sum(flow.work[node] * (trips * _share(region, node, step) - 1) for node in halos)
 
 
 def _price(flow: Dataflow, policy: Policy, loop: Loop) -> tuple[int, float]:
@@ -197,6 +206,10 @@ def _price(flow: Dataflow, policy: Policy, loop: Loop) -> tuple[int, float]:
         size = tensor.nbytes if (tensor := flow.sizes.get(value)) else 0
         reread_bytes += 0 if slices else size
         copied_bytes += 2 * size * len(slices)
+    if region.fold:
+        reread_bytes += 2 * flow.output_bytes[region.root]
     each_trip = DISPATCH_WORK * len(region.members) + FLOPS_PER_BYTE * reread_bytes
     added = _halo_work(flow, region, loop.step) + loop.trips * each_trip
-    return max([policy.keep_bytes, *made]), added + FLOPS_PER_BYTE * copied_bytes
+    stacked = region.fold and region.fold.combine != "carry"
+    partials_bytes = loop.trips * flow.output_bytes[region.root] if stacked else 0
+    return max([policy.keep_bytes, partials_bytes, *made]), added + FLOPS_PER_BYTE * copied_bytes

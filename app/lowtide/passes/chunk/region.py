@@ -16,6 +16,7 @@ from functools import cached_property
 import onnx_ir as ir
 
 from lowtide.passes.chunk.dataflow import Dataflow, reads_shape
+from lowtide.passes.chunk.rules.folds import Fold
 from lowtide.passes.chunk.rules.split import Link, Split
 from lowtide.passes.chunk.sizes import Extent
 
@@ -51,6 +52,8 @@ class Span:
 @dataclass(frozen=True)
 class Member:
     span: Span
+    rows: int
+    """Of the whole, at the sample's sizes."""
     split: Split
     needs: dict[int, Span]
     """By input position."""
@@ -59,6 +62,8 @@ class Member:
 @dataclass(frozen=True)
 class Region:
     root: ir.Node
+    fold: Fold | None
+    """How the trips' results are combined, if the root reduces the loop's axis away."""
     extent: Extent
     members: dict[ir.Node, Member]
     """In the graph's order; the root is last."""
@@ -83,6 +88,10 @@ class Region:
     def axis(self) -> int:
         return self.members[self.root].span.cut.axis
 
+    @property
+    def direction(self) -> str:
+        return f"the reduced axis {self.axis}" if self.fold else f"axis {self.axis}"
+
     @cached_property
     def granule(self) -> int:
         """Chunks start at multiples of this, so that they start on a whole row of every value."""
@@ -92,7 +101,7 @@ class Region:
         """The same region in a clone of the graph, whose nodes are given by name."""
         members = {twins[node.name]: member for node, member in self.members.items()}
         whole = [twins[node.name] for node in self.whole]
-        return Region(twins[self.root.name], self.extent, members, whole)
+        return replace(self, root=twins[self.root.name], members=members, whole=whole)
 
     def spans(self) -> Iterator[Span]:
         for member in self.members.values():
@@ -123,23 +132,32 @@ class Region:
         return self.lineage(self.root)
 
 
-def grow(flow: Dataflow, root: ir.Node, axis: int, hidden: Set[ir.Node]) -> Region | None:
-    """The region that makes `root` along `axis`, taking in as much of `hidden` as the rules let it.
+def grow(flow: Dataflow, root: ir.Node, along: int | Fold, hidden: Set[ir.Node]) -> Region | None:
+    """The region that makes `root` along an axis, taking in as much of `hidden` as it can.
 
     Nodes are visited latest first, so each is decided when all its readers have made their demands.
     """
-    extent = flow.sizes[root.outputs[0]].shape[axis]
+    if isinstance(along, Fold):
+        fold, extent, span = along, along.extent, Span(Cut(min(along.split.links.items())[1].axis))
+        last = _linked(flow, root, span, along.split, extent, extent.size)
+    else:
+        fold, extent = None, flow.sizes[root.outputs[0]].shape[along]
+        last = _as_member(flow, root, [Span(Cut(along))], extent)
+    if last is None:
+        return None
     members: dict[ir.Node, Member] = {}
     whole: list[ir.Node] = []
-    demands: dict[ir.Node, list[Span | None]] = defaultdict(list, {root: [Span(Cut(axis))]})
+    demands: dict[ir.Node, list[Span | None]] = defaultdict(list)
     queue = [-flow.position[root]]
     while queue:
         node = flow.nodes[-heapq.heappop(queue)]
-        wanted = node is root or node in hidden
-        if member := _as_member(flow, node, demands[node], extent) if wanted else None:
+        member = (
+            _as_member(flow, node, demands[node], extent)
+            if node in hidden and node is not root
+            else None
+        )
+        if member := last if node is root else member:
             members[node] = member
-        elif node is root:
-            return None
         elif node in flow.measures and node not in hidden:
             whole.append(node)
         else:
@@ -151,7 +169,7 @@ def grow(flow: Dataflow, root: ir.Node, axis: int, hidden: Set[ir.Node]) -> Regi
                 demands[producer].append(member.needs.get(position) if member else None)
     members = dict(reversed(members.items()))
     whole = _depending_on(members.keys(), whole[::-1])
-    region = Region(root, extent, members, whole)
+    region = Region(root, fold, extent, members, whole)
     return region if _lengths_are_known(flow, region) else None
 
 
@@ -167,6 +185,14 @@ def _as_member(
         return None
     if any(flow.readers[value] and not flow.sizes.get(value) for value in node.outputs):
         return None
+    if (tensor := flow.sizes.get(node.outputs[0])) is None:
+        return None
+    return _linked(flow, node, span, split, extent, tensor.shape[span.cut.axis].size)
+
+
+def _linked(
+    flow: Dataflow, node: ir.Node, span: Span, split: Split, extent: Extent, rows: int
+) -> Member | None:
     needs = {}
     for position, link in split.links.items():
         if (tensor := flow.sizes.get(node.inputs[position])) is None:
@@ -174,7 +200,7 @@ def _as_member(
         if (need := _through(span, link, tensor.shape[link.axis], extent)) is None:
             return None
         needs[position] = need
-    return Member(span, split, needs)
+    return Member(span, rows, split, needs)
 
 
 def _through(span: Span, link: Link, own: Extent, loop: Extent) -> Span | None:
@@ -186,7 +212,7 @@ def _through(span: Span, link: Link, own: Extent, loop: Extent) -> Span | None:
         exact = proportional and not span.before and not span.after
         return Span(cut) if exact and (not cut.elastic or own.is_multiple_of(loop)) else None
 
-    def halo(outer: int, extra: int) -> int:
+    def halo(outer: int, extra: Fraction | int) -> int:
         stride = link.ratio.numerator
         return math.ceil((outer * link.ratio + extra) / stride) * stride
 

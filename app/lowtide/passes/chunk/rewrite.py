@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.editing import drop_unused
 from lowtide.passes.chunk.plan import Loop, Policy, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.sizes import Sizes
@@ -20,7 +20,7 @@ _MOST_NESTING = 3
 @dataclass(frozen=True)
 class LoopSummary:
     root: str
-    axis: int
+    along: str
     nodes: int
     trips: int
     depth: int
@@ -46,7 +46,7 @@ def rewrite(model: OnnxModel, flow: Dataflow, policy: Policy, loops: list[Loop])
         for loop in loops
     ]
     rewriter.apply(graph, policy, moved, depth=0)
-    _drop_unused(graph)
+    drop_unused(graph)
     return Rewrite(clone, rewriter.sizes, tuple(reversed(rewriter.summaries)))
 
 
@@ -65,42 +65,15 @@ class _Rewriter:
         for loop in loops:
             build, root = Builder(self.opset, self.names, self.sizes), loop.region.root
             written = write_loop(build, loop, position)
-            graph.insert_before(root, build.nodes)
-            for old, new in written.results.items():
-                self._take_place(old, new)
+            build.splice(root, written.results)
             if depth + 1 < _MOST_NESTING:
                 self._plan_inside(
                     written.body, replace(policy, keep_bytes=policy.chunk_bytes), depth + 1
                 )
-            nodes, axis = len(loop.region.members), loop.region.axis
-            summary = LoopSummary(str(root.name), axis, nodes, loop.trips, depth)
+            nodes, along = len(loop.region.members), loop.region.direction
+            summary = LoopSummary(str(root.name), along, nodes, loop.trips, depth)
             self.summaries.append(summary)
 
     def _plan_inside(self, body: ir.Graph, policy: Policy, depth: int) -> None:
         loops = plan_loops(Dataflow(body, self.sizes, self.opset), policy)
         self.apply(body, policy, loops, depth)
-
-    def _take_place(self, old: ir.Value, new: ir.Value) -> None:
-        name, old.name = old.name, self.names.like(f"{old.name}:whole")
-        new.name, new.type, new.shape = name, old.type, old.shape
-        new.doc_string = old.doc_string
-        new.metadata_props.update(old.metadata_props)
-        old.replace_all_uses_with(new, replace_graph_outputs=True)
-
-
-def _drop_unused(graph: ir.Graph) -> None:
-    needed = set(graph.outputs)
-    unused = []
-    for node in reversed(graph):
-        if needed.isdisjoint(node.outputs):
-            unused.append(node)
-        else:
-            for body in bodies(node):
-                _drop_unused(body)
-            needed.update(reads(node))
-    graph.remove(unused, safe=False)
-    for node in unused:
-        node.resize_inputs(0)
-    for name, weight in list(graph.initializers.items()):
-        if weight not in needed and not weight.is_graph_input():
-            del graph.initializers[name]

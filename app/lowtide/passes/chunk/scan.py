@@ -1,10 +1,8 @@
-"""Wraps a region in a Scan, and joins the pieces that it stacks.
+"""Wraps a region in a Scan over the first rows of its chunks.
 
-Scan writes each trip's output straight into one buffer, where Loop would keep them all and then
-copy. It needs pieces of one size, so a short last piece is padded and the excess cut off after.
+Scan writes each trip's result straight into one buffer, where Loop would keep them all and copy.
 """
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,6 +11,7 @@ import onnx_ir as ir
 
 from lowtide.passes.chunk.body import Body
 from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.joining import combined, joined, stackable, weighted
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.sizes import Extent, Tensor
 from lowtide.passes.chunk.trip import Trip, whole_length
@@ -37,21 +36,42 @@ def write_loop(build: Builder, loop: Loop, position: Mapping[ir.Node, int]) -> W
     body = Body(trip)
     body.write(sorted([*region.members, *region.whole], key=position.__getitem__))
     outputs = [value for value in region.root.outputs if value.uses() or value.is_graph_output()]
-    span = region.members[region.root].span
-    pieces = [_stackable(trip, body.piece(value, span)) for value in outputs]
-    graph = ir.Graph([start], pieces, nodes=trip.build.nodes, name=build.names.like("chunk"))
-    for value in (start, *pieces, *(n.outputs[0] for n in graph if n.op_type == "Slice")):
-        _annotate(value, sizes[value])
+    if region.fold is None:
+        span = region.members[region.root].span
+        graph, stacks = _scan(trip, [stackable(trip, body.piece(old, span)) for old in outputs])
+        new = [joined(trip, stack, sizes[old]) for old, stack in zip(outputs, stacks, strict=True)]
+    elif (combine := region.fold.combine) == "carry":
+        carried = ir.Value(name=build.names.like("carried"))
+        sizes[carried] = sizes[outputs[0]]
+        graph, new = _scan(trip, [body.partial_result(carried)], carried)
+    else:
+        graph, (stack,) = _scan(trip, [weighted(trip, body.partial_result(), combine)])
+        new = [combined(trip, stack, sizes[outputs[0]], combine)]
+    return Written(graph, dict(zip(outputs, new, strict=True)))
+
+
+def _scan(
+    trip: Trip, results: list[ir.Value], carried: ir.Value | None = None
+) -> tuple[ir.Graph, list[ir.Value]]:
+    """The results are stacked or, with `carried`, fed back in, starting from the root's input."""
+    build, sizes, root = trip.outer, trip.outer.sizes, trip.loop.region.root
+    given = [carried, trip.start] if carried else [trip.start]
+    graph = ir.Graph(given, results, nodes=trip.build.nodes, name=build.names.like("chunk"))
+    slices = (node.outputs[0] for node in graph if node.op_type == "Slice")
+    for value in (*given, *results, *slices):
+        if tensor := sizes.get(value):
+            _annotate(value, tensor)
 
     attributes: dict[str, ir.Graph | int] = {"body": graph, "num_scan_inputs": 1}
-    scan = ir.node("Scan", [_starts(trip)], attributes, num_outputs=len(pieces))
-    scan.name = region.root.name
-    build.add_node(scan, [value.name for value in outputs])
-    trips = Extent((loop.trips,) * sizes.probes, region.extent.fixed)
-    for stack, piece in zip(scan.outputs, pieces, strict=True):
-        sizes[stack] = Tensor(sizes[piece].dtype, (trips, *sizes[piece].shape))
-    stacks = zip(outputs, scan.outputs, strict=True)
-    return Written(graph, {old: _joined(trip, stack, sizes[old]) for old, stack in stacks})
+    inputs = [*root.inputs[: len(given) - 1], _starts(trip)]
+    scan = ir.node("Scan", inputs, attributes, num_outputs=len(results), name=f"{root.name}:loop")
+    build.add_node(scan, ["pieces"] * len(results))
+    trips = (
+        () if carried else (Extent((trip.loop.trips,) * sizes.probes, isinstance(trip.step, int)),)
+    )
+    for output, result in zip(scan.outputs, results, strict=True):
+        sizes[output] = Tensor(sizes[result].dtype, trips + sizes[result].shape)
+    return graph, list(scan.outputs)
 
 
 def _length(build: Builder, loop: Loop) -> Index:
@@ -86,46 +106,6 @@ def _starts(trip: Trip) -> ir.Value:
     starts = build.op("Range", *bounds, like=build.vector(trip.loop.trips))
     column = Tensor(ir.DataType.INT64, (*build.sizes[starts].shape, build.sizes.extent(1)))
     return build.with_axes("Unsqueeze", starts, [1], column)
-
-
-def _stacks_as_whole(loop: Loop) -> bool:
-    """Single leading rows, stacked, are the result itself: a model's output is not copied."""
-    return loop.is_even and loop.step == 1 and loop.region.axis == 0
-
-
-def _stackable(trip: Trip, piece: ir.Value) -> ir.Value:
-    build, axis = trip.build, trip.loop.region.axis
-    tensor = build.sizes[piece]
-    if _stacks_as_whole(trip.loop):
-        return build.with_axes("Squeeze", piece, [0], Tensor(tensor.dtype, tensor.shape[1:]))
-    if trip.loop.is_even:
-        return piece
-    rank = len(tensor.shape)
-    pads = build.with_entry(
-        build.ints(*[0] * 2 * rank), rank + axis, build.sub(trip.step, trip.rows)
-    )
-    return build.op("Pad", piece, pads, like=tensor)
-
-
-def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
-    """[trips, ..., step, ...] as [..., length, ...]."""
-    if _stacks_as_whole(trip.loop):
-        return stack
-    build, axis = trip.outer, trip.loop.region.axis
-    rank, extents = len(whole.shape), build.sizes[stack].shape
-    if all(extent.fixed for own, extent in enumerate(whole.shape) if own != axis):
-        shape = build.ints(*whole.fact.shape)
-    else:
-        piece_axes = build.ints(*range(1, rank + 1))
-        shape = build.small("Gather", build.shape(stack), piece_axes, length=rank)
-    rows = build.mul(build.length(stack, 0), trip.step)
-    leading = whole.shape[:axis]
-    if not all(e.fixed for e in leading) or math.prod(e.size for e in leading) > 1:
-        perm = [*range(1, axis + 1), 0, *range(axis + 1, rank + 1)]
-        moved = Tensor(whole.dtype, tuple(extents[own] for own in perm))
-        stack = build.op("Transpose", stack, like=moved, perm=perm)
-    joined = build.op("Reshape", stack, build.with_entry(shape, axis, rows), like=whole)
-    return joined if trip.loop.is_even else build.slice(joined, axis, 0, trip.length, whole)
 
 
 def _annotate(value: ir.Value, tensor: Tensor) -> None:

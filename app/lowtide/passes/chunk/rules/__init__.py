@@ -1,10 +1,11 @@
 """For each operator, how a piece of its output is made from pieces of its inputs."""
 
 from lowtide.graph.onnx.operators import draws_numbers, is_standard
-from lowtide.passes.chunk.rules import algebra, layout, pointwise, reductions
+from lowtide.passes.chunk.rules import algebra, layout, pointwise, reductions, windows
+from lowtide.passes.chunk.rules.folds import FOLD_RULES, Fold
 from lowtide.passes.chunk.rules.split import Blocked, Op, Split
 
-AXIS_RULES = pointwise.RULES | reductions.RULES | layout.RULES | algebra.RULES
+AXIS_RULES = pointwise.RULES | reductions.RULES | layout.RULES | algebra.RULES | windows.RULES
 
 
 def split_along(op: Op, axis: int) -> Split | None:
@@ -16,3 +17,12 @@ def split_along(op: Op, axis: int) -> Split | None:
         return rule(op, axis)
     except Blocked:
         return None
+
+
+def folds_of(op: Op) -> list[Fold]:
+    """The ways to split the node along an axis that its output does not have."""
+    rule = FOLD_RULES.get(op.node.op_type)
+    try:
+        return list(rule(op)) if rule and is_standard(op.node) else []
+    except Blocked:
+        return []

@@ -113,13 +113,6 @@ def _split(op: Op, axis: int) -> Split:
     return Split({0: Link(axis)})
 
 
-@RULES.rule("Slice")
-def _slice(op: Op, axis: int) -> Split:
-    sliced = op.axes(3) or list(range(op.shape(1)[0].size))
-    require(axis not in sliced)
-    return Split({0: Link(axis)})
-
-
 @RULES.rule("Gather")
 def _gather(op: Op, axis: int) -> Split:
     first, taken = op.axis(0), len(op.shape(1))
@@ -143,3 +136,15 @@ def _gather_nd(op: Op, axis: int) -> Split:
     if axis < len(op.shape(1)) - 1:
         return Split({1: Link(axis)})
     return Split({0: Link(axis + len(op.shape()) - len(op.out))})
+
+
+@RULES.rule("ScatterElements")
+def _scatter_elements(op: Op, axis: int) -> Split:
+    require(axis != op.axis(0) and op.shape(1)[axis] == op.out[axis])
+    return Split(dict.fromkeys(range(3), Link(axis)))
+
+
+@RULES.rule("ScatterND")
+def _scatter_nd(op: Op, axis: int) -> Split:
+    require(axis >= op.shape(1)[-1].size)
+    return Split({0: Link(axis), 2: Link(axis + len(op.shape(2)) - len(op.out))})

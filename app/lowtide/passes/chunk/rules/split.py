@@ -28,15 +28,17 @@ class Link:
 
     axis: int
     ratio: Fraction = Fraction(1)
-    before: int = 0
-    after: int = 0
+    before: Fraction | int = 0
+    after: Fraction | int = 0
     growth: Fraction = Fraction(0)
+    rounds: bool = False
+    """The input may have rows left over, as under a stride that does not divide its length."""
     elastic: bool = False
     """The ratio is the sample's, and changes with the input sizes."""
 
     @property
     def is_window(self) -> bool:
-        return bool(self.before or self.after or self.growth)
+        return bool(self.before or self.after or self.growth or self.rounds)
 
 
 class Piece(Protocol):

@@ -1,0 +1,71 @@
+"""How the trips of a loop hand back their results, and how those become the whole.
+
+Scan needs results of one size, so a short last piece is padded and the excess cut off afterwards.
+"""
+
+import math
+
+import onnx_ir as ir
+
+from lowtide.passes.chunk.plan import Loop
+from lowtide.passes.chunk.rules.folds import Combine
+from lowtide.passes.chunk.sizes import Tensor
+from lowtide.passes.chunk.trip import Trip
+
+
+def _stacks_as_whole(loop: Loop) -> bool:
+    """Single leading rows, stacked, are the result itself: a model's output is not copied."""
+    return loop.is_even and loop.step == 1 and loop.region.axis == 0
+
+
+def stackable(trip: Trip, piece: ir.Value) -> ir.Value:
+    build, axis = trip.build, trip.loop.region.axis
+    tensor = build.sizes[piece]
+    if _stacks_as_whole(trip.loop):
+        return build.with_axes("Squeeze", piece, [0], Tensor(tensor.dtype, tensor.shape[1:]))
+    if trip.loop.is_even:
+        return piece
+    rank = len(tensor.shape)
+    pads = build.with_entry(
+        build.ints(*[0] * 2 * rank), rank + axis, build.sub(trip.step, trip.rows)
+    )
+    return build.op("Pad", piece, pads, like=tensor)
+
+
+def joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
+    """[trips, ..., step, ...] as [..., length, ...]."""
+    if _stacks_as_whole(trip.loop):
+        return stack
+    build, axis = trip.outer, trip.loop.region.axis
+    rank, extents = len(whole.shape), build.sizes[stack].shape
+    if all(extent.fixed for own, extent in enumerate(whole.shape) if own != axis):
+        shape = build.ints(*whole.fact.shape)
+    else:
+        piece_axes = build.ints(*range(1, rank + 1))
+        shape = build.small("Gather", build.shape(stack), piece_axes, length=rank)
+    rows = build.mul(build.length(stack, 0), trip.step)
+    leading = whole.shape[:axis]
+    if not all(e.fixed for e in leading) or math.prod(e.size for e in leading) > 1:
+        perm = [*range(1, axis + 1), 0, *range(axis + 1, rank + 1)]
+        moved = Tensor(whole.dtype, tuple(extents[own] for own in perm))
+        stack = build.op("Transpose", stack, like=moved, perm=perm)
+    rejoined = build.op("Reshape", stack, build.with_entry(shape, axis, rows), like=whole)
+    return rejoined if trip.loop.is_even else build.slice(rejoined, axis, 0, trip.length, whole)
+
+
+def weighted(trip: Trip, partial: ir.Value, combine: Combine) -> ir.Value:
+    """A partial mean counts for its share of the rows."""
+    if combine != "mean":
+        return partial
+    build, tensor = trip.build, trip.build.sizes[partial]
+    number = Tensor(tensor.dtype, ())
+    rows, length = (
+        build.op("Cast", build.scalar(index), like=number, to=tensor.dtype)
+        for index in (trip.rows, trip.length)
+    )
+    return build.op("Mul", partial, build.op("Div", rows, length, like=number), like=tensor)
+
+
+def combined(trip: Trip, stack: ir.Value, whole: Tensor, combine: Combine) -> ir.Value:
+    op_type = "ReduceSum" if combine == "mean" else combine
+    return trip.outer.with_axes(op_type, stack, [0], whole, keepdims=0)

@@ -1,0 +1,189 @@
+"""Operators whose output rows read a window of input rows: strips of these need halos."""
+
+from fractions import Fraction
+
+import onnx_ir as ir
+
+from lowtide.passes.chunk.builder import FAR
+from lowtide.passes.chunk.rules.split import Link, Op, Piece, RuleTable, Split, require
+
+RULES = RuleTable()
+
+_TO_THE_END = 2**31 - 1
+"""Exporters write this, or more, for a Slice's open end."""
+
+
+def _kernel(op: Op, weight: int) -> list[int]:
+    """With dilation."""
+    sizes = op.attr("kernel_shape") or [extent.size for extent in op.shape(weight)[2:]]
+    dilations = op.attr("dilations") or [1] * len(sizes)
+    return [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
+
+
+def _strides(op: Op) -> list[int]:
+    return list(op.attr("strides") or [1] * (len(op.out) - 2))
+
+
+def _pads(op: Op, kernel: list[int]) -> list[int]:
+    """Automatic padding depends on the input's length, so a strip must be told the whole's."""
+    mode = op.attr("auto_pad", "NOTSET")
+    if not mode.startswith("SAME"):
+        return list((mode != "VALID" and op.attr("pads")) or [0] * 2 * len(kernel))
+    totals = []
+    for size, stride, extent in zip(kernel, _strides(op), op.shape()[2:], strict=True):
+        require(stride == 1 or extent.fixed)
+        totals.append(size - (extent.size % stride or stride))
+    require(min(totals) >= 0)
+    first = [(total + (mode == "SAME_LOWER")) // 2 for total in totals]
+    return first + [total - before for total, before in zip(totals, first, strict=True)]
+
+
+def _sliding(op: Op, axis: int, weight: int = 1) -> Split:
+    kernel, index = _kernel(op, weight), axis - 2
+    pads = _pads(op, kernel)
+    size, stride, front, back = kernel[index], _strides(op)[index], *pads[index :: len(kernel)]
+    rounding = (stride - 1) * op.attr("ceil_mode", 0)
+    require(not rounding or back + stride <= size)  # Otherwise a last window may be dropped.
+    link = Link(
+        axis,
+        Fraction(stride),
+        before=max(front, front + back - size + 1),
+        after=max(0, size - stride - front),
+        growth=Fraction(front + back - size + stride + rounding, stride),
+        rounds=not (op.shape()[axis].fixed and op.shape()[axis].size % stride == 0) and stride > 1,
+    )
+
+    def spell_out_pads(piece: Piece) -> None:
+        del piece.attributes["auto_pad"]
+        piece.attributes["pads"] = ir.AttrInt64s("pads", pads)
+
+    automatic = op.attr("auto_pad", "").startswith("SAME")
+    return Split({0: link}, spell_out_pads if automatic else None)
+
+
+@RULES.rule("Conv")
+def _conv(op: Op, axis: int) -> Split:
+    if axis == 1:
+        require(op.attr("group", 1) == 1)
+        return Split(dict.fromkeys(op.positions[1:], Link(0)))
+    return _sliding(op, axis) if axis else Split({0: Link(0)})
+
+
+@RULES.rule("ConvInteger", "QLinearConv")
+def _quantized_conv(op: Op, axis: int) -> Split:
+    require(axis != 1)
+    weight = 1 if op.node.op_type == "ConvInteger" else 3
+    return _sliding(op, axis, weight) if axis else Split({0: Link(0)})
+
+
+@RULES.rule("MaxPool", "AveragePool", "LpPool")
+def _pool(op: Op, axis: int) -> Split:
+    require(not any(indices.name for indices in op.node.outputs[1:]))
+    return _sliding(op, axis) if axis > 1 else Split({0: Link(axis)})
+
+
+@RULES.rule("ConvTranspose")
+def _conv_transpose(op: Op, axis: int) -> Split:
+    if axis == 0:
+        return Split({0: Link(0)})
+    if axis == 1:
+        require(op.attr("group", 1) == 1)
+        return Split({1: Link(1)} | ({2: Link(0)} if op.has(2) else {}))
+    require(not op.attr("output_shape") and not op.attr("auto_pad", "").startswith("SAME"))
+    kernel, index = _kernel(op, 1), axis - 2
+    front, back = _pads(op, kernel)[index :: len(kernel)]
+    stride, extra = _strides(op)[index], (op.attr("output_padding") or [0] * len(kernel))[index]
+    growth = kernel[index] - stride - front - back + extra
+    link = Link(
+        axis,
+        Fraction(1, stride),
+        before=Fraction(max(0, growth + back), stride),
+        after=Fraction(max(front, -growth), stride),
+        growth=Fraction(growth),
+    )
+    return Split({0: link})
+
+
+@RULES.rule("DepthToSpace", "SpaceToDepth")
+def _blocks(op: Op, axis: int) -> Split:
+    require(axis != 1)
+    block = Fraction(op.attr("blocksize") if axis else 1)
+    return Split({0: Link(axis, block if op.node.op_type == "SpaceToDepth" else 1 / block)})
+
+
+_REACH = {"nearest": 1, "linear": 1, "cubic": 2}
+_SHIFTABLE = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
+_REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")}
+
+
+@RULES.rule("Resize")
+def _resize(op: Op, axis: int) -> Split:
+    """Along an axis that keeps its length, or is multiplied by a whole number."""
+    resized = op.axes(4) or list(range(len(op.out)))
+    grid = op.attr("coordinate_transformation_mode", "half_pixel")
+    if axis not in resized:
+        return Split({0: Link(axis)})
+    entry, factor = resized.index(axis), op.out[axis].over(op.shape()[axis]) or Fraction(0)
+    by_sizes = op.has(3) and op.shape(3)[0].size > 0
+    require(factor and factor.denominator == 1 and not grid.startswith("tf_"))
+    require(factor == 1 or grid in _SHIFTABLE)
+    require(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch" or not by_sizes)
+    require(by_sizes or op.data(2)[entry] == factor)
+    mode = op.attr("mode", "nearest")
+    repeats = (
+        mode == "nearest" and (grid, op.attr("nearest_mode", "round_prefer_floor")) in _REPEATING
+    )
+    reach = 0 if factor == 1 or repeats else _REACH[mode]
+
+    def resize_fewer_rows(piece: Piece) -> None:
+        rows = piece.build.mul(piece.build.length(piece.input(0), axis), int(factor))
+        piece.inputs[3] = piece.build.with_entry(piece.input(3), entry, rows)
+
+    return Split({0: Link(axis, 1 / factor, reach, reach)}, resize_fewer_rows if by_sizes else None)
+
+
+def _shifted(axis: int, front: int, back: int, mirrored: int = 0) -> Link:
+    """Rows are added at the two ends or, if negative, taken away. Mirroring needs that many more."""
+    return Link(
+        axis,
+        before=max(front, 0) + max(back, 0) + mirrored,
+        after=max(-front, 0) + max(-back, 0) + mirrored,
+        growth=Fraction(front + back),
+    )
+
+
+@RULES.rule("Pad")
+def _pad(op: Op, axis: int) -> Split:
+    padded = op.axes(3) or list(range(len(op.out)))
+    if axis not in padded:
+        return Split({0: Link(axis)})
+    front, back = map(int, op.data(1)[padded.index(axis) :: len(padded)])
+    mode = op.attr("mode", "constant")
+    if mode == "constant" or front == back == 0:
+        return Split({0: _shifted(axis, front, back)})
+    require(mode != "wrap" and min(front, back) >= 0)
+    return Split({0: _shifted(axis, front, back, mirrored=max(front, back) + 1)})
+
+
+@RULES.rule("Slice")
+def _slice(op: Op, axis: int) -> Split:
+    """Along a sliced axis it is a crop: so many rows off the front, and so many off the back."""
+    sliced = op.axes(3) or list(range(op.shape(1)[0].size))
+    if axis not in sliced:
+        return Split({0: Link(axis)})
+    entry, extent = sliced.index(axis), op.shape()[axis]
+    start, stop = int(op.data(1)[entry]), int(op.data(2)[entry])
+    stride = int(op.data(4)[entry]) if op.has(4) else 1
+    require(stride > 0 and (extent.fixed or (start >= 0 and not 0 <= stop < _TO_THE_END)))
+    first, last, _ = slice(start, stop).indices(extent.size)
+    cut_off = extent.size - last
+    require(first < last)
+    growth = Fraction(stride - 1 - first - cut_off, stride)
+    link = Link(axis, Fraction(stride), after=first + cut_off, growth=growth, rounds=stride > 1)
+
+    def count_from_the_ends(piece: Piece) -> None:
+        piece.inputs[1] = piece.build.with_entry(piece.input(1), entry, first)
+        piece.inputs[2] = piece.build.with_entry(piece.input(2), entry, -cut_off or FAR)
+
+    require(all(op.data(position).dtype == "int64" for position in (1, 2)))
+    return Split({0: link}, count_from_the_ends)
