@@ -1,0 +1,86 @@
+"""A gate makes a node wait for a value that it does not read, and changes no result.
+
+    passed = Reshape(held, Shape(held) + (Size(awaited) - Size(awaited)))
+
+No data is copied, and it holds at any shape. onnxruntime folds a Shape that it knows, but never a
+Size, so it can't tell that the Reshape does nothing.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import reads, with_nested
+
+GATE_TYPES = frozenset(
+    {
+        ir.DataType.BOOL,
+        ir.DataType.DOUBLE,
+        ir.DataType.FLOAT,
+        ir.DataType.INT8,
+        ir.DataType.INT16,
+        ir.DataType.INT32,
+        ir.DataType.INT64,
+        ir.DataType.UINT8,
+        ir.DataType.UINT16,
+        ir.DataType.UINT32,
+        ir.DataType.UINT64,
+    }
+)
+"""Those that onnxruntime's Size and Reshape both take without a Cast."""
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Node `reader` gets its input `held` only once `awaited` exists. The result is `name`."""
+
+    name: str
+    reader: str
+    held: str
+    awaited: str
+
+
+def gated_graph(graph: CostGraph, gates: Sequence[Gate]) -> CostGraph:
+    """The graph with each gate as one view, just before its reader."""
+    by_reader = {gate.reader: gate for gate in gates}
+    nodes = []
+    for node in graph.nodes:
+        if gate := by_reader.get(node.name):
+            nodes.append(Node(gate.name, "Reshape", (gate.held, gate.awaited), (gate.name,), 0.0))
+            inputs = (gate.name if name == gate.held else name for name in node.inputs)
+            node = replace(node, inputs=tuple(inputs))
+        nodes.append(node)
+    views = {gate.name: Value(alias_of=gate.held) for gate in gates}
+    return replace(graph, values={**graph.values, **views}, nodes=tuple(nodes))
+
+
+def insert_gates(graph: ir.Graph, gates: Sequence[Gate]) -> None:
+    names = FreshNames(graph)
+    nodes = {node.name: node for node in graph}
+    values = {value.name: value for node in graph for value in (*reads(node), *node.outputs)}
+    for gate in gates:
+        reader, held = nodes[gate.reader], values[gate.held]
+        steps = _steps(gate.name, held, values[gate.awaited], names)
+        graph.insert_before(reader, steps)
+        for node in with_nested(reader):
+            for index, value in enumerate(node.inputs):
+                if value is held:
+                    node.replace_input_with(index, steps[-1].outputs[0])
+
+
+def _steps(stem: str, held: ir.Value, awaited: ir.Value, names: FreshNames) -> list[ir.Node]:
+    """The result declares no shape, or onnxruntime would fuse the Reshape with its neighbours."""
+    steps = []
+
+    def step(op_type: str, *inputs: ir.Value) -> ir.Value:
+        name = names.like(f"{stem}.{op_type}")
+        result = ir.Value(name=names.like(f"{name}.out"))
+        steps.append(ir.Node("", op_type, inputs, outputs=[result], name=name))
+        return result
+
+    shape, size = step("Shape", held), step("Size", awaited)
+    step("Reshape", held, step("Add", shape, step("Sub", size, size)))
+    return steps

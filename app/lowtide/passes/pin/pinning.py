@@ -1,0 +1,182 @@
+"""Chooses a listing, and as few gates as it can, to hold onnxruntime to a schedule's peak.
+
+A gate between every two steps would force the schedule, but gates stand in the way of fusions. So
+they are dropped, half at a time, while the simulated peak stays: about k log n walks to keep k of
+n. A gate that keeps a recomputed node from being merged with its twin always stays.
+"""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.lifetimes import Schedule
+from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.lower import lower
+from lowtide.graph.onnx.operators import is_view, reads
+from lowtide.graph.onnx.reorder import apply_schedule
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.sizes import is_dynamic
+from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.pin.gates import GATE_TYPES, Gate, gated_graph, insert_gates
+from lowtide.passes.pin.walk import as_runtime_sees, depth_first, peak_in, runtime_order
+
+LEAST_OPSET = 7
+"""Where Add began to broadcast."""
+
+_SLACK = 0.02
+"""The share of the peak that is not worth a gate."""
+
+_RENUMBERED = frozenset({"AveragePool", "Conv", "Gemm", "MatMul", "MatMulInteger", "MaxPool"})
+"""onnxruntime replaces these with fused nodes and lists those last, which undoes a listing."""
+
+
+@dataclass(frozen=True)
+class Pinned:
+    model: OnnxModel
+    peak_bytes: int
+    """Planned, in the order that onnxruntime is expected to take."""
+    gates: int
+
+
+def pin(
+    model: OnnxModel, facts: Facts, schedule: Schedule, *, deadline: float = math.inf
+) -> Pinned:
+    """A clone that onnxruntime runs as scheduled wherever that matters to the peak.
+
+    `schedule` is one of `lower(model, facts)`. Past `deadline`, on time.monotonic()'s clock, the
+    gates that are left all stay.
+    """
+    clone = apply_schedule(model, schedule)
+    steps = list(clone.ir.graph)[len(clone.ir.graph) - len(schedule) :]
+    facts = _carried_facts(model, facts, clone, dict(zip(steps, schedule, strict=True)))
+    graph = runtime_graph(clone, facts)
+    trusts_listing = not any(node.op_type in _RENUMBERED for node in steps)
+
+    def peak_with(gates: list[Gate]) -> int:
+        gated = gated_graph(graph, gates)
+        backwards = runtime_order(gated)
+        orders = [runtime_order(gated, backwards), *([] if trusts_listing else [backwards])]
+        return max(peak_in(gated, order) for order in orders)
+
+    twins = _twins(steps, schedule)
+    possible = list(_possible_gates(clone, facts, steps))
+    firm = [gate for gate in possible if gate.reader in twins]
+    allowed_bytes = (1 + _SLACK) * peak_with(possible)
+    gates = firm + _fewest(
+        [gate for gate in possible if gate.reader not in twins],
+        lambda kept: peak_with(firm + kept) <= allowed_bytes,
+        deadline,
+    )
+    insert_gates(clone.ir.graph, gates)
+    _hide_shapes_of_copies(steps, schedule)
+    _list_for_runtime(clone.ir.graph)
+    return Pinned(clone, peak_with(gates), len(gates))
+
+
+def runtime_graph(model: OnnxModel, facts: Facts) -> CostGraph:
+    """The lowered graph, for simulating onnxruntime's walk."""
+    return as_runtime_sees(lower(model, facts), {node.name or "" for node in _folded(model, facts)})
+
+
+def _folded(model: OnnxModel, facts: Facts) -> set[ir.Node]:
+    """With fixed shapes, what follows from sizes is computed once, while loading."""
+    if is_dynamic(model):
+        return set()
+    known = {value for value, fact in facts.items() if fact.data is not None}
+    return {node for node in model.ir.graph if known.issuperset(node.outputs)}
+
+
+def _carried_facts(
+    model: OnnxModel, facts: Facts, clone: OnnxModel, origins: dict[ir.Node, str]
+) -> Facts:
+    """The clone's facts. A copy of a value that only a run could size is as large as the value."""
+    originals = {node.name: node for node in model.ir.graph}
+    told = {
+        name_of(copy): facts[value]
+        for step, name in origins.items()
+        for copy, value in zip(step.outputs, originals[name].outputs, strict=True)
+        if value in facts
+    }
+    inputs = {name_of(value): facts[value] for value in model.ir.graph.inputs if value in facts}
+    return infer_facts(clone.ir, inputs, told)
+
+
+def _twins(steps: list[ir.Node], schedule: Schedule) -> set[str | None]:
+    """The steps that repeat an earlier one on the same storage, which onnxruntime would merge."""
+    storage: dict[ir.Value | None, ir.Value | None] = {}
+    seen: set[tuple[str, tuple[ir.Value | None, ...]]] = set()
+    twins = set()
+    for step, origin in zip(steps, schedule, strict=True):
+        if is_view(step):
+            storage[step.outputs[0]] = storage.get(step.inputs[0], step.inputs[0])
+            continue
+        work = origin, tuple(storage.get(value, value) for value in reads(step))
+        if work in seen:
+            twins.add(step.name)
+        seen.add(work)
+    return twins
+
+
+def _possible_gates(model: OnnxModel, facts: Facts, steps: list[ir.Node]) -> Iterator[Gate]:
+    """One from each step to the next. Views take none: they are free, and get fused away."""
+    constants, folded = constant_values(model.ir), _folded(model, facts)
+    names = FreshNames(model.ir.graph)
+
+    def passable(values: list[ir.Value]) -> list[ir.Value]:
+        return [v for v in values if v in facts and facts[v].dtype in GATE_TYPES]
+
+    def harm(step: ir.Node, value: ir.Value) -> tuple[bool, bool, bool]:
+        """A gate hides a shape from a body, a weight from prepacking, a setting from folding."""
+        return value not in step.inputs, value in constants, facts[value].data is not None
+
+    awaited = None
+    for step in steps:
+        if is_view(step) or step in folded:
+            continue
+        inputs = reads(step)
+        follows = awaited is None or any(v.producer() is awaited.producer() for v in inputs)
+        if awaited is not None and not follows and (choices := passable(inputs)):
+            held = min(choices, key=lambda value: harm(step, value))
+            name = names.like(f"{step.name}.gate")
+            yield Gate(name, step.name or "", name_of(held), name_of(awaited))
+        awaited = next(iter(passable([v for v in step.outputs if v.name])), awaited)
+
+
+def _fewest(
+    gates: list[Gate], suffice: Callable[[list[Gate]], bool], deadline: float
+) -> list[Gate]:
+    kept, doubted = gates, [gates]
+    while doubted and time.monotonic() < deadline:
+        group = doubted.pop()
+        dropped = set(group)
+        if suffice(rest := [gate for gate in kept if gate not in dropped]):
+            kept = rest
+        elif half := len(group) // 2:
+            doubted += group[:half], group[half:]
+    return kept
+
+
+def _hide_shapes_of_copies(steps: list[ir.Node], schedule: Schedule) -> None:
+    """onnxruntime would keep a dropped value's buffer for a copy known to have its shape."""
+    done = set()
+    for step, origin in zip(steps, schedule, strict=True):
+        for value in step.outputs:
+            if origin in done and not value.is_graph_output():
+                value.shape = None
+        done.add(origin)
+
+
+def _list_for_runtime(graph: ir.Graph) -> None:
+    def producers(node: ir.Node) -> Iterator[ir.Node]:
+        return (producer for value in reads(node) if (producer := value.producer()) is not None)
+
+    listing = depth_first(list(graph), producers)
+    graph.remove(listing)
+    graph.extend(listing)

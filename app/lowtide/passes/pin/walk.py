@@ -1,0 +1,62 @@
+"""The order in which onnxruntime runs a graph, and the listing that steers it.
+
+It walks depth first from the nodes that nobody reads, and of a node's producers it takes the one
+listed last first. So the file's order only settles ties, and settles them backwards.
+"""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from lowtide.graph.buffers import peak_bytes
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.lifetimes import Schedule, buffers_of, listed
+
+Step = TypeVar("Step", bound=Hashable)
+
+
+def depth_first(listing: Sequence[Step], producers: Callable[[Step], Iterable[Step]]) -> list[Step]:
+    """What onnxruntime makes of a listing. The result is a valid listing too.
+
+    On a tree it is its own inverse, so the walk of a schedule is the listing that yields it.
+    """
+    place = {step: at for at, step in enumerate(listing)}
+    needs = {step: sorted(set(producers(step)), key=place.__getitem__) for step in listing}
+    needed = {producer for each in needs.values() for producer in each}
+    pending = [(step, False) for step in listing if step not in needed]
+    entered: set[Step] = set()
+    order = []
+    while pending:
+        step, is_ready = pending.pop()
+        if is_ready:
+            order.append(step)
+        elif step not in entered:
+            entered.add(step)
+            pending.append((step, True))
+            pending += ((producer, False) for producer in needs[step])
+    return order
+
+
+def runtime_order(graph: CostGraph, listing: Schedule | None = None) -> Schedule:
+    """For the graph's own listing, unless another is given."""
+    return tuple(depth_first(listing or listed(graph), _producers(graph).__getitem__))
+
+
+def peak_in(graph: CostGraph, schedule: Schedule) -> int:
+    return peak_bytes(buffers_of(graph, schedule))
+
+
+def as_runtime_sees(graph: CostGraph, folded: set[str]) -> CostGraph:
+    """Only data orders its nodes, and those that it folds while loading keep nothing live."""
+    nodes = (
+        replace(node, after=(), inputs=())
+        if node.name in folded and not any(graph.values[name].alias_of for name in node.outputs)
+        else replace(node, after=())
+        for node in graph.nodes
+    )
+    return replace(graph, nodes=tuple(nodes))
+
+
+def _producers(graph: CostGraph) -> Mapping[str, list[str]]:
+    maker = {name: node.name for node in graph.nodes for name in node.outputs}
+    return {node.name: [maker[n] for n in node.inputs if n in maker] for node in graph.nodes}

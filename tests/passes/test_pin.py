@@ -1,0 +1,130 @@
+import json
+import math
+
+import onnx
+import onnxruntime as ort
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from lowtide.graph.lifetimes import listed
+from lowtide.graph.onnx.files import save_model
+from lowtide.graph.onnx.lower import lower
+from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.passes.order import best_order
+from lowtide.passes.pin import peak_in, pin, runtime_order
+from lowtide.passes.recompute import recompute
+from lowtide.runtime.ort.session import Session
+from tests.onnx_models import Sketch, assert_same_answers
+from tests.passes.branchy_models import WIDTH, feeds, loaded, long_lived, running_sum
+
+
+def recomputing(graph):
+    limits = {"budget_bytes": None, "max_overhead": math.inf, "deadline": math.inf}
+    return recompute(graph, best_order(graph), **limits)
+
+
+def pinned_file(original, folder, choose, rows=8):
+    model, _, facts = loaded(original, folder, rows)
+    schedule = choose(lower(model, facts))
+    pinned = pin(model, facts, schedule)
+    return save_model(pinned.model, folder / "pinned"), pinned, schedule
+
+
+def observed(path, folder, inputs):
+    """The graph after onnxruntime's optimizer, and the names of its nodes as they ran."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.optimized_model_filepath = str(folder / "optimized.onnx")
+    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session.run(None, inputs)
+    events = json.loads((folder / session.end_profiling()).read_text())
+    ran = [e["name"].removesuffix("_kernel_time") for e in events if e["cat"] == "Node"]
+    return onnx.load(folder / "optimized.onnx").graph, ran
+
+
+def run_bytes(path, rows):
+    with Session(path, feeds(rows), threads=1, timeout_seconds=60) as session:
+        return session.footprint().run_bytes
+
+
+@st.composite
+def tangles(draw):
+    """Nothing in them fuses, and no two nodes are alike."""
+    sketch = Sketch()
+    values = [sketch.input("x", draw(st.sampled_from([8, "rows"])), WIDTH)]
+    for step in range(draw(st.integers(2, 14))):
+        reads = draw(st.lists(st.sampled_from(values), min_size=1, max_size=3))
+        values.append(sketch.Sum(*reads, float(step)))
+    read = {name for node in sketch.nodes for name in node.input}
+    return sketch.model(*(value for value in values if value not in read))
+
+
+@given(tangles())
+@settings(derandomize=True, deadline=None, max_examples=30)
+def test_the_simulated_order_is_the_one_that_onnxruntime_takes(tmp_path_factory, original):
+    folder = tmp_path_factory.mktemp("walk")
+    model, _, facts = loaded(original, folder, 8)
+    _, ran = observed(save_model(model, folder / "saved"), folder, feeds(8))
+    assert list(runtime_order(lower(model, facts))) == ran
+
+
+@given(tangles(), st.sampled_from([listed, best_order, recomputing]))
+@settings(derandomize=True, deadline=None, max_examples=60)
+def test_what_onnxruntime_runs_has_the_peak_of_the_schedule(tmp_path_factory, original, choose):
+    folder = tmp_path_factory.mktemp("tangle")
+    model, inputs, facts = loaded(original, folder, 8)
+    graph = lower(model, facts)
+    pinned = pin(model, facts, schedule := choose(graph))
+    path = save_model(pinned.model, folder / "pinned")
+    assert_same_answers(original, path, feeds(8), tolerance=0)
+    _, ran = observed(path, folder, feeds(8))
+    sums = [name for name in ran if ".gate" not in name]
+    assert len(sums) == len(schedule)
+    as_run = tuple(name.partition(".again")[0] for name in sums)
+    assert peak_in(graph, as_run) <= peak_in(graph, schedule)
+    assert not unresolved(pinned.model.ir, infer_facts(pinned.model.ir, inputs))
+
+
+def test_a_listing_alone_orders_a_tree(tmp_path):
+    _, pinned, _ = pinned_file(running_sum(8, "Tile"), tmp_path, best_order)
+    assert pinned.gates == 0
+
+
+@pytest.mark.parametrize("opset", [11, 18, 23])
+@pytest.mark.parametrize("rows", [8, "rows"])
+def test_copies_survive_the_optimizer(tmp_path, rows, opset):
+    original = long_lived(rows, opset)
+    path, _, schedule = pinned_file(original, tmp_path, recomputing)
+    onnx.checker.check_model(path, full_check=True)
+    optimized, _ = observed(path, tmp_path, feeds(8))
+    scheduled = sum(name.startswith("tile") for name in schedule)
+    assert scheduled > sum(node.op_type == "Tile" for node in original.graph.node)
+    assert sum(node.op_type == "Tile" for node in optimized.node) == scheduled
+
+
+@pytest.mark.parametrize("rows", [0, 1, 13])
+def test_gates_hold_at_other_shapes(tmp_path, rows):
+    original = long_lived("rows")
+    path, pinned, _ = pinned_file(original, tmp_path, recomputing)
+    assert pinned.gates
+    assert_same_answers(original, path, feeds(rows), tolerance=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("declared", [256, "rows"])
+@pytest.mark.parametrize(
+    ("build", "choose"),
+    [
+        (lambda rows: running_sum(rows, "Tile"), best_order),
+        (lambda rows: running_sum(rows, "MatMul"), best_order),
+        (long_lived, recomputing),
+    ],
+    ids=["listing", "fused", "recomputed"],
+)
+def test_measured_memory_falls(tmp_path, build, choose, declared):
+    path, _, _ = pinned_file(original := build(declared), tmp_path, choose, rows=256)
+    assert_same_answers(original, path, feeds(256))
+    before, after = run_bytes(tmp_path / "model.onnx", 256), run_bytes(path, 256)
+    assert after < 0.7 * before
