@@ -112,6 +112,26 @@ def test_gates_hold_at_other_shapes(tmp_path, rows):
     assert_same_answers(original, path, feeds(rows), tolerance=0)
 
 
+def test_a_repeated_node_with_bodies_runs_in_its_place(tmp_path):
+    original = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 18]>
+        branching (float[rows, 16] x) => (float[rows, 16] y) {
+            [first] a = Tanh(x)
+            [rows] size = Size(x)
+            [test] any = Cast<to = 9>(size)
+            [branch] b = If(any) <
+                then_branch = yes () => (float[rows, 16] p) { p = Exp(a) },
+                else_branch = no () => (float[rows, 16] q) { q = Neg(a) }>
+            [early] c = Sin(b)
+            [late] y = Max(b, c)
+        }""")
+    again = ("first", "rows", "test", "branch", "early", "branch", "late")
+    path, _, _ = pinned_file(original, tmp_path, lambda _: again)
+    assert_same_answers(original, path, feeds(5), tolerance=0)
+    _, ran = observed(path, tmp_path, feeds(5))
+    assert ran.index("branch") < ran.index("early") < ran.index("branch.again")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("declared", [256, "rows"])
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ n. A gate that keeps a recomputed node from being merged with its twin always st
 
 import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -152,9 +153,10 @@ def _possible_gates(model: OnnxModel, facts: Facts, steps: list[ir.Node]) -> Ite
 def _fewest(
     gates: list[Gate], suffice: Callable[[list[Gate]], bool], deadline: float
 ) -> list[Gate]:
-    kept, doubted = gates, [gates]
+    """Large groups are tried first, so that a search that is cut short has dropped the most."""
+    kept, doubted = gates, deque([gates])
     while doubted and time.monotonic() < deadline:
-        group = doubted.pop()
+        group = doubted.popleft()
         dropped = set(group)
         if suffice(rest := [gate for gate in kept if gate not in dropped]):
             kept = rest
