@@ -119,8 +119,8 @@ class Body:
         self, node: ir.Node, member: Member, held: dict[int, Held]
     ) -> dict[int, Span]:
         """The inputs' pieces must line up. Within that, they are cropped as seldom as pays."""
-        if not held:
-            return {}
+        if not held or not member.split.has_one_ratio:
+            return member.needs
         before = min(piece.span.before for piece in held.values())
         after = min(piece.span.after for piece in held.values())
         spans = {p: replace(need, before=before, after=after) for p, need in member.needs.items()}
@@ -196,10 +196,7 @@ class Body:
             shape = build.with_entry(build.shape(held.value), held.span.cut.axis, length)
         else:
             shape = build.shape(self._wholes[value])
-        if not node.attributes:
-            return shape
-        first, stop = node.attributes.get_int("start", 0), node.attributes.get_int("end", FAR)
-        return build.slice(shape, 0, first, stop, self._sizes[node.outputs[0]])
+        return build.part_of_shape(shape, node) if node.attributes else shape
 
     def _whole_length(self, producer: ir.Node, value: ir.Value, held: Held) -> Index:
         span = self._region.members[producer].span

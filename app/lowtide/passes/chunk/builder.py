@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.passes.chunk.sizes import Sizes, Tensor
+from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 
 Index = int | ir.Value
 """An integer: known now, or an int64 tensor of shape [1] that the model computes."""
@@ -28,6 +28,10 @@ class Builder:
     nodes: list[ir.Node] = field(default_factory=list)
     _made: dict[object, ir.Value] = field(default_factory=dict)
 
+    @property
+    def one(self) -> Extent:
+        return self.sizes.extent(1)
+
     def nested(self) -> "Builder":
         return Builder(self.opset, self.names, self.sizes)
 
@@ -42,8 +46,9 @@ class Builder:
     def splice(self, node: ir.Node, results: Mapping[ir.Value, ir.Value]) -> None:
         """Put the new nodes in `node`'s place. Each result takes over an old value's name."""
         assert node.graph is not None
+        own = {old: self._own(new) for old, new in results.items()}
         node.graph.insert_before(node, self.nodes)
-        for old, new in results.items():
+        for old, new in own.items():
             name, old.name = old.name, self.names.like(f"{old.name}:replaced")
             new.name, new.type, new.shape = name, old.type, old.shape
             new.doc_string = old.doc_string
@@ -109,6 +114,15 @@ class Builder:
     def shape(self, value: ir.Value) -> ir.Value:
         return self.small("Shape", value, length=len(self.sizes[value].shape))
 
+    def part_of_shape(self, shape: ir.Value, reader: ir.Node) -> ir.Value:
+        """What a Shape node gives, if its input has that shape."""
+        first, stop = reader.attributes.get_int("start", 0), reader.attributes.get_int("end", FAR)
+        return self.slice(shape, 0, first, stop, self.sizes[reader.outputs[0]])
+
+    def count(self, first: Index, stop: Index, extent: Extent) -> ir.Value:
+        bounds = map(self.scalar, (first, stop, 1))
+        return self.op("Range", *bounds, like=Tensor(ir.DataType.INT64, (extent,)))
+
     def entry(self, vector: ir.Value, position: int) -> Index:
         if (data := self.sizes[vector].data) is not None:
             return int(data[position])
@@ -141,6 +155,10 @@ class Builder:
         if self.opset >= moved:
             return self.op(op_type, x, self.ints(*axes), like=like, **attrs)
         return self.op(op_type, x, like=like, axes=list(axes), **attrs)
+
+    def _own(self, value: ir.Value) -> ir.Value:
+        """A value that may be renamed."""
+        return value if value.graph is None else self.op("Identity", value, like=self.sizes[value])
 
     def _binary(self, op_type: str, fold: Callable[[int, int], int], a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):

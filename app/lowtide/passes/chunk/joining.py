@@ -7,6 +7,7 @@ import math
 
 import onnx_ir as ir
 
+from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.rules.folds import Combine
 from lowtide.passes.chunk.sizes import Tensor
@@ -29,7 +30,13 @@ def stackable(trip: Trip, piece: ir.Value) -> ir.Value:
     pads = build.with_entry(
         build.ints(*[0] * 2 * rank), rank + axis, build.sub(trip.step, trip.rows)
     )
-    return build.op("Pad", piece, pads, like=tensor)
+    if tensor.dtype != ir.DataType.BOOL:
+        return build.op("Pad", piece, pads, like=tensor)
+    numbers = Tensor(ir.DataType.UINT8, tensor.shape)  # Pad takes booleans only from opset 13.
+    piece = build.op("Cast", piece, like=numbers, to=numbers.dtype)
+    return build.op(
+        "Cast", build.op("Pad", piece, pads, like=numbers), like=tensor, to=tensor.dtype
+    )
 
 
 def joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
@@ -38,19 +45,28 @@ def joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
         return stack
     build, axis = trip.outer, trip.loop.region.axis
     rank, extents = len(whole.shape), build.sizes[stack].shape
-    if all(extent.fixed for own, extent in enumerate(whole.shape) if own != axis):
-        shape = build.ints(*whole.fact.shape)
-    else:
-        piece_axes = build.ints(*range(1, rank + 1))
-        shape = build.small("Gather", build.shape(stack), piece_axes, length=rank)
     rows = build.mul(build.length(stack, 0), trip.step)
     leading = whole.shape[:axis]
-    if not all(e.fixed for e in leading) or math.prod(e.size for e in leading) > 1:
+    if not all(e.fixed for e in leading) or math.prod(e.size for e in leading) != 1:
         perm = [*range(1, axis + 1), 0, *range(axis + 1, rank + 1)]
         moved = Tensor(whole.dtype, tuple(extents[own] for own in perm))
         stack = build.op("Transpose", stack, like=moved, perm=perm)
-    rejoined = build.op("Reshape", stack, build.with_entry(shape, axis, rows), like=whole)
+    rejoined = _merged(build, stack, axis, rows, whole)
     return rejoined if trip.loop.is_even else build.slice(rejoined, axis, 0, trip.length, whole)
+
+
+def _merged(build: Builder, stack: ir.Value, axis: int, rows: Index, whole: Tensor) -> ir.Value:
+    """Two axes as one. Sizes that vary are copied in place, which also holds if they are 0."""
+    before, after = whole.shape[:axis], whole.shape[axis + 1 :]
+    if all(extent.fixed and extent.size for extent in (*before, *after)):
+        shape = build.with_entry(build.ints(*whole.fact.shape), axis, rows)
+        return build.op("Reshape", stack, shape, like=whole)
+    sizes = [extent.size if extent.fixed else 0 for extent in whole.shape]
+    shape = build.with_entry(build.ints(*sizes[: axis + 1], 1, *sizes[axis + 1 :]), axis, rows)
+    like = Tensor(whole.dtype, (*before, whole.shape[axis], build.one, *after))
+    return build.with_axes(
+        "Squeeze", build.op("Reshape", stack, shape, like=like), [axis + 1], whole
+    )
 
 
 def weighted(trip: Trip, partial: ir.Value, combine: Combine) -> ir.Value:

@@ -42,7 +42,8 @@ class Span:
     """No window lies between here and the root, so the value has `scale` times its rows."""
 
     def rows(self, step: int) -> int:
-        return int(self.cut.scale * step) + self.before + self.after
+        scale = self.cut.scale
+        return scale.numerator * step // scale.denominator + self.before + self.after
 
     def __or__(self, other: "Span") -> "Span":
         before, after = max(self.before, other.before), max(self.after, other.after)
@@ -68,7 +69,7 @@ class Region:
     members: dict[ir.Node, Member]
     """In the graph's order; the root is last."""
     whole: list[ir.Node]
-    """Nodes that run uncut inside the loop: arithmetic on the shapes of members."""
+    """Nodes that run uncut inside the loop: arithmetic on members' shapes, and unpacked weights."""
 
     @cached_property
     def borders(self) -> dict[ir.Value, dict[Cut, Span]]:
@@ -147,6 +148,7 @@ def grow(flow: Dataflow, root: ir.Node, along: int | Fold, hidden: Set[ir.Node])
         return None
     members: dict[ir.Node, Member] = {}
     whole: list[ir.Node] = []
+    unpacking: set[ir.Node] = set()
     demands: dict[ir.Node, list[Span | None]] = defaultdict(list)
     queue = [-flow.position[root]]
     while queue:
@@ -158,6 +160,9 @@ def grow(flow: Dataflow, root: ir.Node, along: int | Fold, hidden: Set[ir.Node])
         )
         if member := last if node is root else member:
             members[node] = member
+        elif _unpacks_weight(flow, node) and not any(demands[node]):
+            whole.append(node)
+            unpacking.add(node)
         elif node in flow.measures and node not in hidden:
             whole.append(node)
         else:
@@ -168,9 +173,20 @@ def grow(flow: Dataflow, root: ir.Node, along: int | Fold, hidden: Set[ir.Node])
                     heapq.heappush(queue, -flow.position[producer])
                 demands[producer].append(member.needs.get(position) if member else None)
     members = dict(reversed(members.items()))
-    whole = _depending_on(members.keys(), whole[::-1])
+    whole = _depending_on(members.keys() | unpacking, whole[::-1])
     region = Region(root, fold, extent, members, whole)
     return region if _lengths_are_known(flow, region) else None
+
+
+def _unpacks_weight(flow: Dataflow, node: ir.Node) -> bool:
+    """Whether it dequantizes a constant, or goes on from there. Runtimes fold none of that, so
+    outside the loop its result would be held through every trip."""
+    source: ir.Node | None = node
+    while source and source.inputs and all(map(flow.sizes.is_constant, source.outputs)):
+        if source.op_type == "DequantizeLinear":
+            return True
+        source = flow.producer(given) if (given := source.inputs[0]) else None
+    return False
 
 
 def _as_member(
@@ -193,6 +209,8 @@ def _as_member(
 def _linked(
     flow: Dataflow, node: ir.Node, span: Span, split: Split, extent: Extent, rows: int
 ) -> Member | None:
+    if (span.before or span.after) and not split.has_one_ratio:
+        return None
     needs = {}
     for position, link in split.links.items():
         if (tensor := flow.sizes.get(node.inputs[position])) is None:
@@ -205,6 +223,8 @@ def _linked(
 
 def _through(span: Span, link: Link, own: Extent, loop: Extent) -> Span | None:
     """What the input must supply for `span` of the output."""
+    if not (link.is_window or link.elastic or span.cut.elastic) and link.ratio == 1:
+        return Span(Cut(link.axis, span.cut.scale), span.before, span.after, span.proportional)
     proportional = span.proportional and not link.is_window
     cut = Cut(link.axis, span.cut.scale * link.ratio)
     if link.elastic or span.cut.elastic:

@@ -34,6 +34,10 @@ class Extent:
     def varies(self) -> bool:
         return len(set(self.sizes)) > 1
 
+    def __add__(self, other: "Extent") -> "Extent":
+        sizes = tuple(a + b for a, b in zip(self.sizes, other.sizes, strict=True))
+        return Extent(sizes, self.fixed and other.fixed)
+
     def __mul__(self, other: "Extent") -> "Extent":
         sizes = tuple(a * b for a, b in zip(self.sizes, other.sizes, strict=True))
         return Extent(sizes, self.fixed and other.fixed)
@@ -60,6 +64,8 @@ class Tensor:
     shape: Shape
     data: Array | None = None
     constant: bool = False
+    probed: tuple[Array, ...] = ()
+    """A small value's contents at each probe where they are known."""
 
     @cached_property
     def fact(self) -> Fact:
@@ -92,7 +98,8 @@ class Sizes:
                 constant = value in constants or (fixed and fact.data is not None)
                 extents = (Extent(sizes, fixed or constant) for sizes in zip(*shapes, strict=True))
                 data = fact.data if constant else None
-                tensors[value.name] = Tensor(fact.dtype, tuple(extents), data, constant)
+                probed = tuple(other.data for other in facts if other and other.data is not None)
+                tensors[value.name] = Tensor(fact.dtype, tuple(extents), data, constant, probed)
         return cls(tensors, len(probes))
 
     def copy(self) -> Self:

@@ -18,7 +18,10 @@ def whole_length(build: Builder, border: ir.Value, links: list[Link]) -> Index:
     for link in links:
         up = link.ratio.denominator * link.growth.denominator
         down = link.ratio.numerator * link.growth.denominator
-        length = build.div(build.add(build.mul(length, up), int(link.growth * down)), down)
+        first = int(link.overhangs)  # Counted apart, since the division rounds towards zero.
+        reach = build.add(build.mul(length, up), int((link.growth - first) * down))
+        length = build.add(build.div(reach, down), first)
+        length = build.max(length, 0) if link.growth < 0 else length
     return length
 
 

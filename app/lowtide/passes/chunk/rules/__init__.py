@@ -1,11 +1,18 @@
 """For each operator, how a piece of its output is made from pieces of its inputs."""
 
 from lowtide.graph.onnx.operators import draws_numbers, is_standard
-from lowtide.passes.chunk.rules import algebra, layout, pointwise, reductions, windows
+from lowtide.passes.chunk.rules import algebra, attention, layout, pointwise, reductions, windows
 from lowtide.passes.chunk.rules.folds import FOLD_RULES, Fold
 from lowtide.passes.chunk.rules.split import Blocked, Op, Split
 
-AXIS_RULES = pointwise.RULES | reductions.RULES | layout.RULES | algebra.RULES | windows.RULES
+AXIS_RULES = (
+    pointwise.RULES
+    | reductions.RULES
+    | layout.RULES
+    | algebra.RULES
+    | windows.RULES
+    | attention.RULES
+)
 
 
 def split_along(op: Op, axis: int) -> Split | None:

@@ -50,7 +50,8 @@ def _flatten(op: Op, axis: int) -> Split:
 def _reshape(op: Op, axis: int) -> Split:
     link = _regrouped(op, axis)
     others = [extent for other, extent in enumerate(op.out) if other != axis]
-    op.shape(1)
+    copied = (data[link.axis : link.axis + 1] == 0 for data in op.sizes[op.input(1)].probed)
+    require(link.axis == axis or not any(map(any, copied)))  # A 0 there would copy the piece's.
 
     def resize(piece: Piece) -> None:
         build, shape = piece.build, piece.input(1)
@@ -148,3 +149,18 @@ def _scatter_elements(op: Op, axis: int) -> Split:
 def _scatter_nd(op: Op, axis: int) -> Split:
     require(axis >= op.shape(1)[-1].size)
     return Split({0: Link(axis), 2: Link(axis + len(op.shape(2)) - len(op.out))})
+
+
+@RULES.rule("OneHot")
+def _one_hot(op: Op, axis: int) -> Split:
+    added = op.attr("axis", -1) % len(op.out)
+    require(axis != added)
+    return Split({0: Link(axis - (axis > added))})
+
+
+@RULES.rule("GridSample")
+def _grid_sample(op: Op, axis: int) -> Split:
+    """The grid may point anywhere in the image, so only the grid is cut along space."""
+    if axis == 0:
+        return Split({0: Link(0), 1: Link(0)})
+    return Split({0: Link(1)} if axis == 1 else {1: Link(axis - 1)})

@@ -33,6 +33,8 @@ class Link:
     growth: Fraction = Fraction(0)
     rounds: bool = False
     """The input may have rows left over, as under a stride that does not divide its length."""
+    overhangs: bool = False
+    """An input a little shorter than the window still gives a row, as pooling in onnxruntime."""
     elastic: bool = False
     """The ratio is the sample's, and changes with the input sizes."""
 
@@ -70,6 +72,11 @@ class Split:
     links: dict[int, Link]
     patch: Callable[[Piece], None] | None = None
 
+    @property
+    def has_one_ratio(self) -> bool:
+        """Otherwise the inputs' halos would not line up."""
+        return len({link.ratio for link in self.links.values()}) <= 1
+
 
 @dataclass(frozen=True)
 class Op:
@@ -89,6 +96,18 @@ class Op:
 
     def has(self, position: int) -> bool:
         return position in self.positions
+
+    def gives(self, position: int) -> bool:
+        """Whether the node has that optional output."""
+        return any(value.name for value in self.node.outputs[position : position + 1])
+
+    def input(self, position: int) -> ir.Value:
+        if (value := self.node.inputs[position]) is None or self.sizes.get(value) is None:
+            raise Blocked
+        return value
+
+    def dtype(self, position: int = 0) -> ir.DataType:
+        return self.sizes[self.input(position)].dtype
 
     def shape(self, position: int = 0) -> Shape:
         return self._shape(self.node.inputs[position])

@@ -51,6 +51,7 @@ def _sliding(op: Op, axis: int, weight: int = 1) -> Split:
         after=max(0, size - stride - front),
         growth=Fraction(front + back - size + stride + rounding, stride),
         rounds=not (op.shape()[axis].fixed and op.shape()[axis].size % stride == 0) and stride > 1,
+        overhangs=op.node.op_type.endswith("Pool") and not rounding,
     )
 
     def spell_out_pads(piece: Piece) -> None:
@@ -78,7 +79,7 @@ def _quantized_conv(op: Op, axis: int) -> Split:
 
 @RULES.rule("MaxPool", "AveragePool", "LpPool")
 def _pool(op: Op, axis: int) -> Split:
-    require(not any(indices.name for indices in op.node.outputs[1:]))
+    require(not op.gives(1))
     return _sliding(op, axis) if axis > 1 else Split({0: Link(axis)})
 
 
@@ -118,28 +119,40 @@ _REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")}
 
 @RULES.rule("Resize")
 def _resize(op: Op, axis: int) -> Split:
-    """Along an axis that keeps its length, or is multiplied by a whole number."""
+    """Along an axis that is multiplied by a whole number, or divided by a power of two."""
     resized = op.axes(4) or list(range(len(op.out)))
-    grid = op.attr("coordinate_transformation_mode", "half_pixel")
+    require(not op.attr("coordinate_transformation_mode", "").startswith("tf_"))
     if axis not in resized:
         return Split({0: Link(axis)})
-    entry, factor = resized.index(axis), op.out[axis].over(op.shape()[axis]) or Fraction(0)
-    by_sizes = op.has(3) and op.shape(3)[0].size > 0
-    require(factor and factor.denominator == 1 and not grid.startswith("tf_"))
-    require(factor == 1 or grid in _SHIFTABLE)
-    require(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch" or not by_sizes)
-    require(by_sizes or op.data(2)[entry] == factor)
-    mode = op.attr("mode", "nearest")
-    repeats = (
-        mode == "nearest" and (grid, op.attr("nearest_mode", "round_prefer_floor")) in _REPEATING
-    )
-    reach = 0 if factor == 1 or repeats else _REACH[mode]
+    entry = resized.index(axis)
+    if not (op.has(3) and op.shape(3)[0].size):
+        return Split({0: _scaled(op, axis, Fraction(float(op.data(2)[entry])))})
+    require(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
+    factor = op.out[axis].over(op.shape()[axis]) or Fraction(0)
+    require(factor >= 1 or op.shape()[axis].fixed)
 
     def resize_fewer_rows(piece: Piece) -> None:
-        rows = piece.build.mul(piece.build.length(piece.input(0), axis), int(factor))
-        piece.inputs[3] = piece.build.with_entry(piece.input(3), entry, rows)
+        build = piece.build
+        rows = build.mul(build.length(piece.input(0), axis), factor.numerator)
+        rows = build.div(rows, factor.denominator)
+        piece.inputs[3] = build.with_entry(piece.input(3), entry, rows)
 
-    return Split({0: Link(axis, 1 / factor, reach, reach)}, resize_fewer_rows if by_sizes else None)
+    return Split({0: _scaled(op, axis, factor)}, resize_fewer_rows)
+
+
+def _scaled(op: Op, axis: int, factor: Fraction) -> Link:
+    grid, mode = op.attr("coordinate_transformation_mode", "half_pixel"), op.attr("mode", "nearest")
+    if factor == 1:
+        return Link(axis)
+    if factor.denominator == 1:
+        require(factor and grid in _SHIFTABLE)
+        rounding = op.attr("nearest_mode", "round_prefer_floor")
+        reach = 0 if mode == "nearest" and (grid, rounding) in _REPEATING else _REACH[mode]
+        return Link(axis, 1 / factor, reach, reach)
+    require(factor.numerator == 1 and factor.denominator.bit_count() == 1)
+    require(grid in ("asymmetric", "half_pixel") and not op.attr("antialias", 0))
+    reach = _REACH[mode] - 1
+    return Link(axis, 1 / factor, reach, reach, rounds=True)
 
 
 def _shifted(axis: int, front: int, back: int, mirrored: int = 0) -> Link:

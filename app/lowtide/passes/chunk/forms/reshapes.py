@@ -1,0 +1,94 @@
+"""Drops a pair of Reshapes that only lend elementwise nodes another shape.
+
+Exporters flatten [batch, tokens, features] for each Gemm and restore it for the activation. Rows of
+the flat matrix are no rows of the other shape, so the pair would end a region between the Gemms.
+"""
+
+from graphlib import TopologicalSorter
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.operators import draws_numbers, is_standard
+from lowtide.passes.chunk.builder import Builder
+from lowtide.passes.chunk.dataflow import reads_shape
+from lowtide.passes.chunk.rules.pointwise import ELEMENTWISE
+from lowtide.passes.chunk.rules.split import Blocked, Op, require
+from lowtide.passes.chunk.sizes import Shape, Sizes, Tensor
+
+
+def without_round_trip(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
+    """`op` is the Reshape back."""
+    entries, steps = _detour(op)
+    require(steps)
+    inside = {*entries, *steps}
+    values = [node.outputs[0] for node in (*entries, *steps)]
+    readers = dict.fromkeys(use.node for value in values for use in value.uses())
+    others = [node for node in readers if node not in inside and node is not op.node]
+    require(all(map(reads_shape, others)) and not any(v.is_graph_output() for v in values))
+
+    flat = {node.outputs[0]: node.inputs[0] for node in entries}
+    for node in steps:
+        inputs = [value and flat.get(value, value) for value in node.inputs]
+        like = Tensor(op.sizes[node.outputs[0]].dtype, op.out)
+        flat[node.outputs[0]] = result = build.op(
+            node.op_type, *inputs, like=like, **node.attributes
+        )
+    if len(entries) == 1:
+        _answer_shapes(build, others, entries[0])
+    return {op.node.outputs[0]: result}
+
+
+def _detour(back: Op) -> tuple[list[ir.Node], list[ir.Node]]:
+    """The Reshapes that leave `back`'s shape, and the nodes from there to it, makers first."""
+    sources: dict[ir.Node, list[ir.Node]] = {}
+    pending = [_maker(back, 0)]
+    for node in pending:
+        if node not in sources:
+            sources[node] = _lent_sources(Op(node, back.sizes, back.opset), back)
+            pending += sources[node]
+    nodes = list(TopologicalSorter(sources).static_order())
+    entries = [node for node in nodes if node.op_type == "Reshape"]
+    return entries, [node for node in nodes if node.op_type != "Reshape"]
+
+
+def _lent_sources(op: Op, back: Op) -> list[ir.Node]:
+    node, lent = op.node, back.shape()
+    require(is_standard(node) and len(node.outputs) == 1 and op.out == lent)
+    if node.op_type == "Reshape":
+        require(op.shape() == back.out)
+        return []
+    require(node.op_type in ELEMENTWISE and not draws_numbers(node))
+    makers = [_maker(op, p) for p in op.positions if not _fits_both(op.shape(p), lent, back.out)]
+    require(makers)
+    return makers
+
+
+def _maker(op: Op, position: int) -> ir.Node:
+    if (node := op.input(position).producer()) is None:
+        raise Blocked
+    return node
+
+
+def _fits_both(operand: Shape, first: Shape, second: Shape) -> bool:
+    """Whether it meets the same elements when it is broadcast to either shape."""
+    ones = next((axis for axis, extent in enumerate(operand) if not extent.is_one), len(operand))
+    rank = len(operand) - ones
+    return len(operand) <= len(second) and (not rank or first[-rank:] == second[-rank:])
+
+
+def _answer_shapes(build: Builder, readers: list[ir.Node], entry: ir.Node) -> None:
+    """Give Shape nodes the Reshape's own operand, or they would keep the lent tensors alive."""
+    operand = entry.inputs[1]
+    if operand is None or not _spells_out(build.sizes, operand, entry.outputs[0]):
+        return
+    for reader in readers:
+        if reader.graph is entry.graph and build.sizes.get(reader.outputs[0]):
+            own = build.nested()
+            own.splice(reader, {reader.outputs[0]: own.part_of_shape(operand, reader)})
+
+
+def _spells_out(sizes: Sizes, operand: ir.Value, reshaped: ir.Value) -> bool:
+    """Whether it leaves no size to a 0 or a -1."""
+    tensor = sizes.get(operand)
+    shapes = zip(*(extent.sizes for extent in sizes[reshaped].shape), strict=True)
+    return tensor is not None and [tuple(data) for data in tensor.probed] == list(shapes)

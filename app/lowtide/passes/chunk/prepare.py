@@ -1,0 +1,53 @@
+"""Rewrites that save nothing by themselves, but leave a model that the axis rules can split."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import is_standard
+from lowtide.passes.chunk.builder import Builder
+from lowtide.passes.chunk.editing import drop_unused
+from lowtide.passes.chunk.forms.attention import plain_attention
+from lowtide.passes.chunk.forms.norms import written_out_norm
+from lowtide.passes.chunk.forms.reshapes import without_round_trip
+from lowtide.passes.chunk.forms.resizing import blended_rows
+from lowtide.passes.chunk.rules.split import Blocked, Op
+from lowtide.passes.chunk.sizes import Sizes
+
+
+@dataclass(frozen=True)
+class _Form:
+    write: Callable[[Builder, Op], Mapping[ir.Value, ir.Value]]
+    """Gives the values that replace the node's outputs, or raises Blocked."""
+    least_share: float = 0.0
+    """Of the largest tensor. A form that is slower than its operator is kept for large ones."""
+
+
+_FORMS = {
+    "Attention": _Form(plain_attention),
+    "InstanceNormalization": _Form(written_out_norm, least_share=0.3),
+    "Reshape": _Form(without_round_trip),
+    "Resize": _Form(blended_rows, least_share=0.1),
+}
+
+
+def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
+    """A clone with the same interface and function. None if no node has a better form."""
+    model, sizes = clone_model(model), sizes.copy()
+    graph, opset = model.ir.graph, model.ir.opset_imports[""]
+    names = FreshNames(graph)
+    made = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in graph}
+    largest, changed = max(made.values(), default=0), False
+    for node, size in made.items():
+        form = _FORMS.get(node.op_type)
+        if form and is_standard(node) and size > form.least_share * largest:
+            with suppress(Blocked):
+                build = Builder(opset, names, sizes)
+                build.splice(node, form.write(build, Op(node, sizes, opset)))
+                changed = True
+    drop_unused(graph)
+    return (model, sizes) if changed else None
