@@ -34,7 +34,8 @@ class Crashed(LowtideError):
 class JobProcess:
     """Starts warming up at once, takes one task, and must be closed."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory_bytes: int) -> None:
+        self._limit = {"LOWTIDE_JOB_MEMORY": str(memory_bytes)}
         self.folder = Path(tempfile.mkdtemp(prefix="lowtide-job-"))
         self._warm = False
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
@@ -94,7 +95,7 @@ class JobProcess:
             [sys.executable, "-P", "-m", f"lowtide_workers.{program}", *args],
             stdin=subprocess.PIPE,
             stdout=stdout,
-            env=job_environment(os.environ, self.folder),
+            env=job_environment(os.environ, self.folder) | self._limit,
             start_new_session=True,
         )
 

@@ -26,7 +26,7 @@ class Worker:
 
     def run(self) -> None:
         """Work until told to stop. A job that is running then goes back to the queue."""
-        self._spare = JobProcess()
+        self._spare = JobProcess(self._backends.settings.job_memory)
         try:
             with periodically(self._reap, _REAP_SECONDS):
                 while not self._stop.is_set():
@@ -53,7 +53,7 @@ class Worker:
             Attempt(self._backends, claim, process, self._stop).run()
 
     def _take_spare(self) -> JobProcess:
-        taken, self._spare = self._spare, JobProcess()
+        taken, self._spare = self._spare, JobProcess(self._backends.settings.job_memory)
         return taken
 
     def _reap(self) -> None:

@@ -1,8 +1,17 @@
 """A rewritten model that competes with the reference."""
 
 from dataclasses import dataclass, field
+from enum import Enum, auto
+from functools import cached_property
 
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.passes.chunk.rewrite import LoopSummary
+from lowtide.passes.release import release
+
+
+class Release(Enum):
+    NO_PATTERN = auto()
+    NO_REUSE = auto()
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,3 +25,17 @@ class Candidate:
     """How many it adds. Each costs a little at any input size."""
     changes: dict[str, str] = field(default_factory=dict)
     """What each pass did to it, by the pass's name."""
+    outline: tuple[LoopSummary, ...] = ()
+    """Its loops, each followed by those within it."""
+    inner_bytes: int = 0
+    """The peak without the model's outputs."""
+    apart_bytes: int = 0
+    """The outputs, and weights that a repeated node makes a runtime prepare a second time."""
+    release: Release | None = None
+
+    @cached_property
+    def shipped(self) -> OnnxModel:
+        """What is measured and written. Plans describe `model`, which has the same nodes."""
+        if self.release is None:
+            return self.model
+        return release(self.model, hide_shapes=self.release is Release.NO_REUSE)

@@ -1,10 +1,11 @@
 """An ONNX model, and its way in from and out to files. Neither way copies the weights."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.annotations import Annotations, declared_annotations
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.reading import read_model
@@ -16,13 +17,16 @@ from lowtide.graph.onnx.writing import write_model
 class OnnxModel:
     ir: ir.Model
     external_data: bool = False
+    declared: Annotations = field(default_factory=dict, compare=False)
+    """The file's shapes of inner values, which `ir` does not carry until they are checked."""
 
 
 def load_model(path: Path) -> OnnxModel:
     """A sorted model whose nodes and values have unique names, or a BadInput that says why not."""
     model, external_data = read_model(Path(path))
+    declared = declared_annotations(model)
     normalize(model)
-    return OnnxModel(model, external_data)
+    return OnnxModel(model, external_data, declared)
 
 
 def save_model(model: OnnxModel, folder: Path) -> Path:

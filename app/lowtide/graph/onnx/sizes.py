@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import count
 
 import onnx_ir as ir
@@ -71,20 +71,7 @@ def other_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
 
     Dimensions of one size stay equal if they have the same name or none.
     """
-    layout = {
-        each.name: list(_groups(each, sizes[each.name].shape)) for each in declared_inputs(model.ir)
-    }
-    found = dict.fromkeys(g for each in layout.values() for g in each if isinstance(g, tuple))
-    groups = sorted(found, key=_size)
-
-    def at(chosen: Mapping[_Group, int]) -> Sizes:
-        return {
-            name: Fact(
-                sizes[name].dtype, tuple(g if isinstance(g, int) else chosen[g] for g in each)
-            )
-            for name, each in layout.items()
-        }
-
+    groups, at = _resizing(model, sizes)
     primes = dict(zip(groups, filter(_is_prime, count(3)), strict=False))
     if _elements(at(primes)) > _elements(sizes):
         primes = {group: _prime_up_to(min(p, _size(group))) for group, p in primes.items()}
@@ -97,6 +84,43 @@ def other_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
     distinct = {tuple(choice[group] for group in groups): choice for choice in choices}
     distinct.pop(tuple(map(_size, groups)), None)
     return [at(choice) for choice in distinct.values()]
+
+
+def grown_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
+    """For each dynamic dimension that is 1, sizes in which it is 2 and all else stays."""
+    groups, at = _resizing(model, sizes)
+    same = {group: _size(group) for group in groups}
+    return [at(same | {group: 2}) for group in groups if _size(group) == 1]
+
+
+def halved_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> Iterator[Sizes]:
+    """Ever smaller ones. The longest dimension is halved first, so that all stay long."""
+    groups, at = _resizing(model, sizes)
+    chosen = {group: _size(group) for group in groups}
+    while chosen and chosen[longest := max(chosen, key=chosen.__getitem__)] > 1:
+        halve = _strided_half if chosen[longest] > _STRIDE else _half
+        chosen[longest] = halve((longest[0], chosen[longest]))
+        yield at(chosen)
+
+
+def _resizing(
+    model: OnnxModel, sizes: Mapping[str, Fact]
+) -> tuple[list[_Group], Callable[[Mapping[_Group, int]], Sizes]]:
+    """The dynamic dimensions, shortest first, and the inputs for a choice of their sizes."""
+    layout = {
+        each.name: list(_groups(each, sizes[each.name].shape)) for each in declared_inputs(model.ir)
+    }
+    found = dict.fromkeys(g for each in layout.values() for g in each if isinstance(g, tuple))
+
+    def at(chosen: Mapping[_Group, int]) -> Sizes:
+        return {
+            name: Fact(
+                sizes[name].dtype, tuple(g if isinstance(g, int) else chosen[g] for g in each)
+            )
+            for name, each in layout.items()
+        }
+
+    return sorted(found, key=_size), at
 
 
 def _dynamic(declared: DeclaredInput) -> list[Dynamic]:

@@ -1,7 +1,8 @@
 """Write a model, streaming its large tensors from wherever they are."""
 
+from itertools import count
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 import onnx
 import onnx_ir as ir
@@ -64,16 +65,39 @@ def write_model(model: ir.Model, path: Path, *, external_data: bool) -> None:
     """The model is first serialized with references to a data file, which may then be inlined."""
     data_path = path.with_name(f"{path.name}.data")
     data = _DataFile(data_path.name)
-    outline = model.clone()
-    _allow_unlisted_weights(outline)
-    replace_tensors(outline, data.refer)
-    skeleton = ir.serde.serialize_model(outline).SerializeToString()
+    skeleton = _skeleton(model, data)
     if not external_data and total_bytes(whole := _inlined(skeleton, data)) <= MOST_INLINE_BYTES:
         _write(whole, path)
         data_path.unlink(missing_ok=True)
     else:
         _write(data.pieces(), data_path)
         _write([skeleton], path)
+
+
+class SharedWeights:
+    """A folder of models around one data file, to which each adds only the tensors that are new."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._data = _DataFile("weights.data")
+        self._numbers = count()
+        self._written = 0
+
+    def write(self, model: ir.Model) -> Path:
+        path = self._folder / f"model-{next(self._numbers)}.onnx"
+        path.write_bytes(_skeleton(model, self._data))
+        pieces = self._data.pieces()
+        with (self._folder / self._data.name).open("ab") as file:
+            _stream(pieces[self._written :], file)
+        self._written = len(pieces)
+        return path
+
+
+def _skeleton(model: ir.Model, data: _DataFile) -> bytes:
+    outline = model.clone()
+    _allow_unlisted_weights(outline)
+    replace_tensors(outline, data.refer)
+    return ir.serde.serialize_model(outline).SerializeToString()
 
 
 def _allow_unlisted_weights(model: ir.Model) -> None:
@@ -116,11 +140,15 @@ def _write(pieces: list[Piece], path: Path) -> None:
     draft = path.with_name(f"{path.name}.part")
     try:
         with draft.open("wb") as file:
-            for piece in pieces:
-                if isinstance(piece, bytes):
-                    file.write(piece)
-                else:
-                    cast(Any, piece).tofile(file)
+            _stream(pieces, file)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _stream(pieces: list[Piece], file: BinaryIO) -> None:
+    for piece in pieces:
+        if isinstance(piece, bytes):
+            file.write(piece)
+        else:
+            cast(Any, piece).tofile(file)

@@ -14,7 +14,8 @@ from lowtide.contract.wording import counted
 from lowtide.graph.onnx.facts import Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel, save_model
 from lowtide.graph.onnx.samples import resize_sample, vary_sample
-from lowtide.graph.onnx.sizes import is_dynamic, other_sizes
+from lowtide.graph.onnx.sizes import grown_sizes, is_dynamic, other_sizes
+from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import RUN_TIMEOUT_SECONDS, Subject
 from lowtide.runtime.ort.compare import max_error, tolerance
@@ -55,7 +56,10 @@ class Bench:
     def __init__(self, context: Context, subject: Subject, stack: ExitStack) -> None:
         self._context, self._subject = context, subject
         self._sample = subject.sample(context.options.seed)
-        self._tolerance = tolerance(subject.model.ir)
+        self.tolerance = tolerance(subject.model.ir)
+        self._shared = None
+        if subject.model.external_data:
+            self._shared = SharedWeights(Path(mkdtemp(dir=context.scratch)))
         path = stack.enter_context(self._saved(subject.unfrozen))
         with self._session(path) as fresh:
             self.footprint = fresh.footprint()
@@ -75,7 +79,23 @@ class Bench:
         tried.append((inputs, vary_sample(model, self._sample, self._context.options.seed)))
         others = other_sizes(model, inputs) if is_dynamic(model) else []
         tried += [(sizes, resize_sample(model, self._sample, sizes)) for sizes in others]
+        cases = [Case(sizes, feeds, self._answer(feeds)) for sizes, feeds in tried]
+        return cases + self._grown(cases) if is_dynamic(model) else cases
+
+    def _grown(self, cases: list[Case]) -> list[Case]:
+        """A dimension that is 1 in the sample broadcasts, which hides mistakes until it is not."""
+        model, inputs = self._subject.model, self._subject.inputs
+        runnable = [case.inputs for case in cases if case.expected is not None]
+        varied = [each for each in runnable if _axes_above_one(each) >= _axes_above_one(inputs)]
+        base = min(varied, key=lambda each: sum(fact.elements for fact in each.values()))
+        seen = set().union(*map(_axes_above_one, runnable))
+        grown = (sizes for sizes in grown_sizes(model, base) if _axes_above_one(sizes) - seen)
+        tried = ((sizes, resize_sample(model, self._sample, sizes)) for sizes in grown)
         return [Case(sizes, feeds, self._answer(feeds)) for sizes, feeds in tried]
+
+    @property
+    def sample_case(self) -> Case:
+        return self._cases[0]
 
     @property
     def resized_cases(self) -> list[Case]:
@@ -89,19 +109,27 @@ class Bench:
         Timing stops early once it is clear which side of `threshold` the ratio is on.
         """
         seconds = min(_PAIRING_SECONDS, 100 * self.footprint.seconds)
+        with self._verified(model) as (session, error):
+            ratio = latency_ratio(session, self._reference, seconds=seconds, threshold=threshold)
+        return error, ratio.median
+
+    def verify(self, model: OnnxModel) -> float:
+        """The worst error over all cases, or Rejected."""
+        with self._verified(model) as (_, error):
+            return error
+
+    @contextmanager
+    def _verified(self, model: OnnxModel) -> Iterator[tuple[Session, float]]:
         try:
             with self.open(model) as session:
-                if (error := self._error(session)) > self._tolerance:
+                if (error := self._error(session)) > self.tolerance:
                     raise Rejected(
                         f"Dropped a rewrite whose outputs differ from the reference's by "
-                        f"{error:.1e} of their magnitude; {self._tolerance:g} is allowed."
+                        f"{error:.1e} of their magnitude; {self.tolerance:g} is allowed."
                     )
-                ratio = latency_ratio(
-                    session, self._reference, seconds=seconds, threshold=threshold
-                )
+                yield session, error
         except RunFailed as failure:
             raise Rejected(f"Dropped a rewrite that onnxruntime could not run: {failure}") from None
-        return error, ratio.median
 
     def verification(self, model: OnnxModel, max_error: float) -> Verification:
         if model is self._subject.unfrozen:
@@ -112,7 +140,7 @@ class Bench:
         others = f" and at {counted(shapes, 'other shape')}" if shapes else ""
         method = (
             f"Ran beside the reference in onnxruntime on {counted(count, 'input')} "
-            f"of the sample's shape{others}, with a tolerance of {self._tolerance:g}."
+            f"of the sample's shape{others}, with a tolerance of {self.tolerance:g}."
         )
         return Verification(status="passed", max_error=max_error, method=method)
 
@@ -130,6 +158,13 @@ class Bench:
             runtime_version=runtime_version(),
             threads=self._context.options.threads,
         )
+
+    def try_out(self, session: Session) -> tuple[Footprint, float]:
+        """A fresh session's footprint, and its latency over the reference's on either side."""
+        _ = self._cases  # First, or the reference's random operators would be ahead in them.
+        before = self._reference.time()
+        footprint = session.footprint()
+        return footprint, footprint.seconds / max(min(before, self._reference.time()), 1e-9)
 
     def small_latency(self, session: Session) -> float:
         """The ratio at a small input, where a loop's fixed costs weigh most; 1 if there is none."""
@@ -159,15 +194,24 @@ class Bench:
 
     @contextmanager
     def _saved(self, model: OnnxModel) -> Iterator[Path]:
+        model = seeded(model, self._context.options.seed)
+        if self._shared:
+            yield self._shared.write(model.ir)
+            return
         folder = Path(mkdtemp(dir=self._context.scratch))
         try:
-            yield save_model(seeded(model, self._context.options.seed), folder)
+            yield save_model(model, folder)
         finally:
             shutil.rmtree(folder)
 
     def _session(self, path: Path) -> Session:
         threads = self._context.options.threads
         return Session(path, self._sample, threads=threads, timeout_seconds=RUN_TIMEOUT_SECONDS)
+
+
+def _axes_above_one(inputs: Mapping[str, Fact]) -> set[tuple[str, int]]:
+    shapes = ((name, fact.shape) for name, fact in inputs.items())
+    return {(name, axis) for name, shape in shapes for axis, size in enumerate(shape) if size > 1}
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,13 @@
 """The chunk stage: proposes rewrites that compute large tensors in pieces."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 from lowtide.contract.wording import counted
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of, upgraded
+from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.candidates import LEAST_OPSET, find_candidates
@@ -20,12 +22,12 @@ _SEARCH_SHARE = 0.5
 
 def propose_chunks(context: Context, subject: Subject, resized: list[Case]) -> list[Candidate]:
     """`resized` are inputs of other shapes that the model is known to take."""
-    if subject.model.ir.opset_imports.get("", 0) < LEAST_OPSET:
-        context.passes.disable("chunk", f"It needs opset {LEAST_OPSET} or later.")
+    if context.passes.wants("chunk"):
+        subject = chunkable(context, subject)
     if not context.passes.wants("chunk"):
         return []
     with context.stage("chunk") as stage:
-        probes = [subject.facts, *_probe(context, subject, resized)]
+        probes = [subject.facts, *_probes(context, subject, resized)]
         sizes = Sizes.of(probes, constant_values(subject.model.ir), fixed=subject.is_fixed)
         with context.clock.search(_SEARCH_SHARE) as deadline:
             candidates = find_candidates(subject.model, sizes, deadline=deadline)
@@ -35,16 +37,45 @@ def propose_chunks(context: Context, subject: Subject, resized: list[Case]) -> l
     return candidates
 
 
-def _probe(context: Context, subject: Subject, resized: list[Case]) -> list[Facts]:
-    """The facts at the sizes that tell the most axes apart, if the model takes other sizes."""
+def chunkable(context: Context, subject: Subject) -> Subject:
+    """The subject with its functions inlined, at an opset that has what loops are made of."""
+    try:
+        model = upgraded(inlined(subject.model), LEAST_OPSET)
+    except NotConvertible as error:
+        if opset_of(subject.model) < LEAST_OPSET:
+            context.passes.disable("chunk", f"It needs opset {LEAST_OPSET} or later. {error}")
+        return subject
+    if model is subject.model:
+        return subject
+    return replace(
+        subject, model=model, facts=infer_facts(model.ir, subject.inputs, subject.traced)
+    )
 
-    def changed_axes(case: Case) -> int:
-        shapes = ((fact.shape, subject.inputs[name].shape) for name, fact in case.inputs.items())
-        return sum(1 < new != old for pair in shapes for new, old in zip(*pair, strict=True))
 
-    if case := max(resized, key=changed_axes, default=None):
+def _probes(context: Context, subject: Subject, resized: list[Case]) -> list[Facts]:
+    """The facts at other sizes: at all of them, or at few where each costs a traced run."""
+    sample = _shapes(subject.inputs)
+
+    def changes(case: Case) -> set[int]:
+        pairs = zip(_shapes(case.inputs), sample, strict=True)
+        return {at for at, (new, old) in enumerate(pairs) if 1 < new != old}
+
+    telling = [case for case in resized if changes(case)] or resized
+    if not subject.traced:
+        probes = [infer_facts(subject.model.ir, case.inputs) for case in telling]
+        most = max(map(len, probes), default=0)  # Inference stops where sizes don't suit a model.
+        return [facts for facts in probes if len(facts) == most]
+    probes, varied = [], set[int]()
+    for case in sorted(telling, key=lambda case: -len(changes(case))):
+        if probes and changes(case) <= varied:
+            continue
         facts = infer_facts(subject.model.ir, case.inputs)
         other = replace(subject, inputs=case.inputs, given_sample=case.feeds, facts=facts)
         with suppress(RunFailed):
-            return [traced(context, other).facts]
-    return []
+            probes.append(traced(context, other).facts)
+            varied |= changes(case)
+    return probes
+
+
+def _shapes(inputs: Mapping[str, Fact]) -> list[int]:
+    return [size for name in sorted(inputs) for size in inputs[name].shape]

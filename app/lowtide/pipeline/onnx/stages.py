@@ -57,10 +57,12 @@ def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseli
         plan = reference_plan(context, graph)
         stage.summary = f"The planned peak in the file's order is {format_bytes(plan.peak_bytes)}."
         for_arena = context.options.target == "arena"
+        planned_bytes = plan.arena_bytes if for_arena else plan.peak_bytes
+        if subject.obstacle:
+            return Baseline(graph, plan, planned_bytes, obstacle=subject.obstacle)
         try:
             bench = Bench(context, subject, sessions)
         except (Unsupported, TooLarge) as failure:
-            planned_bytes = plan.arena_bytes if for_arena else plan.peak_bytes
             return Baseline(graph, plan, planned_bytes, obstacle=failure)
         except RunFailed as failure:
             raise does_not_run(subject, failure) from None

@@ -3,18 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import onnx_ir as ir
+
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.costs import CostGraph
+from lowtide.graph.onnx.annotations import annotate, borne_out
+from lowtide.graph.onnx.conversion import NotConvertible, opset_of, relabelled
 from lowtide.graph.onnx.facts import Fact, Facts, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.samples import generate_sample, read_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
-from lowtide.graph.onnx.sizes import freeze, is_dynamic, resolve_sizes
+from lowtide.graph.onnx.sizes import freeze, is_dynamic, other_sizes, resolve_sizes
 from lowtide.pipeline.context import Context
-from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
-from lowtide.runtime.ort.trace import trace_facts
+from lowtide.pipeline.onnx.capacity import too_large_to_measure
+from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported, runtime_version
+from lowtide.runtime.ort.trace import is_sized_by_data, trace_facts
+from lowtide.runtime.ort.versions import loadable_ir_version, loadable_opset
 
 RUN_TIMEOUT_SECONDS = 300.0
 
@@ -32,6 +38,8 @@ class Subject:
     facts: Facts
     traced: Mapping[str, Fact]
     """What only a run could tell, by value name."""
+    obstacle: RunFailed | None = None
+    """Why the model is not to be run at these sizes, if that is known before measuring it."""
 
     @property
     def is_fixed(self) -> bool:
@@ -51,35 +59,81 @@ def size_model(context: Context, model: OnnxModel) -> Subject:
     with context.stage("size") as stage:
         sample = read_sample(context.inputs, model) if context.inputs else None
         inputs = resolve_sizes(model, context.options, sample)
-        unfrozen = model
+        unfrozen = model = _loadable(context, model)
         if context.options.freeze_shapes and is_dynamic(model):
             model = freeze(model, inputs)
         subject = Subject(model, unfrozen, inputs, sample, infer_facts(model.ir, inputs), traced={})
+        obstacle = too_large_to_measure(model, subject.facts, context.options.threads)
+        subject = replace(subject, obstacle=obstacle)
         try:
             subject = traced(context, subject)
-        except (Unsupported, TooLarge):
-            pass  # The baseline stage meets the same obstacle, and explains it.
+        except (Unsupported, TooLarge) as failure:
+            subject = replace(subject, obstacle=failure)
         except RunFailed as failure:
             raise does_not_run(subject, failure) from None
         if unknown := unresolved(model.ir, subject.facts):
             context.warn(f"The sizes of {listing(unknown)} are unknown, so plans leave them out.")
-        shapes = [f"{name} {'x'.join(map(str, f.shape)) or 'scalar'}" for name, f in inputs.items()]
-        stage.summary = (
-            f"Sized {counted(len(subject.facts), 'value')} for {listing(shapes) or 'no input'}."
-        )
+        _restore_annotations(subject)
+        stage.summary = f"Sized {counted(len(subject.facts), 'value')} for {shapes_text(inputs)}."
     return subject
+
+
+def shapes_text(inputs: Mapping[str, Fact]) -> str:
+    shapes = [f"{name} {'x'.join(map(str, f.shape)) or 'scalar'}" for name, f in inputs.items()]
+    return listing(shapes) or "no input"
+
+
+def _loadable(context: Context, model: OnnxModel) -> OnnxModel:
+    """Under versions that onnxruntime loads, if that changes the meaning of no node."""
+    own = opset_of(model), model.ir.ir_version
+    opset, ir_version = loadable_opset(own[0]), loadable_ir_version(own[1])
+    if (opset, ir_version) == own:
+        return model
+    problem = (
+        f"The model has opset {own[0]} and IR version {own[1]}, and onnxruntime "
+        f"{runtime_version()} needs at most opset {opset} and IR version {ir_version} for it."
+    )
+    try:
+        model = relabelled(model, opset, ir_version)
+    except NotConvertible as error:
+        context.warn(f"{problem} {error} Export it at opset {opset}.")
+    else:
+        context.warn(f"{problem} Its operators mean the same there, so it was given those.")
+    return model
+
+
+def _restore_annotations(subject: Subject) -> None:
+    """A size that holds only for the sample would be stale in a dynamic model's next run."""
+    model = subject.unfrozen
+    if not model.declared:
+        return
+    others = other_sizes(model, subject.inputs) if is_dynamic(model) else []
+    probes = [subject.facts, *(infer_facts(model.ir, sizes) for sizes in others[1:2] or others)]
+    annotations = borne_out(model.ir, model.declared, probes)
+    for each in (model, subject.model):
+        annotate(each.ir, annotations)
 
 
 def traced(context: Context, subject: Subject) -> Subject:
     """The subject with the shapes that depend on data, as they are for its sample."""
-    if not (unknown := unresolved(subject.model.ir, subject.facts)):
+    if subject.obstacle or not (unknown := unresolved(subject.model.ir, subject.facts)):
         return subject
     context.report(f"Running the model to size {counted(len(unknown), 'value')}.")
     sample = subject.sample(context.options.seed)
-    seen = trace_facts(
-        subject.model, sample, unknown, context.scratch, timeout_seconds=RUN_TIMEOUT_SECONDS
-    )
-    return replace(subject, facts=infer_facts(subject.model.ir, subject.inputs, seen), traced=seen)
+    model, facts = subject.model, subject.facts
+    values = ir.convenience.create_value_mapping(model.ir.graph)
+    seen: dict[str, Fact] = {}
+    for is_probed in (
+        is_sized_by_data,
+        lambda _: True,
+    ):  # The first round is cheap, and mostly enough.
+        if names := [name for name in unresolved(model.ir, facts) if is_probed(values[name])]:
+            seen |= trace_facts(
+                model, sample, names, context.scratch, timeout_seconds=RUN_TIMEOUT_SECONDS
+            )
+            facts = infer_facts(model.ir, subject.inputs, seen)
+    learned = {name: facts[values[name]] for name in unknown if values[name] in facts}
+    return replace(subject, facts=facts, traced=learned)
 
 
 def does_not_run(subject: Subject, failure: RunFailed) -> BadInput:

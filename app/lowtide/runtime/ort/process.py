@@ -14,10 +14,14 @@ from typing import Any
 import psutil
 
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, died, reported
+from lowtide.runtime.ort.room import job_memory_bytes, job_resident_bytes
 
 WATCH_SECONDS = 0.05
 RESERVE_BYTES = 128 << 20
 """A child that leaves the machine less than this is stopped before everything else stalls."""
+
+JOB_SHARE = 0.9
+"""Of the job's memory limit. Stopping the child here keeps a worker from stopping the job."""
 
 
 class ChildProcess:
@@ -25,6 +29,7 @@ class ChildProcess:
 
     def __init__(self, timeout_seconds: float) -> None:
         self._timeout_seconds = timeout_seconds
+        self._job_bytes = job_memory_bytes()
         with ExitStack() as stack:
             self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lowtide-")))
             self._log = self.folder / "log"
@@ -84,6 +89,8 @@ class ChildProcess:
                 raise TooLarge(f"onnxruntime did not finish in {self._timeout_seconds:.3g} s.")
             if self._starves_the_machine():
                 raise TooLarge("onnxruntime needed more memory than this machine has.")
+            if self._job_bytes and job_resident_bytes() > JOB_SHARE * self._job_bytes:
+                raise TooLarge("onnxruntime needed more memory than the job may take.")
         line = self._replies.readline()
         if not line.endswith(b"\n"):
             raise died(self._process.wait(), self._log.read_text(errors="replace"))

@@ -17,6 +17,8 @@ from lowtide.runtime.ort.session import Session
 SMALL_ELEMENTS = 64
 INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 SLICE_TAKES_INPUTS_FROM_OPSET = 10
+SIZED_BY_DATA = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Range", "Unique"})
+"""They make only tensors, so probing them needs no load of the model to learn their types."""
 TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 
 
@@ -28,8 +30,10 @@ def trace_facts(
     The run returns only shapes and the first few elements of integer tensors, so it needs little
     more memory than the model does anyway.
     """
-    probed = clone_model(seeded(model, 0))
-    wanted = set(names)
+    if not (wanted := set(names)):
+        return {}
+    if (probed := seeded(model, 0)) is model:
+        probed = clone_model(model)
     values = [value for node in probed.ir.graph for value in node.outputs if value.name in wanted]
 
     @contextmanager
@@ -43,9 +47,11 @@ def trace_facts(
 
     if not values:
         return {}
-    with returning(values) as session:  # Loading alone gives the types.
-        types = dict(zip(values, session.output_types, strict=True))
-    dtypes = {value: TENSOR_TYPES[kind] for value, kind in types.items() if kind in TENSOR_TYPES}
+    dtypes: dict[ir.Value, ir.DataType | None] = dict.fromkeys(values)
+    if not all(map(is_sized_by_data, values)):
+        with returning(values) as session:  # Loading alone gives the types.
+            types = zip(values, session.output_types, strict=True)
+        dtypes = {value: TENSOR_TYPES[kind] for value, kind in types if kind in TENSOR_TYPES}
     if not dtypes:
         return {}
     shapes, heads = _add_probes(probed.ir.graph, dtypes)
@@ -59,16 +65,21 @@ def trace_facts(
     }
 
 
+def is_sized_by_data(value: ir.Value) -> bool:
+    """Whether this is where a shape typically starts to depend on contents."""
+    return (node := value.producer()) is not None and node.op_type in SIZED_BY_DATA
+
+
 def _add_probes(
-    graph: ir.Graph, dtypes: dict[ir.Value, ir.DataType]
+    graph: ir.Graph, dtypes: dict[ir.Value, ir.DataType | None]
 ) -> tuple[dict[ir.Value, ir.Value], dict[ir.Value, ir.Value]]:
-    """For each value, its shape and, if it may hold indices, its first elements."""
+    """Each value's shape and, if it may hold indices or has no known type, its first elements."""
     prober = _Prober(graph)
     shapes, heads = {}, {}
     # onnxruntime serves the last listed leaf first. A probe that waited would keep its tensor.
     for value, dtype in reversed(dtypes.items()):
         shapes[value] = prober.add("Shape", value)
-        if dtype in INDEX_TYPES:
+        if dtype is None or dtype in INDEX_TYPES:
             heads[value] = prober.head(value)
     return shapes, heads
 
@@ -96,8 +107,11 @@ class _Prober:
         return self.add("Constant", value=ir.tensor(np.array([number], np.int64)))
 
 
-def _fact(dtype: ir.DataType, shape: Array, head: Array | None) -> Fact:
+def _fact(dtype: ir.DataType | None, shape: Array, head: Array | None) -> Fact:
+    if dtype is None:
+        assert head is not None
+        dtype = ir.DataType.from_numpy(head.dtype)
     fact = Fact(dtype, tuple(shape.tolist()))
-    if head is None or fact.elements > SMALL_ELEMENTS:
+    if head is None or dtype not in INDEX_TYPES or fact.elements > SMALL_ELEMENTS:
         return fact
     return Fact(dtype, fact.shape, head.reshape(fact.shape))

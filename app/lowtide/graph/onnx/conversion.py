@@ -1,0 +1,113 @@
+"""The same model in another form: at a later or an earlier opset, or without local functions."""
+
+from dataclasses import replace
+
+import onnx
+import onnx.version_converter
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from lowtide.contract.wording import listing
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.inference import find_schema
+from lowtide.graph.onnx.normal_form import normalize
+from lowtide.graph.onnx.operators import all_nodes, is_standard
+from lowtide.graph.onnx.structure import real_inputs
+
+_MOST_COPIED_BYTES = 1024
+_UNLISTED_WEIGHTS_IR_VERSION = 4
+
+
+class NotConvertible(Exception):
+    """The message says why."""
+
+
+def opset_of(model: OnnxModel) -> int:
+    return model.ir.opset_imports.get("", 0)
+
+
+def inlined(model: OnnxModel) -> OnnxModel:
+    if not model.ir.functions:
+        return model
+    clone = clone_model(model)
+    try:
+        InlinePass()(clone.ir)
+    except (ir.passes.PassError, ir.passes.InvariantError, ValueError, RuntimeError) as error:
+        raise NotConvertible(f"Its functions could not be inlined: {error}") from None
+    normalize(clone.ir)
+    return clone
+
+
+def upgraded(model: OnnxModel, opset: int) -> OnnxModel:
+    """By onnx's converter, which sees large weights only as inputs of their type and shape."""
+    if opset_of(model) >= opset:
+        return model
+    outline = model.ir.clone()
+    outline.ir_version = max(outline.ir_version, _UNLISTED_WEIGHTS_IR_VERSION)
+    weights = outline.graph.initializers
+    large = {
+        name: tensor
+        for name, value in weights.items()
+        if (tensor := value.const_value) is not None and tensor.nbytes > _MOST_COPIED_BYTES
+    }
+    for name in large:
+        if not (value := weights.pop(name)).is_graph_input():
+            outline.graph.inputs.append(value)
+        value.const_value = None
+    try:
+        proto = onnx.version_converter.convert_version(ir.serde.serialize_model(outline), opset)
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
+        raise NotConvertible(f"onnx can't convert it from opset {opset_of(model)}.") from None
+    converted = ir.serde.deserialize_model(proto)
+    for value in converted.graph.inputs:
+        if value.name in large:
+            value.const_value = large[value.name]
+            converted.graph.register_initializer(value)
+    _restore_interface(converted, model.ir)
+    normalize(converted)
+    return replace(model, ir=converted)
+
+
+def relabelled(model: OnnxModel, opset: int, ir_version: int) -> OnnxModel:
+    """The same nodes under earlier versions, if each operator is defined alike in both."""
+    changed = {
+        node.op_type
+        for node in all_nodes(model.ir)
+        if is_standard(node) and not _same_meaning(node.op_type, opset, opset_of(model))
+    }
+    if changed:
+        raise NotConvertible(f"{listing(sorted(changed))} changed after opset {opset}.")
+    clone = clone_model(model)
+    clone.ir.ir_version = ir_version
+    for imports in (clone.ir, *clone.ir.functions.values()):
+        if "" in imports.opset_imports:
+            imports.opset_imports[""] = opset
+    return clone
+
+
+def _same_meaning(op_type: str, old: int, new: int) -> bool:
+    """Most new versions only admit more types, and a runtime refuses a type that it lacks."""
+
+    def definition(opset: int) -> object:
+        if (schema := find_schema("", op_type, opset)) is None:
+            return None
+        defaults = {name: each.default_value for name, each in schema.attributes.items()}
+        return schema.doc, defaults, [each.name for each in (*schema.inputs, *schema.outputs)]
+
+    return definition(old) == definition(new)
+
+
+def _restore_interface(converted: ir.Model, original: ir.Model) -> None:
+    """The converter fills in shapes and drops metadata. In IR 3, weights only look like inputs."""
+    has_overrides = original.ir_version >= _UNLISTED_WEIGHTS_IR_VERSION
+    inputs = list(original.graph.inputs) if has_overrides else real_inputs(original)
+    graph = converted.graph
+    by_name = {value.name: value for value in graph.inputs}
+    graph.inputs.clear()
+    graph.inputs.extend(by_name[value.name] for value in inputs)
+    pairs = zip((*graph.inputs, *graph.outputs), (*inputs, *original.graph.outputs), strict=True)
+    for new, old in pairs:
+        new.type, new.shape, new.doc_string = old.type, old.shape, old.doc_string
+        new.metadata_props.update(old.metadata_props)
+    converted.metadata_props.update(original.metadata_props)
+    graph.metadata_props.update(original.graph.metadata_props)

@@ -1,0 +1,62 @@
+"""Whether a model can be run here, told from its plan before anything is run."""
+
+import math
+
+from lowtide.contract.quantities import format_bytes
+from lowtide.graph.buffers import peak_bytes
+from lowtide.graph.lifetimes import buffers_of, listed
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.files import OnnxModel, weight_bytes
+from lowtide.graph.onnx.lower import lower
+from lowtide.graph.onnx.structure import real_inputs
+from lowtide.runtime.ort.room import room_bytes
+from lowtide.runtime.ort.session import TooLarge
+
+RUNTIME_FACTOR = 3.0
+"""onnxruntime takes 2.2 to 4 times the planned peak. A run that takes more is stopped."""
+
+_WEIGHT_COPIES = 2
+"""The reference stays loaded while a rewrite runs."""
+
+_PROCESS_BYTES = 200 << 20
+_WORK_PER_SECOND = 5e10
+"""Of one core, in the cost model's flops."""
+
+_MOST_MEASURED_SECONDS = 45.0
+"""For one run. Measuring takes about twenty."""
+
+_MOST_CHECKED_SECONDS = 1.5
+_MOST_CHECKED_BYTES = 512 << 20
+
+
+def too_large_to_measure(model: OnnxModel, facts: Facts, threads: int) -> TooLarge | None:
+    planned_bytes, seconds = _demand(model, facts)
+    if (needed := _needed_bytes(model, facts, planned_bytes)) > (room := room_bytes()):
+        return TooLarge(
+            f"It would need about {format_bytes(needed)}, and {format_bytes(room)} is available."
+        )
+    if seconds / threads > _MOST_MEASURED_SECONDS:
+        return TooLarge(f"One run would take about {seconds / threads:,.0f} s.")
+    return None
+
+
+def is_quick_to_check(model: OnnxModel, facts: Facts) -> bool:
+    planned_bytes, seconds = _demand(model, facts)
+    weights_seconds = 100 * weight_bytes(model) / _WORK_PER_SECOND  # No smaller shape saves these.
+    return (
+        seconds <= _MOST_CHECKED_SECONDS + weights_seconds
+        and planned_bytes <= _MOST_CHECKED_BYTES
+        and _needed_bytes(model, facts, 2 * planned_bytes) <= room_bytes()
+    )
+
+
+def _demand(model: OnnxModel, facts: Facts) -> tuple[int, float]:
+    graph = lower(model, facts)
+    work = math.fsum(node.cost for node in graph.nodes)
+    return peak_bytes(buffers_of(graph, listed(graph))), work / _WORK_PER_SECOND
+
+
+def _needed_bytes(model: OnnxModel, facts: Facts, planned_bytes: int) -> int:
+    fed_bytes = sum(facts[value].nbytes for value in real_inputs(model.ir) if value in facts)
+    held_bytes = _WEIGHT_COPIES * weight_bytes(model) + _PROCESS_BYTES
+    return int(RUNTIME_FACTOR * (planned_bytes + fed_bytes)) + held_bytes
