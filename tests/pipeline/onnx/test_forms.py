@@ -1,5 +1,7 @@
 """Models as exporters really write them: old, new, with functions, annotations or a data file."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -7,6 +9,7 @@ import pytest
 import lowtide
 from lowtide.graph.onnx.files import clone_model, load_model
 from lowtide.graph.onnx.writing import SharedWeights
+from lowtide.runtime.ort.session import Session
 from tests.onnx_models import Sketch, assert_same_answers, saved
 
 pytestmark = pytest.mark.slow
@@ -93,3 +96,13 @@ def test_a_batch_of_one_in_the_sample_is_not_taken_for_granted(tmp_path):
     assert "other shape" in result.verification.method
     x = np.stack([X["x"], -X["x"], 2 * X["x"]])
     assert_same_answers(original, model, {"x": x, "shift": x[:, :1].copy()})
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells which pages are a file's.")
+def test_mapped_weights_do_not_count_as_activations(tmp_path):
+    s = Sketch()
+    y = s.ReduceMax(s.Gather(s.weight(8192, 2048), s.input("ids", 256, dtype=np.int64)))
+    onnx.save(s.model(y), tmp_path / "net.onnx", save_as_external_data=True, location="weights")
+    ids = {"ids": np.arange(256) * 32}
+    with Session(tmp_path / "net.onnx", ids, threads=1, timeout_seconds=60) as session:
+        assert session.footprint().run_bytes < 12 << 20

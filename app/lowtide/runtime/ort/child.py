@@ -33,6 +33,7 @@ class Host:
         self._folder = folder
 
     def load(self, model: str, sample: Any, threads: int) -> list[str]:
+        self._weights_folder = Path(model).parent
         self._sample = wire.decode(sample, mapped=False)
         self._clock = time.process_time if threads == 1 else time.perf_counter
         options = onnxruntime.SessionOptions()
@@ -45,15 +46,18 @@ class Host:
         return [output.type for output in self._session.get_outputs()]
 
     def footprint(self) -> dict[str, float]:
+        """External weights are mapped, and read in by the first run. They are no activations."""
+        mapped = resident.mapped_bytes(self._weights_folder)
         resident.release_free_heap()
         loaded = resident.resident_bytes()
         seconds: list[float] = []
         peak = resident.peak_bytes_during(
             lambda: seconds.extend(self.time(None) for _ in range(FOOTPRINT_RUNS))
         )
+        read_in = resident.mapped_bytes(self._weights_folder) - mapped
         return {
             "loaded_bytes": max(0, loaded - self._empty_bytes),
-            "run_bytes": max(0, peak - loaded),
+            "run_bytes": max(0, peak - loaded - read_in),
             "process_bytes": max(peak, loaded),
             "seconds": min(seconds),
         }

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 STATUS = Path("/proc/self/status")
+MAPPINGS = Path("/proc/self/smaps")
 CLEAR_REFS = Path("/proc/self/clear_refs")
 RESET_HIGH_WATER_MARK = "5"
 SAMPLE_SECONDS = 0.0005
@@ -17,6 +18,20 @@ def resident_bytes() -> int:
     import psutil  # Only where there is no /proc: it would slow every child's start.
 
     return int(psutil.Process().memory_info().rss)
+
+
+def mapped_bytes(folder: Path) -> int:
+    """The resident pages of the folder's files. Without /proc, none are seen."""
+    if not MAPPINGS.exists():
+        return 0
+    total, inside, prefix = 0, False, f" {folder.resolve()}/"
+    for line in MAPPINGS.read_text(errors="replace").splitlines():
+        field, _, rest = line.partition(" ")
+        if not field.endswith(":"):
+            inside = prefix in line
+        elif inside and field == "Rss:":
+            total += int(rest.split()[0]) * 1024
+    return total
 
 
 def release_free_heap() -> None:
