@@ -23,6 +23,7 @@ PASSES = {
     info.name: info
     for info in (
         PassInfo("chunk", "Compute large tensors a piece at a time, in a loop.", ("onnx",)),
+        PassInfo("release", "Make onnxruntime free each tensor after its last use.", ("onnx",)),
         PassInfo("order", "Run nodes in the order with the lowest peak.", ("onnx", "cost_graph")),
         PassInfo("recompute", "Free values early and make them again.", ("onnx", "cost_graph")),
         PassInfo("pack", "Share one arena among buffers.", ("onnx", "cost_graph", "buffers")),

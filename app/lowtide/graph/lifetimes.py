@@ -3,9 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
 
 from lowtide.contract.errors import LowtideError
-from lowtide.graph.buffers import Buffer, BufferList
+from lowtide.graph.buffers import Buffer, BufferList, peak_bytes
 from lowtide.graph.costs import CostGraph, Node
 
 Schedule = tuple[str, ...]
@@ -106,3 +109,11 @@ def _copy_ids(names: Iterable[str], taken: Container[str]) -> Iterator[str]:
         while f"{name}#{copies[name]}" in taken:
             copies[name] += 1
         yield f"{name}#{copies[name]}"
+
+
+def peak_and_outputs(graph: CostGraph, buffers: BufferList) -> tuple[int, int]:
+    """The peak of everything but the graph's outputs, and the bytes of those."""
+    outputs = set(graph.outputs)
+    returned = np.array([name in outputs for name in buffers.ids], bool)
+    inner = replace(buffers, size=np.where(returned, 0, buffers.size))
+    return peak_bytes(inner), int(buffers.size[returned].sum())

@@ -41,6 +41,7 @@ class Context:
         inputs: Path | None = None,
         on_progress: OnProgress | None = None,
     ) -> None:
+        self.started = time.monotonic()
         self.options = options
         self.inputs = inputs
         self.scratch = scratch

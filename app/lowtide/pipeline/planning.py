@@ -31,8 +31,12 @@ def plan_graph(
 def schedule_graph(
     context: Context, graph: CostGraph, *, budget_bytes: int | None, max_overhead: float
 ) -> Schedule:
+    return _recompute(context, graph, order_graph(context, graph), budget_bytes, max_overhead)
+
+
+def order_graph(context: Context, graph: CostGraph) -> Schedule:
     _load_solvers(context)
-    return _recompute(context, graph, _order(context, graph), budget_bytes, max_overhead)
+    return _order(context, graph)
 
 
 def plan_schedule(

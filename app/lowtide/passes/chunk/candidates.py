@@ -1,4 +1,4 @@
-"""The rewrites worth measuring: those that no other beats on both estimated memory and work."""
+"""Rewrites from a ladder of policies, each with the cost model's figures."""
 
 import time
 from collections import defaultdict
@@ -9,10 +9,10 @@ from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.candidate import Candidate
-from lowtide.passes.chunk.cost import estimate
+from lowtide.passes.chunk.cost import Estimate, estimate
 from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.norms import with_norms_written_out
 from lowtide.passes.chunk.plan import Loop, Policy, plan_loops
+from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.sizes import Sizes
 
@@ -30,19 +30,30 @@ _HALOS = (0.3, 1.0)
 def find_candidates(model: OnnxModel, sizes: Sizes, *, deadline: float) -> list[Candidate]:
     """Those with a lower peak than the model's own, the lowest first."""
     baseline = estimate(model, sizes)
-    forms = filter(None, [(model, sizes), with_norms_written_out(model, sizes)])
-    found: list[Candidate] = []
+    forms = filter(None, [(model, sizes), prepared(model, sizes)])
+    found: dict[Estimate, Candidate] = {}
     for rewrites in zip_longest(*(_rewrites(*form) for form in forms)):
         for each in filter(None, rewrites):
             cost = estimate(each.model, each.sizes)
-            if each.loops and cost.peak_bytes < baseline.peak_bytes:
-                overhead, changes = cost.work / baseline.work - 1, {"chunk": _described(each.loops)}
-                found.append(
-                    Candidate(each.model, cost.peak_bytes, overhead, len(each.loops), changes)
-                )
+            lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
+            if each.loops and lower:
+                found.setdefault(cost, _candidate(each, cost, baseline))
         if time.monotonic() > deadline + (0 if found else _GRACE_SECONDS):
             break
-    return sorted(found, key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
+    return sorted(found.values(), key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
+
+
+def _candidate(rewritten: Rewrite, cost: Estimate, baseline: Estimate) -> Candidate:
+    return Candidate(
+        rewritten.model,
+        cost.peak_bytes,
+        overhead=cost.work / baseline.work - 1,
+        changes={"chunk": _described(rewritten.loops)},
+        loops=len(rewritten.loops),
+        outline=rewritten.loops,
+        inner_bytes=cost.inner_bytes,
+        apart_bytes=cost.output_bytes + max(0, cost.prepared_bytes - baseline.prepared_bytes),
+    )
 
 
 def _rewrites(model: OnnxModel, sizes: Sizes) -> Iterator[Rewrite | None]:
@@ -87,9 +98,8 @@ def _nesting(loops: list[Loop], policy: Policy) -> object:
     """What decides the loops within loops, if there will be any."""
     if all(loop.step > loop.least_step for loop in loops):
         return None
-    return policy.chunk_bytes, policy.most_halo if any(
-        each.least_step > each.region.granule for each in loops
-    ) else 0
+    has_halos = any(loop.least_step > loop.region.granule for loop in loops)
+    return policy.chunk_bytes, policy.most_halo if has_halos else None
 
 
 def _described(loops: Sequence[LoopSummary]) -> str:

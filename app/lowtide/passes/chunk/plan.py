@@ -19,12 +19,14 @@ from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.region import Region, grow
 from lowtide.passes.chunk.rules import folds_of
 from lowtide.passes.chunk.rules.folds import Fold
+from lowtide.passes.chunk.rules.pointwise import ELEMENTWISE
 
 _MOST_REPEATED_WORK = 3.0
 """A plan that does the graph's work more often than this is given up."""
 
 _PADDABLE = frozenset(
-    ir.DataType[name] for name in ("FLOAT", "DOUBLE", "FLOAT16", "INT8", "UINT8", "INT32", "INT64")
+    ir.DataType[name]
+    for name in ("FLOAT", "DOUBLE", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
 )
 
 
@@ -91,7 +93,19 @@ def _hidden(flow: Dataflow, policy: Policy) -> set[ir.Node]:
             if flow.output_bytes[node] > policy.keep_bytes and meeting < len(flow.nodes):
                 spans = between <= policy.bridging * remaking[node]
                 bridged_to = max(bridged_to, meeting if spans else 0)
+    for node in flow.nodes:
+        fused = _has_epilogue(flow, node) and any(v.producer() in hidden for v in flow.reads[node])
+        if fused:
+            hidden.add(node)
     return hidden.difference(value.producer() for value in flow.graph.outputs)
+
+
+def _has_epilogue(flow: Dataflow, node: ir.Node) -> bool:
+    """Whether only a bias or an activation reads it, which a runtime would fuse into it."""
+    readers = list(flow.data_readers(node))
+    if len(readers) != 1 or readers[0].op_type not in ELEMENTWISE or not flow.output_bytes[node]:
+        return False
+    return all(v.producer() is node or flow.sizes.is_constant(v) for v in flow.reads[readers[0]])
 
 
 def _cover(
@@ -106,10 +120,11 @@ def _cover(
     for node in reversed(flow.nodes):
         if node not in kept:
             continue
-        ways = _ways(flow, hidden, node)
-        tried = choices.get(twins[node], range(len(ways)))
-        way, loop = _best_loop(flow, policy, hidden, node, {way: ways[way] for way in tried})
-        choices[twins[node]] = [way] if loop else []
+        loop = None
+        if ways := _ways(flow, hidden, node):
+            tried = choices.get(twins[node], range(len(ways)))
+            way, loop = _best_loop(flow, policy, hidden, node, {way: ways[way] for way in tried})
+            choices[twins[node]] = [way] if loop else []
         needed = loop.region.borders if loop else flow.reads[node]
         kept.update(producer for value in needed if (producer := flow.producer(value)))
         if loop:
@@ -161,8 +176,10 @@ def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
         return None
     steps = range(granule, rows, granule)
 
+    wide = {node: size for node, size in sizes.items() if size > policy.chunk_bytes}
+
     def too_wide(step: int) -> bool:
-        pieces = (size * _share(region, node, step) for node, size in sizes.items())
+        pieces = (size * _share(region, node, step) for node, size in wide.items())
         return max(pieces) > policy.chunk_bytes
 
     def worthwhile(step: int) -> bool:

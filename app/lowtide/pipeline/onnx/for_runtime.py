@@ -1,66 +1,101 @@
 """The target `onnxruntime`: the rewrite that uses the least memory there, by measurement."""
 
+import time
 from dataclasses import replace
 
-from lowtide.contract.options import allowed_overhead
-from lowtide.contract.wording import counted
+from lowtide.contract.options import Options, allowed_overhead
 from lowtide.graph.costs import CostGraph
+from lowtide.graph.lifetimes import peak_and_outputs
 from lowtide.graph.plans import Plan
 from lowtide.passes.candidate import Candidate
 from lowtide.pipeline.context import Context
+from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
-from lowtide.pipeline.onnx.goal import Goal
+from lowtide.pipeline.onnx.goal import Figures, Goal
+from lowtide.pipeline.onnx.releasing import as_it_is, released
+from lowtide.pipeline.onnx.rescheduling import propose_schedules
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.tournament import Tournament
-from lowtide.pipeline.planning import plan_graph
+from lowtide.pipeline.onnx.tournament import Tournament, Trial
+from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
+from lowtide.pipeline.planning import order_graph, plan_schedule
 
-_TRIAL_SECONDS = 60.0
-"""For trials, at the default time limit and below. A longer limit buys more."""
+_TRIALS_END_SECONDS = 75.0
+"""After the job's start, on top of its time limit or of the default one, whichever is longer."""
+
+_PINNING_SECONDS = 30.0
+
+_STAGES = {"chunk": "chunk", "release": "measure", "order": "pin", "recompute": "pin"}
+"""Where each pass's change is told."""
 
 
 def choose_for_runtime(
     context: Context, subject: Subject, baseline: Baseline, budget_bytes: int | None
 ) -> Choice:
-    if (bench := baseline.bench) is None:
-        context.passes.disable("chunk", "A rewrite could not be verified.")
-        plan = _plan(context, baseline.graph)
-        return Choice(subject.model, baseline.graph, plan, plan.peak_bytes, baseline.unverified())
-    if budget_bytes is not None and baseline.memory_bytes <= budget_bytes:
-        context.passes.disable("chunk", "The model is already within the budget.")
-    candidates = propose_chunks(context, subject, bench.resized_cases)
-
     goal = Goal(budget_bytes, allowed_overhead(context.options))
-    reference = Candidate(subject.unfrozen, baseline.plan.peak_bytes)
-    tournament = Tournament(context, bench, goal, reference)
-    with context.stage("measure") as stage:
-        seconds = max(_TRIAL_SECONDS, 2 * context.options.time_limit)
-        winner = tournament.run(candidates, seconds=seconds)
-        changes = winner.candidate.changes
-        outcome = "The best was verified." if changes else "None beat the model as it is."
-        stage.summary = f"Measured {counted(len(tournament.trials) - 1, 'rewrite')}. {outcome}"
-    if "chunk" in changes:
-        context.passes.apply("chunk")
-        context.amend("chunk", changes["chunk"])
-    else:
-        context.passes.disable("chunk", "No rewrite used less memory within the overhead allowed.")
-
-    model = winner.candidate.model
-    if model is subject.unfrozen and model is not subject.model:
-        winner = tournament.stand_in(replace(reference, model=subject.model))
-        if (model := winner.candidate.model) is subject.unfrozen:
-            context.warn("Freezing the shapes made the model worse, so they stay dynamic.")
-    graph = subject.lowered(model)
+    if (bench := baseline.bench) is None:
+        context.passes.disable("release", "Only a measurement can tell whether it helps.")
+        model, verification = chunk_unmeasured(context, subject, baseline, goal)
+        plan = _plan(context, graph := subject.lowered(model))
+        return Choice(model, graph, plan, plan.peak_bytes, verification)
+    winner = _winner(context, subject, baseline, bench, goal)
+    _record(context, winner.candidate)
+    graph = subject.lowered(winner.candidate.model)
     return Choice(
-        model,
+        winner.candidate.shipped,
         graph,
         _plan(context, graph),
         int(winner.figures.memory_bytes),
-        bench.verification(model, winner.max_error or 0.0),
+        bench.verification(winner.candidate.shipped, winner.max_error or 0.0),
         bench.measured(winner.footprint, 1 + winner.figures.overhead),
     )
 
 
+def _winner(
+    context: Context, subject: Subject, baseline: Baseline, bench: Bench, goal: Goal
+) -> Trial:
+    if goal.fits(Figures(baseline.memory_bytes, 0)):
+        for name in ("chunk", "release", "order", "recompute"):
+            context.passes.disable(name, "The model is already within the budget.")
+    inner_bytes, output_bytes = peak_and_outputs(baseline.graph, baseline.plan.buffers)
+    unchanged = Candidate(
+        subject.model, baseline.plan.peak_bytes, inner_bytes=inner_bytes, apart_bytes=output_bytes
+    )
+    chunked = propose_chunks(context, subject, bench.resized_cases)
+    candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
+    reference = as_it_is(replace(unchanged, model=subject.unfrozen))
+    tournament = Tournament(context, bench, goal, reference)
+    limits = (context.options.time_limit, Options().time_limit)
+    deadline = context.started + _TRIALS_END_SECONDS + max(limits)
+    with context.stage("measure") as stage:
+        winner = tournament.run(candidates, deadline=deadline)
+        stage.summary = tournament.summary(winner)
+    if not goal.fits(winner.figures) and time.monotonic() < deadline - _PINNING_SECONDS:
+        base = replace(winner.candidate, overhead=winner.figures.overhead)
+        if pinned := propose_schedules(context, subject, base, goal):
+            with context.stage("remeasure") as stage:
+                winner = tournament.run(pinned, deadline=deadline)
+                stage.summary = tournament.summary(winner)
+    if winner is tournament.reference and subject.model is not subject.unfrozen:
+        with context.stage("freeze") as stage:
+            winner = tournament.stand_in(as_it_is(unchanged))
+            stage.summary = "Measured the model with its shapes frozen, and nothing else changed."
+        if winner is tournament.reference:
+            context.warn("Freezing the shapes made the model worse, so they stay dynamic.")
+    return winner
+
+
+def _record(context: Context, winner: Candidate) -> None:
+    for name, change in winner.changes.items():
+        context.passes.apply(name)
+        context.amend(_STAGES[name], change)
+    for name in ("chunk", "release"):
+        if name not in winner.changes:
+            context.passes.disable(name, "It saved no memory within the overhead allowed.")
+
+
 def _plan(context: Context, graph: CostGraph) -> Plan:
-    context.passes.disable("recompute", "onnxruntime merges recomputed nodes again.")
-    return plan_graph(context, graph, budget_bytes=None, max_overhead=0.0)
+    """Of the model as it is written: any recomputation is in its nodes already."""
+    if "recompute" not in context.passes.strategy().applied:
+        context.passes.disable("recompute", "No recomputation saved memory in onnxruntime.")
+    return plan_schedule(context, graph, order_graph(context, graph), budget_bytes=None)

@@ -1,0 +1,144 @@
+"""Makes onnxruntime free each tensor after its last reader, with no session option to set.
+
+By default it holds two to four times the live bytes, for two reasons:
+
+- From the second run on it allocates one block for all tensors, beside what the first run took.
+  It skips that for a body that captures a value of unknown rank. So the model's nodes move into a
+  branch of an If that is always taken, and each loop's body captures such a value too.
+- It keeps a dead tensor's buffer for the next tensor that it knows will have the same shape. So,
+  with `hide_shapes`, shapes pass through that same value and can't be inferred.
+
+The value is a zero out of a one-trip Loop, which onnxruntime neither folds nor gives a shape.
+Postcondition: the same interface and the same function. Large weights stay outside the If, where
+they are held once.
+"""
+
+from collections.abc import Set
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.structure import real_inputs
+
+_INSIDE_BYTES = 1 << 13
+"""Weights up to this size move into the branch, where the runtime's fusions look for them."""
+
+
+def can_release(model: OnnxModel) -> bool:
+    made = [value for value in model.ir.graph.outputs if value.producer()]
+    return bool(made) and all(isinstance(value.type, ir.TensorType) for value in made)
+
+
+def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
+    model = clone_model(model)
+    graph, constants = model.ir.graph, constant_values(model.ir)
+    own_nodes, loop_bodies = list(graph), list(graph.subgraphs())
+    outer = _Writer(FreshNames(graph), graph)
+    graph.remove(own_nodes)
+    branch = outer.within("model")
+    branch.graph.extend(own_nodes)
+    zero = _opaque_zero(outer)
+    for body in loop_bodies:
+        _Writer(outer.names, body).add("Neg", zero)
+    _move_weights(graph, branch)
+    if hide_shapes:
+        _hide_shapes(branch, zero, real_inputs(model.ir), constants)
+    _wrap(outer, branch, zero)
+    return model
+
+
+@dataclass(frozen=True)
+class _Writer:
+    names: FreshNames
+    graph: ir.Graph
+
+    def within(self, name: str, *inputs: ir.Value) -> "_Writer":
+        return _Writer(self.names, ir.Graph(inputs, [], nodes=[], name=self.names.like(name)))
+
+    def add(
+        self, op_type: str, *inputs: ir.Value, before: ir.Node | None = None, **attributes: Any
+    ) -> ir.Value:
+        node = ir.node(op_type, inputs, attributes, name=self.names.like(f"release/{op_type}"))
+        node.outputs[0].name = self.names.like(f"{node.name}:0")
+        if before:
+            self.graph.insert_before(before, node)
+        else:
+            self.graph.append(node)
+        return node.outputs[0]
+
+    def constant(self, value: object, before: ir.Node | None = None) -> ir.Value:
+        return self.add("Constant", before=before, value=ir.tensor(np.array(value)))
+
+
+def _opaque_zero(outer: _Writer) -> ir.Value:
+    kinds = {"trip": ir.DataType.INT64, "again": ir.DataType.BOOL, "zero": ir.DataType.INT64}
+    given = [ir.val(outer.names.like(name), dtype, []) for name, dtype in kinds.items()]
+    body = outer.within("once", *given)
+    body.graph.outputs.extend(body.add("Identity", value) for value in given[1:])
+    return outer.add("Loop", *map(outer.constant, (1, True, 0)), body=body.graph)
+
+
+def _move_weights(graph: ir.Graph, branch: _Writer) -> None:
+    for name, weight in list(graph.initializers.items()):
+        small = weight.const_value is not None and weight.const_value.nbytes <= _INSIDE_BYTES
+        if small and not weight.is_graph_input() and not weight.is_graph_output():
+            branch.graph.register_initializer(graph.initializers.pop(name))
+    # The fast convolutions need weights of their own graph, which this Reshape folds into.
+    for node in [node for node in branch.graph if node.op_type == "Conv"]:
+        for position, weight in enumerate(node.inputs):
+            if weight is not None and weight.graph is graph and weight.const_value is not None:
+                shape = branch.constant(weight.const_value.shape.numpy(), before=node)
+                node.replace_input_with(position, branch.add("Reshape", weight, shape, before=node))
+
+
+def _hide_shapes(
+    branch: _Writer, zero: ir.Value, inputs: list[ir.Value], constants: Set[ir.Value]
+) -> None:
+    """Every known shape comes from an input's or a Reshape's."""
+    nodes = list(branch.graph)
+    for node in nodes:
+        for value in node.outputs:
+            value.shape = value.shape if value.is_graph_output() else None
+        is_reshape = node.op_type == "Reshape" and is_standard(node)
+        if is_reshape and node.inputs[0] not in constants and (shape := node.inputs[1]):
+            node.replace_input_with(1, branch.add("Add", shape, zero, before=node))
+    for value in inputs:
+        uses = [use for use in value.uses() if use.node.op_type != "Shape"]
+        if uses and value.shape is not None and len(value.shape) > 1:
+            known = branch.add("Shape", value, before=nodes[0])
+            shape = branch.add("Add", known, zero, before=nodes[0])
+            hidden = branch.add("Reshape", value, shape, before=nodes[0])
+            for node, position in uses:
+                node.replace_input_with(position, hidden)
+
+
+def _wrap(outer: _Writer, branch: _Writer, zero: ir.Value) -> None:
+    graph, never = outer.graph, outer.within("never")
+    listed = list(graph.outputs)
+    made = list(dict.fromkeys(value for value in listed if value.producer()))
+    results = {
+        value: ir.Value(
+            name=value.name,
+            type=value.type,
+            shape=value.shape,
+            doc_string=value.doc_string,
+            metadata_props=value.metadata_props,
+        )
+        for value in made
+    }
+    graph.outputs.clear()
+    for value in made:
+        value.name, value.shape = outer.names.like(f"{value.name}:inside"), None
+        branch.graph.outputs.append(value)
+        never.graph.outputs.append(never.add("Cast", zero, to=value.dtype))
+    always = outer.add("Equal", zero, outer.constant(0))
+    branches = {"then_branch": branch.graph, "else_branch": never.graph}
+    name = outer.names.like("release/If")
+    graph.append(ir.node("If", [always], branches, outputs=list(results.values()), name=name))
+    graph.outputs.extend(results.get(value, value) for value in listed)
