@@ -16,6 +16,9 @@ from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.sizes import Extent, Tensor
 from lowtide.passes.chunk.trip import Trip, whole_length
 
+TRIP_COUNT = "trip_count"
+"""Marks the value from which a loop computes its step, so that a rehearsal can set it."""
+
 
 @dataclass(frozen=True)
 class Written:
@@ -94,7 +97,9 @@ def _step_for_shapes(build: Builder, loop: Loop, length: Index) -> Index:
             row = build.mul(row, build.length(*found))
     longest = build.max(build.div(at_sample, build.max(row, 1)), loop.least_step)
     rows = build.max(length, 1)
-    balanced = build.ceil_div(rows, build.ceil_div(rows, longest))
+    if isinstance(trips := build.ceil_div(rows, longest), ir.Value):
+        trips.meta[TRIP_COUNT] = True
+    balanced = build.ceil_div(rows, trips)
     return build.mul(build.ceil_div(balanced, region.granule), region.granule)
 
 
