@@ -29,6 +29,7 @@ OTHERS = (
     {"n": 2, "h": 29, "w": 7, "p": 1},
     {"n": 7, "h": 8, "w": 16, "p": 3},
 )
+_EMPTY = {"n": 0, "h": 9, "w": 9, "p": 2}
 _NO_NESTING = Policy(2**60, 2**60)
 
 
@@ -79,7 +80,10 @@ class Subject:
         original = session(self.proto, optimized=False)
         sample = self.draft.feeds(SAMPLE)
         self.answers = [(sample, original.run(None, sample))]
-        for feeds in map(self.draft.feeds, OTHERS if self.draft.dynamic else ()):
+        # onnxruntime's Einsum divides by zero on an empty batch, and takes the process with it.
+        fragile = any(node.op_type == "Einsum" for node in self.proto.graph.node)
+        others = OTHERS if fragile else (*OTHERS, _EMPTY)
+        for feeds in map(self.draft.feeds, others if self.draft.dynamic else ()):
             try:
                 self.answers.append((feeds, original.run(None, feeds)))
             except Exception:  # The model itself does not take that size.
@@ -114,14 +118,13 @@ class Subject:
 
 def subject_of(draft, outputs):
     proto = draft.model(*([outputs] if isinstance(outputs, str) else outputs))
-    for declared, answer in zip(
-        proto.graph.output, Subject(draft, proto).answers[0][1], strict=True
-    ):
+    subject = Subject(draft, proto)
+    for declared, answer in zip(proto.graph.output, subject.answers[0][1], strict=True):
         if not declared.type.tensor_type.HasField("shape"):
             declared.type.tensor_type.shape.dim.extend(
                 [onnx.TensorShapeProto.Dimension()] * answer.ndim
             )
-    return Subject(draft, proto)
+    return subject
 
 
 def forced_loops(model, sizes, draft):

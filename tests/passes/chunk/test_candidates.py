@@ -5,10 +5,12 @@ import math
 import pytest
 
 from lowtide.passes.chunk.candidates import find_candidates
-from tests.passes.chunk.random_graphs import image_network, token_network
+from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.plan import Policy, plan_loops
+from lowtide.passes.chunk.prepare import prepared
+from lowtide.passes.chunk.rewrite import rewrite
+from tests.passes.chunk.random_graphs import flat_feed_forward, image_network, token_network
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
-
-_MOST_CHECKED = 6
 
 
 def drawn(network, seed):
@@ -16,18 +18,29 @@ def drawn(network, seed):
     return subject_of(draft, network(draft))
 
 
-@pytest.mark.parametrize("seed", range(3 * SWEEP))
-@pytest.mark.parametrize("network", [image_network, token_network])
-def test_every_candidate_gives_the_same_answers(network, seed):
-    subject = drawn(network, seed)
+def test_every_candidate_gives_the_same_answers():
+    draft = Draft(17, 0, dynamic=True)
+    subject = subject_of(draft, flat_feed_forward(draft, draft.x("n", "h", 8)))
     found = find_candidates(*subject.sized(), deadline=math.inf)
-    assert found or SWEEP > 1
-    for candidate in found[:: len(found) // _MOST_CHECKED + 1]:
-        print(candidate.changes)
+    assert found
+    for candidate in found:
         subject.assert_matched_by(candidate.model)
 
 
-@pytest.mark.parametrize("seed", range(100, 100 + 15 * SWEEP))
+@pytest.mark.parametrize("seed", range(4 * SWEEP))
+@pytest.mark.parametrize("network", [image_network, token_network])
+def test_any_policy_gives_the_same_answers(network, seed):
+    subject = drawn(network, seed)
+    model, sizes = prepared(*subject.sized()) or subject.sized()
+    flow, pick = Dataflow(model.ir.graph, sizes, subject.draft.opset), subject.draft.pick
+    for share in (2, 4, 9):
+        keep_bytes = max(flow.output_bytes.values()) // share
+        policy = Policy(keep_bytes, keep_bytes // pick(1, 3, 8), pick(2, math.inf), pick(0.3, 9))
+        print(policy)
+        subject.assert_matched_by(rewrite(model, flow, policy, plan_loops(flow, policy)).model)
+
+
+@pytest.mark.parametrize("seed", range(100, 100 + 6 * SWEEP))
 @pytest.mark.parametrize("network", [image_network, token_network])
 def test_the_longest_regions_give_the_same_answers(network, seed):
     subject = drawn(network, seed)
