@@ -25,6 +25,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.graph.onnx.structure import real_inputs
+from lowtide.passes.near_weights import bring_weights_near
 
 _INSIDE_BYTES = 1 << 13
 """Weights up to this size move into the branch, where the runtime's fusions look for them."""
@@ -50,6 +51,7 @@ def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
     if hide_shapes:
         _hide_shapes(branch, zero, real_inputs(model.ir), constants)
     _wrap(outer, branch, zero)
+    bring_weights_near(model.ir)
     return model
 
 
@@ -89,12 +91,6 @@ def _move_weights(graph: ir.Graph, branch: _Writer) -> None:
         small = weight.const_value is not None and weight.const_value.nbytes <= _INSIDE_BYTES
         if small and not weight.is_graph_input() and not weight.is_graph_output():
             branch.graph.register_initializer(graph.initializers.pop(name))
-    # The fast convolutions need weights of their own graph, which this Reshape folds into.
-    for node in [node for node in branch.graph if node.op_type == "Conv"]:
-        for position, weight in enumerate(node.inputs):
-            if weight is not None and weight.graph is graph and weight.const_value is not None:
-                shape = branch.constant(weight.const_value.shape.numpy(), before=node)
-                node.replace_input_with(position, branch.add("Reshape", weight, shape, before=node))
 
 
 def _hide_shapes(
@@ -134,7 +130,10 @@ def _wrap(outer: _Writer, branch: _Writer, zero: ir.Value) -> None:
     }
     graph.outputs.clear()
     for value in made:
-        value.name, value.shape = outer.names.like(f"{value.name}:inside"), None
+        # An output of known shape is allocated first, so no small tensor lands in its place.
+        fixed = value.shape is not None and value.shape.is_static()
+        value.name = outer.names.like(f"{value.name}:inside")
+        value.shape = value.shape if fixed else None
         branch.graph.outputs.append(value)
         never.graph.outputs.append(never.add("Cast", zero, to=value.dtype))
     always = outer.add("Equal", zero, outer.constant(0))

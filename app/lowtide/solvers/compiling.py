@@ -26,7 +26,8 @@ def compiled(function: _Function) -> _Function:
     config: Any = numba.config
     chosen = config.CACHE_DIR
     # numba reads the setting while it decorates, so other users of numba never see ours.
-    config.CACHE_DIR = str(Path(chosen or user_cache_path("lowtide")) / f"solvers-{_edition()}")
+    edition = _edition(Path(function.__code__.co_filename).parent)
+    config.CACHE_DIR = str(Path(chosen or user_cache_path("lowtide")) / f"solvers-{edition}")
     try:
         return cast(_Function, numba.njit(cache=True, nogil=True)(function))
     except RuntimeError:
@@ -36,7 +37,7 @@ def compiled(function: _Function) -> _Function:
 
 
 @cache
-def _edition() -> str:
+def _edition(folder: Path) -> str:
     """numba misses a change to a callee or a record in another file; a hash of them all doesn't."""
-    sources = sorted(Path(__file__).parent.rglob("*.py"))
+    sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]

@@ -9,8 +9,10 @@ from onnx.backend.test.loader import load_model_tests
 
 from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from tests.graph.textual import parse
+from tests.onnx_models import Sketch, saved, session
 
 X = {"x": Fact(ir.DataType.FLOAT, (6, 4))}
 HEAD = "g (float[n, m] x) => (y) <int64[1] zero = {0}, int64[1] two = {2}, int64 one = {1}>"
@@ -164,3 +166,14 @@ def test_facts_agree_with_the_operator_cases_of_onnx():
                 known += 1
                 assert_agree(facts[value], np.asarray(array))
     assert known > 0.95 * outputs
+
+
+@pytest.mark.parametrize("op_type", ["MaxPool", "AveragePool"])
+def test_a_window_wholly_in_the_padding_is_dropped_as_onnxruntime_does(tmp_path, op_type):
+    sketch = Sketch(opset=17)
+    window = {"kernel_shape": [2], "strides": [2], "pads": [1, 1], "ceil_mode": 1}
+    proto = sketch.model(getattr(sketch, op_type)(sketch.input("x", 1, 1, 5), **window))
+    (made,) = session(proto).run(None, {"x": np.ones((1, 1, 5), np.float32)})
+    model = load_model(saved(proto, tmp_path)).ir
+    facts = infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (1, 1, 5))})
+    assert facts[model.graph.outputs[0]].shape == made.shape == (1, 1, 3)

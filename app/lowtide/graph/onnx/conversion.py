@@ -79,9 +79,12 @@ def relabelled(model: OnnxModel, opset: int, ir_version: int) -> OnnxModel:
         raise NotConvertible(f"{listing(sorted(changed))} changed after opset {opset}.")
     clone = clone_model(model)
     clone.ir.ir_version = ir_version
-    for imports in (clone.ir, *clone.ir.functions.values()):
-        if "" in imports.opset_imports:
-            imports.opset_imports[""] = opset
+    for imports in (
+        clone.ir.opset_imports,
+        *(f.opset_imports for f in clone.ir.functions.values()),
+    ):
+        if "" in imports:
+            imports[""] = opset
     return clone
 
 

@@ -24,6 +24,7 @@ Known = Sequence[Fact | None]
 
 _MOST_REMEMBERED = 1 << 14
 _MOST_SCALES = 32  # Floats decide shapes only as a Resize's scales or a Range's bounds.
+_POOLS = ("AveragePool", "MaxPool")
 _SAME_SHAPE = {"GroupNormalization", "MeanVarianceNormalization"}  # onnx infers nothing for them.
 _FIRST_INFERRED_OPSET = {"GreaterOrEqual": 16, "LessOrEqual": 16}
 _SIZED_BY_CONTENTS = {"Compress", "NonZero", "Unique"}
@@ -182,7 +183,10 @@ def _arrays(signature: _Signature) -> dict[str, Array]:
 
 @lru_cache(_MOST_REMEMBERED)
 def _inferred(signature: _Signature) -> Known:
-    schema = find_schema(*signature[:3])
+    domain, op_type, version = signature[:3]
+    # Before opset 22 the standard counts a last window that lies wholly in the padding.
+    # onnxruntime drops it at every opset, as the standard now does.
+    schema = find_schema(domain, op_type, max(version, 22) if op_type in _POOLS else version)
     first = signature.inputs[0] if signature.inputs else None
     if first and signature.op_type in _SAME_SHAPE:
         return [Fact(*first[:2])]

@@ -103,8 +103,6 @@ class Body:
             self._cropped(cut[p], held[p], spans[p]).value if p in cut else self._whole(value)
             for p, value in enumerate(node.inputs)
         ]
-        if node.op_type in _CONVOLUTIONS:
-            inputs[1:] = map(self._own_weight, inputs[1:])
         span = _made_from(member, spans)
         piece = _Piece(self._trip, span, inputs, dict(node.attributes))
         if member.split.patch:
@@ -177,14 +175,6 @@ class Body:
         if tensor is None or tensor.data is None or value.is_graph_input():
             return value
         return self._build.constant(tensor.data) if tensor.nbytes <= _INLINED_BYTES else value
-
-    def _own_weight(self, value: ir.Value | None) -> ir.Value | None:
-        """onnxruntime keeps its fast convolutions for weights of the same graph. It folds this
-        Reshape into one when it loads the model, and the file still holds the weight once."""
-        tensor = self._sizes.get(value)
-        if value is None or tensor is None or not tensor.constant or value.graph is None:
-            return value
-        return self._build.op("Reshape", value, self._build.ints(*tensor.fact.shape), like=tensor)
 
     def _whole_shape(self, node: ir.Node) -> ir.Value:
         """What Shape said of the whole tensor, so that all arithmetic on it stays as it was."""

@@ -15,6 +15,7 @@ from lowtide.passes.chunk.plan import Loop, Policy, plan_loops
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.near_weights import bring_weights_near
 
 LEAST_OPSET = 11
 
@@ -24,7 +25,7 @@ _GRACE_SECONDS = 2.0
 _SIZE_CLASSES = 8
 _CLASS_RATIO = 1.2
 _BRIDGINGS = (2.0, float("inf"))
-_HALOS = (0.3, 1.0)
+_HALOS = (0.3, 0.1, 1.0)
 
 
 def find_candidates(model: OnnxModel, sizes: Sizes, *, deadline: float) -> list[Candidate]:
@@ -36,14 +37,15 @@ def find_candidates(model: OnnxModel, sizes: Sizes, *, deadline: float) -> list[
         for each in filter(None, rewrites):
             cost = estimate(each.model, each.sizes)
             lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
-            if each.loops and lower:
-                found.setdefault(cost, _candidate(each, cost, baseline))
+            if each.loops and lower and cost not in found:
+                found[cost] = _candidate(each, cost, baseline)
         if time.monotonic() > deadline + (0 if found else _GRACE_SECONDS):
             break
     return sorted(found.values(), key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
 
 
 def _candidate(rewritten: Rewrite, cost: Estimate, baseline: Estimate) -> Candidate:
+    bring_weights_near(rewritten.model.ir)
     return Candidate(
         rewritten.model,
         cost.peak_bytes,
@@ -75,7 +77,8 @@ def _policies(model: OnnxModel, flow: Dataflow) -> Iterator[Policy]:
     for bridging, halo in product(_BRIDGINGS, _HALOS):
         for shift in (0, -1, 1, -2, *range(2, 12)):
             for larger, keep_bytes in zip(classes, [*classes[1:], classes[-1] // 2], strict=True):
-                if 0 < (chunk_bytes := int(keep_bytes * 2.0**shift)) < larger:
+                chunk_bytes = int(keep_bytes * 2.0**shift)
+                if 0 < chunk_bytes < (classes[0] if shift <= 2 else larger):
                     yield Policy(keep_bytes, chunk_bytes, bridging, halo)
 
 

@@ -13,6 +13,7 @@ from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.region import grow
 from lowtide.passes.chunk.rewrite import LoopSummary, rewrite
 from lowtide.passes.chunk.rules import folds_of
+from lowtide.passes.chunk.rules.folds import Fold
 from lowtide.passes.chunk.scan import TRIP_COUNT
 from lowtide.passes.chunk.sizes import Sizes
 
@@ -60,7 +61,8 @@ def _loop_like(flow: Dataflow, root: ir.Node, like: LoopSummary) -> Loop | None:
         return None
     hidden = {node for node in flow.nodes if node is not root and flow.output_bytes[node]}
     axes = (axis for axis, extent in enumerate(tensor.shape) if extent.size > 1)
-    for way in (*axes, *folds_of(flow.op(root))):
+    ways: list[int | Fold] = [*axes, *folds_of(flow.op(root))]
+    for way in ways:
         region = grow(flow, root, way, hidden)
         if region and region.direction == like.along and len(region.members) >= like.nodes:
             granules = -(-region.extent.size // region.granule)

@@ -82,6 +82,11 @@ def _winner(
             stage.summary = "Measured the model with its shapes frozen, and nothing else changed."
         if winner is tournament.reference:
             context.warn("Freezing the shapes made the model worse, so they stay dynamic.")
+    if tournament.slows_small_inputs(winner):
+        context.warn(
+            f"At a tiny input the loops' fixed costs add {winner.small_overhead:.0%} to the "
+            "latency. A budget allows fewer loops."
+        )
     return winner
 
 

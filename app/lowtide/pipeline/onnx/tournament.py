@@ -11,25 +11,39 @@ import time
 from dataclasses import dataclass, replace
 
 from lowtide.contract.quantities import format_bytes
-from lowtide.passes.candidate import Candidate
+from lowtide.contract.wording import counted
+from lowtide.passes.candidate import Candidate, Release
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.runtime.ort.session import Footprint, RunFailed, activation_bytes
 
-_MOST_TRIALS = 10
+_PATIENCE = 3
+"""Trials in a row that may fail to beat a rewrite that leads."""
+
+_MOST_TRIALS = 12
+_LATE_TRIALS = 3
 _MOST_CONFIRMATIONS = 4
 
 _MEMORY_NOISE = 0.03
 _MEMORY_NOISE_BYTES = 1 << 19
 _LATENCY_NOISE = 0.05
-"""Of a trial's latency, which is not paired with the reference's."""
+"""Of a trial's latency, which rests on few runs."""
 
 _MODEL_ERROR = 0.15
 """A candidate is worth a trial if it would lead with this much less memory than predicted."""
 
+_TRUST = 0.75
+"""In the work that the cost model says a candidate adds: it knows little of caches."""
+
+_OTHER_FORM = 0.3
+"""How unlike two candidates are, in log memory, for being released differently."""
+
 _SMALL_INPUT_OVERHEAD = 0.17
 """Allowed at a tiny input even if `max_overhead` is less: it is a fraction of a millisecond."""
+
+_WORTH_SLOWING = 4.0
+"""Times less memory, for which small inputs may be slowed by more than that."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +53,7 @@ class Trial:
     figures: Figures
     max_error: float | None = None
     """Known once the trial is confirmed."""
+    small_overhead: float = 0.0
 
 
 class Tournament:
@@ -47,20 +62,42 @@ class Tournament:
         self.reference = Trial(reference, bench.footprint, Figures(bench.footprint.run_bytes, 0), 0)
         self.trials = [self.reference]
         self._untried: list[Candidate] = []
+        self._reserve: list[Trial] = []
+        self._small_input_limit = max(goal.max_overhead, _SMALL_INPUT_OVERHEAD)
+        self._tries, self._trial_seconds = 0, 0.0
 
-    def run(self, candidates: list[Candidate], *, seconds: float) -> Trial:
-        """The confirmed winner so far. No trial starts that would end later than `seconds` on."""
+    def run(self, candidates: list[Candidate], *, deadline: float) -> Trial:
+        """The confirmed winner so far. Trials end by the deadline, once there is one that gains."""
         self._untried = list(candidates)
-        trial_seconds = 3 * self._bench.footprint.seconds
-        last_start, trials_left = time.monotonic() + seconds - trial_seconds, _MOST_TRIALS
         for _ in range(_MOST_CONFIRMATIONS):
-            while trials_left and (candidate := self._most_promising()):
-                self._try(candidate)
-                trials_left = trials_left - 1 if time.monotonic() < last_start else 0
-            if (leader := self._leader(self.trials)).max_error is not None:
+            if (leader := self._screen(deadline)).max_error is not None:
                 break
             self._confirm(leader)
+            if self._leader(self.trials).candidate is leader.candidate:
+                break
         return self._leader([trial for trial in self.trials if trial.max_error is not None])
+
+    def _screen(self, deadline: float) -> Trial:
+        """Try candidates until they stop getting better, and give the leader."""
+        misses = 0
+        while misses < _PATIENCE and (candidate := self._most_promising()):
+            has_gained = self._leader(self.trials) is not self.reference
+            late = time.monotonic() + self._trial_seconds > deadline
+            if self._tries >= (_MOST_TRIALS if not late else 0 if has_gained else _LATE_TRIALS):
+                break
+            started = time.monotonic()
+            self._try(candidate)
+            self._tries, self._trial_seconds = self._tries + 1, time.monotonic() - started
+            misses = 0 if self._leader(self.trials).candidate is candidate else misses + has_gained
+        self._call_up_reserve()
+        return self._leader(self.trials)
+
+    def slows_small_inputs(self, trial: Trial) -> bool:
+        return trial.small_overhead > self._small_input_limit
+
+    def summary(self, winner: Trial) -> str:
+        outcome = "None was better." if winner is self.reference else "The best was verified."
+        return f"Measured {counted(self._tries, 'rewrite')}. {outcome}"
 
     def stand_in(self, candidate: Candidate) -> Trial:
         """The candidate's trial if it is as good as the reference, else the reference's."""
@@ -110,44 +147,75 @@ class Tournament:
 
         def distance(trial: Trial) -> float:
             peaks = (trial.candidate.peak_bytes + 1) / (candidate.peak_bytes + 1)
-            return abs(math.log(peaks)) + abs(trial.candidate.overhead - candidate.overhead)
+            form = _OTHER_FORM * (trial.candidate.release is not candidate.release)
+            return abs(math.log(peaks)) + abs(trial.candidate.overhead - candidate.overhead) + form
 
         near = min(self.trials, key=distance)
         scale = near.figures.memory_bytes / max(near.candidate.peak_bytes, 1)
-        offset = near.figures.overhead - near.candidate.overhead
-        return Figures(candidate.peak_bytes * scale, candidate.overhead + offset)
+        further = candidate.overhead - near.candidate.overhead
+        overhead = near.figures.overhead + further * (_TRUST if further > 0 else 1)
+        return Figures(candidate.peak_bytes * scale, overhead)
 
     def _try(self, candidate: Candidate) -> None:
         self._untried.remove(candidate)
         try:
-            with self._bench.open(candidate.model) as session:
-                footprint = session.footprint()
+            with self._bench.open(candidate.shipped) as session:
+                footprint, ratio = self._bench.try_out(session)
                 small_overhead = self._bench.small_latency(session) - 1
         except RunFailed as failure:
             self._context.warn(f"Dropped a rewrite that onnxruntime could not run: {failure}")
             return
-        if small_overhead > max(self._goal.max_overhead, _SMALL_INPUT_OVERHEAD):
-            self._context.report(f"A candidate slows small inputs by {small_overhead:.0%}.")
-            self._untried = [other for other in self._untried if other.loops < candidate.loops]
-            return
-        reference = self._bench.footprint
-        overhead = footprint.seconds / max(reference.seconds, 1e-9) - 1
-        figures = Figures(activation_bytes(footprint, reference), overhead)
-        self.trials.append(Trial(candidate, footprint, figures))
-        self._report(f"Candidate {len(self.trials) - 1}", figures)
+        figures = Figures(activation_bytes(footprint, self._bench.footprint), ratio - 1)
+        trial = Trial(candidate, footprint, figures, small_overhead=small_overhead)
+        self._report(f"Candidate {self._tries + 1}", figures)
+        if self.slows_small_inputs(trial):
+            self._untried = [each for each in self._untried if self._lighter(each, trial)]
+            self._reserve.append(trial)
+        else:
+            self.trials.append(trial)
+
+    def _lighter(self, candidate: Candidate, slow: Trial) -> bool:
+        """Whether a candidate may do better on small inputs than one that was too slow on them."""
+        if slow.candidate.release:  # Within the If, a loop's matrices are packed anew in each run.
+            return candidate.release is None or not candidate.loops
+        affordable = 2 * slow.candidate.loops * self._small_input_limit / slow.small_overhead
+        return candidate.loops <= max(1, min(slow.candidate.loops - 1, affordable))
+
+    def _call_up_reserve(self) -> None:
+        """A rewrite that slows small inputs competes only if the others fall far short of it."""
+        best = self._leader(self.trials).figures
+        for trial in list(self._reserve):
+            far_less = trial.figures.memory_bytes * _WORTH_SLOWING < best.memory_bytes
+            if not self._goal.fits(best) and (far_less or self._goal.fits(trial.figures)):
+                self._reserve.remove(trial)
+                self.trials.append(trial)
 
     def _confirm(self, trial: Trial) -> None:
         place, limit = self.trials.index(trial), self._goal.max_overhead
         del self.trials[place]
         threshold = 1 + limit if math.isfinite(limit) else None
         try:
-            error, ratio = self._bench.confirm(trial.candidate.model, threshold=threshold)
+            error, ratio = self._bench.confirm(trial.candidate.shipped, threshold=threshold)
         except Rejected as rejection:
             self._context.warn(str(rejection))
+            if trial.candidate.release is Release.NO_REUSE:
+                self._forget(Release.NO_REUSE)
+            return
+        if trial.candidate.release is Release.NO_REUSE and error > self._bench.tolerance / 4:
+            # Hidden shapes undid a fusion that this model is sensitive to. Other inputs may fail.
+            self._forget(Release.NO_REUSE)
             return
         figures = replace(trial.figures, overhead=ratio - 1)
         self.trials.insert(place, replace(trial, figures=figures, max_error=error))
-        self._report(f"Verified candidate {place}", figures)
+        self._report("Verified the leader", figures)
+
+    def _forget(self, form: Release) -> None:
+        self._untried = [each for each in self._untried if each.release is not form]
+        self.trials = [
+            trial
+            for trial in self.trials
+            if trial.candidate.release is not form or trial.max_error is not None
+        ]
 
     def _report(self, what: str, figures: Figures) -> None:
         memory = format_bytes(int(figures.memory_bytes))

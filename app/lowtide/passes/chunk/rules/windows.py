@@ -156,7 +156,7 @@ def _scaled(op: Op, axis: int, factor: Fraction) -> Link:
 
 
 def _shifted(axis: int, front: int, back: int, mirrored: int = 0) -> Link:
-    """Rows are added at the two ends or, if negative, taken away. Mirroring needs that many more."""
+    """Rows are added at the two ends or, if negative, taken away. Mirroring needs some more."""
     return Link(
         axis,
         before=max(front, 0) + max(back, 0) + mirrored,

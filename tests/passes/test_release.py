@@ -1,0 +1,63 @@
+import numpy as np
+import onnx
+import pytest
+
+from examples import transformer
+from lowtide.graph.onnx.files import load_model, save_model
+from lowtide.passes.release import can_release, release
+from lowtide.runtime.ort.session import Session
+from tests.onnx_models import Sketch, assert_same_answers, saved
+
+
+def released(model, folder, hide_shapes):
+    rewritten = release(load_model(saved(model, folder)), hide_shapes=hide_shapes)
+    return save_model(rewritten, folder / "released")
+
+
+def odd_outputs():
+    """An input, a weight and a value that is also read are all returned."""
+    s = Sketch()
+    x, weight = s.input("x", 1, 8, "height", 9), s.weight(64, 8, 3, 3)
+    features = s.Conv(x, weight, s.weight(64))
+    model = s.model(features, s.Greater(s.Flatten(features), 0.0))
+    model.graph.output.extend([model.graph.input[0]])
+    model.graph.output.append(onnx.helper.make_tensor_value_info(weight, 1, [64, 8, 3, 3]))
+    return model, {"x": s.random.normal(size=(1, 8, 7, 9)).astype(np.float32)}
+
+
+def encoder():
+    ids = np.arange(15).reshape(3, 5)
+    return transformer.build(dynamic=True), {"input_ids": ids, "attention_mask": ids * 0 + 1}
+
+
+@pytest.mark.parametrize("hide_shapes", [False, True])
+@pytest.mark.parametrize("build", [odd_outputs, encoder])
+def test_the_model_is_a_drop_in_with_its_weights_stored_once(tmp_path, build, hide_shapes):
+    model, feeds = build()
+    path = released(model, tmp_path, hide_shapes)
+    after = onnx.load(path)
+    onnx.checker.check_model(after, full_check=True)
+    assert (after.graph.input, after.graph.output) == (model.graph.input, model.graph.output)
+    assert after.ByteSize() < model.ByteSize() + 8000
+    assert_same_answers(model, after, feeds)
+
+
+def test_a_model_that_returns_a_sequence_is_left_alone(tmp_path):
+    s = Sketch()
+    model = s.model(s.SequenceConstruct(s.input("x", 2)))
+    model.graph.output[0].type.CopyFrom(
+        onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(1, [2]))
+    )
+    assert not can_release(load_model(saved(model, tmp_path)))
+
+
+@pytest.mark.slow
+def test_onnxruntime_holds_much_less(tmp_path):
+    model, ids = transformer.build(batch=4), np.ones((4, 384), np.int64)
+    paths = [saved(model, tmp_path), released(model, tmp_path, hide_shapes=True)]
+    held = []
+    for path in paths:
+        feeds = {"input_ids": ids, "attention_mask": ids}
+        with Session(path, feeds, threads=1, timeout_seconds=60) as session:
+            held.append(session.footprint().run_bytes)
+    assert held[1] < 0.75 * held[0]
