@@ -47,7 +47,9 @@ def test_a_frozen_transformer_needs_a_fraction_of_the_memory(encoder, tmp_path):
     onnx.checker.check_model(model, full_check=True)
     assert [d.dim_value for d in model.graph.input[0].type.tensor_type.shape.dim] == [4, 384]
     schedule = json.loads((out / "plan.json").read_text())["schedule"]
-    assert set(schedule) <= {node.name for node in model.graph.node}
+    assert set(schedule) <= {
+        node.name for node in load_model(out / "model.onnx").ir.graph.all_nodes()
+    }
 
 
 def test_a_dynamic_model_stays_a_drop_in(encoder, tmp_path):
