@@ -28,7 +28,7 @@ test: lint ## Run lint, types and every test.
 quick: lint ## The same, without the slow tests.
 	$(BIN)/pytest -m "not slow"
 
-lint: install ## Check style, types and the direction of imports.
+lint: install $(VENV)/.torch ## Check style, types and the direction of imports.
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -46,6 +46,13 @@ $(BIN)/pip:
 $(VENV)/.dependencies: requirements.lock | $(BIN)/pip
 	@echo "Installing the dependencies. The first time takes a minute or two."
 	$(PIP) install --quiet --requirement requirements.lock
+	@touch $@
+
+# Not in requirements.lock: only the checks need it, and some builds take gigabytes. A build of this
+# version that is already installed, such as the CPU one, is kept.
+$(VENV)/.torch: | $(VENV)/.dependencies
+	@echo "Installing PyTorch, to check lowtide.torch."
+	$(PIP) install --quiet torch==2.13.0
 	@touch $@
 
 $(VENV)/.installed: pyproject.toml $(VENV)/.dependencies

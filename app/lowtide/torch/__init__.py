@@ -1,0 +1,17 @@
+"""Trains PyTorch models within a memory budget.
+
+model = torch.compile(model, backend=lowtide.torch.backend(budget="40%"))
+"""
+
+from importlib.util import find_spec
+
+if find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        "lowtide.torch needs PyTorch. Install it with: pip install 'lowtide[torch]'", name="torch"
+    )
+
+from lowtide.torch.compiling import Backend, BudgetWarning, backend
+from lowtide.torch.exporting import cost_graph
+from lowtide.torch.solving import Plan
+
+__all__ = ["Backend", "BudgetWarning", "Plan", "backend", "cost_graph"]

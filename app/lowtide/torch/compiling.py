@@ -1,0 +1,94 @@
+"""The backend for `torch.compile`."""
+
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.backends.debugging import boxed_nop
+from torch._functorch.partitioners import default_partition
+from torch._guards import TracingContext
+
+from lowtide.contract.errors import BadOption
+from lowtide.contract.options import Options, parse_options
+from lowtide.torch.joint import Unschedulable, read_joint
+from lowtide.torch.lowering import lower
+from lowtide.torch.solving import Plan, Server, solve
+from lowtide.torch.splitting import split
+
+# Paid for each graph that is compiled, while the user waits for the first step.
+_TIME_LIMIT_SECONDS = 10
+
+_log = logging.getLogger("lowtide.torch")
+
+
+class BudgetWarning(UserWarning):
+    """A graph will train, but in more memory than was asked for."""
+
+
+class Backend:
+    """Made by `backend`. `plans` gains an entry for each training graph that is compiled."""
+
+    __name__ = "lowtide"
+
+    def __init__(self, options: Options, server: Server | None) -> None:
+        self.plans: list[Plan] = []
+        self._options = options
+        self._server = server
+
+    def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+        compiler = aot_autograd(fw_compiler=_runner, partition_fn=self._partition)
+        return compiler(module, inputs)
+
+    def _partition(
+        self,
+        module: fx.GraphModule,
+        inputs: object,
+        *,
+        num_fwd_outputs: int,
+        static_lifetime_input_indices: list[int] | None = None,
+    ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        try:
+            joint = read_joint(module, num_fwd_outputs, set(static_lifetime_input_indices or ()))
+        except Unschedulable as cause:
+            _warn(f"A graph will train with nothing recomputed, because {cause}.")
+            return default_partition(module, inputs, num_fwd_outputs=num_fwd_outputs)
+        plan = solve(lower(joint), self._options, self._server)
+        self.plans.append(plan)
+        _log.info("%s", plan)
+        if plan.budget_met is False:
+            _warn(f"{plan} Raise the budget or time_limit, or use a smaller batch.")
+        return split(joint, plan.schedule)
+
+
+def backend(*, server: str | None = None, api_key: str | None = None, **options: object) -> Backend:
+    """A backend for `torch.compile` that recomputes activations to fit a memory budget.
+
+    `options` are those of `lowtide.optimize`, as in `budget="40%"` or `max_overhead="5%"`. With
+    `server`, that lowtide service does the solving, and is sent only the cost graph.
+    """
+    parsed = parse_options({"time_limit": _TIME_LIMIT_SECONDS} | options)
+    if "pack" not in parsed.enable:  # PyTorch's allocator places the tensors.
+        parsed = parsed.model_copy(update={"disable": tuple({*parsed.disable, "pack"})})
+    if server is None:
+        if api_key is not None:
+            raise BadOption("An api_key is for a server. Give server= too, or leave the key out.")
+        return Backend(parsed, None)
+    remote = Server(server, api_key)
+    remote.connect().close()  # Refuses a malformed address now, not in the first step.
+    return Backend(parsed, remote)
+
+
+def _runner(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+    """Takes its arguments in a list that it empties, so each saved tensor dies at its last use."""
+    context = TracingContext.try_get()
+    if context and context.fw_metadata:
+        # Nothing here overwrites a saved tensor. Unless told so, PyTorch refuses `retain_graph`.
+        context.fw_metadata.bw_donated_idxs = []
+    return boxed_nop(module, inputs)
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, BudgetWarning, stacklevel=2)

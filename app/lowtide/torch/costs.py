@@ -1,0 +1,117 @@
+"""How long an operator takes, and what it allocates for itself while it runs.
+
+Time is dispatch, plus arithmetic, plus memory traffic. By FLOPs alone everything but a matrix
+product looks free, and a solver reruns it without end. Only the ratios matter, and they come from
+tables, not timings, so that one model always gives one cost graph.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.utils.flop_counter import flop_registry
+
+from lowtide.torch.tensors import concrete, size_bytes, tensors_in, traced
+
+aten = torch.ops.aten
+
+
+@dataclass(frozen=True)
+class _Device:
+    dispatch_seconds: float
+    flops_per_second: float
+    half_flops_per_second: float
+    bytes_per_second: float
+
+
+_CPU = _Device(5e-6, 1e11, 2e11, 2e10)
+_ACCELERATOR = _Device(8e-6, 4e13, 4e14, 2e12)
+
+# Kernels that take this many times as long as moving their bytes does.
+_PASSES = {
+    aten._log_softmax: 2,
+    aten._softmax: 2,
+    aten.erf: 3,
+    aten.gelu: 3,
+    aten.gelu_backward: 3,
+    aten.max_pool2d_with_indices: 10,
+    aten.native_batch_norm_backward: 2,
+    aten.native_dropout: 10,
+    aten.native_group_norm: 2,
+    aten._native_batch_norm_legit_functional: 3,
+    aten.tanh: 3,
+}
+
+
+def _attention_flops(query: Tensor, key: Tensor, *_: object, **__: object) -> int:
+    return 4 * query.numel() * key.shape[-2]
+
+
+def _attention_backward_flops(_: Tensor, query: Tensor, key: Tensor, *__: Any, **___: Any) -> int:
+    return 10 * query.numel() * key.shape[-2]
+
+
+_FLOPS: dict[object, Callable[..., int]] = {
+    aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops,
+    aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward_flops,
+}
+
+
+def _convolution_scratch(result: Tensor, image: Tensor, weight: Tensor, *_: object) -> int:
+    """oneDNN works on blocked copies, and frees the operands' before it converts the result."""
+    return max(size_bytes((image, weight)), size_bytes(result))
+
+
+def _convolution_backward_scratch(
+    _: object, gradient: Tensor, image: Tensor, weight: Tensor, *__: object
+) -> int:
+    return size_bytes((gradient, image, weight))
+
+
+_CPU_SCRATCH: dict[object, Callable[..., int]] = {
+    aten.convolution: _convolution_scratch,
+    aten.convolution_backward: _convolution_backward_scratch,
+}
+
+
+def seconds(node: fx.Node) -> float:
+    operands = tensors_in([traced(source) for source in node.all_input_nodes])
+    results = tensors_in(traced(node))
+    device = _CPU if _on_cpu(node) else _ACCELERATOR
+    is_half = any(tensor.element_size() <= 2 for tensor in results)
+    speed = device.half_flops_per_second if is_half else device.flops_per_second
+    traffic_bytes = sum(map(_distinct_bytes, operands + results)) * _PASSES.get(_family(node), 1)
+    return device.dispatch_seconds + _flops(node) / speed + traffic_bytes / device.bytes_per_second
+
+
+def scratch_bytes(node: fx.Node) -> int:
+    """What the kernel holds at its own peak, besides its operands and results."""
+    if not _on_cpu(node) or not (rule := _CPU_SCRATCH.get(_family(node))):
+        return 0
+    return rule(traced(node), *fx.map_arg(node.args, traced))
+
+
+def _flops(node: fx.Node) -> int:
+    family = _family(node)
+    if not (rule := _FLOPS.get(family) or flop_registry.get(family)):
+        return 0
+    args, kwargs = fx.map_arg((node.args, node.kwargs), traced)
+    return concrete(rule(*args, **kwargs, out_val=traced(node)))
+
+
+def _distinct_bytes(tensor: Tensor) -> int:
+    """A broadcast operand is read from cache."""
+    total = tensor.element_size()
+    for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
+        total *= concrete(size) if concrete(stride) else 1
+    return total
+
+
+def _family(node: fx.Node) -> object:
+    return getattr(node.target, "overloadpacket", None)
+
+
+def _on_cpu(node: fx.Node) -> bool:
+    return all(tensor.device.type == "cpu" for tensor in tensors_in(traced(node)))

@@ -1,0 +1,77 @@
+"""A model's training step as a cost graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.eval_frame import remove_from_cache
+from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
+
+from lowtide.contract.errors import BadInput
+from lowtide.torch.joint import Unschedulable, read_joint
+from lowtide.torch.lowering import Document, lower
+
+_NO_GRADIENTS = (
+    "No output of the model needs a gradient, so it has no training step. "
+    "Pass a model with trainable parameters."
+)
+
+
+class _Traced(Exception):
+    """Ends the compilation once the graph is known, so that the model never runs."""
+
+    def __init__(self, graph: Document) -> None:
+        self.graph = graph
+
+
+def cost_graph(model: Callable[..., object], /, *inputs: object, **keywords: object) -> Document:
+    """The cost graph of `model(*inputs, **keywords)` and its backward pass, ready for `json.dump`.
+
+    The model is traced, not run: it needs no memory for activations, and its buffers stay as
+    they are.
+    """
+
+    def step() -> object:
+        return model(*inputs, **keywords)
+
+    try:
+        with torch.enable_grad():
+            torch.compile(step, backend=_trace, fullgraph=True, dynamic=False)()
+    except BackendCompilerFailed as failure:
+        match failure.inner_exception:
+            case _Traced(graph=graph):
+                return graph
+            case BadInput() as fault:
+                raise fault from None
+            case Unschedulable() as cause:
+                raise BadInput(f"The model has no cost graph, because {cause}.") from None
+        raise
+    except TorchDynamoException as cause:
+        raise BadInput(
+            f"PyTorch can't trace the model as one graph: {str(cause).splitlines()[0]}. Check the "
+            "inputs, and remove graph breaks or export the parts between them."
+        ) from cause
+    finally:
+        remove_from_cache(step)
+    raise BadInput(_NO_GRADIENTS)
+
+
+def _trace(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    return aot_autograd(fw_compiler=_refuse, partition_fn=_capture)(module, inputs)
+
+
+def _capture(
+    module: fx.GraphModule,
+    _: object,
+    *,
+    num_fwd_outputs: int,
+    static_lifetime_input_indices: list[int] | None = None,
+) -> NoReturn:
+    static = set(static_lifetime_input_indices or ())
+    raise _Traced(lower(read_joint(module, num_fwd_outputs, static)))
+
+
+def _refuse(*_: object) -> NoReturn:
+    raise BadInput(_NO_GRADIENTS)

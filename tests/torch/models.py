@@ -1,0 +1,106 @@
+"""Small models with the features that make recomputation go wrong."""
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="needs the torch extra")
+nn, functional = torch.nn, torch.nn.functional
+
+
+class Stack(nn.Module):
+    """Layers that leave much to recompute, with `between` applied after each."""
+
+    def __init__(self, between=lambda x: x, depth=3, width=32):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        self.between = between
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = self.between(layer(x).sin().tanh().cos())
+        return x.square().mean()
+
+
+class Normed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        shared = nn.BatchNorm2d(4)
+        norms = (shared, nn.BatchNorm2d(4, momentum=0.3), shared, nn.BatchNorm2d(4).eval())
+        layers = ((nn.Conv2d(4, 4, 3, padding=1), norm, nn.ReLU(inplace=True)) for norm in norms)
+        self.layers = nn.Sequential(*(part for layer in layers for part in layer))
+
+    def forward(self, x):
+        return self.layers(x.view(-1, 4, 8, 32)).square().mean()
+
+
+class Mutating(Stack):
+    """Reads its input and a buffer through views, then overwrites both."""
+
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("scale", torch.ones(32))
+
+    def forward(self, x):
+        loss = super().forward((x.t() * 2).t().cos() * self.scale.view(1, -1).exp())
+        x.add_(1)
+        self.scale.mul_(0.5)
+        return loss
+
+
+class MutatingLater(Stack):
+    def forward(self, x):
+        loss = super().forward((x * 2).cos())
+        torch._dynamo.graph_break()
+        x.add_(1)
+        return loss
+
+
+class Tied(Stack):
+    def __init__(self):
+        super().__init__()
+        self.layers[2].weight = self.layers[0].weight
+        self.unused = nn.Parameter(torch.ones(3))
+
+
+class ManyOutputs(Stack):
+    def forward(self, x):
+        hidden = self.layers[0](x).sin()
+        return super().forward(hidden), hidden, hidden.t()[1:], hidden.argmax(), x[0]
+
+
+def views(x):
+    left, right = x.chunk(2, dim=1)
+    x = torch.cat([right, left], dim=1)
+    x[:, :4].mul_(2)
+    return x.t().contiguous().t() + x[:1].expand_as(x) + torch.tensor([0.5, 1.0]).repeat(16)
+
+
+def attention(x):
+    heads = x.view(1, -1, 2, 16).transpose(1, 2)
+    attended = functional.scaled_dot_product_attention(heads, heads, heads, is_causal=True)
+    return attended.transpose(1, 2).reshape(x.shape)
+
+
+def noise(x):
+    return functional.dropout(x, 0.3) + torch.rand(32) * torch.randn_like(x)
+
+
+def graph_break(x):
+    torch._dynamo.graph_break()
+    return x
+
+
+class Broken(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = Stack(noise), Stack()
+
+    def forward(self, x):
+        return self.second(graph_break(self.first(x)) * x)
+
+
+def checkpointed(x):
+    return torch.utils.checkpoint.checkpoint(lambda y: noise(y).sin(), x, use_reentrant=False)
+
+
+def branch(x):
+    return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
