@@ -59,6 +59,14 @@ Enable = Annotated[
 Disable = Annotated[
     list[str] | None, _flag("--disable", "PASS", "A pass to leave out. Repeatable.")
 ]
+LifetimeThreshold = Annotated[
+    str | None,
+    _flag("--lifetime-threshold", "SIZE", "Recompute only long-term edges that save this much."),
+]
+LocalPeakThreshold = Annotated[
+    str | None,
+    _flag("--local-peak-threshold", "SIZE", "Recompute only short-term edges that save this much."),
+]
 Alignment = Annotated[
     str | None, _flag("--alignment", "BYTES", "Of arena offsets: 64 for ONNX, else 1.")
 ]

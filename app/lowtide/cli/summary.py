@@ -12,9 +12,11 @@ from lowtide.cli.text import printable
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Inspection, Peak, Result
+from lowtide.contract.results import Inspection, Peak, RecomputedEdge, Result
 from lowtide.contract.wording import counted
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
+
+_MOST_EDGES = 5
 
 
 def print_result(result: Result, options: Options, output: Path) -> None:
@@ -28,6 +30,7 @@ def print_result(result: Result, options: Options, output: Path) -> None:
         _say(console, verdict.text, "green" if verdict.good else "yellow")
     if result.peak:
         _say(console, result.peak.summary)
+    _recomputed(console, result.recomputed_edges)
     _say(console, f"Passes that ran: {', '.join(result.strategy.applied) or 'none'}.")
     for disabled in result.strategy.disabled:
         _say(console, f"Left out {disabled.name}: {disabled.reason}", "dim")
@@ -66,6 +69,18 @@ def _say(console: Console, text: str, style: str | None = None) -> None:
 def _warn(console: Console, warnings: Sequence[str]) -> None:
     for warning in warnings:
         _say(console, f"Warning: {warning}", "yellow")
+
+
+def _recomputed(console: Console, edges: Sequence[RecomputedEdge]) -> None:
+    for edge in sorted(edges, key=lambda edge: -edge.saved_bytes)[:_MOST_EDGES]:
+        _say(
+            console,
+            f"Recomputed {edge.value} of {edge.source} in {edge.target} "
+            f"({edge.type.replace('_', '-')}): saves {format_bytes(edge.saved_bytes)} "
+            f"for {edge.cost:,.0f} flops.",
+        )
+    if len(edges) > _MOST_EDGES:
+        _say(console, f"The report lists all {len(edges):,} recomputed edges.", "dim")
 
 
 def _figures_table(result: Result) -> Table:

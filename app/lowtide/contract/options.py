@@ -41,6 +41,12 @@ def _overhead(given: object) -> str:
     raise ValueError(f"{given!r} is no percentage. Write it with its sign, as in 10%")
 
 
+def _threshold(given: object) -> int:
+    if (size := parse_bytes(str(given))) is not None and size <= MOST_BYTES:
+        return size
+    raise ValueError(f"{given!r} is no size. Write it as in 64KiB, 2 MB or 1048576")
+
+
 def _shape(given: object) -> object:
     return given.lower().replace(",", "x").split("x") if isinstance(given, str) else given
 
@@ -58,6 +64,7 @@ def _as_list(given: object) -> object:
 
 Size = Annotated[int, Field(ge=0, le=1 << 40)]
 Shape = Annotated[tuple[Size, ...], BeforeValidator(_shape)]
+Threshold = Annotated[int, BeforeValidator(_threshold, json_schema_input_type=int | str)]
 PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]
 
 
@@ -102,6 +109,14 @@ class Options(BaseModel):
     )
     enable: PassNames = Field(default=(), description="Passes to run, where they can.")
     disable: PassNames = Field(default=(), description="Passes to leave out.")
+    lifetime_threshold: Threshold | None = Field(
+        default=None,
+        description="The least size that recomputing a long-term edge between kernels must save. "
+        "By default the solver decides.",
+    )
+    local_peak_threshold: Threshold | None = Field(
+        default=None, description="The same, for a short-term edge."
+    )
     alignment: int | None = Field(
         default=None,
         ge=1,

@@ -17,12 +17,14 @@ class PassInfo:
     name: str
     summary: str
     kinds: tuple[Kind, ...]
+    needs_arena: bool = False
 
 
 PASSES = {
     info.name: info
     for info in (
         PassInfo("chunk", "Compute large tensors a piece at a time, in a loop.", ("onnx",)),
+        PassInfo("fuse", "Join elementwise nodes into kernels.", ("onnx",), needs_arena=True),
         PassInfo("release", "Make onnxruntime free each tensor after its last use.", ("onnx",)),
         PassInfo("order", "Run nodes in the order with the lowest peak.", ("onnx", "cost_graph")),
         PassInfo("recompute", "Free values early and make them again.", ("onnx", "cost_graph")),

@@ -19,6 +19,22 @@ class PlannedMemory(Record):
     overhead: float = Field(default=0.0, description="Extra cost, as a share of the reference's.")
 
 
+class LowerBound(Record):
+    """What no schedule of the graph can beat."""
+
+    peak_bytes: int = Field(description="The least peak within the overhead allowed.")
+    overhead: float = Field(
+        description="The least overhead at the budget or, if higher, at the peak that was reached."
+    )
+
+
+class FrontierPoint(Record):
+    """A schedule that was found. A job with this budget finds one at least about as cheap."""
+
+    peak_bytes: int
+    overhead: float
+
+
 class Planned(Record):
     """Figures worked out from the graph, not measured."""
 
@@ -85,6 +101,20 @@ class Peak(Record):
     summary: str
 
 
+EdgeType = Literal["long_term", "short_term"]
+
+
+class RecomputedEdge(Record):
+    """A value that a kernel now makes for itself, where it used to be kept for it."""
+
+    source: str = Field(description="The kernel that made the value.")
+    target: str = Field(description="The kernel that reads it.")
+    value: str
+    type: EdgeType = Field(description="Long-term if it waited across a path of other kernels.")
+    saved_bytes: int = Field(description="Its bytes, less those of inputs that now live longer.")
+    cost: float = Field(description="Of the copied nodes, in flops with memory traffic included.")
+
+
 class Result(Record):
     """The outcome of optimizing a graph."""
 
@@ -98,6 +128,7 @@ class Result(Record):
     verification: Verification
     peak: Peak | None = Field(default=None, description="Null if the graph needs no memory.")
     weight_bytes: int = 0
+    recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)
     strategy: Strategy
     stages: list[Stage]
     plan_reused: bool = False

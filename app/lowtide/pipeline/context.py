@@ -15,7 +15,15 @@ from lowtide.graph.source import Source, read_source
 from lowtide.pipeline.clock import SearchClock
 from lowtide.pipeline.strategy import Passes
 
-_ONNX_OPTIONS = {"target", "dims", "shapes", "freeze_shapes", "threads"}
+_ONNX_OPTIONS = {
+    "target",
+    "dims",
+    "shapes",
+    "freeze_shapes",
+    "threads",
+    "lifetime_threshold",
+    "local_peak_threshold",
+}
 
 
 @dataclass

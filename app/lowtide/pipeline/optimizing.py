@@ -90,6 +90,7 @@ def _result(context: Context, outcome: Outcome) -> Result:
         verification=outcome.verification,
         peak=peak_of(outcome.plan.buffers, outcome.graph, outcome.plan.schedule),
         weight_bytes=outcome.weight_bytes,
+        recomputed_edges=list(outcome.recomputed_edges),
         strategy=strategy,
         stages=context.stages,
         warnings=[

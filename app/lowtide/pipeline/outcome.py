@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from lowtide.contract.results import Measured, Planned, Verification
+from lowtide.contract.results import Measured, Planned, RecomputedEdge, Verification
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import Plan
 
@@ -23,3 +23,4 @@ class Outcome:
     budget_bytes: int | None = None
     budget_met: bool | None = None
     weight_bytes: int = 0
+    recomputed_edges: tuple[RecomputedEdge, ...] = ()

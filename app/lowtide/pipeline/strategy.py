@@ -44,4 +44,6 @@ def _obstacle(info: PassInfo, kind: Kind, options: Options) -> str | None:
         return f"It needs {needed}, and this is {KIND_NAMES[kind]}."
     if info.name in options.disable:
         return "The disable option names it."
+    if info.needs_arena and options.target != "arena":
+        return "It needs target=arena, because onnxruntime runs a kernel's nodes one by one."
     return None

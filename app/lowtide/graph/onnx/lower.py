@@ -5,21 +5,23 @@ from collections.abc import Iterable
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
 from lowtide.graph.onnx.body_peaks import body_peaks
+from lowtide.graph.onnx.calls import expanded, runs_in_tiles
 from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_view, random_nodes, reads
-from lowtide.graph.onnx.work import cost, scratch_bytes
+from lowtide.graph.onnx.work import cost, flops, kernel_cost, scratch_bytes
 
 
 def lower(model: OnnxModel, facts: Facts) -> CostGraph:
     """The top-level graph as sizes and costs. A value of unknown size counts as empty.
 
     Inputs, weights and whatever follows from weights alone are the cost graph's `inputs`, so the
-    nodes that compute only those are left out. What a node needs inside, for its bodies or as
-    working space, is one more output, which nobody reads.
+    nodes that compute only those are left out. What a node needs inside, for its bodies, for
+    its function's values or as working space, is one more output, which nobody reads.
     """
     graph = model.ir.graph
     constants = constant_values(model.ir)
@@ -42,7 +44,8 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
     nodes = []
     for node in steps:
         outputs = _names(_results(node))
-        if inside_bytes := peaks.get(node, 0) + scratch_bytes(node, facts):
+        own_cost, working_bytes = _needs(model, node, facts)
+        if inside_bytes := peaks.get(node, 0) + working_bytes:
             outputs += (names.like(f"{_name(node)}:scratch"),)
             values[outputs[-1]] = Value(inside_bytes)
         draws = node in random
@@ -52,7 +55,7 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
                 op=node.op_type,
                 inputs=_names(reads(node)),
                 outputs=outputs,
-                cost=cost(node, facts),
+                cost=own_cost,
                 recompute=not draws,
                 after=last_draw if draws else (),
             )
@@ -60,6 +63,20 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
         if draws:
             last_draw = (_name(node),)
     return CostGraph(_names(given), _names(dict.fromkeys(graph.outputs)), values, tuple(nodes))
+
+
+def _needs(model: OnnxModel, node: ir.Node, facts: Facts) -> tuple[float, int]:
+    """The node's cost, and its working bytes. A call has those of the nodes that it stands for."""
+    if (call := expanded(model, node, facts)) is None:
+        return cost(node, facts), scratch_bytes(node, facts)
+    constants = constant_values(call.model.ir)
+    steps = [each for each in call.model.ir.graph if not constants.issuperset(_results(each))]
+    if runs_in_tiles(steps, _results(node), facts):
+        boundary_bytes = sum(_sized(v, facts).size_bytes for v in (*reads(node), *_results(node)))
+        return kernel_cost(sum(flops(each, call.facts) for each in steps), boundary_bytes), 0
+    inner = lower(call.model, call.facts)
+    inner_bytes, _ = peak_and_outputs(inner, buffers_of(inner, listed(inner)))
+    return sum(each.cost for each in inner.nodes), inner_bytes
 
 
 def _views(

@@ -8,6 +8,16 @@ from lowtide.graph.onnx.structure import STANDARD_DOMAINS, all_graphs, bodies
 
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
+ELEMENTWISE = frozenset(
+    """
+    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater
+    GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max
+    Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
+    Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
+    """.split()  # noqa: SIM905
+)
+
 RANDOM = frozenset(
     {
         "Bernoulli",
@@ -22,6 +32,11 @@ RANDOM = frozenset(
 
 def is_standard(node: ir.Node) -> bool:
     return node.domain in STANDARD_DOMAINS
+
+
+def is_elementwise(node: ir.Node) -> bool:
+    """Whether each element of the one output follows from one element of each input."""
+    return is_standard(node) and node.op_type in ELEMENTWISE
 
 
 def is_view(node: ir.Node) -> bool:

@@ -64,6 +64,11 @@ def cost(node: ir.Node, facts: Facts) -> float:
     return flops(node, facts) + FLOPS_PER_BYTE * traffic_bytes(node, facts)
 
 
+def kernel_cost(arithmetic_flops: float, boundary_bytes: int) -> float:
+    """A kernel that runs tile by tile moves only its inputs and outputs through memory."""
+    return arithmetic_flops + FLOPS_PER_BYTE * boundary_bytes
+
+
 def scratch_bytes(node: ir.Node, facts: Facts) -> int:
     """What the operator holds while it runs, beyond its inputs, its outputs and its bodies."""
     return _apply(_SCRATCH_RULES, node, facts) or 0

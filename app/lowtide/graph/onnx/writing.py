@@ -101,19 +101,23 @@ def _skeleton(model: ir.Model, data: _DataFile) -> bytes:
 
 
 def _allow_unlisted_weights(model: ir.Model) -> None:
-    """IR 3 lists every weight as an input. If a rewrite added one that isn't, move on to IR 4.
-
-    There, a listed weight could be overridden and would no longer be folded, so none stays listed.
-    """
+    """IR 3 lists every weight as an input. If a rewrite added one that isn't, move on to IR 4."""
     weights = (
         value for graph in graphs_within(model.graph) for value in graph.initializers.values()
     )
-    if model.ir_version >= _UNLISTED_WEIGHTS_IR_VERSION or all(v.is_graph_input() for v in weights):
-        return
-    model.ir_version = _UNLISTED_WEIGHTS_IR_VERSION
-    inputs = real_inputs(model)
-    model.graph.inputs.clear()
-    model.graph.inputs.extend(inputs)
+    if model.ir_version < _UNLISTED_WEIGHTS_IR_VERSION and not all(
+        v.is_graph_input() for v in weights
+    ):
+        raise_ir_version(model, _UNLISTED_WEIGHTS_IR_VERSION)
+
+
+def raise_ir_version(model: ir.Model, least: int) -> None:
+    """From IR 4 on, a listed weight can be overridden and is not folded, so none stays listed."""
+    if model.ir_version < _UNLISTED_WEIGHTS_IR_VERSION <= least:
+        inputs = real_inputs(model)
+        model.graph.inputs.clear()
+        model.graph.inputs.extend(inputs)
+    model.ir_version = max(model.ir_version, least)
 
 
 def _inlined(skeleton: bytes, data: _DataFile) -> list[Piece]:

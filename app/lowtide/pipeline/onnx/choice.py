@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from lowtide.contract.results import Measured, Verification
+from lowtide.contract.results import Measured, RecomputedEdge, Verification
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.plans import Plan
@@ -38,3 +38,4 @@ class Choice:
     memory_bytes: int
     verification: Verification
     measured: Measured | None = None
+    recomputed_edges: tuple[RecomputedEdge, ...] = ()

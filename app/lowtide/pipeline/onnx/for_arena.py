@@ -1,19 +1,54 @@
-"""The target `arena`: the rewrite with the smallest planned arena. Running it only checks it."""
+"""The target `arena`: the rewrite with the smallest planned arena. Running it only checks it.
+
+A fused model, an unfused one and the reference are each planned to the last offset, and compete.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy, deepcopy
+from dataclasses import dataclass, replace
 
 from lowtide.contract.options import allowed_overhead
-from lowtide.contract.results import Measured, Verification
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Measured, RecomputedEdge, Stage, Verification
+from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.reorder import apply_schedule
+from lowtide.graph.plans import Plan
 from lowtide.passes.candidate import Candidate
+from lowtide.pipeline.clock import SearchClock
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
+from lowtide.pipeline.onnx.fusing import fuse_kernels
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
 from lowtide.pipeline.planning import plan_schedule, schedule_graph
+
+_REWRITES = ("chunk", "fuse", "order", "recompute")
+_FUSED_SHARE = 0.5
+_UNVERIFIED = "The rewritten model failed verification."
+_NO_SMALLER = "The rewritten model's arena was no smaller than the reference's."
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A planned model. `records` has the stages and passes that led to it."""
+
+    records: Context
+    model: OnnxModel
+    graph: CostGraph
+    plan: Plan
+    edges: tuple[RecomputedEdge, ...] = ()
+
+    def choice(self, verification: Verification, measured: Measured | None) -> Choice:
+        arena_bytes = self.plan.arena_bytes
+        return Choice(
+            self.model, self.graph, self.plan, arena_bytes, verification, measured, self.edges
+        )
 
 
 def choose_for_arena(
@@ -21,39 +56,114 @@ def choose_for_arena(
 ) -> Choice:
     context.passes.disable("release", "It is for onnxruntime's allocator, not for an arena.")
     goal = Goal(budget_bytes, allowed_overhead(context.options))
+    if goal.fits(Figures(baseline.plan.arena_bytes, 0)):
+        context.passes.disable("fuse", "The arena is already within the budget.")
+    contest = _Contest(context, subject, baseline, goal)
     if (bench := baseline.bench) is None:
-        model, verification = chunk_unmeasured(context, subject, baseline, goal)
-        model = _scheduled(context, subject, baseline, goal, model)
+        return contest.unmeasured(*chunk_unmeasured(context, subject, baseline, goal))
+    return contest.verified(_chunked(context, subject, baseline, goal, bench), bench)
+
+
+@dataclass(frozen=True)
+class _Contest:
+    context: Context
+    subject: Subject
+    baseline: Baseline
+    goal: Goal
+
+    def verified(self, model: OnnxModel, bench: Bench) -> Choice:
+        entries = self._entries(model)
+        reason = _NO_SMALLER
+        for entry in filter(self._beats_reference, entries):
+            try:
+                checked = _checked(entry.records, bench, entry.model)
+            except Rejected as rejection:
+                self.context.warn(str(rejection))
+                reason = _UNVERIFIED
+                continue
+            self._adopt(entry, entries, fuse_failed=reason == _UNVERIFIED)
+            return entry.choice(*checked)
+        entry = self._reference(entries, reason)
+        return entry.choice(*_checked(self.context, bench, entry.model))
+
+    def unmeasured(self, model: OnnxModel, verification: Verification) -> Choice:
+        entries = self._entries(model)
+        if (entry := next(filter(self._beats_reference, entries), None)) is None:
+            return self._reference(entries, _NO_SMALLER).choice(self.baseline.unverified(), None)
+        self._adopt(entry, entries, fuse_failed=False)
         if verification.method:
-            method = f"{verification.method} That was before its nodes were scheduled."
+            method = f"{verification.method} That was before any fusing or scheduling."
             verification = verification.model_copy(update={"method": method})
-        return _packed(context, subject, model, budget_bytes, verification, None)
-    model = _chunked(context, subject, baseline, goal, bench)
-    model = _scheduled(context, subject, baseline, goal, model)
-    with context.stage("verify") as stage:
-        try:
-            verification, measured = _checked(bench, model)
-        except Rejected as rejection:
-            context.warn(str(rejection))
-            for name in ("chunk", "order", "recompute"):
-                context.passes.disable(name, "The rewritten model failed verification.")
-            model = subject.model
-            verification, measured = _checked(bench, model)
-        stage.summary = verification.method or verification.reason or ""
-    return _packed(context, subject, model, budget_bytes, verification, measured)
+        return entry.choice(verification, None)
 
+    def _entries(self, model: OnnxModel) -> list[_Entry]:
+        """The best first. The unfused model wins ties."""
+        entries = []
+        with self._branch(_FUSED_SHARE) as records:
+            if fused := fuse_kernels(records, self.subject, self.baseline, self.goal, model):
+                entries.append(replace(self._planned(records, fused.model), edges=fused.edges))
+        if not fused:
+            self.context.stages, self.context.passes = records.stages, records.passes
+        with self._branch(1.0) as records:
+            entries.insert(0, self._planned(records, model))
+        return sorted(entries, key=self._rank)
 
-def _packed(
-    context: Context,
-    subject: Subject,
-    model: OnnxModel,
-    budget_bytes: int | None,
-    verification: Verification,
-    measured: Measured | None,
-) -> Choice:
-    graph = subject.lowered(model)
-    plan = plan_schedule(context, graph, listed(graph), budget_bytes=budget_bytes)
-    return Choice(model, graph, plan, plan.arena_bytes, verification, measured)
+    @contextmanager
+    def _branch(self, share: float) -> Iterator[Context]:
+        """A context with records of its own, and a share of the search time that is left."""
+        left_seconds = self.context.clock.remaining_seconds
+        branch = copy(self.context)
+        branch.stages, branch.passes = list(branch.stages), deepcopy(branch.passes)
+        branch.clock = SearchClock(share * left_seconds)
+        yield branch
+        spent_seconds = branch.clock.limit_seconds - branch.clock.remaining_seconds
+        self.context.clock = SearchClock(left_seconds - spent_seconds)
+
+    def _planned(self, records: Context, model: OnnxModel) -> _Entry:
+        graph, budget_bytes = self.subject.lowered(model), self.goal.budget_bytes
+        left = max((1 + self.goal.max_overhead) / (1 + self.baseline.overhead_of(graph)) - 1, 0)
+        schedule = schedule_graph(records, graph, budget_bytes=budget_bytes, max_overhead=left)
+        if schedule != listed(graph):
+            model = apply_schedule(model, schedule)
+            graph = self.subject.lowered(model)
+        plan = plan_schedule(records, graph, listed(graph), budget_bytes=budget_bytes)
+        return _Entry(records, model, graph, plan)
+
+    def _rank(self, entry: _Entry) -> tuple[float, float]:
+        """Each pass has kept to the overhead allowed, by its own estimate."""
+        overhead = max(self.baseline.overhead_of(entry.graph), 0)
+        return self.goal.rank(Figures(entry.plan.arena_bytes, overhead))[1:]
+
+    def _beats_reference(self, entry: _Entry) -> bool:
+        is_reference = entry.model is self.subject.model
+        return is_reference or entry.plan.arena_bytes < self.baseline.plan.arena_bytes
+
+    def _adopt(self, winner: _Entry, entries: list[_Entry], *, fuse_failed: bool) -> None:
+        context = self.context
+        rivals = [self._in_brief(entry) for entry in entries if entry is not winner]
+        shared = len(context.stages)
+        context.stages = [*context.stages, *rivals, *winner.records.stages[shared:]]
+        context.passes = winner.records.passes
+        context.warn(*winner.records.warnings)
+        if "fuse" not in context.passes.strategy().applied:
+            reason = _UNVERIFIED if fuse_failed else "The plan without it is no worse."
+            context.passes.disable("fuse", reason)
+
+    def _reference(self, entries: list[_Entry], reason: str) -> _Entry:
+        """The model as it came, packed. The pool is one of the packer's candidates."""
+        context, graph = self.context, self.baseline.graph
+        context.stages = [*context.stages, *map(self._in_brief, entries)]
+        for name in _REWRITES:
+            context.passes.disable(name, reason)
+        plan = plan_schedule(context, graph, listed(graph), budget_bytes=self.goal.budget_bytes)
+        return _Entry(context, self.subject.model, graph, plan)
+
+    def _in_brief(self, loser: _Entry) -> Stage:
+        """The stages that led to an entry that was not kept, as one."""
+        seconds = sum(stage.seconds for stage in loser.records.stages[len(self.context.stages) :])
+        form = "fused" if "fuse" in loser.records.passes.strategy().applied else "unfused"
+        summary = f"Set aside the {form} model's arena of {format_bytes(loser.plan.arena_bytes)}."
+        return Stage(name="compare", seconds=round(seconds, 4), summary=summary)
 
 
 def _chunked(
@@ -72,17 +182,11 @@ def _chunked(
     return best.model
 
 
-def _scheduled(
-    context: Context, subject: Subject, baseline: Baseline, goal: Goal, model: OnnxModel
-) -> OnnxModel:
-    graph = subject.lowered(model)
-    left = max((1 + goal.max_overhead) / (1 + baseline.overhead_of(graph)) - 1, 0)
-    schedule = schedule_graph(context, graph, budget_bytes=goal.budget_bytes, max_overhead=left)
-    return model if schedule == listed(graph) else apply_schedule(model, schedule)
-
-
-def _checked(bench: Bench, model: OnnxModel) -> tuple[Verification, Measured]:
-    max_error, latency_ratio = bench.confirm(model, threshold=None)
-    with bench.open(model) as session:
-        footprint = session.footprint()
-    return bench.verification(model, max_error), bench.measured(footprint, latency_ratio)
+def _checked(context: Context, bench: Bench, model: OnnxModel) -> tuple[Verification, Measured]:
+    with context.stage("verify") as stage:
+        max_error, latency_ratio = bench.confirm(model, threshold=None)
+        with bench.open(model) as session:
+            footprint = session.footprint()
+        verification = bench.verification(model, max_error)
+        stage.summary = verification.method or ""
+    return verification, bench.measured(footprint, latency_ratio)

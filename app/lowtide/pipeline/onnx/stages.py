@@ -42,6 +42,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         budget_bytes=budget,
         budget_met=None if budget is None else choice.memory_bytes <= budget,
         weight_bytes=weight_bytes(choice.model),
+        recomputed_edges=choice.recomputed_edges,
     )
 
 

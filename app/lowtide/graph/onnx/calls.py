@@ -1,0 +1,79 @@
+"""What a call of a local function stands for, at the sizes of that one call."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.conversion import NotConvertible, inlined
+from lowtide.graph.onnx.facts import Fact, Facts
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.operators import is_elementwise, reads
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.structure import bodies, name_of
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A call as a model of its own, with no function left in it."""
+
+    model: OnnxModel
+    facts: Facts
+
+
+def runs_in_tiles(nodes: Iterable[ir.Node], results: Iterable[ir.Value], facts: Facts) -> bool:
+    """Whether one sweep over the results can do the nodes' work, and store no value between them.
+
+    Every value that leads to a result then broadcasts to the results' one shape.
+    """
+    shapes = {facts[value].shape if value in facts else None for value in results}
+    return len(shapes) == 1 and None not in shapes and all(map(is_elementwise, nodes))
+
+
+def expanded(model: OnnxModel, node: ir.Node, facts: Facts) -> Expansion | None:
+    """None for a node that is no call, or whose function can't be inlined."""
+    if node.op_identifier() not in model.ir.functions or bodies(node):
+        return None
+    arguments = {value: _argument(value, facts.get(value)) for value in reads(node)}
+    call = ir.Node(
+        node.domain,
+        node.op_type,
+        [None if value is None else arguments[value] for value in node.inputs],
+        node.attributes.values(),
+        overload=node.overload,
+        outputs=[ir.Value(name=value.name) for value in node.outputs],
+        name=node.name,
+    )
+    graph = ir.Graph(
+        [value for value in arguments.values() if value.const_value is None],
+        [made for made, value in zip(call.outputs, node.outputs, strict=True) if value.name],
+        nodes=[call],
+        initializers=[value for value in arguments.values() if value.const_value is not None],
+        opset_imports=dict(model.ir.opset_imports),
+    )
+    alone = ir.Model(graph, ir_version=model.ir.ir_version, functions=_called(model.ir, node))
+    try:
+        flat = inlined(OnnxModel(alone))
+    except NotConvertible:
+        return None
+    flat.ir.functions.clear()
+    inputs = {name_of(value): facts[value] for value in arguments if value in facts}
+    return Expansion(flat, infer_facts(flat.ir, inputs))
+
+
+def _argument(value: ir.Value, fact: Fact | None) -> ir.Value:
+    """Known contents come along as a weight, because shapes inside may follow from them."""
+    if fact is None or fact.data is None:
+        return ir.Value(name=value.name)
+    return ir.Value(name=value.name, const_value=ir.Tensor(fact.data, fact.dtype))
+
+
+def _called(model: ir.Model, call: ir.Node) -> list[ir.Function]:
+    found: dict[ir.OperatorIdentifier, ir.Function] = {}
+    pending = [call]
+    while pending:
+        identifier = pending.pop().op_identifier()
+        if identifier in model.functions and identifier not in found:
+            found[identifier] = model.functions[identifier]
+            pending += found[identifier].all_nodes()
+    return list(found.values())

@@ -1,0 +1,1 @@
+"""Fuse elementwise nodes into kernels, and recompute values between kernels."""

@@ -1,0 +1,82 @@
+"""Gives an edge's target a copy of the operators that make the edge.
+
+Elementwise copies go inside a tiled target. They then run when it does, and are never stored.
+Any other copy is a kernel just ahead of the target, which waits for a value made shortly before.
+"""
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from lowtide.contract.results import RecomputedEdge
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import reads
+from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.kernels.edges import Edge
+from lowtide.passes.kernels.flat import Flat
+from lowtide.passes.kernels.program import Kernel, Op, Program
+from lowtide.passes.pin.gates import GATE_TYPES
+
+_GATE_TYPES = GATE_TYPES | {ir.DataType.FLOAT16}
+
+
+class Cloner:
+    def __init__(self, flat: Flat) -> None:
+        self._names = FreshNames(flat.model.ir.graph)
+        touched = (v for node in flat.nodes.values() for v in (*reads(node), *node.outputs))
+        self.gateable = {
+            name_of(value)
+            for value in touched
+            if value in flat.facts and flat.facts[value].dtype in _GATE_TYPES
+        }
+        """The values, copies included, that a gate can hold back or wait for."""
+
+    def recomputed(self, program: Program, edge: Edge) -> tuple[Program, RecomputedEdge] | None:
+        """None if nothing could keep the copy late. The source is left for `pruned` to trim."""
+        at = next(at for at, kernel in enumerate(program.kernels) if kernel.name == edge.target)
+        target = program.kernels[at]
+        names = self._fresh_names(edge)
+        gathers = [self._copy(op, names) for op in edge.gathers]
+        arithmetic = tuple(self._copy(op, names) for op in edge.arithmetic)
+        ahead = [Kernel(op.step.name, (op,), tiled=False, sparse=True) for op in gathers]
+        linked = arithmetic if target.tiled else ()
+        if arithmetic and not linked:
+            ahead.append(Kernel(arithmetic[-1].step.name, arithmetic, tiled=True))
+        awaits = tuple(name for name in edge.awaited if name in self.gateable)[:1]
+        if ahead and not awaits:
+            return None
+        ahead = [replace(each, awaits=awaits) for each in ahead]
+        relinked = tuple(_renamed(op, {edge.value: names[edge.value]}) for op in target.ops)
+        kernels = (*ahead, replace(target, ops=linked + relinked))
+        if any(each.awaits and self.gateable.isdisjoint(each.inputs) for each in kernels):
+            return None
+        program = replace(
+            program,
+            values={**program.values, **{new: program.values[old] for old, new in names.items()}},
+            kernels=program.kernels[:at] + kernels + program.kernels[at + 1 :],
+        )
+        steps = program.graph.nodes[at : at + len(ahead)]
+        return program, RecomputedEdge(
+            source=edge.source,
+            target=edge.target,
+            value=edge.value,
+            type=edge.type,
+            saved_bytes=edge.saved_bytes,
+            cost=sum(step.cost for step in steps) + sum(op.flops for op in linked),
+        )
+
+    def _fresh_names(self, edge: Edge) -> dict[str, str]:
+        made = (name for op in edge.gathers + edge.arithmetic for name in op.step.outputs)
+        names = {name: self._names.like(f"{name}.again") for name in made}
+        self.gateable.update([new for old, new in names.items() if old in self.gateable])
+        return names
+
+    def _copy(self, op: Op, names: dict[str, str]) -> Op:
+        copy = _renamed(op, names)
+        return replace(copy, step=replace(copy.step, name=self._names.like(f"{op.origin}.again")))
+
+
+def _renamed(op: Op, names: dict[str, str]) -> Op:
+    inputs = tuple(names.get(name, name) for name in op.step.inputs)
+    outputs = tuple(names.get(name, name) for name in op.step.outputs)
+    return replace(op, step=replace(op.step, inputs=inputs, outputs=outputs))

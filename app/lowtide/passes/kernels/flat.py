@@ -1,0 +1,105 @@
+"""A model with its functions inlined, and what fusion needs to know of each of its nodes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.onnx.calls import runs_in_tiles
+from lowtide.graph.onnx.conversion import inlined
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.lower import lower
+from lowtide.graph.onnx.operators import all_nodes, is_elementwise, is_standard, is_view
+from lowtide.graph.onnx.structure import name_of
+
+_CALL_TAG = "lowtide.call"
+_GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
+_SCATTERS = frozenset({"ScatterElements", "ScatterND"})
+_SEGMENT_SUMS = frozenset({"CumSum", "ReduceMean", "ReduceSum"})
+
+
+@dataclass(frozen=True)
+class Flat:
+    """`nodes` are those that `graph` has, by name and in its order."""
+
+    model: OnnxModel
+    facts: Facts
+    graph: CostGraph
+    nodes: Mapping[str, ir.Node]
+    own_kernels: Mapping[str, tuple[str, ...]]
+    """For each call of a function that runs in tiles, the nodes that it became."""
+    sparse_gathers: frozenset[str]
+
+
+def flatten(model: OnnxModel, facts_of: Callable[[OnnxModel], Facts]) -> Flat:
+    """Raises NotConvertible if the model's functions can't be inlined."""
+    model, calls = _inlined_by_call(model)
+    facts = facts_of(model)
+    graph = lower(model, facts)
+    by_name = {node.name: node for node in model.ir.graph}
+    nodes = {step.name: by_name[step.name] for step in graph.nodes}
+    own_kernels = {
+        call: steps
+        for call, names in calls.items()
+        if (steps := tuple(name for name in names if name in nodes))
+        and _is_kernel([nodes[name] for name in steps], facts)
+    }
+    return Flat(model, facts, graph, nodes, own_kernels, _sparse_gathers(nodes))
+
+
+def is_fusable(node: ir.Node, facts: Facts) -> bool:
+    """Arithmetic on shapes is left in the open, where runtimes fold it."""
+    fact = facts.get(node.outputs[0]) if is_elementwise(node) else None
+    return fact is not None and fact.data is None and fact.dtype != ir.DataType.STRING
+
+
+def _inlined_by_call(model: OnnxModel) -> tuple[OnnxModel, Mapping[str, list[str]]]:
+    """The inliner hands a call's metadata down to the nodes that replace it."""
+    calls: defaultdict[str, list[str]] = defaultdict(list)
+    if not model.ir.functions:
+        return model, calls
+    tagged = clone_model(model)
+    for node in tagged.ir.graph:
+        if node.op_identifier() in tagged.ir.functions:
+            node.metadata_props[_CALL_TAG] = node.name or ""
+    flat = inlined(tagged)
+    flat.ir.functions.clear()
+    for node in flat.ir.graph:
+        if call := node.metadata_props.get(_CALL_TAG):
+            calls[call].append(node.name or "")
+    for node in all_nodes(flat.ir):
+        node.metadata_props.pop(_CALL_TAG, None)
+    return flat, calls
+
+
+def _is_kernel(nodes: list[ir.Node], facts: Facts) -> bool:
+    inside = set(nodes)
+    made = (value for node in nodes for value in node.outputs)
+    results = [v for v in made if v.is_graph_output() or not inside.issuperset(v.consumers())]
+    return all(is_fusable(node, facts) for node in nodes) and runs_in_tiles(nodes, results, facts)
+
+
+def _sparse_gathers(nodes: Mapping[str, ir.Node]) -> frozenset[str]:
+    """Those whose rows reach a scatter-add or a segment sum, through arithmetic and views."""
+    summed: set[str] = set()
+    gathers = set()
+    for name, node in reversed(list(nodes.items())):
+        inputs = _addends(node)
+        if any(name_of(value) in summed for value in node.outputs):
+            if is_standard(node) and node.op_type in _GATHERS:
+                gathers.add(name)
+            elif is_elementwise(node) or is_view(node):
+                inputs = list(node.inputs)
+        summed.update(name_of(value) for value in inputs if value is not None)
+    return frozenset(gathers)
+
+
+def _addends(node: ir.Node) -> list[ir.Value | None]:
+    if not is_standard(node):
+        return []
+    if node.op_type in _SCATTERS and node.attributes.get_string("reduction") == "add":
+        return list(node.inputs[2:])
+    return list(node.inputs[:1]) if node.op_type in _SEGMENT_SUMS else []

@@ -1,0 +1,148 @@
+"""Joins chains of elementwise nodes of one shape into kernels.
+
+Each node gets a level. Along an edge that may be fused the level need not rise, and along any
+other edge it must. A kernel is what fusable edges connect within one level. So every edge between
+kernels leads upwards, and no path leaves a kernel and comes back. It takes O(E + N log N).
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from graphlib import TopologicalSorter
+from heapq import heappop, heappush
+
+from lowtide.graph.onnx.work import flops
+from lowtide.passes.kernels.flat import Flat, is_fusable
+from lowtide.passes.kernels.program import Kernel, Op, Program
+
+
+@dataclass(eq=False)
+class _Unit:
+    """A node, or one of the model's own kernels, which is joined with nothing."""
+
+    kernel: Kernel
+    place: int
+    shape: tuple[int, ...] | None
+    """Set if it may be fused."""
+    makers: list["_Unit"] = field(default_factory=list)
+    readers: list["_Unit"] = field(default_factory=list)
+    level: int = 0
+
+    def may_join(self, other: "_Unit") -> bool:
+        return self.shape is not None and self.shape == other.shape
+
+
+def fuse(flat: Flat, *, most_inputs: int) -> Program:
+    """A kernel needs all of its inputs at once, so a chain is cut at `most_inputs` large ones."""
+    graph = flat.graph
+    program = Program(graph.inputs, graph.outputs, graph.values, tuple(_unfused(flat))).pruned()
+    units = _linked(program, flat)
+    _raise_levels(units, program, most_inputs)
+    _sink_levels(units, program)
+    kernels = tuple(map(_joined, _sorted(_groups(units))))
+    return Program(graph.inputs, graph.outputs, graph.values, kernels)
+
+
+def _unfused(flat: Flat) -> Iterator[Kernel]:
+    ops = {
+        step.name: Op(step.name, step, flops(flat.nodes[step.name], flat.facts))
+        for step in flat.graph.nodes
+    }
+    call_of = {name: call for call, names in flat.own_kernels.items() for name in names}
+    for name, op in ops.items():
+        if (call := call_of.get(name)) is None:
+            tiled = is_fusable(flat.nodes[name], flat.facts)
+            yield Kernel(name, (op,), tiled, sparse=name in flat.sparse_gathers)
+        elif name == flat.own_kernels[call][-1]:
+            yield Kernel(call, tuple(ops[each] for each in flat.own_kernels[call]), tiled=True)
+
+
+def _linked(program: Program, flat: Flat) -> list[_Unit]:
+    units: dict[str, _Unit] = {}
+    maker_of: dict[str, _Unit] = {}
+    for place, kernel in enumerate(program.kernels):
+        is_open = kernel.tiled and kernel.name not in flat.own_kernels
+        shape = flat.facts[flat.nodes[kernel.name].outputs[0]].shape if is_open else None
+        unit = units[kernel.name] = _Unit(kernel, place, shape)
+        unit.makers += (maker_of[name] for name in kernel.inputs if name in maker_of)
+        unit.makers += (units[name] for name in kernel.ops[0].step.after)
+        for maker in unit.makers:
+            maker.readers.append(unit)
+        maker_of.update(dict.fromkeys(kernel.made, unit))
+    return list(units.values())
+
+
+def _raise_levels(units: list[_Unit], program: Program, most_inputs: int) -> None:
+    given = set(program.inputs)
+    chain_inputs: dict[_Unit, set[str]] = {}
+    for unit in units:
+        unit.level = max((m.level + (not unit.may_join(m)) for m in unit.makers), default=0)
+        if unit.shape is None:
+            continue
+        least_bytes = program.size_bytes(unit.kernel.made[0]) // 2
+        own = {
+            name
+            for name in unit.kernel.inputs
+            if program.storage(name) not in given and program.size_bytes(name) >= least_bytes
+        }
+        joined = [maker for maker in unit.makers if maker.level == unit.level]
+        inputs = own.difference(*(maker.kernel.made for maker in joined))
+        inputs.update(*(chain_inputs[maker] for maker in joined))
+        if joined and len(inputs) > most_inputs:
+            unit.level, inputs = unit.level + 1, own
+        chain_inputs[unit] = inputs
+
+
+def _sink_levels(units: list[_Unit], program: Program) -> None:
+    """A node that reads only the model's inputs waits for its readers, which costs no memory."""
+    free = set(program.inputs)
+    early = []
+    for unit in units:
+        if unit.shape is not None and free.issuperset(map(program.storage, unit.kernel.inputs)):
+            free.update(unit.kernel.made)
+            early.append(unit)
+    for unit in reversed(early):
+        latest = (reader.level - (not unit.may_join(reader)) for reader in unit.readers)
+        unit.level = min(latest, default=unit.level)
+
+
+def _groups(units: list[_Unit]) -> list[list[_Unit]]:
+    groups = []
+    seen: set[_Unit] = set()
+    for first in units:
+        if first in seen:
+            continue
+        seen.add(first)
+        group = [first]
+        for unit in group:
+            for other in (*unit.makers, *unit.readers):
+                if other not in seen and other.level == unit.level and unit.may_join(other):
+                    seen.add(other)
+                    group.append(other)
+        groups.append(sorted(group, key=lambda unit: unit.place))
+    return groups
+
+
+def _sorted(groups: list[list[_Unit]]) -> Iterator[list[_Unit]]:
+    """As near to the file's order as the edges allow, each kernel where its last node was."""
+    by_place = {group[-1].place: group for group in groups}
+    place_of = {unit: place for place, group in by_place.items() for unit in group}
+    needs = defaultdict[int, set[int]](set)
+    for unit, place in place_of.items():
+        needs[place].update({place_of[maker] for maker in unit.makers} - {place})
+    sorter = TopologicalSorter(needs)
+    sorter.prepare()
+    ready: list[int] = []
+    while sorter.is_active():
+        for place in sorter.get_ready():
+            heappush(ready, place)
+        sorter.done(place := heappop(ready))
+        yield by_place[place]
+
+
+def _joined(group: list[_Unit]) -> Kernel:
+    """It takes the name of its last node."""
+    last = group[-1].kernel
+    if len(group) == 1:
+        return last
+    return Kernel(last.name, tuple(op for unit in group for op in unit.kernel.ops), tiled=True)

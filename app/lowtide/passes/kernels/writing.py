@@ -1,0 +1,111 @@
+"""Writes a program as a model: a node for each kernel, and a function behind each fused one."""
+
+from collections.abc import Container, Mapping, Sequence
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.operators import reads, with_nested
+from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.writing import raise_ir_version
+from lowtide.passes.kernels.flat import Flat
+from lowtide.passes.kernels.program import Kernel, Op, Program
+from lowtide.passes.pin.gates import Gate, insert_gates
+
+DOMAIN = "lowtide.kernels"
+LEAST_OPSET = 7
+"""Before it, elementwise operators broadcast by other rules."""
+
+_FUNCTIONS_IR_VERSION = 8
+_MOST_NAMED_OPS = 4
+
+
+def write_program(flat: Flat, program: Program, gateable: Container[str]) -> OnnxModel:
+    model = clone_model(flat.model)
+    graph = model.ir.graph
+    writer = _Writer(flat, model.ir)
+    constant_nodes = [node for node in graph if node.name not in flat.nodes]
+    pairs = zip(program.kernels, program.graph.nodes, strict=True)
+    nodes = [writer.node(kernel, step.outputs) for kernel, step in pairs]
+    graph.remove(list(graph))
+    graph.extend([*constant_nodes, *nodes])
+    graph.outputs[:] = [writer.values[name_of(value)] for value in graph.outputs]
+    insert_gates(graph, [_gate(each, gateable) for each in program.kernels if each.awaits])
+    if model.ir.functions:
+        model.ir.opset_imports[DOMAIN] = 1
+        raise_ir_version(model.ir, _FUNCTIONS_IR_VERSION)
+    return clone_model(model)  # The replaced nodes still count as readers of their inputs.
+
+
+def _gate(kernel: Kernel, gateable: Container[str]) -> Gate:
+    held = next(name for name in kernel.inputs if name in gateable)
+    return Gate(f"{kernel.name}.gate", kernel.name, held, kernel.awaits[0])
+
+
+class _Writer:
+    """`values` has the latest bearer of each name in the main graph."""
+
+    def __init__(self, flat: Flat, model: ir.Model) -> None:
+        self._flat, self._model = flat, model
+        self._nodes = {node.name: node for node in model.graph}
+        self._functions: dict[bytes, str] = {}
+        given = (*model.graph.inputs, *model.graph.initializers.values())
+        made = (value for node in model.graph for value in node.outputs)
+        self.values = {name_of(value): value for value in (*given, *made)}
+
+    def node(self, kernel: Kernel, outputs: Sequence[str]) -> ir.Node:
+        if not kernel.is_copyable:
+            return self._relinked(kernel.ops[0])
+        results = [self._result(name) for name in outputs]
+        if len(kernel.ops) == 1:
+            return self._copy(kernel.ops[0], kernel.name, self.values, results)
+        inputs = [self.values[name] for name in kernel.inputs]
+        function = self._function(kernel, outputs)
+        return ir.Node(DOMAIN, function, inputs, outputs=results, name=kernel.name)
+
+    def _relinked(self, op: Op) -> ir.Node:
+        node = self._nodes[op.origin]
+        latest = dict(zip(reads(node), (self.values[n] for n in op.step.inputs), strict=True))
+        for reader in with_nested(node):
+            for index, value in enumerate(reader.inputs):
+                if value in latest:
+                    reader.replace_input_with(index, latest[value])
+        return node
+
+    def _result(self, name: str) -> ir.Value:
+        value = ir.Value(name=name)
+        if (old := self.values.get(name)) is not None:
+            value.type, value.shape, value.doc_string = old.type, old.shape, old.doc_string
+            value.metadata_props.update(old.metadata_props)
+        self.values[name] = value
+        return value
+
+    def _copy(
+        self, op: Op, name: str, scope: Mapping[str, ir.Value], results: Sequence[ir.Value]
+    ) -> ir.Node:
+        origin = self._flat.nodes[op.origin]
+        names = dict(zip(reads(origin), op.step.inputs, strict=True))
+        inputs = [None if value is None else scope[names[value]] for value in origin.inputs]
+        attributes = origin.attributes.values()
+        return ir.Node("", origin.op_type, inputs, attributes, outputs=results, name=name)
+
+    def _function(self, kernel: Kernel, outputs: Sequence[str]) -> str:
+        """Its name. Like kernels share one function."""
+        scope = {n: ir.Value(name=f"v{at}") for at, n in enumerate(kernel.inputs + kernel.made)}
+        nodes = [
+            self._copy(op, f"n{at}", scope, [scope[name] for name in op.step.outputs])
+            for at, op in enumerate(kernel.ops)
+        ]
+        body = ir.Graph(
+            [scope[name] for name in kernel.inputs],
+            [scope[name] for name in outputs],
+            nodes=nodes,
+            opset_imports={"": self._model.opset_imports[""]},
+        )
+        text = ir.serde.serialize_graph(body).SerializeToString()
+        if text not in self._functions:
+            stem = "_".join(node.op_type for node in nodes[:_MOST_NAMED_OPS])
+            name = self._functions[text] = f"{stem}_{len(self._functions)}"
+            function = ir.Function(DOMAIN, name, graph=body, attributes=())
+            self._model.functions[function.identifier()] = function
+        return self._functions[text]

@@ -1,0 +1,96 @@
+"""The fuse stage: joins elementwise nodes into kernels, and recomputes values between kernels."""
+
+from dataclasses import dataclass
+
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import RecomputedEdge
+from lowtide.contract.wording import counted
+from lowtide.graph.onnx.conversion import NotConvertible, opset_of
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.passes.kernels.cloning import Cloner
+from lowtide.passes.kernels.flat import Flat, flatten
+from lowtide.passes.kernels.fusion import fuse
+from lowtide.passes.kernels.program import Program
+from lowtide.passes.kernels.search import Limits, Rewrite, recompute_edges
+from lowtide.passes.kernels.writing import LEAST_OPSET, write_program
+from lowtide.passes.order import best_order
+from lowtide.passes.warm import warm_up
+from lowtide.pipeline.context import Context
+from lowtide.pipeline.onnx.choice import Baseline
+from lowtide.pipeline.onnx.goal import Goal
+from lowtide.pipeline.onnx.subject import Subject
+
+_SEARCH_SHARE = 0.3
+# With two large inputs, a kernel needs no more at once than a binary operator does.
+_MOST_INPUTS = (16, 2)
+
+
+@dataclass(frozen=True)
+class Fused:
+    model: OnnxModel
+    edges: tuple[RecomputedEdge, ...]
+
+
+def fuse_kernels(
+    context: Context, subject: Subject, baseline: Baseline, goal: Goal, model: OnnxModel
+) -> Fused | None:
+    """None, with the pass disabled for a reason, if there is nothing for it to do."""
+    if opset_of(model) < LEAST_OPSET:
+        context.passes.disable("fuse", f"It needs opset {LEAST_OPSET} or later.")
+    if not context.passes.wants("fuse"):
+        return None
+    try:
+        flat = flatten(model, lambda each: infer_facts(each.ir, subject.inputs, subject.traced))
+    except NotConvertible as error:
+        context.passes.disable("fuse", str(error))
+        return None
+    with context.stage("fuse") as stage:
+        warm_up()
+        cloner = Cloner(flat)
+        with context.clock.search(_SEARCH_SHARE) as deadline:
+            start = _best_fusion(context, flat)
+            rewrite = recompute_edges(start, cloner, _limits(context, baseline, goal, deadline))
+        stage.summary = _summary(start, rewrite)
+        if not (rewrite.edges or _fused_sizes(start) or model.ir.functions):
+            context.passes.disable("fuse", "It found no chain to join and no edge to recompute.")
+            return None
+        context.passes.apply("fuse")
+        return Fused(write_program(flat, rewrite.program, cloner.gateable), rewrite.edges)
+
+
+def _best_fusion(context: Context, flat: Flat) -> Program:
+    """Ordered first, so that nothing is recomputed to mend what a better order would."""
+    programs = [fuse(flat, most_inputs=most) for most in _MOST_INPUTS]
+    if context.passes.wants("order"):
+        programs = [program.ordered(best_order(program.graph)) for program in programs]
+    return min(programs, key=lambda program: program.peak_bytes)
+
+
+def _limits(context: Context, baseline: Baseline, goal: Goal, deadline: float) -> Limits:
+    options = context.options
+    reference_cost = max(sum(node.cost for node in baseline.graph.nodes), 1.0)
+    return Limits(
+        {"long_term": options.lifetime_threshold, "short_term": options.local_peak_threshold},
+        goal.budget_bytes,
+        most_cost=(1 + goal.max_overhead) * reference_cost,
+        deadline=deadline,
+    )
+
+
+def _fused_sizes(program: Program) -> list[int]:
+    return [len(kernel.ops) for kernel in program.kernels if len(kernel.ops) > 1]
+
+
+def _summary(start: Program, rewrite: Rewrite) -> str:
+    sizes = _fused_sizes(start)
+    joined = (
+        f"Joined {counted(sum(sizes), 'node')} into {counted(len(sizes), 'kernel')}, "
+        f"for a planned peak of {format_bytes(start.peak_bytes)}."
+    )
+    if not rewrite.edges:
+        return f"{joined} No edge between kernels was worth recomputing."
+    return (
+        f"{joined} Recomputing {counted(len(rewrite.edges), 'edge')} between kernels "
+        f"lowers it to {format_bytes(rewrite.program.peak_bytes)}."
+    )
