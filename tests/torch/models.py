@@ -104,3 +104,32 @@ def checkpointed(x):
 
 def branch(x):
     return torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,))
+
+
+class Clipped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * (ctx.saved_tensors[0].abs() < 0.9)
+
+
+@torch.library.custom_op("lowtide_tests::jitter", mutates_args=())
+def jitter(x: torch.Tensor) -> torch.Tensor:
+    """Random, though nothing says so."""
+    return torch.rand_like(x)
+
+
+jitter.register_fake(torch.empty_like)
+
+
+class Encoder(Stack):
+    def __init__(self):
+        super().__init__(depth=1)
+        self.encoder = nn.TransformerEncoderLayer(32, 2, 64, batch_first=True)
+
+    def forward(self, x):
+        return super().forward(self.encoder(x.view(4, -1, 32)))

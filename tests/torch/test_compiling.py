@@ -60,6 +60,9 @@ CASES = {
     "attention": lambda: Stack(models.attention),
     "checkpoint": lambda: Stack(models.checkpointed),
     "cond": lambda: Stack(models.branch, depth=2),
+    "custom function": lambda: Stack(models.Clipped.apply),
+    "custom operator": lambda: Stack(lambda x: x * models.jitter(x.detach())),
+    "encoder layer": models.Encoder,
     "batch norm": models.Normed,
     "mutation": models.Mutating,
     "mutation after a graph break": models.MutatingLater,
@@ -85,6 +88,44 @@ def test_batch_norm_can_be_rerun():
     compiler = tightest()
     assert_trains_as_eager(models.Normed(), compiler)
     assert any("batch_norm" in name for name in reruns(compiler.plans[0]))
+
+
+@pytest.mark.parametrize("rows", [8, 2048])
+@pytest.mark.parametrize(
+    "step",
+    [lambda x: x.t(), lambda x: x.sin_().cos().tanh(), lambda x: x[1:].mul_(3).sin().cos()],
+    ids=["only a view", "in place", "in place on a view"],
+)
+def test_an_input_that_needs_a_gradient(step, rows):
+    def outcome(run):
+        x = leaf * 2
+        y = run(x)
+        return x, y, torch.autograd.grad(x.sum() + y.square().sum(), leaf)
+
+    leaf = torch.randn(rows, 32, requires_grad=True)
+    torch.testing.assert_close(outcome(torch.compile(step, backend=tightest())), outcome(step))
+
+
+def test_two_forward_passes_share_one_backward_pass():
+    model, batches = models.Normed(), [torch.randn(64, 32)]
+    twin = copy.deepcopy(model)
+    compiled = torch.compile(twin, backend=tightest())
+    torch.testing.assert_close(
+        train(twin, lambda x: compiled(x) * compiled(x + 1), batches),
+        train(model, lambda x: model(x) * model(x + 1), batches),
+    )
+
+
+def test_a_graph_with_an_opaque_object_warns_and_trains():
+    def profiled(x):
+        with torch.profiler.record_function("part"):
+            return x.sin()
+
+    with (
+        torch._dynamo.config.patch(capture_profiler_record_function=True),
+        pytest.warns(BudgetWarning, match="nothing recomputed"),
+    ):
+        assert_trains_as_eager(Stack(profiled), tightest())
 
 
 def test_autocast():

@@ -30,16 +30,18 @@ _CPU = _Device(5e-6, 1e11, 2e11, 2e10)
 _ACCELERATOR = _Device(8e-6, 4e13, 4e14, 2e12)
 
 # Kernels that take this many times as long as moving their bytes does.
-_PASSES = {
+_PASSES: dict[object, int] = {
     aten._log_softmax: 2,
     aten._softmax: 2,
     aten.erf: 3,
-    aten.gelu: 3,
-    aten.gelu_backward: 3,
+    aten.gelu: 10,
+    aten.gelu_backward: 5,
     aten.max_pool2d_with_indices: 10,
     aten.native_batch_norm_backward: 2,
-    aten.native_dropout: 10,
-    aten.native_group_norm: 2,
+    aten.native_dropout: 15,
+    aten.native_dropout_backward: 2,
+    aten.native_group_norm: 3,
+    aten.native_layer_norm: 3,
     aten._native_batch_norm_legit_functional: 3,
     aten.tanh: 3,
 }
@@ -70,9 +72,16 @@ def _convolution_backward_scratch(
     return size_bytes((gradient, image, weight))
 
 
+def _dropout_scratch(_: object, operand: Tensor, *__: object) -> int:
+    """The mask, converted to the operand's type."""
+    return size_bytes(operand)
+
+
 _CPU_SCRATCH: dict[object, Callable[..., int]] = {
     aten.convolution: _convolution_scratch,
     aten.convolution_backward: _convolution_backward_scratch,
+    aten.native_dropout: _dropout_scratch,
+    aten.native_dropout_backward: _dropout_scratch,
 }
 
 

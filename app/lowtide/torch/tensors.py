@@ -1,5 +1,7 @@
 """Sizes of the tensors that tracing leaves on a graph's nodes."""
 
+from typing import Any
+
 from torch import SymInt, Tensor, fx
 from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.utils._pytree import tree_leaves
@@ -8,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 _UNKNOWN_SIZE = 1024
 
 
-def traced(node: fx.Node) -> object:
+def traced(node: fx.Node) -> Any:
     """What the node gave when it was traced: tensors without data, or symbolic numbers."""
     return node.meta.get("val")
 
