@@ -26,6 +26,7 @@ from lowtide.passes.kernels.flat import flatten
 from lowtide.passes.kernels.fusion import fuse
 from lowtide.passes.kernels.search import Limits, recompute_edges
 from lowtide.passes.kernels.writing import write_program
+from lowtide.pipeline.onnx import fusing
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "own": 1]>\n'
 OWN = '<domain: "own", opset_import: ["": 18]>\n'
@@ -235,3 +236,36 @@ def test_a_random_graph_keeps_its_answers_and_its_promised_peak(tmp_path_factory
     assert (
         0 <= planned_peak(load_model(written), rows(4)) - rewrite.program.peak_bytes <= gate_bytes
     )
+
+
+@pytest.mark.slow
+def test_the_pass_says_that_it_needs_the_arena_target(tmp_path):
+    path = saved(DIAMOND, tmp_path)
+    others = ["chunk", "release", "order", "recompute"]
+    result = lowtide.optimize(path, tmp_path / "out", inputs=rows(), enable="fuse", disable=others)
+    assert any("fuse" in each and "target=arena" in each for each in result.warnings)
+
+
+@pytest.mark.slow
+def test_fusion_that_would_raise_the_arena_is_set_aside(tmp_path, monkeypatch):
+    text = """sum (float[n, 64] x) => (float[n, 64] y) {
+        a = Softmax(x) b = LogSoftmax(x) ab = Add(a, b)
+        c = Hardmax(x) abc = Add(ab, c) d = Softmax<axis = -1>(x) y = Add(abc, d) }"""
+    monkeypatch.setattr(fusing, "_MOST_INPUTS", (16,))
+    result, fall_bytes = with_and_without(saved(text, tmp_path), rows())
+    assert fall_bytes == 0
+    assert "fuse" not in result.strategy.applied
+    assert any("the fused model" in stage.summary for stage in result.stages)
+
+
+@pytest.mark.slow
+def test_a_fused_model_with_other_answers_gives_way_to_the_unfused(tmp_path, monkeypatch):
+    wrong = load_model(saved(DIAMOND.replace("Softmax", "Neg").replace("a, c", "c, c"), tmp_path))
+
+    flat = flatten(wrong, sizer(rows()))
+    monkeypatch.setattr(
+        fusing, "write_program", lambda *_: write_program(flat, fuse(flat, most_inputs=2), ())
+    )
+    result, fall_bytes = with_and_without(saved(DIAMOND, tmp_path), rows(), max_overhead="50%")
+    assert (fall_bytes, result.recomputed_edges) == (0, [])
+    assert any("outputs differ" in warning for warning in result.warnings)

@@ -55,7 +55,7 @@ class Cloner:
             values={**program.values, **{new: program.values[old] for old, new in names.items()}},
             kernels=program.kernels[:at] + kernels + program.kernels[at + 1 :],
         )
-        steps = program.graph.nodes[at : at + len(ahead)]
+        steps = [program.step(each, read={names[edge.value]}) for each in ahead]
         return program, RecomputedEdge(
             source=edge.source,
             target=edge.target,

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from lowtide.contract.results import EdgeType
 from lowtide.passes.kernels.program import Kernel, Op, Program
 
@@ -40,8 +42,9 @@ class Edges:
 
     def cuts(self, step: int) -> Iterator[list[Edge]]:
         """For each value that is live at the step, the edges that keep it so. Largest first."""
-        program = self._program
-        live = [each for each in program.buffers if each.lower <= step < each.upper]
+        program, buffers = self._program, self._program.buffers
+        rows = np.flatnonzero((buffers.lower <= step) & (step < buffers.upper))
+        live = (buffers[row] for row in rows.tolist())
         for buffer in sorted(live, key=lambda each: -each.size):
             if self._kernels[buffer.lower].is_copyable and buffer.id not in program.outputs:
                 targets = [at for at in self._read_at[buffer.id] if at >= step]

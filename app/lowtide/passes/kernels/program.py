@@ -70,7 +70,7 @@ class Program:
         """A node for each kernel. A tiled one puts out only what is read outside it."""
         read = {name for kernel in self.kernels for name in kernel.inputs + kernel.awaits}
         read.update(self.outputs)
-        nodes = tuple(self._node(kernel, read) for kernel in self.kernels)
+        nodes = tuple(self.step(kernel, read) for kernel in self.kernels)
         return CostGraph(self.inputs, self.outputs, self.values, nodes)
 
     @cached_property
@@ -109,7 +109,8 @@ class Program:
                 read.update(kept[-1].inputs, kernel.awaits)
         return replace(self, kernels=tuple(reversed(kept)))
 
-    def _node(self, kernel: Kernel, read: set[str]) -> Node:
+    def step(self, kernel: Kernel, read: set[str]) -> Node:
+        """The kernel as a node, given the values that others read."""
         inputs = tuple(dict.fromkeys(kernel.inputs + kernel.awaits))
         if len(kernel.ops) == 1:
             step = kernel.ops[0].step

@@ -1,12 +1,13 @@
 """Chooses the edges to recompute.
 
-Each round takes the first step at the peak, and frees the largest value there whose edges are all
-candidates. A round must lower the peak, or leave fewer steps at it, as in a model of like layers.
-Rounds after the last one that lowered the peak are dropped. A trial takes time linear in the graph.
+A round frees the largest value whose edges are all candidates. It tries that at every step of the
+peak at once, which suits a model of like layers, and then at the first such step, value by value.
+A round must lower the peak, or leave fewer steps at it. Rounds after the last one that lowered the
+peak are dropped. Each trial is judged by the buffers of the whole program.
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from lowtide.contract.results import EdgeType, RecomputedEdge
@@ -44,15 +45,27 @@ def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Rewrite
 
 
 def _round(start: Rewrite, cloner: Cloner, limits: Limits) -> Rewrite | None:
-    _, steps = start.program.peak_steps
-    for edges in Edges(start.program).cuts(steps[0]):
+    for edges in _proposals(start.program, limits):
         if time.monotonic() > limits.deadline:
             break
-        if all(map(limits.admits, edges)) and (trial := _applied(start, edges, cloner)):
+        if trial := _applied(start, edges, cloner):
             is_lower = _height(trial.program) < _height(start.program)
             if is_lower and trial.program.cost <= limits.most_cost:
                 return trial
     return None
+
+
+def _proposals(program: Program, limits: Limits) -> Iterator[list[Edge]]:
+    edges = Edges(program)
+
+    def candidates(step: int) -> Iterator[list[Edge]]:
+        return (cut for cut in edges.cuts(step) if all(map(limits.admits, cut)))
+
+    _, steps = program.peak_steps
+    if len(steps) > 1:
+        largest = (edge for step in steps for edge in next(candidates(step), []))
+        yield list({(edge.value, edge.target): edge for edge in largest}.values())
+    yield from candidates(steps[0])
 
 
 def _applied(start: Rewrite, edges: list[Edge], cloner: Cloner) -> Rewrite | None:

@@ -15,7 +15,7 @@ from lowtide.passes.kernels.program import Program
 from lowtide.passes.kernels.search import Limits, Rewrite, recompute_edges
 from lowtide.passes.kernels.writing import LEAST_OPSET, write_program
 from lowtide.passes.order import best_order
-from lowtide.passes.warm import warm_up
+from lowtide.passes.warm import warm_up_ordering
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.choice import Baseline
 from lowtide.pipeline.onnx.goal import Goal
@@ -46,7 +46,7 @@ def fuse_kernels(
         context.passes.disable("fuse", str(error))
         return None
     with context.stage("fuse") as stage:
-        warm_up()
+        warm_up_ordering()
         cloner = Cloner(flat)
         with context.clock.search(_SEARCH_SHARE) as deadline:
             start = _best_fusion(context, flat)
