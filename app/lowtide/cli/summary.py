@@ -17,6 +17,7 @@ from lowtide.contract.wording import counted
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 
 _MOST_EDGES = 5
+_MOST_POINTS = 6
 
 
 def print_result(result: Result, options: Options, output: Path) -> None:
@@ -31,6 +32,7 @@ def print_result(result: Result, options: Options, output: Path) -> None:
     if result.peak:
         _say(console, result.peak.summary)
     _recomputed(console, result.recomputed_edges)
+    _trade_off(console, result)
     _say(console, f"Passes that ran: {', '.join(result.strategy.applied) or 'none'}.")
     for disabled in result.strategy.disabled:
         _say(console, f"Left out {disabled.name}: {disabled.reason}", "dim")
@@ -81,6 +83,20 @@ def _recomputed(console: Console, edges: Sequence[RecomputedEdge]) -> None:
         )
     if len(edges) > _MOST_EDGES:
         _say(console, f"The report lists all {len(edges):,} recomputed edges.", "dim")
+
+
+def _trade_off(console: Console, result: Result) -> None:
+    if bound := result.lower_bound:
+        _say(
+            console,
+            f"Within the overhead allowed, no peak is below {format_bytes(bound.peak_bytes)}. "
+            f"No schedule that fits where this one does adds less than {bound.overhead:.2%}.",
+        )
+    if len(points := result.frontier) > 1:
+        last = len(points) - 1
+        shown = sorted({round(last * n / (_MOST_POINTS - 1)) for n in range(_MOST_POINTS)})
+        prices = (f"{format_bytes(points[n].peak_bytes)} +{points[n].overhead:.1%}" for n in shown)
+        _say(console, f"What other budgets cost: {', '.join(prices)}.")
 
 
 def _figures_table(result: Result) -> Table:

@@ -127,6 +127,12 @@ class Result(Record):
     measured: Measured | None = Field(default=None, description="Null if nothing was run.")
     verification: Verification
     peak: Peak | None = Field(default=None, description="Null if the graph needs no memory.")
+    lower_bound: LowerBound | None = Field(
+        default=None, description="Planned. Null if no schedule was searched for."
+    )
+    frontier: list[FrontierPoint] = Field(
+        default_factory=list, description="Planned: what each budget costs, the highest first."
+    )
     weight_bytes: int = 0
     recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)
     strategy: Strategy

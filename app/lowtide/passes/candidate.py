@@ -31,6 +31,8 @@ class Candidate:
     """The peak without the model's outputs."""
     apart_bytes: int = 0
     """The outputs, and weights that a repeated node makes a runtime prepare a second time."""
+    planned_overhead: float = 0.0
+    """By the cost graph, which knows nothing of caches. An arena's plan is held to this one."""
     release: Release | None = None
 
     @cached_property

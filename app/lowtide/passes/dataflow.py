@@ -8,7 +8,7 @@ import numpy as np
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule
 from lowtide.solvers.compiling import Ints
-from lowtide.solvers.dataflow import NONE, Dataflow
+from lowtide.solvers.dataflow import NONE, Dataflow, ints_of
 
 
 def dataflow_of(graph: CostGraph) -> Dataflow:
@@ -19,21 +19,21 @@ def dataflow_of(graph: CostGraph) -> Dataflow:
     reads = [[number[name] for name in node.inputs if name in number] for node in nodes]
     return Dataflow(
         read_start=_starts(reads),
-        reads=_ints(chain.from_iterable(reads)),
+        reads=ints_of(chain.from_iterable(reads)),
         write_start=_starts(node.outputs for node in nodes),
         after_start=_starts(node.after for node in nodes),
-        after=_ints(node_number[name] for node in nodes for name in node.after),
+        after=ints_of(node_number[name] for node in nodes for name in node.after),
         cost=np.array([node.cost for node in nodes], dtype=np.float64),
         repeatable=np.array([node.recompute for node in nodes], dtype=np.bool_),
-        maker=_ints(at for at, node in enumerate(nodes) for _ in node.outputs),
-        size_bytes=_ints(value.size_bytes if value.alias_of is None else 0 for value in values),
-        alias_of=_ints(number.get(value.alias_of, NONE) for value in values),
-        outputs=_ints(number[name] for name in graph.outputs if name in number),
+        maker=ints_of(at for at, node in enumerate(nodes) for _ in node.outputs),
+        size_bytes=ints_of(value.size_bytes if value.alias_of is None else 0 for value in values),
+        alias_of=ints_of(number.get(value.alias_of, NONE) for value in values),
+        outputs=ints_of(number[name] for name in graph.outputs if name in number),
     )
 
 
 def numbered(graph: CostGraph, schedule: Schedule) -> Ints:
-    return _ints(map(_node_numbers(graph).__getitem__, schedule))
+    return ints_of(map(_node_numbers(graph).__getitem__, schedule))
 
 
 def named(graph: CostGraph, schedule: Ints) -> Schedule:
@@ -45,8 +45,4 @@ def _node_numbers(graph: CostGraph) -> dict[str, int]:
 
 
 def _starts(rows: Iterable[Sized]) -> Ints:
-    return _ints(accumulate(map(len, rows), initial=0))
-
-
-def _ints(items: Iterable[int]) -> Ints:
-    return np.fromiter(items, dtype=np.int64)
+    return ints_of(accumulate(map(len, rows), initial=0))

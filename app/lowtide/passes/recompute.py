@@ -1,33 +1,64 @@
 """Drop values over the peak, and compute them again where they are needed."""
 
 import math
+from dataclasses import dataclass
 
+from lowtide.contract.results import FrontierPoint, LowerBound
 from lowtide.graph.costs import CostGraph
-from lowtide.graph.lifetimes import Schedule
+from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.passes.dataflow import dataflow_of, named, numbered
-from lowtide.solvers.recompute.greedy import greedy
+from lowtide.solvers.effort import Effort
 from lowtide.solvers.recompute.problem import Problem
+from lowtide.solvers.recompute.search import search
+
+_BRIEF_MOVES = 100_000
+
+
+@dataclass(frozen=True)
+class Searched:
+    schedule: Schedule
+    lower_bound: LowerBound
+    frontier: list[FrontierPoint]
+
+
+def search_schedule(
+    graph: CostGraph,
+    order: Schedule,
+    *,
+    budget_bytes: int | None,
+    max_overhead: float,
+    effort: Effort,
+    frontier: bool = False,
+    reorder: bool = True,
+) -> Searched:
+    """Fit the graph to the budget cheaply; with none, or one out of reach, go lowest.
+
+    `max_overhead` may be infinite, and is the firmer limit. `order` comes back unless it is beaten.
+    """
+    once = math.fsum(node.cost for node in graph.nodes)
+    # The margin keeps rounding from carrying the reported overhead past its limit.
+    max_extra_cost = max(max_overhead - 1e-12, 0.0) * once if once else 0.0
+    problem = Problem(dataflow_of(graph), budget_bytes or 0, max_extra_cost)
+    orders = [numbered(graph, each) for each in dict.fromkeys([order, listed(graph)])]
+    answer = search(problem, orders, effort, frontier=frontier, reorder=reorder)
+    share = 1 / once if once else 0.0
+    return Searched(
+        named(graph, answer.best.schedule),
+        LowerBound(peak_bytes=answer.least_peak_bytes, overhead=answer.least_extra_cost * share),
+        [FrontierPoint(peak_bytes=size, overhead=cost * share) for size, cost in answer.frontier],
+    )
 
 
 def recompute(
     graph: CostGraph,
-    schedule: Schedule,
+    order: Schedule,
     *,
     budget_bytes: int | None,
     max_overhead: float,
     deadline: float,
 ) -> Schedule:
-    """Fit a valid schedule to the budget cheaply; with none, or one out of reach, go lowest.
-
-    `max_overhead` may be infinite, and is the firmer limit. `deadline` is on time.monotonic()'s
-    clock. The given schedule comes back unless its peak can be lowered.
-    """
-    once = math.fsum(node.cost for node in graph.nodes)
-    problem = Problem(
-        flow=dataflow_of(graph),
-        start=numbered(graph, schedule),
-        budget_bytes=budget_bytes or 0,
-        # The margin keeps rounding from carrying the reported overhead past its limit.
-        max_extra_cost=max(max_overhead - 1e-12, 0.0) * once if once else 0.0,
-    )
-    return named(graph, greedy(problem, deadline))
+    """The schedule alone, from a brief search on one core: for a pass that asks more than once."""
+    effort = Effort(deadline, iterations=_BRIEF_MOVES)
+    return search_schedule(
+        graph, order, budget_bytes=budget_bytes, max_overhead=max_overhead, effort=effort
+    ).schedule

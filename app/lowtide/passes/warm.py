@@ -1,12 +1,15 @@
 """Compile the solvers ahead of the first job."""
 
 import math
+from functools import cache
 
 import numpy as np
 
 from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.graph.lifetimes import listed
 from lowtide.passes.order import best_order
-from lowtide.passes.recompute import recompute
+from lowtide.passes.recompute import search_schedule
+from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.best_fit import best_fit
 from lowtide.solvers.packing.problem import Problem
 from lowtide.solvers.packing.skyline import skyline
@@ -25,8 +28,27 @@ _SKIP_CONNECTION = CostGraph(
 
 def warm_up() -> None:
     """Compile every solver, or load it from the cache, so that no search pays for that."""
-    order = best_order(_SKIP_CONNECTION)
-    recompute(_SKIP_CONNECTION, order, budget_bytes=None, max_overhead=math.inf, deadline=math.inf)
+    warm_up_ordering()
+    warm_up_recomputation()
+    warm_up_packing()
+
+
+@cache
+def warm_up_ordering() -> None:
+    best_order(_SKIP_CONNECTION)
+
+
+@cache
+def warm_up_recomputation() -> None:
+    graph, order = _SKIP_CONNECTION, listed(_SKIP_CONNECTION)
+    effort = Effort(iterations=1)
+    search_schedule(
+        graph, order, budget_bytes=1, max_overhead=math.inf, effort=effort, frontier=True
+    )
+
+
+@cache
+def warm_up_packing() -> None:
     first = np.zeros(1, dtype=np.int64)
     for packer in (skyline, best_fit):
         packer(Problem(lower=first, upper=first + 1, size=first + 1), first, 2, math.inf)

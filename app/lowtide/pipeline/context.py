@@ -1,7 +1,7 @@
 """What the stages of one job share."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,12 @@ from pathlib import Path
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.progress import OnProgress, Progress
-from lowtide.contract.results import Stage
+from lowtide.contract.results import FrontierPoint, LowerBound, Stage
 from lowtide.contract.wording import listing
 from lowtide.graph.source import Source, read_source
 from lowtide.pipeline.clock import SearchClock
 from lowtide.pipeline.strategy import Passes
+from lowtide.solvers.effort import Effort, usable_cores
 
 _ONNX_OPTIONS = {
     "target",
@@ -30,6 +31,14 @@ _ONNX_OPTIONS = {
 class RunningStage:
     name: str
     summary: str = ""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What solvers learn beside their answers."""
+
+    lower_bound: LowerBound | None = None
+    frontier: Sequence[FrontierPoint] = ()
 
 
 class Context:
@@ -57,6 +66,7 @@ class Context:
         self.clock = SearchClock(options.time_limit)
         self.stages: list[Stage] = []
         self.warnings: list[str] = []
+        self.findings = Findings()
         self._on_progress = on_progress
         self._stage_name = ""
         self.source = self._read(graph)
@@ -74,6 +84,15 @@ class Context:
         self.stages.append(Stage(name=name, seconds=seconds, summary=running.summary))
         if running.summary:
             self.report(running.summary)
+
+    @contextmanager
+    def searching(self, warm_up: Callable[[], None], share: float = 1.0) -> Iterator[Effort]:
+        """A solver's part of the time that is left, counted from when it has been compiled."""
+        warm_up()
+        options = self.options
+        with self.clock.search(share) as deadline:
+            cores = options.cores or usable_cores()
+            yield Effort(deadline, cores, options.seed, options.iterations, self.report)
 
     def amend(self, stage_name: str, sentence: str) -> None:
         """Add to a finished stage's summary what only a later one could settle."""

@@ -45,6 +45,12 @@ def _why_over_budget(context: Context, graph: CostGraph, budget: int) -> str:
             f"No schedule can meet the budget: {node.name} alone needs "
             f"{format_bytes(floor_bytes)}. Split that node, or raise the budget."
         )
+    if (bound := context.findings.lower_bound) and bound.peak_bytes > budget:
+        limited = math.isfinite(allowed_overhead(context.options))
+        return (
+            f"No schedule can meet the budget{' within max_overhead' if limited else ''}: "
+            f"every one needs at least {format_bytes(bound.peak_bytes)}."
+        )
     if not context.passes.wants("recompute"):
         return "The budget was not met without recomputation. Stop disabling recompute."
     if math.isfinite(allowed_overhead(context.options)):

@@ -89,6 +89,8 @@ def _result(context: Context, outcome: Outcome) -> Result:
         measured=measured,
         verification=outcome.verification,
         peak=peak_of(outcome.plan.buffers, outcome.graph, outcome.plan.schedule),
+        lower_bound=context.findings.lower_bound,
+        frontier=list(context.findings.frontier),
         weight_bytes=outcome.weight_bytes,
         recomputed_edges=list(outcome.recomputed_edges),
         strategy=strategy,

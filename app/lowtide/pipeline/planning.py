@@ -1,5 +1,7 @@
 """The stages that every kind of input ends in: order, recompute, pack and validate."""
 
+from dataclasses import replace
+
 from lowtide.contract.options import alignment_bytes
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import PlannedMemory
@@ -10,12 +12,12 @@ from lowtide.graph.lifetimes import Schedule, buffers_of, listed, overhead
 from lowtide.graph.plans import Plan, validate
 from lowtide.passes.order import best_order
 from lowtide.passes.pack import pack, pool
-from lowtide.passes.recompute import recompute
-from lowtide.passes.warm import warm_up
+from lowtide.passes.recompute import search_schedule
+from lowtide.passes.warm import warm_up_ordering, warm_up_packing, warm_up_recomputation
 from lowtide.pipeline.context import Context
 
 # Of the search time that is left. Recomputing leaves the rest to packing.
-_RECOMPUTE_SHARE = 0.8
+_RECOMPUTE_SHARE = 0.9
 # Where the arena is not the figure to lower, a slightly smaller one is not worth a long wait.
 _INCIDENTAL_PACK_SHARE = 0.2
 
@@ -34,11 +36,6 @@ def schedule_graph(
     return _recompute(context, graph, order_graph(context, graph), budget_bytes, max_overhead)
 
 
-def order_graph(context: Context, graph: CostGraph) -> Schedule:
-    _load_solvers(context)
-    return _order(context, graph)
-
-
 def plan_schedule(
     context: Context, graph: CostGraph, schedule: Schedule, *, budget_bytes: int | None
 ) -> Plan:
@@ -47,7 +44,6 @@ def plan_schedule(
 
 def plan_buffers(context: Context, buffers: BufferList, *, budget_bytes: int | None) -> Plan:
     """A validated plan: the first found within the budget or, with none, the smallest."""
-    _load_solvers(context)
     plan = _pack(context, (), buffers, budget_bytes)
     return _validate(context, plan)
 
@@ -67,17 +63,10 @@ def planned_memory(plan: Plan, graph: CostGraph | None) -> PlannedMemory:
     )
 
 
-def _load_solvers(context: Context) -> None:
-    """Off the search clock, or a first job would spend its whole time limit compiling."""
-    with context.stage("solvers") as stage:
-        warm_up()
-        stage.summary = "Loaded the compiled solvers."
-
-
-def _order(context: Context, graph: CostGraph) -> Schedule:
+def order_graph(context: Context, graph: CostGraph) -> Schedule:
     if not context.passes.wants("order"):
         return listed(graph)
-    with context.stage("order") as stage, context.clock.search():
+    with context.stage("order") as stage, context.searching(warm_up_ordering):
         schedule = best_order(graph)
         context.passes.apply("order")
         stage.summary = (
@@ -91,13 +80,27 @@ def _order(context: Context, graph: CostGraph) -> Schedule:
 def _recompute(
     context: Context, graph: CostGraph, start: Schedule, budget_bytes: int | None, allowed: float
 ) -> Schedule:
-    if budget_bytes is not None and _peak_bytes(graph, start) <= budget_bytes:
+    fits = budget_bytes is not None and _peak_bytes(graph, start) <= budget_bytes
+    if fits and context.source.kind == "onnx":
         context.passes.disable("recompute", "The peak is already within the budget.")
     if not context.passes.wants("recompute"):
         return start
-    with context.stage("recompute") as stage, context.clock.search(_RECOMPUTE_SHARE) as deadline:
-        schedule = recompute(
-            graph, start, budget_bytes=budget_bytes, max_overhead=allowed, deadline=deadline
+    with (
+        context.stage("recompute") as stage,
+        context.searching(warm_up_recomputation, _RECOMPUTE_SHARE) as effort,
+    ):
+        found = search_schedule(
+            graph,
+            start,
+            budget_bytes=budget_bytes,
+            max_overhead=allowed,
+            effort=effort,
+            frontier=True,
+            reorder=context.passes.wants("order"),
+        )
+        schedule = found.schedule
+        context.findings = replace(
+            context.findings, lower_bound=found.lower_bound, frontier=found.frontier
         )
         context.passes.apply("recompute")
         stage.summary = (
@@ -106,6 +109,9 @@ def _recompute(
             else f"Added {counted(len(schedule) - len(start), 'step')}, for "
             f"{overhead(graph, schedule):.1%} more cost: {_peak_change(graph, start, schedule)}."
         )
+        if fits:
+            context.passes.disable("recompute", "The peak is already within the budget.")
+            stage.summary = "Worked out what lower budgets would cost."
     return schedule
 
 
@@ -117,9 +123,12 @@ def _pack(
     share, goal_bytes = (
         (1.0, budget_bytes) if _lowers_arena(context) else (_INCIDENTAL_PACK_SHARE, None)
     )
-    with context.stage("pack") as stage, context.clock.search(share) as deadline:
+    with context.stage("pack") as stage, context.searching(warm_up_packing, share) as effort:
         offsets = pack(
-            buffers, alignment=_alignment(context), budget_bytes=goal_bytes, deadline=deadline
+            buffers,
+            alignment=_alignment(context),
+            budget_bytes=goal_bytes,
+            deadline=effort.deadline,
         )
         context.passes.apply("pack")
         plan = Plan(schedule, buffers, offsets)

@@ -36,6 +36,16 @@ def compiled(function: _Function) -> _Function:
         config.CACHE_DIR = chosen
 
 
+def inner(function: _Function) -> _Function:
+    """For a step of an inner loop: it allocates nothing, and only compiled code can call it.
+
+    Counting references to each array of a record, at every call, would take most of its time, and
+    a way in from Python most of the time to compile it.
+    """
+    options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
+
+
 @cache
 def _edition(folder: Path) -> str:
     """numba misses a change to a callee or a record in another file; a hash of them all doesn't."""

@@ -1,5 +1,7 @@
 """A graph as arrays, and the one estimator that scores every schedule of it."""
 
+from collections.abc import Iterable
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +50,20 @@ class Trace(NamedTuple):
     read_step: Ints
     read_copy: Ints
     live_bytes: Ints
+
+
+def ints_of(items: Iterable[int]) -> Ints:
+    return np.fromiter(items, dtype=np.int64)
+
+
+def starts_of(rows: list[list[int]]) -> tuple[Ints, Ints]:
+    """Ragged rows as where each starts, and all their items."""
+    return ints_of(accumulate(map(len, rows), initial=0)), ints_of(chain.from_iterable(rows))
+
+
+def rows_of(start: Ints, items: Ints) -> list[list[int]]:
+    flat = items.tolist()
+    return [flat[begin:end] for begin, end in pairwise(start.tolist())]
 
 
 def peak_bytes(flow: Dataflow, schedule: Ints) -> int:

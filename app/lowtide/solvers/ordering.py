@@ -12,7 +12,7 @@ from itertools import count, pairwise
 import numpy as np
 
 from lowtide.solvers.compiling import Ints
-from lowtide.solvers.dataflow import NONE, Dataflow, peak_bytes
+from lowtide.solvers.dataflow import NONE, Dataflow, peak_bytes, rows_of
 
 # From a ready node's number, the bytes that running it adds, and how many nodes had run when
 # it became ready, to a key. The least key runs next.
@@ -114,7 +114,7 @@ def _links(flow: Dataflow) -> _Links:
     for value, base in enumerate(flow.alias_of.tolist()):
         storage.append(value if base == NONE else storage[base])
     kept = {storage[value] for value in flow.outputs}
-    reads, after = _rows(flow.read_start, flow.reads), _rows(flow.after_start, flow.after)
+    reads, after = rows_of(flow.read_start, flow.reads), rows_of(flow.after_start, flow.after)
 
     needs = [list({*(maker[v] for v in r), *a}) for r, a in zip(reads, after, strict=True)]
     holds = [{storage[value] for value in values} - kept for values in reads]
@@ -130,7 +130,3 @@ def _links(flow: Dataflow) -> _Links:
         for span in pairwise(flow.write_start.tolist())
     ]
     return _Links(needs, needed_by, holds, readers, size_bytes, made_bytes)
-
-
-def _rows(start: Ints, items: Ints) -> list[list[int]]:
-    return [items[begin:end].tolist() for begin, end in pairwise(start.tolist())]

@@ -50,6 +50,7 @@ def _candidate(rewritten: Rewrite, cost: Estimate, baseline: Estimate) -> Candid
         rewritten.model,
         cost.peak_bytes,
         overhead=cost.work / baseline.work - 1,
+        planned_overhead=cost.planned_cost / (baseline.planned_cost or 1) - 1,
         changes={"chunk": _described(rewritten.loops)},
         loops=len(rewritten.loops),
         outline=rewritten.loops,

@@ -34,6 +34,7 @@ class Estimate:
     output_bytes: int
     prepared_bytes: int
     work: float
+    planned_cost: float
 
 
 def estimate(model: OnnxModel, sizes: Sizes) -> Estimate:
@@ -49,6 +50,7 @@ def estimate(model: OnnxModel, sizes: Sizes) -> Estimate:
         inner_bytes=inner_bytes,
         output_bytes=output_bytes,
         prepared_bytes=sum(sizes[value].nbytes for value in weights),
+        planned_cost=sum(node.cost for node in graph.nodes),
         work=sum(node_work(node, facts, sizes) for node in nodes),
     )
 

@@ -13,13 +13,13 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.operators import ELEMENTWISE
 from lowtide.graph.onnx.work import FLOPS_PER_BYTE
 from lowtide.passes.chunk.cost import DISPATCH_WORK
 from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.region import Region, grow
 from lowtide.passes.chunk.rules import folds_of
 from lowtide.passes.chunk.rules.folds import Fold
-from lowtide.passes.chunk.rules.pointwise import ELEMENTWISE
 
 _MOST_REPEATED_WORK = 3.0
 """A plan that does the graph's work more often than this is given up."""

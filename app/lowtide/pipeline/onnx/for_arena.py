@@ -143,7 +143,7 @@ class _Contest:
         rivals = [self._in_brief(entry) for entry in entries if entry is not winner]
         shared = len(context.stages)
         context.stages = [*context.stages, *rivals, *winner.records.stages[shared:]]
-        context.passes = winner.records.passes
+        context.passes, context.findings = winner.records.passes, winner.records.findings
         context.warn(*winner.records.warnings)
         if "fuse" not in context.passes.strategy().applied:
             reason = _UNVERIFIED if fuse_failed else "The plan without it is no worse."
@@ -173,7 +173,9 @@ def _chunked(
         context.passes.disable("chunk", "The peak is already within the budget.")
     reference = Candidate(subject.model, baseline.plan.peak_bytes)
     candidates = [reference, *propose_chunks(context, subject, bench.resized_cases)]
-    best = min(candidates, key=lambda c: goal.rank(Figures(c.peak_bytes, max(c.overhead, 0))))
+    best = min(
+        candidates, key=lambda c: goal.rank(Figures(c.peak_bytes, max(c.planned_overhead, 0)))
+    )
     if best is reference:
         context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")
     else:

@@ -15,7 +15,7 @@ from lowtide.passes.candidate import Candidate
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import LEAST_OPSET, peak_in, pin, runtime_graph, runtime_order
 from lowtide.passes.recompute import recompute
-from lowtide.passes.warm import warm_up
+from lowtide.passes.warm import warm_up_recomputation
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.goal import Goal
 from lowtide.pipeline.onnx.subject import Subject
@@ -76,7 +76,7 @@ def _candidates(
 
 
 def _schedules(context: Context, graph: CostGraph, goal: Goal) -> Iterator[Schedule]:
-    warm_up()
+    warm_up_recomputation()
     if context.passes.wants("order"):
         with context.clock.search():
             start = best_order(graph)

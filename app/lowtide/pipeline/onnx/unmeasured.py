@@ -40,7 +40,7 @@ def chunk_unmeasured(
         candidates, verify = _proposals(context, subject, baseline, sessions)
         ranked = sorted(
             [reference, *candidates],
-            key=lambda each: goal.rank(Figures(each.peak_bytes, max(each.overhead, 0))),
+            key=lambda each: goal.rank(Figures(each.peak_bytes, max(each.planned_overhead, 0))),
         )
         if better := ranked[: ranked.index(reference)]:
             with context.stage("verify") as stage:

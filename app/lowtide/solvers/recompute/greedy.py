@@ -54,11 +54,11 @@ class _State:
         return idle_storages(self.problem.flow, self.trace, self.peak)
 
 
-def greedy(problem: Problem, deadline: float) -> Ints:
+def greedy(problem: Problem, start: Ints, deadline: float) -> Ints:
     """The best schedule found by `deadline`, on time.monotonic()'s clock."""
-    if not len(problem.start):
-        return problem.start
-    best = _State(problem, problem.start, trace(problem.flow, problem.start))
+    if not len(start):
+        return start
+    best = _State(problem, start, trace(problem.flow, start))
     # Undoing reruns frees cost to spend, so descending again may go lower.
     while best.peak_bytes > problem.budget_bytes:
         lower = _descend(best, deadline)

@@ -1,19 +1,48 @@
-"""What a recomputation solver is asked."""
+"""What a recomputation solver is asked, and what it answers."""
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from lowtide.solvers.compiling import Ints
-from lowtide.solvers.dataflow import Dataflow
+from lowtide.solvers.dataflow import Dataflow, peak_bytes
+
+_CLOSE_ENOUGH = 1e-4
+"""Of the extra cost, above its lower bound."""
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    schedule: Ints
+    peak_bytes: int
+    extra_cost: float
 
 
 @dataclass(frozen=True)
 class Problem:
-    """From the schedule `start`, bring the peak down to `budget_bytes` at the least extra cost.
+    """Bring the peak down to `budget_bytes` at the least extra cost.
 
     `max_extra_cost` is the firmer limit. A budget of 0 asks for the lowest peak within it.
     """
 
     flow: Dataflow
-    start: Ints
     budget_bytes: int
     max_extra_cost: float
+    least_extra_cost: float = 0.0
+    """A lower bound, at the budget."""
+
+    def extra_cost(self, schedule: Ints) -> float:
+        runs = np.bincount(schedule, minlength=len(self.flow.cost))
+        return float(((runs - 1) * self.flow.cost).sum())
+
+    def solution(self, schedule: Ints) -> Solution:
+        return Solution(schedule, peak_bytes(self.flow, schedule), self.extra_cost(schedule))
+
+    def rank(self, solution: Solution) -> tuple[bool, int, float]:
+        """Lower is better."""
+        too_dear = solution.extra_cost > self.max_extra_cost
+        return too_dear, max(solution.peak_bytes, self.budget_bytes), solution.extra_cost
+
+    def is_settled_by(self, solution: Solution) -> bool:
+        cheapest = solution.extra_cost <= self.least_extra_cost * (1 + _CLOSE_ENOUGH)
+        return cheapest and self.rank(solution)[:2] == (False, self.budget_bytes)

@@ -8,10 +8,9 @@ from graphlib import TopologicalSorter
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import draws_numbers, is_standard
+from lowtide.graph.onnx.operators import ELEMENTWISE, draws_numbers, is_standard
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.dataflow import reads_shape
-from lowtide.passes.chunk.rules.pointwise import ELEMENTWISE
 from lowtide.passes.chunk.rules.split import Blocked, Op, require
 from lowtide.passes.chunk.sizes import Shape, Sizes, Tensor
 

@@ -1,21 +1,12 @@
 """Operators that work on each element alone."""
 
+from lowtide.graph.onnx.operators import ELEMENTWISE
 from lowtide.passes.chunk.rules.split import Link, Op, Piece, RuleTable, Split, require
 
 RULES = RuleTable()
 
-ELEMENTWISE = frozenset(
-    """
-    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
-    BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Dropout Elu Equal Erf Exp Floor Gelu Greater
-    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log Max
-    Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
-    Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
-    """.split()  # noqa: SIM905
-)
 
-
-@RULES.rule(*ELEMENTWISE)
+@RULES.rule(*ELEMENTWISE, "Dropout", "Identity")
 def _elementwise(op: Op, axis: int) -> Split:
     return Split(op.broadcast(axis, *op.positions))
 

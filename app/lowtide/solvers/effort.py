@@ -1,0 +1,34 @@
+"""How much a solver may search, and how it says where it is."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+_REPEATABLE_WORKERS = 4
+
+
+@dataclass(frozen=True)
+class Effort:
+    deadline: float = math.inf
+    """On time.monotonic()'s clock."""
+    cores: int = 1
+    seed: int = 0
+    iterations: int | None = None
+    """If given, work is counted in these and not by the clock, so a seed repeats its result."""
+    report: Callable[[str], None] = lambda _: None
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    @property
+    def workers(self) -> int:
+        """Searches to run side by side. A repeatable result must not depend on the machine."""
+        return _REPEATABLE_WORKERS if self.iterations else self.cores
+
+
+def usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -1,0 +1,149 @@
+"""Simulated annealing over order and recomputation together.
+
+The energy is the extra cost, plus a weight times the bytes above the budget summed over all slots.
+Unlike the peak alone, that sum rewards lowering each of many equal peaks. The weight follows the
+search: it rises while the budget is missed and falls while it is met, so the search stays on the
+border, where the cheapest schedules are. A move's cost hardly grows with the graph.
+"""
+
+import math
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowtide.solvers.chance import Dice, uniform
+from lowtide.solvers.compiling import Floats, Ints, compiled, inner
+from lowtide.solvers.dataflow import NONE
+from lowtide.solvers.recompute import profile
+from lowtide.solvers.recompute.moves import propose
+from lowtide.solvers.recompute.problem import Problem, Solution
+from lowtide.solvers.recompute.slots import (
+    EDITS,
+    SPACING,
+    Graph,
+    Move,
+    Slots,
+    blank_move,
+    blank_slots,
+    commit,
+    lay_out,
+    undo,
+    weigh,
+)
+
+_SPARE_RUNS = 4
+_SWEEPS_PER_EPOCH = 8
+_LEAST_EPOCH = 2000
+_LEAST_EPOCHS = 40
+_WEIGHT_STEP = 1.15
+_COOLING = 0.05
+_ADDING = 0.15
+_AIM_LOWER = 0.004
+"""With no budget in reach, the share below the best peak so far to aim for."""
+
+# The entries of an epoch's `ledger`.
+_BUDGET, _TEMPERATURE, _WEIGHT, _EXTRA_COST, _BEST_COST, _FITTED = range(6)
+
+
+@dataclass(frozen=True)
+class Round:
+    moves: int
+    heat: float
+    """The first temperature, as a share of what a typical recomputation costs."""
+    deadline: float
+
+
+def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, dice: Dice) -> Solution:
+    """The best schedule met. Slots are spread out afresh in each epoch."""
+    best, schedule = start, start.schedule
+    most_runs = int(np.bincount(schedule).max()) + _SPARE_RUNS
+    move = blank_move(graph, most_runs)
+    epoch_moves = max(_SWEEPS_PER_EPOCH * len(schedule), _LEAST_EPOCH)
+    epochs = max(plan.moves // epoch_moves, _LEAST_EPOCHS)
+    temperature = plan.heat * _typical_cost(graph, start)
+    weight = _typical_cost(graph, start) / (_typical_bytes(graph) * SPACING * 4)
+    for _ in range(epochs):
+        if time.monotonic() > plan.deadline or problem.is_settled_by(best):
+            break
+        fits = best.peak_bytes <= problem.budget_bytes
+        aim_bytes = max(problem.budget_bytes, math.ceil(best.peak_bytes * (1 - _AIM_LOWER)) - 1)
+        slots = blank_slots(graph, len(schedule), most_runs)
+        to_beat = best.extra_cost if fits else math.nextafter(problem.max_extra_cost, math.inf)
+        ledger = np.array(
+            [aim_bytes, temperature, weight, problem.extra_cost(schedule), to_beat, 0]
+        )
+        record = np.full_like(slots.node_at, NONE)
+        _epoch(graph, slots, move, schedule, plan.moves // epochs + 1, dice, ledger, record)
+        schedule = slots.node_at[slots.node_at != NONE]
+        if (record != NONE).any():
+            best = min(best, problem.solution(record[record != NONE]), key=problem.rank)
+        elif not fits:
+            best = min(best, problem.solution(schedule), key=problem.rank)
+        step = _WEIGHT_STEP ** max(1, 200 / epochs)
+        weight *= 1 / step if ledger[_FITTED] else step
+        weight = min(max(weight, 1e-100), 1e100)
+        temperature *= _COOLING ** (1 / epochs)
+    return best
+
+
+def _typical_cost(graph: Graph, solution: Solution) -> float:
+    """Of the reruns, weighing each by its cost; or of any node, if there are none yet."""
+    reruns = (np.bincount(solution.schedule) - 1) * graph.cost
+    if (total := float(reruns.sum())) > 0:
+        return min(float(reruns @ graph.cost) / total, total / 4)
+    return float(np.median(graph.cost[graph.cost > 0])) if graph.cost.any() else 1.0
+
+
+def _typical_bytes(graph: Graph) -> float:
+    sizes = graph.size_bytes.astype(np.float64)
+    return float(sizes @ sizes / sizes.sum())
+
+
+@compiled
+def _epoch(
+    graph: Graph,
+    slots: Slots,
+    move: Move,
+    schedule: Ints,
+    moves: int,
+    dice: Dice,
+    ledger: Floats,
+    record: Ints,
+) -> None:
+    """`record` gets the slots of the cheapest schedule that fits and beats the ledger's best."""
+    lay_out(graph, slots, schedule)
+    budget_bytes, weight, cost = int(ledger[_BUDGET]), ledger[_WEIGHT], ledger[_EXTRA_COST]
+    excess = -profile.added_excess(slots.profile, 0, len(record), -(1 << 56), budget_bytes)
+    peak_slot = 0
+    for number in range(moves):
+        if number % 256 == 0:
+            peak_slot = profile.peak(slots.profile)[1]
+        accepted = propose(graph, slots, move, dice, peak_slot, _ADDING)
+        if accepted:
+            added_cost = _added_cost(graph, move)
+            allowed = -ledger[_TEMPERATURE] * math.log(1 - uniform(dice)) - added_cost
+            accepted = allowed + weight * excess >= 0
+        if accepted:
+            added_excess = weigh(graph, slots, move, budget_bytes)
+            accepted = weight * added_excess <= allowed
+        if not accepted:
+            undo(slots, move)
+            continue
+        commit(graph, slots, move)
+        cost, excess = cost + added_cost, excess + added_excess
+        if excess < 0.5:
+            ledger[_FITTED] = 1
+            if cost < ledger[_BEST_COST]:
+                ledger[_BEST_COST] = cost * (1 - 1e-9)
+                for slot in range(len(record)):
+                    record[slot] = slots.node_at[slot]
+
+
+@inner
+def _added_cost(graph: Graph, move: Move) -> float:
+    total = 0.0
+    for edit in range(move.used[EDITS]):
+        cost = graph.cost[move.edits[edit, 0]]
+        total += cost if move.edits[edit, 1] >= 0 else -cost
+    return total

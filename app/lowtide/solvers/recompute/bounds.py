@@ -1,0 +1,100 @@
+"""What no schedule can beat, in any order and with any recomputation.
+
+When a node first runs, its ancestors have run and its descendants have not. So for any price p,
+`extra cost + p * peak` is at least p times the node's own values plus that moment's minimum cut.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+
+from lowtide.solvers.compiling import Flags, compiled
+from lowtide.solvers.dataflow import Dataflow, reads_of
+from lowtide.solvers.recompute.cuts import Moment
+
+_GOLDEN_STEPS = 22
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class _Witness:
+    moment: Moment
+    own_bytes: int
+    total: Callable[[float], float]
+
+
+class Bounds:
+    def __init__(self, flow: Dataflow, nodes: Iterable[int]) -> None:
+        """`flow` has no views. `nodes` are where the peak is likely to be."""
+        own = _own_bytes(flow)
+        self._witnesses = [_witness(flow, n, int(own[n])) for n in {*nodes, int(own.argmax())}]
+        self.floor_bytes = max(
+            int(flow.size_bytes[flow.outputs].sum()), *map(_unavoidable_bytes, self._witnesses)
+        )
+
+    def extra_cost(self, peak_bytes: int) -> float:
+        """Of any schedule that peaks no higher."""
+
+        def bound(witness: _Witness, price: float) -> float:
+            return witness.total(price) - price * (peak_bytes - witness.own_bytes)
+
+        return max(0.0, *(_highest(partial(bound, w), w.moment.prices) for w in self._witnesses))
+
+    def peak_bytes(self, extra_cost: float) -> int:
+        """Of any schedule that costs no more."""
+
+        def bound(witness: _Witness, price: float) -> float:
+            return witness.own_bytes + (witness.total(price) - extra_cost) / price
+
+        witnesses = self._witnesses if math.isfinite(extra_cost) else []
+        found = (_highest(partial(bound, w), w.moment.prices) for w in witnesses)
+        return max([self.floor_bytes, *(math.ceil(size * (1 - 1e-9)) for size in found)])
+
+
+def _own_bytes(flow: Dataflow) -> np.typing.NDArray[np.int64]:
+    own = np.zeros(len(flow.cost), np.int64)
+    readers = np.repeat(np.arange(len(own)), np.diff(flow.read_start))
+    np.add.at(own, readers, flow.size_bytes[flow.reads])
+    np.add.at(own, flow.maker, flow.size_bytes)
+    return own
+
+
+def _witness(flow: Dataflow, node: int, own_bytes: int) -> _Witness:
+    earlier, later = np.zeros((2, len(flow.cost)), np.bool_)
+    _mark_relatives(flow, node, earlier, later)
+    cost = np.where(earlier, np.where(flow.repeatable, flow.cost, np.inf), 0.0)
+    moment = Moment(flow, node, later, cost)
+    return _Witness(moment, own_bytes, cache(lambda price: moment.cut(price)[0]))
+
+
+def _unavoidable_bytes(witness: _Witness) -> int:
+    free = replace(witness.moment, cost=np.where(np.isinf(witness.moment.cost), np.inf, 0.0))
+    return witness.own_bytes + int(free.cut(1.0)[0])
+
+
+def _highest(function: Callable[[float], float], prices: tuple[float, float]) -> float:
+    """Golden-section search over the price's logarithm. Every value met is a valid bound."""
+    low, high = map(math.log, prices)
+    left, right = high - _GOLDEN * (high - low), low + _GOLDEN * (high - low)
+    for _ in range(_GOLDEN_STEPS):
+        if function(math.exp(left)) <= function(math.exp(right)):
+            low, left, right = left, right, left + _GOLDEN * (high - left)
+        else:
+            high, right, left = right, left, right - _GOLDEN * (right - low)
+    return max(function(math.exp(left)), function(math.exp(right)))
+
+
+@compiled
+def _mark_relatives(flow: Dataflow, node: int, earlier: Flags, later: Flags) -> None:
+    """`earlier` includes the node itself."""
+    earlier[node] = True
+    for other in range(node, -1, -1):
+        if earlier[other]:
+            for value in reads_of(flow, other):
+                earlier[flow.maker[value]] = True
+    for other in range(node + 1, len(later)):
+        for value in reads_of(flow, other):
+            later[other] |= later[flow.maker[value]] or flow.maker[value] == node

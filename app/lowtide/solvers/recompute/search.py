@@ -1,0 +1,159 @@
+"""The whole search: starts, rounds of annealing on every core, lower bounds and the frontier.
+
+Each round runs one annealer for each worker from the best schedule so far, twice as long as the
+round before. The search ends at the deadline, at a lower bound, or when rounds stop gaining.
+"""
+
+import math
+import time
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lowtide.solvers.chance import dice_for
+from lowtide.solvers.compiling import Ints
+from lowtide.solvers.effort import Effort
+from lowtide.solvers.recompute.anneal import Round, anneal
+from lowtide.solvers.recompute.bounds import Bounds
+from lowtide.solvers.recompute.folding import fold_views
+from lowtide.solvers.recompute.greedy import greedy
+from lowtide.solvers.recompute.problem import Problem, Solution
+from lowtide.solvers.recompute.slots import Graph, graph_of
+from lowtide.solvers.recompute.starts import Starts
+
+_HEATS = (0.03, 0.3, 0.1, 0.01)
+_FIRST_SWEEPS = 100
+_LEAST_MOVES = 4000
+_PATIENCE = 5
+"""Rounds in a row that may gain nothing."""
+_LEAST_GAIN = 1e-3
+
+_START_SHARE = 0.3
+_FRONTIER_SHARE = 0.1
+_FRONTIER_POINTS = 10
+
+
+@dataclass(frozen=True)
+class Answer:
+    best: Solution
+    least_peak_bytes: int
+    """No schedule within the cost limit peaks lower."""
+    least_extra_cost: float
+    """No schedule that meets the budget or, failing that, this peak costs less."""
+    frontier: list[tuple[int, float]]
+    """Peaks and extra costs of schedules that were found, the highest peak first."""
+
+
+def search(
+    problem: Problem, orders: list[Ints], effort: Effort, *, frontier: bool, reorder: bool
+) -> Answer:
+    """The first order comes back unless another schedule ranks better.
+
+    Annealing moves nodes, so without `reorder` the search ends with its starts.
+    """
+    given = problem.solution(orders[0])
+    folded = fold_views(problem.flow)
+    if not folded.flow.size_bytes.any():
+        return Answer(given, 0, 0.0, [])
+    plain = replace(problem, flow=folded.flow)
+    starts = Starts(plain, [folded.fold(order) for order in orders])
+    bounds = Bounds(folded.relaxed, starts.peak_nodes)
+    least_bytes = bounds.peak_bytes(problem.max_extra_cost)
+    aim_bytes = max(problem.budget_bytes, least_bytes)
+    plain = replace(plain, budget_bytes=aim_bytes, least_extra_cost=bounds.extra_cost(aim_bytes))
+
+    with ThreadPoolExecutor(effort.cores) as pool:
+        searcher = _Searcher(graph_of(folded.flow), starts, pool, reorder)
+        share = _FRONTIER_SHARE if frontier else 0
+        points = (
+            searcher.frontier(plain, bounds.floor_bytes, _part_of(effort, share)) if share else []
+        )
+        best = searcher.solve(plain, points, effort)
+    rivals = [given, problem.solution(folded.unfold(best.schedule))]
+    if folded.restricts and effort.seconds_left > -1:
+        rivals.append(problem.solution(greedy(problem, orders[0], effort.deadline + 1)))
+    best = min(rivals, key=problem.rank)
+    least_cost = bounds.extra_cost(max(best.peak_bytes, problem.budget_bytes))
+    front = _pareto([*rivals, *points]) if frontier else []
+    return Answer(best, least_bytes, min(least_cost, best.extra_cost), front)
+
+
+@dataclass(frozen=True)
+class _Searcher:
+    graph: Graph
+    starts: Starts
+    pool: Executor
+    reorder: bool
+
+    def solve(self, problem: Problem, known: list[Solution], effort: Effort) -> Solution:
+        best = self.starts.best(problem, _part_of(effort, _START_SHARE).deadline)
+        best = min([best, *known], key=problem.rank)
+        moves = max(_FIRST_SWEEPS * len(best.schedule), _LEAST_MOVES)
+        moves_left = effort.iterations or math.inf
+        number = idle = 0
+        while idle < _PATIENCE and moves_left > 0 and effort.seconds_left > 0:
+            effort.report(_described(problem, best))
+            if problem.is_settled_by(best):
+                break
+            moves, started = int(min(moves, moves_left)), time.monotonic()
+            found = self._round(problem, best, moves, number, effort)
+            idle = 0 if _gains(problem, found, best) else idle + 1
+            best, number, moves_left = found, number + 1, moves_left - moves
+            affordable = moves * effort.seconds_left / (time.monotonic() - started)
+            # A round that the deadline cuts short never cools, so the last one is made to fit.
+            last = not effort.iterations and affordable < 5 * moves
+            moves = max(int(0.95 * affordable), _LEAST_MOVES) if last else 2 * moves
+        return best
+
+    def frontier(self, problem: Problem, floor_bytes: int, effort: Effort) -> list[Solution]:
+        """A short search at each of a ladder of budgets, whatever the limit on cost."""
+        unlimited = Problem(problem.flow, 1 << 62, math.inf)
+        points = [self.starts.best(unlimited, effort.deadline)]
+        budgets = np.geomspace(points[0].peak_bytes, max(floor_bytes, 1), _FRONTIER_POINTS + 1)[1:]
+        for done, budget_bytes in enumerate(budgets.astype(np.int64).tolist()):
+            step = replace(unlimited, budget_bytes=budget_bytes)
+            part = _part_of(effort, 1 / (_FRONTIER_POINTS - done))
+            start = self.starts.best(step, _part_of(part, 0.6).deadline)
+            start = min(start, points[-1], key=step.rank)
+            moves = max(_FIRST_SWEEPS * len(start.schedule), _LEAST_MOVES)
+            points.append(self._round(step, start, moves, done, part))
+        return [*points, *self.starts.seen()]
+
+    def _round(
+        self, problem: Problem, start: Solution, moves: int, number: int, effort: Effort
+    ) -> Solution:
+        def run(worker: int) -> Solution:
+            heat = _HEATS[(number * effort.workers + worker) % len(_HEATS)]
+            plan, dice = Round(moves, heat, effort.deadline), dice_for(effort.seed, number, worker)
+            return anneal(problem, self.graph, start, plan, dice)
+
+        if not self.reorder:
+            return start
+        return min(self.pool.map(run, range(effort.workers)), key=problem.rank)
+
+
+def _part_of(effort: Effort, share: float) -> Effort:
+    return replace(effort, deadline=time.monotonic() + share * effort.seconds_left)
+
+
+def _gains(problem: Problem, new: Solution, old: Solution) -> bool:
+    if old.peak_bytes > problem.budget_bytes and new.peak_bytes < old.peak_bytes * (
+        1 - _LEAST_GAIN
+    ):
+        return True
+    newly_fits = new.peak_bytes <= problem.budget_bytes < old.peak_bytes
+    return newly_fits or new.extra_cost < old.extra_cost * (1 - _LEAST_GAIN)
+
+
+def _described(problem: Problem, solution: Solution) -> str:
+    overhead = solution.extra_cost / (float(problem.flow.cost.sum()) or 1)
+    return f"The best so far peaks at {solution.peak_bytes:,} bytes, for {overhead:.2%} more cost."
+
+
+def _pareto(solutions: list[Solution]) -> list[tuple[int, float]]:
+    front: list[tuple[int, float]] = []
+    for extra_cost, peak_bytes in sorted((each.extra_cost, each.peak_bytes) for each in solutions):
+        if not front or peak_bytes < front[-1][0]:
+            front.append((peak_bytes, extra_cost))
+    return front
