@@ -18,7 +18,7 @@ from lowtide.torch import BudgetWarning, backend
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lowtide.torch.BudgetWarning")]
 
-QUICK = {"time_limit": 0.5, "cores": 1}
+QUICK = {"iterations": 20_000, "cores": 1}
 
 
 def tightest(**options):
@@ -166,7 +166,7 @@ def test_the_measured_peak_is_the_planned_one_and_within_the_budget():
     blocks = [DecoderBlock(64, heads=2) for _ in range(4)]
     model = Classifier(Embeddings(64, 64, 64), blocks, torch.nn.Linear(64, 64))
     inputs = torch.randint(64, (2, 32, 64))
-    compiler = backend(budget="50%", time_limit=3, cores=1)
+    compiler = backend(budget="50%", **QUICK)
     compiled = torch.compile(copy.deepcopy(model), backend=compiler)
     compiled(*inputs).backward()
     compiled.zero_grad()
