@@ -3,9 +3,9 @@
 import onnx
 import pytest
 
+from lowtide.graph.onnx.operators import ELEMENTWISE
 from lowtide.passes.chunk.rules import AXIS_RULES
 from lowtide.passes.chunk.rules.folds import FOLD_RULES
-from lowtide.passes.chunk.rules.pointwise import ELEMENTWISE
 from tests.passes.chunk.operator_cases import CASES
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
 

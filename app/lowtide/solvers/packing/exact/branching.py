@@ -1,0 +1,158 @@
+"""Where the search branches next, and on what.
+
+A valley is a level stretch of floor whose neighbours are higher. At a section of it, either one of
+the buffers that lie within the valley sits on the floor, or none does. The search takes the section
+with the fewest such options, weighted by how often it has been the cause of a failure.
+"""
+
+from typing import NamedTuple
+
+from lowtide.solvers.chance import Dice, uniform
+from lowtide.solvers.compiling import Floats, Ints, inner
+from lowtide.solvers.packing.exact.state import UNPLACED, Instance, State
+
+WALL = 1 << 62
+
+
+class Taste(NamedTuple):
+    """What tells one run of the search from another."""
+
+    merit: Floats
+    """Of each buffer: the best is tried first."""
+    blame: Floats
+    """Of each section."""
+    knobs: Floats
+    counts: Ints
+    """Scratch space."""
+
+
+SNUG, NOISE, LOW_FIRST, TIGHT_FIRST = range(4)
+
+
+class Valley(NamedTuple):
+    begin: int
+    end: int
+    rim: int
+    """The lower of its neighbours' floors."""
+
+
+@inner
+def choose(instance: Instance, state: State, taste: Taste, capacity: int) -> tuple[Valley, int]:
+    """A valley and a section of it. The section is -1 if no buffer can sit in the valley, and the
+    valley is empty if all are placed."""
+    sections = len(state.floor) - 1
+    best, best_section, best_score = Valley(sections, sections, sections), -1, 1e300
+    end = 0
+    while end < sections:
+        begin, height = end, state.floor[end]
+        end += 1
+        while state.crossing[end] and state.floor[end] == height:
+            end += 1
+        rim = min(_beside(state, begin, begin - 1), _beside(state, end, end))
+        if rim < height or not state.waiting_bytes[begin]:
+            continue
+        valley = Valley(begin, end, rim)
+        section, score = _most_constrained(instance, state, taste, valley, capacity)
+        if section < 0:
+            return valley, section
+        if score < best_score:
+            best, best_section, best_score = valley, section, score
+    return best, best_section
+
+
+@inner
+def may_sit(instance: Instance, state: State, buffer: int, valley: Valley) -> bool:
+    """For a buffer that starts in the valley."""
+    inside = state.offset[buffer] == UNPLACED and instance.upper[buffer] <= valley.end
+    return bool(inside and state.banned_at[buffer] != state.floor[valley.begin])
+
+
+@inner
+def best_buffer(
+    instance: Instance, state: State, taste: Taste, valley: Valley, section: int, dice: Dice
+) -> int:
+    """Of those that may still sit on this section; -1 if there is none."""
+    best, best_merit = -1, -1e300
+    for buffer in range(instance.first_from[valley.begin], instance.first_from[section + 1]):
+        if instance.upper[buffer] > section and may_sit(instance, state, buffer, valley):
+            merit = taste.merit[buffer] + taste.knobs[NOISE] * uniform(dice)
+            merit += taste.knobs[SNUG] * _snugness(instance, state, buffer, valley)
+            if merit > best_merit:
+                best, best_merit = buffer, merit
+    return best
+
+
+@inner
+def may_stay_empty(
+    instance: Instance, state: State, valley: Valley, section: int, capacity: int
+) -> bool:
+    """Whether the section can spare the least that must be wasted if nothing sits on it."""
+    height = state.floor[section]
+    spare_bytes = capacity - height - state.waiting_bytes[section]
+    if valley.rim - height <= spare_bytes:
+        return True
+    for buffer in range(instance.first_from[valley.begin], instance.first_from[valley.end]):
+        beside = instance.lower[buffer] > section or instance.upper[buffer] <= section
+        small = instance.size[buffer] <= spare_bytes
+        if beside and small and may_sit(instance, state, buffer, valley):
+            return True
+    return False
+
+
+@inner
+def wastes_a_place(instance: Instance, state: State, valley: Valley) -> bool:
+    """Whether filling the valley would bury room for a buffer, which was then tried there."""
+    depth = valley.rim - state.floor[valley.begin]
+    for buffer in range(instance.first_from[valley.begin], instance.first_from[valley.end]):
+        inside = state.offset[buffer] == UNPLACED and instance.upper[buffer] <= valley.end
+        if inside and instance.size[buffer] <= depth:
+            return True
+    return False
+
+
+@inner
+def _beside(state: State, border: int, section: int) -> int:
+    """A neighbour that shares no unplaced buffer might as well be a wall."""
+    height: int = state.floor[section] if state.crossing[border] else WALL
+    return height
+
+
+@inner
+def _snugness(instance: Instance, state: State, buffer: int, valley: Valley) -> int:
+    """How many ends and tops of the buffer would meet the valley's sides."""
+    top = state.floor[valley.begin] + instance.size[buffer]
+    meetings = 0
+    if instance.lower[buffer] == valley.begin:
+        meetings += 1 + (_beside(state, valley.begin, valley.begin - 1) == top)
+    if instance.upper[buffer] == valley.end:
+        meetings += 1 + (_beside(state, valley.end, valley.end) == top)
+    return meetings
+
+
+@inner
+def _most_constrained(
+    instance: Instance, state: State, taste: Taste, valley: Valley, capacity: int
+) -> tuple[int, float]:
+    counts, height = taste.counts, state.floor[valley.begin]
+    for section in range(valley.begin, valley.end + 1):
+        counts[section] = 0
+    least_waste = valley.rim - height
+    for buffer in range(instance.first_from[valley.begin], instance.first_from[valley.end]):
+        if may_sit(instance, state, buffer, valley):
+            counts[instance.lower[buffer]] += 1
+            counts[instance.upper[buffer]] -= 1
+            least_waste = min(least_waste, instance.size[buffer])
+    best, best_score, sitters = -1, 1e300, 0
+    base = 1 + taste.knobs[LOW_FIRST] * height / capacity
+    for section in range(valley.begin, valley.end):
+        sitters += counts[section]
+        spare_bytes = capacity - height - state.waiting_bytes[section]
+        options = sitters + (spare_bytes >= least_waste)
+        if not options:
+            return section, -1.0
+        if sitters:
+            looseness = base + taste.knobs[TIGHT_FIRST] * spare_bytes / capacity
+            score = (options - 0.99) * looseness / taste.blame[section]
+            if score < best_score:
+                best, best_score = section, score
+    return best, best_score
