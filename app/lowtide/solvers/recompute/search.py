@@ -65,11 +65,12 @@ def search(
 
     with ThreadPoolExecutor(effort.cores) as pool:
         searcher = _Searcher(graph_of(folded.flow), starts, pool, reorder)
-        share = _FRONTIER_SHARE if frontier else 0
-        points = (
-            searcher.frontier(plain, bounds.floor_bytes, _part_of(effort, share)) if share else []
-        )
+        early = _part_of(effort, _FRONTIER_SHARE)
+        points = searcher.frontier(plain, bounds.floor_bytes, early) if frontier else []
+        was_cut_short = frontier and early.seconds_left < _FRONTIER_SHARE * effort.seconds_left / 4
         best = searcher.solve(plain, points, effort)
+        if was_cut_short and effort.seconds_left > 0:
+            points += searcher.frontier(plain, bounds.floor_bytes, _part_of(effort, 0.5))
     rivals = [given, problem.solution(folded.unfold(best.schedule))]
     if folded.restricts and effort.seconds_left > -1:
         rivals.append(problem.solution(greedy(problem, orders[0], effort.deadline + 1)))

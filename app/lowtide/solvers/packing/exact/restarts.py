@@ -26,11 +26,11 @@ _MOST_COVERED_SECTIONS = 3_000_000
 
 _STEPS_PER_BUFFER = 4
 _RESTARTS_PER_ROUND = 8
-_BLAME_KEPT = 0.5
+_BLAME_KEPT = 0.8
 
 # The weights of snug fits, of noise, and of low and of tight sections.
 _KNOBS = np.array(
-    [(0, 0.1, 0, 0), (0.3, 0.1, 10, 10), (0.3, 0.1, 0, 0), (1, 0.3, 0, 30), (0, 0.1, 100, 0)]
+    [(0, 0.1, 0, 0), (0.3, 0.1, 10, 10), (0.3, 1, 0, 0), (1, 0.3, 0, 30), (1, 0.1, 0, 0)]
 )
 
 _AIMS = (0.0, 0.5, 0.0, 0.85, 0.0, 0.25, 1.0)
@@ -101,6 +101,8 @@ class _Worker:
         self._merits = [
             _ranks(widths + instance.size / (instance.size.max() + 1)),
             _ranks(widths * instance.size.astype(np.float64)),
+            _ranks(instance.size.astype(np.float64)),
+            np.zeros(len(widths)),
         ]
         self._restarts = self._steps = 0
         self._seconds = 1e-9
