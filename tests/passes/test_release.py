@@ -25,13 +25,21 @@ def odd_outputs():
     return model, {"x": s.random.normal(size=(1, 8, 7, 9)).astype(np.float32)}
 
 
+def tied_weights():
+    s = Sketch()
+    table = s.weight(300, 16)
+    head = s.Reshape(s.Transpose(table), [16, 300])
+    rows = s.Gather(table, s.input("ids", 5, dtype=np.int64))
+    return s.model(s.MatMul(rows, head)), {"ids": np.arange(5)}
+
+
 def encoder():
     ids = np.arange(15).reshape(3, 5)
     return transformer.build(dynamic=True), {"input_ids": ids, "attention_mask": ids * 0 + 1}
 
 
 @pytest.mark.parametrize("hide_shapes", [False, True])
-@pytest.mark.parametrize("build", [odd_outputs, encoder])
+@pytest.mark.parametrize("build", [odd_outputs, tied_weights, encoder])
 def test_the_model_is_a_drop_in_with_its_weights_stored_once(tmp_path, build, hide_shapes):
     model, feeds = build()
     path = released(model, tmp_path, hide_shapes)
@@ -40,6 +48,11 @@ def test_the_model_is_a_drop_in_with_its_weights_stored_once(tmp_path, build, hi
     assert (after.graph.input, after.graph.output) == (model.graph.input, model.graph.output)
     assert after.ByteSize() < model.ByteSize() + 8000
     assert_same_answers(model, after, feeds)
+
+
+def test_a_weight_that_is_made_from_another_stays_outside(tmp_path):
+    graph = onnx.load(released(tied_weights()[0], tmp_path, hide_shapes=False)).graph
+    assert [node.op_type for node in graph.node][:2] == ["Transpose", "Reshape"]
 
 
 def test_a_model_that_returns_a_sequence_is_left_alone(tmp_path):

@@ -32,14 +32,19 @@ _INSIDE_BYTES = 1 << 13
 
 
 def can_release(model: OnnxModel) -> bool:
-    made = [value for value in model.ir.graph.outputs if value.producer()]
+    constants = constant_values(model.ir)
+    made = [
+        value for value in model.ir.graph.outputs if value.producer() and value not in constants
+    ]
     return bool(made) and all(isinstance(value.type, ir.TensorType) for value in made)
 
 
 def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
     model = clone_model(model)
     graph, constants = model.ir.graph, constant_values(model.ir)
-    own_nodes, loop_bodies = list(graph), list(graph.subgraphs())
+    staying = _preparing_weights(graph, constants)
+    own_nodes = [node for node in graph if node not in staying]
+    loop_bodies = list(graph.subgraphs())
     outer = _Writer(FreshNames(graph), graph)
     graph.remove(own_nodes)
     branch = outer.within("model")
@@ -78,6 +83,27 @@ class _Writer:
         return self.add("Constant", before=before, value=ir.tensor(np.array(value)))
 
 
+def _preparing_weights(graph: ir.Graph, constants: Set[ir.Value]) -> set[ir.Node]:
+    """The nodes that make a large weight out of another, such as a tied embedding's transpose, and
+    what they read. Folded inside the If, the result would be held twice."""
+    large = {value for value in graph.initializers.values() if _is_large(value)}
+    staying: set[ir.Node] = set()
+    for node in graph:
+        folds = constants >= set(node.outputs) and node.op_type != "DequantizeLinear"
+        if folds and (large.intersection(node.inputs) or any(map(_is_large, node.outputs))):
+            large.update(node.outputs)
+            staying.add(node)
+    for node in reversed(graph):
+        if node in staying:
+            staying.update(node.predecessors())
+    return staying
+
+
+def _is_large(value: ir.Value) -> bool:
+    tensor = ir.convenience.get_const_tensor(value)
+    return tensor is not None and tensor.nbytes > _INSIDE_BYTES
+
+
 def _opaque_zero(outer: _Writer) -> ir.Value:
     kinds = {"trip": ir.DataType.INT64, "again": ir.DataType.BOOL, "zero": ir.DataType.INT64}
     given = [ir.val(outer.names.like(name), dtype, []) for name, dtype in kinds.items()]
@@ -88,8 +114,9 @@ def _opaque_zero(outer: _Writer) -> ir.Value:
 
 def _move_weights(graph: ir.Graph, branch: _Writer) -> None:
     for name, weight in list(graph.initializers.items()):
-        small = weight.const_value is not None and weight.const_value.nbytes <= _INSIDE_BYTES
-        if small and not weight.is_graph_input() and not weight.is_graph_output():
+        is_interface = weight.is_graph_input() or weight.is_graph_output()
+        read_outside = any(reader.graph is graph for reader in weight.consumers())
+        if not (_is_large(weight) or is_interface or read_outside):
             branch.graph.register_initializer(graph.initializers.pop(name))
 
 
@@ -117,7 +144,8 @@ def _hide_shapes(
 def _wrap(outer: _Writer, branch: _Writer, zero: ir.Value) -> None:
     graph, never = outer.graph, outer.within("never")
     listed = list(graph.outputs)
-    made = list(dict.fromkeys(value for value in listed if value.producer()))
+    inside = {value for node in branch.graph for value in node.outputs}
+    made = list(dict.fromkeys(value for value in listed if value in inside))
     results = {
         value: ir.Value(
             name=value.name,
@@ -130,10 +158,7 @@ def _wrap(outer: _Writer, branch: _Writer, zero: ir.Value) -> None:
     }
     graph.outputs.clear()
     for value in made:
-        # An output of known shape is allocated first, so no small tensor lands in its place.
-        fixed = value.shape is not None and value.shape.is_static()
-        value.name = outer.names.like(f"{value.name}:inside")
-        value.shape = value.shape if fixed else None
+        value.name, value.shape = outer.names.like(f"{value.name}:inside"), None
         branch.graph.outputs.append(value)
         never.graph.outputs.append(never.add("Cast", zero, to=value.dtype))
     always = outer.add("Equal", zero, outer.constant(0))
