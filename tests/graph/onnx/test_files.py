@@ -188,6 +188,27 @@ def test_a_broken_graph_is_refused_by_its_cause(tmp_path, nodes, cause):
         parse(tmp_path, f"g (float x) => (float y) {{ {nodes} }}")
 
 
+def looping(tmp_path, given, condition):
+    body = f"b (int64 i, bool c, float s) => (bool d, float r) {{ {condition} r = Neg(s) }}"
+    nodes = f"t = Constant <value = bool {{1}}> () y = Loop({given}, x) <body = {body}>"
+    return parse(tmp_path, f"g (float x, int64 n, bool go) => (float y) {{ {nodes} }}")
+
+
+@pytest.mark.parametrize("given", ['"", t', '"", ""'])
+@pytest.mark.parametrize("condition", ["d = Identity(c)", "d = Identity(t)"])
+def test_a_loop_that_never_ends_is_refused(tmp_path, given, condition):
+    with pytest.raises(BadInput, match="never ends"):
+        looping(tmp_path, given, condition)
+
+
+@pytest.mark.parametrize(
+    ("given", "condition"),
+    [("n, t", "d = Identity(c)"), ('"", go', "d = Identity(c)"), ('"", t', "d = Less(i, n)")],
+)
+def test_a_loop_that_may_end_is_read(tmp_path, given, condition):
+    assert looping(tmp_path, given, condition).ir.graph[-1].op_type == "Loop"
+
+
 def test_a_function_that_calls_itself_is_refused(tmp_path):
     text = """g (float x) => (float y) { y = local.f(x) }
         <domain: "local", opset_import: ["local": 1]> f (a) => (b) { b = local.f(a) }"""

@@ -6,6 +6,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from lowtide.graph.onnx.annotations import Annotations, declared_annotations
+from lowtide.graph.onnx.endless import refuse_endless_loops
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.reading import read_model
@@ -26,6 +27,7 @@ def load_model(path: Path) -> OnnxModel:
     model, external_data = read_model(Path(path))
     declared = declared_annotations(model)
     normalize(model)
+    refuse_endless_loops(model.graph)
     return OnnxModel(model, external_data, declared)
 
 
