@@ -4,8 +4,9 @@ import pytest
 
 from examples import transformer
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.passes.release import can_release, release
+from lowtide.passes.release import release, release_obstacle
 from lowtide.runtime.ort.session import Session
+from tests.graph.textual import parse
 from tests.onnx_models import Sketch, assert_same_answers, saved
 
 
@@ -61,7 +62,12 @@ def test_a_model_that_returns_a_sequence_is_left_alone(tmp_path):
     model.graph.output[0].type.CopyFrom(
         onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(1, [2]))
     )
-    assert not can_release(load_model(saved(model, tmp_path)))
+    assert "declared as tensors" in release_obstacle(load_model(saved(model, tmp_path)))
+
+
+def test_a_model_that_computes_nothing_is_left_alone(tmp_path):
+    model = parse(tmp_path, "g (float[2] x) => (float[2] x) { }")
+    assert "No output is computed" in release_obstacle(model)
 
 
 @pytest.mark.slow

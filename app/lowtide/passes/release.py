@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.contract.wording import listing
 from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
@@ -31,12 +32,17 @@ _INSIDE_BYTES = 1 << 13
 """Weights up to this size move into the branch, where the runtime's fusions look for them."""
 
 
-def can_release(model: OnnxModel) -> bool:
+def release_obstacle(model: OnnxModel) -> str | None:
+    """Why the model can't be wrapped, if it can't."""
     constants = constant_values(model.ir)
     made = [
         value for value in model.ir.graph.outputs if value.producer() and value not in constants
     ]
-    return bool(made) and all(isinstance(value.type, ir.TensorType) for value in made)
+    if not made:
+        return "No output is computed from the model's inputs."
+    if others := [str(value.name) for value in made if not isinstance(value.type, ir.TensorType)]:
+        return f"It needs outputs that are declared as tensors, unlike {listing(others)}."
+    return None
 
 
 def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:

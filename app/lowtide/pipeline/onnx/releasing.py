@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from lowtide.graph.onnx.work import flops
 from lowtide.passes.candidate import Candidate, Release
-from lowtide.passes.release import can_release
+from lowtide.passes.release import release_obstacle
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import Subject
 
@@ -40,8 +40,8 @@ def as_it_is(candidate: Candidate) -> Candidate:
 
 def released(context: Context, subject: Subject, candidates: list[Candidate]) -> list[Candidate]:
     """Each in each released form, if there can be any."""
-    if not can_release(subject.model):
-        context.passes.disable("release", "The model has an output that is no tensor.")
+    if obstacle := release_obstacle(subject.model):
+        context.passes.disable("release", obstacle)
     if not context.passes.wants("release"):
         return []
     forms = [Release.NO_PATTERN] if _is_convolutional(subject) else list(_RELEASED)
