@@ -1,4 +1,6 @@
 import json
+import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from hypothesis import strategies as st
 from lowtide.graph.buffers import Buffer, BufferList
 from lowtide.graph.plans import InvalidPlan, Plan, validate, write_plan
 from lowtide.graph.source import read_source
+from tests.graph.constrained import clashes, constrained_list
 from tests.graph.examples import buffer_lists, overlaps, seeded
 
 PAIR = BufferList.of([Buffer("a", 0, 2, 8), Buffer("b", 1, 3, 4)])
@@ -54,3 +57,14 @@ def test_plan_csv_keeps_names_as_text_and_reads_back(tmp_path):
     write_plan(Plan((), buffers, np.zeros(len(names), dtype=np.int64)), tmp_path)
     assert (tmp_path / "plan.csv").read_text().splitlines()[1] == "'=1+1,0,1,4,0"
     assert list(read_source(tmp_path / "plan.csv", tmp_path).graph) == list(buffers)
+
+
+def test_the_validator_agrees_with_a_byte_by_byte_check_of_constraints():
+    rng, verdicts = random.Random(0), set()
+    for _ in range(1500):
+        buffers = constrained_list(rng, rng.randint(1, 3), "alignment fixed gaps windows")
+        offsets = np.array([rng.choice((0, 0, 2, 4, 6, 12, 3)) for _ in buffers])
+        verdicts.add(is_wrong := bool(clashes(buffers, offsets)))
+        with pytest.raises(InvalidPlan) if is_wrong else nullcontext():
+            validate(Plan((), buffers, offsets), 1)
+    assert verdicts == {False, True}

@@ -28,6 +28,15 @@ class LowerBound(Record):
     )
 
 
+class Packing(Record):
+    """How good the arena is, for the plan's buffers. A search that timed out proves nothing."""
+
+    status: Literal["optimal", "best_found", "infeasible"] = Field(
+        description="`infeasible`: proven not to fit the budget. Else `optimal`: proven smallest."
+    )
+    lower_bound_bytes: int = Field(description="Proven: no arena for these buffers is smaller.")
+
+
 class FrontierPoint(Record):
     """A schedule that was found. A job with this budget finds one at least about as cheap."""
 
@@ -115,6 +124,21 @@ class RecomputedEdge(Record):
     cost: float = Field(description="Of the copied nodes, in flops with memory traffic included.")
 
 
+class Takeover(Record):
+    heir: str = Field(description="The buffer or value that is next to use the bytes.")
+    previous: str = Field(description="The one that had them last.")
+    size_bytes: int
+    in_place: bool = Field(default=False, description="The heir is computed over it, as it dies.")
+
+
+class Reuse(Record):
+    """Who takes over whose bytes. plan.json has every case."""
+
+    takeovers: int = Field(description="Spans of the arena that pass from a buffer to another.")
+    in_place: int = Field(description="Values that are written over one that dies with them.")
+    largest: list[Takeover]
+
+
 class Result(Record):
     """The outcome of optimizing a graph."""
 
@@ -130,11 +154,15 @@ class Result(Record):
     lower_bound: LowerBound | None = Field(
         default=None, description="Planned. Null if no schedule was searched for."
     )
+    packing: Packing | None = Field(
+        default=None, description="Null if the pool placed the buffers."
+    )
     frontier: list[FrontierPoint] = Field(
         default_factory=list, description="Planned: what each budget costs, the highest first."
     )
     weight_bytes: int = 0
     recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)
+    reuse: Reuse | None = None
     strategy: Strategy
     stages: list[Stage]
     plan_reused: bool = False

@@ -2,16 +2,19 @@
 
 import json
 from bisect import bisect_left
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lowtide.contract.errors import LowtideError
-from lowtide.graph.buffers import BufferList, peak_bytes
+from lowtide.graph.buffers import NO_OFFSET, BufferList, peak_bytes
 from lowtide.graph.formats.buffer_csv import write_buffers
+from lowtide.graph.layout import Layout
 from lowtide.graph.lifetimes import Schedule
 
 PLAN_VERSION = 1
@@ -28,6 +31,13 @@ class Plan:
     schedule: Schedule
     buffers: BufferList
     offsets: NDArray[np.int64]
+    layout: Layout | None = None
+    """For a model's arena. Lifetimes then count its steps, which go into bodies."""
+
+    @property
+    def step_nodes(self) -> Schedule:
+        """The scheduled node that runs at each step."""
+        return self.layout.outer_nodes(self.schedule) if self.layout else self.schedule
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -40,52 +50,106 @@ class Plan:
 
 
 def validate(plan: Plan, alignment: int) -> None:
-    """Raise `InvalidPlan` unless offsets are aligned and buffers live together share no byte."""
+    """Raise `InvalidPlan` unless every constraint is kept and no byte is held twice at once."""
     buffers, offsets = plan.buffers, plan.offsets
     if len(offsets) != len(buffers):
         raise InvalidPlan(f"The plan has {len(offsets)} offsets for {len(buffers)} buffers.")
-    if (misplaced := np.flatnonzero((offsets < 0) | (offsets % alignment != 0))).size:
-        row = misplaced[0]
-        raise InvalidPlan(
-            f"Buffer {buffers.ids[row]!r} is at offset {offsets[row]}, "
-            f"which is negative or not a multiple of {alignment}."
-        )
-    _check_disjoint(plan)
+    _check_offsets(plan, np.ones(len(buffers), dtype=np.bool_), alignment)
 
 
-def write_plan(plan: Plan, folder: Path) -> None:
+def validate_fixed(buffers: BufferList, alignment: int) -> None:
+    """The same for the buffers with fixed offsets alone. If they pass, a valid plan exists."""
+    if asked := buffers.constraints:
+        _check_offsets(Plan((), buffers, asked.fixed), asked.fixed != NO_OFFSET, alignment)
+
+
+def write_plan(plan: Plan, folder: Path, *, reuse: Mapping[str, list[int]] | None = None) -> None:
     """Write plan.json and plan.csv."""
-    placed = zip(plan.buffers, plan.offsets.tolist(), strict=True)
+    buffers = plan.buffers
+    columns = (buffers.lower, buffers.upper, buffers.size, plan.offsets)
+    placed = [
+        {"id": name, "lower": lower, "upper": upper, "size": size, "offset": offset}
+        for name, lower, upper, size, offset in zip(
+            buffers.ids, *(column.tolist() for column in columns), strict=True
+        )
+    ]
+    for row, gaps in buffers.gaps.items():
+        placed[row]["gaps"] = [gap._asdict() for gap in gaps]
     document = {
         "version": PLAN_VERSION,
         "peak_bytes": plan.peak_bytes,
         "arena_bytes": plan.arena_bytes,
         "schedule": plan.schedule,
-        "buffers": [{**buffer._asdict(), "offset": offset} for buffer, offset in placed],
+        "buffers": placed,
     }
+    if plan.layout:
+        document |= plan.layout.document(
+            dict(zip(plan.buffers.ids, plan.offsets.tolist(), strict=True))
+        )
+    if reuse is not None:
+        document["reuse"] = reuse
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "plan.json").write_text(json.dumps(document) + "\n", encoding="utf-8")
     write_buffers(plan.buffers, plan.offsets, folder / "plan.csv")
 
 
-def _check_disjoint(plan: Plan) -> None:
-    """Sweep through time. The live buffers are disjoint, so only a newcomer's neighbours matter."""
-    buffers = plan.buffers
-    start, end = plan.offsets.tolist(), (plan.offsets + buffers.size).tolist()
-    rows = np.flatnonzero(buffers.occupying)
-    # The stable sort puts a step's departures ahead of its arrivals.
-    events = np.argsort(np.concatenate((buffers.upper[rows], buffers.lower[rows])), kind="stable")
+def _check_offsets(plan: Plan, among: NDArray[np.bool_], alignment: int) -> None:
+    buffers, offsets = plan.buffers, plan.offsets
+    faults = {
+        "negative": offsets < 0,
+        f"not a multiple of the alignment, {alignment}": offsets % alignment != 0,
+    }
+    if asked := buffers.constraints:
+        faults["not a multiple of its own alignment"] = offsets % asked.alignment != 0
+        faults["not its fixed offset"] = (asked.fixed != NO_OFFSET) & (offsets != asked.fixed)
+    for fault, has_it in faults.items():
+        for row in np.flatnonzero(has_it & among)[:1]:
+            raise InvalidPlan(
+                f"Buffer {buffers.ids[row]!r} is at offset {offsets[row]}, which is {fault}."
+            )
+    _check_disjoint(buffers.ids, _rectangles(plan, among & buffers.occupying))
+
+
+def _rectangles(plan: Plan, among: NDArray[np.bool_]) -> NDArray[np.int64]:
+    """Five rows: the buffer, its first and past-last step, and its first and past-last byte.
+
+    Gaps are worked out afresh, so that a fault in what the packers were told shows up here.
+    """
+    buffers, offsets = plan.buffers, plan.offsets
+    every = np.stack(
+        (np.arange(len(buffers)), buffers.lower, buffers.upper, offsets, offsets + buffers.size)
+    )
+    cut = [each for row in buffers.gaps if among[row] for each in _around_gaps(plan, row)]
+    whole = among & ~np.isin(every[0], list(buffers.gaps))
+    return np.hstack((every[:, whole], np.array(cut, dtype=np.int64).reshape(-1, 5).T))
+
+
+def _around_gaps(plan: Plan, row: int) -> Iterator[tuple[int, ...]]:
+    buffer, offset, gaps = plan.buffers[row], int(plan.offsets[row]), plan.buffers.gaps[row]
+    windows = {gap.lower: (gap.bottom, gap.top) for gap in gaps}
+    borders = {buffer.lower, buffer.upper, *windows, *(gap.upper for gap in gaps)}
+    for lower, upper in pairwise(sorted(borders)):
+        bottom, top = windows.get(lower, (0, buffer.size))
+        if bottom < top:
+            yield row, lower, upper, offset + bottom, offset + top
+
+
+def _check_disjoint(ids: tuple[str, ...], rectangles: NDArray[np.int64]) -> None:
+    """Sweep through time. What is live is disjoint, so only a newcomer's neighbours matter."""
+    rows, lower, upper, *extent = rectangles[:, np.argsort(rectangles[3], kind="stable")]
+    start, end = (column.tolist() for column in extent)
+    # Rectangles are numbered by their first byte. At each step, departures (~n) sort first.
+    events = np.concatenate((~np.arange(len(rows)), np.arange(len(rows))))
     live: list[int] = []
-    arrivals = (events >= len(rows)).tolist()
-    for row, arrives in zip(np.tile(rows, 2)[events].tolist(), arrivals, strict=True):
-        at = bisect_left(live, start[row], key=start.__getitem__)
-        if not arrives:
-            del live[at]
+    for event in events[np.lexsort((events, np.concatenate((upper, lower))))].tolist():
+        if event < 0:
+            del live[bisect_left(live, ~event)]
             continue
+        at = bisect_left(live, event)
         for other in live[max(at - 1, 0) : at + 1]:
-            if start[other] < end[row] and start[row] < end[other]:
+            if start[other] < end[event] and start[event] < end[other]:
                 raise InvalidPlan(
-                    f"Buffers {buffers.ids[other]!r} and {buffers.ids[row]!r} overlap "
-                    f"at step {buffers.lower[row]}."
+                    f"Buffers {ids[rows[other]]!r} and {ids[rows[event]]!r} overlap "
+                    f"at step {lower[event]}."
                 )
-        live.insert(at, row)
+        live.insert(at, event)

@@ -1,45 +1,169 @@
 """Give each buffer an offset in one arena."""
 
-from collections.abc import Callable
+import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lowtide.graph.buffers import BufferList
+from lowtide.contract.errors import BadInput
+from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, BufferList, peak_bytes, pieces_of
+from lowtide.graph.plans import InvalidPlan, Plan, validate
+from lowtide.solvers.compiling import Ints
+from lowtide.solvers.effort import Effort
+from lowtide.solvers.packing import portfolio
+from lowtide.solvers.packing.constrained import portfolio as constrained
+from lowtide.solvers.packing.constrained.layout import Layout, least_bytes
 from lowtide.solvers.packing.pool import pool as pool_by_size
-from lowtide.solvers.packing.portfolio import smallest_arena
-from lowtide.solvers.packing.problem import Problem
+from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
+
+# Choosing which buffer's padding hangs over the top saves less than one alignment, so only short
+# lists get that search, and only briefly unless the budget depends on it.
+_MOST_TRIMMED_BUFFERS = 100
+_TRIMMING_STEPS = 20_000
+_FULLEST_SECTIONS = 64
 
 
 def pack(
-    buffers: BufferList, *, alignment: int, budget_bytes: int | None, deadline: float
-) -> NDArray[np.int64]:
-    """Offsets for the smallest arena found, which is never larger than the pool's.
+    buffers: BufferList, *, alignment: int, budget_bytes: int | None, effort: Effort
+) -> Packed:
+    """The smallest arena found, never larger than the pool's or the hints', and a proven bound.
 
-    The search ends at the lower bound, within the budget, or at `deadline` (time.monotonic()).
+    The search ends at that bound, within the budget, or when effort runs out.
     """
-    solver = partial(smallest_arena, budget_bytes=budget_bytes or 0, deadline=deadline)
-    candidates = (pool(buffers, alignment=alignment),) if alignment > 1 else ()
-    # The solver compares padded sizes, but the topmost buffer's padding is no part of the arena.
-    return min(
-        (*candidates, _solve(solver, buffers, alignment)),
-        key=lambda offsets: int((offsets + buffers.size)[buffers.occupying].max(initial=0)),
-    )
+    rows, fixed, goal_bytes = _in_order(buffers), _fixed(buffers), budget_bytes or 0
+    offsets, height = np.maximum(fixed, 0), partial(_arena_bytes, buffers)
+    if (fixed[rows] != NO_OFFSET).all():
+        return Packed(offsets, height(offsets))
+    hinted = _hinted(buffers, alignment)
+    if hinted and height(hinted[0]) <= peak_bytes(buffers):
+        return Packed(hinted[0], height(hinted[0]))
+    alignments = _alignments(buffers, alignment)
+    if unit := _padding_unit(buffers, rows, alignments):
+        offsets[rows], least = _pack_plain(buffers, rows, unit, goal_bytes, effort)
+    else:
+        layout, starts = _layout(buffers, rows, alignments), [hint[rows] for hint in hinted]
+        offsets[rows], least = constrained.smallest_arena(
+            layout, _problem(buffers, rows, 1), goal_bytes, effort, starts
+        )
+    if height(offsets) > least:
+        offsets = min(offsets, *hinted, pool(buffers, alignment=alignment), key=height)
+    return Packed(offsets, least)
 
 
-def pool(buffers: BufferList, *, alignment: int) -> NDArray[np.int64]:
-    """The baseline's offsets: a buffer only ever reuses a freed one of its own padded size."""
-    return _solve(pool_by_size, buffers, alignment)
+def may_need_constrained_search(buffers: BufferList, alignment: int) -> bool:
+    is_trimmed = alignment > 1 and np.count_nonzero(buffers.occupying) <= _MOST_TRIMMED_BUFFERS
+    return bool(buffers.constraints or is_trimmed)
 
 
-def _solve(
-    solver: Callable[[Problem], NDArray[np.int64]], buffers: BufferList, alignment: int
-) -> NDArray[np.int64]:
-    """Sorting on every column makes the arena independent of the order of the rows."""
-    rows = np.lexsort((buffers.size, buffers.upper, buffers.lower))
-    rows = rows[buffers.occupying[rows]]
-    padded = -(-buffers.size[rows] // alignment) * alignment
-    offsets = np.zeros(len(buffers), dtype=np.int64)
-    offsets[rows] = solver(Problem.in_sections(buffers.lower[rows], buffers.upper[rows], padded))
+def pool(buffers: BufferList, *, alignment: int) -> Ints:
+    """The baseline's offsets: a buffer only ever reuses a freed one of its own padded size.
+
+    It makes no use of gaps. Each alignment has a pool of its own, above all fixed buffers.
+    """
+    rows, fixed = _in_order(buffers), _fixed(buffers)
+    offsets, alignments = np.maximum(fixed, 0), _alignments(buffers, alignment)
+    floor = int((fixed + buffers.size)[rows[fixed[rows] != NO_OFFSET]].max(initial=0))
+    free = rows[fixed[rows] == NO_OFFSET]
+    free = free[np.argsort(-alignments[free], kind="stable")]
+    for group in filter(len, np.split(free, np.flatnonzero(np.diff(alignments[free])) + 1)):
+        unit = int(alignments[group[0]])
+        offsets[group] = -(-floor // unit) * unit + pool_by_size(_problem(buffers, group, unit))
+        floor = int((offsets[group] + buffers.size[group]).max())
     return offsets
+
+
+def _pack_plain(
+    buffers: BufferList, rows: Ints, unit: int, goal_bytes: int, effort: Effort
+) -> Packed:
+    """The solver sees padded sizes, but the topmost buffer's padding is no part of the arena."""
+    problem = _problem(buffers, rows, unit)
+    offsets, padded_least = portfolio.smallest_arena(problem, goal_bytes, effort)
+    padding = problem.size - buffers.size[rows]
+    if not padding.any():
+        return Packed(offsets, padded_least)
+    least = max(padded_least - int(padding.max()), _fullest_unpadded(problem, padding))
+    if len(rows) > _MOST_TRIMMED_BUFFERS:
+        return Packed(offsets, least)
+    if not least <= goal_bytes < (offsets + buffers.size[rows]).max():
+        effort = replace(effort, iterations=min(effort.iterations or 2**62, _TRIMMING_STEPS))
+    layout = _layout(buffers, rows, np.full(len(buffers), unit))
+    found = Packed(offsets, max(least, least_bytes(layout)))
+    return constrained.tighten(layout, found, goal_bytes, effort)
+
+
+def _fullest_unpadded(problem: Problem, padding: Ints) -> int:
+    """A bound on the arena: in any section, all but one of the buffers keep their padding."""
+    load = load_bytes(problem)
+    unpadded = load_bytes(problem._replace(size=problem.size - padding))
+    bounds = (
+        load[section] - padding[(problem.lower <= section) & (section < problem.upper)].max()
+        for section in np.flatnonzero(load == load.max())[:_FULLEST_SECTIONS]
+    )
+    return int(max(unpadded.max(), *bounds))
+
+
+def _padding_unit(buffers: BufferList, rows: Ints, alignments: Ints) -> int | None:
+    """If padding sizes to one unit is all that the constraints ask, that unit."""
+    if buffers.gaps or (_fixed(buffers)[rows] != NO_OFFSET).any():
+        return None
+    distinct = np.unique(alignments[rows]).tolist()
+    if len(distinct) == 1:
+        return int(distinct[0])
+    divisor = int(np.gcd.reduce(buffers.size[rows]))
+    return math.lcm(*distinct) if all(divisor % each == 0 for each in distinct) else None
+
+
+def _hinted(buffers: BufferList, alignment: int) -> list[Ints]:
+    """The hints, with the fixed offsets, if together they are a valid packing."""
+    if not (asked := buffers.constraints):
+        return []
+    free_offsets = np.where(buffers.occupying, asked.hint, 0)
+    offsets = np.where(asked.fixed == NO_OFFSET, free_offsets, asked.fixed)
+    try:
+        validate(Plan((), buffers, offsets), alignment)
+    except InvalidPlan:
+        return []
+    return [offsets]
+
+
+def _in_order(buffers: BufferList) -> Ints:
+    """The rows that need room. Sorting on every column makes their own order of no account."""
+    rows = np.lexsort((buffers.size, buffers.upper, buffers.lower))
+    return rows[buffers.occupying[rows]]
+
+
+def _problem(buffers: BufferList, rows: Ints, unit: int) -> Problem:
+    padded = -(-buffers.size[rows] // unit) * unit
+    return Problem.in_sections(buffers.lower[rows], buffers.upper[rows], padded)
+
+
+def _layout(buffers: BufferList, rows: Ints, alignments: Ints) -> Layout:
+    pieces, position = pieces_of(buffers), np.zeros(len(buffers), dtype=np.int64)
+    position[rows] = np.arange(len(rows))
+    order = np.argsort(position[pieces.row], kind="stable")
+    row, lower, upper, bottom, top = (column[order] for column in pieces)
+    sections = Problem.in_sections(lower, upper, top)
+    first_piece = np.searchsorted(position[row], np.arange(len(rows) + 1))
+    asked = buffers.size[rows], alignments[rows], _fixed(buffers)[rows]
+    return Layout(*asked, first_piece, sections.lower, sections.upper, bottom, top)
+
+
+def _fixed(buffers: BufferList) -> Ints:
+    return buffers.constraints.fixed if buffers.constraints else np.full(len(buffers), NO_OFFSET)
+
+
+def _alignments(buffers: BufferList, alignment: int) -> Ints:
+    if not buffers.constraints:
+        return np.full(len(buffers), alignment)
+    alignments = np.lcm(buffers.constraints.alignment, alignment)
+    if alignments.sum(dtype=np.float64) > MAX_TOTAL_BYTES:
+        raise BadInput(
+            "Offsets that suit both the alignment column and the alignment option could pass "
+            "64 PiB. Make one a multiple of the other."
+        )
+    return alignments
+
+
+def _arena_bytes(buffers: BufferList, offsets: Ints) -> int:
+    return Plan((), buffers, offsets).arena_bytes

@@ -10,9 +10,12 @@ from lowtide.graph.lifetimes import listed
 from lowtide.passes.order import best_order
 from lowtide.passes.recompute import search_schedule
 from lowtide.solvers.effort import Effort
+from lowtide.solvers.packing import exact
 from lowtide.solvers.packing.best_fit import best_fit
+from lowtide.solvers.packing.constrained import portfolio as constrained_portfolio
 from lowtide.solvers.packing.problem import Problem
 from lowtide.solvers.packing.skyline import skyline
+from lowtide.solvers.reuse.takeovers import takeovers
 
 # `a` waits over the peak, so every part of recomputation runs.
 _SKIP_CONNECTION = CostGraph(
@@ -30,7 +33,8 @@ def warm_up() -> None:
     """Compile every solver, or load it from the cache, so that no search pays for that."""
     warm_up_ordering()
     warm_up_recomputation()
-    warm_up_packing()
+    warm_up_packing(constrained=True)
+    takeovers(*np.ones((3, 1), dtype=np.int64))
 
 
 @cache
@@ -48,7 +52,10 @@ def warm_up_recomputation() -> None:
 
 
 @cache
-def warm_up_packing() -> None:
+def warm_up_packing(*, constrained: bool) -> None:
     first = np.zeros(1, dtype=np.int64)
     for packer in (skyline, best_fit):
         packer(Problem(lower=first, upper=first + 1, size=first + 1), first, 2, math.inf)
+    exact.warm_up()
+    if constrained:
+        constrained_portfolio.warm_up()

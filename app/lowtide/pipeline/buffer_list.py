@@ -1,10 +1,12 @@
 """The stages for a buffer list. The figure to lower is its arena."""
 
-from lowtide.contract.options import budget_bytes
+from lowtide.contract.errors import BadInput
+from lowtide.contract.options import alignment_bytes, budget_bytes
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned, Verification
 from lowtide.contract.wording import counted
-from lowtide.graph.buffers import BufferList
+from lowtide.graph.buffers import NO_OFFSET, BufferList
+from lowtide.graph.plans import InvalidPlan, validate_fixed
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import plan_buffers, planned_memory, reference_plan
@@ -14,6 +16,7 @@ _METHOD = "The arena was checked for overlaps."
 
 def optimize_buffer_list(context: Context, buffers: BufferList) -> Outcome:
     with context.stage("baseline") as stage:
+        _check_fixed(context, buffers)
         reference = reference_plan(context, buffers)
         stage.summary = (
             f"A pool needs {format_bytes(reference.arena_bytes)} "
@@ -35,3 +38,18 @@ def optimize_buffer_list(context: Context, buffers: BufferList) -> Outcome:
         budget_bytes=budget,
         budget_met=None if budget is None else plan.arena_bytes <= budget,
     )
+
+
+def _check_fixed(context: Context, buffers: BufferList) -> None:
+    try:
+        validate_fixed(buffers, alignment_bytes(context.options, "buffers"))
+    except InvalidPlan as error:
+        raise BadInput(
+            f"The offset column can't be kept. {error} Change or empty those offsets, "
+            "or rename the column to hint."
+        ) from error
+    if buffers.constraints and (buffers.constraints.fixed != NO_OFFSET).all():
+        context.warn(
+            "Every buffer has a fixed offset, so the plan was only checked. "
+            "To look for a smaller arena, rename the offset column to hint."
+        )

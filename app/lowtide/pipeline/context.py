@@ -9,7 +9,7 @@ from pathlib import Path
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.progress import OnProgress, Progress
-from lowtide.contract.results import FrontierPoint, LowerBound, Stage
+from lowtide.contract.results import FrontierPoint, LowerBound, Packing, Stage
 from lowtide.contract.wording import listing
 from lowtide.graph.source import Source, read_source
 from lowtide.pipeline.clock import SearchClock
@@ -39,6 +39,7 @@ class Findings:
 
     lower_bound: LowerBound | None = None
     frontier: Sequence[FrontierPoint] = ()
+    packing: Packing | None = None
 
 
 class Context:

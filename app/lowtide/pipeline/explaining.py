@@ -7,7 +7,7 @@ import numpy as np
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import LiveValue, Peak
 from lowtide.contract.wording import counted
-from lowtide.graph.buffers import BufferList, live_profile
+from lowtide.graph.buffers import BufferList, live_profile, pieces_of
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule
 
@@ -35,9 +35,10 @@ def peak_of(buffers: BufferList, graph: CostGraph | None, schedule: Schedule) ->
     if not live_bytes.any():
         return None
     step, total_bytes = int(steps[live_bytes.argmax()]), int(live_bytes.max())
-    live = np.flatnonzero(buffers.occupying & (buffers.lower <= step) & (step < buffers.upper))
-    largest = live[np.argsort(-buffers.size[live], kind="stable")[:_MOST_VALUES]]
-    values = [LiveValue(name=buffers[row].id, size_bytes=buffers[row].size) for row in largest]
+    rows, lower, upper, bottom, top = pieces_of(buffers)
+    live, held_bytes = np.flatnonzero((lower <= step) & (step < upper)), top - bottom
+    largest = live[np.argsort(-held_bytes[live], kind="stable")[:_MOST_VALUES]]
+    values = [LiveValue(name=buffers.ids[rows[n]], size_bytes=int(held_bytes[n])) for n in largest]
     node = next(node for node in graph.nodes if node.name == schedule[step]) if graph else None
     return Peak(
         step=step,

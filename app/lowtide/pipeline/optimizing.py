@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress
-from lowtide.contract.results import Result
+from lowtide.contract.results import Result, Reuse
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import write_plan
@@ -15,6 +15,7 @@ from lowtide.pipeline.cost_graph import optimize_cost_graph
 from lowtide.pipeline.explaining import peak_of, profile_bytes, weight_warnings
 from lowtide.pipeline.folder import REPORT, RESULT, publishing
 from lowtide.pipeline.outcome import Outcome
+from lowtide.pipeline.reuse import reuse_columns, reuse_of, takeovers_in
 from lowtide.report.page import render_page
 
 
@@ -57,9 +58,10 @@ def _run_stages(context: Context) -> Outcome:
 
 def _write(context: Context, outcome: Outcome) -> Result:
     with context.stage("write") as stage:
-        write_plan(outcome.plan, context.output)
+        found = takeovers_in(outcome.plan)
+        write_plan(outcome.plan, context.output, reuse=reuse_columns(found))
         stage.summary = "Wrote the plan."
-    result = _result(context, outcome)
+    result = _result(context, outcome, reuse_of(outcome.plan, found))
     page = render_page(
         result,
         context.options,
@@ -71,7 +73,7 @@ def _write(context: Context, outcome: Outcome) -> Result:
     return result
 
 
-def _result(context: Context, outcome: Outcome) -> Result:
+def _result(context: Context, outcome: Outcome, reuse: Reuse) -> Result:
     strategy = context.passes.strategy()
     measured, planned = outcome.measured, outcome.planned
     activation_bytes = measured.before.activation_bytes if measured else planned.before.peak_bytes
@@ -88,11 +90,13 @@ def _result(context: Context, outcome: Outcome) -> Result:
         planned=planned,
         measured=measured,
         verification=outcome.verification,
-        peak=peak_of(outcome.plan.buffers, outcome.graph, outcome.plan.schedule),
+        peak=peak_of(outcome.plan.buffers, outcome.graph, outcome.plan.step_nodes),
         lower_bound=context.findings.lower_bound,
+        packing=context.findings.packing,
         frontier=list(context.findings.frontier),
         weight_bytes=outcome.weight_bytes,
         recomputed_edges=list(outcome.recomputed_edges),
+        reuse=reuse,
         strategy=strategy,
         stages=context.stages,
         warnings=[

@@ -1,58 +1,73 @@
 """The stages that every kind of input ends in: order, recompute, pack and validate."""
 
+import time
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
 
 from lowtide.contract.options import alignment_bytes
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import PlannedMemory
+from lowtide.contract.results import Packing, PlannedMemory
 from lowtide.contract.wording import counted
 from lowtide.graph.buffers import BufferList, peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, buffers_of, listed, overhead
 from lowtide.graph.plans import Plan, validate
 from lowtide.passes.order import best_order
-from lowtide.passes.pack import pack, pool
+from lowtide.passes.pack import may_need_constrained_search, pack
+from lowtide.passes.pool import pool_by_form
 from lowtide.passes.recompute import search_schedule
 from lowtide.passes.warm import warm_up_ordering, warm_up_packing, warm_up_recomputation
 from lowtide.pipeline.context import Context
+from lowtide.solvers.effort import Effort
 
 # Of the search time that is left. Recomputing leaves the rest to packing.
+ORDER_SHARE = 0.1
 _RECOMPUTE_SHARE = 0.9
 # Where the arena is not the figure to lower, a slightly smaller one is not worth a long wait.
-_INCIDENTAL_PACK_SHARE = 0.2
+_INCIDENTAL_PACK_SECONDS = 1.0
+_INCIDENTAL_PACK_ITERATIONS = 100_000
+# Reading, checking and writing a long list take time too, and the limit leaves room for them.
+_HANDLING_SECONDS_PER_BUFFER = 3e-5
+_NO_FORMS: Mapping[str, str] = MappingProxyType({})
 
 
 def plan_graph(
     context: Context, graph: CostGraph, *, budget_bytes: int | None, max_overhead: float
 ) -> Plan:
     """A validated plan: the cheapest found within the budget or, with none, the lowest."""
-    schedule = schedule_graph(context, graph, budget_bytes=budget_bytes, max_overhead=max_overhead)
+    start = order_graph(context, graph)
+    schedule = recompute_graph(context, graph, start, budget_bytes, max_overhead)
     return plan_schedule(context, graph, schedule, budget_bytes=budget_bytes)
-
-
-def schedule_graph(
-    context: Context, graph: CostGraph, *, budget_bytes: int | None, max_overhead: float
-) -> Schedule:
-    return _recompute(context, graph, order_graph(context, graph), budget_bytes, max_overhead)
 
 
 def plan_schedule(
     context: Context, graph: CostGraph, schedule: Schedule, *, budget_bytes: int | None
 ) -> Plan:
-    return _validate(context, _pack(context, schedule, buffers_of(graph, schedule), budget_bytes))
+    buffers = buffers_of(graph, schedule)
+    plan = plan_buffers(context, buffers, budget_bytes=budget_bytes, forms=graph.forms)
+    return replace(plan, schedule=schedule)
 
 
-def plan_buffers(context: Context, buffers: BufferList, *, budget_bytes: int | None) -> Plan:
+def plan_buffers(
+    context: Context,
+    buffers: BufferList,
+    *,
+    budget_bytes: int | None,
+    forms: Mapping[str, str] = _NO_FORMS,
+) -> Plan:
     """A validated plan: the first found within the budget or, with none, the smallest."""
-    plan = _pack(context, (), buffers, budget_bytes)
-    return _validate(context, plan)
+    if not context.passes.wants("pack"):
+        return _validate(context, _pool(context, buffers, forms))
+    return _validate(context, _pack(context, (), buffers, budget_bytes))
 
 
 def reference_plan(context: Context, graph: CostGraph | BufferList) -> Plan:
     """What a plain runtime does: nodes in their listed order, and buffers from a pool."""
     if isinstance(graph, BufferList):
-        return _pooled(context, (), graph)
-    return _pooled(context, listed(graph), buffers_of(graph, listed(graph)))
+        return pooled(context, (), graph, _NO_FORMS)
+    return pooled(context, listed(graph), buffers_of(graph, listed(graph)), graph.forms)
 
 
 def planned_memory(plan: Plan, graph: CostGraph | None) -> PlannedMemory:
@@ -66,8 +81,11 @@ def planned_memory(plan: Plan, graph: CostGraph | None) -> PlannedMemory:
 def order_graph(context: Context, graph: CostGraph) -> Schedule:
     if not context.passes.wants("order"):
         return listed(graph)
-    with context.stage("order") as stage, context.searching(warm_up_ordering):
-        schedule = best_order(graph)
+    with (
+        context.stage("order") as stage,
+        context.searching(warm_up_ordering, ORDER_SHARE) as effort,
+    ):
+        schedule = best_order(graph, effort)
         context.passes.apply("order")
         stage.summary = (
             "No order tried has a lower peak than the listed one."
@@ -77,7 +95,7 @@ def order_graph(context: Context, graph: CostGraph) -> Schedule:
     return schedule
 
 
-def _recompute(
+def recompute_graph(
     context: Context, graph: CostGraph, start: Schedule, budget_bytes: int | None, allowed: float
 ) -> Schedule:
     fits = budget_bytes is not None and _peak_bytes(graph, start) <= budget_bytes
@@ -118,37 +136,65 @@ def _recompute(
 def _pack(
     context: Context, schedule: Schedule, buffers: BufferList, budget_bytes: int | None
 ) -> Plan:
-    if not context.passes.wants("pack"):
-        return _pooled(context, schedule, buffers)
-    share, goal_bytes = (
-        (1.0, budget_bytes) if _lowers_arena(context) else (_INCIDENTAL_PACK_SHARE, None)
-    )
-    with context.stage("pack") as stage, context.searching(warm_up_packing, share) as effort:
-        offsets = pack(
-            buffers,
-            alignment=_alignment(context),
-            budget_bytes=goal_bytes,
-            deadline=effort.deadline,
-        )
+    alignment, matters = _alignment(context), _lowers_arena(context)
+    goal_bytes = budget_bytes if matters else None
+    warm_up = partial(warm_up_packing, constrained=may_need_constrained_search(buffers, alignment))
+    with context.stage("pack") as stage, context.searching(warm_up) as effort:
+        effort = _leaving_room(effort, len(buffers)) if matters else _brief(effort)
+        found = pack(buffers, alignment=alignment, budget_bytes=goal_bytes, effort=effort)
         context.passes.apply("pack")
-        plan = Plan(schedule, buffers, offsets)
+        plan = Plan(schedule, buffers, found.offsets)
+        packing = _packing(plan, found.least_bytes, goal_bytes)
+        context.findings = replace(context.findings, packing=packing)
         stage.summary = (
             f"Packed {counted(len(buffers), 'buffer')} into {format_bytes(plan.arena_bytes)}, "
-            f"{_slack(plan)}."
+            f"{_slack(plan, found.least_bytes)}."
         )
     return plan
+
+
+def _leaving_room(effort: Effort, buffer_count: int) -> Effort:
+    room_seconds = min(buffer_count * _HANDLING_SECONDS_PER_BUFFER, effort.seconds_left / 2)
+    return replace(effort, deadline=effort.deadline - room_seconds)
+
+
+def _brief(effort: Effort) -> Effort:
+    if effort.iterations:
+        return replace(effort, iterations=min(effort.iterations, _INCIDENTAL_PACK_ITERATIONS))
+    soon = time.monotonic() + _INCIDENTAL_PACK_SECONDS
+    return replace(effort, deadline=min(effort.deadline, soon))
+
+
+def _packing(plan: Plan, least_bytes: int, budget_bytes: int | None) -> Packing:
+    if budget_bytes is not None and least_bytes > budget_bytes:
+        return Packing(status="infeasible", lower_bound_bytes=least_bytes)
+    is_least = plan.arena_bytes == least_bytes
+    return Packing(status="optimal" if is_least else "best_found", lower_bound_bytes=least_bytes)
 
 
 def _validate(context: Context, plan: Plan) -> Plan:
     """A schedule has been checked already: `buffers_of` refuses one that breaks a rule."""
     with context.stage("validate") as stage:
         validate(plan, _alignment(context))
-        stage.summary = "Buffers that are live together share no byte."
+        stage.summary = "Offsets keep their constraints, and no byte is held twice at once."
     return plan
 
 
-def _pooled(context: Context, schedule: Schedule, buffers: BufferList) -> Plan:
-    return Plan(schedule, buffers, pool(buffers, alignment=_alignment(context)))
+def pooled(
+    context: Context, schedule: Schedule, buffers: BufferList, forms: Mapping[str, str]
+) -> Plan:
+    return Plan(schedule, buffers, pool_by_form(buffers, forms, alignment=_alignment(context)))
+
+
+def _pool(context: Context, buffers: BufferList, forms: Mapping[str, str]) -> Plan:
+    """Also what is left when packing is disabled."""
+    with context.stage("pool") as stage:
+        plan = pooled(context, (), buffers, forms)
+        context.passes.apply("pool")
+        stage.summary = (
+            f"A pool holds {counted(len(buffers), 'buffer')} in {format_bytes(plan.arena_bytes)}."
+        )
+    return plan
 
 
 def _lowers_arena(context: Context) -> bool:
@@ -169,7 +215,7 @@ def _peak_change(graph: CostGraph, before: Schedule, after: Schedule) -> str:
     return f"the planned peak falls by {format_bytes(old - new)}, to {format_bytes(new)}"
 
 
-def _slack(plan: Plan) -> str:
-    if plan.arena_bytes == plan.peak_bytes:
+def _slack(plan: Plan, least_bytes: int) -> str:
+    if plan.arena_bytes == least_bytes:
         return "which is the least possible"
-    return f"{plan.arena_bytes / plan.peak_bytes - 1:.2%} above the peak"
+    return f"{plan.arena_bytes / least_bytes - 1:.2%} above the lower bound"

@@ -5,7 +5,7 @@ from typing import Literal
 
 from lowtide.contract.options import Options
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Measured, Result, Verification
+from lowtide.contract.results import Measured, Packing, Result, Verification
 
 Basis = Literal["measured", "planned"]
 
@@ -54,6 +54,8 @@ def verdicts(result: Result) -> list[Verdict]:
         met = bool(result.budget_met)
         outcome = "is met" if met else "is not met; this is the best plan found"
         found.append(Verdict(met, f"The budget of {format_bytes(result.budget_bytes)} {outcome}."))
+    if result.packing:
+        found.append(_packing(result.packing, result.planned.after.arena_bytes))
     return found
 
 
@@ -95,6 +97,18 @@ def _change(before_bytes: int, after_bytes: int) -> str:
 
 def _duration(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1000:.3g} ms"
+
+
+def _packing(packing: Packing, arena_bytes: int) -> Verdict:
+    least_bytes = packing.lower_bound_bytes
+    bound = f"no arena for these buffers is below {least_bytes:,} bytes"
+    if packing.status == "optimal":
+        return Verdict(True, f"The packing is optimal: {bound}.")
+    if packing.status == "infeasible":
+        also = " This one is optimal." if arena_bytes == least_bytes else ""
+        return Verdict(False, f"Proven not to fit the budget: {bound}.{also}")
+    excess = f"{arena_bytes - least_bytes:,} more ({arena_bytes / least_bytes - 1:.2%})"
+    return Verdict(True, f"The packing is the best found: {bound}, and it takes {excess}.")
 
 
 def _verification(verification: Verification) -> Verdict:

@@ -4,7 +4,8 @@ import math
 import os
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 _REPEATABLE_WORKERS = 4
 
@@ -27,6 +28,12 @@ class Effort:
     def workers(self) -> int:
         """Searches to run side by side. A repeatable result must not depend on the machine."""
         return _REPEATABLE_WORKERS if self.iterations else self.cores
+
+    def share(self, fraction: float) -> Self:
+        """So much of the time that is left. Work that is counted is not cut short by the clock."""
+        if self.iterations or self.seconds_left <= 0:
+            return self
+        return replace(self, deadline=time.monotonic() + fraction * self.seconds_left)
 
 
 def usable_cores() -> int:

@@ -1,7 +1,7 @@
 import pytest
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.buffers import Buffer
+from lowtide.graph.buffers import Buffer, Gap
 from lowtide.graph.formats.buffer_csv import read_buffers
 
 HEADER = "id,lower,upper,size\n"
@@ -27,10 +27,18 @@ def test_files_as_people_save_them(text):
     assert (list(buffers), warnings) == ([Buffer("a", 0, 3, 1024)], ())
 
 
-@pytest.mark.parametrize(("column", "cell"), [("offset", "64"), ("gaps", "1-2")])
-def test_a_column_that_is_set_aside_is_reported(column, cell):
-    _, [warning] = read_buffers(f"id,lower,upper,size,{column}\na,0,3,8,{cell}")
-    assert column in warning
+def test_constraints_are_read_and_blank_ones_ask_for_nothing():
+    header = "id,lower,upper,size,alignment,hint,gaps,offset\n"
+    asked = read_buffers(header + "a,0,9,8,4,16,5-7@2:6 1-2,32\nb,0,9,8,,-1,,\n")[0].constraints
+    assert (asked.alignment.tolist(), asked.hint.tolist()) == ([4, 1], [16, -1])
+    assert asked.fixed.tolist() == [32, -1]
+    assert asked.gaps == {0: (Gap(1, 2), Gap(5, 7, 2, 6))}
+    assert read_buffers(header + "b,0,9,8,1,-1,,")[0].constraints is None
+
+
+def test_an_end_column_makes_gaps_inclusive_too():
+    buffers, _ = read_buffers("buffer,start,end,size,gaps\na,0,8,8,2-2 5-8@0:4")
+    assert (buffers[0].upper, buffers.gaps) == (9, {0: (Gap(2, 3), Gap(5, 9, 0, 4))})
 
 
 def test_a_row_of_totals_is_not_a_buffer():
@@ -59,7 +67,12 @@ def test_a_row_of_totals_is_not_a_buffer():
         (HEADER + "a,0,1," + "9" * 30, "too large"),
         (HEADER + f"a,0,1,{2**60}", "add up"),
         ("id;lower;upper;size\na;0;1;4.000", "thousands separator"),
-        ("id,lower,upper,size,alignment\na,0,1,8,4", "alignment option"),
+        ("id,lower,upper,size,alignment\na,0,1,8,0", "alignment 0"),
+        ("id,lower,upper,size,offset\na,0,1,8,-8", "offset -8"),
+        ("id,lower,upper,size,gaps\na,0,9,8,2-Jan", "dates"),
+        ("id,lower,upper,size,gaps\na,0,9,8,5-10", "outside the buffer's lifetime"),
+        ("id,lower,upper,size,gaps\na,0,9,8,1-2@4:9", "window"),
+        ("id,lower,upper,size,gaps\na,0,9,8,1-4 3-5", "both cover step 3"),
     ],
 )
 def test_faults_are_named(text, cause):

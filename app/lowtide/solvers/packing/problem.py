@@ -6,6 +6,8 @@ import numpy as np
 
 from lowtide.solvers.compiling import Ints
 
+NO_LIMIT = 2**62
+
 
 class Problem(NamedTuple):
     """Buffers of positive size, sorted by `lower`, each live over the sections [lower, upper).
@@ -23,6 +25,23 @@ class Problem(NamedTuple):
         """From lifetimes in steps, sorted by `lower`."""
         sections = np.unique(np.concatenate((lower, upper)), return_inverse=True)[1]
         return cls(sections[: len(lower)], sections[len(lower) :], size)
+
+
+class Packed(NamedTuple):
+    offsets: Ints
+    least_bytes: int
+    """Proven: no arena is smaller."""
+
+
+def arena_bytes(size: Ints, offsets: Ints) -> int:
+    return int((offsets + size).max(initial=0))
+
+
+def mirrored(problem: Problem) -> tuple[Problem, Ints]:
+    """The problem with time reversed, and which of the original buffers each of its own is."""
+    rows = np.lexsort((problem.size, -problem.lower, -problem.upper))
+    end = problem.upper.max()
+    return Problem(end - problem.upper[rows], end - problem.lower[rows], problem.size[rows]), rows
 
 
 def load_bytes(problem: Problem) -> Ints:
