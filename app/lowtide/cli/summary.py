@@ -12,12 +12,13 @@ from lowtide.cli.text import printable
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Inspection, Peak, RecomputedEdge, Result
+from lowtide.contract.results import Inspection, Peak, RecomputedEdge, Result, Reuse
 from lowtide.contract.wording import counted
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 
 _MOST_EDGES = 5
 _MOST_POINTS = 6
+_MOST_TAKEOVERS = 3
 
 
 def print_result(result: Result, options: Options, output: Path) -> None:
@@ -32,6 +33,7 @@ def print_result(result: Result, options: Options, output: Path) -> None:
     if result.peak:
         _say(console, result.peak.summary)
     _recomputed(console, result.recomputed_edges)
+    _reused(console, result.reuse)
     _trade_off(console, result)
     _say(console, f"Passes that ran: {', '.join(result.strategy.applied) or 'none'}.")
     for disabled in result.strategy.disabled:
@@ -83,6 +85,16 @@ def _recomputed(console: Console, edges: Sequence[RecomputedEdge]) -> None:
         )
     if len(edges) > _MOST_EDGES:
         _say(console, f"The report lists all {len(edges):,} recomputed edges.", "dim")
+
+
+def _reused(console: Console, reuse: Reuse | None) -> None:
+    if not reuse or not reuse.largest:
+        return
+    total = counted(reuse.takeovers + reuse.in_place, "time")
+    _say(console, f"Bytes are reused {total}; plan.json has each. The largest:")
+    for each in reuse.largest[:_MOST_TAKEOVERS]:
+        size, how = format_bytes(each.size_bytes), ", in place" if each.in_place else ""
+        _say(console, f"  {each.heir} takes over {size} from {each.previous}{how}.")
 
 
 def _trade_off(console: Console, result: Result) -> None:

@@ -1,7 +1,7 @@
 """The cost graph: sizes and costs, with no weights and no meaning."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,3 +31,7 @@ class CostGraph:
     outputs: tuple[str, ...]
     values: Mapping[str, Value]
     nodes: tuple[Node, ...]
+    forms: Mapping[str, str] = field(default_factory=dict)
+    """Each value's type and shape, where the graph comes from a model."""
+    overwrites: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """For a value, the inputs of its node that it could be written over."""

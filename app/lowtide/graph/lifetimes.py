@@ -64,7 +64,7 @@ def overhead(graph: CostGraph, schedule: Schedule) -> float:
     return math.fsum(cost[name] for name in schedule) / once - 1 if once else 0.0
 
 
-def floor(graph: CostGraph) -> tuple[int, Node | None]:
+def floor(graph: CostGraph, *, in_place: bool = False) -> tuple[int, Node | None]:
     """The most bytes that one node needs live at once, and that node. No schedule goes lower."""
     storage: dict[str, str] = {}
     for node in graph.nodes:
@@ -77,6 +77,8 @@ def floor(graph: CostGraph) -> tuple[int, Node | None]:
 
     def needed_bytes(node: Node) -> int:
         touched = {storage[name] for name in node.inputs + node.outputs if name in storage}
+        if in_place:
+            touched -= {n for n in node.outputs if storage.keys() & graph.overwrites.get(n, ())}
         return sum(graph.values[name].size_bytes for name in touched)
 
     widest = max(graph.nodes, key=needed_bytes, default=None)

@@ -1,11 +1,94 @@
 """Reorder nodes so that fewer bytes are live at once. No node is run twice."""
 
-from lowtide.graph.costs import CostGraph
-from lowtide.graph.lifetimes import Schedule
+import math
+
+from lowtide.graph.costs import CostGraph, Node
+from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.passes.dataflow import dataflow_of, named
+from lowtide.solvers.effort import Effort
 from lowtide.solvers.ordering import least_peak_order
+from lowtide.solvers.segments.search import Allowance, least_peak
+from lowtide.solvers.segments.tasks import Block, Task, profile
+
+_QUICK_TRIES = 30_000
+_MOST_TRIES = 1_000_000
 
 
-def best_order(graph: CostGraph) -> Schedule:
-    """The order with the least peak among those tried. The listed order wins ties."""
+def best_order(graph: CostGraph, effort: Effort | None = None) -> Schedule:
+    """The order with the least peak found. The listed order wins ties.
+
+    Without an effort, the search takes a fraction of a second.
+    """
+    return _searched(graph, _by_heuristics(graph), effort, in_place=False)
+
+
+def arena_orders(graph: CostGraph, effort: Effort, *, in_place: bool) -> list[Schedule]:
+    """Good orders, to be told apart by packing them. The listed one is first."""
+    starts = list(dict.fromkeys([listed(graph), _by_heuristics(graph)]))
+    start = min(starts, key=lambda order: order_peak_bytes(graph, order, in_place=in_place))
+    return list(dict.fromkeys([*starts, _searched(graph, start, effort, in_place=in_place)]))
+
+
+def order_peak_bytes(graph: CostGraph, order: Schedule, *, in_place: bool) -> int:
+    tasks = _tasks(graph, order, in_place=in_place)
+    return max(profile(tasks, range(len(tasks)))[1], default=0)
+
+
+def _by_heuristics(graph: CostGraph) -> Schedule:
     return named(graph, least_peak_order(dataflow_of(graph)))
+
+
+def _searched(
+    graph: CostGraph, start: Schedule, effort: Effort | None, *, in_place: bool
+) -> Schedule:
+    tasks = _tasks(graph, start, in_place=in_place)
+    order = least_peak(tasks, _allowance(effort))
+    return tuple(start[at] for at in order)
+
+
+def _allowance(effort: Effort | None) -> Allowance:
+    if effort is None:
+        return Allowance(_QUICK_TRIES, math.inf)
+    if effort.iterations:
+        return Allowance(min(effort.iterations, _MOST_TRIES), math.inf)
+    return Allowance(_MOST_TRIES, effort.deadline)
+
+
+def _tasks(graph: CostGraph, order: Schedule, *, in_place: bool) -> list[Task]:
+    by_name = {node.name: node for node in graph.nodes}
+    nodes = [by_name[name] for name in order]
+    number = {name: at for at, name in enumerate(order)}
+    maker = {name: at for at, node in enumerate(nodes) for name in node.outputs}
+    blocks = _blocks(graph)
+    returned = {blocks[name] for name in graph.outputs if name in blocks}
+    kept = returned | {blocks[name] for node in nodes for name in node.inputs if name in blocks}
+    overwrites = graph.overwrites if in_place else {}
+
+    def freeable(names: tuple[str, ...]) -> tuple[Block, ...]:
+        found = dict.fromkeys(blocks[name] for name in names if name in blocks)
+        return tuple(block for block in found if block not in returned)
+
+    def task(node: Node) -> Task:
+        needs = {maker[name] for name in node.inputs if name in maker}
+        own = [blocks[name] for name in node.outputs if graph.values[name].alias_of is None]
+        return Task(
+            needs=tuple(needs.union(number[name] for name in node.after)),
+            holds=freeable(node.inputs),
+            written_bytes=sum(size for _, size in own),
+            kept_bytes=sum(block[1] for block in own if block in kept),
+            overwrites=tuple(freeable(overwrites[n]) for n in node.outputs if n in overwrites),
+        )
+
+    return list(map(task, nodes))
+
+
+def _blocks(graph: CostGraph) -> dict[str, Block]:
+    """The storage behind each value, except the caller's."""
+    blocks: dict[str, Block] = {}
+    for name in (name for node in graph.nodes for name in node.outputs):
+        value = graph.values[name]
+        if value.alias_of is None:
+            blocks[name] = (len(blocks), value.size_bytes)
+        elif value.alias_of in blocks:
+            blocks[name] = blocks[value.alias_of]
+    return blocks

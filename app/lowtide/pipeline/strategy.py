@@ -45,5 +45,10 @@ def _obstacle(info: PassInfo, kind: Kind, options: Options) -> str | None:
     if info.name in options.disable:
         return "The disable option names it."
     if info.needs_arena and options.target != "arena":
-        return "It needs target=arena, because onnxruntime runs a kernel's nodes one by one."
+        return f"It needs target=arena, because {info.needs_arena}."
+    if info.on_request and info.name not in options.enable:
+        return "It runs only if the enable option names it."
+    for name in options.enable:
+        if info.name in PASSES[name].excludes:
+            return f"The {name} pass excludes it."
     return None

@@ -32,7 +32,7 @@ HEADER = '<ir_version: 10, opset_import: ["": 18, "own": 1]>\n'
 OWN = '<domain: "own", opset_import: ["": 18]>\n'
 TENSOR_BYTES = 256 * 64 * 4
 ALONE = {"target": "arena", "time_limit": 2}
-OTHERS = ["chunk", "recompute"]
+OTHERS = ["chunk", "recompute", "in_place"]
 
 DIAMOND = """
 diamond (float[n, 64] x) => (float[n, 64] y) {

@@ -29,6 +29,10 @@ class Fact:
         return math.prod(self.shape)
 
     @property
+    def form(self) -> str:
+        return f"{self.dtype.name}{list(self.shape)}"
+
+    @property
     def nbytes(self) -> int:
         """Sub-byte types are packed. A string counts as its pointer."""
         pointer_bits = 8 * np.dtype(object).itemsize

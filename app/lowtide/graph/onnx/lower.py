@@ -1,6 +1,7 @@
 """From an ONNX model at known sizes to a cost graph with the same names."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -12,8 +13,15 @@ from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import is_view, random_nodes, reads
+from lowtide.graph.onnx.operators import is_elementwise, is_view, random_nodes, reads
+from lowtide.graph.onnx.overwriting import overwritable
 from lowtide.graph.onnx.work import cost, flops, kernel_cost, scratch_bytes
+
+
+class Needs(NamedTuple):
+    cost: float
+    working_bytes: int
+    is_elementwise: bool
 
 
 def lower(model: OnnxModel, facts: Facts) -> CostGraph:
@@ -25,27 +33,30 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
     """
     graph = model.ir.graph
     constants = constant_values(model.ir)
-    steps = [node for node in graph if not all(value in constants for value in _results(node))]
-    computed = {value for node in steps for value in _results(node)}
+    steps = [node for node in graph if not all(value in constants for value in results_of(node))]
+    computed = {value for node in steps for value in results_of(node)}
     needed = [*graph.inputs, *(value for node in steps for value in reads(node)), *graph.outputs]
     given = [value for value in dict.fromkeys(needed) if value not in computed]
 
-    views = _views(steps, set(given), set(graph.outputs), facts)
+    views = views_of(steps, set(given), set(graph.outputs), facts)
     values = {
         _name(value): Value(alias_of=_name(views[value]))
         if value in views
         else _sized(value, facts)
-        for value in [*given, *(value for node in steps for value in _results(node))]
+        for value in [*given, *(value for node in steps for value in results_of(node))]
     }
     peaks = body_peaks(graph, facts, constants)
     random = random_nodes(model.ir)
     names = FreshNames(graph)
     last_draw: tuple[str, ...] = ()
     nodes = []
+    overwrites = {}
     for node in steps:
-        outputs = _names(_results(node))
-        own_cost, working_bytes = _needs(model, node, facts)
-        if inside_bytes := peaks.get(node, 0) + working_bytes:
+        outputs = _names(results_of(node))
+        needs = needs_of(model, node, facts)
+        if needs.is_elementwise:
+            overwrites |= {_name(v): _names(overwritable(node, v, facts)) for v in results_of(node)}
+        if inside_bytes := peaks.get(node, 0) + needs.working_bytes:
             outputs += (names.like(f"{_name(node)}:scratch"),)
             values[outputs[-1]] = Value(inside_bytes)
         draws = node in random
@@ -55,31 +66,34 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
                 op=node.op_type,
                 inputs=_names(reads(node)),
                 outputs=outputs,
-                cost=own_cost,
+                cost=needs.cost,
                 recompute=not draws,
                 after=last_draw if draws else (),
             )
         )
         if draws:
             last_draw = (_name(node),)
-    return CostGraph(_names(given), _names(dict.fromkeys(graph.outputs)), values, tuple(nodes))
+    forms = {_name(value): facts[value].form for value in computed if value in facts}
+    returned = _names(dict.fromkeys(graph.outputs))
+    return CostGraph(_names(given), returned, values, tuple(nodes), forms, overwrites)
 
 
-def _needs(model: OnnxModel, node: ir.Node, facts: Facts) -> tuple[float, int]:
-    """The node's cost, and its working bytes. A call has those of the nodes that it stands for."""
+def needs_of(model: OnnxModel, node: ir.Node, facts: Facts) -> Needs:
+    """A call has the needs of the nodes that it stands for."""
     if (call := expanded(model, node, facts)) is None:
-        return cost(node, facts), scratch_bytes(node, facts)
+        return Needs(cost(node, facts), scratch_bytes(node, facts), is_elementwise(node))
     constants = constant_values(call.model.ir)
-    steps = [each for each in call.model.ir.graph if not constants.issuperset(_results(each))]
-    if runs_in_tiles(steps, _results(node), facts):
-        boundary_bytes = sum(_sized(v, facts).size_bytes for v in (*reads(node), *_results(node)))
-        return kernel_cost(sum(flops(each, call.facts) for each in steps), boundary_bytes), 0
+    steps = [each for each in call.model.ir.graph if not constants.issuperset(results_of(each))]
+    if runs_in_tiles(steps, results_of(node), facts):
+        boundary_bytes = sum(_sized(v, facts).size_bytes for v in (*reads(node), *results_of(node)))
+        work = sum(flops(each, call.facts) for each in steps)
+        return Needs(kernel_cost(work, boundary_bytes), 0, is_elementwise=True)
     inner = lower(call.model, call.facts)
     inner_bytes, _ = peak_and_outputs(inner, buffers_of(inner, listed(inner)))
-    return sum(each.cost for each in inner.nodes), inner_bytes
+    return Needs(sum(each.cost for each in inner.nodes), inner_bytes, is_elementwise=False)
 
 
-def _views(
+def views_of(
     steps: Iterable[ir.Node], given: set[ir.Value], returned: set[ir.Value], facts: Facts
 ) -> dict[ir.Value, ir.Value]:
     """Each view and what it looks at.
@@ -103,7 +117,7 @@ def _views(
     return views
 
 
-def _results(node: ir.Node) -> list[ir.Value]:
+def results_of(node: ir.Node) -> list[ir.Value]:
     """An optional output that is not asked for has no name."""
     return [value for value in node.outputs if value.name]
 

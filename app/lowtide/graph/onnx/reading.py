@@ -29,6 +29,7 @@ def read_model(path: Path) -> tuple[ir.Model, bool]:
     mapping = _open(path)
     proto = _parse(mapping)
     check_model(proto)
+    _declare_like_inputs(proto.graph)
     model = _deserialize(proto)
     data_files: set[Path] = set()
     mapped = cache(map_file)
@@ -89,6 +90,14 @@ def _refer_to_contents(mapping: mmap.mmap, tensor: Field) -> list[Piece]:
     proto.external_data.add(key="offset", value=str(found.contents))
     proto.external_data.add(key="length", value=str(found.end - found.contents))
     return [proto.SerializeToString()]
+
+
+def _declare_like_inputs(graph: onnx.GraphProto) -> None:
+    """An input that is also an output is one value, whose last declaration would win."""
+    types = {value.name: value.type for value in graph.input}
+    for value in graph.output:
+        if value.name in types:
+            value.type.CopyFrom(types[value.name])
 
 
 def _deserialize(proto: onnx.ModelProto) -> ir.Model:

@@ -3,30 +3,25 @@
 A fused model, an unfused one and the reference are each planned to the last offset, and compete.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from copy import copy, deepcopy
 from dataclasses import dataclass, replace
 
 from lowtide.contract.options import allowed_overhead
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Measured, RecomputedEdge, Stage, Verification
 from lowtide.graph.costs import CostGraph
-from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.plans import Plan
 from lowtide.passes.candidate import Candidate
-from lowtide.pipeline.clock import SearchClock
+from lowtide.pipeline.branching import branched
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
 from lowtide.pipeline.onnx.fusing import fuse_kernels
 from lowtide.pipeline.onnx.goal import Figures, Goal
+from lowtide.pipeline.onnx.placing import listing_of, placed, scheduled
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
-from lowtide.pipeline.planning import plan_schedule, schedule_graph
 
 _REWRITES = ("chunk", "fuse", "order", "recompute")
 _FUSED_SHARE = 0.5
@@ -99,35 +94,21 @@ class _Contest:
     def _entries(self, model: OnnxModel) -> list[_Entry]:
         """The best first. The unfused model wins ties."""
         entries = []
-        with self._branch(_FUSED_SHARE) as records:
+        with branched(self.context, _FUSED_SHARE) as records:
             if fused := fuse_kernels(records, self.subject, self.baseline, self.goal, model):
                 entries.append(replace(self._planned(records, fused.model), edges=fused.edges))
         if not fused:
             self.context.stages, self.context.passes = records.stages, records.passes
-        with self._branch(1.0) as records:
+        with branched(self.context, 1.0) as records:
             entries.insert(0, self._planned(records, model))
         return sorted(entries, key=self._rank)
 
-    @contextmanager
-    def _branch(self, share: float) -> Iterator[Context]:
-        """A context with records of its own, and a share of the search time that is left."""
-        left_seconds = self.context.clock.remaining_seconds
-        branch = copy(self.context)
-        branch.stages, branch.passes = list(branch.stages), deepcopy(branch.passes)
-        branch.clock = SearchClock(share * left_seconds)
-        yield branch
-        spent_seconds = branch.clock.limit_seconds - branch.clock.remaining_seconds
-        self.context.clock = SearchClock(left_seconds - spent_seconds)
-
     def _planned(self, records: Context, model: OnnxModel) -> _Entry:
-        graph, budget_bytes = self.subject.lowered(model), self.goal.budget_bytes
-        left = max((1 + self.goal.max_overhead) / (1 + self.baseline.overhead_of(graph)) - 1, 0)
-        schedule = schedule_graph(records, graph, budget_bytes=budget_bytes, max_overhead=left)
-        if schedule != listed(graph):
-            model = apply_schedule(model, schedule)
-            graph = self.subject.lowered(model)
-        plan = plan_schedule(records, graph, listed(graph), budget_bytes=budget_bytes)
-        return _Entry(records, model, graph, plan)
+        given, budget_bytes = listing_of(records, self.subject, model), self.goal.budget_bytes
+        spent = self.baseline.overhead_of(given.graph)
+        left = max((1 + self.goal.max_overhead) / (1 + spent) - 1, 0)
+        best = scheduled(records, self.subject, given, budget_bytes=budget_bytes, max_overhead=left)
+        return _Entry(records, best.model, best.graph, placed(records, best, budget_bytes))
 
     def _rank(self, entry: _Entry) -> tuple[float, float]:
         """Each pass has kept to the overhead allowed, by its own estimate."""
@@ -155,7 +136,8 @@ class _Contest:
         context.stages = [*context.stages, *map(self._in_brief, entries)]
         for name in _REWRITES:
             context.passes.disable(name, reason)
-        plan = plan_schedule(context, graph, listed(graph), budget_bytes=self.goal.budget_bytes)
+        given = listing_of(context, self.subject, self.subject.model)
+        plan = placed(context, given, self.goal.budget_bytes)
         return _Entry(context, self.subject.model, graph, plan)
 
     def _in_brief(self, loser: _Entry) -> Stage:
@@ -169,9 +151,10 @@ class _Contest:
 def _chunked(
     context: Context, subject: Subject, baseline: Baseline, goal: Goal, bench: Bench
 ) -> OnnxModel:
-    if goal.fits(Figures(baseline.plan.peak_bytes, 0)):
+    peak_bytes = listing_of(context, subject, subject.model).peak_bytes
+    if goal.fits(Figures(peak_bytes, 0)):
         context.passes.disable("chunk", "The peak is already within the budget.")
-    reference = Candidate(subject.model, baseline.plan.peak_bytes)
+    reference = Candidate(subject.model, peak_bytes)
     candidates = [reference, *propose_chunks(context, subject, bench.resized_cases)]
     best = min(
         candidates, key=lambda c: goal.rank(Figures(c.peak_bytes, max(c.planned_overhead, 0)))

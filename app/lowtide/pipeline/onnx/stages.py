@@ -13,6 +13,7 @@ from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.floor import explain_floor
 from lowtide.pipeline.onnx.for_arena import choose_for_arena
 from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
+from lowtide.pipeline.onnx.placing import pooled_reference
 from lowtide.pipeline.onnx.subject import Subject, does_not_run, size_model
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import planned_memory, reference_plan
@@ -55,9 +56,13 @@ def lower_model(context: Context, model: OnnxModel) -> tuple[CostGraph, int]:
 def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseline:
     with context.stage("baseline") as stage:
         graph = subject.lowered(subject.model)
-        plan = reference_plan(context, graph)
-        stage.summary = f"The planned peak in the file's order is {format_bytes(plan.peak_bytes)}."
         for_arena = context.options.target == "arena"
+        plan = (
+            pooled_reference(context, subject, graph)
+            if for_arena
+            else reference_plan(context, graph)
+        )
+        stage.summary = f"The planned peak in the file's order is {format_bytes(plan.peak_bytes)}."
         planned_bytes = plan.arena_bytes if for_arena else plan.peak_bytes
         if subject.obstacle:
             return Baseline(graph, plan, planned_bytes, obstacle=subject.obstacle)

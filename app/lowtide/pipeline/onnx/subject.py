@@ -51,8 +51,11 @@ class Subject:
 
     def lowered(self, model: OnnxModel) -> CostGraph:
         """The cost graph of the reference or of a rewrite of it."""
+        return lower(model, self.facts_of(model))
+
+    def facts_of(self, model: OnnxModel) -> Facts:
         same = model is self.model
-        return lower(model, self.facts if same else infer_facts(model.ir, self.inputs, self.traced))
+        return self.facts if same else infer_facts(model.ir, self.inputs, self.traced)
 
 
 def size_model(context: Context, model: OnnxModel) -> Subject:

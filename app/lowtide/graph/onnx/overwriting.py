@@ -1,0 +1,23 @@
+"""Which inputs a node may write its results over, if nothing reads them afterwards."""
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Fact, Facts
+
+
+def overwritable(node: ir.Node, result: ir.Value, facts: Facts) -> list[ir.Value]:
+    """For an elementwise node or kernel: the inputs laid out as the result is.
+
+    Each element is then written on the very bits that it was read from, so any order of the
+    elements is safe, a parallel one too. A broadcast input has fewer elements, and is read again.
+    """
+    if (wanted := _extent(facts.get(result))) is None:
+        return []
+    given = (value for value in dict.fromkeys(node.inputs) if value is not None)
+    return [value for value in given if _extent(facts.get(value)) == wanted]
+
+
+def _extent(fact: Fact | None) -> tuple[int, int] | None:
+    if fact is None or fact.dtype == ir.DataType.STRING or not fact.elements:
+        return None
+    return fact.elements, fact.dtype.bitwidth

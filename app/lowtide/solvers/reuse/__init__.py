@@ -1,0 +1,1 @@
+"""Who takes over whose bytes in a finished arena."""

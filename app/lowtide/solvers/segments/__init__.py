@@ -1,0 +1,1 @@
+"""Exact ordering, one segment of a graph at a time."""

@@ -1,0 +1,164 @@
+"""The order with the least peak, by dynamic programming over the sets of tasks that are done.
+
+The bytes live depend on that set alone, so "is there an order within this limit?" visits each set
+once. A chain of tasks that fits the limit and leaves no more live than before is run at once:
+live bytes are submodular in the set, so running it sooner harms no later step.
+
+Each size of set keeps only its lightest few, and that width grows until nothing is dropped. The
+answer is then exact. If the work allowed runs out first, the best order so far is returned.
+"""
+
+import heapq
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from lowtide.solvers.segments.tasks import Task, profile, saved_bytes, segments
+
+_MOST_TASKS = 600
+_WIDENING = 4
+
+
+@dataclass
+class Allowance:
+    """Work is counted in tasks tried."""
+
+    tries: int
+    deadline: float
+
+    @property
+    def is_spent(self) -> bool:
+        return self.tries <= 0 or time.monotonic() > self.deadline
+
+
+class _State(NamedTuple):
+    """`done` and `ready` are sets of tasks, as bits."""
+
+    live_bytes: int
+    done: int
+    ready: int
+    peak_bytes: int
+    task: int = -1
+    previous: "_State | None" = None
+
+
+def least_peak(tasks: Sequence[Task], allowance: Allowance) -> list[int]:
+    """The highest segment goes first, and the others need only get as low as it did."""
+    order = list(range(len(tasks)))
+    before, during = profile(tasks, order)
+    last_reader = {block: at for at, task in enumerate(tasks) for block, _ in task.holds}
+    peaks = {span: max(during[span.start : span.stop]) for span in segments(tasks)}
+    movable = [span for span in peaks if 1 < len(span) <= _MOST_TASKS]
+    floor_bytes = max((peaks[s] for s in peaks.keys() - set(movable)), default=0)
+    for span in sorted(movable, key=peaks.__getitem__, reverse=True):
+        if peaks[span] <= floor_bytes:
+            break
+        segment = _Segment(tasks, span, last_reader, before[span.start], allowance)
+        if found := segment.improved(peaks[span], floor_bytes):
+            order[span.start : span.stop] = [span.start + task for task in _path(found)]
+        floor_bytes = max(floor_bytes, found.peak_bytes if found else peaks[span])
+    return order
+
+
+class _Segment:
+    def __init__(
+        self,
+        tasks: Sequence[Task],
+        span: range,
+        last_reader: dict[int, int],
+        live_bytes: int,
+        allowance: Allowance,
+    ) -> None:
+        self._tasks = tasks[span.start : span.stop]
+        self._allowance = allowance
+        self._needs = [0] * len(span)
+        self._users: list[list[int]] = [[] for _ in span]
+        self._readers: defaultdict[int, int] = defaultdict(int)
+        for at, task in enumerate(self._tasks):
+            for need in (need - span.start for need in task.needs if need in span):
+                self._needs[at] |= 1 << need
+                self._users[need].append(at)
+            for block, _ in task.holds:
+                # A reader in a later segment is a bit that is never done.
+                self._readers[block] |= 1 << at | (last_reader[block] not in span) << len(span)
+        ready = sum(1 << at for at, needs in enumerate(self._needs) if not needs)
+        self._start = _State(live_bytes, 0, ready, 0)
+
+    def improved(self, peak_bytes: int, floor_bytes: int) -> _State | None:
+        """The end of the best order found below `peak_bytes`. Each success doubles the stride."""
+        best, width, stride_bytes = None, 1, 1
+        while peak_bytes > floor_bytes and not self._allowance.is_spent:
+            limit_bytes = max(peak_bytes - stride_bytes, floor_bytes)
+            found, is_exact = self._within(limit_bytes, width)
+            if found:
+                stride_bytes = 2 * (peak_bytes - found.peak_bytes)
+                best, peak_bytes = found, found.peak_bytes
+            elif is_exact:
+                floor_bytes, stride_bytes = limit_bytes + 1, 1
+            else:
+                width, stride_bytes = width * (_WIDENING if stride_bytes == 1 else 1), 1
+        return best
+
+    def _within(self, limit_bytes: int, width: int) -> tuple[_State | None, bool]:
+        """An order within the limit, and whether no set was dropped on the way."""
+        layers: list[dict[int, _State]] = [{} for _ in range(len(self._tasks) + 1)]
+        layers[0][0], is_exact = self._start, True
+        for layer in layers[:-1]:
+            is_exact &= len(layer) <= width
+            for state in heapq.nsmallest(width, layer.values()):
+                if self._allowance.is_spent:
+                    return None, False
+                for following in self._moves(state, limit_bytes):
+                    layers[following.done.bit_count()].setdefault(following.done, following)
+            layer.clear()
+        return next(iter(layers[-1].values()), None), is_exact
+
+    def _moves(self, state: _State, limit_bytes: int) -> list[_State]:
+        moves = []
+        for task in _members(state.ready):
+            if (first := self._run(state, task)).peak_bytes > limit_bytes:
+                continue
+            if free := self._free_chain(first, state.live_bytes, limit_bytes):
+                return [free]
+            moves.append(first)
+        return moves
+
+    def _free_chain(self, state: _State, live_bytes: int, limit_bytes: int) -> _State | None:
+        """Follow the last task's only user, and so on, until no more than `live_bytes` are live."""
+        while state.live_bytes > live_bytes:
+            users = self._users[state.task]
+            if len(users) != 1 or not state.ready >> users[0] & 1:
+                return None
+            if (state := self._run(state, users[0])).peak_bytes > limit_bytes:
+                return None
+        return state
+
+    def _run(self, state: _State, number: int) -> _State:
+        self._allowance.tries -= 1
+        task, done = self._tasks[number], state.done | 1 << number
+        waiting, ready = ~done, state.ready ^ 1 << number
+        for user in self._users[number]:
+            if not self._needs[user] & waiting:
+                ready |= 1 << user
+        dying = {block: size for block, size in task.holds if not self._readers[block] & waiting}
+        step_bytes = state.live_bytes + task.written_bytes
+        if dying and task.overwrites:
+            step_bytes -= saved_bytes(task, dying.__contains__)
+        live_bytes = state.live_bytes + task.kept_bytes - sum(dying.values())
+        return _State(live_bytes, done, ready, max(state.peak_bytes, step_bytes), number, state)
+
+
+def _members(bits: int) -> Iterator[int]:
+    while bits:
+        yield (lowest := bits & -bits).bit_length() - 1
+        bits ^= lowest
+
+
+def _path(state: _State) -> list[int]:
+    tasks = []
+    while state.previous is not None:
+        tasks.append(state.task)
+        state = state.previous
+    return tasks[::-1]
