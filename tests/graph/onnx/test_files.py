@@ -188,6 +188,11 @@ def test_a_broken_graph_is_refused_by_its_cause(tmp_path, nodes, cause):
         parse(tmp_path, f"g (float x) => (float y) {{ {nodes} }}")
 
 
+def test_an_input_that_is_also_an_output_keeps_its_shape(tmp_path):
+    model = parse(tmp_path, "g (float[4, 2] x) => (float[?, ?] x) { }")
+    assert model.ir.graph.inputs[0].shape == ir.Shape([4, 2])
+
+
 def looping(tmp_path, given, condition):
     body = f"b (int64 i, bool c, float s) => (bool d, float r) {{ {condition} r = Neg(s) }}"
     nodes = f"t = Constant <value = bool {{1}}> () y = Loop({given}, x) <body = {body}>"
