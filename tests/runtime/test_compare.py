@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from lowtide.runtime.ort.compare import BLOCK_ELEMENTS, max_error, tolerance
+from lowtide.runtime.ort.compare import BLOCK_ELEMENTS, holds_no_number, max_error, tolerance
 from tests.graph.textual import parse
 
 a = np.array
@@ -14,6 +14,13 @@ def test_blocks_give_the_error_of_the_whole():
     want = rng.normal(size=(3, BLOCK_ELEMENTS + 5))
     got = want + rng.normal(size=want.shape) * 1e-3
     assert max_error([want], [got]) == np.abs(want - got).max() / np.abs(want).max()
+
+
+def test_one_number_among_nans_is_something_to_compare():
+    output = np.full(BLOCK_ELEMENTS + 1, np.nan)
+    assert holds_no_number(output)
+    output[-1] = 0
+    assert not any(map(holds_no_number, [output, a([]), a(["text"]), None]))
 
 
 @pytest.mark.parametrize(

@@ -123,6 +123,15 @@ def test_a_model_that_cannot_run_says_so(tmp_path):
     assert result.measured is None
 
 
+def test_agreeing_on_nothing_but_nan_is_pointed_out(tmp_path):
+    s = Sketch()
+    wide = s.Concat(*[s.input("x", 512, 16)] * 256, axis=1)
+    path = saved(s.model(s.ReduceSum(s.Log(s.Neg(s.Abs(wide))), np.array([1]))), tmp_path)
+    result = lowtide.optimize(path, tmp_path / "out", **PATIENT)
+    assert "chunk" in result.strategy.applied
+    assert any("only NaN" in warning for warning in result.warnings)
+
+
 def test_dynamic_dimensions_need_sizes(encoder, tmp_path):
     with pytest.raises(MissingDimensions) as caught:
         lowtide.optimize(encoder, tmp_path / "out")

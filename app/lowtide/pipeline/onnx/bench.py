@@ -10,7 +10,7 @@ from tempfile import mkdtemp
 from typing import Any
 
 from lowtide.contract.results import Measured, Measurement, Verification
-from lowtide.contract.wording import counted
+from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.facts import Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel, save_model
 from lowtide.graph.onnx.samples import resize_sample, vary_sample
@@ -18,7 +18,7 @@ from lowtide.graph.onnx.sizes import grown_sizes, is_dynamic, other_sizes
 from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import RUN_TIMEOUT_SECONDS, Subject
-from lowtide.runtime.ort.compare import max_error, tolerance
+from lowtide.runtime.ort.compare import holds_no_number, max_error, tolerance
 from lowtide.runtime.ort.latency import latency_ratio
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import (
@@ -135,6 +135,7 @@ class Bench:
         if model is self._subject.unfrozen:
             method = "The model is the reference itself, and ran in onnxruntime."
             return Verification(status="passed", max_error=max_error, method=method)
+        self._warn_of_blank_outputs()
         shapes = len(self.resized_cases)
         count = sum(case.expected is not None for case in self._cases) - shapes
         others = f" and at {counted(shapes, 'other shape')}" if shapes else ""
@@ -183,6 +184,20 @@ class Bench:
             with suppress(RunFailed):  # Random operators must draw as often as the reference's.
                 session.run(case.feeds)
         return worst
+
+    def _warn_of_blank_outputs(self) -> None:
+        answers = [case.expected for case in self._cases if case.expected is not None]
+        blank = [
+            str(value.name)
+            for position, value in enumerate(self._subject.model.ir.graph.outputs)
+            if all(holds_no_number(answer[position]) for answer in answers)
+        ]
+        if blank:
+            self._context.warn(
+                f"The model gives only NaN or infinity for {listing(blank)} on the inputs tried, "
+                "so agreeing there proves little. Send inputs that give numbers, with --inputs "
+                "sample.npz."
+            )
 
     def _answer(self, feeds: Feeds) -> list[Any] | None:
         try:

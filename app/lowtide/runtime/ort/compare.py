@@ -36,6 +36,13 @@ def max_error(expected: Any, actual: Any) -> float:
             return math.inf
 
 
+def holds_no_number(output: Any) -> bool:
+    """Whether it is all NaN or infinite, so that a wrong rewrite would agree with it too."""
+    if not isinstance(output, np.ndarray) or output.dtype.kind not in "fc" or not output.size:
+        return False
+    return not any(np.isfinite(block).any() for block in _blocks(output))
+
+
 def tolerance(model: ir.Model) -> float:
     """The error allowed. Weights that are only stored in half precision don't loosen it."""
     half = any(map(_computes_in_half, all_nodes(model)))
@@ -56,12 +63,13 @@ def _dtype(value: ir.Value) -> ir.DataType | None:
 def _tensor_error(expected: Array, actual: Array) -> float:
     if expected.shape != actual.shape or expected.dtype != actual.dtype:
         return math.inf
+    pairs = zip(_blocks(expected), _blocks(actual), strict=True)
     if expected.dtype.kind in "bOSUT":
-        same = all(np.array_equal(want, got) for want, got in _blocks(expected, actual))
+        same = all(np.array_equal(want, got) for want, got in pairs)
         return 0.0 if same else math.inf
     wide = np.complex128 if expected.dtype.kind == "c" else np.float64
     difference = magnitude = 0.0
-    for want, got in _blocks(expected, actual):
+    for want, got in pairs:
         block_difference, block_magnitude = _extremes(want.astype(wide), got.astype(wide))
         difference, magnitude = max(difference, block_difference), max(magnitude, block_magnitude)
     if difference == 0:
@@ -80,7 +88,6 @@ def _extremes(want: Array, got: Array) -> tuple[float, float]:
         return float(np.abs(want - got).max(initial=0)), float(np.abs(want).max(initial=0))
 
 
-def _blocks(expected: Array, actual: Array) -> Iterator[tuple[Array, Array]]:
-    want, got = expected.reshape(-1), actual.reshape(-1)
-    for start in range(0, want.size, BLOCK_ELEMENTS):
-        yield want[start : start + BLOCK_ELEMENTS], got[start : start + BLOCK_ELEMENTS]
+def _blocks(tensor: Array) -> Iterator[Array]:
+    flat = tensor.reshape(-1)
+    return (flat[start : start + BLOCK_ELEMENTS] for start in range(0, flat.size, BLOCK_ELEMENTS))
