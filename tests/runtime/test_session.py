@@ -121,6 +121,13 @@ def test_what_onnxruntime_lacks_is_unsupported(tmp_path, text, opset, cause):
         start(write(tmp_path, text, opset=opset), {})
 
 
+def test_an_output_that_numpy_lacks_is_named_plainly(tmp_path):
+    path = write(tmp_path, "g (float[3] x) => (bfloat16[3] y) { y = Cast <to = 16> (x) }")
+    session = start(path, {"x": np.ones(3, np.float32)})
+    with session, pytest.raises(Unsupported, match="such as bfloat16"):
+        session.run()
+
+
 def test_an_impossible_allocation_is_too_large(tmp_path):
     with start(write(tmp_path, FILL), {"n": np.array([1 << 50])}) as session:
         with pytest.raises(TooLarge):

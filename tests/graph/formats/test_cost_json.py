@@ -66,6 +66,8 @@ def test_a_deep_graph_listed_backwards_is_sorted():
         ("4096", "1.5", "values.h.bytes"),
         ("4096", "true", "values.h.bytes"),
         ("4096", str(2**70), "add up"),
+        ("2.5", "1e308", r"nodes.2.cost.*at most 1e\+100"),
+        ('"nodes": [', '"nodes": [], "spare": [', "at least one node"),
         ("2.5", "NaN", "nodes.2.cost"),
         ('"flat"', '"\\ud800"', "nodes.1.name"),
     ],

@@ -16,6 +16,15 @@ from lowtide.graph.formats.text import quoted
 
 COST_GRAPH_VERSION = 1
 
+_MOST_COST = 1e100
+
+_PLAINER_CAUSES = {
+    "model_type": "Input should be an object",
+    "too_short": "Input should list at least one node",
+    "less_than_equal": f"Input should be at most {_MOST_COST:g}. Give costs in a larger unit",
+}
+"""By the type of pydantic's error, where its own words would puzzle."""
+
 _Name = Annotated[str, Field(min_length=1)]
 
 
@@ -39,7 +48,9 @@ class _Node(_Record):
     op: str = ""
     inputs: list[_Name]
     outputs: list[_Name]
-    cost: Annotated[float, Field(ge=0, le=1e100, allow_inf_nan=False), BeforeValidator(_not_a_flag)]
+    cost: Annotated[
+        float, Field(ge=0, le=_MOST_COST, allow_inf_nan=False), BeforeValidator(_not_a_flag)
+    ]
     recompute: StrictBool = True
     after: list[_Name] = []
 
@@ -108,7 +119,7 @@ def _document(data: Any) -> _Graph:
     except ValidationError as error:
         first = error.errors()[0]
         place = quoted(".".join(map(str, first["loc"])))
-        cause = "Input should be an object" if first["type"] == "model_type" else first["msg"]
+        cause = _PLAINER_CAUSES.get(first["type"], first["msg"])
         raise BadInput(f"The cost graph is wrong at {place}: {cause}.") from error
 
 

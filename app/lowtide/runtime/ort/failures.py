@@ -18,6 +18,8 @@ class TooLarge(RunFailed):
     """The run needed more memory or time than there is."""
 
 
+_FOREIGN_TYPE = re.compile(r"No corresponding Numpy type|can't be converted to MLDataType")
+
 _KINDS: dict[type[RunFailed], re.Pattern[str]] = {
     TooLarge: re.compile(
         r"^MemoryError|bad_alloc|Failed to allocate|Cannot allocate memory|No space left"
@@ -25,7 +27,7 @@ _KINDS: dict[type[RunFailed], re.Pattern[str]] = {
     Unsupported: re.compile(
         r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered for"
         r"|Unsupported model IR version|official released onnx opset|official support for domain"
-        r"|only \*guarantees\* support|No corresponding Numpy type|can't be converted to MLDataType"
+        r"|only \*guarantees\* support"
     ),
 }
 
@@ -42,6 +44,11 @@ _NODE_FAILED = re.compile(r"Non-zero status code returned while running (.*?) St
 
 def reported(error: str, message: str) -> RunFailed:
     """The failure for an exception of the class named `error`, raised in the child."""
+    if _FOREIGN_TYPE.search(message):
+        return Unsupported(
+            "An input or output has a type that onnxruntime can't exchange with numpy, such as "
+            "bfloat16. To have the model run, cast it to float inside the model."
+        )
     whole = f"{error}: {message}"
     kind = next((kind for kind, sign in _KINDS.items() if sign.search(whole)), RunFailed)
     return kind(_readable(message) or error)
