@@ -28,9 +28,9 @@ _RECOMPUTE_SHARE = 0.9
 # Where the arena is not the figure to lower, a slightly smaller one is not worth a long wait.
 _INCIDENTAL_PACK_SECONDS = 1.0
 _INCIDENTAL_PACK_ITERATIONS = 100_000
-# Reading, checking and writing a long list take time too, and the limit leaves room for them.
-_HANDLING_SECONDS_PER_BUFFER = 3e-5
-_NO_FORMS: Mapping[str, str] = MappingProxyType({})
+# All that a long buffer list needs besides packing takes about so many times as long as reading it.
+_HANDLING_PER_READING = 3.5
+_MOST_HANDLING_SHARE = 0.75
 
 
 def plan_graph(
@@ -140,7 +140,7 @@ def _pack(
     goal_bytes = budget_bytes if matters else None
     warm_up = partial(warm_up_packing, constrained=may_need_constrained_search(buffers, alignment))
     with context.stage("pack") as stage, context.searching(warm_up) as effort:
-        effort = _leaving_room(effort, len(buffers)) if matters else _brief(effort)
+        effort = _leaving_room(context, effort) if matters else _brief(effort)
         found = pack(buffers, alignment=alignment, budget_bytes=goal_bytes, effort=effort)
         context.passes.apply("pack")
         plan = Plan(schedule, buffers, found.offsets)
@@ -153,8 +153,14 @@ def _pack(
     return plan
 
 
-def _leaving_room(effort: Effort, buffer_count: int) -> Effort:
-    room_seconds = min(buffer_count * _HANDLING_SECONDS_PER_BUFFER, effort.seconds_left / 2)
+def _leaving_room(context: Context, effort: Effort) -> Effort:
+    """A job on a buffer list ends within the time limit as a whole, unless that is very short."""
+    if context.source.kind != "buffers":
+        return effort
+    reading_seconds = sum(stage.seconds for stage in context.stages if stage.name == "read")
+    room_seconds = min(
+        _HANDLING_PER_READING * reading_seconds, _MOST_HANDLING_SHARE * effort.seconds_left
+    )
     return replace(effort, deadline=effort.deadline - room_seconds)
 
 
@@ -218,4 +224,4 @@ def _peak_change(graph: CostGraph, before: Schedule, after: Schedule) -> str:
 def _slack(plan: Plan, least_bytes: int) -> str:
     if plan.arena_bytes == least_bytes:
         return "which is the least possible"
-    return f"{plan.arena_bytes / least_bytes - 1:.2%} above the lower bound"
+    return f"{format_bytes(plan.arena_bytes - least_bytes)} above the lower bound"
