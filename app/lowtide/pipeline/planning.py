@@ -31,6 +31,7 @@ _INCIDENTAL_PACK_ITERATIONS = 100_000
 # All that a long buffer list needs besides packing takes about so many times as long as reading it.
 _HANDLING_PER_READING = 3.5
 _MOST_HANDLING_SHARE = 0.75
+_NO_FORMS: Mapping[str, str] = MappingProxyType({})
 
 
 def plan_graph(
