@@ -174,3 +174,35 @@ def test_the_replay_refuses_copies_in_the_wrong_order(tmp_path):
     steps = tuple(replace(step, copies=step.copies[::-1]) for step in plan.layout.steps)
     with pytest.raises(InvalidPlan, match="something else"):
         replay(model.ir, facts, replace(plan, layout=replace(plan.layout, steps=steps)))
+
+
+ODD = {
+    "input returned": "g (float[2] x) => (float[2] x) {}",
+    "empty": "g (float[0] x) => (float[0] y) { a = Neg(x) v = Identity(a) y = Abs(v) }",
+    "mask": "g (float[2] x) => (float[2] y, bool[2] m) { a = Neg(x) y, m = Dropout(a) }",
+    "uneven branches": """g (float[2] x, bool c) => (float[n] y) { y = If(c) <
+        then_branch = t () => (float[2] p) { p = Neg(x) },
+        else_branch = e () => (float[0] q) { q = Constant<value = float[0] {}>() }> }""",
+    "untaken branch": """g (float[2] x) => (float[n] y) <bool c = {1}> { y = If(c) <
+        then_branch = t () => (float[2] p) { p = Neg(x) },
+        else_branch = e () => (float[0] q) { q = Constant<value = float[0] {}>() }> }""",
+    "one result twice": """g (float[2] x, bool c) => (float[2] y, float[2] z) { y, z = If(c) <
+        then_branch = t () => (float[2] p, float[2] p) { p = Neg(x) },
+        else_branch = e () => (float[2] q, float[2] r) <float[2] q = {1, 2}> { r = Abs(q) }> }""",
+    "plain swap": """g (float[2] x, int64 n, bool c) => (float[2] y, float[2] z) {
+        a = Neg(x) y, z = Loop(n, c, a, a) <body = b (int64 i, bool go, float[2] p, float[2] q)
+            => (bool go, float[2] q, float[2] p) {}> }""",
+    "starts empty": """g (float[0] x, float[2] w, int64 n) => (float[m] y) {
+        a = Neg(x) y = Loop(n, "", a) <body = b (int64 i, bool go, float[k] p)
+            => (bool go, float[l] q) { q = Concat<axis = 0>(p, w) }> }""",
+    "sequences": """g (float[2] x) => (float[n] y) { a = Neg(x) s = SequenceConstruct(a, x)
+        u = SequenceMap(s) <body = b (float[2] p) => (float[2] q) { t = Abs(p) q = Add(t, a) }>
+        y = ConcatFromSequence<axis = 0>(u) }""",
+}
+
+
+@pytest.mark.parametrize("text", ODD.values(), ids=ODD)
+def test_odd_models_replay_with_a_place_for_every_value(tmp_path, text):
+    model, _, plan = planned(tmp_path, text)
+    made = {value.name for node in model.ir.graph.all_nodes() for value in node.outputs}
+    assert made <= plan.layout.values.keys()
