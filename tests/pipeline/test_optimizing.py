@@ -139,7 +139,12 @@ def test_a_solver_that_overlaps_buffers_is_caught_before_anything_is_written(
     from lowtide.pipeline import planning
 
     real = planning.pack
-    monkeypatch.setattr(planning, "pack", lambda *given, **named: real(*given, **named) * 0)
+
+    def all_at_zero(*given, **named):
+        found = real(*given, **named)
+        return found._replace(offsets=found.offsets * 0)
+
+    monkeypatch.setattr(planning, "pack", all_at_zero)
     with pytest.raises(lowtide.LowtideError, match="overlap"):
         optimize(BUFFERS)
     assert not (tmp_path / "out").exists()

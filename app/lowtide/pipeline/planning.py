@@ -28,8 +28,8 @@ _RECOMPUTE_SHARE = 0.9
 # Where the arena is not the figure to lower, a slightly smaller one is not worth a long wait.
 _INCIDENTAL_PACK_SECONDS = 1.0
 _INCIDENTAL_PACK_ITERATIONS = 100_000
-# All that a long buffer list needs besides packing takes about so many times as long as reading it.
-_HANDLING_PER_READING = 3.5
+# Room for all that a buffer list needs besides packing, as a multiple of the time to read it.
+_HANDLING_PER_READING = 4.5
 _MOST_HANDLING_SHARE = 0.75
 _NO_FORMS: Mapping[str, str] = MappingProxyType({})
 
