@@ -3,14 +3,13 @@
     python benchmarks/onnx_peers.py FOLDER [NAME ...] [--options JSON] [--results FOLDER]
 
 FOLDER holds NAME.onnx, its sample NAME.npz and, if the model needs them, lowtide's options in
-NAME.json. Every figure comes from a fresh process. Needs the `bench` extra.
+NAME.json. Each memory figure comes from a fresh process. Needs the `bench` extra.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -57,7 +56,6 @@ class Figures:
     loaded_bytes: int
     run_bytes: int
     process_bytes: int
-    seconds: float
 
 
 def with_lowtide(subject: Subject, target: Path) -> None:
@@ -101,31 +99,43 @@ def rewrite_quietly(rewrite: Rewrite, subject: Subject, target: Path) -> None:
         rewrite(subject, target)
 
 
-def measure(variant: Variant, sample: Path, threads: int, seconds: float) -> Figures:
-    """Latency is the median of the third run and those after it, which go on for `seconds`."""
-    feeds = dict(np.load(sample))
+def session_of(variant: Variant, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_mem_pattern = variant.memory_pattern
     options.log_severity_level = FATAL_ONLY
+    return onnxruntime.InferenceSession(variant.model, options, PROVIDERS)
+
+
+def measure(variant: Variant, sample: Path, threads: int) -> Figures:
+    feeds = dict(np.load(sample))
     empty_bytes = resident.resident_bytes()
-    session = onnxruntime.InferenceSession(variant.model, options, PROVIDERS)
+    session = session_of(variant, threads)
     resident.release_free_heap()
     loaded_bytes = resident.resident_bytes()
 
-    def timed() -> float:
+    def run() -> None:
+        for _ in range(MEMORY_RUNS):
+            session.run(None, feeds)
+
+    peak = resident.peak_bytes_during(run)
+    return Figures(loaded_bytes - empty_bytes, max(peak - loaded_bytes, 0), peak)
+
+
+def latencies(variants: list[Variant], sample: Path, threads: int, rounds: int) -> list[str]:
+    """The variants take turns, so a round's ratios to the first share the machine's mood."""
+    feeds = dict(np.load(sample))
+    sessions = [session_of(variant, threads) for variant in variants]
+
+    def timed(session: onnxruntime.InferenceSession) -> float:
         start = time.perf_counter()
         session.run(None, feeds)
         return time.perf_counter() - start
 
-    times: list[float] = []
-    peak = resident.peak_bytes_during(lambda: times.extend(timed() for _ in range(MEMORY_RUNS)))
     # The first two runs fault in the arena and the pattern, so they say little of the rest.
-    steady = times[-1:]
-    while sum(steady) < seconds:
-        steady.append(timed())
-    run_bytes = max(peak - loaded_bytes, 0)
-    return Figures(loaded_bytes - empty_bytes, run_bytes, peak, statistics.median(steady))
+    times = np.array([list(map(timed, sessions)) for _ in range(2 + rounds)])[2:]
+    medians = zip(np.median(times, axis=0), np.median(times / times[:, :1], axis=0), strict=True)
+    return [f"{1000 * seconds:.0f} | {ratio:.2f}x" for seconds, ratio in medians]
 
 
 def in_fresh_process(function: Callable[..., Any], *arguments: object) -> Any:
@@ -152,25 +162,23 @@ def cells(figures: Figures, original: Figures) -> str:
     activation_bytes = figures.run_bytes + grown_bytes
     return (
         f"{activation_bytes / MIB:.1f} | {original.run_bytes / max(activation_bytes, 1):.1f}x | "
-        f"{figures.process_bytes / MIB:.0f} | "
-        f"{1000 * figures.seconds:.1f} | {figures.seconds / original.seconds:.2f}x"
+        f"{figures.process_bytes / MIB:.0f}"
     )
 
 
 def rows(subject: Subject, arguments: argparse.Namespace, results: Path) -> Iterator[str]:
-    original, *others = variants(subject, results)
+    every = list(variants(subject, results))
     for threads in arguments.threads:
-        run = subject.sample, threads, arguments.seconds
-        start = f"| {subject.model.stem} | {threads}"
-        reference = in_fresh_process(measure, original, *run)
-        yield f"{start} | {original.label} | {cells(reference, reference)} |"
-        for variant in others:
+        start, figures = f"| {subject.model.stem} | {threads}", {}
+        for variant in every:
             try:
-                figures = cells(in_fresh_process(measure, variant, *run), reference)
+                figures[variant] = in_fresh_process(measure, variant, subject.sample, threads)
             except Exception as error:  # onnxruntime's exceptions share no narrower base.
                 print(f"{variant.label} gave no model that runs: {error}", file=sys.stderr)
-                figures = "failed | | | |"
-            yield f"{start} | {variant.label} | {figures} |"
+                yield f"{start} | {variant.label} | failed | | | | |"
+        times = in_fresh_process(latencies, [*figures], subject.sample, threads, arguments.rounds)
+        for (variant, own), latency in zip(figures.items(), times, strict=True):
+            yield f"{start} | {variant.label} | {cells(own, figures[every[0]])} | {latency} |"
 
 
 def subject_of(folder: Path, name: str, options: dict[str, Any]) -> Subject:
@@ -192,7 +200,7 @@ def parser() -> argparse.ArgumentParser:
         help="keeps each rewrite as NAME/VARIANT/model.onnx, and reuses those already there",
     )
     made.add_argument("--threads", type=int, nargs="+", default=sorted({1, os.cpu_count() or 1}))
-    made.add_argument("--seconds", type=float, default=1.0, help="of timed runs for each row")
+    made.add_argument("--rounds", type=int, default=5, help="of timed runs")
     return made
 
 
