@@ -50,7 +50,7 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
     names = FreshNames(graph)
     last_draw: tuple[str, ...] = ()
     nodes = []
-    overwrites = {}
+    overwrites: dict[str, tuple[str, ...]] = {}
     for node in steps:
         outputs = _names(results_of(node))
         needs = needs_of(model, node, facts)

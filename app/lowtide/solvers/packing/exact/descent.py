@@ -66,8 +66,10 @@ def descend(
     most_steps: int,
 ) -> tuple[int, int]:
     """The outcome, and the steps taken. If PACKED, `state.offset` is the packing."""
-    rewind(state, np.int64(0))
-    depth, entering = np.int64(0), True
+    # For a literal 0, numba would compile every step below a second time.
+    depth: int = np.int64(0)  # type: ignore[assignment]
+    entering = True
+    rewind(state, depth)
     for steps in range(most_steps):
         if depth + 2 >= len(stack.steps) or not has_room(state):
             break
