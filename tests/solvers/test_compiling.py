@@ -7,10 +7,11 @@ import pytest
 
 # Prints how many solvers were compiled by warming up, then how many more by real work.
 SCRIPT = """
-import gc, math
+import gc
 from numba.core.dispatcher import Dispatcher
 from lowtide.graph.lifetimes import buffers_of
 from lowtide.passes import order, pack, recompute, warm
+from lowtide.solvers.effort import Effort
 from tests.graph.examples import training_chain
 
 def compiled():
@@ -20,9 +21,9 @@ def compiled():
 
 warm.warm_up()
 by_warming = compiled()
-graph, limits = training_chain(9), dict(budget_bytes=None, deadline=math.inf)
-schedule = recompute.recompute(graph, order.best_order(graph), max_overhead=1, **limits)
-pack.pack(buffers_of(graph, schedule), alignment=64, **limits)
+graph, limits = training_chain(9), dict(budget_bytes=None, effort=Effort(iterations=1000))
+found = recompute.search_schedule(graph, order.best_order(graph), max_overhead=1, **limits)
+pack.pack(buffers_of(graph, found.schedule), alignment=64, **limits)
 print(by_warming, compiled() - by_warming)
 """
 

@@ -82,7 +82,7 @@ def test_a_rewrite_with_other_answers_is_dropped(encoder, tmp_path, monkeypatch)
     impostor = saved(transformer.build(layers=0, dynamic=True), tmp_path, "impostor.onnx")
     wrong = Candidate(load_model(impostor), peak_bytes=1, changes={"chunk": "Left out a layer."})
     monkeypatch.setattr(chunking, "find_candidates", lambda *_, **__: [wrong])
-    result = lowtide.optimize(encoder, tmp_path / "out", dims=SIZES, **PATIENT)
+    result = lowtide.optimize(encoder, tmp_path / "out", dims=SIZES, disable=["release"], **PATIENT)
     assert any("outputs differ" in warning for warning in result.warnings)
     assert result.measured.after == result.measured.before
     assert_same_answers(encoder, tmp_path / "out/model.onnx", tokens(2, 9))
@@ -96,10 +96,9 @@ def test_random_operators_are_seeded_alike_and_left_unseeded(tmp_path):
     path = saved(s.model(s.MatMul(wide, s.weight(2048, 16))), tmp_path)
     result = lowtide.optimize(path, tmp_path / "out", **PATIENT)
     assert "chunk" in result.strategy.applied
-    (node,) = (
-        n for n in onnx.load(tmp_path / "out/model.onnx").graph.node if "Random" in n.op_type
-    )
-    assert not node.attribute
+    nodes = load_model(tmp_path / "out/model.onnx").ir.graph.all_nodes()
+    (node,) = (each for each in nodes if "Random" in each.op_type)
+    assert not node.attributes
 
 
 def test_external_data_in_a_zip_comes_back_as_external_data(tmp_path):
