@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,8 @@ from lowtide.contract.wording import listing, suggestion
 
 _DEFAULT_OVERHEAD = 0.1
 _ONNX_ALIGNMENT = 64
+
+_Named = TypeVar("_Named", bound="NamedOptions")
 
 
 def _budget(given: object) -> int | str:
@@ -68,14 +70,26 @@ Threshold = Annotated[int, BeforeValidator(_threshold, json_schema_input_type=in
 PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]
 
 
-class Options(BaseModel):
+class NamedOptions(BaseModel):
+    """Options of any kind: a name that is unknown is an error, which suggests the nearest."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, given: Any) -> Any:
+        for name in given if isinstance(given, Mapping) else ():
+            if name not in cls.model_fields:
+                hint = suggestion(str(name), cls.model_fields)
+                raise ValueError(f"There is no option {name!r}. {hint}")
+        return given
+
+
+class Options(NamedOptions):
     """What to optimize for. Every option has a default."""
 
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        json_schema_extra={"examples": [{"dims": {"batch": 8}, "freeze_shapes": True}]},
+        json_schema_extra={"examples": [{"dims": {"batch": 8}, "freeze_shapes": True}]}
     )
 
     budget: Annotated[int | str, BeforeValidator(_budget)] | None = Field(
@@ -137,15 +151,6 @@ class Options(BaseModel):
         description="Stop solvers after this much work, so that a seed repeats its result.",
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _known_names(cls, given: Any) -> Any:
-        for name in given if isinstance(given, Mapping) else ():
-            if name not in cls.model_fields:
-                hint = suggestion(str(name), cls.model_fields)
-                raise ValueError(f"There is no option {name!r}. {hint}")
-        return given
-
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:
         if both := [name for name in self.enable if name in self.disable]:
@@ -164,8 +169,13 @@ def parse_options(given: Mapping[str, object] | str | bytes) -> Options:
             ) from None
     if not isinstance(given, Mapping):
         raise BadOption('The options must be one object, as in {"budget": "50%"}.')
+    return checked(Options, given)
+
+
+def checked(model: type[_Named], given: Mapping[str, object]) -> _Named:
+    """Options of that model, or a BadOption that says what is wrong with them."""
     try:
-        return Options.model_validate(given)
+        return model.model_validate(given)
     except ValidationError as error:
         sentences = (_sentence(fault["loc"], fault["msg"]) for fault in error.errors())
         raise BadOption(" ".join(sentences)) from None
