@@ -1,0 +1,54 @@
+"""The operators' kernels, written once for numpy and CuPy.
+
+Each module here that has a table named `KERNELS` adds its operators.
+"""
+
+import importlib
+import pkgutil
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.runtime.devices import namespace
+from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
+from lowtide.runtime.kernels.reference import STANDARD_DOMAINS, reference_kernel
+
+
+@cache
+def native_kernels() -> Mapping[str, Kernel]:
+    modules = (
+        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
+    )
+    return {op: kernel for m in modules for op, kernel in getattr(m, "KERNELS", {}).items()}
+
+
+def kernel_for(node: ir.Node) -> Kernel:
+    native = native_kernels().get(node.op_type) if node.domain in STANDARD_DOMAINS else None
+    return native or reference_kernel
+
+
+def as_results(returned: Any) -> Sequence[Array]:
+    return returned if isinstance(returned, tuple | list) else (returned,)
+
+
+def evaluate(
+    node: ir.Node,
+    inputs: Sequence[Array | None],
+    *,
+    opset: int,
+    device: str = "cpu",
+    rng: np.random.Generator | None = None,
+) -> list[Array]:
+    """One node, outside any arena. A result may be a view of an input."""
+    xp = namespace(device)
+    operands = [x if x is None or isinstance(x, list) else xp.asarray(x) for x in inputs]
+    call = Call(xp, node, opset, operands, rng=rng)
+    with np.errstate(all="ignore"):
+        try:
+            results = as_results(kernel_for(node)(call))
+        except Unsupported:
+            results = reference_kernel(call)
+    return [xp.asarray(x) if isinstance(x, np.generic) else x for x in results[: len(node.outputs)]]

@@ -1,0 +1,100 @@
+"""What a kernel is given, and the table that names it."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+Array: TypeAlias = Any
+"""A numpy or CuPy array."""
+
+
+class Unsupported(Exception):
+    """The kernel doesn't cover this form of its operator, so the reference must run it.
+
+    Raise it before writing to any output.
+    """
+
+
+@dataclass(slots=True)
+class Call:
+    """One node, with its operands. It is made once, and given new operands for each run.
+
+    A planned output of an elementwise node may lie exactly over one of its inputs.
+    """
+
+    xp: Any
+    """numpy or cupy."""
+    node: ir.Node
+    opset: int
+    inputs: Sequence[Array | None] = ()
+    outputs: Sequence[Array | None] = ()
+    """The planned places in the arena, of any shape and type. Take one with `out`."""
+    workspace: Array | None = None
+    constants: Collection[int] = ()
+    rng: np.random.Generator | None = None
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """Kept from one run of this node to the next, for prepared weights."""
+    _attributes: dict[str, Any] | None = None
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """An attribute as plain Python: a number, a string, a tuple, or a numpy array."""
+        if self._attributes is None:
+            self._attributes = {key: _plain(attr) for key, attr in self.node.attributes.items()}
+        return self._attributes.get(name, default)
+
+    def input(self, index: int) -> Array | None:
+        """An optional input."""
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def is_constant(self, index: int) -> bool:
+        """Whether this input is the same in every run."""
+        return index in self.constants
+
+    def out(self, index: int, shape: Sequence[int], dtype: Any) -> Array:
+        """Where to write a result, dense and in C order: its planned place, if it fits there."""
+        place = self.outputs[index] if index < len(self.outputs) else None
+        if place is not None:
+            if place.shape == shape and place.dtype == dtype:
+                return place
+            if (view := fitted(place, shape, dtype)) is not None:
+                return view
+        return self.xp.empty(shape, dtype)
+
+    def scratch(self, nbytes: int) -> Array:
+        """Working bytes, as uint8. Every call gives the same ones, so ask once and divide them."""
+        if self.workspace is not None and nbytes <= self.workspace.size:
+            return self.workspace[:nbytes]
+        return self.xp.empty(nbytes, np.uint8)
+
+
+Kernel: TypeAlias = Callable[[Call], Array | Sequence[Array]]
+"""Returns one array, or a tuple or list. A result that is not in its place is copied there."""
+
+
+class KernelTable(dict[str, Kernel]):
+    def kernel(self, *op_types: str) -> Callable[[Kernel], Kernel]:
+        def register(kernel: Kernel) -> Kernel:
+            self.update(dict.fromkeys(op_types, kernel))
+            return kernel
+
+        return register
+
+
+def fitted(place: Array, shape: Sequence[int], dtype: Any) -> Array | None:
+    """The first bytes of a dense array as another, or None if they are too few."""
+    kind = np.dtype(dtype)
+    nbytes = math.prod(shape) * kind.itemsize
+    if nbytes > place.nbytes or nbytes == 0 or kind.kind in "OUST":
+        return None
+    return place.reshape(-1).view(np.uint8)[:nbytes].view(kind).reshape(shape)
+
+
+def _plain(attribute: ir.Attr) -> Any:
+    value = attribute.value
+    if attribute.type == ir.AttributeType.TENSOR:
+        return value.numpy()
+    return tuple(value) if isinstance(value, list) else value

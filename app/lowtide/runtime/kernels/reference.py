@@ -1,0 +1,80 @@
+"""onnx's reference implementation as a kernel: slow, on the CPU, and outside the arena."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx.reference import ReferenceEvaluator
+
+from lowtide.contract.errors import BadInput
+from lowtide.runtime.devices import to_host
+from lowtide.runtime.kernels.call import Array, Call
+
+STANDARD_DOMAINS = frozenset({"", "ai.onnx"})
+_ML_DOMAIN = "ai.onnx.ml"
+_EVALUATOR = "reference evaluator"
+
+
+def require_standard(node: ir.Node) -> None:
+    domain = "" if node.domain in STANDARD_DOMAINS else node.domain
+    if not onnx.defs.has(node.op_type, domain):
+        name = f"{node.domain}.{node.op_type}".lstrip(".")
+        raise BadInput(
+            f"{name} is not a standard ONNX operator, so lowtide can't run it. Export the model "
+            "with standard operators, or run it in the runtime that defines this one."
+        )
+
+
+def reference_kernel(call: Call) -> list[Array]:
+    """Inputs that follow the node's own are what its bodies read from outside."""
+    if _EVALUATOR not in call.memo:
+        call.memo[_EVALUATOR] = _evaluator(call.node, call.opset)
+    evaluator, names, wanted = call.memo[_EVALUATOR]
+    feeds = {name: to_host(x) for name, x in zip(names, call.inputs, strict=True) if name}
+    results = dict(zip(filter(None, wanted), evaluator.run(None, feeds), strict=True))
+    return [_on_device(call, results.get(name)) for name in wanted]
+
+
+def captured(node: ir.Node) -> list[ir.Value]:
+    """What a node's bodies read from outside them."""
+    graphs = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
+    inner = [n for graph in graphs for n in ir.traversal.RecursiveGraphIterator(graph)]
+    owners = {id(graph) for graph in graphs} | {id(n.graph) for n in inner}
+    read = (value for n in inner for value in n.inputs if value is not None)
+    return list(dict.fromkeys(value for value in read if id(value.graph) not in owners))
+
+
+def _evaluator(node: ir.Node, opset: int) -> tuple[ReferenceEvaluator, list[str], list[str]]:
+    require_standard(node)
+    proto = onnx.NodeProto(op_type=node.op_type)
+    proto.domain = "" if node.domain in STANDARD_DOMAINS else node.domain
+    proto.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
+    proto.input.extend("" if v is None else f"input:{i}" for i, v in enumerate(node.inputs))
+    proto.output.extend("" if v.name == "" else f"output:{i}" for i, v in enumerate(node.outputs))
+    names = [*proto.input, *(value.name or "" for value in captured(node))]
+    values = [*node.inputs, *captured(node)]
+    graph = onnx.helper.make_graph(
+        [proto],
+        "node",
+        [_declared(name, value) for name, value in zip(names, values, strict=True) if name],
+        [onnx.ValueInfoProto(name=name) for name in proto.output if name],
+    )
+    opsets = {"": opset}
+    if proto.domain:
+        opsets[proto.domain] = (
+            onnx.defs.onnx_ml_opset_version() if proto.domain == _ML_DOMAIN else 1
+        )
+    return ReferenceEvaluator(graph, opsets=opsets), names, list(proto.output)
+
+
+def _declared(name: str, value: ir.Value | None) -> onnx.ValueInfoProto:
+    """Operators that are defined as functions expand by the types of their inputs."""
+    typed = value is not None and value.type is not None
+    info = ir.serde.serialize_value(value) if value and typed else onnx.ValueInfoProto()
+    info.name = name
+    return info
+
+
+def _on_device(call: Call, result: Any) -> Any:
+    return call.xp.asarray(result) if isinstance(result, np.ndarray | np.generic) else result
