@@ -7,10 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from lowtide.contract.errors import LowtideError, Problem
+from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
 from lowtide.store.backends import Backends
 from lowtide.store.claims import Claim, Claims
 from lowtide.store.errors import Unavailable
+from lowtide.store.jobs import copy_artifacts
 from lowtide.store.uploads import Uploads
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import Outcome, Task
@@ -29,6 +31,7 @@ class Attempt:
     def __init__(
         self, backends: Backends, claim: Claim, process: JobProcess, stop: threading.Event
     ) -> None:
+        self._backends = backends
         self._settings = backends.settings
         self._claims = Claims(backends)
         self._uploads = Uploads(backends, claim.tenant)
@@ -62,20 +65,27 @@ class Attempt:
 
     def _task(self) -> Task:
         request, folder = self._claim.request, self._process.folder
-        graph = self._uploads.copy_into(folder / "graph", "graph", request.graph_id)
-        inputs = None
+        graph, inputs, options = self._graph(folder / "graph"), None, request.options
         if request.inputs_id is not None:
             inputs = self._uploads.copy_into(folder / "inputs", "tensors", request.inputs_id)
         self._output.mkdir()
-        cores = request.options.cores or self._settings.worker_cores
-        options = request.options.model_copy(update={"cores": cores})
+        if isinstance(options, Options) and options.cores is None:
+            options = options.model_copy(update={"cores": self._settings.worker_cores})
         return Task(
             type=request.type, graph=graph, inputs=inputs, output=self._output, options=options
         )
 
+    def _graph(self, folder: Path) -> Path:
+        request = self._claim.request
+        if request.source_job_id is not None:
+            return copy_artifacts(self._backends, self._claim.tenant, request.source_job_id, folder)
+        return self._uploads.copy_into(folder, "graph", request.graph_id or "")
+
     def _watch(self) -> Outcome | None:
         """None if the job is no longer this worker's to finish."""
-        seconds = self._settings.job_seconds + self._claim.request.options.time_limit
+        options = self._claim.request.options
+        search_seconds = options.time_limit if isinstance(options, Options) else 0
+        seconds = self._settings.job_seconds + search_seconds
         limits, started = Limits(self._settings.job_memory, seconds), time.monotonic()
         while not (self._lost.is_set() or self._stop.is_set()):
             message = self._process.receive(_WATCH_SECONDS)

@@ -1,6 +1,6 @@
 """The program that runs one job: warm up, read a task, run the engine, answer and exit.
 
-This is the only module of the service that loads the engine.
+This process is the only one of the service that loads the engine.
 """
 
 import os
@@ -9,11 +9,13 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from lowtide.contract.errors import LowtideError
+from lowtide.contract.jobs import JOB_TYPES
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.version import VERSION
-from lowtide.pipeline import inspect, optimize, warm_up
+from lowtide.pipeline import warm_up
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm
 
@@ -37,17 +39,14 @@ def main() -> None:
 
 def _outcome(task: Task, on_progress: OnProgress) -> Outcome:
     try:
-        if task.type == "inspect":
-            return inspect(task.graph, task.options, inputs=task.inputs, on_progress=on_progress)
-        return optimize(
-            task.graph, task.output, task.options, inputs=task.inputs, on_progress=on_progress
-        )
+        work = JOB_TYPES[task.type]
+        return work.result.model_validate(resolve_name(work.function)(task, on_progress))
     except LowtideError as error:
         return error.problem()
     except MemoryError:
         return OutOfMemory(
             "The job asked for more memory than its worker's machine has. "
-            "Optimize for smaller sizes, or use a larger machine."
+            "Use smaller sizes, or a larger machine."
         ).problem()
     except Exception as error:
         traceback.print_exc()

@@ -5,10 +5,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from lowtide.contract.errors import Problem
-from lowtide.contract.jobs import JobType
-from lowtide.contract.options import Options
+from lowtide.contract.jobs import JobResult, JobType, OptionsOfType
 from lowtide.contract.progress import Progress
-from lowtide.contract.results import Inspection, Record, Result
+from lowtide.contract.results import Record
 
 
 class Task(Record):
@@ -18,7 +17,7 @@ class Task(Record):
     graph: Path
     inputs: Path | None
     output: Path
-    options: Options
+    options: OptionsOfType
 
 
 class Warm(Record):
@@ -27,7 +26,7 @@ class Warm(Record):
     engine_version: str
 
 
-Outcome = Result | Inspection | Problem
+Outcome = JobResult | Problem
 Message = Warm | Progress | Outcome
 
 # Each kind of message has required fields that no other has.

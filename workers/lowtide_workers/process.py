@@ -21,7 +21,17 @@ from lowtide_workers.messages import MESSAGE, Message, Task, Warm
 
 # A list of what may pass, since credentials come under more names than we could list.
 _INHERITED_NAMES = {"HOME", "LANG", "PATH", "TZ", "XDG_CACHE_HOME"}
-_INHERITED_PREFIXES = ("DYLD_", "LC_", "LD_", "NUMBA_", "OMP_", "OPENBLAS_", "PYTHON")
+_INHERITED_PREFIXES = (
+    "CUDA_",
+    "CUPY_",
+    "DYLD_",
+    "LC_",
+    "LD_",
+    "NUMBA_",
+    "OMP_",
+    "OPENBLAS_",
+    "PYTHON",
+)
 
 
 class Crashed(LowtideError):

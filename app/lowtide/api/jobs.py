@@ -14,9 +14,13 @@ from lowtide.store.errors import Conflict, NotFound
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
-@router.post("", status_code=202, responses=SUBMIT_RESPONSES | problems(NotFound))
+@router.post("", status_code=202, responses=SUBMIT_RESPONSES | problems(NotFound, Conflict))
 async def submit_job(work: JobRequest, jobs: TenantJobs, waiter: Waiter) -> Job:
-    """Optimize or inspect a graph that is already uploaded."""
+    """Optimize, inspect or run a graph that is already uploaded.
+
+    A `run` job makes the artifact `outputs.npz`. One that asks for the device `cuda` is refused
+    with 409 while no GPU worker is alive.
+    """
     return await waiter.submitted(await run_in_threadpool(jobs.submit, work))
 
 

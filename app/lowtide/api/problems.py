@@ -70,10 +70,11 @@ def _sentence(fault: Mapping[str, Any]) -> str:
     source, *path = fault["loc"]
     if fault["type"] == "json_invalid":
         return f"The body is not JSON: {fault['ctx']['error']}."
-    if source == "body" and not path:
+    if source == "body" and not path and fault["type"] != "value_error":
         return "The body must be one JSON object, sent with Content-Type: application/json."
     message = fault["msg"].removeprefix("Value error, ")
-    return f"{'.'.join(map(str, path))}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+    place = f"{'.'.join(map(str, path))}: " if path else ""
+    return f"{place}{message}{'' if message.endswith(('.', '?')) else '.'}"
 
 
 def _response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:

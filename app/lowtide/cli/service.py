@@ -1,7 +1,7 @@
 """The commands that run the service. Each imports it late, so that `--help` stays quick."""
 
 from contextlib import closing
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -30,20 +30,27 @@ def serve(
             run_server(backends, listener, stop)
 
 
-def worker() -> None:
+def worker(
+    device: Annotated[
+        Literal["cpu", "cuda"], typer.Option(help="Take the jobs that ask for this device.")
+    ] = "cpu",
+) -> None:
     """Run jobs from the service's queue, one at a time."""
     import lowtide_migrations
     from lowtide.store.backends import open_backends
     from lowtide.store.settings import load_settings
     from lowtide_workers.lifecycle import start_logging, stop_on_signals
+    from lowtide_workers.probe import require_gpu
     from lowtide_workers.worker import Worker
 
     start_logging()
+    if device == "cuda":
+        require_gpu()
     with open_backends(load_settings()) as backends:
         lowtide_migrations.migrate(backends.database)
         stop = stop_on_signals()
         typer.echo("The worker is waiting for jobs.")
-        Worker(backends, stop).run()
+        Worker(backends, stop, device).run()
 
 
 def migrate() -> None:

@@ -1,21 +1,57 @@
 """What the service takes and gives on the wire: uploads and jobs."""
 
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from lowtide.contract.errors import Problem
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
 from lowtide.contract.results import Inspection, Record, Result
+from lowtide.contract.running import Device, RunOptions, RunResult
 
-JobType = Literal["optimize", "inspect"]
+JobType = Literal["optimize", "inspect", "run"]
+JobOptions = Options | RunOptions
+JobResult = Result | Inspection | RunResult
 JobStatus = Literal["queued", "running", "succeeded", "failed", "canceled"]
 
 LIVE_STATUSES: tuple[JobStatus, ...] = ("queued", "running")
 
 _EXAMPLE_HASH = "9f2c4e71b05a" * 5 + "d3e8"
+_EXAMPLE_TENSORS = "41d7be093c6f" * 5 + "7a25"
+_EXAMPLE_JOB = "5b1f0c9e7a6d4e32a8c4d07f3e91b2a6"
+
+
+@dataclass(frozen=True)
+class Work:
+    """What one type of job takes, gives and does.
+
+    Results are stored without their type, so each needs a required field that no other has.
+    `function` takes a task and a progress callback. It is a name, as only a job's process loads it.
+    """
+
+    options: type[JobOptions]
+    result: type[JobResult]
+    function: str
+
+
+JOB_TYPES: dict[JobType, Work] = {
+    "optimize": Work(Options, Result, "lowtide_workers.tasks:optimize"),
+    "inspect": Work(Options, Inspection, "lowtide_workers.tasks:inspect"),
+    "run": Work(RunOptions, RunResult, "lowtide_workers.tasks:run"),
+}
+
+
+def _options_of_type(given: object, info: ValidationInfo) -> JobOptions:
+    if "type" not in info.data:  # That fault has its own error, and leaves nothing to judge by.
+        return Options()
+    return JOB_TYPES[info.data["type"]].options.model_validate(given)
+
+
+# For a model whose field `type` comes first.
+OptionsOfType = Annotated[JobOptions, BeforeValidator(_options_of_type)]
 
 
 class Upload(Record):
@@ -28,36 +64,65 @@ class Upload(Record):
 
 
 class JobRequest(BaseModel):
-    """Work to do on a graph that is already uploaded."""
+    """Work to do on a graph that is already uploaded, or on the model that a job made."""
 
     model_config = ConfigDict(
         extra="forbid",
         frozen=True,
         json_schema_extra={
             "examples": [
-                {"type": "optimize", "graph_id": _EXAMPLE_HASH, "options": {"budget": "50%"}}
+                {"type": "optimize", "graph_id": _EXAMPLE_HASH, "options": {"budget": "50%"}},
+                {"type": "run", "graph_id": _EXAMPLE_HASH, "inputs_id": _EXAMPLE_TENSORS},
+                {
+                    "type": "run",
+                    "source_job_id": _EXAMPLE_JOB,
+                    "inputs_id": _EXAMPLE_TENSORS,
+                    "options": {"loop_size": 100, "feed_back": {"w.next": "w"}},
+                },
             ]
         },
     )
 
     type: JobType = "optimize"
-    graph_id: str = Field(description="From POST /v1/graphs.")
-    inputs_id: str | None = Field(default=None, description="Sample inputs, from POST /v1/tensors.")
-    options: Options = Field(default_factory=Options)
+    graph_id: str | None = Field(default=None, description="From POST /v1/graphs.")
+    source_job_id: str | None = Field(
+        default=None,
+        description="For `run`, in place of `graph_id`: an optimize job, whose plan is followed.",
+    )
+    inputs_id: str | None = Field(
+        default=None, description="Sample inputs, or those to run on, from POST /v1/tensors."
+    )
+    options: OptionsOfType = Field(
+        default={}, validate_default=True, description="`RunOptions` for `run`, else `Options`."
+    )
+
+    @model_validator(mode="after")
+    def _names_a_graph(self) -> Self:
+        if self.source_job_id is not None and self.type != "run":
+            raise ValueError("Only a run job takes source_job_id. Give graph_id in its place")
+        if self.graph_id is None and self.source_job_id is None:
+            raise ValueError("The job has no graph_id. Send the graph to POST /v1/graphs for one")
+        return self
+
+    @property
+    def device(self) -> Device:
+        """The kind of worker that the job waits for."""
+        return self.options.device if isinstance(self.options, RunOptions) else "cpu"
 
 
 class Job(Record):
-    id: str = Field(examples=["5b1f0c9e7a6d4e32a8c4d07f3e91b2a6"])
+    id: str = Field(examples=[_EXAMPLE_JOB])
     type: JobType
     status: JobStatus
     cached: bool = Field(description="The result is an earlier job's, and nothing was run.")
     graph_id: str = Field(examples=[_EXAMPLE_HASH])
     graph_name: str = Field(examples=["model.onnx"])
+    source_job_id: str | None = Field(default=None, description="The job whose model is run.")
     inputs_id: str | None
-    options: Options
+    options: OptionsOfType
     attempts: int = Field(description="How many times a worker has taken the job.")
     progress: Progress | None = Field(description="The latest step of a running job.")
-    result: Result | Inspection | None = Field(description="Set once the job has succeeded.")
+    result: JobResult | None = Field(description="Set once the job has succeeded.")
     error: Problem | None = Field(description="Set if the job has failed.")
     artifacts: dict[str, str] = Field(description="Where to download each file, by name.")
     created_at: datetime

@@ -22,7 +22,7 @@ class RunOptions(NamedOptions):
     )
 
     device: Device = Field(default="cpu", description="`cuda` needs CuPy and a GPU.")
-    loop_size: int = Field(default=1, ge=1, le=1_000_000, description="How many steps to run.")
+    loop_size: int = Field(default=1, ge=1, le=100_000, description="How many steps to run.")
     feed_back: dict[str, str] = Field(
         default_factory=dict, description="For an output, the input that it is at the next step."
     )

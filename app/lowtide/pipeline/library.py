@@ -5,9 +5,7 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zipfile import ZipFile
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from lowtide import pipeline
@@ -15,6 +13,7 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.options import parse_options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import Inspection, Result
+from lowtide.graph.formats.npz import write_npz
 
 AnyPath = str | PathLike[str]
 Inputs = AnyPath | Mapping[str, ArrayLike]
@@ -72,19 +71,5 @@ def _as_file(inputs: Inputs | None) -> Iterator[Path | None]:
         return
     with TemporaryDirectory(prefix="lowtide-") as folder:
         path = Path(folder, "inputs.npz")
-        _save(inputs, path)
+        write_npz(inputs, path, role="sample input")
         yield path
-
-
-def _save(arrays: Mapping[str, ArrayLike], path: Path) -> None:
-    """`numpy.savez` takes names as keywords, so it can't save an input that is called `file`."""
-    with ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                try:
-                    np.save(member, np.asarray(array), allow_pickle=False)
-                except (TypeError, ValueError) as error:
-                    raise BadInput(
-                        f"The sample input {name} is no array of numbers or text ({error}). "
-                        "Pass a numpy array."
-                    ) from None

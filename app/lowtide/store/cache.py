@@ -8,8 +8,8 @@ from pydantic import ValidationError
 from redis import Redis, RedisError
 from sqlalchemy import select
 
-from lowtide.contract.jobs import JobRequest
-from lowtide.contract.results import Inspection, Record, Result
+from lowtide.contract.jobs import JobRequest, JobResult
+from lowtide.contract.results import Record
 from lowtide.contract.version import VERSION
 from lowtide.store.database import Database
 from lowtide.store.tables import ResultRow
@@ -19,7 +19,7 @@ _KEEP_SECONDS = 7 * 24 * 3600
 
 class StoredResult(Record):
     id: str
-    document: Result | Inspection
+    document: JobResult
     artifacts: list[str]
 
     @classmethod

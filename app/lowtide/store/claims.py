@@ -15,9 +15,9 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from lowtide.contract.errors import Problem
-from lowtide.contract.jobs import JobRequest
+from lowtide.contract.jobs import JobRequest, JobResult
 from lowtide.contract.progress import Progress
-from lowtide.contract.results import Inspection, Result
+from lowtide.contract.running import Device
 from lowtide.store.backends import Backends
 from lowtide.store.cache import StoredResult, artifact_key, cache_key
 from lowtide.store.errors import Unavailable
@@ -46,10 +46,10 @@ class Claims:
         self._clock = backends.database.epoch_seconds
         self._lease_end = self._clock + lease_seconds
 
-    def claim_next(self) -> Claim | None:
+    def claim_next(self, device: Device = "cpu") -> Claim | None:
         oldest = (
             select(JobRow.position)
-            .filter_by(status="queued")
+            .filter_by(status="queued", device=device)
             .order_by(JobRow.position)
             .limit(1)
             .with_for_update(skip_locked=True)
@@ -81,7 +81,7 @@ class Claims:
                 session.add(event)
         return held
 
-    def succeed(self, claim: Claim, document: Result | Inspection, files: Sequence[Path]) -> bool:
+    def succeed(self, claim: Claim, document: JobResult, files: Sequence[Path]) -> bool:
         """Artifacts are stored first, under keys of their own, so a result is never half there."""
         result = StoredResult(id=uuid4().hex, document=document, artifacts=[f.name for f in files])
         keys = [artifact_key(claim.tenant, result.id, name) for name in result.artifacts]

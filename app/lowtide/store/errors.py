@@ -19,11 +19,18 @@ class NotFound(LowtideError):
 
 
 class Conflict(LowtideError):
-    """A job's present status rules this out."""
+    """The present state of a job, or of the workers, rules this out."""
 
     code = "conflict"
     title = "Conflict"
     status = 409
+
+
+class NoGpuWorker(Conflict):
+    """A job asks for a GPU, and no worker has one."""
+
+    code = "no-gpu-worker"
+    title = "No GPU worker"
 
 
 class Unavailable(LowtideError):

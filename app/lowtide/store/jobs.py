@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from uuid import uuid4
 
 from sqlalchemy import delete, exists, select, update
@@ -13,10 +14,12 @@ from sqlalchemy.orm import Session
 from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import LIVE_STATUSES, Job, JobPage, JobRequest, JobStatus
 from lowtide.contract.progress import Progress
+from lowtide.contract.results import Result
 from lowtide.contract.wording import suggestion
 from lowtide.store.backends import Backends
 from lowtide.store.cache import StoredResult, artifact_key, cache_key
-from lowtide.store.errors import Conflict, NotFound
+from lowtide.store.errors import Conflict, NoGpuWorker, NotFound
+from lowtide.store.heartbeats import Heartbeats
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 from lowtide.store.uploads import Uploads
 
@@ -44,7 +47,12 @@ class Jobs:
     def submit(self, request: JobRequest) -> Job:
         """Answer from the cache if it can, and queue the job otherwise."""
         uploads = Uploads(self._backends, self._tenant)
-        graph_name = uploads.get("graph", request.graph_id).name
+        if request.source_job_id is None:
+            graph_name = uploads.get("graph", request.graph_id or "").name
+        else:
+            source = self._source(request.source_job_id, request.graph_id)
+            request = request.model_copy(update={"graph_id": source.graph_id})
+            graph_name = source.graph_name
         if request.inputs_id is not None:
             uploads.get("tensors", request.inputs_id)
         key = cache_key(request)
@@ -53,6 +61,11 @@ class Jobs:
                 return self._insert(request, graph_name, result)
             except IntegrityError:
                 self._backends.cache.forget(self._tenant, key)
+        if request.device == "cuda" and not Heartbeats(self._backends).any_alive("cuda"):
+            raise NoGpuWorker(
+                "The job asks for the device cuda, and no GPU worker is running. Set device to "
+                "cpu, or have the service's operator start `lowtide worker --device cuda`."
+            )
         job = self._insert(request, graph_name, None)
         self._backends.wakeups.send(job.id)
         return job
@@ -112,11 +125,31 @@ class Jobs:
             job, result = self._find(session, job_id)
             if job.status in LIVE_STATUSES:
                 raise Conflict(f"Job {job_id} is {job.status}. Cancel it, then delete it.")
+            readers = select(JobRow.id).where(
+                JobRow.status.in_(LIVE_STATUSES), JobRow.source_job_id == job_id
+            )
+            if reader := session.scalar(readers.limit(1)):
+                raise Conflict(f"Job {reader} still needs this model. Wait for it, or cancel it.")
             session.execute(delete(JobRow).filter_by(position=job.position))
         if result is not None:
             # A cache hit that lands on the result meanwhile keeps it, through its foreign key.
             with suppress(IntegrityError):
                 self._delete_if_unused(result)
+
+    def _source(self, job_id: str, graph_id: str | None) -> JobRow:
+        """The job, if it has made a model that can be run."""
+        with self._transaction() as session:
+            job, result = self._find(session, job_id)
+        if result is None:
+            raise Conflict(
+                f"Job {job_id} has no model to run: its status is {job.status}. "
+                "Name an optimize job that has succeeded."
+            )
+        if not (isinstance(result.document, Result) and result.document.kind == "onnx"):
+            raise BadInput(f"Job {job_id} made no model. Name a job that optimized an ONNX model.")
+        if graph_id not in (None, job.graph_id):
+            raise BadInput(f"Job {job_id} optimized another graph. Leave graph_id out.")
+        return job
 
     def _delete_if_unused(self, result: StoredResult) -> None:
         unused = ~exists().where(JobRow.result_id == result.id)
@@ -134,6 +167,7 @@ class Jobs:
             tenant=self._tenant,
             status="queued",
             graph_name=graph_name,
+            device=request.device,
             created_at=now(),
             **request.model_dump(mode="json"),
         )
@@ -159,6 +193,19 @@ class Jobs:
         }
         columns = {name: getattr(row, name) for name in Job.model_fields.keys() - derived.keys()}
         return Job.model_validate(columns | derived)
+
+
+def copy_artifacts(backends: Backends, tenant: str, job_id: str, folder: Path) -> Path:
+    """Make `folder` what the job's own output folder was."""
+    query = select(ResultRow).join(JobRow).where(JobRow.tenant == tenant, JobRow.id == job_id)
+    with backends.database.transaction() as session:
+        result = session.scalar(query)
+    if result is None:
+        raise NotFound(f"Job {job_id} has been deleted, with its model. Optimize the graph again.")
+    folder.mkdir()
+    for name in result.artifacts:
+        backends.blobs.get_file(artifact_key(tenant, result.id, name), folder / name)
+    return folder
 
 
 def _stored(row: ResultRow | None) -> StoredResult | None:

@@ -19,6 +19,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
 from lowtide.contract.jobs import JobStatus, JobType
+from lowtide.contract.running import Device
 
 DEFAULT_TENANT = "default"
 
@@ -56,6 +57,7 @@ class Table(DeclarativeBase):
         datetime: _Utc,
         Document: JSON(none_as_null=True),
         list[str]: JSON,
+        Device: String,
         JobStatus: String,
         JobType: String,
         UploadKind: String,
@@ -95,6 +97,7 @@ class JobRow(Table):
         Index(None, "tenant", "position"),
         Index(None, "status", "position"),
         Index(None, "tenant", "status", "position"),
+        Index(None, "status", "device", "position"),
         {"sqlite_autoincrement": True},
     )
 
@@ -105,7 +108,9 @@ class JobRow(Table):
     status: Mapped[JobStatus]
     graph_id: Mapped[str]
     graph_name: Mapped[str]
+    source_job_id: Mapped[str | None]
     inputs_id: Mapped[str | None]
+    device: Mapped[Device] = mapped_column(server_default="cpu")
     options: Mapped[Document]
     cached: Mapped[bool] = mapped_column(default=False)
     attempt: Mapped[int] = mapped_column(default=0)
@@ -117,6 +122,16 @@ class JobRow(Table):
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+
+
+class WorkerRow(Table):
+    """A worker's heartbeat. It counts as alive until the row expires."""
+
+    __tablename__ = "workers"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    device: Mapped[Device]
+    expires_epoch: Mapped[float] = mapped_column(Double)
 
 
 class EventRow(Table):

@@ -1,0 +1,28 @@
+"""What a job's process does for each type of job. `JOB_TYPES` names these functions."""
+
+from lowtide import pipeline
+from lowtide.contract.options import Options
+from lowtide.contract.progress import OnProgress
+from lowtide.contract.results import Inspection, Result
+from lowtide.contract.running import OUTPUTS, RunOptions, RunResult
+from lowtide.pipeline.outputs import run_to_file
+from lowtide_workers.messages import Task
+
+
+def optimize(task: Task, on_progress: OnProgress) -> Result:
+    assert isinstance(task.options, Options)
+    return pipeline.optimize(
+        task.graph, task.output, task.options, inputs=task.inputs, on_progress=on_progress
+    )
+
+
+def inspect(task: Task, on_progress: OnProgress) -> Inspection:
+    assert isinstance(task.options, Options)
+    return pipeline.inspect(task.graph, task.options, inputs=task.inputs, on_progress=on_progress)
+
+
+def run(task: Task, on_progress: OnProgress) -> RunResult:
+    assert isinstance(task.options, RunOptions)
+    return run_to_file(
+        task.graph, task.output / OUTPUTS, task.options, inputs=task.inputs, on_progress=on_progress
+    )
