@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from lowtide.contract.errors import BadInput, LowtideError
     from lowtide.contract.progress import Progress
     from lowtide.contract.results import Inspection, Result
-    from lowtide.pipeline.library import inspect, optimize
+    from lowtide.contract.running import RunResult
+    from lowtide.pipeline.library import inspect, optimize, run
 
 __all__ = [
     "BadInput",
@@ -20,9 +21,11 @@ __all__ = [
     "LowtideError",
     "Progress",
     "Result",
+    "RunResult",
     "__version__",
     "inspect",
     "optimize",
+    "run",
 ]
 
 # Loaded on first use: the API process and `lowtide --help` import this package too.
@@ -32,8 +35,10 @@ _HOMES = {
     "LowtideError": "lowtide.contract.errors",
     "Progress": "lowtide.contract.progress",
     "Result": "lowtide.contract.results",
+    "RunResult": "lowtide.contract.running",
     "inspect": "lowtide.pipeline.library",
     "optimize": "lowtide.pipeline.library",
+    "run": "lowtide.pipeline.library",
 }
 
 if not TYPE_CHECKING:  # Or type checkers would accept any misspelt name.

@@ -16,6 +16,7 @@ from lowtide_migrations import migrate
 from tests.store.fixtures import blob_files
 
 GRAPH = {"graph": ("model.onnx", b"some bytes")}
+RUN = {"type": "run", "source_job_id": "\0"}
 MULTIPART = {"content-type": "multipart/form-data; boundary=b"}
 UNFINISHED = b'--b\r\nContent-Disposition: form-data; name="graph"; filename="a"\r\n\r\nabc'
 
@@ -66,6 +67,12 @@ def assert_problem(reply, status, words):
         ("POST /v1/jobs", {"json": {}}, 422, "graph_id"),
         ("POST /v1/jobs", {"json": {"graph_id": "0" * 64}}, 404, "POST /v1/graphs"),
         ("POST /v1/jobs", {"json": {"graph_id": "", "options": {"sed": 1}}}, 422, "mean seed"),
+        ("POST /v1/jobs", {"json": {"type": "walk", "graph_id": ""}}, 422, "'run'"),
+        ("POST /v1/jobs", {"json": {"source_job_id": ""}}, 422, "Only a run job"),
+        ("POST /v1/jobs", {"json": RUN}, 404, "no job"),
+        ("POST /v1/jobs", {"json": RUN | {"options": {"loopsize": 2}}}, 422, "mean loop_size"),
+        ("POST /v1/jobs", {"json": RUN | {"options": {"budget": 2}}}, 422, "no option 'budget'"),
+        ("POST /v1/jobs", {"json": RUN | {"options": {"device": "tpu"}}}, 422, "options.device"),
         ("POST /v1/jobs", {"content": b"\xff{"}, 422, "JSON"),
         ("POST /v1/jobs", {"data": {"graph_id": "a"}}, 422, "application/json"),
         ("POST /v1/optimize", {"json": {}}, 422, "multipart/form-data"),

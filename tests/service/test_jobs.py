@@ -10,6 +10,7 @@ import onnx.parser
 import onnxruntime
 import pytest
 
+from tests.pipeline.doubling import doubling_model
 from tests.service.running import BUFFERS, WAIT, is_gone, serve
 from tests.store.servers import eventually
 
@@ -48,6 +49,27 @@ def test_a_model_comes_back_with_the_same_answers_and_then_from_the_cache(servic
     assert again["result"] == job["result"]
     assert service.api.get(again["artifacts"]["model.onnx"]).content == optimized
     assert service.api.post(f"/v1/jobs/{job['id']}/cancel").status_code == 409
+
+
+def test_an_upload_and_an_optimized_model_run_in_a_loop(service):
+    x, inputs = np.float32([1, 2, 3]), io.BytesIO()
+    np.savez(inputs, x=x)
+    inputs_id = service.api.post("/v1/tensors", files={"file": inputs.getvalue()}).json()["id"]
+    optimized = service.optimize(doubling_model(), '{"target": "arena", "time_limit": 1}')
+    options = {"loop_size": 3, "feed_back": {"file": "x"}}
+    work = {"type": "run", "inputs_id": inputs_id, "options": options}
+
+    for graph in ({"graph_id": optimized["graph_id"]}, {"source_job_id": optimized["id"]}):
+        job = service.api.post("/v1/jobs", json=work | graph, headers=WAIT).json()
+        assert (job["error"], job["cached"], job["result"]["steps"]) == (None, False, 3)
+        assert job["result"]["scalars"] == {"/sum/0": [12, 24, 48]}
+        outputs = np.load(io.BytesIO(service.api.get(job["artifacts"]["outputs.npz"]).content))
+        np.testing.assert_array_equal(outputs["file"], 8 * x)
+        again = service.api.post("/v1/jobs", json=work | graph).json()
+        assert (again["cached"], again["result"]) == (True, job["result"])
+
+    refusal = service.api.post("/v1/jobs", json=work | graph | {"options": {"device": "cuda"}})
+    assert (refusal.status_code, refusal.json()["type"]) == (409, "urn:lowtide:no-gpu-worker")
 
 
 def test_an_uploaded_graph_can_be_inspected(service):

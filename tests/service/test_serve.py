@@ -50,6 +50,15 @@ def test_a_worker_started_later_takes_what_is_queued(settings):
     assert (worker.returncode, service.process.returncode) == (0, 0)
 
 
+def test_a_gpu_worker_without_a_gpu_says_so(tmp_path):
+    command = [sys.executable, "-m", "lowtide", "worker", "--device", "cuda"]
+    variables = environment(Settings(data_dir=tmp_path)) | {"CUDA_VISIBLE_DEVICES": ""}
+    ended = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=120)
+    assert ended.returncode == 2
+    assert "CuPy" in ended.stderr
+    assert "Traceback" not in ended.stderr
+
+
 def test_a_port_in_use_is_bad_input(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         command = [sys.executable, "-m", "lowtide", "serve", "--port", str(taken.getsockname()[1])]

@@ -17,7 +17,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
-for command in (engine.optimize, engine.inspect, service.serve, service.worker, service.migrate):
+for command in (
+    engine.optimize,
+    engine.inspect,
+    engine.run,
+    service.serve,
+    service.worker,
+    service.migrate,
+):
     app.command()(command)
 
 

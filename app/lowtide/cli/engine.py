@@ -93,6 +93,37 @@ def inspect(
         print_inspection(inspection)
 
 
+def run(
+    graph: flags.Model,
+    output: flags.RunOutput,
+    inputs: flags.RunInputs = None,
+    device: flags.Device = None,
+    loop_size: flags.LoopSize = None,
+    feed_back: flags.FeedBack = None,
+    check: flags.Check = False,
+    seed: flags.RunSeed = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Run a model inside its planned arena.
+
+    Exit status: 0 done, 1 internal error, 2 bad input.
+    """
+    with _job(as_json):
+        options = flags.run_options_from(
+            device=device, loop_size=loop_size, feed_back=feed_back, check=check, seed=seed
+        )
+        from lowtide.cli.progress import showing_progress
+        from lowtide.cli.summary import print_run
+        from lowtide.pipeline.outputs import run_to_file
+
+        with showing_progress(quiet=as_json) as show:
+            result = run_to_file(graph, output, options, inputs=inputs, on_progress=show)
+    if as_json:
+        print(result.model_dump_json(indent=2, ensure_ascii=True))
+    else:
+        print_run(result, output)
+
+
 @contextmanager
 def _job(as_json: bool) -> Iterator[None]:
     """A job that is told to stop cleans up first, and with --json a failed one prints a problem."""

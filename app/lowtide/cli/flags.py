@@ -7,6 +7,7 @@ import typer
 
 if TYPE_CHECKING:
     from lowtide.contract.options import Options
+    from lowtide.contract.running import RunOptions
 
 
 def _flag(name: str, metavar: str, meaning: str) -> Any:
@@ -80,6 +81,29 @@ Iterations = Annotated[
     _flag("--iterations", "N", "Stop solvers after this much work, so that a seed repeats."),
 ]
 
+Model = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE_OR_DIR",
+        help="An ONNX model, or a folder that `optimize` wrote, whose plan is then followed.",
+    ),
+]
+RunInputs = Annotated[Path | None, _flag("--inputs", "X.npz", "An array for each input, by name.")]
+RunOutput = Annotated[
+    Path, typer.Option("--output", "-o", metavar="Y.npz", help="The file for the outputs.")
+]
+Device = Annotated[str | None, _flag("--device", "NAME", "cpu (the default), or cuda with CuPy.")]
+LoopSize = Annotated[str | None, _flag("--loop-size", "N", "How many steps to run: 1.")]
+FeedBack = Annotated[
+    list[str] | None,
+    _flag("--feed-back", "OUTPUT=INPUT", "An output that is the next step's input. Repeatable."),
+]
+Check = Annotated[
+    bool,
+    typer.Option("--check", help="Poison freed bytes, so that a wrong plan changes the answer."),
+]
+RunSeed = Annotated[str | None, _flag("--seed", "N", "Seeds random operators: 0.")]
+
 
 def options_from(
     *,
@@ -100,6 +124,14 @@ def options_from(
         **plain,
     }
     return parse_options({name: value for name, value in given.items() if value is not None})
+
+
+def run_options_from(*, feed_back: list[str] | None, **plain: str | bool | None) -> "RunOptions":
+    from lowtide.contract.options import checked
+    from lowtide.contract.running import RunOptions
+
+    given = {"feed_back": _assignments("--feed-back", feed_back or [], example="w.next=w"), **plain}
+    return checked(RunOptions, {name: value for name, value in given.items() if value is not None})
 
 
 def _assignments(flag: str, typed: list[str], example: str) -> dict[str, str]:

@@ -13,11 +13,13 @@ from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Inspection, Peak, RecomputedEdge, Result, Reuse
-from lowtide.contract.wording import counted
+from lowtide.contract.running import RunResult
+from lowtide.contract.wording import counted, listing
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 
 _MOST_EDGES = 5
 _MOST_POINTS = 6
+_MOST_SCALARS = 8
 _MOST_TAKEOVERS = 3
 
 
@@ -57,6 +59,22 @@ def print_inspection(inspection: Inspection) -> None:
         floor = format_bytes(inspection.floor_bytes)
         _say(console, f"No order gets below {floor}, which {inspection.floor_node} needs alone.")
     _warn(console, inspection.warnings)
+
+
+def print_run(result: RunResult, output: Path) -> None:
+    console = _console()
+    work = f"Ran {counted(result.steps, 'step')} on the {result.device} device"
+    arena = f"an arena of {format_bytes(result.arena_bytes)}"
+    _say(console, f"{work} in {result.seconds:,.3f} s, in {arena}.", "bold")
+    if outside := result.outside_arena:
+        names = listing([f"{each.name} ({format_bytes(each.size_bytes)})" for each in outside])
+        _say(console, f"Outside the arena: {names}.")
+    for name, series in list(result.scalars.items())[:_MOST_SCALARS]:
+        ends = series[:1] + series[1:][-1:]
+        shown = ("not finite" if number is None else f"{number:.6g}" for number in ends)
+        _say(console, f"{name}: {' -> '.join(shown)}")
+    _warn(console, result.warnings)
+    _say(console, f"Wrote {output}")
 
 
 def _console() -> Console:

@@ -1,19 +1,24 @@
-"""`lowtide.optimize` and `lowtide.inspect`: the pipeline, for callers in Python."""
+"""`lowtide.optimize`, `lowtide.inspect` and `lowtide.run`: the pipeline, for callers in Python."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from numpy.typing import ArrayLike
 
 from lowtide import pipeline
 from lowtide.contract.errors import BadInput
-from lowtide.contract.options import parse_options
+from lowtide.contract.options import checked, parse_options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import Inspection, Result
+from lowtide.contract.running import RunOptions
 from lowtide.graph.formats.npz import write_npz
+
+if TYPE_CHECKING:
+    from lowtide.pipeline.running import Ran
 
 AnyPath = str | PathLike[str]
 Inputs = AnyPath | Mapping[str, ArrayLike]
@@ -53,6 +58,28 @@ def inspect(
     path = _path("graph", graph)
     with _as_file(inputs) as sample:
         return pipeline.inspect(path, parsed, inputs=sample, on_progress=on_progress)
+
+
+def run(
+    graph: AnyPath,
+    inputs: Inputs | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+    **options: object,
+) -> "Ran":
+    """Run an ONNX model inside its arena, or the folder that `optimize` wrote, by its plan.
+
+    `inputs` are an .npz file, or arrays by input name. `options` are `device`, `loop_size`,
+    `feed_back`, `check` and `seed`. What comes back has `outputs`, the last step's arrays by name,
+    and `summary`, a `RunResult`.
+    """
+    parsed = checked(RunOptions, options)
+    path = _path("graph", graph)
+    # Importing onnx takes longer than most jobs that need none.
+    from lowtide.pipeline import running
+
+    with _as_file(inputs) as file:
+        return running.run(path, file or {}, parsed, on_progress=on_progress)
 
 
 def _path(argument: str, given: object) -> Path:

@@ -1,5 +1,6 @@
 """A run whose outputs go to an .npz, which is written whole or stays as it was."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -21,8 +22,8 @@ def run_to_file(
 ) -> RunResult:
     """A fault in `output` is found before the run, which may be long."""
     with _writing(output):
-        _refuse_clashes(output, inputs)
-        target = output.resolve()
+        target = Path(os.path.realpath(output))
+        _refuse_clashes(target, inputs)
         target.parent.mkdir(parents=True, exist_ok=True)
         staging = TemporaryDirectory(prefix=".lowtide-", dir=target.parent)
     with staging as folder:
