@@ -1,0 +1,46 @@
+"""Operators that move elements and change none."""
+
+import numpy as np
+
+from lowtide.passes.gradient.step import RuleTable, Step
+from lowtide.passes.gradient.terms import Term
+
+RULES = RuleTable()
+
+
+@RULES.rule("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+def _view(s: Step, _: int) -> Term:
+    return s.g.reshaped(s.shape(s.x))
+
+
+@RULES.rule("Transpose")
+def _transpose(s: Step, _: int) -> Term:
+    order = s.attr("perm", range(s.rank(s.x))[::-1])
+    return s.g.op("Transpose", perm=tuple(np.argsort(order).tolist()))
+
+
+@RULES.rule("Concat")
+def _concat(s: Step, index: int) -> Term:
+    axis = s.axis(0)
+    start = s.writer.joined(0)
+    for earlier in range(index):
+        start = start + s.size(s.input(earlier), axis)
+    return s.g.sliced(start, start + s.size(s.input(index), axis), [axis])
+
+
+@RULES.rule("Split")
+def _split(s: Step, _: int) -> Term:
+    parts = zip(s.gradients, s.node.outputs, strict=True)
+    return s.writer.op("Concat", *(g or s.zeros(s.term(y)) for g, y in parts), axis=s.axis(0))
+
+
+@RULES.rule("Tile")
+def _tile(s: Step, _: int) -> Term:
+    rank, repeats = s.rank(s.x), s.ints(1)
+    pairs = (each for axis in range(rank) for each in (repeats[axis : axis + 1], s.size(s.x, axis)))
+    return s.g.reshaped(*pairs).sum(range(0, 2 * rank, 2))
+
+
+@RULES.rule("Trilu")
+def _triangle(s: Step, _: int) -> Term:
+    return s.g.op("Trilu", s.input(1) if s.has(1) else s.writer.term(0), upper=s.attr("upper", 1))

@@ -1,0 +1,39 @@
+"""The losses of classification. Scores have their classes on axis 1."""
+
+import onnx_ir as ir
+
+from lowtide.passes.gradient.step import NoRule, RuleTable, Step
+from lowtide.passes.gradient.terms import Term
+
+RULES = RuleTable()
+
+
+@RULES.rule("NegativeLogLikelihoodLoss")
+def _likelihood(s: Step, index: int) -> Term:
+    return _is_label(s).pick(-_by_label(s, index), 0)
+
+
+@RULES.rule("SoftmaxCrossEntropyLoss")
+def _cross_entropy(s: Step, index: int) -> Term:
+    return (s.x.op("Softmax", axis=1) - _is_label(s).cast(s.x.dtype)) * _by_label(s, index)
+
+
+def _is_label(s: Step) -> Term:
+    classes = s.writer.counted(s.size(s.x, 1)).unsqueezed(range(1, s.rank(s.x) - 1))
+    return s.input(1).cast(ir.DataType.INT64).unsqueezed([1]).op("Equal", classes)
+
+
+def _by_label(s: Step, index: int) -> Term:
+    """The gradient of each label's unweighted loss."""
+    if index:
+        raise NoRule("with respect to its class weights")
+    labels, ignored = s.input(1), s.attr("ignore_index")
+    counts = (
+        labels.op("Equal", labels) if ignored is None else labels.op("Equal", ignored).op("Not")
+    )
+    weights = counts.cast(s.x.dtype)
+    if s.has(2):
+        weights *= s.input(2).op("Gather", counts.pick(labels, 0))
+    is_mean = s.attr("reduction", "mean") == "mean"
+    g = s.g / weights.sum(range(s.rank(labels))) if is_mean else s.g
+    return (weights * g).unsqueezed([1])

@@ -1,0 +1,103 @@
+"""Normalisations. Their statistics are computed again, so that only the input is kept."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.passes.gradient.step import NoRule, RuleTable, Step
+from lowtide.passes.gradient.terms import Term
+
+RULES = RuleTable()
+_EPSILON = 1e-5
+_SCALE, _BIAS, _MEAN = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class _Standardized:
+    """A tensor over its deviation along axes, less its mean if it is centred."""
+
+    result: Term
+    deviation: Term
+    axes: Sequence[int]
+    centred: bool
+
+    def back(self, gradient: Term) -> Term:
+        g = gradient.cast(self.result.dtype)
+        direct = g - g.mean(self.axes) if self.centred else g
+        through_deviation = self.result * (g * self.result).mean(self.axes)
+        return ((direct - through_deviation) / self.deviation).cast(gradient.dtype)
+
+
+def _standardized(s: Step, x: Term, axes: Sequence[int], *, centred: bool = True) -> _Standardized:
+    if x.dtype.bitwidth < 32:  # Squares overflow half precision.
+        x = x.cast(ir.DataType.FLOAT)
+    if centred:
+        x -= x.mean(axes)
+    deviation = ((x * x).mean(axes) + s.attr("epsilon", _EPSILON)).op("Sqrt")
+    return _Standardized(x / deviation, deviation, axes, centred)
+
+
+def _by_channel(s: Step, index: int) -> Term:
+    return s.input(index).cast(s.x.dtype).unsqueezed(range(1, s.rank(s.x) - 1))
+
+
+def _all_but_channels(s: Step) -> list[int]:
+    return [0, *range(2, s.rank(s.x))]
+
+
+def _for_channels(s: Step, gradient: Term, index: int) -> Term:
+    return gradient.sum(_all_but_channels(s)).cast(s.input(index).dtype)
+
+
+@RULES.rule("LayerNormalization", "RMSNormalization")
+def _layer(s: Step, index: int) -> Term:
+    if index == _BIAS:
+        return s.unbroadcast(s.g, index)
+    centred = s.node.op_type == "LayerNormalization"
+    norm = _standardized(s, s.x, range(s.axis(-1), s.rank(s.x)), centred=centred)
+    if index == _SCALE:
+        return s.unbroadcast(s.g * norm.result.cast(s.g.dtype), index)
+    return norm.back(s.g * s.input(_SCALE)).cast(s.x.dtype)
+
+
+def _over(s: Step, index: int, axes: Sequence[int]) -> Term:
+    norm = _standardized(s, s.x, axes)
+    if index == 0:
+        return norm.back(s.g * _by_channel(s, _SCALE))
+    return _for_channels(s, s.g if index == _BIAS else s.g * norm.result.cast(s.g.dtype), index)
+
+
+@RULES.rule("InstanceNormalization")
+def _instance(s: Step, index: int) -> Term:
+    return _over(s, index, range(2, s.rank(s.x)))
+
+
+@RULES.rule("GroupNormalization")
+def _group(s: Step, index: int) -> Term:
+    if s.writer.opset < 21:
+        raise NoRule("before opset 21")
+    grouped = (0, s.attr("num_groups"), -1)
+    norm = _standardized(s, s.x.reshaped(grouped), [2])
+    if index == 0:
+        return norm.back((s.g * _by_channel(s, _SCALE)).reshaped(grouped)).reshaped(s.shape(s.x))
+    result = norm.result.reshaped(s.shape(s.x)).cast(s.g.dtype)
+    return _for_channels(s, s.g if index == _BIAS else s.g * result, index)
+
+
+@RULES.rule("BatchNormalization")
+def _batch(s: Step, index: int) -> Term | None:
+    if s.attr("training_mode", 0):
+        return _over(s, index, _all_but_channels(s)) if index < _MEAN else None
+    variance = _by_channel(s, 4) + s.attr("epsilon", _EPSILON)
+    slope = _by_channel(s, _SCALE) / variance.op("Sqrt")
+    centred = s.x - _by_channel(s, _MEAN)
+    by_input = (
+        slope,
+        centred / variance.op("Sqrt"),
+        1,
+        -slope,
+        centred * (slope / variance * -0.5),
+    )
+    gradient = s.g * by_input[index]
+    return _for_channels(s, gradient, index) if index else gradient

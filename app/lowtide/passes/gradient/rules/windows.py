@@ -1,0 +1,144 @@
+"""Convolutions and pools: windows that slide over a fine tensor to make a coarse one."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Array
+from lowtide.passes.gradient.rules.indexing import added_at
+from lowtide.passes.gradient.step import RuleTable, Step
+from lowtide.passes.gradient.terms import Ints, Term
+
+RULES = RuleTable()
+
+
+@dataclass(frozen=True)
+class _Windows:
+    """Each vector has an entry for each spatial axis."""
+
+    kernel: Ints
+    strides: Array
+    dilations: Array
+    group: int
+    before: Ints
+    fine: Ints
+    coarse: Ints
+
+    @property
+    def axes(self) -> range:
+        return range(2, 2 + len(self.strides))
+
+    @property
+    def excess(self) -> Ints:
+        """How far the last window reaches past the fine tensor's end."""
+        span = (self.kernel - 1) * self.dilations + 1
+        return (self.coarse - 1) * self.strides + span - self.before - self.fine
+
+    def slide(self, op_type: str, x: Term, weights: Term, **lists: Array) -> Term:
+        lists = {"strides": self.strides, "dilations": self.dilations, **lists}
+        settings = {name: tuple(each.tolist()) for name, each in lists.items()}
+        return x.op(op_type, weights, group=self.group, **settings)
+
+    def gather(self, x: Term, weights: Term) -> Term:
+        """The convolution, from fine to coarse."""
+        writer, excess = x.writer, self.excess
+        if isinstance(self.before, Term) or isinstance(excess, Term):
+            pads = writer.joined(0, 0, self.before, 0, 0, writer.ints("Max", excess, 0))
+            whole = self.slide("Conv", x.op("Pad", pads), weights)
+        else:
+            pads = np.concatenate([self.before, np.maximum(excess, 0)])
+            whole = self.slide("Conv", x, weights, pads=pads)
+            if (-excess < self.strides).all():
+                return whole
+        return whole.sliced([0] * len(self.axes), self.coarse, self.axes)
+
+    def scatter(self, g: Term, weights: Term) -> Term:
+        """The transposed convolution, from coarse to fine."""
+        excess = self.excess
+        if isinstance(self.before, Term) or isinstance(excess, Term):
+            whole = self.slide("ConvTranspose", g, weights, output_padding=self.strides - 1)
+            return whole.sliced(self.before, self.before + self.fine, self.axes)
+        pads = np.concatenate([self.before, np.maximum(excess, 0)])
+        missed = np.maximum(-excess, 0)
+        return self.slide("ConvTranspose", g, weights, pads=pads, output_padding=missed)
+
+
+def _windows(s: Step, fine: Term, coarse: Term) -> _Windows:
+    count = s.rank(fine) - 2
+    kernel = s.attr("kernel_shape") or s.fact(s.input(1).value).shape[2:]
+    windows = _Windows(
+        kernel=np.array(kernel),
+        strides=np.array(s.attr("strides", [1] * count)),
+        dilations=np.array(s.attr("dilations", [1] * count)),
+        group=s.attr("group", 1),
+        before=np.array(s.attr("pads", [0] * count)[:count]),
+        fine=s.shape(fine)[2:],
+        coarse=s.shape(coarse)[2:],
+    )
+    auto_pad = s.attr("auto_pad", "NOTSET")
+    if not auto_pad.startswith("SAME") and not s.attr("output_shape"):
+        return windows
+    needed = windows.excess + windows.before + np.array(s.attr("output_padding", [0] * count))
+    total = s.writer.ints("Max", needed, 0)
+    return replace(windows, before=total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+
+
+def _kernel_gradient(s: Step, windows: _Windows, fine: Term, coarse: Term) -> Term:
+    """A convolution that sums over the batch, with the coarse tensor as its kernel."""
+    rank = s.rank(s.x)
+    if windows.group == 1:
+        by_channel = fine.swapped(0, 1, rank)
+    else:
+        channels = s.fact(s.input(1).value).shape[1]
+        grouped = fine.reshaped(0, windows.group, channels, -1).op("Transpose", perm=(2, 1, 0, 3))
+        by_channel = grouped.reshaped(channels, -1, windows.fine)
+    exchanged = replace(
+        windows,
+        kernel=windows.coarse,
+        coarse=windows.kernel,
+        strides=windows.dilations,
+        dilations=windows.strides,
+    )
+    return exchanged.gather(by_channel, coarse.swapped(0, 1, rank)).swapped(0, 1, rank)
+
+
+@RULES.rule("Conv")
+def _conv(s: Step, index: int) -> Term:
+    windows = _windows(s, s.x, s.y)
+    if index == 2:
+        return s.g.sum([0, *windows.axes])
+    return _kernel_gradient(s, windows, s.x, s.g) if index else windows.scatter(s.g, s.input(1))
+
+
+@RULES.rule("ConvTranspose")
+def _conv_transpose(s: Step, index: int) -> Term:
+    windows = _windows(s, s.y, s.x)
+    if index == 2:
+        return s.g.sum([0, *windows.axes])
+    return _kernel_gradient(s, windows, s.g, s.x) if index else windows.gather(s.g, s.input(1))
+
+
+@RULES.rule("AveragePool")
+def _average_pool(s: Step, _: int) -> Term:
+    """Pooling and summing a plane of ones tells what each window is divided by."""
+    windows, writer = _windows(s, s.x, s.y), s.writer
+    kernel = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.kernel))
+    plane = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.fine))
+    share = plane.op("AveragePool", **_settings(s)) / windows.gather(plane, kernel)
+    planes = (s.g * share).reshaped(-1, 1, windows.coarse)
+    return windows.scatter(planes, kernel).reshaped(s.shape(s.x))
+
+
+@RULES.rule("MaxPool")
+def _max_pool(s: Step, _: int) -> Term:
+    """The pool runs again for its indices, which take more memory than its result."""
+    pooled = s.x.op("MaxPool", **_settings(s))
+    places = s.writer.second_output(pooled, ir.DataType.INT64).reshaped(-1)
+    flat = added_at(s.g.reshaped(-1), places, 0, s.elements(range(s.rank(s.x))))
+    return flat.reshaped(s.shape(s.x))
+
+
+def _settings(s: Step) -> dict[str, object]:
+    given = {name: s.attr(name) for name in s.node.attributes if name != "storage_order"}
+    return {name: tuple(each) if isinstance(each, list) else each for name, each in given.items()}
