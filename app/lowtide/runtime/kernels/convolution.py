@@ -1,0 +1,141 @@
+"""Convolutions as matrix products, a strip of the image at a time."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.cpu import planes
+from lowtide.runtime.kernels.tiles import (
+    BLOCK_ELEMENTS,
+    WHOLE,
+    Tile,
+    extents,
+    is_tuned,
+    tiles,
+    widened,
+)
+from lowtide.runtime.kernels.windows import Windows, sliding, spreading
+
+KERNELS = KernelTable()
+
+_STRIP_POSITIONS = 512
+"""BLAS packs the weights again for each strip, so a strip should be at least this wide."""
+_STRIP_ELEMENTS = 1 << 20
+"""But never larger than this."""
+_PLANE_POSITIONS = 1 << 12
+
+
+@KERNELS.kernel("Conv")
+def _conv(call: Call) -> Array:
+    x, weights, bias = call.input(0), call.input(1), call.input(2)
+    assert x is not None and weights is not None
+    windows = sliding(call, x.shape[2:], weights.shape[2:])
+    out = call.out(0, (len(x), len(weights), *windows.counts), x.dtype)
+    if weights.shape[1] == 1 and x.shape[1] > 1 and x.ndim <= 4 and is_tuned(x, weights):
+        _depthwise(call, windows, x, weights, bias, out)
+        return out
+    filters = _grouped(call, widened(weights))
+    for image, tile, columns in unfolded(call, windows, x, filters.dtype, len(weights)):
+        target = out[image, :, *tile].reshape(*filters.shape[:2], -1)
+        direct = target.dtype == filters.dtype and call.xp is np
+        product = call.xp.matmul(filters, columns, out=target if direct else None)
+        if bias is not None:
+            product += bias.reshape(len(filters), -1, 1)
+        if not direct:
+            target[...] = product
+    return out
+
+
+def unfolded(
+    call: Call, windows: Windows, x: Array, dtype: Any, filters: int, padding: Any = 0
+) -> Iterator[tuple[int, Tile, Array]]:
+    """Each image's strips, as (groups, depth, positions). One buffer serves them all."""
+    groups, depth = call.attr("group", 1), x.shape[1] * math.prod(windows.kernel)
+    if _is_pointwise(windows) and x.dtype == dtype:
+        for image in range(len(x)):
+            for tile in tiles(call, windows.counts, elements=_positions(filters)):
+                yield image, tile, x[image, :, *tile].reshape(groups, depth // groups, -1)
+        return
+    strips = list(tiles(call, windows.counts, elements=_positions(max(depth, filters))))
+    largest = depth * math.prod(extents(strips[0])) if strips else 0
+    buffer = call.scratch(largest * np.dtype(dtype).itemsize).view(dtype)
+    for image in range(len(x)):
+        for tile in strips:
+            box = extents(tile)
+            columns = buffer[: depth * math.prod(box)].reshape(x.shape[1], *windows.kernel, *box)
+            _unfold(windows, x[image], tile, columns, padding)
+            yield image, tile, columns.reshape(groups, depth // groups, -1)
+
+
+@KERNELS.kernel("ConvTranspose")
+def _conv_transpose(call: Call) -> Array:
+    x, weights, bias = call.input(0), call.input(1), call.input(2)
+    assert x is not None and weights is not None
+    windows = spreading(call, x.shape[2:], weights.shape[2:])
+    filters = _grouped(call, widened(weights)).swapaxes(1, 2)
+    channels = len(filters) * weights.shape[1]
+    out = call.out(0, (len(x), channels, *windows.image), x.dtype)
+    out[...] = 0 if bias is None else bias.reshape(-1, *(1,) * len(windows.image))
+    positions = _positions(max(x.shape[1], channels * math.prod(windows.kernel)))
+    for tile in tiles(call, windows.counts, elements=positions):
+        for source, target in zip(x, out, strict=True):
+            strip = widened(source[:, *tile]).reshape(len(filters), filters.shape[2], -1)
+            columns = (filters @ strip).reshape(channels, *windows.kernel, *extents(tile))
+            for tap in windows.taps(tile):
+                target[:, *tap.pixels] += columns[:, *tap.index, *tap.windows]
+    return out
+
+
+def _grouped(call: Call, weights: Array) -> Array:
+    groups = call.attr("group", 1)
+    return weights.reshape(groups, len(weights) // groups, -1)
+
+
+def _positions(depth: int) -> int:
+    depth = max(1, depth)
+    return max(1, BLOCK_ELEMENTS // depth, min(_STRIP_POSITIONS, _STRIP_ELEMENTS // depth))
+
+
+def _is_pointwise(windows: Windows) -> bool:
+    return {*windows.kernel, *windows.strides} == {1} and not any(windows.before + windows.after)
+
+
+def _unfold(windows: Windows, image: Array, tile: Tile, columns: Array, padding: Any) -> None:
+    if len(tile) <= 2 and is_tuned(image, columns):
+        shape = (len(image), *_pair(windows.kernel, 1), *_pair(extents(tile), 1))
+        planes.unfold(_as_planes(image), *_geometry(windows, tile), columns.reshape(shape))
+        return
+    columns[...] = padding
+    for tap in windows.taps(tile):
+        columns[(WHOLE, *tap.index, *tap.windows)] = image[:, *tap.pixels]
+
+
+def _depthwise(
+    call: Call, windows: Windows, x: Array, weights: Array, bias: Array | None, out: Array
+) -> None:
+    shifts = np.zeros(len(weights), np.float32) if bias is None else np.ascontiguousarray(bias)
+    kernels = _as_planes(weights[:, 0])
+    for tile in tiles(call, windows.counts, elements=_PLANE_POSITIONS):
+        rows, columns = _pair(tile, slice(0, 1))
+        box = (rows.start, rows.stop, columns.start, columns.stop)
+        geometry = _geometry(windows, tile)
+        for source, target in zip(x, out, strict=True):
+            planes.depthwise(
+                _as_planes(source), kernels, shifts, *geometry, box, _as_planes(target)
+            )
+
+
+def _geometry(windows: Windows, tile: Tile) -> tuple[planes.Pair, planes.Pair, planes.Pair]:
+    return _pair(windows.origin(tile), 0), _pair(windows.strides, 1), _pair(windows.dilations, 1)
+
+
+def _pair(values: tuple[Any, ...], vertical: Any) -> tuple[Any, ...]:
+    """A signal is an image of one row."""
+    return values if len(values) == 2 else (vertical, *values)
+
+
+def _as_planes(image: Array) -> Array:
+    return image.reshape(len(image), *_pair(image.shape[1:], 1))

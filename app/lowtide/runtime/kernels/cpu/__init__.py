@@ -1,0 +1,1 @@
+"""Compiled float32 loops, for where numpy would make many passes or many small calls."""

@@ -1,0 +1,42 @@
+"""Elementwise operators, one node at a time."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.formulas import FORMULAS, UFUNCS, result_type
+from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, part, tiles, widened, working_type
+
+KERNELS = KernelTable()
+
+
+@KERNELS.kernel(*FORMULAS)
+def _elementwise(call: Call) -> Array:
+    dtype = result_type(call, [None if x is None else x.dtype for x in call.inputs])
+    operands = list(call.inputs)
+    if call.node.op_type == "CastLike":
+        operands[1] = operands[0]
+    out = call.out(0, common_shape(operands), dtype)
+    if out.size <= TILE_ELEMENTS or (call.node.op_type in UFUNCS and dtype.itemsize >= 4):
+        apply(call, out, operands)
+    else:
+        for tile in tiles(call, out.shape):
+            apply(call, out[tile], [part(x, tile) for x in operands])
+    return out
+
+
+def common_shape(operands: Sequence[Array | None]) -> tuple[int, ...]:
+    shapes = {x.shape for x in operands if x is not None}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
+def apply(call: Call, out: Array, operands: Sequence[Array | None]) -> None:
+    """Run the node's formula on one tile."""
+    place = out
+    if out.itemsize < 4 and working_type(out.dtype) != out.dtype:
+        place = call.xp.empty(out.shape, np.float32)
+        operands = [None if x is None else widened(x) for x in operands]
+    result = FORMULAS[call.node.op_type](call, place, *operands)
+    if result is not out:
+        out[...] = result

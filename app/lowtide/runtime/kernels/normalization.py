@@ -1,0 +1,147 @@
+"""Normalisations. Each scales a tile by statistics of some axes, which the tile holds whole."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.runtime.kernels.cpu.rows import normalize_rows
+from lowtide.runtime.kernels.reductions import normalized
+from lowtide.runtime.kernels.tiles import is_tuned, part, tiles, wants, widened
+
+KERNELS = KernelTable()
+
+_EPSILON = 1e-5
+
+
+@KERNELS.kernel("LayerNormalization", "RMSNormalization")
+def _layer(call: Call) -> list[Array]:
+    x, scale, bias = call.input(0), call.input(1), call.input(2)
+    assert x is not None and scale is not None
+    axis = normalized(call.attr("axis", -1), x.ndim)
+    centred = call.node.op_type == "LayerNormalization"
+    out = call.out(0, x.shape, scale.dtype)
+    if bias is None:
+        bias = call.xp.zeros_like(scale)
+    kept = x.shape[:axis] + (1,) * (x.ndim - axis)
+    statistics = [call.out(i, kept, np.float32) for i in range(1, len(call.node.outputs))]
+    plain = scale.shape == bias.shape == x.shape[axis:] and x.size and not statistics
+    if plain and is_tuned(x, scale, bias):
+        source, scales, biases, target = (a.reshape(-1, scale.size) for a in (x, scale, bias, out))
+        normalize_rows(source, scales, biases, call.attr("epsilon", _EPSILON), centred, target)
+    else:
+        _standardize(call, x, range(axis, x.ndim), scale, bias, out, statistics, centred)
+    return [out, *statistics]
+
+
+@KERNELS.kernel("GroupNormalization", "InstanceNormalization")
+def _group(call: Call) -> Array:
+    """Before opset 21, GroupNormalization has one scale for each group."""
+    operands: Sequence[Array] = call.inputs
+    x, scale, bias = operands
+    out = call.out(0, x.shape, x.dtype)
+    if x.size == 0:
+        return out
+    groups = call.attr("num_groups", x.shape[1])
+    scale, bias = scale.reshape(groups, -1), bias.reshape(groups, -1)
+    if is_tuned(x, scale, bias):
+        source, target = (a.reshape(len(x) * groups, -1) for a in (x, out))
+        normalize_rows(source, scale, bias, call.attr("epsilon", _EPSILON), True, target)
+    else:
+        source, target = (a.reshape(len(x), *scale.shape, -1) for a in (x, out))
+        _standardize(call, source, (2, 3), scale[..., None], bias[..., None], target)
+    return out
+
+
+def _standardize(
+    call: Call,
+    x: Array,
+    axes: Sequence[int],
+    scale: Array,
+    bias: Array,
+    out: Array,
+    statistics: Sequence[Array] = (),
+    centred: bool = True,
+) -> None:
+    for tile in tiles(call, x.shape, whole=axes):
+        piece = widened(x[tile])
+        mean = piece.mean(axis=tuple(axes), keepdims=True) if centred else 0
+        piece = piece - mean
+        variance = (piece * piece).mean(axis=tuple(axes), keepdims=True)
+        inverse = 1 / call.xp.sqrt(variance + call.attr("epsilon", _EPSILON))
+        out[tile] = piece * inverse * widened(part(scale, tile)) + widened(part(bias, tile))
+        for target, statistic in zip(statistics, (mean, inverse), strict=False):
+            part(target, tile)[...] = statistic
+
+
+@KERNELS.kernel("BatchNormalization")
+def _batch(call: Call) -> list[Array]:
+    operands: Sequence[Array] = call.inputs
+    x, training = operands[0], call.attr("training_mode", 0)
+    if x.ndim < 2 or operands[1].ndim != 1 or (wants(call, 1) and not training):
+        raise Unsupported
+    scale, bias, mean, variance = map(widened, operands[1:])
+    out = call.out(0, x.shape, x.dtype)
+    source, target = (a.reshape(*x.shape[:2], math.prod(x.shape[2:])) for a in (x, out))
+    running = []
+    if training:
+        momentum, seen = call.attr("momentum", 0.9), _channel_moments(call, source)
+        for old, new in zip((mean, variance), seen, strict=True):
+            running.append((old * momentum + new * (1 - momentum)).astype(operands[3].dtype))
+        mean, variance = seen
+    factor = (scale / call.xp.sqrt(variance + call.attr("epsilon", _EPSILON)))[:, None]
+    shift = bias[:, None] - mean[:, None] * factor
+    for tile in tiles(call, source.shape):
+        target[tile] = widened(source[tile]) * part(factor, tile) + part(shift, tile)
+    return [out, *running][: len(call.node.outputs)]
+
+
+def _channel_moments(call: Call, x: Array) -> tuple[Array, Array]:
+    mean = x.mean(axis=(0, 2), dtype=np.float64)
+    squares = call.xp.zeros_like(mean)
+    for tile in tiles(call, x.shape):
+        squares[tile[1]] += ((widened(x[tile]) - mean[tile[1], None]) ** 2).sum(axis=(0, 2))
+    dtype = widened(x[:0]).dtype
+    return mean.astype(dtype), (squares / (x.shape[0] * x.shape[2])).astype(dtype)
+
+
+@KERNELS.kernel("MeanVarianceNormalization")
+def _mean_variance(call: Call) -> Array:
+    x: Array = call.inputs[0]
+    axes = tuple(normalized(axis, x.ndim) for axis in call.attr("axes", (0, 2, 3)))
+    out = call.out(0, x.shape, x.dtype)
+    for tile in tiles(call, x.shape, whole=axes):
+        piece = widened(x[tile])
+        spread = piece.std(axis=axes, keepdims=True) + 1e-9
+        out[tile] = (piece - piece.mean(axis=axes, keepdims=True)) / spread
+    return out
+
+
+@KERNELS.kernel("LpNormalization")
+def _lp(call: Call) -> Array:
+    x: Array = call.inputs[0]
+    axis, power = normalized(call.attr("axis", -1), x.ndim), call.attr("p", 2)
+    out = call.out(0, x.shape, x.dtype)
+    for tile in tiles(call, x.shape, whole=[axis]):
+        piece = widened(x[tile])
+        norm = (abs(piece) ** power).sum(axis=axis, keepdims=True) ** (1 / power)
+        out[tile] = piece / call.xp.where(norm == 0, 1, norm)
+    return out
+
+
+@KERNELS.kernel("LRN")
+def _local_response(call: Call) -> Array:
+    x: Array = call.inputs[0]
+    size, out = call.attr("size"), call.out(0, x.shape, x.dtype)
+    for tile in tiles(call, x.shape, whole=[1]):
+        piece = widened(x[tile])
+        squares = piece * piece
+        total = squares.copy()
+        for distance in range(1, min(size // 2 + 1, x.shape[1])):
+            total[:, :-distance] += squares[:, distance:]
+            if distance <= (size - 1) // 2:
+                total[:, distance:] += squares[:, :-distance]
+        base = call.attr("bias", 1.0) + call.attr("alpha", 1e-4) / size * total
+        out[tile] = piece / base ** call.attr("beta", 0.75)
+    return out

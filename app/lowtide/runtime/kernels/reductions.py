@@ -1,0 +1,164 @@
+"""Reductions, global pools, running sums and rankings."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, part, tiles, widened, working_type
+
+KERNELS = KernelTable()
+
+
+def lowest(dtype: Any) -> Any:
+    kind = np.dtype(dtype).kind
+    return False if kind == "b" else np.iinfo(dtype).min if kind in "iu" else -math.inf
+
+
+def _highest(dtype: Any) -> Any:
+    kind = np.dtype(dtype).kind
+    return True if kind == "b" else np.iinfo(dtype).max if kind in "iu" else math.inf
+
+
+@dataclass(frozen=True)
+class _Fold:
+    """`finish(combine(prepare(x)))`. Pieces are reduced alone, and their results combined."""
+
+    reduce: str = "sum"
+    combine: str = "add"
+    identity: Callable[[Any], Any] = lambda dtype: 0
+    prepare: Callable[[Call, Array], Array] = lambda call, x: x
+    finish: Callable[[Call, Array, int], Array] = lambda call, total, count: total
+
+
+_MEAN = _Fold(finish=lambda call, total, count: total / count)
+_MAX = _Fold("max", "maximum", lowest)
+_FOLDS = {
+    "GlobalAveragePool": _MEAN,
+    "GlobalLpPool": _Fold(
+        prepare=lambda call, x: abs(x) ** call.attr("p", 2),
+        finish=lambda call, total, count: total ** (1 / call.attr("p", 2)),
+    ),
+    "GlobalMaxPool": _MAX,
+    "ReduceL1": _Fold(prepare=lambda call, x: abs(x)),
+    "ReduceL2": _Fold(
+        prepare=lambda call, x: x * x, finish=lambda call, total, count: call.xp.sqrt(total)
+    ),
+    "ReduceLogSum": _Fold(finish=lambda call, total, count: call.xp.log(total)),
+    "ReduceLogSumExp": _Fold("log_sum_exp", "logaddexp", lambda dtype: -math.inf),
+    "ReduceMax": _MAX,
+    "ReduceMean": _MEAN,
+    "ReduceMin": _Fold("min", "minimum", _highest),
+    "ReduceProd": _Fold("prod", "multiply", lambda dtype: 1),
+    "ReduceSum": _Fold(),
+    "ReduceSumSquare": _Fold(prepare=lambda call, x: x * x),
+}
+
+
+@KERNELS.kernel(*_FOLDS)
+def _reduce(call: Call) -> Array:
+    x: Array = call.inputs[0]
+    fold, axes = _FOLDS[call.node.op_type], _axes(call, x.ndim)
+    out, kept = _reduced(call, x.shape, axes, x.dtype)
+    count = math.prod(x.shape[axis] for axis in axes)
+    dtype = working_type(x.dtype)
+    if fold.reduce == "log_sum_exp" and dtype.kind != "f":
+        dtype = np.dtype(np.float64)
+    for outer in tiles(call, kept.shape):
+        source = x[tuple(slice(None) if a in axes else cut for a, cut in enumerate(outer))]
+        total = call.xp.full(kept[outer].shape, fold.identity(dtype), dtype)
+        for tile in tiles(call, source.shape, elements=BLOCK_ELEMENTS):
+            piece = fold.prepare(call, call.xp.asarray(source[tile], dtype))
+            so_far = part(total, tile)
+            so_far[...] = getattr(call.xp, fold.combine)(so_far, _over(call, fold, piece, axes))
+        kept[outer] = fold.finish(call, total, count)
+    return out
+
+
+def _over(call: Call, fold: _Fold, x: Array, axes: tuple[int, ...]) -> Array:
+    xp = call.xp
+    if fold.reduce != "log_sum_exp":
+        return getattr(x, fold.reduce)(axis=axes, keepdims=True).astype(x.dtype, copy=False)
+    largest = x.max(axis=axes, keepdims=True)
+    shift = xp.where(xp.isfinite(largest), largest, 0)
+    return shift + xp.log(xp.exp(x - shift).sum(axis=axes, keepdims=True))
+
+
+def _axes(call: Call, rank: int) -> tuple[int, ...]:
+    if call.node.op_type.startswith("Global"):
+        return tuple(range(2, rank))
+    given = call.input(1)
+    axes = call.attr("axes") if given is None else given.reshape(-1).tolist()
+    if axes:
+        return tuple({normalized(axis, rank) for axis in axes})
+    return () if call.attr("noop_with_empty_axes") else tuple(range(rank))
+
+
+def normalized(axis: int, rank: int) -> int:
+    """Counted from the front. One that is out of range raises an error."""
+    return int(np.lib.array_utils.normalize_axis_index(axis, rank))
+
+
+def _reduced(
+    call: Call, shape: Sequence[int], axes: Sequence[int], dtype: Any
+) -> tuple[Array, Array]:
+    """The output, and a view of it that has every axis of the input."""
+    kept = tuple(1 if axis in axes else length for axis, length in enumerate(shape))
+    dropped = tuple(length for axis, length in enumerate(shape) if axis not in axes)
+    out = call.out(0, kept if call.attr("keepdims", 1) else dropped, dtype)
+    return out, out.reshape(kept)
+
+
+@KERNELS.kernel("ArgMax", "ArgMin")
+def _arg_extreme(call: Call) -> Array:
+    x: Array = call.inputs[0]
+    axis = normalized(call.attr("axis", 0), x.ndim)
+    out, kept = _reduced(call, x.shape, [axis], np.int64)
+    find = getattr(call.xp, call.node.op_type.lower())
+    for tile in tiles(call, x.shape, whole=[axis]):
+        if call.attr("select_last_index"):
+            found = x.shape[axis] - 1 - find(call.xp.flip(x[tile], axis), axis, keepdims=True)
+        else:
+            found = find(x[tile], axis, keepdims=True)
+        part(kept, tile)[...] = found
+    return out
+
+
+@KERNELS.kernel("CumSum")
+def _cumulative_sum(call: Call) -> Array:
+    x, given = call.input(0), call.input(1)
+    assert x is not None and given is not None
+    out = call.out(0, x.shape, x.dtype)
+    source, target = (call.xp.moveaxis(a, int(given.item()), -1) for a in (x, out))
+    if call.attr("reverse"):
+        source, target = source[..., ::-1], target[..., ::-1]
+    if call.attr("exclusive"):
+        target[..., :1] = 0
+        source, target = source[..., :-1], target[..., 1:]
+    for tile in tiles(call, source.shape, whole=[x.ndim - 1]):
+        target[tile] = call.xp.cumsum(widened(source[tile]), axis=-1)
+    return out
+
+
+@KERNELS.kernel("TopK")
+def _top_k(call: Call) -> list[Array]:
+    """Of equal elements the first wins. Sorting a reversed row keeps that for the largest."""
+    xp, given = call.xp, call.input(1)
+    x: Array = call.inputs[0]
+    k = call.attr("k") if given is None else int(given.item())
+    axis = normalized(call.attr("axis", -1), x.ndim)
+    shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
+    outs = [call.out(0, shape, x.dtype), call.out(1, shape, np.int64)]
+    source, values, indices = (xp.moveaxis(a, axis, -1) for a in (x, *outs))
+    for tile in tiles(call, source.shape, whole=[x.ndim - 1]):
+        rows = widened(source[tile])
+        if call.attr("largest", 1):
+            order = x.shape[axis] - 1 - xp.argsort(rows[..., ::-1], kind="stable")[..., ::-1]
+        else:
+            order = xp.argsort(rows, kind="stable")
+        indices[tile[:-1]] = order[..., :k]
+        values[tile[:-1]] = xp.take_along_axis(rows, order[..., :k], -1)
+    return outs

@@ -1,0 +1,46 @@
+"""Softmax, LogSoftmax and Hardmax."""
+
+import math
+
+from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.cpu.rows import softmax_rows
+from lowtide.runtime.kernels.reductions import normalized
+from lowtide.runtime.kernels.tiles import is_tuned, tiles, widened
+
+KERNELS = KernelTable()
+
+
+def _softmax(call: Call, x: Array, out: Array) -> None:
+    powers = call.xp.exp(x - x.max(axis=1, keepdims=True))
+    out[...] = powers / powers.sum(axis=1, keepdims=True)
+
+
+def _log_softmax(call: Call, x: Array, out: Array) -> None:
+    shifted = x - x.max(axis=1, keepdims=True)
+    out[...] = shifted - call.xp.log(call.xp.exp(shifted).sum(axis=1, keepdims=True))
+
+
+def _hardmax(call: Call, x: Array, out: Array) -> None:
+    out[...] = call.xp.arange(x.shape[1])[:, None] == x.argmax(axis=1)[:, None]
+
+
+_ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": _log_softmax, "Softmax": _softmax}
+
+
+@KERNELS.kernel(*_ALONG_MIDDLE_AXIS)
+def _family(call: Call) -> Array:
+    """Before opset 13, every axis from `axis` on counts as one."""
+    x: Array = call.inputs[0]
+    out = call.out(0, x.shape, x.dtype)
+    if x.size == 0:
+        return out
+    flattens = call.opset < 13
+    axis = normalized(call.attr("axis", 1 if flattens else -1), x.ndim)
+    shape = (math.prod(x.shape[:axis]), -1, 1 if flattens else math.prod(x.shape[axis + 1 :]))
+    source, target = x.reshape(shape), out.reshape(shape)
+    if call.node.op_type == "Softmax" and shape[2] == 1 and is_tuned(source):
+        softmax_rows(source.reshape(shape[:2]), target.reshape(shape[:2]))
+        return out
+    for tile in tiles(call, source.shape, whole=[1]):
+        _ALONG_MIDDLE_AXIS[call.node.op_type](call, widened(source[tile]), target[tile])
+    return out
