@@ -39,6 +39,17 @@ Shapes = Annotated[
 FreezeShapes = Annotated[
     bool, typer.Option("--freeze-shapes", help="The result need only run at those sizes.")
 ]
+Gradient = Annotated[
+    str | None, _flag("--gradient", "OUTPUT", "Add a backward pass for this scalar output.")
+]
+GradientWeights = Annotated[
+    list[str] | None,
+    _flag("--gradient-weight", "NAME", "A weight to take the gradient for: all. Repeatable."),
+]
+LearningRate = Annotated[
+    str | None,
+    _flag("--learning-rate", "RATE", "Add a step of gradient descent, as outputs WEIGHT.next."),
+]
 Budget = Annotated[
     str | None,
     _flag("--budget", "SIZE", "Memory to fit in: 512MiB, 2GB, or a share of the baseline, 50%."),
@@ -111,7 +122,7 @@ def options_from(
     shapes: list[str] | None,
     enable: list[str] | None = None,
     disable: list[str] | None = None,
-    **plain: str | bool | None,
+    **plain: str | bool | list[str] | None,
 ) -> "Options":
     """The options that the flags give. One that was not typed keeps its default."""
     from lowtide.contract.options import parse_options

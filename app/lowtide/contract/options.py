@@ -121,6 +121,21 @@ class Options(NamedOptions):
     freeze_shapes: bool = Field(
         default=False, description="The result need only run at those sizes."
     )
+    gradient: str | None = Field(
+        default=None,
+        min_length=1,
+        description="For ONNX, a scalar output to add a backward pass for. "
+        "Each gradient is an output named WEIGHT.grad.",
+    )
+    gradient_weights: tuple[str, ...] = Field(
+        default=(), description="The weights to take gradients for. The default is all float ones."
+    )
+    learning_rate: float | None = Field(
+        default=None,
+        gt=0,
+        description="Makes those weights inputs, each with an output WEIGHT.next: "
+        "its value after a step of gradient descent.",
+    )
     enable: PassNames = Field(default=(), description="Passes to run, where they can.")
     disable: PassNames = Field(default=(), description="Passes to leave out.")
     lifetime_threshold: Threshold | None = Field(
@@ -155,6 +170,9 @@ class Options(NamedOptions):
     def _no_contradiction(self) -> Self:
         if both := [name for name in self.enable if name in self.disable]:
             raise ValueError(f"Both enable and disable name {listing(both)}. Keep one of the two")
+        if self.gradient is None and (self.gradient_weights or self.learning_rate):
+            given = "gradient_weights" if self.gradient_weights else "learning_rate"
+            raise ValueError(f"{given} needs the option gradient. Name the loss: --gradient loss")
         return self
 
 

@@ -19,16 +19,16 @@ _SAVE_FIX = "Save it with numpy.savez('sample.npz', input_name=array, ...)."
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 
-def read_sample(path: Path, model: OnnxModel) -> Feeds:
+def read_sample(path: Path, model: OnnxModel, defaults: Feeds | None = None) -> Feeds:
     """Arrays of another numeric type are converted, if no more than rounding is lost."""
     inputs = declared_inputs(model.ir)
-    arrays = _matched(_arrays(path), [each.name for each in inputs])
+    arrays = _matched(read_arrays(path), [each.name for each in inputs], defaults or {})
     for each in inputs:
         each.check_shape(arrays[each.name].shape, "The sample")
     return {each.name: _converted(arrays[each.name], each) for each in inputs}
 
 
-def _arrays(path: Path) -> Feeds:
+def read_arrays(path: Path) -> Feeds:
     try:
         with zipfile.ZipFile(path) as archive:
             members = archive.infolist()
@@ -61,17 +61,18 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
             ) from None
 
 
-def _matched(arrays: Feeds, names: list[str]) -> Feeds:
-    if len(names) == 1 and list(arrays) == ["arr_0"]:  # As numpy names an array given no name.
-        return {names[0]: arrays["arr_0"]}
+def _matched(arrays: Feeds, names: list[str], defaults: Feeds) -> Feeds:
+    needed = [name for name in names if name not in defaults]
+    if len(needed) == 1 and list(arrays) == ["arr_0"]:  # As numpy names an array given no name.
+        return defaults | {needed[0]: arrays["arr_0"]}
     for name in arrays:
         if name not in names:
             raise BadInput(
                 f"The sample has {name!r}, which the model doesn't take. {suggestion(name, names)}"
             )
-    if missing := [name for name in names if name not in arrays]:
+    if missing := [name for name in needed if name not in arrays]:
         raise BadInput(f"The sample lacks {listing(missing)}. Give an array for every input.")
-    return arrays
+    return defaults | arrays
 
 
 def _converted(array: Array, declared: DeclaredInput) -> Array:

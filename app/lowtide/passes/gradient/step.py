@@ -1,7 +1,7 @@
 """What a rule sees: one forward node, and the gradients of its outputs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ class Step:
     gradients: Sequence[Term | None]
     writer: Writer
     extents: Extents
+    memo: list[Ints] = field(default_factory=list)
+    """For a rule that would otherwise go over all inputs for each of them."""
 
     @property
     def g(self) -> Term:

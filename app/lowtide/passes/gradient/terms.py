@@ -14,7 +14,7 @@ from lowtide.graph.onnx.fresh import FreshNames
 FAR = int(np.iinfo(np.int64).max)
 
 _RESULT_TYPES = dict.fromkeys(
-    ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"), ir.DataType.BOOL
+    ("And", "Equal", "Greater", "Less", "Not"), ir.DataType.BOOL
 ) | dict.fromkeys(("NonZero", "Shape"), ir.DataType.INT64)
 
 

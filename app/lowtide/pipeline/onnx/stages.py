@@ -7,9 +7,11 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.files import OnnxModel, save_model, weight_bytes
+from lowtide.graph.onnx.trained import with_defaults
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.choice import Baseline, Choice
+from lowtide.pipeline.onnx.differentiating import differentiated
 from lowtide.pipeline.onnx.floor import explain_floor
 from lowtide.pipeline.onnx.for_arena import choose_for_arena
 from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
@@ -23,13 +25,14 @@ _CHOOSERS = {"onnxruntime": choose_for_runtime, "arena": choose_for_arena}
 
 
 def optimize_model(context: Context, model: OnnxModel) -> Outcome:
-    subject = size_model(context, model)
+    subject = differentiated(context, size_model(context, model))
     with ExitStack() as sessions:
         baseline = _baseline(context, subject, sessions)
         budget = budget_bytes(context.options, baseline.memory_bytes)
         choice = _CHOOSERS[context.options.target](context, subject, baseline, budget)
     with context.stage("save") as stage:
-        save_model(choice.model, context.output)
+        saved = with_defaults(choice.model, subject.trained)
+        save_model(saved, context.output)
         unchanged = choice.model is subject.model
         stage.summary = f"Wrote the model{' with its nodes unchanged' if unchanged else ''}."
     explain_floor(context, subject, baseline, choice, budget)
@@ -42,7 +45,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         measured=choice.measured,
         budget_bytes=budget,
         budget_met=None if budget is None else choice.memory_bytes <= budget,
-        weight_bytes=weight_bytes(choice.model),
+        weight_bytes=weight_bytes(saved),
         recomputed_edges=choice.recomputed_edges,
     )
 

@@ -1,7 +1,7 @@
 """The model that a job works on, at the sizes to optimize for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import onnx_ir as ir
 
@@ -16,6 +16,7 @@ from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.samples import generate_sample, read_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import freeze, is_dynamic, other_sizes, resolve_sizes
+from lowtide.graph.onnx.trained import without_defaults
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import too_large_to_measure
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported, runtime_version
@@ -40,6 +41,8 @@ class Subject:
     """What only a run could tell, by value name."""
     obstacle: RunFailed | None = None
     """Why the model is not to be run at these sizes, if that is known before measuring it."""
+    trained: Feeds = field(default_factory=dict)
+    """The present values of the inputs that are trained weights."""
 
     @property
     def is_fixed(self) -> bool:
@@ -47,7 +50,7 @@ class Subject:
         return not is_dynamic(self.model) and not self.traced
 
     def sample(self, seed: int) -> Feeds:
-        return self.given_sample or generate_sample(self.model, self.inputs, seed)
+        return self.given_sample or generate_sample(self.model, self.inputs, seed) | self.trained
 
     def lowered(self, model: OnnxModel) -> CostGraph:
         """The cost graph of the reference or of a rewrite of it."""
@@ -60,24 +63,35 @@ class Subject:
 
 def size_model(context: Context, model: OnnxModel) -> Subject:
     with context.stage("size") as stage:
-        sample = read_sample(context.inputs, model) if context.inputs else None
+        model, trained = without_defaults(model)
+        sample = read_sample(context.inputs, model, trained) if context.inputs else None
         inputs = resolve_sizes(model, context.options, sample)
-        unfrozen = model = _loadable(context, model)
-        if context.options.freeze_shapes and is_dynamic(model):
-            model = freeze(model, inputs)
-        subject = Subject(model, unfrozen, inputs, sample, infer_facts(model.ir, inputs), traced={})
-        obstacle = too_large_to_measure(model, subject.facts, context.options.threads)
-        subject = replace(subject, obstacle=obstacle)
-        try:
-            subject = traced(context, subject)
-        except (Unsupported, TooLarge) as failure:
-            subject = replace(subject, obstacle=failure)
-        except RunFailed as failure:
-            raise does_not_run(subject, failure) from None
-        if unknown := unresolved(model.ir, subject.facts):
-            context.warn(f"The sizes of {listing(unknown)} are unknown, so plans leave them out.")
-        _restore_annotations(subject)
+        subject = sized(context, _loadable(context, model), inputs, sample, trained)
         stage.summary = f"Sized {counted(len(subject.facts), 'value')} for {shapes_text(inputs)}."
+    return subject
+
+
+def sized(
+    context: Context,
+    unfrozen: OnnxModel,
+    inputs: Mapping[str, Fact],
+    sample: Feeds | None,
+    trained: Feeds,
+) -> Subject:
+    freezes = context.options.freeze_shapes and is_dynamic(unfrozen)
+    model = freeze(unfrozen, inputs) if freezes else unfrozen
+    facts = infer_facts(model.ir, inputs)
+    obstacle = too_large_to_measure(model, facts, context.options.threads)
+    subject = Subject(model, unfrozen, inputs, sample, facts, {}, obstacle, trained)
+    try:
+        subject = traced(context, subject)
+    except (Unsupported, TooLarge) as failure:
+        subject = replace(subject, obstacle=failure)
+    except RunFailed as failure:
+        raise does_not_run(subject, failure) from None
+    if unknown := unresolved(model.ir, subject.facts):
+        context.warn(f"The sizes of {listing(unknown)} are unknown, so plans leave them out.")
+    _restore_annotations(subject)
     return subject
 
 

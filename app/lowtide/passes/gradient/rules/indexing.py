@@ -104,7 +104,7 @@ def _pad(s: Step, index: int) -> Term:
 
 
 @RULES.rule("Resize")
-def _resize(s: Step, index: int) -> Term | None:
+def _resize(s: Step, index: int) -> Term:
     """Along each axis, resizing is a product with a matrix: the identity, resized."""
     if index:
         raise NoRule("with respect to its scales")

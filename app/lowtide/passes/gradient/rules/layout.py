@@ -22,10 +22,11 @@ def _transpose(s: Step, _: int) -> Term:
 @RULES.rule("Concat")
 def _concat(s: Step, index: int) -> Term:
     axis = s.axis(0)
-    start = s.writer.joined(0)
-    for earlier in range(index):
-        start = start + s.size(s.input(earlier), axis)
-    return s.g.sliced(start, start + s.size(s.input(index), axis), [axis])
+    if not (bounds := s.memo):
+        bounds.append(s.writer.joined(0))
+        for at in range(len(s.node.inputs)):
+            bounds.append(bounds[-1] + s.size(s.input(at), axis))
+    return s.g.sliced(bounds[index], bounds[index + 1], [axis])
 
 
 @RULES.rule("Split")
