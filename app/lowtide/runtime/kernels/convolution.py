@@ -30,8 +30,7 @@ _PLANE_POSITIONS = 1 << 12
 
 @KERNELS.kernel("Conv")
 def _conv(call: Call) -> Array:
-    x, weights, bias = call.input(0), call.input(1), call.input(2)
-    assert x is not None and weights is not None
+    x, weights, bias = call.operand(0), call.operand(1), call.input(2)
     windows = sliding(call, x.shape[2:], weights.shape[2:])
     out = call.out(0, (len(x), len(weights), *windows.counts), x.dtype)
     if weights.shape[1] == 1 and x.shape[1] > 1 and x.ndim <= 4 and is_tuned(x, weights):
@@ -72,8 +71,7 @@ def unfolded(
 
 @KERNELS.kernel("ConvTranspose")
 def _conv_transpose(call: Call) -> Array:
-    x, weights, bias = call.input(0), call.input(1), call.input(2)
-    assert x is not None and weights is not None
+    x, weights, bias = call.operand(0), call.operand(1), call.input(2)
     windows = spreading(call, x.shape[2:], weights.shape[2:])
     filters = _grouped(call, widened(weights)).swapaxes(1, 2)
     channels = len(filters) * weights.shape[1]

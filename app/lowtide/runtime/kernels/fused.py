@@ -32,9 +32,8 @@ def fused_kernel(function: ir.Function, opset: int) -> Kernel:
     def kernel(call: Call) -> list[Array]:
         if _STEPS not in call.memo:
             call.memo[_STEPS] = [_bind(node, function, call, opset) for node in function]
-        given = {value: call.input(index) for index, value in enumerate(function.inputs)}
         values: _Values = {None: None}
-        values.update(given.items())
+        values.update((value, call.input(index)) for index, value in enumerate(function.inputs))
         chain = []
         for step in call.memo[_STEPS]:
             if step.node in ahead:

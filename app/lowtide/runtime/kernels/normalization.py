@@ -17,8 +17,7 @@ _EPSILON = 1e-5
 
 @KERNELS.kernel("LayerNormalization", "RMSNormalization")
 def _layer(call: Call) -> list[Array]:
-    x, scale, bias = call.input(0), call.input(1), call.input(2)
-    assert x is not None and scale is not None
+    x, scale, bias = call.operand(0), call.operand(1), call.input(2)
     axis = normalized(call.attr("axis", -1), x.ndim)
     centred = call.node.op_type == "LayerNormalization"
     out = call.out(0, x.shape, scale.dtype)
@@ -108,19 +107,19 @@ def _channel_moments(call: Call, x: Array) -> tuple[Array, Array]:
 
 @KERNELS.kernel("MeanVarianceNormalization")
 def _mean_variance(call: Call) -> Array:
-    x: Array = call.inputs[0]
-    axes = tuple(normalized(axis, x.ndim) for axis in call.attr("axes", (0, 2, 3)))
+    x = call.operand(0)
+    axes = tuple(normalized(axis, x.ndim) for axis in call.attr("axes", (0, 2, 3)) or range(x.ndim))
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=axes):
         piece = widened(x[tile])
-        spread = piece.std(axis=axes, keepdims=True) + 1e-9
+        spread = piece.std(axis=axes, keepdims=True) + call.attr("epsilon", 1e-9)
         out[tile] = (piece - piece.mean(axis=axes, keepdims=True)) / spread
     return out
 
 
 @KERNELS.kernel("LpNormalization")
 def _lp(call: Call) -> Array:
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     axis, power = normalized(call.attr("axis", -1), x.ndim), call.attr("p", 2)
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=[axis]):
@@ -132,7 +131,7 @@ def _lp(call: Call) -> Array:
 
 @KERNELS.kernel("LRN")
 def _local_response(call: Call) -> Array:
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     size, out = call.attr("size"), call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=[1]):
         piece = widened(x[tile])

@@ -56,7 +56,7 @@ def _lp_pool(call: Call) -> Array:
 
 
 def _prepare(call: Call) -> tuple[Array, Windows, Array]:
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     windows = sliding(call, x.shape[2:], call.attr("kernel_shape"))
     return x, windows, call.out(0, (*x.shape[:2], *windows.counts), x.dtype)
 

@@ -16,7 +16,11 @@ KERNELS = KernelTable()
 
 @KERNELS.kernel("MatMul")
 def _matmul(call: Call) -> Array:
-    out, a, b, target = as_matrices(call, call.inputs[0], call.inputs[1])
+    return _product(call, call.operand(0), call.operand(1))
+
+
+def _product(call: Call, a: Array, b: Array) -> Array:
+    out, a, b, target = as_matrices(call, a, b)
     if b.ndim == 2 and a.ndim > 2 and a.size and a.flags.c_contiguous:
         a = a.reshape(-1, a.shape[-1])
         target = target.reshape(len(a), b.shape[1])
@@ -51,12 +55,10 @@ def _multiply(call: Call, a: Array, b: Array, out: Array) -> None:
 
 @KERNELS.kernel("Gemm")
 def _gemm(call: Call) -> Array:
-    a, b, c = call.input(0), call.input(1), call.input(2)
-    assert a is not None and b is not None
-    a, b = a.T if call.attr("transA") else a, b.T if call.attr("transB") else b
+    a, b, c = call.operand(0), call.operand(1), call.input(2)
+    a = a.swapaxes(-1, -2) if call.attr("transA") and a.ndim > 1 else a
     alpha, beta = call.attr("alpha", 1.0), call.attr("beta", 1.0)
-    out = call.out(0, (a.shape[0], b.shape[1]), a.dtype)
-    _multiply(call, a, b, out)
+    out = _product(call, a, b.T if call.attr("transB") else b)
     if c is not None and alpha == beta == 1:
         out += c
     elif c is not None or alpha != 1:

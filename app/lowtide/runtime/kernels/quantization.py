@@ -23,8 +23,7 @@ _BLOCK_SIDE = 512
 
 @KERNELS.kernel("QuantizeLinear")
 def _quantize(call: Call) -> Array:
-    x, scale, zero = call.input(0), call.input(1), call.input(2)
-    assert x is not None
+    x, scale, zero = call.operand(0), call.operand(1), call.input(2)
     dtype = _named_type(call, np.uint8) if zero is None else zero.dtype
     if call.attr("precision"):
         raise Unsupported
@@ -38,8 +37,7 @@ def _quantize(call: Call) -> Array:
 
 @KERNELS.kernel("DequantizeLinear")
 def _dequantize(call: Call) -> Array:
-    x, scale, zero = call.input(0), call.input(1), call.input(2)
-    assert x is not None and scale is not None
+    x, scale, zero = call.operand(0), call.operand(1), call.input(2)
     out = call.out(0, x.shape, _named_type(call, scale.dtype))
     for tile in tiles(call, x.shape):
         step, offset = (_parameter(call, p, x.ndim, tile) for p in (scale, zero))
@@ -50,7 +48,7 @@ def _dequantize(call: Call) -> Array:
 @KERNELS.kernel("DynamicQuantizeLinear")
 def _dynamic_quantize(call: Call) -> list[Array]:
     xp = call.xp
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     low, high = (xp.minimum(x.min(), 0), xp.maximum(x.max(), 0)) if x.size else xp.zeros(2, x.dtype)
     scale = xp.where(high == low, 1, (high - low) / np.float32(255)).astype(np.float32)
     zero = xp.asarray(_rounded(call, -low / scale, None, np.uint8)).astype(np.uint8)
@@ -62,7 +60,7 @@ def _dynamic_quantize(call: Call) -> list[Array]:
 
 @KERNELS.kernel("MatMulInteger")
 def _matmul_integer(call: Call) -> Array:
-    out, a, b, target = as_matrices(call, call.inputs[0], call.inputs[1], np.int32)
+    out, a, b, target = as_matrices(call, call.operand(0), call.operand(1), np.int32)
     for tile, sums in _products(call, a, _by_row(call.input(2)), b, call.input(3), target.shape):
         target[tile] = sums
     return out
@@ -82,7 +80,7 @@ def _qlinear_matmul(call: Call) -> Array:
 
 @KERNELS.kernel("ConvInteger")
 def _conv_integer(call: Call) -> Array:
-    return _convolve(call, call.inputs[0], call.input(2), call.inputs[1], call.input(3), np.int32)
+    return _convolve(call, call.operand(0), call.input(2), call.operand(1), call.input(3), np.int32)
 
 
 @KERNELS.kernel("QLinearConv")

@@ -60,7 +60,7 @@ _FOLDS = {
 
 @KERNELS.kernel(*_FOLDS)
 def _reduce(call: Call) -> Array:
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     fold, axes = _FOLDS[call.node.op_type], _axes(call, x.ndim)
     out, kept = _reduced(call, x.shape, axes, x.dtype)
     count = math.prod(x.shape[axis] for axis in axes)
@@ -114,7 +114,7 @@ def _reduced(
 
 @KERNELS.kernel("ArgMax", "ArgMin")
 def _arg_extreme(call: Call) -> Array:
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     axis = normalized(call.attr("axis", 0), x.ndim)
     out, kept = _reduced(call, x.shape, [axis], np.int64)
     find = getattr(call.xp, call.node.op_type.lower())
@@ -129,8 +129,7 @@ def _arg_extreme(call: Call) -> Array:
 
 @KERNELS.kernel("CumSum")
 def _cumulative_sum(call: Call) -> Array:
-    x, given = call.input(0), call.input(1)
-    assert x is not None and given is not None
+    x, given = call.operand(0), call.operand(1)
     out = call.out(0, x.shape, x.dtype)
     source, target = (call.xp.moveaxis(a, int(given.item()), -1) for a in (x, out))
     if call.attr("reverse"):
@@ -147,7 +146,7 @@ def _cumulative_sum(call: Call) -> Array:
 def _top_k(call: Call) -> list[Array]:
     """Of equal elements the first wins. Sorting a reversed row keeps that for the largest."""
     xp, given = call.xp, call.input(1)
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     k = call.attr("k") if given is None else int(given.item())
     axis = normalized(call.attr("axis", -1), x.ndim)
     shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])

@@ -1,4 +1,4 @@
-"""Resize and Upsample, one axis after another. Each output index is a weighted sum of a few taps."""
+"""Resize and Upsample, one axis after another, each output as a weighted sum of a few taps."""
 
 import math
 from collections.abc import Callable
@@ -48,7 +48,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 
 @KERNELS.kernel("Resize", "Upsample")
 def _resize(call: Call) -> Array:
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     if _transformation(call) not in _COORDINATES:
         raise Unsupported
     axes = _axes(call, x.shape)

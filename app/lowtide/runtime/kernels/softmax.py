@@ -16,8 +16,12 @@ def _softmax(call: Call, x: Array, out: Array) -> None:
 
 
 def _log_softmax(call: Call, x: Array, out: Array) -> None:
+    """The largest term, which is one, stays out of the sum so as not to swamp the others."""
     shifted = x - x.max(axis=1, keepdims=True)
-    out[...] = shifted - call.xp.log(call.xp.exp(shifted).sum(axis=1, keepdims=True))
+    powers = call.xp.exp(shifted)
+    powers -= shifted == 0
+    ties = (shifted == 0).sum(axis=1, keepdims=True, dtype=x.dtype) - 1
+    out[...] = shifted - call.xp.log1p(powers.sum(axis=1, keepdims=True) + ties)
 
 
 def _hardmax(call: Call, x: Array, out: Array) -> None:
@@ -30,7 +34,7 @@ _ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": _log_softmax, "Softmax"
 @KERNELS.kernel(*_ALONG_MIDDLE_AXIS)
 def _family(call: Call) -> Array:
     """Before opset 13, every axis from `axis` on counts as one."""
-    x: Array = call.inputs[0]
+    x = call.operand(0)
     out = call.out(0, x.shape, x.dtype)
     if x.size == 0:
         return out
