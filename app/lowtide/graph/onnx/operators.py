@@ -6,6 +6,9 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.structure import STANDARD_DOMAINS, all_graphs, bodies
 
+KERNEL_DOMAIN = "lowtide.kernels"
+"""Of the local functions that are fused elementwise kernels."""
+
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
 ELEMENTWISE = frozenset(

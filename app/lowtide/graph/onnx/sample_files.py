@@ -20,9 +20,13 @@ _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError
 
 
 def read_sample(path: Path, model: OnnxModel, defaults: Feeds | None = None) -> Feeds:
+    return checked_sample(read_arrays(path), model, defaults)
+
+
+def checked_sample(given: Feeds, model: OnnxModel, defaults: Feeds | None = None) -> Feeds:
     """Arrays of another numeric type are converted, if no more than rounding is lost."""
     inputs = declared_inputs(model.ir)
-    arrays = _matched(read_arrays(path), [each.name for each in inputs], defaults or {})
+    arrays = _matched(given, [each.name for each in inputs], defaults or {})
     for each in inputs:
         each.check_shape(arrays[each.name].shape, "The sample")
     return {each.name: _converted(arrays[each.name], each) for each in inputs}

@@ -5,14 +5,13 @@ from collections.abc import Container, Mapping, Sequence
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.operators import reads, with_nested
+from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads, with_nested
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.writing import raise_ir_version
 from lowtide.passes.kernels.flat import Flat
 from lowtide.passes.kernels.program import Kernel, Op, Program
 from lowtide.passes.pin.gates import Gate, insert_gates
 
-DOMAIN = "lowtide.kernels"
 LEAST_OPSET = 7
 """Before it, elementwise operators broadcast by other rules."""
 
@@ -32,7 +31,7 @@ def write_program(flat: Flat, program: Program, gateable: Container[str]) -> Onn
     graph.outputs[:] = [writer.values[name_of(value)] for value in graph.outputs]
     insert_gates(graph, [_gate(each, gateable) for each in program.kernels if each.awaits])
     if model.ir.functions:
-        model.ir.opset_imports[DOMAIN] = 1
+        model.ir.opset_imports[KERNEL_DOMAIN] = 1
         raise_ir_version(model.ir, _FUNCTIONS_IR_VERSION)
     return clone_model(model)  # The replaced nodes still count as readers of their inputs.
 
@@ -61,7 +60,7 @@ class _Writer:
             return self._copy(kernel.ops[0], kernel.name, self.values, results)
         inputs = [self.values[name] for name in kernel.inputs]
         function = self._function(kernel, outputs)
-        return ir.Node(DOMAIN, function, inputs, outputs=results, name=kernel.name)
+        return ir.Node(KERNEL_DOMAIN, function, inputs, outputs=results, name=kernel.name)
 
     def _relinked(self, op: Op) -> ir.Node:
         node = self._nodes[op.origin]
@@ -106,6 +105,6 @@ class _Writer:
         if text not in self._functions:
             stem = "_".join(node.op_type for node in nodes[:_MOST_NAMED_OPS])
             name = self._functions[text] = f"{stem}_{len(self._functions)}"
-            function = ir.Function(DOMAIN, name, graph=body, attributes=())
+            function = ir.Function(KERNEL_DOMAIN, name, graph=body, attributes=())
             self._model.functions[function.identifier()] = function
         return self._functions[text]

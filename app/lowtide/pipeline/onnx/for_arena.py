@@ -20,6 +20,7 @@ from lowtide.pipeline.onnx.chunking import propose_chunks
 from lowtide.pipeline.onnx.fusing import fuse_kernels
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.pipeline.onnx.placing import listing_of, placed, scheduled
+from lowtide.pipeline.onnx.proving import prove_plan
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
 
@@ -71,7 +72,7 @@ class _Contest:
         reason = _NO_SMALLER
         for entry in filter(self._beats_reference, entries):
             try:
-                checked = _checked(entry.records, bench, entry.model)
+                checked = self._checked(entry, entry.records, bench)
             except Rejected as rejection:
                 self.context.warn(str(rejection))
                 reason = _UNVERIFIED
@@ -79,7 +80,7 @@ class _Contest:
             self._adopt(entry, entries, fuse_failed=reason == _UNVERIFIED)
             return entry.choice(*checked)
         entry = self._reference(entries, reason)
-        return entry.choice(*_checked(self.context, bench, entry.model))
+        return entry.choice(*self._checked(entry, self.context, bench))
 
     def unmeasured(self, model: OnnxModel, verification: Verification) -> Choice:
         entries = self._entries(model)
@@ -90,6 +91,20 @@ class _Contest:
             method = f"{verification.method} That was before any fusing or scheduling."
             verification = verification.model_copy(update={"method": method})
         return entry.choice(verification, None)
+
+    def _checked(
+        self, entry: _Entry, context: Context, bench: Bench
+    ) -> tuple[Verification, Measured]:
+        model = entry.model
+        with context.stage("verify") as stage:
+            max_error, latency_ratio = bench.confirm(model, threshold=None)
+            with bench.open(model) as session:
+                footprint = session.footprint()
+            verification = bench.verification(model, max_error)
+            proof = prove_plan(model, self.subject.facts_of(model), entry.graph, entry.plan, bench)
+            stage.summary = f"{verification.method} {proof}"
+        proven = verification.model_copy(update={"method": stage.summary})
+        return proven, bench.measured(footprint, latency_ratio)
 
     def _entries(self, model: OnnxModel) -> list[_Entry]:
         """The best first. The unfused model wins ties."""
@@ -165,13 +180,3 @@ def _chunked(
         context.passes.apply("chunk")
         context.amend("chunk", best.changes["chunk"])
     return best.model
-
-
-def _checked(context: Context, bench: Bench, model: OnnxModel) -> tuple[Verification, Measured]:
-    with context.stage("verify") as stage:
-        max_error, latency_ratio = bench.confirm(model, threshold=None)
-        with bench.open(model) as session:
-            footprint = session.footprint()
-        verification = bench.verification(model, max_error)
-        stage.summary = verification.method or ""
-    return verification, bench.measured(footprint, latency_ratio)

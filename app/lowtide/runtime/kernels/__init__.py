@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.operators import is_standard
 from lowtide.runtime.devices import namespace
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
-from lowtide.runtime.kernels.reference import STANDARD_DOMAINS, reference_kernel
+from lowtide.runtime.kernels.reference import reference_kernel
 
 
 @cache
@@ -26,7 +27,7 @@ def native_kernels() -> Mapping[str, Kernel]:
 
 
 def kernel_for(node: ir.Node) -> Kernel:
-    native = native_kernels().get(node.op_type) if node.domain in STANDARD_DOMAINS else None
+    native = native_kernels().get(node.op_type) if is_standard(node) else None
     return native or reference_kernel
 
 

@@ -46,6 +46,10 @@ class Call:
             self._attributes = {key: _plain(attr) for key, attr in self.node.attributes.items()}
         return self._attributes.get(name, default)
 
+    def operand(self, index: int) -> Array:
+        """An input that the operator requires."""
+        return self.inputs[index]
+
     def input(self, index: int) -> Array | None:
         """An optional input."""
         return self.inputs[index] if index < len(self.inputs) else None

@@ -8,10 +8,11 @@ import onnx_ir as ir
 from onnx.reference import ReferenceEvaluator
 
 from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.operators import captured
+from lowtide.graph.onnx.structure import STANDARD_DOMAINS
 from lowtide.runtime.devices import to_host
 from lowtide.runtime.kernels.call import Array, Call
 
-STANDARD_DOMAINS = frozenset({"", "ai.onnx"})
 _ML_DOMAIN = "ai.onnx.ml"
 _EVALUATOR = "reference evaluator"
 
@@ -34,15 +35,6 @@ def reference_kernel(call: Call) -> list[Array]:
     feeds = {name: to_host(x) for name, x in zip(names, call.inputs, strict=True) if name}
     results = dict(zip(filter(None, wanted), evaluator.run(None, feeds), strict=True))
     return [_on_device(call, results.get(name)) for name in wanted]
-
-
-def captured(node: ir.Node) -> list[ir.Value]:
-    """What a node's bodies read from outside them."""
-    graphs = [a.value for a in node.attributes.values() if a.type == ir.AttributeType.GRAPH]
-    inner = [n for graph in graphs for n in ir.traversal.RecursiveGraphIterator(graph)]
-    owners = {id(graph) for graph in graphs} | {id(n.graph) for n in inner}
-    read = (value for n in inner for value in n.inputs if value is not None)
-    return list(dict.fromkeys(value for value in read if id(value.graph) not in owners))
 
 
 def _evaluator(node: ir.Node, opset: int) -> tuple[ReferenceEvaluator, list[str], list[str]]:

@@ -1,0 +1,72 @@
+"""The plan that a run follows: its folder's if that fits, and otherwise one made on the spot."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lowtide.contract.errors import BadInput
+from lowtide.graph.formats.plan_json import read_plan
+from lowtide.graph.layout import Layout
+from lowtide.graph.onnx.arena.replay import replay
+from lowtide.graph.onnx.arena.timeline import timeline_of
+from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.facts import Fact, Facts
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.lower import results_of
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.structure import graphs_within, name_of
+from lowtide.graph.plans import InvalidPlan, Plan, validate
+from lowtide.runtime.executor import planned, simplified
+
+_OTHER_SIZES = (
+    "plan.json is for other sizes than those of these inputs, so the arena was planned afresh."
+)
+
+
+@dataclass(frozen=True)
+class Ready:
+    model: OnnxModel
+    facts: Facts
+    plan: Plan
+    warnings: tuple[str, ...] = ()
+
+
+def plan_for(model: OnnxModel, inputs: Mapping[str, Fact], graph: Path) -> Ready:
+    """`graph` is where the model came from."""
+    path, warnings = graph / "plan.json", []
+    if graph.is_dir() and path.exists() and (layout := (plan := read_plan(path)).layout):
+        facts = infer_facts(model.ir, inputs)
+        if _has_sizes(layout, facts):
+            try:
+                _check(model, facts, plan, layout)
+            except (InvalidPlan, LookupError) as error:
+                raise BadInput(
+                    f"{path} does not fit the model beside it. {error} Optimize the model again, "
+                    "or name its model.onnx in place of the folder."
+                ) from None
+            return Ready(model, facts, plan)
+        warnings.append(_OTHER_SIZES)
+    model = simplified(model)
+    facts = infer_facts(model.ir, inputs)
+    return Ready(model, facts, planned(model, facts), tuple(warnings))
+
+
+def _has_sizes(layout: Layout, facts: Facts) -> bool:
+    places = ((layout.values.get(name_of(value)), fact) for value, fact in facts.items())
+    return all(place.size in (None, fact.nbytes) for place, fact in places if place)
+
+
+def _check(model: OnnxModel, facts: Facts, plan: Plan, layout: Layout) -> None:
+    """A plan with sizes that only its sample's run could tell can't be replayed without one."""
+    validate(plan, alignment=1)
+    nodes = [node for graph in graphs_within(model.ir.graph) for node in graph]
+    made = [value for node in nodes for value in results_of(node)]
+    if any(name_of(value) not in layout.values for value in made):
+        raise InvalidPlan("It is of a model with other values.")
+    if all(value in facts or layout.values[name_of(value)].storage != "arena" for value in made):
+        replay(model.ir, facts, plan)
+        return
+    moments = timeline_of(model.ir.graph, facts, constant_values(model.ir)).moments
+    if Counter(m.node.name for m in moments) != Counter(step.node for step in layout.steps):
+        raise InvalidPlan("It is of a model with other nodes.")

@@ -1,0 +1,176 @@
+"""Takes a plan's steps. Each is bound once, to its kernel and to its bytes in the arena."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput, LowtideError
+from lowtide.graph.layout import Step
+from lowtide.graph.onnx.calls import expanded
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.operators import is_branch, reads
+from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
+from lowtide.graph.plans import InvalidPlan, Plan
+from lowtide.runtime.executor.constants import fold_constants, on_device
+from lowtide.runtime.executor.control import Action, Branches, Trips
+from lowtide.runtime.executor.memory import POISON, Arena, Slot
+from lowtide.runtime.executor.operators import Library, Operation
+from lowtide.runtime.executor.planning import unplanned
+from lowtide.runtime.kernels.call import Array, Call, Kernel
+
+
+class Executor:
+    """A model, ready to run any number of times.
+
+    `device` is what `devices.start` gives. With `check`, bytes are poisoned as they are freed.
+    Past `deadline`, on time.monotonic()'s clock, a run raises TimeoutError.
+    """
+
+    def __init__(
+        self,
+        model: OnnxModel,
+        plan: Plan,
+        facts: Facts,
+        *,
+        device: Future[Any] | None = None,
+        check: bool = False,
+        seed: int = 0,
+        deadline: float = math.inf,
+    ) -> None:
+        if plan.layout is None:
+            raise InvalidPlan("The plan does not say where the model's values live.")
+        self._model, self._facts, self._steps = model, facts, plan.layout.steps
+        self._device, self._check, self._deadline = device, check, deadline
+        self._nodes = {n.name: n for graph in graphs_within(model.ir.graph) for n in graph}
+        self._library = Library(model.ir, seed, self._function_kernel, deadline < math.inf)
+        self._controls: dict[ir.Node, Branches | Trips] = {}
+        self._callees: list[Executor] = []
+        self._arena = Arena(device.result() if device else np, plan, plan.layout)
+        self._actions = [self._bind(step) for step in self._steps]
+        last_reads = self._last_reads()
+        self._dying = self._deaths(last_reads)
+        with np.errstate(all="ignore"):
+            fold_constants(model.ir, self._arena, last_reads, self._fold)
+
+    @property
+    def outside(self) -> dict[str, int]:
+        """The most bytes that each value has taken outside the arena."""
+        inner = {name: size for callee in self._callees for name, size in callee.outside.items()}
+        return inner | self._arena.outside
+
+    @property
+    def fallbacks(self) -> set[str]:
+        """The operators that onnx's reference implementation has run."""
+        return self._library.fallbacks.union(*(callee.fallbacks for callee in self._callees))
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
+        """The outputs where they lie, on the device. The next run writes over them."""
+        arena, model = self._arena, self._model.ir
+        for name in map(name_of, real_inputs(model)):
+            arena.slots[name].value = on_device(arena.xp, feeds[name])
+        if self._check:
+            arena.bytes.fill(POISON)
+        with np.errstate(all="ignore"):
+            self._take_steps()
+        outputs = {name: arena.slots[name].value for name in map(name_of, model.graph.outputs)}
+        for slot in self._dying[-1]:
+            slot.value = None
+        return outputs
+
+    def _take_steps(self) -> None:
+        actions, dying, end = self._actions, self._dying, len(self._actions)
+        is_watched = self._check or self._deadline < math.inf
+        at = 0
+        with _blaming(lambda: self._nodes[self._steps[at].node]):
+            while at < end:
+                for slot in dying[at]:
+                    slot.value = None
+                jump = actions[at]()
+                following = at + 1 if jump is None else jump
+                if is_watched:
+                    self._watch(at, following)
+                at = following
+
+    def _watch(self, step: int, following: int) -> None:
+        if time.monotonic() > self._deadline:
+            raise TimeoutError("it takes too long")
+        if self._check:
+            # A buffer that lasts to the end is live at the last step.
+            self._arena.poison_freed(step, min(following, len(self._steps) - 1))
+
+    def _bind(self, step: Step) -> Action:
+        node, arena = self._nodes[step.node], self._arena
+        if step.kind == "run":
+            return Operation(node, self._library, arena, arena.buffer(step.scratch))
+        if node not in self._controls:
+            control = Branches(node, arena) if is_branch(node) else Trips(node, arena, self._facts)
+            self._controls[node] = control
+        return self._controls[node].bind(step)
+
+    def _fold(self, node: ir.Node) -> None:
+        with _blaming(lambda: node):
+            Operation(node, self._library, self._arena)()
+
+    def _last_reads(self) -> dict[str, int]:
+        """Whatever a body reads from outside it lasts to the last step of the body's node."""
+        last: dict[str, int] = {}
+        for at, step in enumerate(self._steps):
+            node = self._nodes[step.node]
+            borders = (value for body in bodies(node) for value in (*body.inputs, *body.outputs))
+            last |= dict.fromkeys(map(name_of, (*reads(node), *node.outputs, *borders)), at)
+        returned = map(name_of, self._model.ir.graph.outputs)
+        return last | dict.fromkeys(returned, len(self._steps) - 1)
+
+    def _deaths(self, last_reads: Mapping[str, int]) -> list[list[Slot]]:
+        """The slots to empty ahead of each step, which frees what lies outside the arena."""
+        dying: list[list[Slot]] = [[] for _ in range(len(self._steps) + 1)]
+        for name, at in last_reads.items():
+            if (slot := self._arena.slots.get(name)) and slot.place.storage != "constant":
+                dying[at + 1].append(slot)
+        return dying
+
+    def _function_kernel(self, node: ir.Node) -> Kernel:
+        """A plan doesn't place a function's own values, so they run outside the arena."""
+        if (call := expanded(self._model, node, {})) is None:
+            raise BadInput(
+                f"Node {node.name} calls the function {node.op_type}, which can't be expanded. "
+                "Export the model without local functions."
+            )
+        callee = Executor(
+            call.model,
+            unplanned(call.model),
+            {},
+            device=self._device,
+            seed=self._library.seed + len(self._callees) + 1,
+            deadline=self._deadline,
+        )
+        self._callees.append(callee)
+        names = [(value and value.name) or "" for value in node.inputs]
+
+        def kernel(call: Call) -> Sequence[Array]:
+            results = iter(callee.run(dict(zip(names, call.inputs, strict=False))).values())
+            return [next(results) if value.name else None for value in node.outputs]
+
+        return kernel
+
+
+@contextmanager
+def _blaming(node: Callable[[], ir.Node]) -> Iterator[None]:
+    """Operands that an operator can't take make numpy raise errors of every kind."""
+    try:
+        yield
+    except (LowtideError, TimeoutError):
+        raise
+    except Exception as error:
+        cause = str(error).rstrip(".") or type(error).__name__
+        raise BadInput(
+            f"Node {node().name} ({node().op_type}) can't run on these inputs: {cause}. "
+            "Check that their sizes and values suit the model."
+        ) from error

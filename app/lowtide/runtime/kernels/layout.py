@@ -1,0 +1,179 @@
+"""Kernels that move elements and compute nothing. A view that is returned is copied once."""
+
+import math
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+
+KERNELS = KernelTable()
+
+
+def integers(call: Call, index: int, attribute: str = "") -> list[int] | None:
+    """Numbers that are an input or, at earlier opsets, an attribute."""
+    if (given := call.input(index)) is not None:
+        return list(given.reshape(-1).tolist())
+    listed = call.attr(attribute)
+    return None if listed is None else list(listed)
+
+
+def axis_of(call: Call, default: int) -> int:
+    return normalize_axis_index(call.attr("axis", default), call.operand(0).ndim)
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    return (*[slice(None)] * axis, index)
+
+
+@KERNELS.kernel("Identity")
+def _identity(call: Call) -> Sequence[Array]:
+    return (call.inputs[0],)
+
+
+@KERNELS.kernel("Reshape")
+def _reshape(call: Call) -> Array:
+    x, shape = call.operand(0), integers(call, 1, "shape") or []
+    if 0 in shape and not call.attr("allowzero"):
+        shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
+    return x.reshape(shape)
+
+
+@KERNELS.kernel("Flatten")
+def _flatten(call: Call) -> Array:
+    x, axis = call.operand(0), call.attr("axis", 1)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
+
+
+@KERNELS.kernel("Squeeze")
+def _squeeze(call: Call) -> Array:
+    axes = integers(call, 1, "axes")
+    return call.operand(0).squeeze(tuple(axes) if axes else None)
+
+
+@KERNELS.kernel("Unsqueeze")
+def _unsqueeze(call: Call) -> Array:
+    return call.xp.expand_dims(call.operand(0), tuple(integers(call, 1, "axes") or ()))
+
+
+@KERNELS.kernel("Transpose")
+def _transpose(call: Call) -> Array:
+    return call.operand(0).transpose(call.attr("perm"))
+
+
+@KERNELS.kernel("Concat")
+def _concat(call: Call) -> Array:
+    first, axis = call.operand(0), axis_of(call, 1)
+    parts = [x for x in call.inputs if x is not None]
+    shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
+    if first.dtype.kind == "U":
+        raise Unsupported
+    return call.xp.concatenate(parts, axis, out=call.out(0, shape, first.dtype))
+
+
+@KERNELS.kernel("Split")
+def _split(call: Call) -> Sequence[Array]:
+    x, axis, count = call.operand(0), axis_of(call, 0), len(call.node.outputs)
+    sizes = integers(call, 1, "split")
+    if sizes and sum(sizes) != x.shape[axis]:
+        raise ValueError(f"parts of {sizes} don't add up to {x.shape[axis]}")
+    ends = accumulate(sizes or [-(-x.shape[axis] // count)] * count, initial=0)
+    return [x[along(axis, slice(start, end))] for start, end in pairwise(ends)]
+
+
+@KERNELS.kernel("Slice")
+def _slice(call: Call) -> Array:
+    x = call.operand(0)
+    starts, ends = integers(call, 1, "starts") or [], integers(call, 2, "ends") or []
+    axes = integers(call, 3, "axes") or range(len(starts))
+    steps = integers(call, 4) or [1] * len(starts)
+    index = [slice(None)] * x.ndim
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        # Going backwards, Python takes nothing from before the first element, and ONNX takes it.
+        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+    return x[(*index, ...)]
+
+
+@KERNELS.kernel("Expand")
+def _expand(call: Call) -> Array:
+    x = call.operand(0)
+    return call.xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(integers(call, 1) or ())))
+
+
+@KERNELS.kernel("Tile")
+def _tile(call: Call) -> Array:
+    x = call.operand(0)
+    pairs = list(zip(integers(call, 1) or (), x.shape, strict=True))
+    out = call.out(0, tuple(map(math.prod, pairs)), x.dtype)
+    spread = x.reshape([each for size in x.shape for each in (1, size)])
+    out.reshape([each for pair in pairs for each in pair])[...] = spread
+    return out
+
+
+@KERNELS.kernel("Pad")
+def _pad(call: Call) -> Array:
+    x, mode = call.operand(0), call.attr("mode", "constant")
+    pads = integers(call, 1, "pads") or integers(call, 1, "paddings") or []
+    axes = integers(call, 3) or range(x.ndim)
+    widths = [(0, 0)] * x.ndim
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        widths[axis] = before, after
+    kept = (slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(widths, x.shape, strict=True))
+    x, widths = x[(*kept, ...)], [(max(a, 0), max(b, 0)) for a, b in widths]
+    shape = tuple(a + n + b for (a, b), n in zip(widths, x.shape, strict=True))
+    inside = [slice(a, a + n) for (a, _), n in zip(widths, x.shape, strict=True)]
+    out = call.out(0, shape, x.dtype)
+    out[(*inside, ...)] = x
+    given = call.input(2)
+    fill = call.attr("value", 0) if given is None or not given.size else given.reshape(())
+    for axis, middle in enumerate(inside):
+        sources = (
+            None
+            if mode == "constant"
+            else np.pad(np.arange(middle.start, middle.stop), widths[axis], mode)
+        )
+        for margin in (slice(middle.start), slice(middle.stop, None)):
+            edge = fill if sources is None else out.take(call.xp.asarray(sources[margin]), axis)
+            out[along(axis, margin)] = edge
+    return out
+
+
+@KERNELS.kernel("Trilu")
+def _trilu(call: Call) -> Array:
+    x, xp, [diagonal] = call.operand(0), call.xp, integers(call, 1) or [0]
+    columns, border = xp.arange(x.shape[-1]), xp.arange(x.shape[-2])[:, None] + diagonal
+    out = call.out(0, x.shape, x.dtype)
+    out[...] = 0
+    xp.copyto(out, x, where=columns >= border if call.attr("upper", 1) else columns <= border)
+    return out
+
+
+@KERNELS.kernel("DepthToSpace")
+def _depth_to_space(call: Call) -> Array:
+    x, block = call.operand(0), call.attr("blocksize")
+    batch, channels, height, width = x.shape
+    depth = channels // block**2
+    if call.attr("mode", "DCR") == "DCR":
+        blocks = x.reshape(batch, block, block, depth, height, width).transpose(0, 3, 4, 1, 5, 2)
+    else:
+        blocks = x.reshape(batch, depth, block, block, height, width).transpose(0, 1, 4, 2, 5, 3)
+    return _merged(call, blocks, (batch, depth, height * block, width * block))
+
+
+@KERNELS.kernel("SpaceToDepth")
+def _space_to_depth(call: Call) -> Array:
+    x, block = call.operand(0), call.attr("blocksize")
+    batch, channels, height, width = x.shape[0], x.shape[1], *(n // block for n in x.shape[2:])
+    order = (0, 3, 5, 1, 2, 4) if call.attr("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = x.reshape(batch, channels, height, block, width, block).transpose(order)
+    return _merged(call, blocks, (batch, channels * block**2, height, width))
+
+
+def _merged(call: Call, view: Array, shape: tuple[int, ...]) -> Array:
+    """Reshaping the view itself would make a copy outside the arena."""
+    out = call.out(0, shape, view.dtype)
+    out.reshape(view.shape)[...] = view
+    return out
