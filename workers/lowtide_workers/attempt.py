@@ -13,6 +13,7 @@ from lowtide.store.backends import Backends
 from lowtide.store.claims import Claim, Claims
 from lowtide.store.errors import Unavailable
 from lowtide.store.jobs import copy_artifacts
+from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import Outcome, Task
@@ -38,6 +39,7 @@ class Attempt:
         self._claim = claim
         self._process = process
         self._output = process.folder / "output"
+        self._checkout: Checkout | None = None
         self._stop = stop
         self._lost = threading.Event()
 
@@ -72,11 +74,19 @@ class Attempt:
         if isinstance(options, Options) and options.cores is None:
             options = options.model_copy(update={"cores": self._settings.worker_cores})
         return Task(
-            type=request.type, graph=graph, inputs=inputs, output=self._output, options=options
+            type=request.type,
+            graph=graph,
+            inputs=inputs,
+            output=self._output,
+            options=options,
+            in_session=self._checkout is not None,
         )
 
     def _graph(self, folder: Path) -> Path:
         request = self._claim.request
+        self._checkout = check_out(self._backends, self._claim, folder)
+        if self._checkout is not None:
+            return folder
         if request.source_job_id is not None:
             return copy_artifacts(self._backends, self._claim.tenant, request.source_job_id, folder)
         return self._uploads.copy_into(folder, "graph", request.graph_id or "")
@@ -114,6 +124,8 @@ class Attempt:
                 ending = f"died with {outcome}, and is queued again"
             case Problem():
                 held, ending = self._claims.fail(self._claim, outcome), f"failed: {outcome.title}"
+            case _ if self._checkout is not None:
+                held, ending = self._checkout.succeed(outcome, _files(self._output)), "succeeded"
             case _:
                 held = self._claims.succeed(self._claim, outcome, _files(self._output))
                 ending = "succeeded"

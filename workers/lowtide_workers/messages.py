@@ -18,6 +18,8 @@ class Task(Record):
     inputs: Path | None
     output: Path
     options: OptionsOfType
+    in_session: bool = False
+    """Then `graph` is a folder with the session and the call."""
 
 
 class Warm(Record):

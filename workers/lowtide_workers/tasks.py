@@ -5,20 +5,30 @@ from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import Inspection, Result
 from lowtide.contract.running import OUTPUTS, RunOptions, RunResult
+from lowtide.contract.sessions import EvaluateOptions, Evaluation
+from lowtide.eager import calls
 from lowtide.pipeline.outputs import run_to_file
 from lowtide_workers.messages import Task
 
 
 def optimize(task: Task, on_progress: OnProgress) -> Result:
     assert isinstance(task.options, Options)
+    graph, inputs = task.graph, task.inputs
+    if task.in_session:
+        graph, inputs = calls.model_and_sample(task.graph)
     return pipeline.optimize(
-        task.graph, task.output, task.options, inputs=task.inputs, on_progress=on_progress
+        graph, task.output, task.options, inputs=inputs, on_progress=on_progress
     )
 
 
 def inspect(task: Task, on_progress: OnProgress) -> Inspection:
     assert isinstance(task.options, Options)
     return pipeline.inspect(task.graph, task.options, inputs=task.inputs, on_progress=on_progress)
+
+
+def evaluate(task: Task, _: OnProgress) -> Evaluation:
+    assert isinstance(task.options, EvaluateOptions)
+    return calls.evaluate(task.graph, task.output, task.options, task.inputs)
 
 
 def run(task: Task, on_progress: OnProgress) -> RunResult:

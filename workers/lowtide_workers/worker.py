@@ -12,6 +12,7 @@ from lowtide.store.backends import Backends
 from lowtide.store.claims import Claims
 from lowtide.store.errors import Unavailable
 from lowtide.store.heartbeats import Heartbeats
+from lowtide.store.sessions import remove_expired
 from lowtide_workers.attempt import Attempt
 from lowtide_workers.periodic import periodically
 from lowtide_workers.process import JobProcess
@@ -81,3 +82,4 @@ class Worker:
     def _reap(self) -> None:
         for job_id in self._claims.requeue_expired():
             log.warning("Job %s lost its worker, and is queued again", job_id)
+        remove_expired(self._backends)

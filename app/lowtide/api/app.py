@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from lowtide.api import artifacts, events, health, jobs, optimize, uploads
+from lowtide.api import artifacts, events, health, jobs, optimize, sessions, uploads
 from lowtide.api.problems import answer_errors_with_problems, problems
 from lowtide.contract.errors import BadInput
 from lowtide.contract.version import VERSION
@@ -26,6 +26,7 @@ _ROUTERS = (
     jobs.router,
     events.router,
     artifacts.router,
+    sessions.router,
 )
 
 

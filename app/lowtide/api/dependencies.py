@@ -7,6 +7,7 @@ from fastapi import Depends, Request
 
 from lowtide.store.backends import Backends
 from lowtide.store.jobs import Jobs
+from lowtide.store.sessions import Sessions
 from lowtide.store.tables import DEFAULT_TENANT
 from lowtide.store.uploads import Uploads
 
@@ -35,5 +36,10 @@ async def _jobs(request: Request, backends: OpenBackends, tenant: Tenant) -> Job
     return Jobs(backends, tenant, artifact_url)
 
 
+async def _sessions(backends: OpenBackends, tenant: Tenant) -> Sessions:
+    return Sessions(backends, tenant)
+
+
+TenantSessions = Annotated[Sessions, Depends(_sessions)]
 TenantUploads = Annotated[Uploads, Depends(_uploads)]
 TenantJobs = Annotated[Jobs, Depends(_jobs)]

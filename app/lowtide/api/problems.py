@@ -22,6 +22,17 @@ _ROUTING_DETAILS = {
 }
 
 
+class Relayed(LowtideError):
+    """A failed job's error, as the reply to the call that made the job."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.detail)
+        self._problem = problem
+
+    def problem(self) -> Problem:
+        return self._problem
+
+
 def problems(*errors: type[LowtideError]) -> dict[int | str, dict[str, Any]]:
     """The OpenAPI responses of a route that can raise these."""
     content = {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}

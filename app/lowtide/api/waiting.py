@@ -12,12 +12,14 @@ from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from lowtide.api.dependencies import TenantJobs
+from lowtide.api.problems import Relayed
 from lowtide.contract.jobs import Job
 from lowtide.store.jobs import Jobs
 
 _FIRST_POLL_SECONDS = 0.02
 _LONGEST_POLL_SECONDS = 0.25
 _MOST_WAIT_SECONDS = 3600
+_ANSWER_SECONDS = 60
 _WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
 
 
@@ -54,6 +56,14 @@ class _Waiter:
         job = await self.wait_for(job)
         self.response.status_code = 200 if job.finished else 202
         self.response.headers["Location"] = f"{self.request.base_url}v1/jobs/{job.id}"
+        return job
+
+    async def answered(self, job: Job) -> Job:
+        """As `submitted`, but it waits unasked, and the job's error is the call's."""
+        if not _WAIT.search(self.request.headers.get("prefer", "")):
+            self.seconds = _ANSWER_SECONDS
+        if (job := await self.submitted(job)).error is not None:
+            raise Relayed(job.error)
         return job
 
 

@@ -11,10 +11,11 @@ from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
 from lowtide.contract.results import Inspection, Record, Result
 from lowtide.contract.running import Device, RunOptions, RunResult
+from lowtide.contract.sessions import EvaluateOptions, Evaluation
 
-JobType = Literal["optimize", "inspect", "run"]
-JobOptions = Options | RunOptions
-JobResult = Result | Inspection | RunResult
+JobType = Literal["optimize", "inspect", "run", "evaluate"]
+JobOptions = Options | RunOptions | EvaluateOptions
+JobResult = Result | Inspection | RunResult | Evaluation
 JobStatus = Literal["queued", "running", "succeeded", "failed", "canceled"]
 
 LIVE_STATUSES: tuple[JobStatus, ...] = ("queued", "running")
@@ -41,6 +42,7 @@ JOB_TYPES: dict[JobType, Work] = {
     "optimize": Work(Options, Result, "lowtide_workers.tasks:optimize"),
     "inspect": Work(Options, Inspection, "lowtide_workers.tasks:inspect"),
     "run": Work(RunOptions, RunResult, "lowtide_workers.tasks:run"),
+    "evaluate": Work(EvaluateOptions, Evaluation, "lowtide_workers.tasks:evaluate"),
 }
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import select, update
+from sqlalchemy import Update, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -81,7 +81,13 @@ class Claims:
                 session.add(event)
         return held
 
-    def succeed(self, claim: Claim, document: JobResult, files: Sequence[Path]) -> bool:
+    def succeed(
+        self,
+        claim: Claim,
+        document: JobResult,
+        files: Sequence[Path],
+        along_with: Update | None = None,
+    ) -> bool:
         """Artifacts are stored first, under keys of their own, so a result is never half there."""
         result = StoredResult(id=uuid4().hex, document=document, artifacts=[f.name for f in files])
         keys = [artifact_key(claim.tenant, result.id, name) for name in result.artifacts]
@@ -91,7 +97,8 @@ class Claims:
         except Unavailable:
             self._backends.blobs.delete(*keys)
             raise
-        if held := self._record(claim, result, sum(file.stat().st_size for file in files)):
+        size_bytes = sum(file.stat().st_size for file in files)
+        if held := self._record(claim, result, size_bytes, along_with):
             self._backends.cache.remember(claim.tenant, cache_key(claim.request), result)
         else:
             self._backends.blobs.delete(*keys)
@@ -126,7 +133,9 @@ class Claims:
             self._backends.wakeups.send(job_id)
         return job_ids
 
-    def _record(self, claim: Claim, result: StoredResult, size_bytes: int) -> bool:
+    def _record(
+        self, claim: Claim, result: StoredResult, size_bytes: int, along_with: Update | None
+    ) -> bool:
         row = ResultRow(
             tenant=claim.tenant,
             cache_key=cache_key(claim.request),
@@ -138,6 +147,8 @@ class Claims:
             session.flush()
             if not (held := _guarded_update(session, claim, **_succeeded(result))):
                 session.delete(row)
+            elif along_with is not None:
+                session.execute(along_with)
         return held
 
     def _write(self, claim: Claim, **values: object) -> bool:

@@ -46,6 +46,8 @@ class Jobs:
 
     def submit(self, request: JobRequest) -> Job:
         """Answer from the cache if it can, and queue the job otherwise."""
+        if request.type == "evaluate":
+            raise BadInput("Only a session makes evaluate jobs. Start one with POST /v1/sessions.")
         uploads = Uploads(self._backends, self._tenant)
         if request.source_job_id is None:
             graph_name = uploads.get("graph", request.graph_id or "").name

@@ -134,6 +134,20 @@ class WorkerRow(Table):
     expires_epoch: Mapped[float] = mapped_column(Double)
 
 
+class SessionRow(Table):
+    __tablename__ = "sessions"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    version: Mapped[int] = mapped_column(default=0)
+    log: Mapped[Document]
+    memo_key: Mapped[str | None]
+    job_id: Mapped[str | None] = mapped_column(index=True)
+    call: Mapped[Document | None]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    expires_at: Mapped[datetime] = mapped_column(index=True)
+
+
 class EventRow(Table):
     __tablename__ = "events"
     __table_args__ = (Index(None, "job_id", "id"), {"sqlite_autoincrement": True})

@@ -89,6 +89,16 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
     return outputs
 
 
+def objection(operator: Operator, inputs: Known) -> str | None:
+    """Why `infer_operator` gave nothing, in onnx's words."""
+    if schema := find_schema(operator.domain, operator.op_type, operator.version):
+        try:
+            _by_schema(schema, _signature(operator, inputs, _decides_shapes))
+        except _INFERENCE_ERRORS as error:
+            return str(error)
+    return None
+
+
 def _foldable(dtype: ir.DataType, shape: tuple[int, ...]) -> bool:
     return math.prod(shape) <= MOST_FOLDED_ELEMENTS and dtype != ir.DataType.STRING
 
@@ -192,21 +202,22 @@ def _inferred(signature: _Signature) -> Known:
         return [Fact(*first[:2])]
     if schema is None:
         return ()
-    node = _node(signature)
-    operands = {name: each for name, each in zip(node.input, signature.inputs, strict=True) if each}
     try:
-        types = onnx.shape_inference.infer_node_outputs(
-            schema,
-            node,
-            {
-                name: onnx.helper.make_tensor_type_proto(*each[:2])
-                for name, each in operands.items()
-            },
-            {name: onnx.numpy_helper.from_array(a, name) for name, a in _arrays(signature).items()},
-            opset_imports=[onnx.helper.make_opsetid(signature.domain, signature.version)],
-        )
+        return _by_schema(schema, signature)
     except _INFERENCE_ERRORS:
         return ()
+
+
+def _by_schema(schema: onnx.defs.OpSchema, signature: _Signature) -> Known:
+    node = _node(signature)
+    operands = {name: each for name, each in zip(node.input, signature.inputs, strict=True) if each}
+    types = onnx.shape_inference.infer_node_outputs(
+        schema,
+        node,
+        {name: onnx.helper.make_tensor_type_proto(*each[:2]) for name, each in operands.items()},
+        {name: onnx.numpy_helper.from_array(a, name) for name, a in _arrays(signature).items()},
+        opset_imports=[onnx.helper.make_opsetid(signature.domain, signature.version)],
+    )
     return [_concrete(types[name]) if name in types else None for name in node.output]
 
 

@@ -1,0 +1,109 @@
+"""/v1/sessions: eager evaluation. Each call is a job, so nothing here runs a graph."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+
+from lowtide.api.dependencies import TenantJobs, TenantSessions
+from lowtide.api.problems import problems
+from lowtide.api.waiting import SUBMIT_RESPONSES, Waiter
+from lowtide.contract.jobs import Job
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.sessions import (
+    MOST_CALL_BYTES,
+    Call,
+    EvaluateOptions,
+    EvaluateRequest,
+    ExportRequest,
+    NewSession,
+    OptimizeRequest,
+    SessionState,
+)
+from lowtide.store.errors import Conflict, NotFound
+from lowtide.store.uploads import TooLarge
+
+
+class _BoundedRoute(APIRoute):
+    """Stops reading a body at the limit, before any of it is parsed."""
+
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def bounded(request: Request) -> Response:
+            body = bytearray()
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > MOST_CALL_BYTES:
+                    raise TooLarge(
+                        f"The call is larger than {format_bytes(MOST_CALL_BYTES)}. "
+                        "Send large arrays to POST /v1/tensors, and give their inputs_id."
+                    )
+            unread = [{"type": "http.request", "body": bytes(body)}]
+
+            async def receive() -> Any:
+                return unread.pop() if unread else await request.receive()
+
+            return await handle(Request(request.scope, receive))
+
+        return bounded
+
+
+router = APIRouter(prefix="/sessions", tags=["sessions"], route_class=_BoundedRoute)
+
+_CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge)
+_ANSWERS = _CALL_PROBLEMS | {202: {"model": Job, "description": "The job is queued or running."}}
+
+
+@router.post("", status_code=201)
+def create_session(
+    request: Request, response: Response, sessions: TenantSessions, new: NewSession | None = None
+) -> SessionState:
+    """Start an empty session."""
+    state = sessions.create(new or NewSession())
+    response.headers["Location"] = f"{request.base_url}v1/sessions/{state.id}"
+    return state
+
+
+@router.get("/{id}", responses=problems(NotFound))
+def get_session(id: str, sessions: TenantSessions) -> SessionState:
+    """A session, with its log of operators."""
+    return sessions.get(id)
+
+
+@router.delete("/{id}", status_code=204, responses=problems(NotFound, Conflict))
+def delete_session(id: str, sessions: TenantSessions) -> None:
+    """Remove a session and its memoised values. Its jobs stay."""
+    sessions.delete(id)
+
+
+@router.post("/{id}/evaluate", responses=_ANSWERS)
+async def evaluate_in_session(
+    id: str, work: EvaluateRequest, sessions: TenantSessions, jobs: TenantJobs, waiter: Waiter
+) -> Job:
+    """Insert operators, set variables and fetch values. `result.ran` says which nodes ran."""
+    call, options = Call(steps=work.steps), EvaluateOptions(record=work.record, fetch=work.fetch)
+    job_id = await run_in_threadpool(sessions.call, id, call, "evaluate", options, work.inputs_id)
+    return await waiter.answered(await run_in_threadpool(jobs.get, job_id))
+
+
+@router.post("/{id}/export", responses=_ANSWERS)
+async def export_session(
+    id: str, work: ExportRequest, sessions: TenantSessions, jobs: TenantJobs, waiter: Waiter
+) -> Job:
+    """Write what the outputs need as the artifact `model.onnx`."""
+    call = Call(export=work.outputs)
+    job_id = await run_in_threadpool(sessions.call, id, call, "evaluate", EvaluateOptions())
+    return await waiter.answered(await run_in_threadpool(jobs.get, job_id))
+
+
+@router.post("/{id}/optimize", status_code=202, responses=SUBMIT_RESPONSES | _CALL_PROBLEMS)
+async def optimize_session(
+    id: str, work: OptimizeRequest, sessions: TenantSessions, jobs: TenantJobs, waiter: Waiter
+) -> Job:
+    """Optimize the export, with the variables' present contents as its sample."""
+    call = Call(export=work.outputs)
+    job_id = await run_in_threadpool(sessions.call, id, call, "optimize", work.options)
+    return await waiter.submitted(await run_in_threadpool(jobs.get, job_id))

@@ -1,0 +1,59 @@
+"""What users pass as data, made into arrays that a session owns."""
+
+import hashlib
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import DTypeLike
+
+from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.facts import Array, Fact
+from lowtide.graph.onnx.inference import MOST_FOLDED_ELEMENTS
+
+
+def owned(data: Any, what: str, dtype: DTypeLike | None = None) -> Array:
+    """A copy. Python's floats become float32, and a conversion may round but lose nothing else."""
+    try:
+        given = np.asarray(data)
+        if given.dtype.kind in "OSU":
+            raise TypeError(f"it holds {'objects' if given.dtype == object else 'text'}")
+        if dtype is None:
+            plain_floats = given.dtype == np.float64 and not hasattr(data, "dtype")
+            dtype = np.float32 if plain_floats else given.dtype.newbyteorder("=")
+        kind = ir.DataType.from_numpy(np.dtype(dtype))
+        with np.errstate(all="ignore"):
+            array = given.astype(dtype, order="C")
+    except (TypeError, ValueError) as error:
+        raise BadInput(f"{what} is no array of numbers: {error}. Pass one, or a list.") from None
+    if array.dtype != given.dtype and not _is_faithful(given, array, kind):
+        raise BadInput(f"{what} has values that {array.dtype} can't hold. Convert it first.")
+    return array
+
+
+def fitted(data: Any, name: str, fact: Fact) -> Array:
+    """New contents for a variable or a source, which keeps its type and shape."""
+    array = owned(data, f"The new value of {name}", fact.dtype.numpy())
+    if array.shape != fact.shape:
+        raise BadInput(
+            f"{name} has shape {list(fact.shape)}, and its new value has {list(array.shape)}. "
+            "Keep the shape, or insert another variable."
+        )
+    return array
+
+
+def fact_of(array: Array, *, with_data: bool) -> Fact:
+    data = array if with_data and array.size <= MOST_FOLDED_ELEMENTS else None
+    return Fact(ir.DataType.from_numpy(array.dtype), array.shape, data)
+
+
+def digest(array: Array) -> str:
+    content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
+    content.update(array.reshape(-1).view(np.uint8).data)
+    return content.hexdigest()
+
+
+def _is_faithful(given: Array, array: Array, kind: ir.DataType) -> bool:
+    if kind.is_floating_point():
+        return np.array_equal(np.isfinite(given), np.isfinite(array))
+    return np.array_equal(given, array)

@@ -1,0 +1,221 @@
+"""The eager graph: insertion, invalidation and evaluation.
+
+Changes are pushed and values are pulled. A new version marks its dependants stale, stopping at
+those that already are; a request walks back only through what is stale or missing. So a call costs
+what it runs, whatever the size of the graph, and nothing recurses.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.sessions import LEAST_OPSET
+from lowtide.eager import operators
+from lowtide.eager.arrays import digest, fact_of, fitted, owned
+from lowtide.eager.nodes import CONSTANT, SOURCE, VARIABLE, Node, Slot, ancestry
+from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.inference import Known
+from lowtide.runtime import kernels
+
+
+class Graph:
+    def __init__(self, seed: int, opset: int) -> None:
+        if not LEAST_OPSET <= opset <= (newest := onnx.defs.onnx_opset_version()):
+            raise BadInput(f"A session can't use opset {opset}. Choose {LEAST_OPSET} to {newest}.")
+        if seed < 0:
+            raise BadInput(f"The seed is {seed}. Choose one that is not negative.")
+        self.seed, self.opset = seed, opset
+        self.nodes: list[Node] = []
+        self.slots: dict[str, Slot] = {}
+        self.ran: list[str] = []
+        self._by_identity: dict[Hashable, Node] = {}
+
+    def constant(self, array: Array, name: str | None = None) -> Slot:
+        identity = (name, digest(array))
+        node = self._by_identity.get(identity) or self._leaf(CONSTANT, array, name, identity)
+        return node.outputs[0]
+
+    def variable(self, array: Array, name: str | None = None) -> Slot:
+        return self._leaf(VARIABLE, array, name, object()).outputs[0]
+
+    def source(self, read: Callable[[], Any], name: str | None = None) -> Slot:
+        node = self._leaf(SOURCE, owned(read(), "What the source gave"), name, object())
+        node.read, node.mutable, node.volatile = read, True, True
+        self.ran.append(node.name)
+        return node.outputs[0]
+
+    def assign(self, variable: Slot, data: Any) -> None:
+        if variable.node.op != VARIABLE or variable.fact is None:
+            raise BadInput(f"{variable.name} is no variable, so it can't be set. Insert it as one.")
+        variable.array = fitted(data, variable.name, variable.fact)
+        self._advance(variable.node)
+
+    def insert(
+        self,
+        op: str,
+        inputs: Sequence[Any],
+        attributes: Mapping[str, Any],
+        *,
+        outputs: int | None = None,
+        name: str | None = None,
+        record: bool = False,
+    ) -> Node:
+        """An input is a slot, None if it is left out, or data for a constant."""
+        schema = operators.schema_of(op, self.opset)
+        typed = operators.typed_attributes(schema, attributes)
+        count = operators.output_count(schema, typed, outputs)
+        with self.undoing_on_error():
+            slots = tuple(
+                each
+                if each is None or isinstance(each, Slot)
+                else self.constant(operators.literal(schema, at, inputs))
+                for at, each in enumerate(inputs)
+            )
+            identity = (op, slots, operators.identity(typed), count)
+            existing = self._by_identity.get(identity)
+            node = existing or self._operator(op, slots, typed, count, name, identity)
+            if not record:
+                for each in (node, *(slot.node for slot in node.operands())):
+                    each.kept = True
+                # A new node takes the draws that are held, or building a chain would be quadratic.
+                self.evaluate(node.outputs, redraw=existing is not None)
+        return node
+
+    def evaluate(self, wanted: Sequence[Slot], *, redraw: bool = True) -> list[Array]:
+        """Run what `wanted` needs, and free each recorded value after its last reader."""
+        plan = ancestry(wanted, stop=lambda slot: self._is_current(slot, redraw))
+        reads_left = Counter(slot for node in plan for slot in node.operands())
+        reads_left.update(wanted)
+        made = set(plan)
+        for node in plan:
+            self._run(node)
+            reads_left.subtract(node.operands())
+            for slot in (*node.operands(), *node.outputs):
+                if not (reads_left[slot] or slot.node.kept) and slot.node in made:
+                    slot.array = None
+        return [slot.held() for slot in wanted]
+
+    @contextmanager
+    def undoing_on_error(self) -> Iterator[None]:
+        count = len(self.nodes)
+        try:
+            yield
+        except BaseException:
+            while len(self.nodes) > count:
+                self._remove_last()
+            raise
+
+    def _is_current(self, slot: Slot, redraw: bool) -> bool:
+        node = slot.node
+        return slot.array is not None and not node.stale and not (redraw and node.volatile)
+
+    def _run(self, node: Node) -> None:
+        for slot, array in zip(node.outputs, self._computed(node), strict=True):
+            slot.array = array
+        self.ran.append(node.name)
+        self._settle(node)
+
+    def _settle(self, node: Node) -> None:
+        """Making a freed value again gives what its readers have already seen."""
+        if node.stale or node.mutable:
+            self._advance(node)
+
+    def _advance(self, node: Node) -> None:
+        node.version, node.stale = node.version + 1, False
+        pending = [node]
+        while pending:
+            for slot in pending.pop().outputs:
+                for reader in slot.readers:
+                    if not reader.stale:
+                        reader.stale = True
+                        pending.append(reader)
+
+    def _computed(self, node: Node) -> list[Array]:
+        if node.read is not None:
+            assert node.outputs[0].fact is not None
+            return [fitted(node.read(), node.name, node.outputs[0].fact)]
+        arrays = [slot.held() if slot else None for slot in node.inputs]
+        if any(slot.fact is None for slot in node.outputs):
+            operators.checked(node, _facts(arrays), len(node.outputs), self.opset)
+        draw = [self.seed, node.index, node.version]
+        rng = np.random.default_rng(draw) if node.mutable else None
+        try:
+            results = kernels.evaluate(_alone(node), arrays, opset=self.opset, rng=rng)
+        except MemoryError:
+            raise
+        except Exception as error:  # Kernels raise whatever numpy does, as for an index too large.
+            raise operators.refusal(node, _facts(arrays), str(error) or repr(error)) from error
+        if not all(isinstance(result, np.ndarray | np.generic) for result in results):
+            raise operators.refusal(node, _facts(arrays), "a session holds only tensors")
+        return [np.asarray(result) for result in results]
+
+    def _leaf(self, op: str, array: Array, name: str | None, identity: Hashable) -> Node:
+        node = Node(len(self.nodes), self._name(name, op), op, stale=False, version=1)
+        node.named = name is not None
+        node.outputs = (Slot(node, 0, fact_of(array, with_data=op == CONSTANT), array),)
+        return self._add(node, identity)
+
+    def _operator(
+        self,
+        op: str,
+        inputs: tuple[Slot | None, ...],
+        attributes: Mapping[str, ir.Attr],
+        count: int,
+        name: str | None,
+        identity: Hashable,
+    ) -> Node:
+        node = Node(len(self.nodes), self._name(name, op), op, inputs, attributes, kept=False)
+        node.named, node.mutable = name is not None, operators.is_random(op, inputs)
+        node.volatile = node.mutable or any(slot.node.volatile for slot in node.operands())
+        facts: Known = [None] * count
+        if all(slot.fact for slot in node.operands()):
+            given = [slot.fact if slot else None for slot in inputs]
+            facts = operators.checked(node, given, count, self.opset)
+        node.outputs = tuple(Slot(node, at, fact) for at, fact in enumerate(facts))
+        return self._add(node, identity)
+
+    def _name(self, given: str | None, op: str) -> str:
+        if given is None:
+            name = f"{op}_{len(self.nodes)}"
+            while name in self.slots:
+                name += "_"
+            return name
+        if not given or ":" in given:
+            raise BadInput(f"{given!r} can't be a name. Give one that has no colon.")
+        if given in self.slots:
+            raise BadInput(f"The session already has a value named {given}. Choose another name.")
+        return given
+
+    def _add(self, node: Node, identity: Hashable) -> Node:
+        self.nodes.append(node)
+        self._by_identity[identity] = node
+        self.slots.update((slot.name, slot) for slot in node.outputs)
+        for slot in node.operands():
+            slot.readers.append(node)
+        return node
+
+    def _remove_last(self) -> None:
+        node = self.nodes.pop()
+        self._by_identity.popitem()
+        for slot in node.outputs:
+            del self.slots[slot.name]
+        for slot in node.operands():
+            slot.readers.pop()
+
+
+def _facts(arrays: Sequence[Array | None]) -> Known:
+    return [None if array is None else fact_of(array, with_data=True) for array in arrays]
+
+
+def _alone(node: Node) -> ir.Node:
+    """The node as kernels take it. Its `seed` only tells it apart: each run draws afresh."""
+    inputs = [None if slot is None else ir.Value(name=slot.name) for slot in node.inputs]
+    attributes = [attribute for name, attribute in node.attributes.items() if name != "seed"]
+    outputs = [ir.Value(name=slot.name) for slot in node.outputs]
+    return ir.Node("", node.op, inputs, attributes, outputs=outputs, name=node.name)

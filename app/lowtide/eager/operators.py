@@ -1,0 +1,147 @@
+"""One operator as a user writes it: finding it, typing its arguments, and checking it."""
+
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from numbers import Real
+from operator import index
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.wording import suggestion
+from lowtide.eager.arrays import digest, owned
+from lowtide.eager.nodes import Node, Slot
+from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.inference import Known, Operator, find_schema, infer_operator, objection
+from lowtide.graph.onnx.operators import RANDOM
+
+Schema = onnx.defs.OpSchema
+
+MOST_OUTPUTS = 1024
+
+_NAMES_A_TYPE = ("to", "dtype")
+_ONNX_PREFIX = re.compile(r"\[\w+\] ?|\(op_type:[^)]*\): ?")
+
+
+def schema_of(op: str, opset: int) -> Schema:
+    if (schema := find_schema("", op, opset)) is None or schema.deprecated:
+        known = {each.name for each in onnx.defs.get_all_schemas() if not each.domain}
+        spelt = {name.lower(): name for name in known if name != op}
+        nearest = suggestion(op, spelt).removeprefix("Did you mean ").removesuffix("?")
+        hint = f"Did you mean {spelt[nearest]}?" if nearest in spelt else "Check its spelling."
+        fix = "Start a session with another opset." if op in known else hint
+        raise BadInput(f"Opset {opset} has no operator {op[:80]!r}. {fix}")
+    if any(each.type == Schema.AttrType.GRAPH for each in schema.attributes.values()):
+        raise BadInput(f"{op} has a body, which a session can't hold. Branch or loop around it.")
+    return schema
+
+
+def output_count(schema: Schema, attributes: Mapping[str, ir.Attr], asked: int | None) -> int:
+    """A Dropout always has its mask, or its gradient would need a second, different draw."""
+    parts = attributes.get("num_outputs")
+    count = asked if asked is not None else parts.as_int() if parts else 1
+    if not 1 <= count <= (most := min(schema.max_output, MOST_OUTPUTS)):
+        raise BadInput(f"{schema.name} can't have {count} outputs. Ask for 1 to {most}.")
+    return max(count, 2 if schema.name == "Dropout" else schema.min_output)
+
+
+def typed_attributes(schema: Schema, given: Mapping[str, Any]) -> dict[str, ir.Attr]:
+    return {name: _attribute(schema, name, given[name]) for name in sorted(given)}
+
+
+def identity(attributes: Mapping[str, ir.Attr]) -> tuple[Hashable, ...]:
+    return tuple(
+        (name, digest(a.value.numpy()) if a.type == ir.AttributeType.TENSOR else repr(a.value))
+        for name, a in attributes.items()
+    )
+
+
+def literal(schema: Schema, position: int, given: Sequence[Any]) -> Array:
+    """A Python number or list takes the type of any value that the operator ties it to."""
+    data, what = given[position], f"Input {position} of {schema.name}"
+    if schema.inputs and not hasattr(data, "dtype"):
+        types = [
+            schema.inputs[min(at, len(schema.inputs) - 1)].type_str for at in range(len(given))
+        ]
+        for other, type_name in zip(given, types, strict=True):
+            if isinstance(other, Slot) and type_name == types[position]:
+                if other.fact is not None:
+                    return owned(data, what, other.fact.dtype.numpy())
+                if other.array is not None:
+                    return owned(data, what, other.array.dtype)
+    return owned(data, what)
+
+
+def is_random(op: str, inputs: Sequence[Slot | None]) -> bool:
+    if op == "Dropout" and len(inputs) > 2 and (training := inputs[2]) is not None:
+        known = training.fact.data if training.fact else None
+        return known is None or bool(known.any())
+    return op in RANDOM
+
+
+def checked(node: Node, inputs: Known, count: int, opset: int) -> Known:
+    """The facts of the outputs, or a BadInput if onnx objects to these inputs."""
+    operator = Operator("", node.op, opset, node.attributes, (True,) * count)
+    sizes_only = all(fact is None or fact.dtype.is_integer() for fact in inputs)
+    facts = infer_operator(operator, inputs, fold=sizes_only and not node.mutable)
+    if not any(facts) and (reason := objection(operator, inputs)):
+        raise refusal(node, inputs, _ONNX_PREFIX.sub("", reason))
+    return [*facts, *[None] * (count - len(facts))]
+
+
+def refusal(node: Node, inputs: Known, reason: str) -> BadInput:
+    operands = ", ".join(
+        f"{slot.name}: {fact.form}" if slot and fact else "None"
+        for slot, fact in zip(node.inputs[:8], inputs, strict=False)
+    )
+    cause = reason.strip().partition("\n")[0].rstrip(". ")[:400]
+    return BadInput(
+        f"{node.op}({operands}) can't be evaluated: {cause}. Change its inputs or attributes."
+    )
+
+
+def _attribute(schema: Schema, name: str, value: Any) -> ir.Attr:
+    if name not in schema.attributes:
+        hint = suggestion(name, schema.attributes)
+        raise BadInput(f"{schema.name} has no attribute {name[:80]!r}. {hint}")
+    kind = ir.AttributeType[schema.attributes[name].type.name]
+    try:
+        if name in _NAMES_A_TYPE and isinstance(value, str | type | np.dtype):
+            value = ir.DataType.from_numpy(np.dtype(value))
+        return ir.Attr(name, kind, _CONVERSIONS[kind](value))
+    except (KeyError, TypeError, ValueError, OverflowError):
+        raise BadInput(
+            f"{schema.name}'s attribute {name} can't be {value!r:.80}. Give it as {kind.name}."
+        ) from None
+
+
+def _integer(value: Any) -> int:
+    return int(np.int64(index(value)))
+
+
+def _real(value: Any) -> float:
+    if not isinstance(value, Real) and value not in ("NaN", "Infinity", "-Infinity"):
+        raise TypeError
+    return float(value)
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value.encode().decode()
+
+
+_CONVERSIONS: Mapping[ir.AttributeType, Callable[[Any], Any]] = {
+    ir.AttributeType.INT: _integer,
+    ir.AttributeType.FLOAT: _real,
+    ir.AttributeType.STRING: _text,
+    ir.AttributeType.INTS: lambda values: tuple(map(_integer, values)),
+    ir.AttributeType.FLOATS: lambda values: tuple(map(_real, values)),
+    ir.AttributeType.STRINGS: lambda values: tuple(map(_text, values)),
+    ir.AttributeType.TENSOR: lambda value: ir.Tensor(
+        owned(value.numpy() if isinstance(value, ir.TensorProtocol) else value, "The attribute")
+    ),
+}

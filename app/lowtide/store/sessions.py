@@ -1,0 +1,167 @@
+"""Eager sessions: a row with the log of operators, and a blob of memoised values.
+
+A session takes one call at a time. The call's job and the session's next state are committed in
+one transaction, so a job that fails, is canceled or loses its worker leaves the session as it was.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from pathlib import Path
+from uuid import uuid4
+
+from sqlalchemy import delete, exists, select, update
+from sqlalchemy.orm import Session
+
+from lowtide.contract.jobs import LIVE_STATUSES, JobOptions, JobResult, JobType
+from lowtide.contract.sessions import CALL, LOG, MEMO, NEXT, Call, Log, NewSession, SessionState
+from lowtide.store.backends import Backends
+from lowtide.store.claims import Claim, Claims
+from lowtide.store.errors import Conflict, NotFound, Unavailable
+from lowtide.store.tables import JobRow, SessionRow, now
+from lowtide.store.uploads import Uploads
+
+_SESSION_ID = re.compile("[0-9a-f]{32}")
+_IDLE = ~exists().where(JobRow.id == SessionRow.job_id, JobRow.status.in_(LIVE_STATUSES))
+
+
+class Sessions:
+    def __init__(self, backends: Backends, tenant: str) -> None:
+        self._backends = backends
+        self._transaction = backends.database.transaction
+        self._tenant = tenant
+
+    def create(self, request: NewSession) -> SessionState:
+        log = Log(seed=request.seed, opset=request.opset).model_dump(mode="json")
+        row = SessionRow(
+            id=uuid4().hex, tenant=self._tenant, log=log, expires_at=_expiry(self._backends)
+        )
+        with self._transaction() as session:
+            session.add(row)
+        return SessionState.model_validate(row, from_attributes=True)
+
+    def get(self, session_id: str) -> SessionState:
+        with self._transaction() as session:
+            row = self._find(session, session_id)
+        return SessionState.model_validate(row, from_attributes=True)
+
+    def call(
+        self,
+        session_id: str,
+        call: Call,
+        job_type: JobType,
+        options: JobOptions,
+        inputs_id: str | None = None,
+    ) -> str:
+        """Queue the call's job, and return its id."""
+        if inputs_id is not None:
+            Uploads(self._backends, self._tenant).get("tensors", inputs_id)
+        job_id = uuid4().hex
+        job = JobRow(
+            id=job_id,
+            tenant=self._tenant,
+            type=job_type,
+            status="queued",
+            graph_id=job_id,  # The graph is this call's alone, so the result cache never answers.
+            graph_name=f"session {session_id}",
+            inputs_id=inputs_id,
+            options=options.model_dump(mode="json"),
+        )
+        document = json.loads(call.model_dump_json())
+        with self._transaction() as session:
+            row = self._find(session, session_id)
+            take = update(SessionRow).filter_by(id=row.id, job_id=row.job_id).where(_IDLE)
+            take = take.values(job_id=job_id, call=document, expires_at=_expiry(self._backends))
+            if session.scalar(take.returning(SessionRow.id)) is None:
+                raise _busy(row)
+            session.add(job)
+        self._backends.wakeups.send(job_id)
+        return job_id
+
+    def delete(self, session_id: str) -> None:
+        with self._transaction() as session:
+            row = self._find(session, session_id)
+            statement = delete(SessionRow).filter_by(id=row.id, job_id=row.job_id).where(_IDLE)
+            if not (keys := session.scalars(statement.returning(SessionRow.memo_key)).all()):
+                raise _busy(row)
+        self._backends.blobs.delete(*filter(None, keys))
+
+    def _find(self, session: Session, session_id: str) -> SessionRow:
+        query = select(SessionRow).filter_by(tenant=self._tenant, id=session_id)
+        query = query.where((SessionRow.expires_at > now()) | ~_IDLE)
+        if _SESSION_ID.fullmatch(session_id) and (row := session.scalar(query)):
+            return row
+        raise NotFound(
+            f"There is no session {session_id[:80]!r}: it may have expired. "
+            "Start one with POST /v1/sessions."
+        )
+
+
+@dataclass(frozen=True)
+class Checkout:
+    """A session in a job's folder, as a worker sees it."""
+
+    backends: Backends
+    claim: Claim
+    row: SessionRow
+    folder: Path
+
+    def succeed(self, document: JobResult, files: Sequence[Path]) -> bool:
+        """As `Claims.succeed`, with the state that the job left, if it left one."""
+        claims, blobs, state = Claims(self.backends), self.backends.blobs, self.folder / NEXT
+        if not state.exists():
+            return claims.succeed(self.claim, document, files)
+        memo_key = f"{self.row.tenant}/sessions/{self.row.id}/{uuid4().hex}"
+        advance = (
+            update(SessionRow)
+            .filter_by(id=self.row.id)
+            .values(log=Log.model_validate_json((state / LOG).read_bytes()).model_dump(mode="json"))
+            .values(version=self.row.version + bool((self.row.call or {}).get("steps")))
+            .values(memo_key=memo_key, call=None, expires_at=_expiry(self.backends))
+        )
+        blobs.put_file(memo_key, state / MEMO)
+        held = claims.succeed(self.claim, document, files, along_with=advance)
+        if unused := self.row.memo_key if held else memo_key:
+            with suppress(Unavailable):
+                blobs.delete(unused)
+        return held
+
+
+def check_out(backends: Backends, claim: Claim, folder: Path) -> Checkout | None:
+    """None if the job is no session's."""
+    with backends.database.transaction() as session:
+        row = session.scalar(select(SessionRow).filter_by(job_id=claim.job_id))
+    if row is None:
+        return None
+    folder.mkdir()
+    (folder / LOG).write_text(json.dumps(row.log))
+    (folder / CALL).write_text(json.dumps(row.call))
+    if row.memo_key is not None:
+        backends.blobs.get_file(row.memo_key, folder / MEMO)
+    return Checkout(backends, claim, row, folder)
+
+
+def remove_expired(backends: Backends) -> None:
+    expired = (SessionRow.expires_at <= now()) & _IDLE
+    with backends.database.transaction() as session:
+        # Reading first spares SQLite a write lock every second.
+        if session.scalar(select(SessionRow.id).where(expired).limit(1)) is None:
+            return
+    with backends.database.transaction() as session:
+        keys = session.scalars(
+            delete(SessionRow).where(expired).returning(SessionRow.memo_key)
+        ).all()
+    backends.blobs.delete(*filter(None, keys))
+
+
+def _expiry(backends: Backends) -> datetime:
+    return now() + timedelta(seconds=backends.settings.session_seconds)
+
+
+def _busy(row: SessionRow) -> Conflict:
+    return Conflict(
+        f"Session {row.id} is busy with a call. Wait for the job in its job_id, or cancel that."
+    )

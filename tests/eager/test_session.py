@@ -1,0 +1,205 @@
+import random
+import tracemalloc
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from lowtide import BadInput
+from lowtide.eager import Session
+
+
+def names(*values):
+    return tuple(value.name for value in values)
+
+
+def test_a_reader_runs_again_only_when_asked_for_after_a_change():
+    session = Session()
+    x, fixed = session.variable([1.0, 2.0]), session.constant([3.0, 4.0]) * 2
+    assert session.ran == names(fixed)
+    y = x + fixed
+    z = -y
+    assert (z.numpy().tolist(), session.ran) == ([-7, -10], ())
+    x.set([0, 1])
+    assert (session.ran, x.version, y.version) == ((), 2, 1)
+    assert x + fixed is y
+    assert (session.ran, y.version, z.version) == (names(y), 2, 1)
+    assert (z.numpy().tolist(), session.ran) == ([-6, -9], names(z))
+
+
+def test_updating_one_input_of_a_thousand_nodes_runs_exactly_its_dependants():
+    session, chance = Session(), random.Random(0)
+    numbers = [chance.random() for _ in range(40)]
+    values = [session.variable(np.float64(number)) for number in numbers]
+    pairs = {}
+    while len(values) < 1000:
+        if (pair := tuple(chance.sample(range(len(values)), 2))) not in pairs:
+            pairs[pair] = len(values)
+            values.append(values[pair[0]] - values[pair[1]])
+    for changed in (0, 17):
+        numbers[changed] = 5.0
+        values[changed].set(5.0)
+        expected, reached = list(numbers), {changed}
+        for (a, b), at in pairs.items():
+            expected.append(expected[a] - expected[b])
+            reached |= {at} if {a, b} & reached else set()
+        assert session.flush(*values) == expected
+        assert session.ran == names(*(values[at] for at in sorted(reached)[1:]))
+        assert 0 < len(session.ran) < 900
+
+
+def test_a_chain_may_be_deeper_than_the_stack():
+    session = Session()
+    y = x = session.variable(1.0)
+    for _ in range(3001):
+        y = -y
+    x.set(2.0)
+    assert (y.numpy(), len(session.ran)) == (-2, 3001)
+
+
+def test_random_operators_draw_on_every_request_and_follow_the_seed():
+    def draws(seed):
+        session = Session(seed=seed)
+        noise = session.op("RandomNormal", shape=[4], seed=1)
+        doubled = noise * 2
+        first, twice = session.flush(noise, doubled)
+        assert session.ran == names(noise, doubled)
+        np.testing.assert_array_equal(twice, first * 2)
+        assert session.op("RandomNormal", shape=[4], seed=1) is noise
+        assert session.ran == names(noise)
+        return first.tolist(), noise.numpy().tolist()
+
+    assert draws(1) == draws(1) != draws(2)
+    assert draws(1)[0] != draws(1)[1]
+
+
+@pytest.mark.parametrize("callback", [False, True])
+def test_a_source_and_its_readers_always_run(callback):
+    session, buffer = Session(), np.zeros(2, np.float32)
+    source = session.source((lambda: buffer) if callback else buffer)
+    y = source + -session.variable([1.0, 1.0])
+    before = source.numpy()
+    for number in (5, 5, 7):
+        buffer[:] = number
+        assert (y.numpy().tolist(), session.ran) == ([number - 1] * 2, names(source, y))
+    assert before.tolist() == [0, 0]
+
+
+def test_a_flush_runs_what_is_needed_and_frees_intermediates():
+    session = Session()
+    y = x = session.variable(np.ones(1 << 18, np.float32))
+    (-x).numpy()
+    with session.record():
+        unneeded = x * 3
+        for _ in range(30):
+            y = y + x
+        assert (session.ran, y.version, y.shape) == ((), 0, x.shape)
+    tracemalloc.start()
+    [result] = session.flush(y)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (result[0], len(session.ran), unneeded.version) == (31, 30, 0)
+    assert peak_bytes < 5 * result.nbytes
+    assert (y.numpy()[0], session.ran) == (31, ())
+
+
+def test_making_a_freed_value_again_leaves_its_readers_fresh():
+    session = Session()
+    with session.record():
+        middle = session.variable(1.0) + 1
+        end = middle * 2
+    session.flush(end)
+    assert (middle.numpy(), session.ran, middle.version) == (2, names(middle), 1)
+    assert (end.numpy(), session.ran) == (4, ())
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (lambda s, x: x @ x, r"MatMul\(x: FLOAT\[2, 3\], x: FLOAT\[2, 3\]\).*[Ii]ncompatible"),
+        (lambda s, x: x + np.ones(3, np.int64), "type"),
+        (lambda s, x: x + np.ones(4, np.float32), "dimensions"),
+        (lambda s, x: s.op("Gather", x, [9]), "Gather"),
+        (lambda s, x: s.op("Reshape", x, [5]), "Reshape"),
+        (lambda s, x: s.op("Add", x), "Add"),
+        (lambda s, x: s.op("matmul", x, x), "Did you mean MatMul"),
+        (lambda s, x: s.op("Softmax", x, axes=1), "Did you mean axis"),
+        (lambda s, x: s.op("Softmax", x, axis="last"), "INT"),
+        (lambda s, x: s.op("Loop", x), "body"),
+        (lambda s, x: s.op("SequenceConstruct", x), "tensors"),
+        (lambda s, x: s.op("Relu", x, name="x"), "already"),
+        (lambda s, x: x + Session().variable(1.0), "no value of this session"),
+        (lambda s, x: x + "one", "no array of numbers"),
+        (lambda s, x: x.set([1.0]), r"shape \[2, 3\]"),
+    ],
+)
+def test_a_mistake_is_raised_at_once_and_changes_nothing(mistake, words):
+    session = Session()
+    x = session.variable(np.ones((2, 3), np.float32), name="x")
+    with pytest.raises(BadInput, match=words):
+        mistake(session, x)
+    assert ((-x).name, x.version) == ("Neg_1", 1)
+
+
+def test_record_mode_checks_shapes_too():
+    session = Session()
+    x = session.variable(np.ones((2, 3), np.float32))
+    with session.record():
+        flat = session.op("Reshape", x, session.op("Shape", x, end=1) * 3)
+        with pytest.raises(BadInput, match=r"FLOAT\[6\]"):
+            flat + x
+
+
+def test_a_shape_may_follow_contents():
+    session = Session()
+    x = session.variable([1, 0, 2])
+    places = session.op("NonZero", x) + 1
+    x.set([0, 0, 3])
+    assert (places.shape, places.numpy().tolist()) == ((1, 1), [[3]])
+
+
+def test_gradients_are_recorded_and_follow_their_variables():
+    session, rng = Session(), np.random.default_rng(0)
+    a, b = rng.standard_normal((5, 3), np.float32), rng.standard_normal((5, 2), np.float32)
+    w = session.variable(np.zeros((3, 2), np.float32), name="w")
+    error = a @ w - b
+    loss = session.op("ReduceSum", error * error, keepdims=0)
+    [gradient] = session.gradients(loss, [w])
+    assert (session.ran, gradient.version) == ((), 0)
+    assert session.gradients(loss, [w]) == [gradient]
+    for _ in range(2):
+        expected = 2 * a.T @ (a @ w.numpy() - b)
+        np.testing.assert_allclose(gradient.numpy(), expected, atol=1e-5)
+        w.set(w - 0.05 * gradient)
+
+
+def test_a_dropout_and_its_gradient_share_one_draw():
+    session = Session()
+    w = session.variable(np.ones(64, np.float32))
+    dropped = session.op("Dropout", w, 0.5, True)
+    [gradient] = session.gradients(session.op("ReduceSum", dropped, keepdims=0), [w])
+    np.testing.assert_array_equal(*session.flush(dropped, gradient))
+
+
+def test_an_export_gives_the_same_answers_in_onnxruntime(tmp_path):
+    session, rng = Session(), np.random.default_rng(0)
+    x = session.variable(np.zeros((2, 4), np.float32), name="x")
+    hidden = session.op("Tanh", x @ rng.standard_normal((4, 4), np.float32), name="y")
+    left, right = session.multi_op("Split", hidden, outputs=2, axis=1, num_outputs=2)
+    outputs = {"y": left * right, "hidden": hidden, "again": hidden, "same": x}
+    session.export(outputs, path := tmp_path / "model.onnx")
+    onnx.checker.check_model(path, full_check=True)
+    x.set(fed := rng.standard_normal((2, 4), np.float32))
+    answers = onnxruntime.InferenceSession(path).run(list(outputs), {"x": fed})
+    for ours, theirs in zip(session.flush(*outputs.values()), answers, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_session_goes_straight_into_optimize(tmp_path):
+    session = Session()
+    x = session.variable(np.ones((4, 8), np.float32), name="x")
+    result = session.optimize({"y": session.op("Tanh", x) * x}, tmp_path / "out", time_limit=5)
+    assert result.kind == "onnx"
+    assert onnx.load(tmp_path / "out" / "model.onnx").graph.output[0].name == "y"

@@ -1,0 +1,62 @@
+from datetime import timedelta
+
+import pytest
+from sqlalchemy import func, select, update
+
+from lowtide.contract.sessions import (
+    LOG,
+    MEMO,
+    NEXT,
+    Call,
+    EvaluateOptions,
+    Evaluation,
+    Log,
+    NewSession,
+)
+from lowtide.store.claims import Claims
+from lowtide.store.errors import Conflict, NotFound
+from lowtide.store.jobs import Jobs
+from lowtide.store.sessions import Sessions, check_out, remove_expired
+from lowtide.store.tables import SessionRow, now
+from tests.store.fixtures import blob_files
+
+DONE = Evaluation(ran=[], names=[], values={})
+
+
+def test_a_session_advances_only_with_its_job_and_then_expires(backends, settings, tmp_path):
+    sessions = Sessions(backends, "default")
+    session_id = sessions.create(NewSession()).id
+
+    def call():
+        return sessions.call(session_id, Call(steps=[{"op": "Neg"}]), "evaluate", EvaluateOptions())
+
+    def worked(name):
+        checkout = check_out(backends, Claims(backends).claim_next(), tmp_path / name)
+        (state := checkout.folder / NEXT).mkdir()
+        (state / LOG).write_text(Log(seed=0, opset=21, aliases={name: ""}).model_dump_json())
+        (state / MEMO).write_text(name)
+        return checkout
+
+    def expire():
+        with backends.database.transaction() as session:
+            session.execute(update(SessionRow).values(expires_at=now() - timedelta(seconds=1)))
+        remove_expired(backends)
+        with backends.database.transaction() as session:
+            return session.scalar(select(func.count(SessionRow.id)))
+
+    with pytest.raises(NotFound):
+        Sessions(backends, "another").get(session_id)
+    for name in ("first", "second"):
+        call()
+        for refused in (call, lambda: sessions.delete(session_id)):
+            with pytest.raises(Conflict, match="busy"):
+                refused()
+        assert expire() == 1
+        assert worked(name).succeed(DONE, [])
+    job_id, overtaken = call(), worked("canceled")
+    Jobs(backends, "default", str).cancel(job_id)
+    assert not overtaken.succeed(DONE, [])
+    state = sessions.get(session_id)
+    assert (state.version, list(state.log.aliases)) == (2, ["second"])
+    assert [path.read_text() for path in blob_files(settings)] == ["second"]
+    assert (expire(), blob_files(settings)) == (0, [])
