@@ -55,7 +55,7 @@ def test_json_stays_json_when_a_number_overflows(command):
         ("m.onnx --inputs x.npz -o m.onnx", "no .npz"),
         ("m.onnx --inputs x.npz -o .", "not a regular file"),
         ("m.onnx --inputs x.npz -o m.onnx/y.npz", "can't be written"),
-        ("m.onnx -o y.npz", "x"),
+        ("m.onnx -o y.npz", "lacks x"),
         ("m.onnx --inputs m.onnx -o y.npz", "no .npz"),
         ("absent.onnx --inputs x.npz -o y.npz", "absent.onnx"),
         ("graph.json --inputs x.npz -o y.npz", "ONNX"),
@@ -78,5 +78,8 @@ def test_python_takes_arrays_and_the_same_options():
     ran = lowtide.run("m.onnx", {"x": [1, 2, 3]}, loop_size=2, feed_back={"file": "x"})
     np.testing.assert_array_equal(ran.outputs["file"], 4 * X)
     assert (ran.summary.steps, ran.summary.scalars) == (2, {"/sum/0": [12, 24]})
+    assert lowtide.run("m.onnx", "x.npz").outputs["/sum/0"] == 12
+    with pytest.raises(lowtide.BadInput, match="input x is no array"):
+        lowtide.run("m.onnx", {"x": [[1], [2, 3]]})
     with pytest.raises(lowtide.BadInput, match="mean loop_size"):
         lowtide.run("m.onnx", "x.npz", loopsize=2)

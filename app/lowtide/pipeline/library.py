@@ -15,7 +15,7 @@ from lowtide.contract.options import checked, parse_options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import Inspection, Result
 from lowtide.contract.running import RunOptions
-from lowtide.graph.formats.npz import write_npz
+from lowtide.graph.formats.npz import plain_array, write_npz
 
 if TYPE_CHECKING:
     from lowtide.pipeline.running import Ran
@@ -78,8 +78,10 @@ def run(
     # Importing onnx takes longer than most jobs that need none.
     from lowtide.pipeline import running
 
-    with _as_file(inputs) as file:
-        return running.run(path, file or {}, parsed, on_progress=on_progress)
+    if inputs is not None and not isinstance(inputs, Mapping):
+        return running.run(path, _path("inputs", inputs), parsed, on_progress=on_progress)
+    feeds = {name: plain_array(each, f"The input {name}") for name, each in (inputs or {}).items()}
+    return running.run(path, feeds, parsed, on_progress=on_progress)
 
 
 def _path(argument: str, given: object) -> Path:

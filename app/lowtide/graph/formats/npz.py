@@ -1,6 +1,7 @@
 """Arrays by name, as an .npz that `numpy.load` reads without unpickling."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
@@ -18,13 +19,7 @@ def write_npz(arrays: Mapping[str, ArrayLike], path: Path, *, role: str) -> None
     with ZipFile(path, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                try:
-                    np.save(member, _storable(np.asarray(array)), allow_pickle=False)
-                except (TypeError, ValueError) as error:
-                    raise BadInput(
-                        f"The {role} {name} is no array of numbers or text ({error}). "
-                        "An .npz holds only numpy arrays."
-                    ) from None
+                np.save(member, plain_array(array, f"The {role} {name}"), allow_pickle=False)
 
 
 def is_npz(path: Path) -> bool:
@@ -35,10 +30,14 @@ def is_npz(path: Path) -> bool:
         return False
 
 
-def _storable(array: NDArray[Any]) -> NDArray[Any]:
-    """The format has no names for the narrow types, and float32 holds all of their values."""
-    if array.dtype.isbuiltin == _ADDED_TO_NUMPY:
-        return array.astype(np.float32)
-    if array.dtype == object and all(isinstance(each, str) for each in array.flat):
-        return array.astype(str)
-    return array
+def plain_array(given: ArrayLike, subject: str) -> NDArray[Any]:
+    """In a type that the format has a name for. float32 holds every value of the narrow types."""
+    with suppress(TypeError, ValueError):
+        array = np.asarray(given)
+        if array.dtype.isbuiltin == _ADDED_TO_NUMPY:
+            return array.astype(np.float32)
+        if not array.dtype.hasobject:
+            return array
+        if all(isinstance(each, str) for each in array.flat):
+            return array.astype(object).astype(str)
+    raise BadInput(f"{subject} is no array of numbers or text, and only those can be used.")
