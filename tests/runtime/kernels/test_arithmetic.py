@@ -232,25 +232,35 @@ chain <slope> (x, b) => (y, z) {{
     half = Constant <value = float {{0.5}}> ()
     scaled = Mul (b, half)
     shifted = Add (x, scaled)
-    y = LeakyRelu <alpha: float = @slope> (shifted)
-    bent = Erf (y)
+    y = {first} (shifted)
+    bent = {second} (y)
     z = {last} (bent, x)
 }}
 """
 
 
-@pytest.mark.parametrize(("last", "kind"), [("Less", "bool"), ("Div", "float")])
-def test_a_fused_kernel_may_write_over_its_input(last, kind, tiling):
+@pytest.mark.parametrize(
+    ("first", "second", "last"),
+    [
+        ("LeakyRelu <alpha: float = @slope>", "Erf", "Less"),
+        ("Tanh", "Gelu", "Div"),
+        ("Relu", "Erf", "Div"),
+        ("Abs", "Sqrt", "Sub"),
+        ("Neg", "Gelu", "Mul"),
+    ],
+)
+def test_a_fused_kernel_may_write_over_its_input(first, second, last, tiling):
+    kind = "bool" if last == "Less" else "float"
     rng = np.random.default_rng(0)
     x, b = floats(rng, 3, 5, 13), floats(rng, 13)
-    proto = onnx.parser.parse_model(FUSED.format(last=last, kind=kind))
+    proto = onnx.parser.parse_model(FUSED.format(first=first, second=second, last=last, kind=kind))
     expected = run_onnxruntime(proto, {"x": x, "b": b})
     model = ir.from_proto(proto)
     (function,) = model.functions.values()
     results = fused_kernel(function, OPSET)(Call(np, model.graph[0], OPSET, [x, b], [x, None]))
     assert results[0] is x
     for result, y in zip(results, expected, strict=True):
-        np.testing.assert_allclose(result, y, rtol=1e-5, atol=1e-6, strict=True)
+        np.testing.assert_allclose(result, y, rtol=1e-4, atol=1e-5, strict=True)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.cpu import planes
+from lowtide.runtime.kernels.cpu.rows import add_to_rows
 from lowtide.runtime.kernels.tiles import (
     BLOCK_ELEMENTS,
     WHOLE,
@@ -41,7 +42,10 @@ def _conv(call: Call) -> Array:
         target = out[image, :, *tile].reshape(*filters.shape[:2], -1)
         direct = target.dtype == filters.dtype and call.xp is np
         product = call.xp.matmul(filters, columns, out=target if direct else None)
-        if bias is not None:
+        if bias is not None and is_tuned(out, bias):
+            start = int(np.ravel_multi_index([cut.start for cut in tile], windows.counts))
+            add_to_rows(out[image].reshape(len(bias), -1), bias, start, start + target.shape[2])
+        elif bias is not None:
             product += bias.reshape(len(filters), -1, 1)
         if not direct:
             target[...] = product

@@ -6,7 +6,14 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.formulas import FORMULAS, UFUNCS, result_type
-from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, part, tiles, widened, working_type
+from lowtide.runtime.kernels.tiles import (
+    TILE_ELEMENTS,
+    is_tuned,
+    part,
+    tiles,
+    widened,
+    working_type,
+)
 
 KERNELS = KernelTable()
 
@@ -18,12 +25,18 @@ def _elementwise(call: Call) -> Array:
     if call.node.op_type == "CastLike":
         operands[1] = operands[0]
     out = call.out(0, common_shape(operands), dtype)
-    if out.size <= TILE_ELEMENTS or (call.node.op_type in UFUNCS and dtype.itemsize >= 4):
+    if out.size <= TILE_ELEMENTS or _needs_no_temporary(call, out):
         apply(call, out, operands)
     else:
         for tile in tiles(call, out.shape):
             apply(call, out[tile], [part(x, tile) for x in operands])
     return out
+
+
+def _needs_no_temporary(call: Call, out: Array) -> bool:
+    if call.node.op_type in ("Clip", "Erf", "Relu"):
+        return is_tuned(call.operand(0))
+    return call.node.op_type in UFUNCS and out.itemsize >= 4
 
 
 def common_shape(operands: Sequence[Array | None]) -> tuple[int, ...]:

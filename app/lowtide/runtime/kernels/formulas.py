@@ -105,13 +105,16 @@ def _clip(
         low, high = call.attr("min"), call.attr("max")
     if low is None:
         return x if high is None else call.xp.minimum(x, high, out=out)
-    return call.xp.maximum(x, low, out=out) if high is None else x.clip(low, high, out=out)
+    if high is None:
+        return call.xp.maximum(x, low, out=out)
+    if is_tuned(out) and np.ndim(low) == np.ndim(high) == 0:
+        return _looped(rows.clip_of, out, x, float(low), float(high))
+    return x.clip(low, high, out=out)
 
 
 def _relu(call: Call, out: Array, x: Array) -> Array:
-    """numpy's clip between two numbers is faster than its maximum with one."""
-    if is_tuned(x):
-        return x.clip(np.float32(0), np.float32(np.inf), out=out)
+    if is_tuned(out):
+        return _looped(rows.clip_of, out, x, 0.0, math.inf)
     return call.xp.maximum(x, x.dtype.type(0), out=out)
 
 
@@ -125,9 +128,8 @@ def _shift(call: Call, out: Array, x: Array, by: Array) -> Array:
     return shift(x, by, out=out)
 
 
-def _in_place(loop: Callable[[Array], None], out: Array, x: Array) -> Array:
-    out[...] = x
-    loop(out.reshape(-1))
+def _looped(loop: Callable[..., None], out: Array, x: Array, *limits: float) -> Array:
+    loop(np.ascontiguousarray(x).reshape(-1), out.reshape(-1), *limits)
     return out
 
 
@@ -135,15 +137,17 @@ def _erf(call: Call, out: Array, x: Array) -> Array:
     if call.xp is not np:
         return importlib.import_module("cupyx.scipy.special").erf(x)
     if is_tuned(out):
-        return _in_place(rows.erf_in_place, out, x)
-    return _in_place(rows.erf_of_doubles, np.empty(x.shape), x)
+        return _looped(rows.erf_of, out, x)
+    doubles = np.array(x, np.float64, order="C")
+    rows.erf_of_doubles(doubles.reshape(-1))
+    return doubles
 
 
 def _gelu(call: Call, out: Array, x: Array) -> Array:
     if call.attr("approximate") == "tanh":
         return 0.5 * x * (1 + call.xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     if is_tuned(out):
-        return _in_place(rows.gelu_in_place, out, x)
+        return _looped(rows.gelu_of, out, x)
     return 0.5 * x * (1 + _erf(call, out, x * math.sqrt(0.5)))
 
 

@@ -3,19 +3,34 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_elementwise, is_standard
 from lowtide.runtime.kernels import as_results, kernel_for
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
+from lowtide.runtime.kernels.cpu.chains import OPERATORS, run_program
 from lowtide.runtime.kernels.elementwise import apply, common_shape
 from lowtide.runtime.kernels.formulas import result_type
 from lowtide.runtime.kernels.reference import reference_kernel
-from lowtide.runtime.kernels.tiles import Tile, extents, part, tiles
+from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, extents, part, tiles
 
 _Values = dict[ir.Value | None, Array]
+_Targets = list[tuple[ir.Value, Array]]
 _STEPS = "steps"
+_SHORTEST_PROGRAM = 3
+_REGISTER_ELEMENTS = 1 << 19
+"""In all registers together: a longer chain takes smaller tiles."""
+
+
+@dataclass(frozen=True)
+class _Form:
+    """Stands for a value that never exists whole."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True)
@@ -84,45 +99,84 @@ def _whole(step: _Step, values: _Values) -> list[Array]:
 def _run_chain(
     call: Call, chain: list[_Step], values: _Values, results: list[ir.Value]
 ) -> list[Array]:
-    dtypes = {value: None if x is None else x.dtype for value, x in values.items()}
-    stand_ins = dict(values)
+    forms = dict(values)
     for step in chain:
-        made, read = step.node.outputs[0], step.node.inputs
-        dtypes[made] = result_type(step.call, [dtypes[value] for value in read])
-        stand_ins[made] = _Shaped(common_shape([stand_ins[value] for value in read]))
-    shape = stand_ins[results[0]].shape
-    if any(stand_ins[value].shape != shape for value in results):
+        read = [forms[value] for value in step.node.inputs]
+        dtype = result_type(step.call, [None if x is None else x.dtype for x in read])
+        forms[step.node.outputs[0]] = _Form(common_shape(read), dtype)
+    shape = forms[results[0]].shape
+    if any(forms[value].shape != shape for value in results):
         raise Unsupported
-    outs = [call.out(index, shape, dtypes[value]) for index, value in enumerate(results)]
+    outs = [call.out(index, shape, forms[value].dtype) for index, value in enumerate(results)]
     used = {value for step in chain for value in step.node.inputs} | set(results)
     sources = {value: x for value, x in values.items() if value in used}
+    targets = list(zip(results, outs, strict=True))
+    if _is_worth_compiling(call, chain, sources, outs[0]):
+        _by_program(call, chain, sources, targets)
+    else:
+        _by_formulas(call, chain, sources, targets, forms)
+    return outs
+
+
+def _is_worth_compiling(call: Call, chain: list[_Step], sources: _Values, out: Array) -> bool:
+    """A program copies its operands in and out, which a short chain doesn't repay."""
+    return (
+        call.xp is np
+        and len(chain) >= _SHORTEST_PROGRAM
+        and out.size > 1
+        and all(step.node.op_type in OPERATORS for step in chain)
+        and all(step.call.attr("approximate") != "tanh" for step in chain)
+        and all(x.dtype == np.float32 for x in sources.values())
+    )
+
+
+def _by_program(call: Call, chain: list[_Step], sources: _Values, targets: _Targets) -> None:
+    made = [step.node.outputs[0] for step in chain]
+    row = {value: index for index, value in enumerate([*sources, *made])}
+    program = np.array(
+        [
+            (OPERATORS.index(n.op_type), row[n.outputs[0]], row[n.inputs[0]], row[n.inputs[-1]])
+            for n in (step.node for step in chain)
+        ]
+    )
+    out = targets[0][1]
+    elements = min(out.size, TILE_ELEMENTS, max(1, _REGISTER_ELEMENTS // len(row)))
+    boxes = list(tiles(call, out.shape, elements=elements))
+    registers = np.empty((len(row), math.prod(extents(boxes[0]))), np.float32)
+    for tile in boxes:
+        box = extents(tile)
+        length = math.prod(box)
+        for value, x in sources.items():
+            if x.size > 1 or tile is boxes[0]:
+                registers[row[value], :length].reshape(box)[...] = part(x, tile)
+        run_program(program, registers, length)
+        for value, target in targets:
+            target[tile] = registers[row[value], :length].reshape(box)
+
+
+def _by_formulas(
+    call: Call, chain: list[_Step], sources: _Values, targets: _Targets, forms: _Values
+) -> None:
+    """A result may lie over an input, so only the last step writes straight to its place."""
+    last = chain[-1].node.outputs[0] if chain else None
+    direct = {value: out for value, out in targets if value is last and len(targets) == 1}
+    elements = min(TILE_ELEMENTS, max(1, _REGISTER_ELEMENTS // max(1, len(chain))))
     registers: _Values = {}
-    for tile in tiles(call, shape):
+    for tile in tiles(call, targets[0][1].shape, elements=elements):
         box = extents(tile)
         held = {value: part(x, tile) for value, x in sources.items()}
         for step in chain:
             made = step.node.outputs[0]
-            if step is chain[-1] and results == [made]:
-                held[made] = _at(outs[0], tile)
+            if made in direct:
+                held[made] = part(direct[made], tile)
             else:
                 if made not in registers:
-                    registers[made] = call.xp.empty(math.prod(box), dtypes[made])
-                own = _within(box, stand_ins[made].shape)
+                    registers[made] = call.xp.empty(math.prod(box), forms[made].dtype)
+                own = _within(box, forms[made].shape)
                 held[made] = registers[made][: math.prod(own)].reshape(own)
             apply(step.call, held[made], [held[value] for value in step.node.inputs])
-        if not chain or results != [chain[-1].node.outputs[0]]:
-            for value, out in zip(results, outs, strict=True):
-                out[tile] = held[value]
-    return outs
-
-
-@dataclass(frozen=True)
-class _Shaped:
-    shape: tuple[int, ...]
-
-
-def _at(array: Array, tile: Tile) -> Array:
-    return array[tile] if tile else array
+        for value, out in () if direct else targets:
+            out[tile] = held[value]
 
 
 def _within(box: tuple[int, ...], shape: tuple[int, ...]) -> tuple[int, ...]:

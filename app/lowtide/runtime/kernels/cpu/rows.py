@@ -1,5 +1,8 @@
-"""Loops along dense rows. A loop that could alias its operands would not be vectorized, so those
-for elementwise operators work in place."""
+"""Loops along dense rows.
+
+A vector loop first checks that its arrays don't overlap, and goes element by element if they do.
+So an elementwise loop that is asked to work in place is given one array twice.
+"""
 
 import math
 from typing import Any
@@ -15,13 +18,33 @@ _SUM_RUN = 1024
 
 
 @compiled
-def erf_in_place(x: Array) -> None:
-    _erf_each(x)
+def erf_of(x: Array, out: Array) -> None:
+    if x.ctypes.data == out.ctypes.data:
+        erf_each(out, out)
+    else:
+        erf_each(x, out)
 
 
 @compiled
-def gelu_in_place(x: Array) -> None:
-    _gelu_each(x)
+def gelu_of(x: Array, out: Array) -> None:
+    if x.ctypes.data == out.ctypes.data:
+        gelu_each(out, out)
+    else:
+        gelu_each(x, out)
+
+
+@compiled
+def clip_of(x: Array, out: Array, low: float, high: float) -> None:
+    if x.ctypes.data == out.ctypes.data:
+        _clip_each(out, out, f32(low), f32(high))
+    else:
+        _clip_each(x, out, f32(low), f32(high))
+
+
+@compiled
+def add_to_rows(rows: Array, shifts: Array, start: int, stop: int) -> None:
+    for row in range(len(rows)):
+        _add(rows[row][start:stop], shifts[row])
 
 
 @compiled
@@ -50,15 +73,28 @@ def normalize_rows(
 
 
 @vectorized
-def _erf_each(x: Array) -> None:
+def erf_each(x: Array, out: Array) -> None:
     for i in range(x.size):
-        x[i] = erf(x[i])
+        out[i] = erf(x[i])
 
 
 @vectorized
-def _gelu_each(x: Array) -> None:
+def gelu_each(x: Array, out: Array) -> None:
     for i in range(x.size):
-        x[i] = f32(0.5) * x[i] * (f32(1) + erf(x[i] * f32(0.7071067811865476)))
+        out[i] = f32(0.5) * x[i] * (f32(1) + erf(x[i] * f32(0.7071067811865476)))
+
+
+@vectorized
+def _clip_each(x: Array, out: Array, low: Any, high: Any) -> None:
+    for i in range(x.size):
+        raised = max(x[i], low)
+        out[i] = min(raised, high)
+
+
+@vectorized
+def _add(x: Array, shift: Any) -> None:
+    for i in range(x.size):
+        x[i] += shift
 
 
 @vectorized
