@@ -31,6 +31,7 @@ def floats(*entries):
 
 X, IMAGE, CHANNEL = ("n", 3, "m"), ("n", 2, "m", 5), (2,)
 LABELS = np.array([[0, 2], [1, 1], [2, 0]])
+ANGLES = np.linspace(0, 1, 6, dtype=np.float32).reshape(3, 2)
 UNARY = """
     Abs Atan Celu Cos Cosh Elu Erf Exp HardSigmoid HardSwish Identity LeakyRelu Mish Neg Relu
     Selu Sigmoid Sin Sinh Softplus Softsign Tanh Softmax LogSoftmax Flatten Transpose Trilu
@@ -100,6 +101,15 @@ CASES = [
     case("Transpose", X, perm=[1, 2, 0]),
     case("Concat", X, ("n", 3, 2), X, axis=-1),
     case("Split", X, ints(1, 2), axis=1, outputs=2),
+    case("SpaceToDepth", ("n", 2, 2, 4), blocksize=2),
+    *(case("DepthToSpace", ("n", 8, "m", 1), blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
+    case("ScatterND", (3, "m"), np.array([[2], [0]]), (2, "m")),
+    case("ScatterND", (3, "m"), np.array([[2], [2]]), (2, "m"), reduction="add"),
+    case("Attention", *[("n", 2, "m", 2)] * 3, opset=23, is_causal=1),
+    case("Attention", ("n", 4, 3, 2), *[("n", 2, "m", 2)] * 2, (3, "m"), opset=23, scale=0.4),
+    case("Attention", *[("n", 2, 4)] * 3, np.tri(2) > 0, opset=23, q_num_heads=2, kv_num_heads=2),
+    case("RotaryEmbedding", (1, 2, 3, 4), ANGLES[None], ANGLES[None] - 1, opset=23),
+    case("RotaryEmbedding", (1, 2, 8), ANGLES, -ANGLES, LABELS[:1], opset=23, num_heads=2),
     case("Tile", X, ints(2, 1, 2)),
     case("Slice", X, ints(1, -2), ints(99, -1), ints(1, -1)),
     case("Slice", X, ints(-1, 0), ints(-99, 3), ints(2, 1), ints(-2, 2)),

@@ -53,6 +53,11 @@ class Step:
     def attr(self, name: str, default: Any = None) -> Any:
         return self.node.attributes[name].value if name in self.node.attributes else default
 
+    def settings(self, but: str = "") -> dict[str, Any]:
+        """The node's attributes, for a new node of its kind."""
+        given = {name: self.attr(name) for name in self.node.attributes if name != but}
+        return {name: tuple(a) if isinstance(a, list) else a for name, a in given.items()}
+
     def fact(self, value: ir.Value) -> Fact:
         if value not in self.extents.given:
             raise NoRule(f"with {value.name} of unknown shape")
@@ -110,12 +115,16 @@ class Step:
             for axis in range(extra, rank - core)
         }
         if Stretch.SOMETIMES in stretches.values():
-            is_one = operand.op("Shape").op("Equal", 1)
-            axes = is_one.op("NonZero").reshaped(-1)
-            return gradient.sum(range(extra)).op("ReduceSum", axes, noop_with_empty_axes=1)
+            return summed_at_run_time(gradient.sum(range(extra)), operand)
         stretched = [axis for axis, each in stretches.items() if each is Stretch.ALWAYS]
         summed = gradient.sum([*range(extra), *stretched])
         return summed.unsqueezed([axis - extra for axis in stretched])
+
+
+def summed_at_run_time(gradient: Term, operand: Term) -> Term:
+    """Along the axes on which the operand, of the same rank, then has a size of 1."""
+    axes = operand.op("Shape").op("Equal", 1).op("NonZero").reshaped(-1)
+    return gradient.op("ReduceSum", axes, noop_with_empty_axes=1)
 
 
 Rule = Callable[[Step, int], Term | None]

@@ -69,6 +69,10 @@ class Term:
     def cast(self, dtype: ir.DataType) -> "Term":
         return self if dtype == self.dtype else self.op("Cast", to=int(dtype))
 
+    def widened(self) -> "Term":
+        """Sums, squares and counts outgrow half precision."""
+        return self.cast(ir.DataType.FLOAT) if self.dtype.bitwidth < 32 else self
+
     def sum(self, axes: Sequence[int], *, keep: bool = False) -> "Term":
         return self.op("ReduceSum", axes, keepdims=int(keep)) if axes else self
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from lowtide.passes.gradient.rules import (
     algebra,
+    attention,
     indexing,
     layout,
     losses,
@@ -14,10 +15,10 @@ from lowtide.passes.gradient.rules import (
 )
 from lowtide.passes.gradient.step import Rule
 
+_MODULES = (algebra, attention, indexing, layout, losses, norms, pointwise, reductions, windows)
+
 RULES: Mapping[str, Rule] = {
-    op_type: rule
-    for module in (algebra, indexing, layout, losses, norms, pointwise, reductions, windows)
-    for op_type, rule in module.RULES.items()
+    op_type: rule for module in _MODULES for op_type, rule in module.RULES.items()
 }
 
 FLAT = frozenset(
@@ -28,6 +29,7 @@ FLAT = frozenset(
 """Operators with float results whose derivative is zero wherever there is one."""
 
 SETTINGS: Mapping[str, tuple[int, ...]] = {
+    "Attention": (3,),
     "BatchNormalization": (3, 4),
     "Clip": (1, 2),
     "Dropout": (1,),
@@ -35,6 +37,7 @@ SETTINGS: Mapping[str, tuple[int, ...]] = {
     "Pad": (2,),
     "Pow": (1,),
     "Resize": (1, 2),
+    "RotaryEmbedding": (1, 2),
     "SoftmaxCrossEntropyLoss": (2,),
 }
 """The inputs at which an initializer is a statistic or a setting, and no weight to train."""

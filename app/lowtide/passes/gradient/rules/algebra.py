@@ -30,7 +30,7 @@ def _matmul(s: Step, index: int) -> Term:
 @RULES.rule("Gemm")
 def _gemm(s: Step, index: int) -> Term:
     if index == 2:
-        return s.unbroadcast(s.g, 2) * s.attr("beta", 1.0)
+        return s.unbroadcast(s.g, 2) * float(s.attr("beta", 1.0))
     a, b, g = (s.x, s.attr("transA", 0)), (s.input(1), s.attr("transB", 0)), (s.g, 0)
     left, right = (_flipped(a), g) if index else (g, _flipped(b))
     if (a, b)[index][1]:

@@ -22,8 +22,9 @@ _RESIZING = (
 
 def added_at(g: Term, places: Term, axis: int, shape: Ints) -> Term:
     """Zeros of this shape, plus each element of `g` at its place along the axis."""
-    zeros = g.writer.filled(0, g.dtype, shape)
-    return zeros.op("ScatterElements", places, g, axis=axis, reduction="add")
+    zeros = g.writer.filled(0, g.widened().dtype, shape)
+    sums = zeros.op("ScatterElements", places, g.widened(), axis=axis, reduction="add")
+    return sums.cast(g.dtype)
 
 
 def _ungathered(s: Step, g: Term, places: Term, axis: int) -> Term:
@@ -57,6 +58,15 @@ def _gather_nd(s: Step, _: int) -> Term:
     g = s.g.reshaped(-1, width)
     table = added_at(g, places.op("Expand", g.op("Shape")), 0, s.writer.joined(cells, width))
     return table.reshaped(shape)
+
+
+@RULES.rule("ScatterND")
+def _scatter_nd(s: Step, index: int) -> Term:
+    if (reduction := s.attr("reduction", "none")) not in ("none", "add"):
+        raise NoRule(f"with the reduction {reduction}")
+    if index:
+        return s.g.op("GatherND", s.input(1))
+    return s.g if reduction == "add" else s.g.op("ScatterND", s.input(1), s.zeros(s.input(2)))
 
 
 @RULES.rule("Slice")

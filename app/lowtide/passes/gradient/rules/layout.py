@@ -42,6 +42,19 @@ def _tile(s: Step, _: int) -> Term:
     return s.g.reshaped(*pairs).sum(range(0, 2 * rank, 2))
 
 
+@RULES.rule("SpaceToDepth")
+def _space_to_depth(s: Step, _: int) -> Term:
+    return s.g.op("DepthToSpace", blocksize=s.attr("blocksize"), mode=s.attr("mode", "DCR"))
+
+
+@RULES.rule("DepthToSpace")
+def _depth_to_space(s: Step, _: int) -> Term:
+    block, shape = s.attr("blocksize"), s.shape(s.x)
+    blocks = s.g.reshaped(0, 0, shape[2:3], block, shape[3:], block)
+    order = (0, 3, 5, 1, 2, 4) if s.attr("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return blocks.op("Transpose", perm=order).reshaped(shape)
+
+
 @RULES.rule("Trilu")
 def _triangle(s: Step, _: int) -> Term:
     return s.g.op("Trilu", s.input(1) if s.has(1) else s.writer.term(0), upper=s.attr("upper", 1))

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import onnx_ir as ir
-
 from lowtide.passes.gradient.step import NoRule, RuleTable, Step
 from lowtide.passes.gradient.terms import Term
 
@@ -30,8 +28,7 @@ class _Standardized:
 
 
 def _standardized(s: Step, x: Term, axes: Sequence[int], *, centred: bool = True) -> _Standardized:
-    if x.dtype.bitwidth < 32:  # Squares overflow half precision.
-        x = x.cast(ir.DataType.FLOAT)
+    x = x.widened()
     if centred:
         x -= x.mean(axes)
     deviation = ((x * x).mean(axes) + s.attr("epsilon", _EPSILON)).op("Sqrt")

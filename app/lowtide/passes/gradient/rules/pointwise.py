@@ -35,7 +35,7 @@ def _mish(s: Step) -> Term:
 
 
 def _swish(s: Step) -> Term:
-    scaled = s.x * s.attr("alpha", 1.0)
+    scaled: Term = s.x * s.attr("alpha", 1.0)
     gate = scaled.op("Sigmoid")
     return s.g * gate * (scaled * (1 - gate) + 1)
 

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Mapping
 
-import onnx_ir as ir
-
 from lowtide.passes.gradient.step import Rule, RuleTable, Step
 from lowtide.passes.gradient.terms import Term
 
@@ -13,8 +11,8 @@ def _spread(s: Step, g: Term) -> Term:
 
 
 def _mean(s: Step, g: Term, _: Term, axes: list[int]) -> Term:
-    wide = ir.DataType.FLOAT if g.dtype.bitwidth < 32 else g.dtype  # A count may pass 65,504.
-    share = g.cast(wide) / s.writer.op("Squeeze", s.elements(axes)).cast(wide)
+    wide = g.widened()
+    share = wide / s.writer.op("Squeeze", s.elements(axes)).cast(wide.dtype)
     return _spread(s, share.cast(g.dtype))
 
 

@@ -125,7 +125,7 @@ def _average_pool(s: Step, _: int) -> Term:
     windows, writer = _windows(s, s.x, s.y), s.writer
     kernel = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.kernel))
     plane = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.fine))
-    share = plane.op("AveragePool", **_settings(s)) / windows.gather(plane, kernel)
+    share = plane.op("AveragePool", **s.settings()) / windows.gather(plane, kernel)
     planes = (s.g * share).reshaped(-1, 1, windows.coarse)
     return windows.scatter(planes, kernel).reshaped(s.shape(s.x))
 
@@ -133,12 +133,7 @@ def _average_pool(s: Step, _: int) -> Term:
 @RULES.rule("MaxPool")
 def _max_pool(s: Step, _: int) -> Term:
     """The pool runs again for its indices, which take more memory than its result."""
-    pooled = s.x.op("MaxPool", **_settings(s))
+    pooled = s.x.op("MaxPool", **s.settings(but="storage_order"))
     places = s.writer.second_output(pooled, ir.DataType.INT64).reshaped(-1)
     flat = added_at(s.g.reshaped(-1), places, 0, s.elements(range(s.rank(s.x))))
     return flat.reshaped(s.shape(s.x))
-
-
-def _settings(s: Step) -> dict[str, object]:
-    given = {name: s.attr(name) for name in s.node.attributes if name != "storage_order"}
-    return {name: tuple(each) if isinstance(each, list) else each for name, each in given.items()}
