@@ -81,6 +81,13 @@ def test_gradients_train_across_calls(call, tmp_path):
     assert losses == [5 / 4, 5 / 16]
 
 
+def test_a_type_that_an_npz_lacks_is_never_memoised_or_sent(call):
+    call(holding("variable", "x", 1.5), op("Cast", "narrow", "x", to="bfloat16"))
+    assert call(op("Cast", "y", "narrow", to="float32"), fetch=["y"]).ran == ["narrow", "y"]
+    with pytest.raises(BadInput, match="narrow is bfloat16"):
+        call(fetch=["narrow"])
+
+
 def test_limits_refuse_growth_and_evict_only_what_can_be_made_again(call, monkeypatch):
     monkeypatch.setattr(sessions, "MOST_NODES", 3)
     monkeypatch.setattr(sessions, "MOST_STORED_BYTES", 8)

@@ -128,6 +128,7 @@ def test_making_a_freed_value_again_leaves_its_readers_fresh():
         (lambda s, x: s.op("Softmax", x, axis="last"), "INT"),
         (lambda s, x: s.op("Loop", x), "body"),
         (lambda s, x: s.op("SequenceConstruct", x), "tensors"),
+        (lambda s, x: s.op("Cast", x, to=onnx.TensorProto.STRING), "numbers"),
         (lambda s, x: s.op("Relu", x, name="x"), "already"),
         (lambda s, x: x + Session().variable(1.0), "no value of this session"),
         (lambda s, x: x + "one", "no array of numbers"),
@@ -149,6 +150,8 @@ def test_record_mode_checks_shapes_too():
         flat = session.op("Reshape", x, session.op("Shape", x, end=1) * 3)
         with pytest.raises(BadInput, match=r"FLOAT\[6\]"):
             flat + x
+        with pytest.raises(BadInput, match="5 elements, not 6"):
+            session.op("Reshape", flat, [5])
 
 
 def test_a_shape_may_follow_contents():

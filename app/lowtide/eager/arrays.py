@@ -47,6 +47,17 @@ def fact_of(array: Array, *, with_data: bool) -> Fact:
     return Fact(ir.DataType.from_numpy(array.dtype), array.shape, data)
 
 
+def is_storable(array: Array) -> bool:
+    """Whether numpy itself has the type. An .npz would not give back a bfloat16 as one."""
+    return array.dtype.kind in "biuf" and array.dtype.type.__module__ == "numpy"
+
+
+def storable(array: Array, name: str) -> Array:
+    if not is_storable(array):
+        raise BadInput(f"{name} is {array.dtype}, which the service can't store. Use float32.")
+    return array
+
+
 def digest(array: Array) -> str:
     content = hashlib.sha256(f"{array.dtype}{array.shape}".encode())
     content.update(array.reshape(-1).view(np.uint8).data)

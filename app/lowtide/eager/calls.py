@@ -9,7 +9,7 @@ from lowtide.contract import sessions
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.sessions import Call, EvaluateOptions, Evaluation, Fetched, Log, Step, Tensor
-from lowtide.eager.arrays import owned
+from lowtide.eager.arrays import owned, storable
 from lowtide.eager.exporting import Exported, exported
 from lowtide.eager.gradients import record_gradients
 from lowtide.eager.log import logged, read_attributes, restored
@@ -66,10 +66,9 @@ class _StoredSession:
     def fetch(self, names: list[str], path: Path) -> dict[str, Fetched]:
         slots = {name: self._find(name) for name in names}
         arrays = dict(zip(slots, self.graph.evaluate([*slots.values()]), strict=True))
-        for name, array in arrays.items():
-            if array.dtype.kind not in "biuf":
-                raise BadInput(f"{name} is {array.dtype}, which can't be sent. Cast it first.")
-        write_npz(arrays, path, role="value")
+        write_npz(
+            {name: storable(array, name) for name, array in arrays.items()}, path, role="value"
+        )
         return {name: _fetched(slots[name], array) for name, array in arrays.items()}
 
     def export(self) -> Exported:

@@ -151,9 +151,11 @@ class Graph:
             raise
         except Exception as error:  # Kernels raise whatever numpy does, as for an index too large.
             raise operators.refusal(node, _facts(arrays), str(error) or repr(error)) from error
-        if not all(isinstance(result, np.ndarray | np.generic) for result in results):
-            raise operators.refusal(node, _facts(arrays), "a session holds only tensors")
-        return [np.asarray(result) for result in results]
+        if not all(
+            isinstance(each, np.ndarray) and each.dtype.kind not in "OSU" for each in results
+        ):
+            raise operators.refusal(node, _facts(arrays), "a session holds only tensors of numbers")
+        return results
 
     def _leaf(self, op: str, array: Array, name: str | None, identity: Hashable) -> Node:
         node = Node(len(self.nodes), self._name(name, op), op, stale=False, version=1)

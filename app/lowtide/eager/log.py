@@ -8,6 +8,7 @@ from pydantic import JsonValue, ValidationError
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.sessions import Entry, Log, Tensor
+from lowtide.eager.arrays import storable
 from lowtide.eager.memo import MemoisedGraph
 from lowtide.eager.nodes import CONSTANT, VARIABLE, Node
 from lowtide.eager.tensors import from_tensor, to_json, to_tensor
@@ -70,5 +71,5 @@ def _entry(graph: MemoisedGraph, node: Node) -> Entry:
 
 def _written(attribute: ir.Attr) -> JsonValue:
     if attribute.type == ir.AttributeType.TENSOR:
-        return to_tensor(attribute.value.numpy())
+        return to_tensor(storable(attribute.value.numpy(), f"The attribute {attribute.name}"))
     return to_json(attribute.value)

@@ -8,7 +8,7 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.version import VERSION
 from lowtide.eager import operators
-from lowtide.eager.arrays import digest
+from lowtide.eager.arrays import digest, is_storable, storable
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Node, Slot, ancestry
 from lowtide.graph.onnx.facts import Array, Feeds
@@ -52,7 +52,7 @@ class MemoisedGraph(Graph):
     def worth_keeping(self, most_bytes: int) -> Feeds:
         """Every constant and variable, and as many of the latest other values as fit again."""
         leaves = (node.outputs[0] for node in self.nodes if node.is_stored)
-        stored = {self.key(slot): slot.held() for slot in leaves}
+        stored = {self.key(slot): storable(slot.held(), slot.name) for slot in leaves}
         if (size_bytes := sum(array.nbytes for array in stored.values())) > most_bytes:
             raise BadInput(
                 f"The session's constants and variables would take {format_bytes(size_bytes)}, "
@@ -93,8 +93,7 @@ class MemoisedGraph(Graph):
             node.version += 1
 
     def _remember(self, slot: Slot) -> None:
-        """An .npz can't hold the types that numpy lacks."""
-        if not (slot.node.volatile or slot.node.is_stored) and slot.held().dtype.kind in "biuf":
+        if not (slot.node.volatile or slot.node.is_stored) and is_storable(slot.held()):
             self._memo[self.key(slot)] = slot.held()
 
     def _hash(self, node: Node) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from numbers import Real
 from operator import index
-from typing import Any
+from typing import Any, SupportsInt, cast
 
 import numpy as np
 import onnx
@@ -89,6 +89,10 @@ def checked(node: Node, inputs: Known, count: int, opset: int) -> Known:
     facts = infer_operator(operator, inputs, fold=sizes_only and not node.mutable)
     if not any(facts) and (reason := objection(operator, inputs)):
         raise refusal(node, inputs, _ONNX_PREFIX.sub("", reason))
+    if node.op == "Reshape" and facts and facts[0] and inputs[0]:  # onnx leaves this unchecked.
+        before, after = inputs[0].elements, facts[0].elements
+        if before != after:
+            raise refusal(node, inputs, f"the new shape has {after} elements, not {before}")
     return [*facts, *[None] * (count - len(facts))]
 
 
@@ -107,7 +111,7 @@ def _attribute(schema: Schema, name: str, value: Any) -> ir.Attr:
     if name not in schema.attributes:
         hint = suggestion(name, schema.attributes)
         raise BadInput(f"{schema.name} has no attribute {name[:80]!r}. {hint}")
-    kind = ir.AttributeType[schema.attributes[name].type.name]
+    kind = ir.AttributeType(int(cast(SupportsInt, schema.attributes[name].type)))
     try:
         if name in _NAMES_A_TYPE and isinstance(value, str | type | np.dtype):
             value = ir.DataType.from_numpy(np.dtype(value))
