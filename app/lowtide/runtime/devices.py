@@ -30,7 +30,7 @@ def namespace(device: str) -> Any:
 
 
 def start(device: str) -> Future[Any]:
-    """`namespace` in the background: a GPU takes seconds to start, and so can a graph to compile."""
+    """`namespace` in the background: a GPU can take seconds to start."""
     pool = ThreadPoolExecutor(1, thread_name_prefix="device")
     started = pool.submit(namespace, device)
     pool.shutdown(wait=False)

@@ -107,7 +107,8 @@ def test_an_input_that_shrinks_to_a_broadcast_is_not_written_over(tmp_path):
 
 def test_a_call_of_a_function_runs_as_one_step(tmp_path):
     text = """g (float[2, 2] x) => (float[2, 2] y) { a = local.Twice(x) y = local.Twice(a) }
-        <domain: "local", opset_import: ["": 21]> Twice (p) => (q) { t = Softmax(p) q = MatMul(t, p) }"""
+        <domain: "local", opset_import: ["": 21]> Twice (p) => (q) {
+            t = Softmax(p) q = MatMul(t, p) }"""
     model = parse(tmp_path, text)
     facts, feeds = facts_of(model), {"x": np.eye(2, dtype=np.float32)}
     executor = Executor(model, planned(model, facts), facts, check=True)

@@ -53,7 +53,12 @@ class Trips:
         self._fed = _slots(arena, parts.slices if self._is_scan else self._body.inputs[:1])
         rows = self._body.outputs[len(parts.carried) :]
         self._stacks = [
-            _Stack(*_slots(arena, (row, stacked)), facts.get(row) or _declared(row), *along)
+            _Stack(
+                arena.slots[name_of(row)],
+                arena.slots[stacked.name],
+                facts.get(row) or _declared(row),
+                *along,
+            )
             for row, stacked, along in zip(rows, parts.stacked, self._axes("output"), strict=False)
             if stacked.name
         ]

@@ -76,6 +76,10 @@ class Operation:
         self._library, self._kernel = library, library.kernel(node)
         self._inputs = [slot(v) for v in (*node.inputs, *(captured(node) if bodies(node) else ()))]
         self._outputs = [slot(value) for value in node.outputs]
+        for index, value in enumerate(node.outputs):
+            made = self._outputs[index]
+            if made and made.home is None and not (value.uses() or value.is_graph_output()):
+                self._outputs[index] = None  # It has no place, and nobody would miss it.
         self._overwritten = [
             arena.slots[each.place.source or ""]
             for each in self._outputs

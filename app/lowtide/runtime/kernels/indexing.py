@@ -58,6 +58,8 @@ def _element_index(call: Call) -> tuple[Any, ...]:
 
 def _scattered(call: Call, index: tuple[Any, ...]) -> Array:
     x, updates, reduction = call.operand(0), call.operand(2), call.attr("reduction", "none")
+    if reduction not in ("none", *_REDUCTIONS):
+        raise Unsupported
     out = call.out(0, x.shape, x.dtype)
     out[...] = x
     if reduction == "none":

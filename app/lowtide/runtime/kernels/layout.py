@@ -121,6 +121,8 @@ def _pad(call: Call) -> Array:
     widths = [(0, 0)] * x.ndim
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         widths[axis] = before, after
+    if any(max(-a, 0) + max(-b, 0) > n for (a, b), n in zip(widths, x.shape, strict=True)):
+        raise Unsupported
     kept = (slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(widths, x.shape, strict=True))
     x, widths = x[(*kept, ...)], [(max(a, 0), max(b, 0)) for a, b in widths]
     shape = tuple(a + n + b for (a, b), n in zip(widths, x.shape, strict=True))

@@ -41,7 +41,7 @@ def _constant(call: Call) -> Array:
     [name] = call.node.attributes
     if name not in _CONSTANT_TYPES:
         raise Unsupported
-    value = np.require(call.attr(name), _CONSTANT_TYPES[name], "CA")
+    value = np.require(np.asarray(call.attr(name), _CONSTANT_TYPES[name]), requirements=["C", "A"])
     if value.dtype.kind in "OS":
         raise Unsupported
     return call.xp.asarray(value)
