@@ -61,7 +61,7 @@ def result_type(call: Call, dtypes: Sequence[Any]) -> np.dtype[Any]:
 def _castable(*dtypes: Any) -> np.dtype[Any]:
     """Text, and types of eight bits or fewer that saturate or wrap, have rules of their own."""
     kinds: list[np.dtype[Any]] = [np.dtype(dtype) for dtype in dtypes]
-    if any(kind.isbuiltin != 1 and kind.name != "bfloat16" for kind in kinds):
+    if any(np.dtype(kind.type).isbuiltin != 1 and kind.name != "bfloat16" for kind in kinds):
         raise Unsupported
     if any(kind.kind in "OSUT" for kind in kinds):
         raise Unsupported
