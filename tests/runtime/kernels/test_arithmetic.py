@@ -286,3 +286,19 @@ def test_temporaries_are_far_smaller_than_the_operand(op, others, attributes):
     finally:
         tracemalloc.stop()
     assert peak_bytes < inputs[0].nbytes / 4
+
+
+@pytest.mark.parametrize(
+    ("op", "others", "attributes"),
+    [
+        ("Conv", [(6, 1, 3, 3)], {"group": 4}),
+        ("Conv", [(4, 1, 3, 3), (2,)], {"group": 4}),
+        ("Conv", [(4, 1, 3, 3)], {"group": 4, "dilations": [-1, 1]}),
+        ("InstanceNormalization", [(8,), (4,)], {}),
+    ],
+)
+def test_operands_that_do_not_fit_never_reach_a_compiled_loop(op, others, attributes):
+    inputs = [np.ones(shape, np.float32) for shape in [(1, 4, 8, 8), *others]]
+    node = ir.from_proto(model_of(op, inputs, attributes)[0]).graph[0]
+    with pytest.raises(ValueError, match=r"n't fit|positive strides"):
+        kernel_for(node)(Call(np, node, OPSET, inputs))

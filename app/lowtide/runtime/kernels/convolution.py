@@ -32,6 +32,7 @@ _PLANE_POSITIONS = 1 << 12
 @KERNELS.kernel("Conv")
 def _conv(call: Call) -> Array:
     x, weights, bias = call.operand(0), call.operand(1), call.input(2)
+    _require_fit(x, weights, bias, call.attr("group", 1))
     windows = sliding(call, x.shape[2:], weights.shape[2:])
     out = call.out(0, (len(x), len(weights), *windows.counts), x.dtype)
     if weights.shape[1] == 1 and x.shape[1] > 1 and x.ndim <= 4 and is_tuned(x, weights):
@@ -50,6 +51,15 @@ def _conv(call: Call) -> Array:
         if not direct:
             target[...] = product
     return out
+
+
+def _require_fit(x: Array, weights: Array, bias: Array | None, groups: int) -> None:
+    """The compiled loops check no index."""
+    fits = x.ndim == weights.ndim and x.shape[1] == groups * weights.shape[1]
+    if not fits or len(weights) % groups or 0 in weights.shape[2:]:
+        raise ValueError(f"weights {weights.shape} with group {groups} don't fit input {x.shape}")
+    if bias is not None and bias.shape != weights.shape[:1]:
+        raise ValueError(f"bias {bias.shape} doesn't fit weights {weights.shape}")
 
 
 def unfolded(

@@ -43,6 +43,8 @@ def _group(call: Call) -> Array:
     if x.size == 0:
         return out
     groups = call.attr("num_groups", x.shape[1])
+    if scale.size != bias.size or scale.size not in (groups, x.shape[1]) or x.shape[1] % groups:
+        raise ValueError(f"scale {scale.shape} and bias {bias.shape} don't fit input {x.shape}")
     scale, bias = scale.reshape(groups, -1), bias.reshape(groups, -1)
     if is_tuned(x, scale, bias):
         source, target = (a.reshape(len(x) * groups, -1) for a in (x, out))

@@ -90,7 +90,10 @@ def spreading(call: Call, counts: Sequence[int], kernel: Sequence[int]) -> Windo
 def _steps(call: Call, rank: int) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
     pads = call.attr("pads") if call.attr("auto_pad") != "VALID" else None
     ones = (1,) * rank
-    return call.attr("strides") or ones, call.attr("dilations") or ones, pads or (0,) * 2 * rank
+    strides, dilations = call.attr("strides") or ones, call.attr("dilations") or ones
+    if {len(strides), len(dilations)} != {rank} or min(*strides, *dilations) < 1:
+        raise ValueError(f"it needs {rank} positive strides, and as many dilations")
+    return strides, dilations, pads or (0,) * 2 * rank
 
 
 def _halves(total: int, mode: str) -> tuple[int, int]:
