@@ -40,7 +40,7 @@ def on_device(xp: Any, value: Any) -> Any:
     """Dense and aligned: a weight may lie at any byte of its file, where BLAS can't read it."""
     if not isinstance(value, np.ndarray | np.generic):
         return value
-    array = np.require(np.asarray(value), requirements=["C", "A"])
+    array: Any = np.require(np.asarray(value), requirements=["C", "A"])
     if array.dtype.kind == "S":
         return np.asarray(np.strings.decode(array, "utf-8", "replace")).astype(object)
     return array if array.dtype.kind in "OU" else xp.asarray(array)
