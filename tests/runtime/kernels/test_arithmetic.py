@@ -279,13 +279,26 @@ def test_temporaries_are_far_smaller_than_the_operand(op, others, attributes):
     inputs = [np.ones(shape, np.float32) for shape in [(1, 4, 1024, 1024), *others]]
     node = ir.from_proto(model_of(op, inputs, attributes)[0]).graph[0]
     place = kernel_for(node)(Call(np, node, OPSET, inputs))
+    assert allocated_bytes(Call(np, node, OPSET, inputs, [place])) < inputs[0].nbytes / 4
+
+
+def test_adding_a_weight_in_place_copies_nothing():
+    as_read_from_a_file = np.dtype(np.float32).newbyteorder("<")
+    bias, x = np.ones(1024, as_read_from_a_file), np.ones((1024, 1024), np.float32)
+    node = ir.from_proto(model_of("Add", [bias, x], {})[0]).graph[0]
+    call = Call(np, node, OPSET, [bias, x], [x.reshape(-1).view(np.uint8)])
+    assert allocated_bytes(call) < x.nbytes / 4
+    assert (x == 2).all()
+
+
+def allocated_bytes(call):
+    kernel = kernel_for(call.node)
     tracemalloc.start()
     try:
-        kernel_for(node)(Call(np, node, OPSET, inputs, [place]))
-        _, peak_bytes = tracemalloc.get_traced_memory()
+        kernel(call)
+        return tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
-    assert peak_bytes < inputs[0].nbytes / 4
 
 
 @pytest.mark.parametrize(

@@ -26,11 +26,18 @@ def _elementwise(call: Call) -> Array:
         operands[1] = operands[0]
     out = call.out(0, common_shape(operands), dtype)
     if out.size <= TILE_ELEMENTS or _needs_no_temporary(call, out):
-        apply(call, out, operands)
+        apply(call, out, [_typed_as(out, x) for x in operands])
     else:
         for tile in tiles(call, out.shape):
             apply(call, out[tile], [part(x, tile) for x in operands])
     return out
+
+
+def _typed_as(out: Array, x: Array | None) -> Array | None:
+    """numpy copies an operand that lies under the result, unless their dtypes are one object."""
+    if x is None or x.dtype is out.dtype or x.dtype != out.dtype or x.dtype.kind not in "fiu":
+        return x
+    return x.view(out.dtype)
 
 
 def _needs_no_temporary(call: Call, out: Array) -> bool:
