@@ -7,10 +7,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from lowtide.contract.errors import LowtideError, Problem
+from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
 from lowtide.store.backends import Backends
 from lowtide.store.claims import Claim, Claims
 from lowtide.store.errors import Unavailable
+from lowtide.store.jobs import copy_artifacts
+from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import Outcome, Task
@@ -29,12 +32,14 @@ class Attempt:
     def __init__(
         self, backends: Backends, claim: Claim, process: JobProcess, stop: threading.Event
     ) -> None:
+        self._backends = backends
         self._settings = backends.settings
         self._claims = Claims(backends)
         self._uploads = Uploads(backends, claim.tenant)
         self._claim = claim
         self._process = process
         self._output = process.folder / "output"
+        self._checkout: Checkout | None = None
         self._stop = stop
         self._lost = threading.Event()
 
@@ -62,20 +67,35 @@ class Attempt:
 
     def _task(self) -> Task:
         request, folder = self._claim.request, self._process.folder
-        graph = self._uploads.copy_into(folder / "graph", "graph", request.graph_id)
-        inputs = None
+        graph, inputs, options = self._graph(folder / "graph"), None, request.options
         if request.inputs_id is not None:
             inputs = self._uploads.copy_into(folder / "inputs", "tensors", request.inputs_id)
         self._output.mkdir()
-        cores = request.options.cores or self._settings.worker_cores
-        options = request.options.model_copy(update={"cores": cores})
+        if isinstance(options, Options) and options.cores is None:
+            options = options.model_copy(update={"cores": self._settings.worker_cores})
         return Task(
-            type=request.type, graph=graph, inputs=inputs, output=self._output, options=options
+            type=request.type,
+            graph=graph,
+            inputs=inputs,
+            output=self._output,
+            options=options,
+            in_session=self._checkout is not None,
         )
+
+    def _graph(self, folder: Path) -> Path:
+        request = self._claim.request
+        self._checkout = check_out(self._backends, self._claim, folder)
+        if self._checkout is not None:
+            return folder
+        if request.source_job_id is not None:
+            return copy_artifacts(self._backends, self._claim.tenant, request.source_job_id, folder)
+        return self._uploads.copy_into(folder, "graph", request.graph_id or "")
 
     def _watch(self) -> Outcome | None:
         """None if the job is no longer this worker's to finish."""
-        seconds = self._settings.job_seconds + self._claim.request.options.time_limit
+        options = self._claim.request.options
+        search_seconds = options.time_limit if isinstance(options, Options) else 0
+        seconds = self._settings.job_seconds + search_seconds
         limits, started = Limits(self._settings.job_memory, seconds), time.monotonic()
         while not (self._lost.is_set() or self._stop.is_set()):
             message = self._process.receive(_WATCH_SECONDS)
@@ -104,6 +124,8 @@ class Attempt:
                 ending = f"died with {outcome}, and is queued again"
             case Problem():
                 held, ending = self._claims.fail(self._claim, outcome), f"failed: {outcome.title}"
+            case _ if self._checkout is not None:
+                held, ending = self._checkout.succeed(outcome, _files(self._output)), "succeeded"
             case _:
                 held = self._claims.succeed(self._claim, outcome, _files(self._output))
                 ending = "succeeded"

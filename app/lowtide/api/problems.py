@@ -22,6 +22,17 @@ _ROUTING_DETAILS = {
 }
 
 
+class Relayed(LowtideError):
+    """A failed job's error, as the reply to the call that made the job."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem.detail)
+        self._problem = problem
+
+    def problem(self) -> Problem:
+        return self._problem
+
+
 def problems(*errors: type[LowtideError]) -> dict[int | str, dict[str, Any]]:
     """The OpenAPI responses of a route that can raise these."""
     content = {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
@@ -70,10 +81,11 @@ def _sentence(fault: Mapping[str, Any]) -> str:
     source, *path = fault["loc"]
     if fault["type"] == "json_invalid":
         return f"The body is not JSON: {fault['ctx']['error']}."
-    if source == "body" and not path:
+    if source == "body" and not path and fault["type"] != "value_error":
         return "The body must be one JSON object, sent with Content-Type: application/json."
     message = fault["msg"].removeprefix("Value error, ")
-    return f"{'.'.join(map(str, path))}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+    place = f"{'.'.join(map(str, path))}: " if path else ""
+    return f"{place}{message}{'' if message.endswith(('.', '?')) else '.'}"
 
 
 def _response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:

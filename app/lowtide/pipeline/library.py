@@ -1,20 +1,24 @@
-"""`lowtide.optimize` and `lowtide.inspect`: the pipeline, for callers in Python."""
+"""`lowtide.optimize`, `lowtide.inspect` and `lowtide.run`: the pipeline, for callers in Python."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from zipfile import ZipFile
+from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from lowtide import pipeline
 from lowtide.contract.errors import BadInput
-from lowtide.contract.options import parse_options
+from lowtide.contract.options import checked, parse_options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import Inspection, Result
+from lowtide.contract.running import RunOptions
+from lowtide.graph.formats.npz import plain_array, write_npz
+
+if TYPE_CHECKING:
+    from lowtide.pipeline.running import Ran
 
 AnyPath = str | PathLike[str]
 Inputs = AnyPath | Mapping[str, ArrayLike]
@@ -56,6 +60,30 @@ def inspect(
         return pipeline.inspect(path, parsed, inputs=sample, on_progress=on_progress)
 
 
+def run(
+    graph: AnyPath,
+    inputs: Inputs | None = None,
+    *,
+    on_progress: OnProgress | None = None,
+    **options: object,
+) -> "Ran":
+    """Run an ONNX model inside its arena, or the folder that `optimize` wrote, by its plan.
+
+    `inputs` are an .npz file, or arrays by input name. `options` are `device`, `loop_size`,
+    `feed_back`, `check` and `seed`. What comes back has `outputs`, the last step's arrays by name,
+    and `summary`, a `RunResult`.
+    """
+    parsed = checked(RunOptions, options)
+    path = _path("graph", graph)
+    # Importing onnx takes longer than most jobs that need none.
+    from lowtide.pipeline import running
+
+    if inputs is not None and not isinstance(inputs, Mapping):
+        return running.run(path, _path("inputs", inputs), parsed, on_progress=on_progress)
+    feeds = {name: plain_array(each, f"The input {name}") for name, each in (inputs or {}).items()}
+    return running.run(path, feeds, parsed, on_progress=on_progress)
+
+
 def _path(argument: str, given: object) -> Path:
     if isinstance(given, str | PathLike):
         return Path(given)
@@ -72,19 +100,5 @@ def _as_file(inputs: Inputs | None) -> Iterator[Path | None]:
         return
     with TemporaryDirectory(prefix="lowtide-") as folder:
         path = Path(folder, "inputs.npz")
-        _save(inputs, path)
+        write_npz(inputs, path, role="sample input")
         yield path
-
-
-def _save(arrays: Mapping[str, ArrayLike], path: Path) -> None:
-    """`numpy.savez` takes names as keywords, so it can't save an input that is called `file`."""
-    with ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                try:
-                    np.save(member, np.asarray(array), allow_pickle=False)
-                except (TypeError, ValueError) as error:
-                    raise BadInput(
-                        f"The sample input {name} is no array of numbers or text ({error}). "
-                        "Pass a numpy array."
-                    ) from None
