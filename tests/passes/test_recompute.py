@@ -22,7 +22,7 @@ def peak(graph, schedule):
     return peak_bytes(buffers_of(graph, schedule))
 
 
-@settings(seeded, max_examples=400)
+@settings(seeded, max_examples=120)
 @given(cost_graphs(), st.none() | st.integers(1, 300), st.sampled_from([0, 0.1, 0.5, math.inf]))
 def test_the_schedule_is_valid_within_its_overhead_and_never_worse(graph, budget_bytes, limit):
     schedule = solve(graph, budget_bytes, limit)

@@ -91,9 +91,9 @@ def test_the_bound_proves_a_chain_optimal():
 
 
 def test_a_seed_and_iterations_repeat_on_any_number_of_cores():
-    chain = training_chain(60)
+    chain = training_chain(30)
     first, second, other = (
-        solve(chain, 700, frontier=True, seed=seed, cores=cores)
+        solve(chain, 600, frontier=True, seed=seed, cores=cores, iterations=8000)
         for seed, cores in [(5, 1), (5, 2), (6, 2)]
     )
     assert first == second

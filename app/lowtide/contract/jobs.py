@@ -52,6 +52,14 @@ def _options_of_type(given: object, info: ValidationInfo) -> JobOptions:
     return JOB_TYPES[info.data["type"]].options.model_validate(given)
 
 
+def _known_options(given: object, info: ValidationInfo) -> JobOptions:
+    """A later server lists options that this release has never heard of."""
+    if isinstance(given, dict) and "type" in info.data:
+        known = JOB_TYPES[info.data["type"]].options.model_fields
+        given = {name: value for name, value in given.items() if name in known}
+    return _options_of_type(given, info)
+
+
 # For a model whose field `type` comes first.
 OptionsOfType = Annotated[JobOptions, BeforeValidator(_options_of_type)]
 
@@ -121,7 +129,7 @@ class Job(Record):
     graph_name: str = Field(examples=["model.onnx"])
     source_job_id: str | None = Field(default=None, description="The job whose model is run.")
     inputs_id: str | None
-    options: OptionsOfType
+    options: Annotated[JobOptions, BeforeValidator(_known_options)]
     attempts: int = Field(description="How many times a worker has taken the job.")
     progress: Progress | None = Field(description="The latest step of a running job.")
     result: JobResult | None = Field(description="Set once the job has succeeded.")
