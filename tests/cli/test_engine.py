@@ -97,7 +97,8 @@ def test_every_option_has_a_flag(run, monkeypatch):
         "optimize graph.json -o out --budget 50% --max-overhead 5% --time-limit 1.5 --target arena "
         "--dim a=1 --dim b=c=2 --shape x=1x3 --freeze-shapes --enable chunk --disable order,pack "
         "--alignment 8 --threads 2 --cores 3 --seed 4 --iterations 5 "
-        "--lifetime-threshold 1KiB --local-peak-threshold 2KiB"
+        "--lifetime-threshold 1KiB --local-peak-threshold 2KiB "
+        "--gradient loss --gradient-weight w --learning-rate 0.1"
     )
     [options] = received
     assert options.model_dump(exclude_defaults=True).keys() == Options.model_fields.keys()
