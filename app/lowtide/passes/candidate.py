@@ -21,8 +21,6 @@ class Candidate:
     model: OnnxModel
     peak_bytes: int
     overhead: float = 0.0
-    loops: int = 0
-    """How many it adds. Each costs a little at any input size."""
     changes: dict[str, str] = field(default_factory=dict)
     """What each pass did to it, by the pass's name."""
     outline: tuple[LoopSummary, ...] = ()
@@ -34,6 +32,11 @@ class Candidate:
     planned_overhead: float = 0.0
     """By the cost graph, which knows nothing of caches. An arena's plan is held to this one."""
     release: Release | None = None
+
+    @property
+    def loops(self) -> int:
+        """How many it adds. Each costs a little at any input size."""
+        return len(self.outline)
 
     @cached_property
     def shipped(self) -> OnnxModel:

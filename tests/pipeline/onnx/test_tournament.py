@@ -32,7 +32,7 @@ class Table:
 
 def rewrite(mib, latency=1.0, *, overhead=0.0, lucky=None, small=1.0, wrong=False, loops=1):
     model = SimpleNamespace(mib=mib, latency=latency, lucky=lucky, small=small, wrong=wrong)
-    return Candidate(model, int(mib * MIB), overhead, loops)
+    return Candidate(model, int(mib * MIB), overhead, outline=(None,) * loops)
 
 
 def winner(*candidates, budget_mib=None, max_overhead=0.1):

@@ -52,7 +52,6 @@ def _candidate(rewritten: Rewrite, cost: Estimate, baseline: Estimate) -> Candid
         overhead=cost.work / baseline.work - 1,
         planned_overhead=cost.planned_cost / (baseline.planned_cost or 1) - 1,
         changes={"chunk": _described(rewritten.loops)},
-        loops=len(rewritten.loops),
         outline=rewritten.loops,
         inner_bytes=cost.inner_bytes,
         apart_bytes=cost.output_bytes + max(0, cost.prepared_bytes - baseline.prepared_bytes),
