@@ -15,7 +15,7 @@ def _softmax(call: Call, x: Array, out: Array) -> None:
     out[...] = powers / powers.sum(axis=1, keepdims=True)
 
 
-def _log_softmax(call: Call, x: Array, out: Array) -> None:
+def log_softmax(call: Call, x: Array, out: Array) -> None:
     """The largest term, which is one, stays out of the sum so as not to swamp the others."""
     shifted = x - x.max(axis=1, keepdims=True)
     powers = call.xp.exp(shifted)
@@ -28,7 +28,7 @@ def _hardmax(call: Call, x: Array, out: Array) -> None:
     out[...] = call.xp.arange(x.shape[1])[:, None] == x.argmax(axis=1)[:, None]
 
 
-_ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": _log_softmax, "Softmax": _softmax}
+_ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": log_softmax, "Softmax": _softmax}
 
 
 @KERNELS.kernel(*_ALONG_MIDDLE_AXIS)
