@@ -27,6 +27,8 @@ _STRIP_POSITIONS = 512
 _STRIP_ELEMENTS = 1 << 20
 """But never larger than this."""
 _PLANE_POSITIONS = 1 << 12
+_RUN_TERMS = 64
+"""BLAS adds hundreds of terms one after another, and a deep network amplifies the rounding."""
 
 
 @KERNELS.kernel("Conv")
@@ -42,7 +44,7 @@ def _conv(call: Call) -> Array:
     for image, tile, columns in unfolded(call, windows, x, filters.dtype, len(weights)):
         target = out[image, :, *tile].reshape(*filters.shape[:2], -1)
         direct = target.dtype == filters.dtype and call.xp is np
-        product = call.xp.matmul(filters, columns, out=target if direct else None)
+        product = _product_in_runs(call, filters, columns, target if direct else None)
         if bias is not None and is_tuned(out, bias):
             start = int(np.ravel_multi_index([cut.start for cut in tile], windows.counts))
             add_to_rows(out[image].reshape(len(bias), -1), bias, start, start + target.shape[2])
@@ -51,6 +53,20 @@ def _conv(call: Call) -> Array:
         if not direct:
             target[...] = product
     return out
+
+
+def _product_in_runs(call: Call, filters: Array, columns: Array, out: Array | None) -> Array:
+    """Short runs of terms are summed apart, in dense arrays, which numpy adds fastest."""
+    runs = [run for (run,) in tiles(call, filters.shape[2:], elements=_RUN_TERMS)]
+    if len(runs) < 2:
+        return call.xp.matmul(filters, columns, out=out)
+    first, *middle, last = runs
+    total = filters[..., first] @ columns[:, first]
+    term = call.xp.empty_like(total)
+    for run in middle:
+        total += call.xp.matmul(filters[..., run], columns[:, run], out=term)
+    call.xp.matmul(filters[..., last], columns[:, last], out=term)
+    return call.xp.add(total, term, out=total if out is None else out)
 
 
 def _require_fit(x: Array, weights: Array, bias: Array | None, groups: int) -> None:
