@@ -51,5 +51,7 @@ def test_a_session_outlives_the_service_and_ends_as_a_model(tmp_path):
             feeds = {"x": np.array([[2, 1]], np.float32)}
             assert onnxruntime.InferenceSession(model).run(["y"], feeds)[0] == -5
         assert (job["type"], job["result"]["kind"]) == ("optimize", "onnx")
+        [listed] = service.api.get("/v1/sessions").json()["items"]
+        assert (url.endswith(listed["id"]), listed["version"], "log" in listed) == (True, 2, False)
         assert service.api.delete(url).status_code == 204
         assert post("evaluate").status_code == 404

@@ -3,6 +3,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import func, select, update
 
+from lowtide import BadInput
 from lowtide.contract.sessions import (
     LOG,
     MEMO,
@@ -60,3 +61,37 @@ def test_a_session_advances_only_with_its_job_and_then_expires(backends, setting
     assert (state.version, list(state.log.aliases)) == (2, ["second"])
     assert [path.read_text() for path in blob_files(settings)] == ["second"]
     assert (expire(), blob_files(settings)) == (0, [])
+
+
+def change(backends, session_ids, **values):
+    with backends.database.transaction() as session:
+        session.execute(update(SessionRow).where(SessionRow.id.in_(session_ids)).values(**values))
+
+
+def test_pages_list_each_live_session_once_despite_ties_and_deletions(backends):
+    sessions = Sessions(backends, "default")
+    expired, oldest, *tied, newest = (sessions.create(NewSession()).id for _ in range(6))
+    Sessions(backends, "another").create(NewSession())
+    change(backends, [expired], expires_at=now())
+    change(backends, tied, created_at=sessions.get(tied[0]).created_at)
+    first = sessions.page(2)
+    sessions.delete(first.items[-1].id)
+    second = sessions.page(3, first.next_cursor)
+    listed = [each.id for each in first.items + second.items]
+    assert (listed, second.next_cursor) == ([newest, *sorted(tied, reverse=True), oldest], None)
+    assert len(sessions.page(9, f"{'f' * 14}-{newest}").items) == 4
+    with pytest.raises(BadInput, match="no cursor"):
+        sessions.page(2, newest)
+
+
+def test_a_tenant_has_a_limited_number_of_live_sessions(backends, monkeypatch):
+    monkeypatch.setitem(vars(backends.settings), "max_sessions", 2)
+    sessions = Sessions(backends, "default")
+    first, second = (sessions.create(NewSession()).id for _ in range(2))
+    with pytest.raises(Conflict, match="limit of 2 sessions"):
+        sessions.create(NewSession())
+    Sessions(backends, "another").create(NewSession())
+    sessions.delete(first)
+    change(backends, [second], expires_at=now())
+    made = {sessions.create(NewSession()).id for _ in range(2)}
+    assert {each.id for each in sessions.page(9).items} == made

@@ -1,9 +1,9 @@
 """/v1/sessions: eager evaluation. Each call is a job, so nothing here runs a graph."""
 
 from collections.abc import Callable, Coroutine
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
@@ -20,6 +20,7 @@ from lowtide.contract.sessions import (
     ExportRequest,
     NewSession,
     OptimizeRequest,
+    SessionPage,
     SessionState,
 )
 from lowtide.store.errors import Conflict, NotFound
@@ -57,7 +58,7 @@ _CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge)
 _ANSWERS = _CALL_PROBLEMS | {202: {"model": Job, "description": "The job is queued or running."}}
 
 
-@router.post("", status_code=201)
+@router.post("", status_code=201, responses=problems(Conflict))
 def create_session(
     request: Request, response: Response, sessions: TenantSessions, new: NewSession | None = None
 ) -> SessionState:
@@ -65,6 +66,16 @@ def create_session(
     state = sessions.create(new or NewSession())
     response.headers["Location"] = f"{request.base_url}v1/sessions/{state.id}"
     return state
+
+
+@router.get("")
+def list_sessions(
+    sessions: TenantSessions,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
+) -> SessionPage:
+    """The sessions that have not expired, newest first."""
+    return sessions.page(limit, cursor)
 
 
 @router.get("/{id}", responses=problems(NotFound))

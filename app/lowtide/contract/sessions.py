@@ -150,13 +150,21 @@ class Log(Record):
     aliases: dict[str, str] = Field(default_factory=dict, description="Further names of values.")
 
 
-class SessionState(Record):
+class SessionSummary(Record):
     id: str = Field(examples=["c07a41e95d2b4f68b3e1a9d4706f52c8"])
     version: int = Field(description="How many calls with steps have succeeded.")
-    log: Log
     job_id: str | None = Field(description="The job of the latest call.")
     created_at: datetime
     expires_at: datetime
+
+
+class SessionState(SessionSummary):
+    log: Log
+
+
+class SessionPage(Record):
+    items: list[SessionSummary] = Field(description="Newest first, without their logs.")
+    next_cursor: str | None = Field(description="Pass as `cursor` for more. Null on the last page.")
 
 
 class Fetched(Record):

@@ -9,15 +9,28 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import delete, exists, select, update
+from sqlalchemy import ColumnElement, delete, exists, func, select, update
 from sqlalchemy.orm import Session
 
+from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import LIVE_STATUSES, JobOptions, JobResult, JobType
-from lowtide.contract.sessions import CALL, LOG, MEMO, NEXT, Call, Log, NewSession, SessionState
+from lowtide.contract.sessions import (
+    CALL,
+    LOG,
+    MEMO,
+    NEXT,
+    Call,
+    Log,
+    NewSession,
+    SessionPage,
+    SessionState,
+    SessionSummary,
+)
+from lowtide.contract.wording import counted
 from lowtide.store.backends import Backends
 from lowtide.store.claims import Claim, Claims
 from lowtide.store.errors import Conflict, NotFound, Unavailable
@@ -25,6 +38,8 @@ from lowtide.store.tables import JobRow, SessionRow, now
 from lowtide.store.uploads import Uploads
 
 _SESSION_ID = re.compile("[0-9a-f]{32}")
+_CURSOR = re.compile("([0-9a-f]{1,14})-([0-9a-f]{32})")
+_EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 _IDLE = ~exists().where(JobRow.id == SessionRow.job_id, JobRow.status.in_(LIVE_STATUSES))
 
 
@@ -39,14 +54,34 @@ class Sessions:
         row = SessionRow(
             id=uuid4().hex, tenant=self._tenant, log=log, expires_at=_expiry(self._backends)
         )
+        most = self._backends.settings.max_sessions
         with self._transaction() as session:
+            # Counting after the write puts SQLite's racing requests in turn.
             session.add(row)
+            session.flush()
+            if session.execute(select(func.count()).where(self._alive())).scalar_one() > most:
+                raise Conflict(
+                    f"You have reached the limit of {counted(most, 'session')}. Delete one that "
+                    "GET /v1/sessions lists, or wait for one to expire."
+                )
         return SessionState.model_validate(row, from_attributes=True)
 
     def get(self, session_id: str) -> SessionState:
         with self._transaction() as session:
             row = self._find(session, session_id)
         return SessionState.model_validate(row, from_attributes=True)
+
+    def page(self, limit: int, cursor: str | None = None) -> SessionPage:
+        columns = (getattr(SessionRow, name) for name in SessionSummary.model_fields)
+        query = select(*columns).where(self._alive()).limit(limit + 1)
+        query = query.order_by(SessionRow.created_at.desc(), SessionRow.id.desc())
+        if cursor:
+            query = query.where(_older_than(cursor))
+        with self._transaction() as session:
+            rows = session.execute(query).all()
+        items = [SessionSummary.model_validate(row, from_attributes=True) for row in rows[:limit]]
+        next_cursor = _cursor(items[-1]) if len(rows) > limit else None
+        return SessionPage(items=items, next_cursor=next_cursor)
 
     def call(
         self,
@@ -89,9 +124,11 @@ class Sessions:
                 raise _busy(row)
         self._backends.blobs.delete(*filter(None, keys))
 
+    def _alive(self) -> ColumnElement[bool]:
+        return (SessionRow.tenant == self._tenant) & ((SessionRow.expires_at > now()) | ~_IDLE)
+
     def _find(self, session: Session, session_id: str) -> SessionRow:
-        query = select(SessionRow).filter_by(tenant=self._tenant, id=session_id)
-        query = query.where((SessionRow.expires_at > now()) | ~_IDLE)
+        query = select(SessionRow).filter_by(id=session_id).where(self._alive())
         if _SESSION_ID.fullmatch(session_id) and (row := session.scalar(query)):
             return row
         raise NotFound(
@@ -155,6 +192,19 @@ def remove_expired(backends: Backends) -> None:
             delete(SessionRow).where(expired).returning(SessionRow.memo_key)
         ).all()
     backends.blobs.delete(*filter(None, keys))
+
+
+def _cursor(last: SessionSummary) -> str:
+    """It names a place and no row, since that session may be gone by the next page."""
+    return f"{(last.created_at - _EPOCH) // _TICK:x}-{last.id}"
+
+
+def _older_than(cursor: str) -> ColumnElement[bool]:
+    if not (place := _CURSOR.fullmatch(cursor)):
+        raise BadInput(f"{cursor[:80]!r} is no cursor. Pass the previous page's next_cursor.")
+    created_at = _EPOCH + int(place[1], 16) * _TICK
+    tied = (SessionRow.created_at == created_at) & (SessionRow.id < place[2])
+    return (SessionRow.created_at < created_at) | tied
 
 
 def _expiry(backends: Backends) -> datetime:

@@ -35,6 +35,7 @@ class Settings(BaseSettings):
     job_memory: Bytes = Field(default_factory=lambda: psutil.virtual_memory().total * 4 // 5)
     job_seconds: float = Field(default=3600.0, gt=0)
     session_seconds: float = Field(default=86400.0, gt=0, le=1e9)
+    max_sessions: int = Field(default=1000, ge=1)
     worker_cores: int | None = Field(default=None, ge=1, le=256)
 
     def data_path(self, name: str) -> Path:
