@@ -90,6 +90,16 @@ def test_fallbacks_and_values_sized_by_data_are_reported(tmp_path):
     assert len(ran.summary.warnings) == 2
 
 
+def test_the_largest_value_outside_the_arena_is_named_first(tmp_path):
+    text = """g (float[3] x, float[9] y) => (int64[1, ?] few, int64[1, ?] many) {
+        few = NonZero(x) many = NonZero(y) }"""
+    feeds = {"x": np.ones(3, np.float32), "y": np.ones(9, np.float32)}
+    summary = run(write(tmp_path, text), feeds, RunOptions()).summary
+    assert [each.name for each in summary.outside_arena] == ["many", "few"]
+    assert "Kept 2 values" in summary.warnings[0]
+    assert "The largest is many, of 72 B" in summary.warnings[0]
+
+
 @pytest.mark.parametrize(
     ("node", "cause"),
     [

@@ -15,7 +15,7 @@ from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.progress import OnProgress, Progress
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.running import OutsideValue, RunOptions, RunResult
-from lowtide.contract.wording import listing
+from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
@@ -72,15 +72,19 @@ def run(
         started = time.monotonic()
         outputs, scalars = _take_steps(executor, read, feed_back, options.loop_size, report)
         seconds = time.monotonic() - started
+    outside = [OutsideValue(name=n, size_bytes=b) for n, b in executor.outside.items()]
+    outside.sort(key=lambda value: -value.size_bytes)
     summary = RunResult(
         device=options.device,
         arena_bytes=ready.plan.arena_bytes,
+        scratch_bytes=executor.scratch_bytes,
+        scratch_peak_bytes=executor.scratch_peak_bytes,
         steps=options.loop_size,
         seconds=seconds,
-        outside_arena=[OutsideValue(name=n, size_bytes=b) for n, b in executor.outside.items()],
+        outside_arena=outside,
         fallback_operators=sorted(executor.fallbacks),
         scalars=scalars,
-        warnings=[*ready.warnings, *feed_back.warnings, *_warnings(executor)],
+        warnings=[*ready.warnings, *feed_back.warnings, *_warnings(executor, outside)],
     )
     return Ran(outputs, summary)
 
@@ -147,13 +151,18 @@ def _for_caller(value: Any, feeds: Feeds) -> Any:
     return value.copy() if is_fed or not value.flags.writeable else value
 
 
-def _warnings(executor: Executor) -> list[str]:
+def _warnings(executor: Executor, outside: list[OutsideValue]) -> list[str]:
     warnings = []
     if fallbacks := sorted(executor.fallbacks):
         warnings.append(
             f"Ran {listing(fallbacks)} in onnx's reference implementation, which is slow and "
             "works outside the arena."
         )
-    if outside := list(executor.outside):
-        warnings.append(f"Kept {listing(outside)} outside the arena, for want of a planned size.")
+    if outside:
+        warnings.append(
+            f"Kept {counted(len(outside), 'value')} outside the arena, for want of a planned size. "
+            f"The largest is {outside[0].name}, of {format_bytes(outside[0].size_bytes)}. Where "
+            "sizes depend on data, optimize with --target arena and a sample as --inputs, and run "
+            "the folder."
+        )
     return warnings
