@@ -15,10 +15,11 @@ class Case:
     opset: int = 18
     outputs: int = 1
     positive: bool = False
+    shift: float = 0
 
 
-def case(op_type, *inputs, opset=18, outputs=1, positive=False, **attributes):
-    return Case(op_type, inputs, attributes, opset, outputs, positive)
+def case(op_type, *inputs, opset=18, outputs=1, positive=False, shift=0, **attributes):
+    return Case(op_type, inputs, attributes, opset, outputs, positive, shift)
 
 
 def ints(*entries):
@@ -48,6 +49,9 @@ WINDOWS = [
 CASES = [
     *(case(name, X) for name in UNARY),
     *(case(name, X, positive=True) for name in ("Log", "Reciprocal", "Sqrt", "Tan")),
+    case("Asinh", X),
+    *(case(name, (2,), positive=True) for name in ("Acos", "Asin", "Atanh")),
+    case("Acosh", (2,), positive=True, shift=1),
     case("Gelu", X, opset=20),
     case("Gelu", X, opset=20, approximate="tanh"),
     case("Swish", X, opset=24, alpha=1.5),
@@ -120,6 +124,10 @@ CASES = [
     case("Gather", X, np.array([[0, -1], [0, 1]]), axis=1),
     case("Gather", X, np.int64(-1), axis=2),
     case("Gather", (3, 2), LABELS, opset=11),
+    case("TopK", X, ints(2), outputs=2),
+    case("TopK", X, ints(1), outputs=2, axis=1, largest=0),
+    case("ScatterElements", (3, "m"), np.array([[0, 2], [1, 0], [2, 1]]), (3, 2), axis=1),
+    case("ScatterElements", (3, "m"), LABELS, (3, 2), reduction="add"),
     case("GatherElements", (3, "m"), LABELS, axis=1),
     case("GatherND", (3, "m", 2), np.array([[0, 1], [2, -1], [0, 1]])),
     case("GatherND", (3, "m", 2), LABELS[:, :1], batch_dims=1),

@@ -76,7 +76,7 @@ def sample(case, sizes):
     grid = grid if case.positive else (grid + 0.37) * spacing
     parts = np.split(np.random.default_rng(0).permutation(grid), np.cumsum(counts)[:-1])
     return {
-        name: part.astype(np.float32).reshape(shape)
+        name: (part + case.shift).astype(np.float32).reshape(shape)
         for (name, shape), part in zip(shapes.items(), parts, strict=True)
     }
 

@@ -1,5 +1,6 @@
 """Reverse-mode differentiation of an ONNX model, in standard operators."""
 
-from lowtide.passes.gradient.joint import GRADIENT_SUFFIX, with_gradients
+from lowtide.passes.gradient.folded import export_warnings
+from lowtide.passes.gradient.joint import GRADIENT_SUFFIX, LEAST_OPSET, with_gradients
 
-__all__ = ["GRADIENT_SUFFIX", "with_gradients"]
+__all__ = ["GRADIENT_SUFFIX", "LEAST_OPSET", "export_warnings", "with_gradients"]

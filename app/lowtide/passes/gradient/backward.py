@@ -68,6 +68,6 @@ def _refusal(node: ir.Node, form: str) -> BadInput:
     operator = f"{node.domain}.{node.op_type}".lstrip(".")
     return BadInput(
         f"There is no gradient rule for {f'{operator} {form}'.strip()}, which node {node.name} "
-        "needs. Export the model without it, or use --gradient-weight to name only weights that "
-        "come after it."
+        "needs. Compute that with other operators, or take gradients only for weights that come "
+        "after it."
     )

@@ -15,11 +15,12 @@ from lowtide.graph.onnx.trained import NEXT_SUFFIX
 from lowtide.passes.gradient.backward import gradients_of
 from lowtide.passes.gradient.extents import find_extents
 from lowtide.passes.gradient.rules import SETTINGS
+from lowtide.passes.gradient.sequences import read_parts_directly
 from lowtide.passes.gradient.terms import Term, Writer
 
 GRADIENT_SUFFIX = ".grad"
+LEAST_OPSET = 16  # The first in which a scatter can add.
 
-_LEAST_OPSET = 16  # The first in which a scatter can add.
 _LEAST_IR_VERSION = 8
 
 
@@ -38,7 +39,10 @@ def with_gradients(
     """
     joint = _prepared(model)
     graph = joint.ir.graph
-    extents = find_extents(joint.ir, {name_of(value): fact for value, fact in facts.items()})
+    known = {name_of(value): fact for value, fact in facts.items()}
+    extents = find_extents(joint.ir, known)
+    if read_parts_directly(graph, extents.given, opset_of(joint)):
+        extents = find_extents(joint.ir, known)
     loss = _scalar_output(graph, output, extents.given)
     sources = _named(graph, weights, extents.given) if weights else _trainable(graph)
     writer = Writer(opset_of(joint), FreshNames(graph), stem=f"{output}/grad")
@@ -46,7 +50,7 @@ def with_gradients(
     if not weights and not gradients:
         raise BadInput(
             f"{output} depends on no float weight, so there is nothing to take a gradient for. "
-            "Name initializers or inputs with --gradient-weight."
+            "Name initializers or inputs in the option gradient_weights (--gradient-weight)."
         )
     taken = set(ir.convenience.create_value_mapping(graph))
     for source in (each for each in sources if weights or each in gradients):
@@ -65,11 +69,11 @@ def with_gradients(
 
 def _prepared(model: OnnxModel) -> OnnxModel:
     try:
-        prepared = clone_model(upgraded(inlined(model), _LEAST_OPSET))
+        prepared = clone_model(upgraded(inlined(model), LEAST_OPSET))
     except NotConvertible as error:
         raise BadInput(
             f"The model can't take a backward pass. {error} "
-            f"Export it at opset {_LEAST_OPSET} or later, without functions."
+            f"Export it at opset {LEAST_OPSET} or later, without functions."
         ) from None
     prepared.ir.ir_version = max(prepared.ir.ir_version, _LEAST_IR_VERSION)
     return prepared

@@ -7,7 +7,7 @@ from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.facts import Array, Fact
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.trained import without_defaults
-from lowtide.passes.gradient import GRADIENT_SUFFIX, with_gradients
+from lowtide.passes.gradient import GRADIENT_SUFFIX, export_warnings, with_gradients
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import Subject, sized
 
@@ -28,10 +28,11 @@ def differentiated(context: Context, subject: Subject) -> Subject:
         )
         inputs = {**subject.inputs, **{name: _fact(each) for name, each in trained.items()}}
         sample = subject.given_sample and subject.given_sample | trained
-        added = joint.ir.graph.outputs[len(forward.ir.graph.outputs) :]
-        weights = sum(name_of(value).endswith(GRADIENT_SUFFIX) for value in added)
+        added = map(name_of, joint.ir.graph.outputs[len(forward.ir.graph.outputs) :])
+        weights = {n.removesuffix(GRADIENT_SUFFIX) for n in added if n.endswith(GRADIENT_SUFFIX)}
+        context.warn(*export_warnings(forward.ir.graph, weights))
         stage.summary = (
-            f"Added the gradients of {options.gradient} for {counted(weights, 'weight')}, "
+            f"Added the gradients of {options.gradient} for {counted(len(weights), 'weight')}, "
             f"at opset {opset_of(joint)}."
         )
         return sized(context, joint, inputs, sample, subject.trained | trained)

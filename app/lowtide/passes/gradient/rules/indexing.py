@@ -10,6 +10,7 @@ from lowtide.passes.gradient.step import NoRule, RuleTable, Step
 from lowtide.passes.gradient.terms import FAR, Ints, Term
 
 RULES = RuleTable()
+_GATHERS = {"ScatterElements": "GatherElements", "ScatterND": "GatherND"}
 _RESIZING = (
     "antialias",
     "coordinate_transformation_mode",
@@ -60,13 +61,21 @@ def _gather_nd(s: Step, _: int) -> Term:
     return table.reshaped(shape)
 
 
-@RULES.rule("ScatterND")
-def _scatter_nd(s: Step, index: int) -> Term:
+@RULES.rule("TopK")
+def _top(s: Step, _: int) -> Term:
+    return added_at(s.g, s.term(s.node.outputs[1]), s.axis(-1), s.shape(s.x))
+
+
+@RULES.rule(*_GATHERS)
+def _scatter(s: Step, index: int) -> Term:
     if (reduction := s.attr("reduction", "none")) not in ("none", "add"):
         raise NoRule(f"with the reduction {reduction}")
+    op_type, settings = s.node.op_type, s.settings(but="reduction")
     if index:
-        return s.g.op("GatherND", s.input(1))
-    return s.g if reduction == "add" else s.g.op("ScatterND", s.input(1), s.zeros(s.input(2)))
+        return s.g.op(_GATHERS[op_type], s.input(1), **settings)
+    if reduction == "add":
+        return s.g
+    return s.g.op(op_type, s.input(1), s.zeros(s.input(2)), **settings)
 
 
 @RULES.rule("Slice")

@@ -46,7 +46,12 @@ def _hard_sigmoid(s: Step) -> Term:
 
 _UNARY: Mapping[str, Callable[[Step], Term]] = {
     "Abs": lambda s: s.g * s.x.op("Sign"),
+    "Acos": lambda s: -(s.g / s.y.op("Sin")),
+    "Acosh": lambda s: s.g / s.y.op("Sinh"),
+    "Asin": lambda s: s.g / s.y.op("Cos"),
+    "Asinh": lambda s: s.g / s.y.op("Cosh"),
     "Atan": lambda s: s.g / (s.x * s.x + 1),
+    "Atanh": lambda s: s.g / (1 - s.x * s.x),
     "Cast": lambda s: s.g.cast(s.x.dtype),
     "CastLike": lambda s: s.g.cast(s.x.dtype),
     "Celu": lambda s: (s.x > 0).pick(s.g, s.g * (s.y / s.attr("alpha", 1.0) + 1)),
