@@ -1,4 +1,5 @@
 import random
+import re
 import tracemalloc
 
 import numpy as np
@@ -132,6 +133,17 @@ def test_making_a_freed_value_again_leaves_its_readers_fresh():
         (lambda s, x: s.op("Relu", x, name="x"), "already"),
         (lambda s, x: x + Session().variable(1.0), "no value of this session"),
         (lambda s, x: x + "one", "no array of numbers"),
+        (lambda s, x: s.op("Concat", [x, x], axis=0), "Pass each by itself"),
+        (lambda s, x: s.flush([x]), "Pass each by itself"),
+        (lambda s, x: s.op("ReduceSum", x, axes=[1]), "Pass it as input 1"),
+        (lambda s, x: s.op(x, "Relu"), "Name one first"),
+        (lambda s, x: s.op("Relu", x, name=3), "can't be a name"),
+        (lambda s, x: s.export({"y": x}, "."), "is a folder"),
+        (lambda s, x: s.export({1: x}, "unwritten.onnx"), "output's name"),
+        (lambda s, x: s.gradients(x, x), "in a list"),
+        (lambda s, x: s.gradients(x, [x]), r"^x is FLOAT\[2, 3\].*ReduceMean"),
+        (lambda s, x: Session(seed=1.5), "integer"),
+        (lambda s, x: Session(opset="21"), "opset '21'"),
         (lambda s, x: x.set([1.0]), r"shape \[2, 3\]"),
     ],
 )
@@ -152,6 +164,44 @@ def test_record_mode_checks_shapes_too():
             flat + x
         with pytest.raises(BadInput, match="5 elements, not 6"):
             session.op("Reshape", flat, [5])
+
+
+@pytest.mark.parametrize(
+    ("op", "right", "wrong", "attributes"),
+    [
+        ("LayerNormalization", [(2, 4), (4,)], (5,), {}),
+        ("LayerNormalization", [(2, 4), (4,), (1,)], (5,), {}),
+        ("InstanceNormalization", [(2, 3, 4), (3,), (3,)], (4,), {}),
+        ("GroupNormalization", [(2, 4, 4), (4,), (4,)], (3,), {"num_groups": 2}),
+        ("PRelu", [(3,), (1,)], (2, 3), {}),
+        ("Gemm", [(2, 3), (3, 5), (2, 1)], (4,), {}),
+        ("Clip", [(2, 3), ()], (3,), {}),
+        ("Conv", [(1, 4, 4), (2, 2, 3)], (2, 4, 3), {"group": 2}),
+        ("Conv", [(1, 3, 4), (2, 3, 4)], (2, 3, 7), {}),
+        ("Conv", [(1, 3, 4), (2, 3, 2)], (2, 3, 3), {"kernel_shape": [2]}),
+        ("ConvTranspose", [(1, 3, 4), (3, 2, 3)], (2, 3, 3), {}),
+        ("ConvTranspose", [(1, 3, 4), (3, 2, 3), (2,)], (3,), {}),
+        ("MaxPool", [(1, 3, 5)], (1, 3, 4), {"kernel_shape": [5]}),
+        ("DepthToSpace", [(1, 4, 2, 2)], (1, 6, 2, 2), {"blocksize": 2}),
+        ("ScatterND", [(2, 3), [[0]], (1, 3)], (1, 1), {}),
+        ("ScatterElements", [(2, 3), [[0, 1]], (1, 2)], (1, 1), {}),
+        ("SoftmaxCrossEntropyLoss", [(2, 3), [0, 1]], [0], {}),
+    ],
+)
+def test_a_last_input_that_onnx_lets_through_is_refused_unrun(op, right, wrong, attributes):
+    session = Session()
+    *inputs, wrong = (
+        np.ones(x, np.float32) if isinstance(x, tuple) else x for x in (*right, wrong)
+    )
+    session.op(op, *inputs, **attributes)
+    with session.record(), pytest.raises(BadInput, match=op):
+        session.op(op, *inputs[:-1], wrong, **attributes)
+
+
+def test_values_mix_with_numbers():
+    x = Session().variable([0.5])
+    assert (x / np.sqrt(4)).dtype == np.float32
+    assert (float(9**x), int(x * 5)) == (pytest.approx(3), 2)
 
 
 def test_a_shape_may_follow_contents():
@@ -175,6 +225,34 @@ def test_gradients_are_recorded_and_follow_their_variables():
         expected = 2 * a.T @ (a @ w.numpy() - b)
         np.testing.assert_allclose(gradient.numpy(), expected, atol=1e-5)
         w.set(w - 0.05 * gradient)
+
+
+def test_gradients_follow_a_shape_that_follows_contents():
+    session = Session()
+    w = session.variable([1.0, -2.0, 3.0])
+    places = session.op("Transpose", session.op("NonZero", session.op("Greater", w, 0)))
+    loss = session.op("ReduceMean", session.op("GatherND", w, places) ** 2, keepdims=0)
+    [gradient] = session.gradients(loss, [w])
+    assert gradient.numpy().tolist() == [1, 0, 3]
+    w.set([-1, 2, -3])
+    assert gradient.numpy().tolist() == [0, 4, 0]
+
+
+@pytest.mark.parametrize(
+    ("opset", "reduce", "by", "words"),
+    [
+        (21, "ReduceProd", 0, "no gradient rule for ReduceProd.*other operators"),
+        (21, "ReduceSum", 1, "i is INT64.*only floats"),
+        (13, "ReduceSum", 0, "need opset 16"),
+    ],
+)
+def test_a_gradient_is_refused_in_a_sessions_terms(opset, reduce, by, words):
+    session = Session(opset=opset)
+    variables = session.variable([1.0, 2.0]), session.variable([0, 0], name="i")
+    loss = session.op(reduce, session.op("Gather", *variables))
+    with pytest.raises(BadInput, match=words) as refusal:
+        session.gradients(loss, [variables[by]])
+    assert not re.search("--|model", str(refusal.value))
 
 
 def test_a_dropout_and_its_gradient_share_one_draw():

@@ -56,8 +56,8 @@ def _named(main: ir.Graph, values: Mapping[Slot, ir.Value], slot: Slot, name: st
     value = values[slot]
     if value.name == name:
         return value
-    if not name:
-        raise BadInput("An output has an empty name. Give it one.")
+    if not isinstance(name, str) or not name:
+        raise BadInput(f"{name!r:.80} can't be an output's name. Give text that is not empty.")
     for bearer in [each for each in values.values() if each.name == name]:
         if bearer.producer() is None:
             raise BadInput(

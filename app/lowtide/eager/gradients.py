@@ -1,6 +1,6 @@
 """Gradients: the backward pass of the exported graph, recorded back into the eager one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -9,33 +9,62 @@ from lowtide.eager.arrays import fact_of
 from lowtide.eager.exporting import exported
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Slot, ancestry
+from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.gradient import with_gradients
+from lowtide.passes.gradient import GRADIENT_SUFFIX, LEAST_OPSET, with_gradients
 
 
 def record_gradients(graph: Graph, loss: Slot, weights: Sequence[Slot]) -> list[Slot]:
-    """Nothing runs. The forward nodes are inserted again, which finds those that exist."""
-    leaves = {node.name: node.outputs[0] for node in ancestry([loss]) if node.is_leaf}
-    _check(loss, weights, set(leaves.values()))
+    """The forward nodes are inserted again, which finds those that exist.
+
+    Nothing runs but what it takes to learn a shape that depends on contents.
+    """
+    nodes = ancestry([loss])
+    leaves = {node.name: node.outputs[0] for node in nodes if node.is_leaf}
+    known = _facts(graph, [slot for node in nodes for slot in node.outputs])
+    _check(loss, weights, known)
     forward = exported(graph, {loss.name: loss}, weights)
-    fed = {name: fact_of(array, with_data=False) for name, array in forward.feeds.items()}
     names = list(dict.fromkeys(weight.name for weight in weights))
-    facts = infer_facts(forward.model.ir, fed)
+    facts = infer_facts(forward.model.ir, {name: known[name] for name in forward.feeds}, known)
     joint = with_gradients(forward.model, facts, loss.name, names, None).ir.graph
     with graph.undoing_on_error():
-        slots = _recorded(graph, joint, leaves)
-    return [slots[f"{weight.name}.grad"] for weight in weights]
+        try:
+            slots = _recorded(graph, joint, leaves)
+        except BadInput as error:
+            if graph.opset >= LEAST_OPSET:
+                raise
+            raise BadInput(
+                f"These gradients need opset {LEAST_OPSET}, and the session has {graph.opset}. "
+                "Start one with a later opset."
+            ) from error
+    return [slots[weight.name + GRADIENT_SUFFIX] for weight in weights]
 
 
-def _check(loss: Slot, weights: Sequence[Slot], leaves: set[Slot]) -> None:
+def _facts(graph: Graph, slots: Sequence[Slot]) -> dict[str, Fact]:
+    unsized = [slot for slot in slots if slot.fact is None]
+    arrays = dict(zip(unsized, graph.evaluate(unsized, redraw=False), strict=True))
+    return {slot.name: slot.fact or fact_of(arrays[slot], with_data=False) for slot in slots}
+
+
+def _check(loss: Slot, weights: Sequence[Slot], known: Mapping[str, Fact]) -> None:
+    if (fact := known[loss.name]).elements != 1 or not fact.dtype.is_floating_point():
+        raise BadInput(
+            f"{loss.name} is {fact.form}, and a gradient needs one float. "
+            "Make it one, as with ReduceMean or Cast."
+        )
     if not weights:
         raise BadInput(f"Name at least one variable to differentiate {loss.name} by.")
     for weight in weights:
         if not weight.node.is_leaf:
             raise BadInput(f"{weight.name} is an operator's result. Differentiate by a variable.")
-        if weight not in leaves:
+        if weight.name not in known:
             raise BadInput(f"{loss.name} does not depend on {weight.name}. Leave that one out.")
+        if not (fact := known[weight.name]).dtype.is_floating_point():
+            raise BadInput(
+                f"{weight.name} is {fact.form}, and only floats have gradients. "
+                "Insert it as floats, or leave it out."
+            )
 
 
 def _recorded(graph: Graph, joint: ir.Graph, leaves: dict[str, Slot]) -> dict[str, Slot]:

@@ -26,11 +26,13 @@ from lowtide.runtime import kernels
 
 class Graph:
     def __init__(self, seed: int, opset: int) -> None:
-        if not LEAST_OPSET <= opset <= (newest := onnx.defs.onnx_opset_version()):
-            raise BadInput(f"A session can't use opset {opset}. Choose {LEAST_OPSET} to {newest}.")
-        if seed < 0:
-            raise BadInput(f"The seed is {seed}. Choose one that is not negative.")
-        self.seed, self.opset = seed, opset
+        if opset not in range(LEAST_OPSET, (newest := onnx.defs.onnx_opset_version()) + 1):
+            raise BadInput(
+                f"A session can't use opset {opset!r}. Choose {LEAST_OPSET} to {newest}."
+            )
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise BadInput(f"The seed is {seed!r}. Choose an integer that is not negative.")
+        self.seed, self.opset = int(seed), int(opset)
         self.nodes: list[Node] = []
         self.slots: dict[str, Slot] = {}
         self.ran: list[str] = []
@@ -188,8 +190,8 @@ class Graph:
             while name in self.slots:
                 name += "_"
             return name
-        if not given or ":" in given:
-            raise BadInput(f"{given!r} can't be a name. Give one that has no colon.")
+        if not isinstance(given, str) or not given or ":" in given:
+            raise BadInput(f"{given!r} can't be a name. Give text that has no colon.")
         if given in self.slots:
             raise BadInput(f"The session already has a value named {given}. Choose another name.")
         return given

@@ -13,6 +13,7 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import suggestion
 from lowtide.eager.arrays import digest, owned
+from lowtide.eager.misfits import misfit
 from lowtide.eager.nodes import Node, Slot
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.inference import Known, Operator, find_schema, infer_operator, objection
@@ -27,6 +28,8 @@ _ONNX_PREFIX = re.compile(r"\[\w+\] ?|\(op_type:[^)]*\): ?")
 
 
 def schema_of(op: str, opset: int) -> Schema:
+    if not isinstance(op, str):
+        raise BadInput(f'{op!r:.80} is no operator. Name one first, as in op("Relu", x).')
     if (schema := find_schema("", op, opset)) is None or schema.deprecated:
         known = {each.name for each in onnx.defs.get_all_schemas() if not each.domain}
         spelt = {name.lower(): name for name in known if name != op}
@@ -60,9 +63,9 @@ def identity(attributes: Mapping[str, ir.Attr]) -> tuple[Hashable, ...]:
 
 
 def literal(schema: Schema, position: int, given: Sequence[Any]) -> Array:
-    """A Python number or list takes the type of any value that the operator ties it to."""
+    """A number or a list takes the type of any value that the operator ties it to."""
     data, what = given[position], f"Input {position} of {schema.name}"
-    if schema.inputs and not hasattr(data, "dtype"):
+    if schema.inputs and (isinstance(data, np.number) or not hasattr(data, "dtype")):
         types = [
             schema.inputs[min(at, len(schema.inputs) - 1)].type_str for at in range(len(given))
         ]
@@ -89,10 +92,8 @@ def checked(node: Node, inputs: Known, count: int, opset: int) -> Known:
     facts = infer_operator(operator, inputs, fold=sizes_only and not node.mutable)
     if not any(facts) and (reason := objection(operator, inputs)):
         raise refusal(node, inputs, _ONNX_PREFIX.sub("", reason))
-    if node.op == "Reshape" and facts and facts[0] and inputs[0]:  # onnx leaves this unchecked.
-        before, after = inputs[0].elements, facts[0].elements
-        if before != after:
-            raise refusal(node, inputs, f"the new shape has {after} elements, not {before}")
+    if reason := misfit(node.op, inputs, facts, node.attributes):
+        raise refusal(node, inputs, reason)
     return [*facts, *[None] * (count - len(facts))]
 
 
@@ -109,7 +110,8 @@ def refusal(node: Node, inputs: Known, reason: str) -> BadInput:
 
 def _attribute(schema: Schema, name: str, value: Any) -> ir.Attr:
     if name not in schema.attributes:
-        hint = suggestion(name, schema.attributes)
+        hints = {each.name: f"Pass it as input {at}." for at, each in enumerate(schema.inputs)}
+        hint = hints.get(name) or suggestion(name, schema.attributes)
         raise BadInput(f"{schema.name} has no attribute {name[:80]!r}. {hint}")
     kind = ir.AttributeType(int(cast(SupportsInt, schema.attributes[name].type)))
     try:

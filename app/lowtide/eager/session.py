@@ -69,12 +69,22 @@ class Value:
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
+    def __float__(self) -> float:
+        return float(self.numpy().item())
+
+    def __int__(self) -> int:
+        return int(self.numpy().item())
+
     def __repr__(self) -> str:
         form = self._slot.fact.form if self._slot.fact else "shaped by contents"
         return f"<{type(self).__name__} {self.name}: {form}, version {self.version}>"
 
     def __neg__(self) -> "Value":
         return self._session.op("Neg", self)
+
+    def __rpow__(self, base: ArrayLike) -> "Value":
+        """Pow's result has its base's type, which would make `2 ** x` an integer."""
+        return self._session.op("Pow", owned(base, "The base", self.dtype), self)
 
     __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
     __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
@@ -154,11 +164,15 @@ class Session:
 
     def gradients(self, loss: Value, variables: Sequence[Value]) -> list[Value]:
         """Record the gradient of a scalar by each variable. They follow later changes too."""
+        if isinstance(variables, Value):
+            raise BadInput("Give the variables in a list, as in gradients(loss, [w]).")
         slots = record_gradients(self._call(), self._slot(loss), [*map(self._slot, variables)])
         return [*map(self._value, slots)]
 
     def export(self, outputs: Mapping[str, Value], path: AnyPath) -> None:
         """Write an ONNX model. Variables and sources are its inputs, and constants its weights."""
+        if Path(path).is_dir():
+            raise BadInput(f"{path} is a folder. Name a file, as in model.onnx.")
         model = self._exported(outputs).model
         try:
             write_model(model.ir, Path(path), external_data=False)
@@ -193,7 +207,7 @@ class Session:
         outputs: int | None,
         name: str | None,
     ) -> tuple[Value, ...]:
-        given = [self._slot(each) if isinstance(each, Value) else each for each in inputs]
+        given = [self._slot(each) if _holds_value(each) else each for each in inputs]
         node = self._call().insert(
             op, given, attributes, outputs=outputs, name=name, record=self._recording
         )
@@ -207,7 +221,16 @@ class Session:
     def _value(self, slot: Slot) -> Value:
         return self._values.setdefault(slot, Value(self, slot))
 
-    def _slot(self, value: Value) -> Slot:
+    def _slot(self, value: object) -> Slot:
+        if isinstance(value, list | tuple) and _holds_value(value):
+            raise BadInput("Values are in a list. Pass each by itself, or join them with Concat.")
         if not isinstance(value, Value) or value._session is not self:
             raise BadInput(f"{value!r:.80} is no value of this session. Insert it here first.")
         return value._slot
+
+
+def _holds_value(given: object) -> bool:
+    """numpy would copy a list of values into a constant, which follows none of their changes."""
+    if isinstance(given, list | tuple):
+        return any(map(_holds_value, given))
+    return isinstance(given, Value)
