@@ -66,6 +66,9 @@ def print_run(result: RunResult, output: Path) -> None:
     work = f"Ran {counted(result.steps, 'step')} on the {result.device} device"
     arena = f"an arena of {format_bytes(result.arena_bytes)}"
     _say(console, f"{work} in {result.seconds:,.3f} s, in {arena}.", "bold")
+    if result.scratch_peak_bytes:
+        used, size = map(format_bytes, (result.scratch_peak_bytes, result.scratch_bytes))
+        _say(console, f"Kernels used {used} of the {size} of scratch space beside it.")
     if outside := result.outside_arena:
         names = listing([f"{each.name} ({format_bytes(each.size_bytes)})" for each in outside])
         _say(console, f"Outside the arena: {names}.")

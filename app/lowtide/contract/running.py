@@ -51,6 +51,10 @@ class RunResult(Record):
     version: Literal[1] = 1
     device: Device
     arena_bytes: int
+    scratch_bytes: int = Field(
+        default=0, description="The kernels' working space, allocated with the arena."
+    )
+    scratch_peak_bytes: int = Field(default=0, description="The most of it that a node used.")
     steps: int = Field(description="How many times the graph ran.")
     seconds: float = Field(description="Of all the steps, without reading and planning.")
     outside_arena: list[OutsideValue] = Field(default_factory=list)

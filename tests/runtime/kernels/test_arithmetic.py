@@ -31,7 +31,7 @@ def tiling(request, monkeypatch):
             monkeypatch.setattr(
                 module,
                 "tiles",
-                lambda call, shape, whole=(), elements=0: tiles(call, shape, whole, 7),
+                lambda call, shape, whole=(), *_, **__: tiles(call, shape, whole, 7),
             )
         monkeypatch.setattr("lowtide.runtime.kernels.elementwise.TILE_ELEMENTS", 7)
 

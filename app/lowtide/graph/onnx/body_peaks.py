@@ -11,11 +11,14 @@ from lowtide.graph.onnx.flow_graph import FlowGraph, flow_graph
 from lowtide.graph.onnx.loops import roles
 from lowtide.graph.onnx.operators import is_view, with_nested
 from lowtide.graph.onnx.structure import bodies
-from lowtide.graph.onnx.work import scratch_bytes
+from lowtide.graph.onnx.work import ScratchRule, scratch_bytes
 
 
 def body_peaks(
-    graph: ir.Graph, facts: Facts, constants: Collection[ir.Value]
+    graph: ir.Graph,
+    facts: Facts,
+    constants: Collection[ir.Value],
+    scratch: ScratchRule = scratch_bytes,
 ) -> dict[ir.Node, int]:
     """For each of the graph's nodes with bodies, the most bytes live inside it at any point.
 
@@ -31,7 +34,9 @@ def body_peaks(
     for node in owners:
         storage = _storage(node, facts, constants)
         peaks[node] = max(
-            _block_peak(flow.blocks[index], live[index].live_out, flow, _Held(storage, facts))
+            _block_peak(
+                flow.blocks[index], live[index].live_out, flow, _Held(storage, facts), scratch
+            )
             for index in flow.spans[node]
         )
     return peaks
@@ -63,7 +68,11 @@ class _Held:
 
 
 def _block_peak(
-    block: Block[ir.Value], live_out: frozenset[ir.Value], flow: FlowGraph, held: _Held
+    block: Block[ir.Value],
+    live_out: frozenset[ir.Value],
+    flow: FlowGraph,
+    held: _Held,
+    scratch: ScratchRule,
 ) -> int:
     held.add(live_out)
     peak = held.total_bytes
@@ -71,7 +80,7 @@ def _block_peak(
         held.add(step.dying)
         if (node := flow.nodes.get(step.instruction)) is not None:
             held.add(node.outputs)  # Also those that nobody reads.
-            peak = max(peak, held.total_bytes + scratch_bytes(node, held.facts))
+            peak = max(peak, held.total_bytes + scratch(node, held.facts))
             held.remove(node.outputs)
         held.remove(step.born)
         peak = max(peak, held.total_bytes)

@@ -15,7 +15,7 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_elementwise, is_view, random_nodes, reads
 from lowtide.graph.onnx.overwriting import overwritable
-from lowtide.graph.onnx.work import cost, flops, kernel_cost, scratch_bytes
+from lowtide.graph.onnx.work import ScratchRule, cost, flops, kernel_cost, scratch_bytes
 
 
 class Needs(NamedTuple):
@@ -24,7 +24,7 @@ class Needs(NamedTuple):
     is_elementwise: bool
 
 
-def lower(model: OnnxModel, facts: Facts) -> CostGraph:
+def lower(model: OnnxModel, facts: Facts, scratch: ScratchRule = scratch_bytes) -> CostGraph:
     """The top-level graph as sizes and costs. A value of unknown size counts as empty.
 
     Inputs, weights and whatever follows from weights alone are the cost graph's `inputs`, so the
@@ -45,7 +45,7 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
         else _sized(value, facts)
         for value in [*given, *(value for node in steps for value in results_of(node))]
     }
-    peaks = body_peaks(graph, facts, constants)
+    peaks = body_peaks(graph, facts, constants, scratch)
     random = random_nodes(model.ir)
     names = FreshNames(graph)
     last_draw: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
     overwrites: dict[str, tuple[str, ...]] = {}
     for node in steps:
         outputs = _names(results_of(node))
-        needs = needs_of(model, node, facts)
+        needs = needs_of(model, node, facts, scratch)
         if needs.is_elementwise:
             overwrites |= {_name(v): _names(overwritable(node, v, facts)) for v in results_of(node)}
         if inside_bytes := peaks.get(node, 0) + needs.working_bytes:
@@ -78,17 +78,19 @@ def lower(model: OnnxModel, facts: Facts) -> CostGraph:
     return CostGraph(_names(given), returned, values, tuple(nodes), forms, overwrites)
 
 
-def needs_of(model: OnnxModel, node: ir.Node, facts: Facts) -> Needs:
+def needs_of(
+    model: OnnxModel, node: ir.Node, facts: Facts, scratch: ScratchRule = scratch_bytes
+) -> Needs:
     """A call has the needs of the nodes that it stands for."""
     if (call := expanded(model, node, facts)) is None:
-        return Needs(cost(node, facts), scratch_bytes(node, facts), is_elementwise(node))
+        return Needs(cost(node, facts), scratch(node, facts), is_elementwise(node))
     constants = constant_values(call.model.ir)
     steps = [each for each in call.model.ir.graph if not constants.issuperset(results_of(each))]
     if runs_in_tiles(steps, results_of(node), facts):
         boundary_bytes = sum(_sized(v, facts).size_bytes for v in (*reads(node), *results_of(node)))
         work = sum(flops(each, call.facts) for each in steps)
         return Needs(kernel_cost(work, boundary_bytes), 0, is_elementwise=True)
-    inner = lower(call.model, call.facts)
+    inner = lower(call.model, call.facts, scratch)
     inner_bytes, _ = peak_and_outputs(inner, buffers_of(inner, listed(inner)))
     return Needs(sum(each.cost for each in inner.nodes), inner_bytes, is_elementwise=False)
 

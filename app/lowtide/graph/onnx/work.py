@@ -14,6 +14,8 @@ from lowtide.graph.onnx.structure import bodies
 FLOPS_PER_BYTE = 4.0
 """Roughly the arithmetic that a CPU core does in the time that it takes to move a byte."""
 
+ScratchRule = Callable[[ir.Node, Facts], int]
+
 _SOFTMAX_FLOPS = 16
 _FLOPS_PER_ELEMENT = {
     op: count
@@ -70,8 +72,13 @@ def kernel_cost(arithmetic_flops: float, boundary_bytes: int) -> float:
 
 
 def scratch_bytes(node: ir.Node, facts: Facts) -> int:
-    """What the operator holds while it runs, beyond its inputs, its outputs and its bodies."""
+    """What onnxruntime holds while it runs the operator, beyond inputs, outputs and bodies."""
     return _apply(_SCRATCH_RULES, node, facts) or 0
+
+
+def tiled_scratch_bytes(node: ir.Node, facts: Facts) -> int:
+    """In an arena no operator needs space of its own: kernels cut their work to fit one region."""
+    return 0
 
 
 def _over_bodies(measure: Callable[[ir.Node, Facts], float], node: ir.Node, facts: Facts) -> float:

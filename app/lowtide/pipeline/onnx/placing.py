@@ -15,6 +15,7 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
+from lowtide.graph.onnx.work import tiled_scratch_bytes
 from lowtide.graph.plans import Plan
 from lowtide.passes.order import arena_orders, order_peak_bytes
 from lowtide.passes.warm import warm_up_ordering
@@ -37,7 +38,7 @@ class Listing:
 
     @cached_property
     def graph(self) -> CostGraph:
-        return lower(self.model, self.facts)
+        return lower(self.model, self.facts, tiled_scratch_bytes)
 
     @cached_property
     def storage(self) -> Storage:

@@ -34,6 +34,7 @@ def fold_constants(
             if not readers[name]:
                 arena.slots[name].value = None
     arena.outside.clear()
+    arena.scratch_peak_bytes = 0
 
 
 def on_device(xp: Any, value: Any) -> Any:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +21,9 @@ from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_in
 from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.runtime.executor.constants import fold_constants, on_device
 from lowtide.runtime.executor.control import Action, Branches, Trips
-from lowtide.runtime.executor.memory import POISON, Arena, Slot
+from lowtide.runtime.executor.memory import POISON, Arena, Memory, Slot, allocated
 from lowtide.runtime.executor.operators import Library, Operation
-from lowtide.runtime.executor.planning import unplanned
+from lowtide.runtime.executor.planning import planned
 from lowtide.runtime.kernels.call import Array, Call, Kernel
 
 
@@ -30,7 +31,8 @@ class Executor:
     """A model, ready to run any number of times.
 
     `device` is what `devices.start` gives. With `check`, bytes are poisoned as they are freed.
-    Past `deadline`, on time.monotonic()'s clock, a run raises TimeoutError.
+    Past `deadline`, on time.monotonic()'s clock, a run raises TimeoutError. A function's executor
+    is lent its `memory`; any other allocates its own.
     """
 
     def __init__(
@@ -43,6 +45,7 @@ class Executor:
         check: bool = False,
         seed: int = 0,
         deadline: float = math.inf,
+        memory: Memory | None = None,
     ) -> None:
         if plan.layout is None:
             raise InvalidPlan("The plan does not say where the model's values live.")
@@ -52,7 +55,9 @@ class Executor:
         self._library = Library(model.ir, seed, self._function_kernel, deadline < math.inf)
         self._controls: dict[ir.Node, Branches | Trips] = {}
         self._callees: list[Executor] = []
-        self._arena = Arena(device.result() if device else np, plan, plan.layout)
+        self._rooms = {step.node: step.scratch for step in self._steps if step.scratch}
+        xp = device.result() if device else np
+        self._arena = Arena(xp, memory or allocated(xp, plan.arena_bytes), plan, plan.layout)
         self._actions = [self._bind(step) for step in self._steps]
         last_reads = self._last_reads()
         self._dying = self._deaths(last_reads)
@@ -66,6 +71,17 @@ class Executor:
         return inner | self._arena.outside
 
     @property
+    def scratch_bytes(self) -> int:
+        """The kernels' working space, which was allocated with the arena."""
+        return self._arena.scratch.size_bytes
+
+    @property
+    def scratch_peak_bytes(self) -> int:
+        """The most of it that a step has used."""
+        inner = (callee.scratch_peak_bytes for callee in self._callees)
+        return max([self._arena.scratch_peak_bytes, *inner])
+
+    @property
     def fallbacks(self) -> set[str]:
         """The operators that onnx's reference implementation has run."""
         return self._library.fallbacks.union(*(callee.fallbacks for callee in self._callees))
@@ -77,6 +93,7 @@ class Executor:
             arena.slots[name].value = on_device(arena.xp, feeds[name])
         if self._check:
             arena.bytes.fill(POISON)
+            arena.scratch.block.fill(POISON)
         with np.errstate(all="ignore"):
             self._take_steps()
         outputs = {name: arena.slots[name].value for name in map(name_of, model.graph.outputs)}
@@ -102,13 +119,14 @@ class Executor:
         if time.monotonic() > self._deadline:
             raise TimeoutError("it takes too long")
         if self._check:
+            self._arena.poison_scratch()
             # A buffer that lasts to the end is live at the last step.
             self._arena.poison_freed(step, min(following, len(self._steps) - 1))
 
     def _bind(self, step: Step) -> Action:
         node, arena = self._nodes[step.node], self._arena
         if step.kind == "run":
-            return Operation(node, self._library, arena, arena.buffer(step.scratch))
+            return Operation(node, self._library, arena)
         if node not in self._controls:
             control = Branches(node, arena) if is_branch(node) else Trips(node, arena, self._facts)
             self._controls[node] = control
@@ -137,16 +155,20 @@ class Executor:
         return dying
 
     def _function_kernel(self, node: ir.Node) -> Kernel:
-        """A plan doesn't place a function's own values, so they run outside the arena."""
-        if (call := expanded(self._model, node, {})) is None:
+        """The function's values are planned inside the buffer that its step was given."""
+        if (call := expanded(self._model, node, self._argument_facts(node))) is None:
             raise BadInput(
                 f"Node {node.name} calls the function {node.op_type}, which can't be expanded. "
                 "Export the model without local functions."
             )
+        room = self._arena.buffer(self._rooms.get(node.name or ""))
+        returned = call.model.ir.graph.outputs
+        facts = {} if room is None else {v: f for v, f in call.facts.items() if v not in returned}
         callee = Executor(
             call.model,
-            unplanned(call.model),
-            {},
+            planned(call.model, facts),
+            facts,
+            memory=Memory(self._arena.bytes[:0] if room is None else room, self._arena.scratch),
             device=self._device,
             seed=self._library.seed + len(self._callees) + 1,
             deadline=self._deadline,
@@ -155,10 +177,24 @@ class Executor:
         names = [(value and value.name) or "" for value in node.inputs]
 
         def kernel(call: Call) -> Sequence[Array]:
+            if room is not None:  # A call that has none is elementwise, and may be in place.
+                homes = zip(node.outputs, call.outputs, strict=False)
+                callee._write_results_to([home for value, home in homes if value.name])
             results = iter(callee.run(dict(zip(names, call.inputs, strict=False))).values())
             return [next(results) if value.name else None for value in node.outputs]
 
         return kernel
+
+    def _argument_facts(self, node: ir.Node) -> Facts:
+        """Only a constant keeps its contents: any other's may differ from one run to the next."""
+        facts = {value: self._facts[value] for value in reads(node) if value in self._facts}
+        varying = (v for v in facts if self._arena.slots[name_of(v)].place.storage != "constant")
+        return facts | {value: replace(facts[value], data=None) for value in varying}
+
+    def _write_results_to(self, homes: Sequence[Array | None]) -> None:
+        for value, home in zip(self._model.ir.graph.outputs, homes, strict=False):
+            if (slot := self._arena.slots[name_of(value)]).place.storage == "dynamic":
+                slot.home = home
 
 
 @contextmanager

@@ -8,20 +8,34 @@ import numpy as np
 from lowtide.graph.layout import Layout, Place
 from lowtide.graph.plans import Plan
 from lowtide.runtime.kernels.call import Array, fitted
+from lowtide.runtime.kernels.scratch import CACHE_LINE_BYTES, Scratch, scratch_bytes
 
 POISON = 0xFF
 """As any float it is NaN, and as a signed integer -1."""
 
-_CACHE_LINE_BYTES = 64
+
+@dataclass(frozen=True)
+class Memory:
+    """The bytes for a plan's buffers, and the kernels' scratch space."""
+
+    planned: Array
+    scratch: Scratch
+
+
+def allocated(xp: Any, arena_bytes: int) -> Memory:
+    """One allocation: the scratch space, and then the arena."""
+    size_bytes = scratch_bytes(xp)
+    padded = xp.empty(size_bytes + arena_bytes + CACHE_LINE_BYTES, np.uint8)
+    block = padded[-_address(padded) % CACHE_LINE_BYTES :]
+    return Memory(block[size_bytes:][:arena_bytes], Scratch(size_bytes, block[:size_bytes]))
 
 
 class Arena:
-    """One block of bytes. `outside` has the largest size of each value that was not in it."""
+    """A plan laid over memory. `outside` has the largest size of each value that was not in it."""
 
-    def __init__(self, xp: Any, plan: Plan, layout: Layout) -> None:
-        self.xp = xp
-        padded = xp.empty(plan.arena_bytes + _CACHE_LINE_BYTES, np.uint8)
-        self.bytes = padded[-_address(padded) % _CACHE_LINE_BYTES :][: plan.arena_bytes]
+    def __init__(self, xp: Any, memory: Memory, plan: Plan, layout: Layout) -> None:
+        self.xp, self.bytes, self.scratch = xp, memory.planned, memory.scratch
+        self.scratch_peak_bytes = 0
         self.outside: dict[str, int] = {}
         self._plan = plan
         self._buffers = {
@@ -40,8 +54,23 @@ class Arena:
             return [self.apart(item) for item in value]
         if not isinstance(value, self.xp.ndarray):
             return value
-        is_own = value.flags.c_contiguous and not self.xp.may_share_memory(value, self.bytes)
-        return value if is_own else value.copy()
+        blocks = (self.bytes, self.scratch.block)
+        is_shared = any(self.xp.may_share_memory(value, block) for block in blocks)
+        return value.copy() if is_shared or not value.flags.c_contiguous else value
+
+    def note_outside(self, name: str, size_bytes: int) -> None:
+        self.outside[name] = max(self.outside.get(name, 0), size_bytes)
+
+    def note_scratch(self, node: str | None) -> None:
+        """Count what a node's kernel took. What did not fit came from the heap."""
+        wanted, size_bytes = self.scratch.peak_bytes, self.scratch.size_bytes
+        self.scratch_peak_bytes = max(self.scratch_peak_bytes, min(wanted, size_bytes))
+        if wanted > size_bytes:
+            self.note_outside(f"{node}:scratch", wanted)
+
+    def poison_scratch(self) -> None:
+        """Overwrite what the last kernel took, so that no later one can rely on it."""
+        self.scratch.block[: self.scratch.peak_bytes].fill(POISON)
 
     def poison_freed(self, step: int, next_step: int) -> None:
         """Overwrite the buffers that are live at one step, and not at the one that follows it."""
@@ -96,8 +125,7 @@ class Slot:
     def _keep_outside(self, value: Any) -> None:
         self.value = self.arena.apart(value)
         if size_bytes := _size_bytes(value):
-            outside = self.arena.outside
-            outside[self.name] = max(outside.get(self.name, 0), size_bytes)
+            self.arena.note_outside(self.name, size_bytes)
 
 
 def _size_bytes(value: Any) -> int:

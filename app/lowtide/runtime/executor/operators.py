@@ -67,13 +67,11 @@ class Library:
 class Operation:
     """Calling it computes the node."""
 
-    def __init__(
-        self, node: ir.Node, library: Library, arena: Arena, workspace: Array | None = None
-    ) -> None:
+    def __init__(self, node: ir.Node, library: Library, arena: Arena) -> None:
         def slot(value: ir.Value | None) -> Slot | None:
             return arena.slots[name_of(value)] if value is not None and value.name else None
 
-        self._library, self._kernel = library, library.kernel(node)
+        self._arena, self._library, self._kernel = arena, library, library.kernel(node)
         self._inputs = [slot(v) for v in (*node.inputs, *(captured(node) if bodies(node) else ()))]
         self._outputs = [slot(value) for value in node.outputs]
         for index, value in enumerate(node.outputs):
@@ -88,11 +86,12 @@ class Operation:
         constants = {i for i, s in enumerate(self._inputs) if s and s.place.storage == "constant"}
         constants -= {i for i in constants if (s := self._inputs[i]) and s.place.sharing}
         self._call = Call(
-            arena.xp, node, library.opset, (), (), workspace, constants, library.rng(node)
+            arena.xp, node, library.opset, (), (), arena.scratch, constants, library.rng(node)
         )
 
     def __call__(self) -> None:
         call = self._call
+        call.space.clear()
         call.inputs = [slot and slot.value for slot in self._inputs]
         is_safe = not self._overwritten or self._can_overwrite()
         call.outputs = [slot and slot.home for slot in self._outputs] if is_safe else ()
@@ -104,6 +103,8 @@ class Operation:
             else:
                 slot.store(result)
         call.inputs = ()
+        if call.space.peak_bytes:
+            self._arena.note_scratch(call.node.name)
 
     def _results(self) -> Array | Sequence[Array]:
         try:

@@ -16,6 +16,7 @@ from lowtide.graph.onnx.operators import is_standard
 from lowtide.runtime.devices import namespace
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
 from lowtide.runtime.kernels.reference import reference_kernel
+from lowtide.runtime.kernels.scratch import Scratch, scratch_bytes
 
 
 @cache
@@ -46,7 +47,7 @@ def evaluate(
     """One node, outside any arena. A result may be a view of an input."""
     xp = namespace(device)
     operands = [x if x is None or isinstance(x, list) else xp.asarray(x) for x in inputs]
-    call = Call(xp, node, opset, operands, rng=rng)
+    call = Call(xp, node, opset, operands, space=Scratch(scratch_bytes(xp)), rng=rng)
     with np.errstate(all="ignore"):
         try:
             results = as_results(kernel_for(node)(call))

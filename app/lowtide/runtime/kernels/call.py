@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.runtime.kernels.scratch import Scratch
+
 Array: TypeAlias = Any
 """A numpy or CuPy array."""
 
@@ -33,7 +35,7 @@ class Call:
     inputs: Sequence[Array | None] = ()
     outputs: Sequence[Array | None] = ()
     """The planned places in the arena, of any shape and type. Take one with `out`."""
-    workspace: Array | None = None
+    space: Scratch = field(default_factory=Scratch)
     constants: Collection[int] = ()
     rng: np.random.Generator | None = None
     memo: dict[Any, Any] = field(default_factory=dict)
@@ -68,11 +70,10 @@ class Call:
                 return view
         return self.xp.empty(shape, dtype)
 
-    def scratch(self, nbytes: int) -> Array:
-        """Working bytes, as uint8. Every call gives the same ones, so ask once and divide them."""
-        if self.workspace is not None and nbytes <= self.workspace.size:
-            return self.workspace[:nbytes]
-        return self.xp.empty(nbytes, np.uint8)
+    def scratch(self, shape: Sequence[int], dtype: Any) -> Array:
+        """A working array. It lasts to the end of the kernel, or of the tile that took it."""
+        array = self.space.take(shape, np.dtype(dtype))
+        return self.xp.empty(shape, dtype) if array is None else array
 
 
 Kernel: TypeAlias = Callable[[Call], Array | Sequence[Array]]

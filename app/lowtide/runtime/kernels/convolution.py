@@ -15,6 +15,8 @@ from lowtide.runtime.kernels.tiles import (
     Tile,
     extents,
     is_tuned,
+    spare,
+    staged,
     tiles,
     widened,
 )
@@ -23,9 +25,7 @@ from lowtide.runtime.kernels.windows import Windows, sliding, spreading
 KERNELS = KernelTable()
 
 _STRIP_POSITIONS = 512
-"""BLAS packs the weights again for each strip, so a strip should be at least this wide."""
-_STRIP_ELEMENTS = 1 << 20
-"""But never larger than this."""
+"""BLAS packs the weights again for each strip, so a strip is at least this wide, if it fits."""
 _PLANE_POSITIONS = 1 << 12
 _RUN_TERMS = 64
 """BLAS adds hundreds of terms one after another, and a deep network amplifies the rounding."""
@@ -58,15 +58,17 @@ def _conv(call: Call) -> Array:
 def _product_in_runs(call: Call, filters: Array, columns: Array, out: Array | None) -> Array:
     """Short runs of terms are summed apart, in dense arrays, which numpy adds fastest."""
     runs = [run for (run,) in tiles(call, filters.shape[2:], elements=_RUN_TERMS)]
+    total = call.scratch((*filters.shape[:2], columns.shape[2]), filters.dtype)
+    out = total if out is None else out
     if len(runs) < 2:
         return call.xp.matmul(filters, columns, out=out)
     first, *middle, last = runs
-    total = filters[..., first] @ columns[:, first]
-    term = call.xp.empty_like(total)
+    call.xp.matmul(filters[..., first], columns[:, first], out=total)
+    term = spare(call, total)
     for run in middle:
         total += call.xp.matmul(filters[..., run], columns[:, run], out=term)
     call.xp.matmul(filters[..., last], columns[:, last], out=term)
-    return call.xp.add(total, term, out=total if out is None else out)
+    return call.xp.add(total, term, out=out)
 
 
 def _require_fit(x: Array, weights: Array, bias: Array | None, groups: int) -> None:
@@ -81,21 +83,19 @@ def _require_fit(x: Array, weights: Array, bias: Array | None, groups: int) -> N
 def unfolded(
     call: Call, windows: Windows, x: Array, dtype: Any, filters: int, padding: Any = 0
 ) -> Iterator[tuple[int, Tile, Array]]:
-    """Each image's strips, as (groups, depth, positions). One buffer serves them all."""
+    """Each image's strips, as (groups, depth, positions), with room left for their products."""
     groups, depth = call.attr("group", 1), x.shape[1] * math.prod(windows.kernel)
-    if _is_pointwise(windows) and x.dtype == dtype:
-        for image in range(len(x)):
-            for tile in tiles(call, windows.counts, elements=_positions(filters)):
-                yield image, tile, x[image, :, *tile].reshape(groups, depth // groups, -1)
-        return
-    strips = list(tiles(call, windows.counts, elements=_positions(max(depth, filters))))
-    largest = depth * math.prod(extents(strips[0])) if strips else 0
-    buffer = call.scratch(largest * np.dtype(dtype).itemsize).view(dtype)
+    is_unfolded = _is_pointwise(windows) and x.dtype == dtype
+    rows = 0 if is_unfolded else depth
+    bytes_each = np.dtype(dtype).itemsize * (rows + 2 * filters)
+    positions = _positions(max(rows, filters))
     for image in range(len(x)):
-        for tile in strips:
-            box = extents(tile)
-            columns = buffer[: depth * math.prod(box)].reshape(x.shape[1], *windows.kernel, *box)
-            _unfold(windows, x[image], tile, columns, padding)
+        for tile in tiles(call, windows.counts, elements=positions, bytes_each=bytes_each):
+            if is_unfolded:
+                columns = x[image, :, *tile]
+            else:
+                columns = call.scratch((x.shape[1], *windows.kernel, *extents(tile)), dtype)
+                _unfold(windows, x[image], tile, columns, padding)
             yield image, tile, columns.reshape(groups, depth // groups, -1)
 
 
@@ -107,11 +107,16 @@ def _conv_transpose(call: Call) -> Array:
     channels = len(filters) * weights.shape[1]
     out = call.out(0, (len(x), channels, *windows.image), x.dtype)
     out[...] = 0 if bias is None else bias.reshape(-1, *(1,) * len(windows.image))
-    positions = _positions(max(x.shape[1], channels * math.prod(windows.kernel)))
-    for tile in tiles(call, windows.counts, elements=positions):
-        for source, target in zip(x, out, strict=True):
-            strip = widened(source[:, *tile]).reshape(len(filters), filters.shape[2], -1)
-            columns = (filters @ strip).reshape(channels, *windows.kernel, *extents(tile))
+    depth = channels * math.prod(windows.kernel)
+    positions, bytes_each = (
+        _positions(max(x.shape[1], depth)),
+        filters.itemsize * (x.shape[1] + depth),
+    )
+    for source, target in zip(x, out, strict=True):
+        for tile in tiles(call, windows.counts, elements=positions, bytes_each=bytes_each):
+            strip = staged(call, source[:, *tile]).reshape(len(filters), filters.shape[2], -1)
+            columns = call.scratch((channels, *windows.kernel, *extents(tile)), filters.dtype)
+            call.xp.matmul(filters, strip, out=columns.reshape(*filters.shape[:2], -1))
             for tap in windows.taps(tile):
                 target[:, *tap.pixels] += columns[:, *tap.index, *tap.windows]
     return out
@@ -123,8 +128,7 @@ def _grouped(call: Call, weights: Array) -> Array:
 
 
 def _positions(depth: int) -> int:
-    depth = max(1, depth)
-    return max(1, BLOCK_ELEMENTS // depth, min(_STRIP_POSITIONS, _STRIP_ELEMENTS // depth))
+    return max(BLOCK_ELEMENTS // max(1, depth), _STRIP_POSITIONS)
 
 
 def _is_pointwise(windows: Windows) -> bool:
@@ -146,14 +150,24 @@ def _depthwise(
 ) -> None:
     shifts = np.zeros(len(weights), np.float32) if bias is None else np.ascontiguousarray(bias)
     kernels = _as_planes(weights[:, 0])
-    for tile in tiles(call, windows.counts, elements=_PLANE_POSITIONS):
+    bytes_each = 2 * x.itemsize * (1 + math.prod(windows.strides))  # Half is left for the margins.
+    for tile in tiles(call, windows.counts, elements=_PLANE_POSITIONS, bytes_each=bytes_each):
         rows, columns = _pair(tile, slice(0, 1))
         box = (rows.start, rows.stop, columns.start, columns.stop)
-        geometry = _geometry(windows, tile)
+        geometry, work = _geometry(windows, tile), _depthwise_space(call, windows, tile)
         for source, target in zip(x, out, strict=True):
             planes.depthwise(
-                _as_planes(source), kernels, shifts, *geometry, box, _as_planes(target)
+                _as_planes(source), kernels, shifts, *geometry, box, *work, _as_planes(target)
             )
+
+
+def _depthwise_space(call: Call, windows: Windows, tile: Tile) -> tuple[Array, Array]:
+    """The planes of the stride's phases, each with the margin that the taps reach, and the sums."""
+    steps = zip(extents(tile), windows.kernel, windows.dilations, windows.strides, strict=True)
+    height, width = _pair(tuple(n + (k - 1) * gap // stride for n, k, gap, stride in steps), 1)
+    rows, columns = _pair(extents(tile), 1)
+    phases = call.scratch((*_pair(windows.strides, 1), height, width), np.float32)
+    return phases, call.scratch(((rows - 1) * width + columns,), np.float32)
 
 
 def _geometry(windows: Windows, tile: Tile) -> tuple[planes.Pair, planes.Pair, planes.Pair]:

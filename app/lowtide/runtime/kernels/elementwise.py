@@ -10,9 +10,9 @@ from lowtide.runtime.kernels.tiles import (
     TILE_ELEMENTS,
     is_tuned,
     part,
+    staged,
+    stand_in,
     tiles,
-    widened,
-    working_type,
 )
 
 KERNELS = KernelTable()
@@ -53,10 +53,11 @@ def common_shape(operands: Sequence[Array | None]) -> tuple[int, ...]:
 
 def apply(call: Call, out: Array, operands: Sequence[Array | None]) -> None:
     """Run the node's formula on one tile."""
-    place = out
-    if out.itemsize < 4 and working_type(out.dtype) != out.dtype:
-        place = call.xp.empty(out.shape, np.float32)
-        operands = [None if x is None else widened(x) for x in operands]
+    top = call.space.top
+    place = stand_in(call, out) if out.itemsize < 4 else out
+    if place is not out:
+        operands = [None if x is None else staged(call, call.xp.asarray(x)) for x in operands]
     result = FORMULAS[call.node.op_type](call, place, *operands)
     if result is not out:
         out[...] = result
+    call.space.top = top

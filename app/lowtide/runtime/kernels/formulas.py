@@ -1,21 +1,22 @@
 """What each elementwise operator computes, on one tile.
 
 A formula takes the call, the tile's place and its operands. It writes to the place and returns it,
-or returns another array. The place may be an operand, so only its last step may write there.
+or returns another array. The place may be an operand, so it is written only once every operand
+that is still needed has been read. Values on the way are kept in the scratch space.
 """
 
 import importlib
 import math
 from collections.abc import Callable, Sequence
-from functools import reduce
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.runtime.kernels.activations import ACTIVATIONS, chosen
 from lowtide.runtime.kernels.call import Array, Call, Unsupported
 from lowtide.runtime.kernels.cpu import rows
-from lowtide.runtime.kernels.tiles import is_tuned
+from lowtide.runtime.kernels.tiles import is_tuned, spare
 
 Formula: TypeAlias = Callable[..., Array]
 
@@ -75,21 +76,30 @@ def _ufunc(name: str) -> Formula:
 def _folded(name: str) -> Formula:
     def fold(call: Call, out: Array, *xs: Array) -> Array:
         combine = getattr(call.xp, name)
-        return combine(reduce(combine, xs[:-1]), xs[-1], out=out) if len(xs) > 1 else xs[0]
+        so_far, work = xs[0], spare(call, out) if len(xs) > 2 else None
+        for x in xs[1:-1]:
+            so_far = combine(so_far, x, out=work)
+        return combine(so_far, xs[-1], out=out) if len(xs) > 1 else so_far
 
     return fold
+
+
+def _mean(call: Call, out: Array, *xs: Array) -> Array:
+    return call.xp.divide(_folded("add")(call, out, *xs), len(xs), out=out)
 
 
 def _divide(call: Call, out: Array, a: Array, b: Array) -> Array:
     if out.dtype.kind not in "iu":
         return call.xp.divide(a, b, out=out)
-    return (a - call.xp.fmod(a, b)) // b
+    work = call.xp.fmod(a, b, out=spare(call, out))
+    return call.xp.floor_divide(call.xp.subtract(a, work, out=work), b, out=out)
 
 
 def _power(call: Call, out: Array, base: Array, exponent: Array) -> Array:
     xp = call.xp
     if xp is np and exponent.size == 1 and (power := exponent.item()) in (2, 3):
-        return xp.multiply(base if power == 2 else base * base, base, out=out)
+        factor = base if power == 2 else xp.square(base, out=spare(call, base))
+        return xp.multiply(factor, base, out=out)
     if base.dtype.kind not in "iu":
         return xp.power(base, exponent.astype(base.dtype, copy=False), out=out)
     if exponent.dtype.kind not in "iu":
@@ -129,87 +139,58 @@ def _shift(call: Call, out: Array, x: Array, by: Array) -> Array:
 
 
 def _looped(loop: Callable[..., None], out: Array, x: Array, *limits: float) -> Array:
-    loop(np.ascontiguousarray(x).reshape(-1), out.reshape(-1), *limits)
+    if not x.flags.c_contiguous:
+        out[...], x = x, out
+    loop(x.reshape(-1), out.reshape(-1), *limits)
     return out
 
 
 def _erf(call: Call, out: Array, x: Array) -> Array:
     if call.xp is not np:
-        return importlib.import_module("cupyx.scipy.special").erf(x)
+        return importlib.import_module("cupyx.scipy.special").erf(x, out=out)
     if is_tuned(out):
         return _looped(rows.erf_of, out, x)
-    doubles = np.array(x, np.float64, order="C")
+    doubles = call.scratch(x.shape, np.float64)
+    doubles[...] = x
     rows.erf_of_doubles(doubles.reshape(-1))
     return doubles
 
 
 def _gelu(call: Call, out: Array, x: Array) -> Array:
-    if call.attr("approximate") == "tanh":
-        return 0.5 * x * (1 + call.xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    if is_tuned(out):
+    xp, is_approximate = call.xp, call.attr("approximate") == "tanh"
+    if is_tuned(out) and not is_approximate:
         return _looped(rows.gelu_of, out, x)
-    return 0.5 * x * (1 + _erf(call, out, x * math.sqrt(0.5)))
-
-
-def _leaky_relu(call: Call, out: Array, x: Array) -> Array:
-    alpha = call.attr("alpha", 0.01)
-    if 0 < alpha <= 1:
-        return call.xp.maximum(x, alpha * x, out=out)
-    return call.xp.where(x < 0, alpha * x, x)
-
-
-def _sigmoid(call: Call, x: Array) -> Array:
-    return 1 / (1 + call.xp.exp(-x))
-
-
-def _softplus(call: Call, x: Array) -> Array:
-    return call.xp.maximum(x, 0) + call.xp.log1p(call.xp.exp(-abs(x)))
-
-
-def _elu(call: Call, x: Array, alpha: float, stretch: float = 1.0) -> Array:
-    return call.xp.where(x > 0, x, alpha * call.xp.expm1(x / stretch))
-
-
-def _selu(call: Call, out: Array, x: Array) -> Array:
-    alpha = call.attr("alpha", 1.6732632423543772)
-    return call.attr("gamma", 1.0507009873554805) * _elu(call, x, alpha)
-
-
-def _shrink(call: Call, out: Array, x: Array) -> Array:
-    bias, limit = call.attr("bias", 0.0), call.attr("lambd", 0.5)
-    return call.xp.where(x < -limit, x + bias, call.xp.where(x > limit, x - bias, 0))
+    gate = spare(call, out)
+    if is_approximate:
+        xp.square(x, out=gate)
+        gate *= 0.044715 * math.sqrt(2 / math.pi)
+        gate += math.sqrt(2 / math.pi)
+        gate *= x
+        xp.tanh(gate, out=gate)
+    else:
+        gate = _erf(call, gate, xp.multiply(x, math.sqrt(0.5), out=gate))
+    gate += 1
+    gate *= 0.5
+    return xp.multiply(x, gate, out=out)
 
 
 FORMULAS: dict[str, Formula] = {
     **{op: _ufunc(name) for op, name in UFUNCS.items()},
+    **ACTIVATIONS,
     "BitShift": _shift,
     "Cast": lambda c, out, x: x,
     "CastLike": lambda c, out, x, like: x,
-    "Celu": lambda c, out, x: _elu(c, x, c.attr("alpha", 1.0), c.attr("alpha", 1.0)),
     "Clip": _clip,
     "Div": _divide,
-    "Elu": lambda c, out, x: _elu(c, x, c.attr("alpha", 1.0)),
     "Erf": _erf,
     "Gelu": _gelu,
-    "HardSigmoid": lambda c, out, x: (c.attr("alpha", 0.2) * x + c.attr("beta", 0.5)).clip(0, 1),
-    "HardSwish": lambda c, out, x: x * (x / 6 + 0.5).clip(0, 1),
     "IsInf": _is_infinite,
-    "LeakyRelu": _leaky_relu,
     "Max": _folded("maximum"),
-    "Mean": lambda c, out, *xs: reduce(c.xp.add, xs) / len(xs),
+    "Mean": _mean,
     "Min": _folded("minimum"),
-    "Mish": lambda c, out, x: x * c.xp.tanh(_softplus(c, x)),
     "Mod": lambda c, out, a, b: (c.xp.fmod if c.attr("fmod") else c.xp.mod)(a, b, out=out),
-    "PRelu": lambda c, out, x, slope: c.xp.where(x < 0, x * slope, x),
     "Pow": _power,
     "Relu": _relu,
-    "Selu": _selu,
-    "Shrink": _shrink,
-    "Sigmoid": lambda c, out, x: _sigmoid(c, x),
-    "Softplus": lambda c, out, x: _softplus(c, x),
-    "Softsign": lambda c, out, x: x / (1 + abs(x)),
     "Sum": _folded("add"),
-    "Swish": lambda c, out, x: x * _sigmoid(c, c.attr("alpha", 1.0) * x),
-    "ThresholdedRelu": lambda c, out, x: c.xp.where(x > c.attr("alpha", 1.0), x, 0),
-    "Where": lambda c, out, condition, a, b: c.xp.where(condition, a, b),
+    "Where": chosen,
 }

@@ -15,14 +15,14 @@ from lowtide.runtime.kernels.cpu.chains import OPERATORS, run_program
 from lowtide.runtime.kernels.elementwise import apply, common_shape
 from lowtide.runtime.kernels.formulas import result_type
 from lowtide.runtime.kernels.reference import reference_kernel
-from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, extents, part, tiles
+from lowtide.runtime.kernels.tiles import extents, part, tiles
 
 _Values = dict[ir.Value | None, Array]
 _Targets = list[tuple[ir.Value, Array]]
 _STEPS = "steps"
 _SHORTEST_PROGRAM = 3
-_REGISTER_ELEMENTS = 1 << 19
-"""In all registers together: a longer chain takes smaller tiles."""
+_FORMULA_BYTES = 24
+"""For each element, the most that a formula takes beside its operands and its result."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ def _bind(node: ir.Node, function: ir.Function, caller: Call, opset: int) -> _St
     ]
     inputs = [None if value is None else ir.Value(type=value.type) for value in node.inputs]
     bound = ir.Node("", node.op_type, inputs, attributes, num_outputs=len(node.outputs))
-    return _Step(node, Call(caller.xp, bound, opset, rng=caller.rng))
+    return _Step(node, Call(caller.xp, bound, opset, space=caller.space, rng=caller.rng))
 
 
 def _whole(step: _Step, values: _Values) -> list[Array]:
@@ -140,9 +140,9 @@ def _by_program(call: Call, chain: list[_Step], sources: _Values, targets: _Targ
         ]
     )
     out = targets[0][1]
-    elements = min(out.size, TILE_ELEMENTS, max(1, _REGISTER_ELEMENTS // len(row)))
-    boxes = list(tiles(call, out.shape, elements=elements))
-    registers = np.empty((len(row), math.prod(extents(boxes[0]))), np.float32)
+    # Half of the scratch space, so that the registers stay nearer to the cache.
+    boxes = list(tiles(call, out.shape, bytes_each=2 * out.itemsize * len(row)))
+    registers = call.scratch((len(row), math.prod(extents(boxes[0]))), np.float32)
     for tile in boxes:
         box = extents(tile)
         length = math.prod(box)
@@ -160,9 +160,8 @@ def _by_formulas(
     """A result may lie over an input, so only the last step writes straight to its place."""
     last = chain[-1].node.outputs[0] if chain else None
     direct = {value: out for value, out in targets if value is last and len(targets) == 1}
-    elements = min(TILE_ELEMENTS, max(1, _REGISTER_ELEMENTS // max(1, len(chain))))
-    registers: _Values = {}
-    for tile in tiles(call, targets[0][1].shape, elements=elements):
+    held_bytes = sum(forms[step.node.outputs[0]].dtype.itemsize for step in chain)
+    for tile in tiles(call, targets[0][1].shape, bytes_each=2 * held_bytes + _FORMULA_BYTES):
         box = extents(tile)
         held = {value: part(x, tile) for value, x in sources.items()}
         for step in chain:
@@ -170,10 +169,7 @@ def _by_formulas(
             if made in direct:
                 held[made] = part(direct[made], tile)
             else:
-                if made not in registers:
-                    registers[made] = call.xp.empty(math.prod(box), forms[made].dtype)
-                own = _within(box, forms[made].shape)
-                held[made] = registers[made][: math.prod(own)].reshape(own)
+                held[made] = call.scratch(_within(box, forms[made].shape), forms[made].dtype)
             apply(step.call, held[made], [held[value] for value in step.node.inputs])
         for value, out in () if direct else targets:
             out[tile] = held[value]

@@ -1,12 +1,12 @@
 """Kernels that read or write elements by their indices, or find indices."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
-from lowtide.runtime.kernels.layout import along, axis_of, integers
+from lowtide.runtime.kernels.layout import along, axis_of
+from lowtide.runtime.kernels.tiles import Tile, tiles
 
 KERNELS = KernelTable()
 
@@ -28,19 +28,28 @@ def _gather(call: Call) -> Array:
 
 @KERNELS.kernel("GatherElements")
 def _gather_elements(call: Call) -> Array:
-    return call.operand(0)[_element_index(call)]
+    x = call.operand(0)
+    out = call.out(0, call.operand(1).shape, x.dtype)
+    for tile in tiles(call, out.shape):
+        out[tile] = x[_element_index(call, tile)]
+    return out
 
 
 @KERNELS.kernel("GatherND")
 def _gather_nd(call: Call) -> Array:
-    indices, xp = call.operand(1), call.xp
-    batches = xp.indices(indices.shape[:-1], sparse=True)[: call.attr("batch_dims", 0)]
-    return call.operand(0)[(*batches, *xp.moveaxis(indices, -1, 0), ...)]
+    x, indices, batch_axes = call.operand(0), call.operand(1), call.attr("batch_dims", 0)
+    lead = indices.ndim - 1
+    out = call.out(0, (*indices.shape[:-1], *x.shape[batch_axes + indices.shape[-1] :]), x.dtype)
+    for tile in tiles(call, out.shape):
+        batches = _positions(call, tile[:lead])[:batch_axes]
+        out[tile] = x[*batches, *call.xp.moveaxis(indices[tile[:lead]], -1, 0), *tile[lead:]]
+    return out
 
 
 @KERNELS.kernel("Scatter", "ScatterElements")
 def _scatter_elements(call: Call) -> Array:
-    return _scattered(call, _element_index(call))
+    everything = tuple(slice(0, length) for length in call.operand(1).shape)
+    return _scattered(call, _element_index(call, everything))
 
 
 @KERNELS.kernel("ScatterND")
@@ -48,12 +57,15 @@ def _scatter_nd(call: Call) -> Array:
     return _scattered(call, tuple(call.xp.moveaxis(call.operand(1), -1, 0)))
 
 
-def _element_index(call: Call) -> tuple[Any, ...]:
+def _element_index(call: Call, tile: Tile) -> tuple[Any, ...]:
     """Each element's own position, but for the index that it holds along the axis."""
-    indices = call.operand(1)
-    index = list(call.xp.indices(indices.shape, sparse=True))
-    index[axis_of(call, 0)] = indices
+    index = _positions(call, tile)
+    index[axis_of(call, 0)] = call.operand(1)[tile]
     return tuple(index)
+
+
+def _positions(call: Call, tile: Tile) -> list[Array]:
+    return list(call.xp.ix_(*(call.xp.arange(cut.start, cut.stop) for cut in tile)))
 
 
 def _scattered(call: Call, index: tuple[Any, ...]) -> Array:
@@ -85,34 +97,3 @@ def _one_hot(call: Call) -> Array:
 def _non_zero(call: Call) -> Array:
     xp = call.xp
     return xp.stack(xp.nonzero(xp.atleast_1d(call.operand(0)))).astype(np.int64, copy=False)
-
-
-@KERNELS.kernel("TopK")
-def _top_k(call: Call) -> Sequence[Array]:
-    """Of equal elements the earlier wins. Negating would overflow integers, so it flips twice."""
-    x, xp, axis = call.operand(0), call.xp, axis_of(call, -1)
-    [count] = integers(call, 1) or [call.attr("k")]
-    if not 0 <= count <= x.shape[axis]:
-        raise ValueError(f"k is {count}, and axis {axis} has {x.shape[axis]} entries")
-    if x.dtype.kind not in "fiu":
-        raise Unsupported
-    if call.attr("largest", 1):
-        ascending = xp.argsort(xp.flip(x, axis), axis, kind="stable")
-        indices = x.shape[axis] - 1 - xp.flip(ascending, axis)[along(axis, slice(count))]
-    else:
-        indices = xp.argsort(x, axis, kind="stable")[along(axis, slice(count))]
-    return xp.take_along_axis(x, indices, axis), indices.astype(np.int64, copy=False)
-
-
-@KERNELS.kernel("CumSum")
-def _cumulative_sum(call: Call) -> Array:
-    x, xp, axis = call.operand(0), call.xp, int(call.operand(1).item())
-    out = call.out(0, x.shape, x.dtype)
-    terms, sums = xp.moveaxis(x, axis, 0), xp.moveaxis(out, axis, 0)
-    if call.attr("reverse"):
-        terms, sums = terms[::-1], sums[::-1]
-    if call.attr("exclusive"):
-        sums[:1] = 0
-        terms, sums = terms[:-1], sums[1:]
-    xp.cumsum(terms, 0, x.dtype, sums)
-    return out

@@ -4,7 +4,7 @@ Random numbers are drawn on the CPU, so that a seed gives the same ones on every
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import onnx_ir as ir
 from lowtide.runtime.devices import to_host
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
 from lowtide.runtime.kernels.layout import integers
+from lowtide.runtime.kernels.tiles import Tile, extents, tiles
 
 KERNELS = KernelTable()
 
@@ -59,27 +60,28 @@ def _constant_of_shape(call: Call) -> Array:
 def _range(call: Call) -> Array:
     start, limit, delta = (call.operand(index).item() for index in range(3))
     count = -((start - limit) // delta) if isinstance(delta, int) else (limit - start) / delta
-    return (start + call.xp.arange(max(math.ceil(count), 0)) * delta).astype(call.operand(0).dtype)
+    out = call.out(0, (max(math.ceil(count), 0),), call.operand(0).dtype)
+    return _filled(call, out, lambda at: start + call.xp.arange(at[0].start, at[0].stop) * delta)
 
 
 @KERNELS.kernel("RandomNormal", "RandomNormalLike")
 def _random_normal(call: Call) -> Array:
-    shape, dtype = _form(call)
-    drawn = _rng(call).normal(call.attr("mean", 0.0), call.attr("scale", 1.0), shape)
-    return call.xp.asarray(drawn, dtype)
+    out, mean, scale = call.out(0, *_form(call)), call.attr("mean", 0.0), call.attr("scale", 1.0)
+    return _filled(call, out, lambda tile: _rng(call).normal(mean, scale, extents(tile)))
 
 
 @KERNELS.kernel("RandomUniform", "RandomUniformLike")
 def _random_uniform(call: Call) -> Array:
-    shape, dtype = _form(call)
-    drawn = _rng(call).uniform(call.attr("low", 0.0), call.attr("high", 1.0), shape)
-    return call.xp.asarray(drawn, dtype)
+    out, low, high = call.out(0, *_form(call)), call.attr("low", 0.0), call.attr("high", 1.0)
+    return _filled(call, out, lambda tile: _rng(call).uniform(low, high, extents(tile)))
 
 
 @KERNELS.kernel("Bernoulli")
 def _bernoulli(call: Call) -> Array:
-    shape, dtype = _form(call)
-    return (call.xp.asarray(_rng(call).random(shape)) < call.operand(0)).astype(dtype)
+    def drawn(tile: Tile) -> Array:
+        return call.xp.asarray(_rng(call).random(extents(tile))) < call.operand(0)[tile]
+
+    return _filled(call, call.out(0, *_form(call)), drawn)
 
 
 @KERNELS.kernel("Multinomial")
@@ -99,10 +101,18 @@ def _dropout(call: Call) -> Sequence[Array]:
         mask_type = np.bool_ if call.opset >= _BOOL_MASK_OPSET else x.dtype
         return x, xp.broadcast_to(xp.ones((), mask_type), x.shape)
     share = 0.5 if ratio is None else float(ratio.item())
-    kept = xp.asarray(_rng(call).random(x.shape, np.float32) >= share)
+    kept = call.out(1, x.shape, np.bool_)
+    _filled(call, kept, lambda tile: _rng(call).random(extents(tile), np.float32) >= share)
     out = xp.multiply(x, kept, out=call.out(0, x.shape, x.dtype))
     out *= x.dtype.type(1 / (1 - share))
     return out, kept
+
+
+def _filled(call: Call, out: Array, make: Callable[[Tile], Array]) -> Array:
+    """Tiles come in the order of the elements, so their size changes no number that is drawn."""
+    for tile in tiles(call, out.shape):
+        out[tile] = call.xp.asarray(make(tile))
+    return out
 
 
 def _form(call: Call) -> tuple[tuple[int, ...], Any]:

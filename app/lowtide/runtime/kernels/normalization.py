@@ -8,7 +8,18 @@ import numpy as np
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
 from lowtide.runtime.kernels.cpu.rows import normalize_rows
 from lowtide.runtime.kernels.reductions import normalized
-from lowtide.runtime.kernels.tiles import is_tuned, part, tiles, wants, widened
+from lowtide.runtime.kernels.tiles import (
+    is_tuned,
+    part,
+    spare,
+    staged,
+    stand_in,
+    statistic,
+    tiles,
+    wants,
+    widened,
+    working_type,
+)
 
 KERNELS = KernelTable()
 
@@ -22,7 +33,8 @@ def _layer(call: Call) -> list[Array]:
     centred = call.node.op_type == "LayerNormalization"
     out = call.out(0, x.shape, scale.dtype)
     if bias is None:
-        bias = call.xp.zeros_like(scale)
+        bias = spare(call, scale)
+        bias[...] = 0
     kept = x.shape[:axis] + (1,) * (x.ndim - axis)
     statistics = [call.out(i, kept, np.float32) for i in range(1, len(call.node.outputs))]
     plain = scale.shape == bias.shape == x.shape[axis:] and x.size and not statistics
@@ -66,14 +78,28 @@ def _standardize(
     centred: bool = True,
 ) -> None:
     for tile in tiles(call, x.shape, whole=axes):
-        piece = widened(x[tile])
-        mean = piece.mean(axis=tuple(axes), keepdims=True) if centred else 0
-        piece = piece - mean
-        variance = (piece * piece).mean(axis=tuple(axes), keepdims=True)
-        inverse = 1 / call.xp.sqrt(variance + call.attr("epsilon", _EPSILON))
-        out[tile] = piece * inverse * widened(part(scale, tile)) + widened(part(bias, tile))
-        for target, statistic in zip(statistics, (mean, inverse), strict=False):
-            part(target, tile)[...] = statistic
+        work = stand_in(call, out[tile], working_type(x.dtype))
+        mean, inverse = _moments(call, x[tile], axes, work, centred)
+        inverse += call.attr("epsilon", _EPSILON)
+        work *= call.xp.reciprocal(call.xp.sqrt(inverse, out=inverse), out=inverse)
+        work *= part(scale, tile)
+        work += part(bias, tile)
+        out[tile] = work
+        for target, moment in zip(statistics, (mean, inverse), strict=False):
+            part(target, tile)[...] = moment
+
+
+def _moments(
+    call: Call, x: Array, axes: Sequence[int], work: Array, centred: bool = True
+) -> tuple[Array, Array]:
+    """The mean and the variance. `work` holds the squares meanwhile, and then x less its mean."""
+    work[...] = x
+    mean = statistic(call, "mean", work, axes) if centred else 0
+    work -= mean
+    work *= work
+    variance = statistic(call, "mean", work, axes)
+    call.xp.subtract(x, mean, out=work)
+    return mean, variance
 
 
 @KERNELS.kernel("BatchNormalization")
@@ -94,7 +120,9 @@ def _batch(call: Call) -> list[Array]:
     factor = (scale / call.xp.sqrt(variance + call.attr("epsilon", _EPSILON)))[:, None]
     shift = bias[:, None] - mean[:, None] * factor
     for tile in tiles(call, source.shape):
-        target[tile] = widened(source[tile]) * part(factor, tile) + part(shift, tile)
+        work = call.xp.multiply(source[tile], part(factor, tile), out=stand_in(call, target[tile]))
+        work += part(shift, tile)
+        target[tile] = work
     return [out, *running][: len(call.node.outputs)]
 
 
@@ -102,8 +130,11 @@ def _channel_moments(call: Call, x: Array) -> tuple[Array, Array]:
     mean = x.mean(axis=(0, 2), dtype=np.float64)
     squares = call.xp.zeros_like(mean)
     for tile in tiles(call, x.shape):
-        squares[tile[1]] += ((widened(x[tile]) - mean[tile[1], None]) ** 2).sum(axis=(0, 2))
-    dtype = widened(x[:0]).dtype
+        work = call.scratch(x[tile].shape, np.float64)
+        call.xp.subtract(x[tile], mean[tile[1], None], out=work)
+        work *= work
+        squares[tile[1]] += work.sum(axis=(0, 2))
+    dtype = working_type(x.dtype)
     return mean.astype(dtype), (squares / (x.shape[0] * x.shape[2])).astype(dtype)
 
 
@@ -113,9 +144,12 @@ def _mean_variance(call: Call) -> Array:
     axes = tuple(normalized(axis, x.ndim) for axis in call.attr("axes", (0, 2, 3)) or range(x.ndim))
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=axes):
-        piece = widened(x[tile])
-        spread = piece.std(axis=axes, keepdims=True) + call.attr("epsilon", 1e-9)
-        out[tile] = (piece - piece.mean(axis=axes, keepdims=True)) / spread
+        work = stand_in(call, out[tile])
+        _, spread = _moments(call, x[tile], axes, work)
+        call.xp.sqrt(spread, out=spread)
+        spread += call.attr("epsilon", 1e-9)
+        work /= spread
+        out[tile] = work
     return out
 
 
@@ -125,9 +159,12 @@ def _lp(call: Call) -> Array:
     axis, power = normalized(call.attr("axis", -1), x.ndim), call.attr("p", 2)
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=[axis]):
-        piece = widened(x[tile])
-        norm = (abs(piece) ** power).sum(axis=axis, keepdims=True) ** (1 / power)
-        out[tile] = piece / call.xp.where(norm == 0, 1, norm)
+        work = call.xp.abs(x[tile], out=stand_in(call, out[tile]))
+        work **= power
+        norm = statistic(call, "sum", work, [axis])
+        norm **= 1 / power
+        norm += call.xp.equal(norm, 0, out=spare(call, norm))
+        out[tile] = call.xp.divide(x[tile], norm, out=work)
     return out
 
 
@@ -136,13 +173,14 @@ def _local_response(call: Call) -> Array:
     x = call.operand(0)
     size, out = call.attr("size"), call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=[1]):
-        piece = widened(x[tile])
-        squares = piece * piece
-        total = squares.copy()
+        piece, total = staged(call, x[tile]), stand_in(call, out[tile])
+        total[...] = squares = call.xp.square(piece, out=spare(call, piece))
         for distance in range(1, min(size // 2 + 1, x.shape[1])):
             total[:, :-distance] += squares[:, distance:]
             if distance <= (size - 1) // 2:
                 total[:, distance:] += squares[:, :-distance]
-        base = call.attr("bias", 1.0) + call.attr("alpha", 1e-4) / size * total
-        out[tile] = piece / base ** call.attr("beta", 0.75)
+        total *= call.attr("alpha", 1e-4) / size
+        total += call.attr("bias", 1.0)
+        total **= call.attr("beta", 0.75)
+        out[tile] = call.xp.divide(piece, total, out=total)
     return out

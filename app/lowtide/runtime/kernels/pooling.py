@@ -8,7 +8,7 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.reductions import lowest
-from lowtide.runtime.kernels.tiles import Tile, extents, tiles, wants, widened, working_type
+from lowtide.runtime.kernels.tiles import Tile, extents, spare, stand_in, tiles, wants
 from lowtide.runtime.kernels.windows import Windows, sliding
 
 KERNELS = KernelTable()
@@ -36,10 +36,12 @@ def _max_pool(call: Call) -> list[Array]:
 def _average_pool(call: Call) -> Array:
     x, windows, out = _prepare(call)
     for tile in tiles(call, out.shape):
-        total = call.xp.zeros(extents(tile), working_type(x.dtype))
+        total = stand_in(call, out[tile])
+        total[...] = 0
         for reached, pixels in _taps(windows, tile):
-            total[reached] += widened(x[pixels])
-        out[tile] = total / call.xp.asarray(_divisors(call, windows, tile[2:]), total.dtype)
+            total[reached] += x[pixels]
+        total /= _divisors(call, windows, tile[2:], total.dtype)
+        out[tile] = total
     return out
 
 
@@ -48,10 +50,14 @@ def _lp_pool(call: Call) -> Array:
     x, windows, out = _prepare(call)
     power = call.attr("p", 2)
     for tile in tiles(call, out.shape):
-        total = call.xp.zeros(extents(tile), working_type(x.dtype))
+        total = stand_in(call, out[tile])
+        total[...], terms = 0, spare(call, total)
         for reached, pixels in _taps(windows, tile):
-            total[reached] += abs(widened(x[pixels])) ** power
-        out[tile] = total ** (1 / power)
+            term = call.xp.abs(x[pixels], out=terms[reached])
+            term **= power
+            total[reached] += term
+        total **= 1 / power
+        out[tile] = total
     return out
 
 
@@ -65,17 +71,18 @@ def _taps(windows: Windows, tile: Tile) -> Iterator[tuple[Any, Tile]]:
     return (((..., *tap.windows), (*tile[:2], *tap.pixels)) for tap in windows.taps(tile[2:]))
 
 
-def _divisors(call: Call, windows: Windows, tile: Tile) -> Array:
+def _divisors(call: Call, windows: Windows, tile: Tile, dtype: Any) -> Array:
     """How many places of each window count. Those past the padding never do."""
     padded = call.attr("count_include_pad", 0)
-    divisors = np.ones((), np.int64)
+    divisors = call.scratch(extents(tile), dtype)
+    divisors[...] = 1
     for axis, cut in enumerate(tile):
         starts = np.arange(cut.start, cut.stop) * windows.strides[axis] - windows.before[axis]
         low = -windows.before[axis] if padded else 0
         high = windows.image[axis] + (windows.after[axis] if padded else 0)
         first, last = (-((starts - edge) // windows.dilations[axis]) for edge in (low, high))
         inside = last.clip(0, windows.kernel[axis]) - first.clip(0, windows.kernel[axis])
-        divisors = np.multiply.outer(divisors, inside)
+        divisors *= call.xp.asarray(inside, dtype).reshape(-1, *(1,) * (len(tile) - axis - 1))
     return divisors
 
 

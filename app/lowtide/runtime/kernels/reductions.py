@@ -8,7 +8,17 @@ from typing import Any
 import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
-from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, part, tiles, widened, working_type
+from lowtide.runtime.kernels.tiles import (
+    BLOCK_ELEMENTS,
+    part,
+    spare,
+    staged,
+    stand_in,
+    statistic,
+    tiles,
+    widened,
+    working_type,
+)
 
 KERNELS = KernelTable()
 
@@ -34,19 +44,35 @@ class _Fold:
     finish: Callable[[Call, Array, int], Array] = lambda call, total, count: total
 
 
-_MEAN = _Fold(finish=lambda call, total, count: total / count)
+def _magnitudes(call: Call, x: Array) -> Array:
+    return call.xp.abs(x, out=spare(call, x))
+
+
+def _squares(call: Call, x: Array) -> Array:
+    return call.xp.square(x, out=spare(call, x))
+
+
+def _powers(call: Call, x: Array) -> Array:
+    powers = _magnitudes(call, x)
+    powers **= call.attr("p", 2)
+    return powers
+
+
+def _mean(call: Call, total: Array, count: int) -> Array:
+    return call.xp.divide(total, count, out=total if total.dtype.kind == "f" else None)
+
+
+_MEAN = _Fold(finish=_mean)
 _MAX = _Fold("max", "maximum", lowest)
 _FOLDS = {
     "GlobalAveragePool": _MEAN,
     "GlobalLpPool": _Fold(
-        prepare=lambda call, x: abs(x) ** call.attr("p", 2),
+        prepare=_powers,
         finish=lambda call, total, count: total ** (1 / call.attr("p", 2)),
     ),
     "GlobalMaxPool": _MAX,
-    "ReduceL1": _Fold(prepare=lambda call, x: abs(x)),
-    "ReduceL2": _Fold(
-        prepare=lambda call, x: x * x, finish=lambda call, total, count: call.xp.sqrt(total)
-    ),
+    "ReduceL1": _Fold(prepare=_magnitudes),
+    "ReduceL2": _Fold(prepare=_squares, finish=lambda call, total, count: call.xp.sqrt(total)),
     "ReduceLogSum": _Fold(finish=lambda call, total, count: call.xp.log(total)),
     "ReduceLogSumExp": _Fold("log_sum_exp", "logaddexp", lambda dtype: -math.inf),
     "ReduceMax": _MAX,
@@ -54,7 +80,7 @@ _FOLDS = {
     "ReduceMin": _Fold("min", "minimum", _highest),
     "ReduceProd": _Fold("prod", "multiply", lambda dtype: 1),
     "ReduceSum": _Fold(),
-    "ReduceSumSquare": _Fold(prepare=lambda call, x: x * x),
+    "ReduceSumSquare": _Fold(prepare=_squares),
 }
 
 
@@ -69,11 +95,12 @@ def _reduce(call: Call) -> Array:
         dtype = np.dtype(np.float64)
     for outer in tiles(call, kept.shape):
         source = x[tuple(slice(None) if a in axes else cut for a, cut in enumerate(outer))]
-        total = call.xp.full(kept[outer].shape, fold.identity(dtype), dtype)
-        for tile in tiles(call, source.shape, elements=BLOCK_ELEMENTS):
-            piece = fold.prepare(call, call.xp.asarray(source[tile], dtype))
+        total = call.scratch(kept[outer].shape, dtype)
+        total[...] = fold.identity(dtype)
+        for tile in tiles(call, source.shape, (), BLOCK_ELEMENTS, bytes_each=3 * dtype.itemsize):
+            piece = fold.prepare(call, staged(call, call.xp.asarray(source[tile]), dtype))
             so_far = part(total, tile)
-            so_far[...] = getattr(call.xp, fold.combine)(so_far, _over(call, fold, piece, axes))
+            getattr(call.xp, fold.combine)(so_far, _over(call, fold, piece, axes), out=so_far)
         kept[outer] = fold.finish(call, total, count)
     return out
 
@@ -81,10 +108,11 @@ def _reduce(call: Call) -> Array:
 def _over(call: Call, fold: _Fold, x: Array, axes: tuple[int, ...]) -> Array:
     xp = call.xp
     if fold.reduce != "log_sum_exp":
-        return getattr(x, fold.reduce)(axis=axes, keepdims=True).astype(x.dtype, copy=False)
+        return statistic(call, fold.reduce, x, axes)
     largest = x.max(axis=axes, keepdims=True)
     shift = xp.where(xp.isfinite(largest), largest, 0)
-    return shift + xp.log(xp.exp(x - shift).sum(axis=axes, keepdims=True))
+    powers = xp.subtract(x, shift, out=spare(call, x))
+    return shift + xp.log(statistic(call, "sum", xp.exp(powers, out=powers), axes))
 
 
 def _axes(call: Call, rank: int) -> tuple[int, ...]:
@@ -138,7 +166,8 @@ def _cumulative_sum(call: Call) -> Array:
         target[..., :1] = 0
         source, target = source[..., :-1], target[..., 1:]
     for tile in tiles(call, source.shape, whole=[x.ndim - 1]):
-        target[tile] = call.xp.cumsum(widened(source[tile]), axis=-1)
+        sums = stand_in(call, target[tile])
+        target[tile] = call.xp.cumsum(staged(call, source[tile]), -1, sums.dtype, sums)
     return out
 
 
@@ -149,6 +178,8 @@ def _top_k(call: Call) -> list[Array]:
     x = call.operand(0)
     k = call.attr("k") if given is None else int(given.item())
     axis = normalized(call.attr("axis", -1), x.ndim)
+    if not 0 <= k <= x.shape[axis]:
+        raise ValueError(f"k is {k}, and axis {axis} has {x.shape[axis]} entries")
     shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
     outs = [call.out(0, shape, x.dtype), call.out(1, shape, np.int64)]
     source, values, indices = (xp.moveaxis(a, axis, -1) for a in (x, *outs))

@@ -2,30 +2,37 @@
 
 import math
 
+import numpy as np
+
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.cpu.rows import softmax_rows
 from lowtide.runtime.kernels.reductions import normalized
-from lowtide.runtime.kernels.tiles import is_tuned, tiles, widened
+from lowtide.runtime.kernels.tiles import is_tuned, spare, staged, stand_in, statistic, tiles
 
 KERNELS = KernelTable()
 
 
 def _softmax(call: Call, x: Array, out: Array) -> None:
-    powers = call.xp.exp(x - x.max(axis=1, keepdims=True))
-    out[...] = powers / powers.sum(axis=1, keepdims=True)
+    call.xp.subtract(x, statistic(call, "max", x, [1]), out=out)
+    call.xp.exp(out, out=out)
+    out /= statistic(call, "sum", out, [1])
 
 
 def log_softmax(call: Call, x: Array, out: Array) -> None:
     """The largest term, which is one, stays out of the sum so as not to swamp the others."""
-    shifted = x - x.max(axis=1, keepdims=True)
-    powers = call.xp.exp(shifted)
-    powers -= shifted == 0
-    ties = (shifted == 0).sum(axis=1, keepdims=True, dtype=x.dtype) - 1
-    out[...] = shifted - call.xp.log1p(powers.sum(axis=1, keepdims=True) + ties)
+    xp = call.xp
+    xp.subtract(x, statistic(call, "max", x, [1]), out=out)
+    powers, is_largest = xp.exp(out, out=spare(call, out)), xp.equal(out, 0, out=spare(call, out))
+    powers -= is_largest
+    others = statistic(call, "sum", is_largest, [1])
+    others -= 1
+    others += statistic(call, "sum", powers, [1])
+    out -= xp.log1p(others, out=others)
 
 
 def _hardmax(call: Call, x: Array, out: Array) -> None:
-    out[...] = call.xp.arange(x.shape[1])[:, None] == x.argmax(axis=1)[:, None]
+    first = x.argmax(axis=1, out=call.scratch(x.shape[::2], np.intp))
+    call.xp.equal(call.xp.arange(x.shape[1])[:, None], first[:, None], out=out)
 
 
 _ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": log_softmax, "Softmax": _softmax}
@@ -46,5 +53,7 @@ def _family(call: Call) -> Array:
         softmax_rows(source.reshape(shape[:2]), target.reshape(shape[:2]))
         return out
     for tile in tiles(call, source.shape, whole=[1]):
-        _ALONG_MIDDLE_AXIS[call.node.op_type](call, widened(source[tile]), target[tile])
+        result = stand_in(call, target[tile])
+        _ALONG_MIDDLE_AXIS[call.node.op_type](call, staged(call, source[tile]), result)
+        target[tile] = result
     return out

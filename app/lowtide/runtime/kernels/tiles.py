@@ -20,15 +20,29 @@ WHOLE = slice(None)
 
 
 def tiles(
-    call: Call, shape: Sequence[int], whole: Collection[int] = (), elements: int = TILE_ELEMENTS
+    call: Call,
+    shape: Sequence[int],
+    whole: Collection[int] = (),
+    elements: int = TILE_ELEMENTS,
+    bytes_each: float = 0,
 ) -> Iterator[Tile]:
-    """Boxes of at most `elements`, unless the `whole` axes alone hold more.
+    """Boxes of at most `elements`, and no more than fit the scratch space at `bytes_each`.
 
-    With no whole axes, each is one run of a dense array.
+    A box is larger only if the `whole` axes alone are. With no whole axes, each is one run of a
+    dense array. The scratch space that a tile takes is freed when the next is asked for.
     """
+    room = elements if call.xp is np else max(elements, _GPU_ELEMENTS)
+    if bytes_each:
+        room = min(room, int(call.space.free_bytes / bytes_each))
+    top = call.space.top
+    for tile in _boxes(shape, whole, room):
+        yield tile
+        call.space.top = top
+
+
+def _boxes(shape: Sequence[int], whole: Collection[int], room: int) -> Iterator[Tile]:
     if 0 in (length for axis, length in enumerate(shape) if axis not in whole):
         return iter(())
-    room = elements if call.xp is np else max(elements, _GPU_ELEMENTS)
     room //= max(1, math.prod(shape[axis] for axis in whole))
     cuts = []
     for axis, length in reversed(list(enumerate(shape))):
@@ -62,6 +76,33 @@ def working_type(dtype: Any) -> np.dtype[Any]:
 
 def widened(array: Array) -> Array:
     return array.astype(working_type(array.dtype), copy=False)
+
+
+def staged(call: Call, array: Array, dtype: Any = None) -> Array:
+    """The array in its working type, or in `dtype`: itself, or a copy in the scratch space."""
+    copy = stand_in(call, array, dtype)
+    if copy is not array:
+        copy[...] = array
+    return copy
+
+
+def stand_in(call: Call, target: Array, dtype: Any = None) -> Array:
+    """Where to compute a tile in its working type, or in `dtype`: in its own place if it can be.
+
+    Assign it to the target afterwards, which costs nothing if they are one.
+    """
+    kind = working_type(target.dtype) if dtype is None else dtype
+    return target if target.dtype == kind else call.scratch(target.shape, kind)
+
+
+def spare(call: Call, like: Array) -> Array:
+    return call.scratch(like.shape, like.dtype)
+
+
+def statistic(call: Call, name: str, x: Array, axes: Sequence[int]) -> Array:
+    """A reduction such as `sum` or `max` in the scratch space, with its axes kept."""
+    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+    return getattr(x, name)(axis=tuple(axes), keepdims=True, out=call.scratch(kept, x.dtype))
 
 
 def is_tuned(*arrays: Array) -> bool:

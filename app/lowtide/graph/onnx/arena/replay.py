@@ -15,7 +15,6 @@ from lowtide.graph.layout import Layout, Place, Step
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import is_elementwise, is_view, reads
 from lowtide.graph.onnx.structure import name_of
-from lowtide.graph.onnx.work import scratch_bytes
 from lowtide.graph.plans import InvalidPlan, Plan
 
 _Span = tuple[int, int]
@@ -102,8 +101,6 @@ class _Machine:
             self._check_overlap(node, value, given, is_same=is_same)
             self._define(value, self._meaning[given[0]] if is_same else object())
         room = self._buffer_span(step.scratch) if step.scratch else (0, 0)
-        if room[1] - room[0] < scratch_bytes(node, self._facts) and self._is_sized(made):
-            self._fail(f"{node.name!r} has too little scratch space")
         if any(_overlap(room, self._span(name_of(value))) for value in given):
             self._fail(f"The scratch space of {node.name!r} lies on one of its inputs")
         if step.scratch:
@@ -291,9 +288,6 @@ class _Machine:
         if name not in self._layout.values:
             self._fail(f"{name!r} has no place")
         return self._layout.values[name]
-
-    def _is_sized(self, values: Iterable[ir.Value]) -> bool:
-        return all(self._place(name_of(value)).storage == "arena" for value in values)
 
     def _advance(self, kind: str, node: ir.Node) -> Step:
         self._at += 1

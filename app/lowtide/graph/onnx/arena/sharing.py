@@ -20,6 +20,7 @@ from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.lower import needs_of
 from lowtide.graph.onnx.overwriting import overwritable
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.work import tiled_scratch_bytes
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class _Sharer:
 
     def _run(self, moment: Moment, step: Step) -> Step:
         node, facts = moment.node, self._line.facts
-        needs = needs_of(self._model, node, facts)
+        needs = needs_of(self._model, node, facts, tiled_scratch_bytes)
         taken: set[ir.Value] = set()
         for value in moment.writes:
             if (source := self._line.views.get(value)) is not None:
@@ -229,7 +230,7 @@ class _Sharer:
         """What the bodies of an unfamiliar operator need."""
         if not bodies(node) or node.graph is None:
             return 0
-        return body_peaks(node.graph, self._line.facts, self._constants)[node]
+        return body_peaks(node.graph, self._line.facts, self._constants, tiled_scratch_bytes)[node]
 
     def _find(self, value: ir.Value) -> _Block | None:
         return self._block_of.get(name_of(value))

@@ -33,6 +33,8 @@ def depthwise(
     strides: Pair,
     dilations: Pair,
     box: Pair,
+    phases: Array,
+    sums: Array,
     out: Array,
 ) -> None:
     """Compute the (top, bottom, left, right) `box` of each output channel from one input channel.
@@ -40,12 +42,8 @@ def depthwise(
     The padded image is split into one plane for each phase of the stride. Every tap is then a
     multiply-add along a whole plane, which fills vectors however narrow the image is.
     """
-    rows, columns = box[1] - box[0], box[3] - box[2]
-    height = rows + (weights.shape[1] - 1) * dilations[0] // strides[0]
-    width = columns + (weights.shape[2] - 1) * dilations[1] // strides[1]
-    phases = np.empty((strides[0], strides[1], height, width), np.float32)
+    height, width = phases.shape[2:]
     flat = phases.reshape(phases.size)
-    sums = np.empty((rows - 1) * width + columns, np.float32)
     starts = np.empty(weights.shape[1:], np.int64)
     for i in range(weights.shape[1]):
         for j in range(weights.shape[2]):
