@@ -224,6 +224,7 @@ def test_gradients_are_recorded_and_follow_their_variables():
     for _ in range(2):
         expected = 2 * a.T @ (a @ w.numpy() - b)
         np.testing.assert_allclose(gradient.numpy(), expected, atol=1e-5)
+        assert not any(name.startswith("Constant") for name in session.ran)
         w.set(w - 0.05 * gradient)
 
 

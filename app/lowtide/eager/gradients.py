@@ -1,6 +1,6 @@
 """Gradients: the backward pass of the exported graph, recorded back into the eager one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -30,7 +30,7 @@ def record_gradients(graph: Graph, loss: Slot, weights: Sequence[Slot]) -> list[
     joint = with_gradients(forward.model, facts, loss.name, names, None).ir.graph
     with graph.undoing_on_error():
         try:
-            slots = _recorded(graph, joint, leaves)
+            slots = _recorded(graph, joint, leaves, known)
         except BadInput as error:
             if graph.opset >= LEAST_OPSET:
                 raise
@@ -67,12 +67,18 @@ def _check(loss: Slot, weights: Sequence[Slot], known: Mapping[str, Fact]) -> No
             )
 
 
-def _recorded(graph: Graph, joint: ir.Graph, leaves: dict[str, Slot]) -> dict[str, Slot]:
+def _recorded(
+    graph: Graph, joint: ir.Graph, leaves: dict[str, Slot], forward: Container[str]
+) -> dict[str, Slot]:
     slots = dict(leaves)
     for name, value in joint.initializers.items():
         if name not in slots and value.const_value is not None:
             slots[name] = graph.constant(value.const_value.numpy())
     for node in joint:
+        # A recorded Constant would be freed, and run again at every step of training.
+        if node.op_type == "Constant" and (name := name_of(node.outputs[0])) not in forward:
+            slots[name] = graph.constant(node.attributes["value"].as_tensor().numpy())
+            continue
         inputs = [slots[name_of(value)] if value else None for value in node.inputs]
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
         count = len(node.outputs)
