@@ -63,7 +63,7 @@ def _bytes_per_score(query: Array, values: Array) -> float:
     share = (vectors + 4) / max(1, values.shape[2])
     if dtype != query.dtype:
         share += vectors / max(1, query.shape[2])
-    return dtype.itemsize * (1 + share) + _MASK_BYTES
+    return float(dtype.itemsize * (1 + share) + _MASK_BYTES)
 
 
 def _by_head(x: Array, heads: int) -> Array:
