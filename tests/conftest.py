@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+# Validate after every stage, and let no failing pass be dropped in silence.
+os.environ["LOWTIDE_STRICT"] = "1"
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):

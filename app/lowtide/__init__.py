@@ -11,12 +11,13 @@ from lowtide.contract.version import VERSION as __version__
 if TYPE_CHECKING:
     from lowtide.contract.errors import BadInput, LowtideError
     from lowtide.contract.progress import Progress
-    from lowtide.contract.results import Inspection, Result
+    from lowtide.contract.results import DryRun, Inspection, Result
     from lowtide.contract.running import RunResult
     from lowtide.pipeline.library import inspect, optimize, run
 
 __all__ = [
     "BadInput",
+    "DryRun",
     "Inspection",
     "LowtideError",
     "Progress",
@@ -31,6 +32,7 @@ __all__ = [
 # Loaded on first use: the API process and `lowtide --help` import this package too.
 _HOMES = {
     "BadInput": "lowtide.contract.errors",
+    "DryRun": "lowtide.contract.results",
     "Inspection": "lowtide.contract.results",
     "LowtideError": "lowtide.contract.errors",
     "Progress": "lowtide.contract.progress",

@@ -85,7 +85,8 @@ def test_a_fault_of_our_own_is_status_1(run, monkeypatch):
     assert "ZeroDivisionError" in err
 
 
-def test_every_option_has_a_flag(run, monkeypatch):
+def test_every_option_has_a_flag(run, monkeypatch, tmp_path):
+    (tmp_path / "s.json").write_text('{"strategy": {"applied": [], "disabled": []}}')
     received = []
 
     def record(graph, output, options, **_):
@@ -98,7 +99,8 @@ def test_every_option_has_a_flag(run, monkeypatch):
         "--dim a=1 --dim b=c=2 --shape x=1x3 --freeze-shapes --enable chunk --disable order,pack "
         "--alignment 8 --threads 2 --cores 3 --seed 4 --iterations 5 "
         "--lifetime-threshold 1KiB --local-peak-threshold 2KiB "
-        "--gradient loss --gradient-weight w --learning-rate 0.1"
+        "--gradient loss --gradient-weight w --learning-rate 0.1 "
+        "--precision fp16 --accumulate 2 --stages 2 --dry-run --dump --no-cache --strategy s.json"
     )
     [options] = received
     assert options.model_dump(exclude_defaults=True).keys() == Options.model_fields.keys()

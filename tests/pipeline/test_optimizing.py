@@ -148,3 +148,40 @@ def test_a_solver_that_overlaps_buffers_is_caught_before_anything_is_written(
     with pytest.raises(lowtide.LowtideError, match="overlap"):
         optimize(BUFFERS)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("broken", "name", "ran"),
+    [("search_schedule", "recompute", ["order", "pack"]), ("pack", "pack", ["order", "recompute"])],
+)
+def test_a_pass_that_fails_is_dropped_with_a_warning(optimize, monkeypatch, broken, name, ran):
+    monkeypatch.delenv("LOWTIDE_STRICT")
+    monkeypatch.setattr(f"lowtide.pipeline.planning.{broken}", lambda *_, **__: 1 / 0)
+    result, plan = optimize(graph := training(), iterations=1000)
+    assert result.strategy.applied == ran
+    assert "ZeroDivisionError" in reasons(result)[name]
+    assert any(f"The {name} pass failed" in warning for warning in result.warnings)
+    assert replay(graph, plan["schedule"])[0] <= arena(plan)
+    assert [stage.name for stage in result.stages].count("order") == 1
+
+
+def test_each_stage_has_its_effect_on_the_peak_and_a_dump(optimize, tmp_path):
+    result, _ = optimize(graph := branches(), dump=True, budget="50%")
+    place, order = next(each for each in enumerate(result.stages) if each[1].name == "order")
+    dumped = json.loads((tmp_path / f"out/dump-{place:02}-order.json").read_text())
+    assert replay(dumped, dumped["schedule"])[0] == order.peak_bytes == 68 * KIB
+    assert order.peak_change_bytes == 68 * KIB - replay(graph)[0]
+    optimize(graph, budget="50%")
+    assert not list((tmp_path / "out").glob("dump*"))
+
+
+def test_a_dry_run_gives_the_strategy_and_spares_earlier_artifacts(optimize, tmp_path):
+    result, _ = optimize(BUFFERS)
+    before = {path: path.read_bytes() for path in (tmp_path / "out").iterdir()}
+    source = saved(tmp_path, BUFFERS)
+    assert lowtide.optimize(source, dry_run=True).strategy == result.strategy
+    dry = lowtide.optimize(source, tmp_path / "out", dry_run=True, enable=["pool"])
+    assert dry.strategy.applied == ["pool"]
+    assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
+    lowtide.optimize(source, tmp_path / "new", dry_run=True)
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["result.json"]

@@ -39,8 +39,8 @@ def main() -> None:
 
 def _outcome(task: Task, on_progress: OnProgress) -> Outcome:
     try:
-        work = JOB_TYPES[task.type]
-        return work.result.model_validate(resolve_name(work.function)(task, on_progress))
+        outcome: Outcome = resolve_name(JOB_TYPES[task.type].function)(task, on_progress)
+        return outcome
     except LowtideError as error:
         return error.problem()
     except MemoryError:

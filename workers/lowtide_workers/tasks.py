@@ -3,7 +3,7 @@
 from lowtide import pipeline
 from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress
-from lowtide.contract.results import Inspection, Result
+from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import OUTPUTS, RunOptions, RunResult
 from lowtide.contract.sessions import EvaluateOptions, Evaluation
 from lowtide.eager import calls
@@ -11,7 +11,7 @@ from lowtide.pipeline.outputs import run_to_file
 from lowtide_workers.messages import Task
 
 
-def optimize(task: Task, on_progress: OnProgress) -> Result:
+def optimize(task: Task, on_progress: OnProgress) -> Result | DryRun:
     assert isinstance(task.options, Options)
     graph, inputs = task.graph, task.inputs
     if task.in_session:

@@ -6,7 +6,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from lowtide.api import artifacts, events, health, jobs, optimize, sessions, uploads
+from lowtide.api import artifacts, events, health, jobs, optimize, passes, sessions, uploads
 from lowtide.api.problems import answer_errors_with_problems, problems
 from lowtide.contract.errors import BadInput
 from lowtide.contract.version import VERSION
@@ -27,6 +27,7 @@ _ROUTERS = (
     events.router,
     artifacts.router,
     sessions.router,
+    passes.router,
 )
 
 

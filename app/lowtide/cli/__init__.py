@@ -21,6 +21,7 @@ for command in (
     engine.optimize,
     engine.inspect,
     engine.run,
+    engine.passes,
     service.serve,
     service.worker,
     service.migrate,

@@ -13,7 +13,7 @@ from lowtide.cli.exits import Status, problem_of
 
 def optimize(
     graph: flags.Graph,
-    output: flags.Output,
+    output: flags.Output = None,
     inputs: flags.Inputs = None,
     dims: flags.Dims = None,
     shapes: flags.Shapes = None,
@@ -21,12 +21,19 @@ def optimize(
     gradient: flags.Gradient = None,
     gradient_weights: flags.GradientWeights = None,
     learning_rate: flags.LearningRate = None,
+    precision: flags.Precision = None,
+    accumulate: flags.Accumulate = None,
+    stages: flags.Stages = None,
     budget: flags.Budget = None,
     max_overhead: flags.MaxOverhead = None,
     time_limit: flags.TimeLimit = None,
     target: flags.Target = None,
     enable: flags.Enable = None,
     disable: flags.Disable = None,
+    strategy: flags.Strategy = None,
+    dry_run: flags.DryRun = False,
+    dump: flags.Dump = False,
+    no_cache: flags.NoCache = False,
     lifetime_threshold: flags.LifetimeThreshold = None,
     local_peak_threshold: flags.LocalPeakThreshold = None,
     alignment: flags.Alignment = None,
@@ -49,12 +56,19 @@ def optimize(
             gradient=gradient,
             gradient_weights=gradient_weights,
             learning_rate=learning_rate,
+            precision=precision,
+            accumulate=accumulate,
+            stages=stages,
             budget=budget,
             max_overhead=max_overhead,
             time_limit=time_limit,
             target=target,
             enable=enable,
             disable=disable,
+            strategy=strategy,
+            dry_run=dry_run,
+            dump=dump,
+            cache=not no_cache,
             lifetime_threshold=lifetime_threshold,
             local_peak_threshold=local_peak_threshold,
             alignment=alignment,
@@ -65,13 +79,17 @@ def optimize(
         )
         from lowtide import pipeline
         from lowtide.cli.progress import showing_progress
-        from lowtide.cli.summary import print_result
+        from lowtide.cli.summary import print_dry_run, print_result
+        from lowtide.contract.results import DryRun
 
         with showing_progress(quiet=as_json) as show:
             result = pipeline.optimize(graph, output, options, inputs=inputs, on_progress=show)
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
+    elif isinstance(result, DryRun):
+        print_dry_run(result)
     else:
+        assert output is not None
         print_result(result, options, output)
     if result.budget_met is False:
         raise typer.Exit(Status.BUDGET_NOT_MET)
@@ -97,6 +115,17 @@ def inspect(
         print(inspection.model_dump_json(indent=2, ensure_ascii=True))
     else:
         print_inspection(inspection)
+
+
+def passes(as_json: flags.Json = False) -> None:
+    """List the passes, and what each goes with."""
+    from lowtide.cli.catalogue import print_passes
+    from lowtide.contract.passes import PASSES, PassList
+
+    if as_json:
+        print(PassList(items=list(PASSES.values())).model_dump_json(indent=2))
+    else:
+        print_passes()
 
 
 def run(

@@ -22,7 +22,8 @@ Graph = Annotated[
     ),
 ]
 Output = Annotated[
-    Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the artifacts.")
+    Path | None,
+    typer.Option("--output", "-o", metavar="DIR", help="The folder for the artifacts."),
 ]
 Inputs = Annotated[
     Path | None, _flag("--inputs", "X.npz", "Sample inputs. Without them, some are generated.")
@@ -50,6 +51,13 @@ LearningRate = Annotated[
     str | None,
     _flag("--learning-rate", "RATE", "Add a step of gradient descent, as outputs WEIGHT.next."),
 ]
+Precision = Annotated[
+    str | None, _flag("--precision", "NAME", "fp16 computes in half precision where it can: fp32.")
+]
+Accumulate = Annotated[
+    str | None, _flag("--accumulate", "N", "With --gradient, run the batch as N micro-batches.")
+]
+Stages = Annotated[str | None, _flag("--stages", "N", "Cut the model into a pipeline of N stages.")]
 Budget = Annotated[
     str | None,
     _flag("--budget", "SIZE", "Memory to fit in: 512MiB, 2GB, or a share of the baseline, 50%."),
@@ -70,6 +78,14 @@ Enable = Annotated[
 ]
 Disable = Annotated[
     list[str] | None, _flag("--disable", "PASS", "A pass to leave out. Repeatable.")
+]
+Strategy = Annotated[
+    Path | None, _flag("--strategy", "result.json", "Run the passes of an earlier result.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the strategy, and run nothing.")]
+Dump = Annotated[bool, typer.Option("--dump", help="Keep the graph after each stage.")]
+NoCache = Annotated[
+    bool, typer.Option("--no-cache", help="Neither reuse an earlier search nor keep this one.")
 ]
 LifetimeThreshold = Annotated[
     str | None,
@@ -122,6 +138,7 @@ def options_from(
     shapes: list[str] | None,
     enable: list[str] | None = None,
     disable: list[str] | None = None,
+    strategy: Path | None = None,
     **plain: str | bool | list[str] | None,
 ) -> "Options":
     """The options that the flags give. One that was not typed keeps its default."""
@@ -132,6 +149,7 @@ def options_from(
         "shapes": _assignments("--shape", shapes or [], example="x=1x3x224x224"),
         "enable": ",".join(enable) if enable else None,
         "disable": ",".join(disable) if disable else None,
+        "strategy": strategy and _strategy_in(strategy),
         **plain,
     }
     return parse_options({name: value for name, value in given.items() if value is not None})
@@ -143,6 +161,20 @@ def run_options_from(*, feed_back: list[str] | None, **plain: str | bool | None)
 
     given = {"feed_back": _assignments("--feed-back", feed_back or [], example="w.next=w"), **plain}
     return checked(RunOptions, {name: value for name, value in given.items() if value is not None})
+
+
+def _strategy_in(path: Path) -> object:
+    """The file is a result, or the strategy cut out of one."""
+    import json
+
+    from lowtide.contract.errors import BadOption
+
+    try:
+        document = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not JSON"
+        raise BadOption(f"Can't read {path}: {cause}. Give --strategy a result.json.") from None
+    return document.get("strategy", document) if isinstance(document, dict) else document
 
 
 def _assignments(flag: str, typed: list[str], example: str) -> dict[str, str]:

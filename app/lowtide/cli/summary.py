@@ -10,9 +10,17 @@ from rich.table import Column, Table
 
 from lowtide.cli.text import printable
 from lowtide.contract.options import Options
-from lowtide.contract.passes import KIND_NAMES
+from lowtide.contract.passes import KIND_NAMES, PASSES
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Inspection, Peak, RecomputedEdge, Result, Reuse
+from lowtide.contract.results import (
+    DryRun,
+    Inspection,
+    Peak,
+    RecomputedEdge,
+    Result,
+    Reuse,
+    Strategy,
+)
 from lowtide.contract.running import RunResult
 from lowtide.contract.wording import counted, listing
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
@@ -37,12 +45,16 @@ def print_result(result: Result, options: Options, output: Path) -> None:
     _recomputed(console, result.recomputed_edges)
     _reused(console, result.reuse)
     _trade_off(console, result)
-    _say(console, f"Passes that ran: {', '.join(result.strategy.applied) or 'none'}.")
-    for disabled in result.strategy.disabled:
-        _say(console, f"Left out {disabled.name}: {disabled.reason}", "dim")
+    _passes(console, "Passes that ran", result.strategy)
     _warn(console, result.warnings)
     product = output / ("model.onnx" if result.kind == "onnx" else "plan.json")
     _say(console, f"Wrote {product}. The report is {output / 'report.html'}")
+
+
+def print_dry_run(dry_run: DryRun) -> None:
+    console = _console()
+    _passes(console, "Passes that would be tried", dry_run.strategy)
+    _warn(console, dry_run.warnings)
 
 
 def print_inspection(inspection: Inspection) -> None:
@@ -91,6 +103,14 @@ def _say(console: Console, text: str, style: str | None = None) -> None:
 def _warn(console: Console, warnings: Sequence[str]) -> None:
     for warning in warnings:
         _say(console, f"Warning: {warning}", "yellow")
+
+
+def _passes(console: Console, heading: str, strategy: Strategy) -> None:
+    """A transform that nobody asked for needs no excuse."""
+    _say(console, f"{heading}: {', '.join(strategy.applied) or 'none'}.")
+    for disabled in strategy.disabled:
+        if disabled.name not in PASSES or PASSES[disabled.name].changes == "how":
+            _say(console, f"Left out {disabled.name}: {disabled.reason}", "dim")
 
 
 def _recomputed(console: Console, edges: Sequence[RecomputedEdge]) -> None:

@@ -51,6 +51,13 @@ class BadOption(BadInput):
     title = "Bad option"
 
 
+class StrategyConflict(BadOption):
+    """A transform was asked for, and the graph or another option rules it out."""
+
+    code = "strategy-conflict"
+    title = "Conflicting options"
+
+
 class MissingDimensions(BadInput):
     """The model has dynamic dimensions, and nothing says which sizes to optimize for."""
 

@@ -9,13 +9,14 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from lowtide.contract.errors import Problem
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
-from lowtide.contract.results import Inspection, Record, Result
+from lowtide.contract.results import DryRun, Inspection, Record, Result
 from lowtide.contract.running import Device, RunOptions, RunResult
 from lowtide.contract.sessions import EvaluateOptions, Evaluation
 
 JobType = Literal["optimize", "inspect", "run", "evaluate"]
 JobOptions = Options | RunOptions | EvaluateOptions
-JobResult = Result | Inspection | RunResult | Evaluation
+# Results are stored without their type, so each needs a required field that no other has.
+JobResult = Result | DryRun | Inspection | RunResult | Evaluation
 JobStatus = Literal["queued", "running", "succeeded", "failed", "canceled"]
 
 LIVE_STATUSES: tuple[JobStatus, ...] = ("queued", "running")
@@ -27,22 +28,20 @@ _EXAMPLE_JOB = "5b1f0c9e7a6d4e32a8c4d07f3e91b2a6"
 
 @dataclass(frozen=True)
 class Work:
-    """What one type of job takes, gives and does.
+    """What one type of job takes and does.
 
-    Results are stored without their type, so each needs a required field that no other has.
     `function` takes a task and a progress callback. It is a name, as only a job's process loads it.
     """
 
     options: type[JobOptions]
-    result: type[JobResult]
     function: str
 
 
 JOB_TYPES: dict[JobType, Work] = {
-    "optimize": Work(Options, Result, "lowtide_workers.tasks:optimize"),
-    "inspect": Work(Options, Inspection, "lowtide_workers.tasks:inspect"),
-    "run": Work(RunOptions, RunResult, "lowtide_workers.tasks:run"),
-    "evaluate": Work(EvaluateOptions, Evaluation, "lowtide_workers.tasks:evaluate"),
+    "optimize": Work(Options, "lowtide_workers.tasks:optimize"),
+    "inspect": Work(Options, "lowtide_workers.tasks:inspect"),
+    "run": Work(RunOptions, "lowtide_workers.tasks:run"),
+    "evaluate": Work(EvaluateOptions, "lowtide_workers.tasks:evaluate"),
 }
 
 

@@ -15,8 +15,9 @@ from pydantic import (
 )
 
 from lowtide.contract.errors import BadOption
-from lowtide.contract.passes import PASSES, Kind
+from lowtide.contract.passes import PASSES, Kind, Target
 from lowtide.contract.quantities import MOST_BYTES, parse_bytes, parse_share
+from lowtide.contract.results import Strategy
 from lowtide.contract.wording import listing, suggestion
 
 _DEFAULT_OVERHEAD = 0.1
@@ -58,6 +59,11 @@ def _pass_names(names: tuple[str, ...]) -> tuple[str, ...]:
         if name not in PASSES:
             raise ValueError(f"there is no pass {name!r}. {suggestion(name, PASSES)}")
     return tuple(name for name in PASSES if name in names)
+
+
+def _strategy(given: Strategy) -> Strategy:
+    _pass_names((*given.applied, *(each.name for each in given.disabled)))
+    return given
 
 
 def _as_list(given: object) -> object:
@@ -107,7 +113,7 @@ class Options(NamedOptions):
         le=86_400,
         description="Seconds of search. Running and measuring models comes on top.",
     )
-    target: Literal["onnxruntime", "arena"] = Field(
+    target: Target = Field(
         default="onnxruntime",
         description="For ONNX, the figure to lower: memory measured in onnxruntime, "
         "or the planned arena.",
@@ -136,8 +142,32 @@ class Options(NamedOptions):
         description="Makes those weights inputs, each with an output WEIGHT.next: "
         "its value after a step of gradient descent.",
     )
+    precision: Literal["fp32", "fp16"] = Field(
+        default="fp32",
+        description="For ONNX, `fp16` computes in half precision wherever an operator tolerates "
+        "it. Inputs and outputs keep their types.",
+    )
+    accumulate: int = Field(
+        default=1,
+        ge=1,
+        le=1 << 20,
+        description="With `gradient`, run the batch as this many micro-batches.",
+    )
+    stages: int = Field(
+        default=1, ge=1, le=256, description="For ONNX, cut the model into this many stages."
+    )
     enable: PassNames = Field(default=(), description="Passes to run, where they can.")
     disable: PassNames = Field(default=(), description="Passes to leave out.")
+    strategy: Annotated[Strategy, AfterValidator(_strategy)] | None = Field(
+        default=None,
+        description="An earlier result's, to run the same passes. `enable` and `disable` "
+        "overrule it.",
+    )
+    dry_run: bool = Field(default=False, description="Give the strategy, and run nothing.")
+    dump: bool = Field(default=False, description="Keep the graph after each stage as an artifact.")
+    cache: bool = Field(
+        default=True, description="Reuse an earlier result or search, and keep this."
+    )
     lifetime_threshold: Threshold | None = Field(
         default=None,
         description="The least size that recomputing a long-term edge between kernels must save. "
@@ -165,6 +195,19 @@ class Options(NamedOptions):
         le=1 << 60,
         description="Stop solvers after this much work, so that a seed repeats its result.",
     )
+
+    @property
+    def enabled(self) -> set[str]:
+        applied = self.strategy.applied if self.strategy else []
+        return {*self.enable, *applied} - {*self.disable}
+
+    @property
+    def disabled(self) -> set[str]:
+        """A strategy can't veto a transform that its option asks for: that was another request."""
+        left_out = (each.name for each in self.strategy.disabled) if self.strategy else ()
+        return {*self.disable, *(n for n in left_out if PASSES[n].changes == "how")} - {
+            *self.enable
+        }
 
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:

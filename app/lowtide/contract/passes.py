@@ -1,9 +1,11 @@
-"""The catalogue of passes: what each is for, and which graphs it can work on."""
+"""The catalogue of passes: when each applies, and which may follow it."""
 
-from dataclasses import dataclass
 from typing import Literal
 
+from pydantic import BaseModel, ConfigDict, Field
+
 Kind = Literal["onnx", "cost_graph", "buffers"]
+Target = Literal["onnxruntime", "arena"]
 
 KIND_NAMES: dict[Kind, str] = {
     "onnx": "an ONNX model",
@@ -11,44 +13,142 @@ KIND_NAMES: dict[Kind, str] = {
     "buffers": "a buffer list",
 }
 
+BATCH_STATISTICS = "BatchNormalization in training mode"
 
-@dataclass(frozen=True)
-class PassInfo:
+
+class PassInfo(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
     name: str
     summary: str
-    kinds: tuple[Kind, ...]
-    needs_arena: str = ""
-    """Why it needs target=arena, if it does."""
-    excludes: tuple[str, ...] = ()
-    on_request: bool = False
+    changes: Literal["what", "how"] = Field(
+        default="how",
+        description="`what` is computed, for a transform, which runs only if its option is given. "
+        "Or only `how`, for a pass that runs wherever it can.",
+    )
+    kinds: tuple[Kind, ...] = ("onnx",)
+    targets: tuple[Target, ...] = Field(
+        default=("onnxruntime", "arena"), description="For an ONNX model."
+    )
+    needs: tuple[str, ...] = Field(default=(), description="Passes that it can't do without.")
+    refuses: tuple[str, ...] = Field(default=(), description="Operators that rule it out.")
+    followers: tuple[str, ...] = Field(description="The passes that may run after it.")
+    reasons: dict[str, str] = Field(
+        default_factory=dict,
+        description="Why, for each target, operator or pass that it does not go with.",
+    )
+
+    def goes_with(self, other: "PassInfo") -> bool:
+        return other.name in self.followers or self.name in other.followers
 
 
+class PassList(BaseModel):
+    items: list[PassInfo] = Field(description="In the order in which they run.")
+
+
+_ANY_GRAPH: tuple[Kind, ...] = ("onnx", "cost_graph")
+_ANY_INPUT: tuple[Kind, ...] = ("onnx", "cost_graph", "buffers")
+
+_PLACING = ("in_place", "pack", "pool")
+_PLANNING = ("order", "recompute", *_PLACING)
+_OPTIMIZING = ("simplify", "chunk", "fuse", "release", *_PLANNING)
+
+# A transform has the name of the option that asks for it. Among equals, the earlier pass wins.
 PASSES = {
     info.name: info
     for info in (
-        PassInfo("chunk", "Compute large tensors a piece at a time, in a loop.", ("onnx",)),
         PassInfo(
-            "fuse",
-            "Join elementwise nodes into kernels.",
-            ("onnx",),
-            needs_arena="onnxruntime runs a kernel's nodes one by one",
-        ),
-        PassInfo("release", "Make onnxruntime free each tensor after its last use.", ("onnx",)),
-        PassInfo("order", "Run nodes in the order with the lowest peak.", ("onnx", "cost_graph")),
-        PassInfo("recompute", "Free values early and make them again.", ("onnx", "cost_graph")),
-        PassInfo(
-            "in_place",
-            "Write an elementwise result over an input that dies with it.",
-            ("onnx",),
-            needs_arena="onnxruntime places its own tensors",
+            name="gradient",
+            summary="Add a backward pass for a scalar output.",
+            changes="what",
+            followers=("precision", "accumulate", *_OPTIMIZING, "stages"),
         ),
         PassInfo(
-            "pool",
-            "Reuse only freed buffers of the same shape and type.",
-            ("onnx", "cost_graph", "buffers"),
-            excludes=("in_place", "pack"),
-            on_request=True,
+            name="precision",
+            summary="Compute in fp16 wherever an operator tolerates it.",
+            changes="what",
+            followers=("accumulate", *_OPTIMIZING, "stages"),
         ),
-        PassInfo("pack", "Share one arena among buffers.", ("onnx", "cost_graph", "buffers")),
+        PassInfo(
+            name="accumulate",
+            summary="Run a training batch as micro-batches, and add up their gradients.",
+            changes="what",
+            needs=("gradient",),
+            refuses=(BATCH_STATISTICS,),
+            followers=_OPTIMIZING,
+            reasons={
+                BATCH_STATISTICS: "a micro-batch has other statistics than the whole batch",
+                "stages": "the loop over micro-batches can't be cut between files",
+            },
+        ),
+        PassInfo(
+            name="simplify",
+            summary="Fold constants, and drop repeated, dead and no-op nodes and repeated weights.",
+            followers=("chunk", "fuse", "release", *_PLANNING, "stages"),
+        ),
+        PassInfo(
+            name="chunk",
+            summary="Compute large tensors a piece at a time, in a loop.",
+            followers=("fuse", "release", *_PLANNING, "stages"),
+        ),
+        PassInfo(
+            name="fuse",
+            summary="Join elementwise nodes into kernels.",
+            targets=("arena",),
+            followers=(*_PLANNING, "stages"),
+            reasons={"onnxruntime": "onnxruntime runs a kernel's nodes one by one"},
+        ),
+        PassInfo(
+            name="release",
+            summary="Make onnxruntime free each tensor after its last use.",
+            targets=("onnxruntime",),
+            followers=("order", "recompute", "pack", "pool"),
+            reasons={
+                "arena": "it works on onnxruntime's allocator",
+                "stages": "release wraps the whole model in one node, which can't be cut",
+            },
+        ),
+        PassInfo(
+            name="order",
+            summary="Run nodes in the order with the lowest peak.",
+            kinds=_ANY_GRAPH,
+            followers=("recompute", *_PLACING, "stages"),
+        ),
+        PassInfo(
+            name="recompute",
+            summary="Free values early and make them again.",
+            kinds=_ANY_GRAPH,
+            followers=(*_PLACING, "stages"),
+        ),
+        PassInfo(
+            name="in_place",
+            summary="Write an elementwise result over an input that dies with it.",
+            targets=("arena",),
+            needs=("pack",),
+            followers=("pack", "stages"),
+            reasons={"onnxruntime": "onnxruntime places its own tensors"},
+        ),
+        PassInfo(
+            name="pack",
+            summary="Share one arena among buffers.",
+            kinds=_ANY_INPUT,
+            followers=("stages",),
+        ),
+        PassInfo(
+            name="pool",
+            summary="Reuse only freed buffers of the same shape and type.",
+            kinds=_ANY_INPUT,
+            followers=("stages",),
+            reasons={
+                "pack": "each gives every buffer its offset",
+                "in_place": "a pool hands out only buffers that are free",
+            },
+        ),
+        PassInfo(
+            name="stages",
+            summary="Cut the model into a pipeline of balanced stages.",
+            changes="what",
+            followers=(),
+        ),
     )
 }

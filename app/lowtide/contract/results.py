@@ -92,6 +92,10 @@ class Stage(Record):
     name: str
     seconds: float
     summary: str = Field(default="", description="What it did.")
+    peak_bytes: int | None = Field(
+        default=None, description="The planned peak after it. Null until there is one."
+    )
+    peak_change_bytes: int = Field(default=0, description="Negative if it lowered the peak.")
 
 
 class LiveValue(Record):
@@ -166,6 +170,18 @@ class Result(Record):
     strategy: Strategy
     stages: list[Stage]
     plan_reused: bool = False
+    warnings: list[str] = Field(default_factory=list)
+
+
+class DryRun(Record):
+    """What a job would try. A real one also leaves out the passes that gain nothing."""
+
+    version: Literal[1] = 1
+    dry_run: Literal[True]
+    kind: Kind
+    graph_hash: str
+    budget_met: None = None
+    strategy: Strategy
     warnings: list[str] = Field(default_factory=list)
 
 

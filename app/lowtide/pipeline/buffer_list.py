@@ -8,6 +8,7 @@ from lowtide.contract.wording import counted
 from lowtide.graph.buffers import NO_OFFSET, BufferList
 from lowtide.graph.plans import InvalidPlan, validate_fixed
 from lowtide.pipeline.context import Context
+from lowtide.pipeline.dropping import dropping_failed_passes
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import plan_buffers, planned_memory, reference_plan
 
@@ -18,12 +19,15 @@ def optimize_buffer_list(context: Context, buffers: BufferList) -> Outcome:
     with context.stage("baseline") as stage:
         _check_fixed(context, buffers)
         reference = reference_plan(context, buffers)
+        stage.leaves(reference, reference.peak_bytes)
         stage.summary = (
             f"A pool needs {format_bytes(reference.arena_bytes)} "
             f"for {counted(len(buffers), 'buffer')}."
         )
     budget = budget_bytes(context.options, reference.arena_bytes)
-    plan = plan_buffers(context, buffers, budget_bytes=budget)
+    plan = dropping_failed_passes(
+        context, lambda: plan_buffers(context, buffers, budget_bytes=budget)
+    )
     if budget is not None and plan.peak_bytes > budget:
         context.warn(
             f"No arena can meet the budget: {format_bytes(plan.peak_bytes)} are live at one step. "

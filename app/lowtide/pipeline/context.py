@@ -1,19 +1,24 @@
 """What the stages of one job share."""
 
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.progress import OnProgress, Progress
-from lowtide.contract.results import FrontierPoint, LowerBound, Packing, Stage
+from lowtide.contract.results import FrontierPoint, LowerBound, Packing
 from lowtide.contract.wording import listing
+from lowtide.graph.buffers import BufferList
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.plans import Plan
 from lowtide.graph.source import Source, read_source
 from lowtide.pipeline.clock import SearchClock
-from lowtide.pipeline.strategy import Passes
+from lowtide.pipeline.records import Product, Scheduled, StageRecord
+from lowtide.pipeline.strategy import Passes, Traits, compile_strategy
 from lowtide.solvers.effort import Effort, usable_cores
 
 _ONNX_OPTIONS = {
@@ -21,19 +26,10 @@ _ONNX_OPTIONS = {
     "dims",
     "shapes",
     "freeze_shapes",
-    "gradient",
-    "gradient_weights",
-    "learning_rate",
     "threads",
     "lifetime_threshold",
     "local_peak_threshold",
 }
-
-
-@dataclass
-class RunningStage:
-    name: str
-    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -68,26 +64,30 @@ class Context:
         self.scratch = scratch
         self.output = output
         self.clock = SearchClock(options.time_limit)
-        self.stages: list[Stage] = []
+        self.stages: list[StageRecord] = []
+        self.trail: list[str] = []
+        """Every stage that was begun, in branches too."""
+        self.strict = bool(os.environ.get("LOWTIDE_STRICT"))
+        """Each stage's model is validated, and a pass that fails ends the job."""
         self.warnings: list[str] = []
         self.findings = Findings()
         self._on_progress = on_progress
-        self._stage_name = ""
         self.source = self._read(graph)
-        self.passes = Passes(self.source.kind, options)
+        self.compiled = compile_strategy(_traits(self.source), options)
+        self.passes = Passes(self.compiled)
 
     @contextmanager
-    def stage(self, name: str) -> Iterator[RunningStage]:
-        """Time a stage. Set `summary` on what this yields to say what the stage did."""
-        running = RunningStage(name)
-        self._stage_name = name
+    def stage(self, name: str) -> Iterator[StageRecord]:
+        """Time a stage, which says on the record that this yields what it did and left."""
+        record = StageRecord(name)
+        self.trail.append(name)
         self.report("")
         started = time.monotonic()
-        yield running
-        seconds = round(time.monotonic() - started, 4)
-        self.stages.append(Stage(name=name, seconds=seconds, summary=running.summary))
-        if running.summary:
-            self.report(running.summary)
+        yield record
+        record.seconds = time.monotonic() - started
+        self.stages.append(self._settled(record))
+        if record.summary:
+            self.report(record.summary)
 
     @contextmanager
     def searching(self, warm_up: Callable[[], None], share: float = 1.0) -> Iterator[Effort]:
@@ -98,22 +98,39 @@ class Context:
             cores = options.cores or usable_cores()
             yield Effort(deadline, cores, options.seed, options.iterations, self.report)
 
-    def amend(self, stage_name: str, sentence: str) -> None:
-        """Add to a finished stage's summary what only a later one could settle."""
-        self.stages = [
-            stage.model_copy(update={"summary": f"{stage.summary} {sentence}"})
-            if stage.name == stage_name
-            else stage
-            for stage in self.stages
-        ]
+    def amend(
+        self,
+        stage_name: str,
+        sentence: str = "",
+        graph: "Product | None" = None,
+        peak_bytes: int | None = None,
+    ) -> None:
+        """Add to a finished stage's record what only a later one could settle."""
+
+        def amended(record: StageRecord) -> StageRecord:
+            changed = replace(record, summary=f"{record.summary} {sentence}".rstrip())
+            if graph is not None:
+                changed.leaves(graph, peak_bytes)
+            return self._settled(changed)
+
+        self.stages = [amended(each) if each.name == stage_name else each for each in self.stages]
 
     def report(self, message: str) -> None:
         """Tell whoever is waiting how the current stage is going."""
         if self._on_progress:
-            self._on_progress(Progress(stage=self._stage_name, message=message))
+            self._on_progress(Progress(stage=self.trail[-1], message=message))
 
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+
+    def _settled(self, record: StageRecord) -> StageRecord:
+        """A graph is held on to only for a dump."""
+        if self.strict and not isinstance(record.graph, Scheduled | Plan | None):
+            from lowtide.graph.onnx.checking import check_rewrite
+
+            assert not isinstance(self.source.graph, CostGraph | BufferList)
+            check_rewrite(record.graph, self.source.graph)
+        return record if self.options.dump else replace(record, graph=None)
 
     def _read(self, graph: Path) -> Source:
         with self.stage("read") as stage:
@@ -127,3 +144,12 @@ class Context:
     def _given_for_onnx(self) -> list[str]:
         changed = self.options.model_dump(include=_ONNX_OPTIONS, exclude_defaults=True)
         return [*changed, "the sample inputs"] if self.inputs else [*changed]
+
+
+def _traits(source: Source) -> Traits:
+    if isinstance(source.graph, CostGraph | BufferList):
+        return Traits(source.kind)
+    # Importing onnx takes longer than most jobs of the other two kinds.
+    from lowtide.graph.onnx.operators import operators_of
+
+    return Traits(source.kind, operators_of(source.graph.ir))

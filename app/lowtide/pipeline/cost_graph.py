@@ -9,8 +9,10 @@ from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import floor
 from lowtide.pipeline.context import Context
+from lowtide.pipeline.dropping import dropping_failed_passes
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import plan_graph, planned_memory, reference_plan
+from lowtide.pipeline.records import Scheduled
 
 _METHOD = "The schedule was replayed against the graph, and the arena was checked for overlaps."
 
@@ -18,13 +20,16 @@ _METHOD = "The schedule was replayed against the graph, and the arena was checke
 def optimize_cost_graph(context: Context, graph: CostGraph) -> Outcome:
     with context.stage("baseline") as stage:
         reference = reference_plan(context, graph)
+        stage.leaves(Scheduled(graph, reference.schedule), reference.peak_bytes)
         stage.summary = (
             f"The listed order of {counted(len(graph.nodes), 'node')} "
             f"peaks at {format_bytes(reference.peak_bytes)}."
         )
     budget = budget_bytes(context.options, reference.peak_bytes)
     max_overhead = allowed_overhead(context.options)
-    plan = plan_graph(context, graph, budget_bytes=budget, max_overhead=max_overhead)
+    plan = dropping_failed_passes(
+        context, lambda: plan_graph(context, graph, budget_bytes=budget, max_overhead=max_overhead)
+    )
     if budget is not None and plan.peak_bytes > budget:
         context.warn(_why_over_budget(context, graph, budget))
     return Outcome(

@@ -1,6 +1,7 @@
 """The user's output folder, which gets a whole job's artifacts or stays as it was."""
 
 import mmap
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,8 +15,11 @@ from lowtide.contract.results import Result
 RESULT = "result.json"
 REPORT = "report.html"
 MODEL = "model.onnx"
-MODEL_DATA = "model.onnx.data"
-ARTIFACTS = (MODEL, MODEL_DATA, "plan.json", "plan.csv", REPORT, RESULT)
+
+_MODEL_FILES = re.compile(r"(model|stage-\d+)\.onnx(\.data)?")
+_OTHER_FILES = re.compile(
+    r"plan\.(json|csv)|report\.html|result\.json|dump-\d+-\w+\.(onnx|json|csv)|dump\.data"
+)
 
 
 @contextmanager
@@ -41,7 +45,7 @@ def publishing(folder: Path, *, graph: Path, inputs: Path | None) -> Iterator[Pa
 def _refuse_clashes(folder: Path, graph: Path, inputs: Path | None) -> None:
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"The output {folder} is a file. Name a folder for the artifacts.")
-    for artifact in (folder / name for name in ARTIFACTS):
+    for artifact in _named(folder, _MODEL_FILES, _OTHER_FILES):
         if artifact.is_dir():
             raise BadInput(f"{artifact} is a folder. Remove it, or choose another output folder.")
         if artifact.exists() and _is_input(artifact, graph, inputs):
@@ -56,7 +60,7 @@ def _is_input(artifact: Path, graph: Path, inputs: Path | None) -> bool:
     if any(artifact.samefile(path) for path in given):
         return True
     beside_graph = graph in given and artifact.parent.samefile(graph.parent)
-    return artifact.name == MODEL_DATA and beside_graph and _mentions(graph, MODEL_DATA)
+    return artifact.suffix == ".data" and beside_graph and _mentions(graph, artifact.name)
 
 
 def _mentions(model: Path, file_name: str) -> bool:
@@ -69,19 +73,27 @@ def _mentions(model: Path, file_name: str) -> bool:
 
 def _publish(staging: Path, folder: Path) -> None:
     """result.json goes first and comes back last: where it exists, the rest belongs to it."""
-    stale = (RESULT, MODEL, MODEL_DATA) if _holds_an_earlier_model(folder) else (RESULT,)
-    for name in stale:
-        (folder / name).unlink(missing_ok=True)
+    earlier = earlier_result(folder)
+    (folder / RESULT).unlink(missing_ok=True)
+    if earlier is not None:
+        # A model.onnx that no result accounts for is the user's own, and is never deleted.
+        patterns = (_MODEL_FILES, _OTHER_FILES) if earlier.kind == "onnx" else (_OTHER_FILES,)
+        for stale in _named(folder, *patterns):
+            stale.unlink()
     for artifact in sorted(staging.iterdir(), key=lambda path: path.name == RESULT):
         artifact.replace(folder / artifact.name)
 
 
-def _holds_an_earlier_model(folder: Path) -> bool:
-    """A model.onnx that no result accounts for is the user's own, and is never deleted."""
+def earlier_result(folder: Path) -> Result | None:
     try:
-        return Result.model_validate_json((folder / RESULT).read_bytes()).kind == "onnx"
+        return Result.model_validate_json((folder / RESULT).read_bytes())
     except (OSError, ValidationError):
-        return False
+        return None
+
+
+def _named(folder: Path, *patterns: re.Pattern[str]) -> list[Path]:
+    paths = folder.iterdir() if folder.exists() else ()
+    return [path for path in paths if any(each.fullmatch(path.name) for each in patterns)]
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, overload
 
 from numpy.typing import ArrayLike
 
@@ -13,7 +13,7 @@ from lowtide import pipeline
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import checked, parse_options
 from lowtide.contract.progress import OnProgress
-from lowtide.contract.results import Inspection, Result
+from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import RunOptions
 from lowtide.graph.formats.npz import plain_array, write_npz
 
@@ -24,6 +24,19 @@ AnyPath = str | PathLike[str]
 Inputs = AnyPath | Mapping[str, ArrayLike]
 
 
+@overload
+def optimize(  # type: ignore[overload-overlap]
+    graph: AnyPath,
+    output: AnyPath | None = None,
+    *,
+    dry_run: Literal[True],
+    inputs: Inputs | None = None,
+    on_progress: OnProgress | None = None,
+    **options: object,
+) -> DryRun: ...
+
+
+@overload
 def optimize(
     graph: AnyPath,
     output: AnyPath,
@@ -31,7 +44,17 @@ def optimize(
     inputs: Inputs | None = None,
     on_progress: OnProgress | None = None,
     **options: object,
-) -> Result:
+) -> Result: ...
+
+
+def optimize(
+    graph: AnyPath,
+    output: AnyPath | None = None,
+    *,
+    inputs: Inputs | None = None,
+    on_progress: OnProgress | None = None,
+    **options: object,
+) -> Result | DryRun:
     """Optimize an ONNX model, a cost graph or a buffer list, and write its artifacts to `output`.
 
     `inputs` are sample inputs for a model: an .npz file, or arrays by input name. `options` are
@@ -41,7 +64,7 @@ def optimize(
     graph, sample, option or folder that can't be used.
     """
     parsed = parse_options(options)
-    paths = _path("graph", graph), _path("output", output)
+    paths = _path("graph", graph), None if output is None else _path("output", output)
     with _as_file(inputs) as sample:
         return pipeline.optimize(*paths, parsed, inputs=sample, on_progress=on_progress)
 

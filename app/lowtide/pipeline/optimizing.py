@@ -1,11 +1,13 @@
 """An optimizing job: read the graph, run the stages for its kind, and write the artifacts."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress
-from lowtide.contract.results import Result, Reuse
+from lowtide.contract.results import DryRun, Result, Reuse, Strategy
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import write_plan
@@ -13,34 +15,47 @@ from lowtide.pipeline.buffer_list import optimize_buffer_list
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.cost_graph import optimize_cost_graph
 from lowtide.pipeline.explaining import peak_of, profile_bytes, weight_warnings
-from lowtide.pipeline.folder import REPORT, RESULT, publishing
+from lowtide.pipeline.folder import REPORT, RESULT, earlier_result, publishing
 from lowtide.pipeline.outcome import Outcome
+from lowtide.pipeline.records import dump, stages_of
 from lowtide.pipeline.reuse import reuse_columns, reuse_of, takeovers_in
 from lowtide.report.page import render_page
 
 
 def optimize(
     graph: Path,
-    output: Path,
+    output: Path | None,
     options: Options,
     *,
     inputs: Path | None = None,
     on_progress: OnProgress | None = None,
-) -> Result:
-    """Optimize a graph of any kind. `output` gets all of the artifacts or, on an error, none."""
-    with (
-        publishing(output, graph=graph, inputs=inputs) as staging,
-        TemporaryDirectory(prefix="lowtide-") as scratch,
-    ):
+) -> Result | DryRun:
+    """Optimize a graph of any kind. `output` gets all of the artifacts or, on an error, none.
+
+    A dry run needs no `output`, and leaves one that holds an earlier job's artifacts as it is.
+    """
+    if output is None and not options.dry_run:
+        raise BadInput("The job needs a folder for its artifacts. Name one, as in -o out.")
+    with ExitStack() as folders:
+        staging = scratch = Path(folders.enter_context(TemporaryDirectory(prefix="lowtide-")))
+        if output is not None and not (options.dry_run and earlier_result(output)):
+            staging = folders.enter_context(publishing(output, graph=graph, inputs=inputs))
         context = Context(
-            graph,
-            options,
-            scratch=Path(scratch),
-            output=staging,
-            inputs=inputs,
-            on_progress=on_progress,
+            graph, options, scratch=scratch, output=staging, inputs=inputs, on_progress=on_progress
         )
-        return _write(context, _run_stages(context))
+        result = _dry_run(context) if options.dry_run else _write(context, _run_stages(context))
+        (staging / RESULT).write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        return result
+
+
+def _dry_run(context: Context) -> DryRun:
+    return DryRun(
+        dry_run=True,
+        kind=context.source.kind,
+        graph_hash=context.source.content_hash,
+        strategy=context.compiled,
+        warnings=[*context.warnings, *_refusals(context.compiled, context.options)],
+    )
 
 
 def _run_stages(context: Context) -> Outcome:
@@ -61,6 +76,7 @@ def _write(context: Context, outcome: Outcome) -> Result:
         found = takeovers_in(outcome.plan)
         write_plan(outcome.plan, context.output, reuse=reuse_columns(found))
         stage.summary = "Wrote the plan."
+        dump(context.stages, context.output)
     result = _result(context, outcome, reuse_of(outcome.plan, found))
     page = render_page(
         result,
@@ -69,7 +85,6 @@ def _write(context: Context, outcome: Outcome) -> Result:
         after_bytes=profile_bytes(outcome.plan.buffers),
     )
     (context.output / REPORT).write_text(page, encoding="utf-8")
-    (context.output / RESULT).write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
     return result
 
 
@@ -77,11 +92,6 @@ def _result(context: Context, outcome: Outcome, reuse: Reuse) -> Result:
     strategy = context.passes.strategy()
     measured, planned = outcome.measured, outcome.planned
     activation_bytes = measured.before.activation_bytes if measured else planned.before.peak_bytes
-    refusals = [
-        f"The {each.name} pass was asked for and left out. {each.reason}"
-        for each in strategy.disabled
-        if each.name in context.options.enable
-    ]
     return Result(
         kind=context.source.kind,
         graph_hash=context.source.content_hash,
@@ -98,10 +108,18 @@ def _result(context: Context, outcome: Outcome, reuse: Reuse) -> Result:
         recomputed_edges=list(outcome.recomputed_edges),
         reuse=reuse,
         strategy=strategy,
-        stages=context.stages,
+        stages=list(stages_of(context.stages)),
         warnings=[
             *context.warnings,
-            *refusals,
+            *_refusals(strategy, context.options),
             *weight_warnings(outcome.weight_bytes, activation_bytes),
         ],
     )
+
+
+def _refusals(strategy: Strategy, options: Options) -> list[str]:
+    return [
+        f"The {each.name} pass was asked for and left out. {each.reason}"
+        for each in strategy.disabled
+        if each.name in options.enable
+    ]

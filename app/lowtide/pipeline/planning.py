@@ -20,6 +20,7 @@ from lowtide.passes.pool import pool_by_form
 from lowtide.passes.recompute import search_schedule
 from lowtide.passes.warm import warm_up_ordering, warm_up_packing, warm_up_recomputation
 from lowtide.pipeline.context import Context
+from lowtide.pipeline.records import Scheduled
 from lowtide.solvers.effort import Effort
 
 # Of the search time that is left. Recomputing leaves the rest to packing.
@@ -88,6 +89,7 @@ def order_graph(context: Context, graph: CostGraph) -> Schedule:
     ):
         schedule = best_order(graph, effort)
         context.passes.apply("order")
+        stage.leaves(Scheduled(graph, schedule), _peak_bytes(graph, schedule))
         stage.summary = (
             "No order tried has a lower peak than the listed one."
             if schedule == listed(graph)
@@ -122,6 +124,7 @@ def recompute_graph(
             context.findings, lower_bound=found.lower_bound, frontier=found.frontier
         )
         context.passes.apply("recompute")
+        stage.leaves(Scheduled(graph, schedule), _peak_bytes(graph, schedule))
         stage.summary = (
             "Found nothing to recompute that lowers the peak within the overhead allowed."
             if schedule == start
@@ -145,6 +148,7 @@ def _pack(
         found = pack(buffers, alignment=alignment, budget_bytes=goal_bytes, effort=effort)
         context.passes.apply("pack")
         plan = Plan(schedule, buffers, found.offsets)
+        stage.leaves(plan, plan.peak_bytes)
         packing = _packing(plan, found.least_bytes, goal_bytes)
         context.findings = replace(context.findings, packing=packing)
         stage.summary = (
@@ -198,6 +202,7 @@ def _pool(context: Context, buffers: BufferList, forms: Mapping[str, str]) -> Pl
     with context.stage("pool") as stage:
         plan = pooled(context, (), buffers, forms)
         context.passes.apply("pool")
+        stage.leaves(plan, plan.peak_bytes)
         stage.summary = (
             f"A pool holds {counted(len(buffers), 'buffer')} in {format_bytes(plan.arena_bytes)}."
         )

@@ -65,7 +65,9 @@ def _here(file: Path, options: Options) -> tuple[Result, bytes]:
     from lowtide.pipeline import optimize
 
     output = file.with_name("output")
-    return optimize(file, output, options), (output / "plan.json").read_bytes()
+    return Result.model_validate(optimize(file, output, options)), (
+        output / "plan.json"
+    ).read_bytes()
 
 
 def _on_server(file: Path, options: Options, server: Server) -> tuple[Result, bytes]:

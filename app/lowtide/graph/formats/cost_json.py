@@ -2,6 +2,9 @@
 
 import json
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
@@ -77,6 +80,23 @@ def read_cost_graph(text: str) -> tuple[CostGraph, tuple[str, ...]]:
     if graph.nodes != given.nodes:
         warnings.append("The nodes are not listed in a runnable order. The baseline sorts them.")
     return graph, tuple(warnings)
+
+
+def write_cost_graph(graph: CostGraph, schedule: Sequence[str], path: Path) -> None:
+    """With one field more than the format has: the `schedule` to run its nodes in."""
+    values = {
+        name: {"alias_of": value.alias_of} if value.alias_of else {"bytes": value.size_bytes}
+        for name, value in graph.values.items()
+    }
+    document = {
+        "version": 1,
+        "inputs": graph.inputs,
+        "outputs": graph.outputs,
+        "values": values,
+        "nodes": list(map(asdict, graph.nodes)),
+        "schedule": schedule,
+    }
+    path.write_text(json.dumps(document) + "\n", encoding="utf-8")
 
 
 def _parse(text: str) -> Any:

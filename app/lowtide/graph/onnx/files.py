@@ -1,5 +1,6 @@
 """An ONNX model, and its way in from and out to files. Neither way copies the weights."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.reading import read_model
 from lowtide.graph.onnx.weights import stored_tensors
-from lowtide.graph.onnx.writing import write_model
+from lowtide.graph.onnx.writing import SharedWeights, write_model
+
+_MOST_REPEATED_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ def save_model(model: OnnxModel, folder: Path) -> Path:
     path = folder / "model.onnx"
     write_model(model.ir, path, external_data=model.external_data)
     return path
+
+
+def save_together(models: Mapping[str, OnnxModel], data_path: Path) -> None:
+    """Write each under its file name, beside `data_path`, which they share if weights are large."""
+    shared = SharedWeights(data_path.parent, data_path.name)
+    for name, model in models.items():
+        if weight_bytes(model) > _MOST_REPEATED_BYTES:
+            shared.write(model.ir, name)
+        else:
+            write_model(model.ir, data_path.with_name(name), external_data=False)
 
 
 def clone_model(model: OnnxModel) -> OnnxModel:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+from lowtide.contract.passes import BATCH_STATISTICS
 from lowtide.graph.onnx.structure import STANDARD_DOMAINS, all_graphs, bodies
 
 KERNEL_DOMAIN = "lowtide.kernels"
@@ -102,6 +103,11 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
     return (node for graph in all_graphs(model) for node in graph)
 
 
+def operators_of(model: ir.Model) -> set[str]:
+    """By the names that the catalogue of passes has for them."""
+    return {BATCH_STATISTICS if _sees_batch(node) else node.op_type for node in all_nodes(model)}
+
+
 def with_nested(node: ir.Node) -> Iterator[ir.Node]:
     """The node, then the nodes of its bodies at any depth, each after those that it reads."""
     pending = [node]
@@ -116,3 +122,10 @@ def _may_train(dropout: ir.Node) -> bool:
         return False
     constant = ir.convenience.get_const_tensor(training_mode)
     return constant is None or bool(constant.numpy().any())
+
+
+def _sees_batch(node: ir.Node) -> bool:
+    """Before opset 14, only the further outputs tell that it trains."""
+    return node.op_type == "BatchNormalization" and (
+        bool(node.attributes.get_int("training_mode")) or any(v.name for v in node.outputs[1:])
+    )

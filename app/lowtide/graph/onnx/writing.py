@@ -77,20 +77,25 @@ def write_model(model: ir.Model, path: Path, *, external_data: bool) -> None:
 class SharedWeights:
     """A folder of models around one data file, to which each adds only the tensors that are new."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, data_name: str = "weights.data") -> None:
         self._folder = folder
-        self._data = _DataFile("weights.data")
+        self._data = _DataFile(data_name)
         self._numbers = count()
         self._written = 0
 
-    def write(self, model: ir.Model) -> Path:
-        path = self._folder / f"model-{next(self._numbers)}.onnx"
+    def write(self, model: ir.Model, name: str = "") -> Path:
+        path = self._folder / (name or f"model-{next(self._numbers)}.onnx")
         path.write_bytes(_skeleton(model, self._data))
         pieces = self._data.pieces()
         with (self._folder / self._data.name).open("ab") as file:
             _stream(pieces[self._written :], file)
         self._written = len(pieces)
         return path
+
+
+def without_weights(model: ir.Model) -> bytes:
+    """For onnx's checker, which looks for no data file whose name starts with #."""
+    return _skeleton(model, _DataFile("#weights"))
 
 
 def _skeleton(model: ir.Model, data: _DataFile) -> bytes:

@@ -34,7 +34,10 @@ def differentiated(context: Context, subject: Subject) -> Subject:
             f"Added the gradients of {options.gradient} for {counted(weights, 'weight')}, "
             f"at opset {opset_of(joint)}."
         )
-        return sized(context, joint, inputs, sample, subject.trained | trained)
+        subject = sized(context, joint, inputs, sample, subject.trained | trained)
+        context.passes.apply("gradient")
+        stage.leaves(subject.model, subject.peak_bytes(subject.model))
+    return subject
 
 
 def _fact(array: Array) -> Fact:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from lowtide.contract.options import allowed_overhead
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Measured, RecomputedEdge, Stage, Verification
+from lowtide.contract.results import Measured, RecomputedEdge, Verification
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.plans import Plan
@@ -23,6 +23,7 @@ from lowtide.pipeline.onnx.placing import listing_of, placed, scheduled
 from lowtide.pipeline.onnx.proving import prove_plan
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
+from lowtide.pipeline.records import StageRecord
 
 _REWRITES = ("chunk", "fuse", "order", "recompute")
 _FUSED_SHARE = 0.5
@@ -50,7 +51,6 @@ class _Entry:
 def choose_for_arena(
     context: Context, subject: Subject, baseline: Baseline, budget_bytes: int | None
 ) -> Choice:
-    context.passes.disable("release", "It is for onnxruntime's allocator, not for an arena.")
     goal = Goal(budget_bytes, allowed_overhead(context.options))
     if goal.fits(Figures(baseline.plan.arena_bytes, 0)):
         context.passes.disable("fuse", "The arena is already within the budget.")
@@ -155,12 +155,12 @@ class _Contest:
         plan = placed(context, given, self.goal.budget_bytes)
         return _Entry(context, self.subject.model, graph, plan)
 
-    def _in_brief(self, loser: _Entry) -> Stage:
+    def _in_brief(self, loser: _Entry) -> StageRecord:
         """The stages that led to an entry that was not kept, as one."""
         seconds = sum(stage.seconds for stage in loser.records.stages[len(self.context.stages) :])
         form = "fused" if "fuse" in loser.records.passes.strategy().applied else "unfused"
         summary = f"Set aside the {form} model's arena of {format_bytes(loser.plan.arena_bytes)}."
-        return Stage(name="compare", seconds=round(seconds, 4), summary=summary)
+        return StageRecord("compare", summary, seconds)
 
 
 def _chunked(
@@ -178,5 +178,6 @@ def _chunked(
         context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")
     else:
         context.passes.apply("chunk")
-        context.amend("chunk", best.changes["chunk"])
+        peak_bytes = listing_of(context, subject, best.model).peak_bytes
+        context.amend("chunk", best.changes["chunk"], best.model, peak_bytes)
     return best.model

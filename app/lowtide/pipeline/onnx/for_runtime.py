@@ -70,12 +70,18 @@ def _winner(
     with context.stage("measure") as stage:
         winner = tournament.run(candidates, deadline=deadline)
         stage.summary = tournament.summary(winner)
+        if "chunk" in (best := winner.candidate).changes:
+            context.amend("chunk", graph=best.model, peak_bytes=subject.peak_bytes(best.model))
     if not goal.fits(winner.figures) and time.monotonic() < deadline - _PINNING_SECONDS:
         base = replace(winner.candidate, overhead=winner.figures.overhead)
         if pinned := propose_schedules(context, subject, base, goal):
             with context.stage("remeasure") as stage:
                 winner = tournament.run(pinned, deadline=deadline)
                 stage.summary = tournament.summary(winner)
+                if (best := winner.candidate) in pinned:
+                    context.amend(
+                        "pin", graph=best.model, peak_bytes=subject.peak_bytes(best.model)
+                    )
     if winner is tournament.reference and subject.model is not subject.unfrozen:
         with context.stage("freeze") as stage:
             winner = tournament.stand_in(as_it_is(unchanged))

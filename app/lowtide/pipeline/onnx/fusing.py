@@ -56,7 +56,9 @@ def fuse_kernels(
             context.passes.disable("fuse", "It found no chain to join and no edge to recompute.")
             return None
         context.passes.apply("fuse")
-        return Fused(write_program(flat, rewrite.program, cloner.gateable), rewrite.edges)
+        fused = write_program(flat, rewrite.program, cloner.gateable)
+        stage.leaves(fused, rewrite.program.peak_bytes)
+    return Fused(fused, rewrite.edges)
 
 
 def _best_fusion(context: Context, flat: Flat) -> Program:

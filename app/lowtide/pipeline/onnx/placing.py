@@ -79,6 +79,7 @@ def scheduled(
             options = [relisted(given, order) for order in _orders(context, given)]
             ordered = _smallest(context, options, budget_bytes)
             context.passes.apply("order")
+            stage.leaves(ordered.model, ordered.peak_bytes)
             stage.summary = _order_summary(given, ordered)
     if budget_bytes is not None and ordered.peak_bytes <= budget_bytes:
         context.passes.disable("recompute", "The peak is already within the budget.")
@@ -88,6 +89,7 @@ def scheduled(
     context.stages, context.passes = records.stages, records.passes
     recomputed = relisted(ordered, schedule)
     best = _smallest(context, [ordered, recomputed], budget_bytes)
+    context.amend("recompute", graph=best.model, peak_bytes=best.peak_bytes)
     if best is not recomputed:
         context.passes.disable("recompute", "The arena is no smaller with it.")
     elif not given.in_place and len(given.storage.layout.steps) == len(given.graph.nodes):

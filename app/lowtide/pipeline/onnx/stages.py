@@ -6,9 +6,11 @@ from lowtide.contract.options import budget_bytes
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned
 from lowtide.graph.costs import CostGraph
+from lowtide.graph.onnx.checking import check_rewrite
 from lowtide.graph.onnx.files import OnnxModel, save_model, weight_bytes
 from lowtide.graph.onnx.trained import with_defaults
 from lowtide.pipeline.context import Context
+from lowtide.pipeline.dropping import dropping_failed_passes
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.differentiating import differentiated
@@ -24,15 +26,24 @@ from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 _CHOOSERS = {"onnxruntime": choose_for_runtime, "arena": choose_for_arena}
 
 
+_TRANSFORMS = (differentiated,)
+"""Each takes the reference to a new one, if it is asked for."""
+
+
 def optimize_model(context: Context, model: OnnxModel) -> Outcome:
-    subject = differentiated(context, size_model(context, model))
+    subject = size_model(context, model)
+    for transform in _TRANSFORMS:
+        subject = transform(context, subject)
     with ExitStack() as sessions:
         baseline = _baseline(context, subject, sessions)
         budget = budget_bytes(context.options, baseline.memory_bytes)
-        choice = _CHOOSERS[context.options.target](context, subject, baseline, budget)
+        choice = dropping_failed_passes(
+            context, lambda: _search(context, subject, baseline, budget)
+        )
     with context.stage("save") as stage:
         saved = with_defaults(choice.model, subject.trained)
         save_model(saved, context.output)
+        stage.leaves(saved, None)
         unchanged = choice.model is subject.model
         stage.summary = f"Wrote the model{' with its nodes unchanged' if unchanged else ''}."
     explain_floor(context, subject, baseline, choice, budget)
@@ -56,6 +67,12 @@ def lower_model(context: Context, model: OnnxModel) -> tuple[CostGraph, int]:
     return subject.lowered(subject.model), weight_bytes(model)
 
 
+def _search(context: Context, subject: Subject, baseline: Baseline, budget: int | None) -> Choice:
+    choice = _CHOOSERS[context.options.target](context, subject, baseline, budget)
+    check_rewrite(choice.model, subject.unfrozen)
+    return choice
+
+
 def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseline:
     with context.stage("baseline") as stage:
         graph = subject.lowered(subject.model)
@@ -65,6 +82,7 @@ def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseli
             if for_arena
             else reference_plan(context, graph)
         )
+        stage.peak_bytes = plan.peak_bytes
         stage.summary = f"The planned peak in the file's order is {format_bytes(plan.peak_bytes)}."
         planned_bytes = plan.arena_bytes if for_arena else plan.peak_bytes
         if subject.obstacle:

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import counted, listing
+from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph
+from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.graph.onnx.annotations import annotate, borne_out
 from lowtide.graph.onnx.conversion import NotConvertible, opset_of, relabelled
 from lowtide.graph.onnx.facts import Fact, Facts, Feeds
@@ -52,9 +55,18 @@ class Subject:
     def sample(self, seed: int) -> Feeds:
         return self.given_sample or generate_sample(self.model, self.inputs, seed) | self.trained
 
+    @cached_property
+    def graph(self) -> CostGraph:
+        return lower(self.model, self.facts)
+
     def lowered(self, model: OnnxModel) -> CostGraph:
         """The cost graph of the reference or of a rewrite of it."""
-        return lower(model, self.facts_of(model))
+        return self.graph if model is self.model else lower(model, self.facts_of(model))
+
+    def peak_bytes(self, model: OnnxModel) -> int:
+        """Planned, in the order of its nodes."""
+        graph = self.lowered(model)
+        return peak_bytes(buffers_of(graph, listed(graph)))
 
     def facts_of(self, model: OnnxModel) -> Facts:
         same = model is self.model
@@ -67,6 +79,7 @@ def size_model(context: Context, model: OnnxModel) -> Subject:
         sample = read_sample(context.inputs, model, trained) if context.inputs else None
         inputs = resolve_sizes(model, context.options, sample)
         subject = sized(context, _loadable(context, model), inputs, sample, trained)
+        stage.leaves(subject.model, subject.peak_bytes(subject.model))
         stage.summary = f"Sized {counted(len(subject.facts), 'value')} for {shapes_text(inputs)}."
     return subject
 

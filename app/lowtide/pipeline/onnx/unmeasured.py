@@ -48,8 +48,9 @@ def chunk_unmeasured(
                 stage.summary = (winner and winner[1].method) or "No rewrite passed."
             if winner:
                 context.passes.apply("chunk")
-                context.amend("chunk", winner[0].changes["chunk"])
-                return _as_asked(subject, winner[0].model), winner[1]
+                best = winner[0]
+                context.amend("chunk", best.changes["chunk"], best.model, best.peak_bytes)
+                return _as_asked(subject, best.model), winner[1]
             context.passes.disable("chunk", "No rewrite could be verified.")
     context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")
     return subject.model, baseline.unverified()
