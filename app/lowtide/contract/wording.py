@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
 _MOST_LISTED = 8
+_MOST_OFFERED = 30
 
 
 def listing(names: Sequence[str]) -> str:
@@ -25,4 +26,6 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     names = list(known)
     if nearest := get_close_matches(name.lower(), names, n=1):
         return f"Did you mean {nearest[0]}?"
-    return f"Choose from {', '.join(names)}." if names else "There are none to choose from."
+    more = f" and {len(names) - _MOST_OFFERED} more" if len(names) > _MOST_OFFERED else ""
+    offered = ", ".join(names[:_MOST_OFFERED])
+    return f"Choose from {offered}{more}." if names else "There are none to choose from."
