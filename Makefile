@@ -9,6 +9,7 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	&& echo $$python && break; done)
 
 PIP := $(BIN)/python -m pip --disable-pip-version-check
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 SOLVERS := $(shell find app/lowtide/solvers -name '*.py')
 
 .PHONY: help install run test quick lint lock
@@ -23,10 +24,10 @@ run: install ## Start the service (PORT=8000), and try it on a small transformer
 	@exec $(BIN)/python examples/first_run.py --port $(PORT)
 
 test: lint ## Run lint, types and every test.
-	$(BIN)/pytest
+	$(PYTEST)
 
 quick: lint ## The same, without the slow tests.
-	$(BIN)/pytest -m "not slow"
+	$(PYTEST) -m "not slow"
 
 lint: install $(VENV)/.torch ## Check style, types and the direction of imports.
 	$(BIN)/ruff check
