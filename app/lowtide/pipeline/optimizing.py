@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
+from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Result, Reuse, Strategy
 from lowtide.graph.buffers import BufferList
@@ -29,10 +30,12 @@ def optimize(
     *,
     inputs: Path | None = None,
     on_progress: OnProgress | None = None,
+    plans: PlanStore | None = None,
 ) -> Result | DryRun:
     """Optimize a graph of any kind. `output` gets all of the artifacts or, on an error, none.
 
     A dry run needs no `output`, and leaves one that holds an earlier job's artifacts as it is.
+    `plans` keeps the search's decisions, for later graphs of the same structure.
     """
     if output is None and not options.dry_run:
         raise BadInput("The job needs a folder for its artifacts. Name one, as in -o out.")
