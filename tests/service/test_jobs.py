@@ -101,6 +101,14 @@ def test_after_bad_input_the_worker_takes_the_next_job(service):
     assert max(int(row["offset"]) + int(row["size"]) for row in rows) == 96
 
 
+def test_a_renamed_graph_reuses_the_search(service):
+    first, second = (
+        service.optimize(graph, '{"seed": 3}') for graph in (BUFFERS, BUFFERS.replace(b"c,", b"z,"))
+    )
+    assert (first["result"]["plan_reused"], second["result"]["plan_reused"]) == (False, True)
+    assert "\nz," in service.api.get(second["artifacts"]["plan.csv"]).text
+
+
 def test_cancelling_kills_the_job_and_all_that_it_started(service):
     job = service.start_endless_job()
     process = service.job_process(job, attempt=1)

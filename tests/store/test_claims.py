@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from lowtide.store.cache import cache_key
 from lowtide.store.claims import Claims
 from lowtide.store.errors import NotFound
 from lowtide.store.jobs import Jobs
+from lowtide.store.plans import Plans
 from tests.store.fixtures import INSPECTION, blob_files, upload
 
 
@@ -33,13 +35,17 @@ def files(tmp_path):
     return [tmp_path / "plan.csv"]
 
 
+def seeded(work, seed):
+    return work.model_copy(update={"options": Options(seed=seed)})
+
+
 def run_next(backends, files):
     claims = Claims(backends)
     assert claims.succeed(claims.claim_next(), INSPECTION, files)
 
 
 def test_racing_workers_claim_each_job_once(backends, jobs, work):
-    submitted = [jobs.submit(work).id for _ in range(30)]
+    submitted = [jobs.submit(seeded(work, seed)).id for seed in range(30)]
 
     def drain(_):
         return [claim.job_id for claim in iter(Claims(backends).claim_next, None)]
@@ -89,10 +95,10 @@ def test_a_stale_claim_changes_nothing(backends, jobs, work, files, overtaken_by
 def test_only_an_equal_request_of_the_same_tenant_hits_the_cache(backends, jobs, work, files):
     first = jobs.submit(work)
     run_next(backends, files)
-    hit = jobs.submit(work.model_copy(update={"options": Options(seed=0)}))
+    hit = jobs.submit(seeded(work, 0))
     assert (hit.status, hit.cached, hit.attempts, hit.result) == ("succeeded", True, 0, INSPECTION)
     assert Claims(backends).claim_next() is None
-    assert not jobs.submit(work.model_copy(update={"options": Options(seed=1)})).cached
+    assert not jobs.submit(seeded(work, 1)).cached
     assert not jobs.submit(work.model_copy(update={"type": "inspect"})).cached
     other = jobs_of(backends, "other")
     assert not other.submit(JobRequest(graph_id=upload(backends, tenant="other"))).cached
@@ -107,11 +113,45 @@ def test_the_database_answers_when_redis_has_lost_an_entry(backends, jobs, work,
     assert jobs.submit(work).cached
 
 
-def test_a_queued_twin_takes_the_result_of_the_job_before_it(backends, jobs, work, files):
-    _, twin, claims = jobs.submit(work), jobs.submit(work), Claims(backends)
+def test_twins_sent_together_run_once(backends, jobs, work, files):
+    twins = [jobs.submit(work) for _ in range(8)]
+    with ThreadPoolExecutor(4) as pool:
+        [claim] = filter(None, pool.map(lambda _: Claims(backends).claim_next(), range(8)))
+    assert Claims(backends).succeed(claim, INSPECTION, files)
+    ended = [jobs.get(job.id) for job in twins]
+    assert all(job.result == INSPECTION for job in ended)
+    assert sum(job.attempts for job in ended) == sum(not job.cached for job in ended) == 1
+
+
+def test_a_twin_runs_if_the_job_before_it_is_canceled(backends, jobs, work):
+    first, twin, claims = jobs.submit(work), jobs.submit(work), Claims(backends)
+    assert claims.claim_next().job_id == first.id
+    jobs.cancel(first.id)
+    assert claims.claim_next().job_id == twin.id
+
+
+def test_without_the_cache_a_result_is_neither_taken_nor_kept(backends, jobs, work, files):
+    for _ in range(2):
+        assert not jobs.submit(work.model_copy(update={"options": Options(cache=False)})).cached
+        run_next(backends, files)
+    assert not jobs.submit(work).cached
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda path: path.write_text("id")])
+def test_a_result_with_a_damaged_artifact_is_a_miss(backends, jobs, work, files, damage):
+    jobs.submit(work)
     run_next(backends, files)
-    assert claims.succeed_from_cache(claims.claim_next())
-    assert jobs.get(twin.id).cached
+    damage(next(path for path in blob_files(backends.settings) if path.name == "plan.csv"))
+    assert not jobs.submit(work).cached
+    run_next(backends, files)
+    assert jobs.submit(work).cached
+
+
+def test_a_plan_belongs_to_its_tenant(backends):
+    for entry in (b"first", b"\x00second"):
+        Plans(backends, "default").put("key", entry)
+    assert Plans(backends, "default").get("key") == b"\x00second"
+    assert Plans(backends, "other").get("key") is None
 
 
 def test_artifacts_go_with_the_last_job_that_shares_them(backends, jobs, work, files):

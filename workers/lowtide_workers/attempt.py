@@ -13,11 +13,13 @@ from lowtide.store.backends import Backends
 from lowtide.store.claims import Claim, Claims
 from lowtide.store.errors import Unavailable
 from lowtide.store.jobs import copy_artifacts
+from lowtide.store.plans import Plans
 from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
 from lowtide_workers.limits import Limits
-from lowtide_workers.messages import Outcome, Task
+from lowtide_workers.messages import KeepPlan, Message, Outcome, RecallPlan, Task
 from lowtide_workers.periodic import periodically
+from lowtide_workers.plans import keep, recalled
 from lowtide_workers.process import Crashed, JobProcess
 
 MOST_CRASHES = 3
@@ -101,11 +103,20 @@ class Attempt:
             message = self._process.receive(_WATCH_SECONDS)
             if isinstance(message, Outcome):
                 return message
-            if isinstance(message, Progress):
-                with suppress(Unavailable):
-                    self._claims.report(self._claim, message)
+            self._serve(message)
             limits.enforce(self._process.resident_bytes(), time.monotonic() - started)
         return None
+
+    def _serve(self, message: Message | None) -> None:
+        plans = Plans(self._backends, self._claim.tenant)
+        match message:
+            case Progress():
+                with suppress(Unavailable):
+                    self._claims.report(self._claim, message)
+            case RecallPlan():
+                self._process.answer(recalled(plans, message))
+            case KeepPlan():
+                keep(plans, message)
 
     def _after(self, crash: Crashed) -> Problem | Crashed:
         if self._claim.crashes + 1 < MOST_CRASHES:

@@ -13,11 +13,12 @@ from pkgutil import resolve_name
 
 from lowtide.contract.errors import LowtideError
 from lowtide.contract.jobs import JOB_TYPES
-from lowtide.contract.progress import OnProgress
 from lowtide.contract.version import VERSION
 from lowtide.pipeline import warm_up
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm
+from lowtide_workers.plans import RelayedPlans
+from lowtide_workers.tasks import Link
 
 
 def main() -> None:
@@ -34,12 +35,13 @@ def main() -> None:
     warm_up()
     send(Warm(engine_version=VERSION))
     if line := sys.stdin.buffer.readline():
-        send(_outcome(Task.model_validate_json(line), send))
+        link = Link(send, RelayedPlans(send, sys.stdin.buffer.readline))
+        send(_outcome(Task.model_validate_json(line), link))
 
 
-def _outcome(task: Task, on_progress: OnProgress) -> Outcome:
+def _outcome(task: Task, link: Link) -> Outcome:
     try:
-        outcome: Outcome = resolve_name(JOB_TYPES[task.type].function)(task, on_progress)
+        outcome: Outcome = resolve_name(JOB_TYPES[task.type].function)(task, link)
         return outcome
     except LowtideError as error:
         return error.problem()

@@ -1,17 +1,20 @@
 """What a worker and a job's process say to each other, as lines of JSON."""
 
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import TypeAdapter
+from pydantic import Field, TypeAdapter
 
 from lowtide.contract.errors import Problem
 from lowtide.contract.jobs import JobResult, JobType, OptionsOfType
 from lowtide.contract.progress import Progress
 from lowtide.contract.results import Record
 
+PlanKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
+
 
 class Task(Record):
-    """The one line that the worker sends. Every path is inside the job's folder."""
+    """The first line that the worker sends. Every path is inside the job's folder."""
 
     type: JobType
     graph: Path
@@ -28,8 +31,19 @@ class Warm(Record):
     engine_version: str
 
 
+class RecallPlan(Record):
+    """The worker answers with a line: the entry for this key in base64, or nothing."""
+
+    recall: PlanKey
+
+
+class KeepPlan(Record):
+    keep: PlanKey
+    entry: str
+
+
 Outcome = JobResult | Problem
-Message = Warm | Progress | Outcome
+Message = Warm | Progress | RecallPlan | KeepPlan | Outcome
 
 # Each kind of message has required fields that no other has.
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)

@@ -67,9 +67,13 @@ class JobProcess:
         return self._warm
 
     def send(self, task: Task) -> None:
+        self.answer(task.model_dump_json().encode())
+
+    def answer(self, line: bytes) -> None:
         assert self._process.stdin is not None
-        with suppress(BrokenPipeError), self._process.stdin as pipe:
-            pipe.write(task.model_dump_json().encode() + b"\n")
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(line + b"\n")
+            self._process.stdin.flush()
 
     def receive(self, wait_seconds: float) -> Message | None:
         with suppress(queue.Empty):
@@ -95,7 +99,8 @@ class JobProcess:
         for process in (self._process, self._keeper):
             process.wait()
             if process.stdin is not None:
-                process.stdin.close()
+                with suppress(BrokenPipeError):
+                    process.stdin.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _start(

@@ -1,7 +1,10 @@
 """What a job's process does for each type of job. `JOB_TYPES` names these functions."""
 
+from dataclasses import dataclass
+
 from lowtide import pipeline
 from lowtide.contract.options import Options
+from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import OUTPUTS, RunOptions, RunResult
@@ -11,28 +14,47 @@ from lowtide.pipeline.outputs import run_to_file
 from lowtide_workers.messages import Task
 
 
-def optimize(task: Task, on_progress: OnProgress) -> Result | DryRun:
+@dataclass(frozen=True)
+class Link:
+    """What a job can ask of its worker."""
+
+    on_progress: OnProgress
+    plans: PlanStore
+
+
+def optimize(task: Task, link: Link) -> Result | DryRun:
     assert isinstance(task.options, Options)
     graph, inputs = task.graph, task.inputs
     if task.in_session:
         graph, inputs = calls.model_and_sample(task.graph)
     return pipeline.optimize(
-        graph, task.output, task.options, inputs=inputs, on_progress=on_progress
+        graph,
+        task.output,
+        task.options,
+        inputs=inputs,
+        on_progress=link.on_progress,
+        plans=link.plans,
     )
 
 
-def inspect(task: Task, on_progress: OnProgress) -> Inspection:
+def inspect(task: Task, link: Link) -> Inspection:
     assert isinstance(task.options, Options)
-    return pipeline.inspect(task.graph, task.options, inputs=task.inputs, on_progress=on_progress)
+    return pipeline.inspect(
+        task.graph, task.options, inputs=task.inputs, on_progress=link.on_progress
+    )
 
 
-def evaluate(task: Task, _: OnProgress) -> Evaluation:
+def evaluate(task: Task, _: Link) -> Evaluation:
     assert isinstance(task.options, EvaluateOptions)
     return calls.evaluate(task.graph, task.output, task.options, task.inputs)
 
 
-def run(task: Task, on_progress: OnProgress) -> RunResult:
+def run(task: Task, link: Link) -> RunResult:
     assert isinstance(task.options, RunOptions)
     return run_to_file(
-        task.graph, task.output / OUTPUTS, task.options, inputs=task.inputs, on_progress=on_progress
+        task.graph,
+        task.output / OUTPUTS,
+        task.options,
+        inputs=task.inputs,
+        on_progress=link.on_progress,
     )

@@ -30,7 +30,7 @@ _EXAMPLE_JOB = "5b1f0c9e7a6d4e32a8c4d07f3e91b2a6"
 class Work:
     """What one type of job takes and does.
 
-    `function` takes a task and a progress callback. It is a name, as only a job's process loads it.
+    `function` takes a task and a link to its worker. Only a job's process may load it.
     """
 
     options: type[JobOptions]

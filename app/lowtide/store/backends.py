@@ -39,9 +39,8 @@ def open_backends(settings: Settings) -> Iterator[Backends]:
         database = stack.enter_context(closing(Database(settings)))
         redis = stack.enter_context(_redis(settings.redis_url)) if settings.redis_url else None
         wakeups = stack.enter_context(closing(Wakeups(settings, redis)))
-        backends = Backends(
-            settings, database, Blobs(settings), wakeups, ResultCache(database, redis)
-        )
+        blobs = Blobs(settings)
+        backends = Backends(settings, database, blobs, wakeups, ResultCache(database, blobs, redis))
         backends.check()
         yield backends
 

@@ -1,5 +1,6 @@
 """Uploads and artifacts, in a folder or an object store. Nothing is ever held whole in memory."""
 
+import hashlib
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -50,6 +51,13 @@ class Blobs:
     def get_file(self, key: str, path: Path) -> None:
         with _translated(), path.open("wb") as file:
             file.writelines(obstore.get(self._store, key).stream(_READ_BYTES))
+
+    def seal(self, folder: str) -> str:
+        """A hash of the names, sizes and entity tags there. It changes if any blob does."""
+        with _translated():
+            found = obstore.list_with_delimiter(self._store, folder)["objects"]
+        facts = sorted((blob["path"], blob["size"], blob["e_tag"]) for blob in found)
+        return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def delete(self, *keys: str) -> None:
         for key in keys:

@@ -3,37 +3,45 @@
 import hashlib
 import json
 from contextlib import suppress
+from importlib.metadata import version
 
 from pydantic import ValidationError
 from redis import Redis, RedisError
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from lowtide.contract.jobs import JobRequest, JobResult
+from lowtide.contract.options import Options
 from lowtide.contract.results import Record
 from lowtide.contract.version import VERSION
+from lowtide.store.blobs import Blobs
 from lowtide.store.database import Database
 from lowtide.store.tables import ResultRow
 
 _KEEP_SECONDS = 7 * 24 * 3600
+_VERSIONS = VERSION, version("onnxruntime")
 
 
 class StoredResult(Record):
     id: str
     document: JobResult
     artifacts: list[str]
+    seal: str
+    """Of the artifacts, as they were stored."""
 
     @classmethod
     def of(cls, row: ResultRow) -> "StoredResult":
         return cls.model_validate(row, from_attributes=True)
 
 
-def cache_key(request: JobRequest) -> str:
-    """Covers the graph, the inputs, the options with their defaults, and the engine's version."""
-    text = json.dumps([VERSION, request.model_dump(mode="json")], sort_keys=True)
+def cache_key(request: JobRequest) -> str | None:
+    """Covers the graph, the inputs, the options with their defaults, and the engine's versions."""
+    if isinstance(request.options, Options) and not request.options.cache:
+        return None
+    text = json.dumps([_VERSIONS, request.model_dump(mode="json")], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 
-def artifact_key(tenant: str, result_id: str, name: str) -> str:
+def artifact_key(tenant: str, result_id: str, name: str = "") -> str:
     return f"{tenant}/results/{result_id}/{name}"
 
 
@@ -44,20 +52,20 @@ class ResultCache:
     table, so a stale entry shows up as a refused foreign key and is then forgotten.
     """
 
-    def __init__(self, database: Database, redis: Redis | None) -> None:
+    def __init__(self, database: Database, blobs: Blobs, redis: Redis | None) -> None:
         self._database = database
+        self._blobs = blobs
         self._redis = redis
 
     def find(self, tenant: str, key: str) -> StoredResult | None:
-        if result := self._recall(tenant, key):
-            return result
-        query = select(ResultRow).filter_by(tenant=tenant, cache_key=key).limit(1)
-        with self._database.transaction() as session:
-            row = session.scalar(query)
-        if row is None:
-            return None
-        self.remember(tenant, key, result := StoredResult.of(row))
-        return result
+        """A result whose artifacts are missing or changed leaves the cache."""
+        if result := self._recall(tenant, key) or self._load(tenant, key):
+            if result.seal == self._blobs.seal(artifact_key(tenant, result.id)):
+                return result
+            with self._database.transaction() as session:
+                session.execute(update(ResultRow).filter_by(id=result.id).values(cache_key=""))
+            self.forget(tenant, key)
+        return None
 
     def remember(self, tenant: str, key: str, result: StoredResult) -> None:
         if self._redis is not None:
@@ -68,6 +76,15 @@ class ResultCache:
         if self._redis is not None:
             with suppress(RedisError):
                 self._redis.delete(_entry(tenant, key))
+
+    def _load(self, tenant: str, key: str) -> StoredResult | None:
+        query = select(ResultRow).filter_by(tenant=tenant, cache_key=key).limit(1)
+        with self._database.transaction() as session:
+            row = session.scalar(query)
+        if row is None:
+            return None
+        self.remember(tenant, key, result := StoredResult.of(row))
+        return result
 
     def _recall(self, tenant: str, key: str) -> StoredResult | None:
         with suppress(RedisError, ValidationError):

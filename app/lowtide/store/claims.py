@@ -5,21 +5,22 @@ belongs to. So a worker that was frozen, cut off or overtaken by a cancel change
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Update, select, update
+from sqlalchemy import Update, exists, select, update
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from lowtide.contract.errors import Problem
 from lowtide.contract.jobs import JobRequest, JobResult
 from lowtide.contract.progress import Progress
 from lowtide.contract.running import Device
 from lowtide.store.backends import Backends
-from lowtide.store.cache import StoredResult, artifact_key, cache_key
+from lowtide.store.cache import StoredResult, artifact_key
 from lowtide.store.errors import Unavailable
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 
@@ -35,6 +36,7 @@ class Claim:
     attempt: int
     crashes: int
     request: JobRequest
+    cache_key: str | None
 
 
 class Claims:
@@ -47,9 +49,18 @@ class Claims:
         self._lease_end = self._clock + lease_seconds
 
     def claim_next(self, device: Device = "cpu") -> Claim | None:
+        """The oldest queued job that has no twin running."""
+        while True:
+            with suppress(IntegrityError):  # Another worker claimed a twin at the same moment.
+                return self._claim_oldest(device)
+
+    def _claim_oldest(self, device: Device) -> Claim | None:
+        twin = aliased(JobRow)
+        is_twin = (twin.tenant == JobRow.tenant) & (twin.cache_key == JobRow.cache_key)
         oldest = (
             select(JobRow.position)
             .filter_by(status="queued", device=device)
+            .where(~exists().where(is_twin, twin.status == "running"))
             .order_by(JobRow.position)
             .limit(1)
             .with_for_update(skip_locked=True)
@@ -66,7 +77,7 @@ class Claims:
         if row is None:
             return None
         request = JobRequest.model_validate(row, from_attributes=True)
-        return Claim(row.id, row.tenant, row.attempt, row.crashes, request)
+        return Claim(row.id, row.tenant, row.attempt, row.crashes, request, row.cache_key)
 
     def renew(self, claim: Claim) -> bool:
         return self._write(claim, lease_expires_epoch=self._lease_end)
@@ -89,25 +100,26 @@ class Claims:
         along_with: Update | None = None,
     ) -> bool:
         """Artifacts are stored first, under keys of their own, so a result is never half there."""
-        result = StoredResult(id=uuid4().hex, document=document, artifacts=[f.name for f in files])
-        keys = [artifact_key(claim.tenant, result.id, name) for name in result.artifacts]
+        blobs, result_id, names = self._backends.blobs, uuid4().hex, [f.name for f in files]
+        keys = [artifact_key(claim.tenant, result_id, name) for name in names]
         try:
             for key, file in zip(keys, files, strict=True):
-                self._backends.blobs.put_file(key, file)
+                blobs.put_file(key, file)
+            seal = blobs.seal(artifact_key(claim.tenant, result_id))
         except Unavailable:
-            self._backends.blobs.delete(*keys)
+            blobs.delete(*keys)
             raise
+        result = StoredResult(id=result_id, document=document, artifacts=names, seal=seal)
         size_bytes = sum(file.stat().st_size for file in files)
-        if held := self._record(claim, result, size_bytes, along_with):
-            self._backends.cache.remember(claim.tenant, cache_key(claim.request), result)
-        else:
-            self._backends.blobs.delete(*keys)
+        if not (held := self._record(claim, result, size_bytes, along_with)):
+            blobs.delete(*keys)
+        elif claim.cache_key:
+            self._backends.cache.remember(claim.tenant, claim.cache_key, result)
         return held
 
     def succeed_from_cache(self, claim: Claim) -> bool:
-        """True if an equal job finished while this one was queued, and its result was taken."""
-        key = cache_key(claim.request)
-        if result := self._backends.cache.find(claim.tenant, key):
+        """True if an equal job finished just as this one was queued, and its result was taken."""
+        if (key := claim.cache_key) and (result := self._backends.cache.find(claim.tenant, key)):
             try:
                 return self._write(claim, cached=True, **_succeeded(result))
             except IntegrityError:
@@ -138,18 +150,23 @@ class Claims:
     ) -> bool:
         row = ResultRow(
             tenant=claim.tenant,
-            cache_key=cache_key(claim.request),
+            cache_key=claim.cache_key or "",
             size_bytes=size_bytes,
             **result.model_dump(mode="json"),
         )
         with self._transaction() as session:
             session.add(row)
             session.flush()
-            if not (held := _guarded_update(session, claim, **_succeeded(result))):
+            if not _guarded_update(session, claim, **_succeeded(result)):
                 session.delete(row)
-            elif along_with is not None:
+                return False
+            if along_with is not None:
                 session.execute(along_with)
-        return held
+            if claim.cache_key:
+                twins = update(JobRow).filter_by(tenant=claim.tenant, cache_key=claim.cache_key)
+                ended = twins.filter_by(status="queued").values(cached=True, **_succeeded(result))
+                session.execute(ended)
+        return True
 
     def _write(self, claim: Claim, **values: object) -> bool:
         with self._transaction() as session:

@@ -58,9 +58,9 @@ class Jobs:
         if request.inputs_id is not None:
             uploads.get("tensors", request.inputs_id)
         key = cache_key(request)
-        if result := self._backends.cache.find(self._tenant, key):
+        if key and (result := self._backends.cache.find(self._tenant, key)):
             try:
-                return self._insert(request, graph_name, result)
+                return self._insert(request, graph_name, key, result)
             except IntegrityError:
                 self._backends.cache.forget(self._tenant, key)
         if request.device == "cuda" and not Heartbeats(self._backends).any_alive("cuda"):
@@ -68,7 +68,7 @@ class Jobs:
                 "The job asks for the device cuda, and no GPU worker is running. Set device to "
                 "cpu, or have the service's operator start `lowtide worker --device cuda`."
             )
-        job = self._insert(request, graph_name, None)
+        job = self._insert(request, graph_name, key, None)
         self._backends.wakeups.send(job.id)
         return job
 
@@ -163,13 +163,16 @@ class Jobs:
             keys = (artifact_key(self._tenant, result.id, name) for name in result.artifacts)
             self._backends.blobs.delete(*keys)
 
-    def _insert(self, request: JobRequest, graph_name: str, result: StoredResult | None) -> Job:
+    def _insert(
+        self, request: JobRequest, graph_name: str, key: str | None, result: StoredResult | None
+    ) -> Job:
         row = JobRow(
             id=uuid4().hex,
             tenant=self._tenant,
             status="queued",
             graph_name=graph_name,
             device=request.device,
+            cache_key=key,
             created_at=now(),
             **request.model_dump(mode="json"),
         )

@@ -100,7 +100,7 @@ class Sessions:
             tenant=self._tenant,
             type=job_type,
             status="queued",
-            graph_id=job_id,  # The graph is this call's alone, so the result cache never answers.
+            graph_id=job_id,
             graph_name=f"session {session_id}",
             inputs_id=inputs_id,
             options=options.model_dump(mode="json"),

@@ -15,6 +15,7 @@ from sqlalchemy import (
     MetaData,
     String,
     TypeDecorator,
+    text,
 )
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column
 
@@ -28,6 +29,8 @@ Document = dict[str, Any]
 
 # SQLite numbers rows by itself only in a column of exactly this type.
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
+
+_RUNNING = text("status = 'running'")
 
 
 class _Utc(TypeDecorator[datetime]):
@@ -85,10 +88,21 @@ class ResultRow(Table):
     id: Mapped[str] = mapped_column(primary_key=True)
     tenant: Mapped[str]
     cache_key: Mapped[str]
+    """Empty if no later request may have this result."""
+    seal: Mapped[str] = mapped_column(server_default="")
     document: Mapped[Document]
     artifacts: Mapped[list[str]]
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     created_at: Mapped[datetime] = mapped_column(default=now)
+
+
+class PlanRow(Table):
+    __tablename__ = "plans"
+
+    tenant: Mapped[str] = mapped_column(primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    entry: Mapped[bytes]
+    used_at: Mapped[datetime] = mapped_column(index=True)
 
 
 class JobRow(Table):
@@ -98,6 +112,14 @@ class JobRow(Table):
         Index(None, "status", "position"),
         Index(None, "tenant", "status", "position"),
         Index(None, "status", "device", "position"),
+        Index(
+            "ix_jobs_running_twin",
+            "tenant",
+            "cache_key",
+            unique=True,
+            postgresql_where=_RUNNING,
+            sqlite_where=_RUNNING,
+        ),
         {"sqlite_autoincrement": True},
     )
 
@@ -112,6 +134,8 @@ class JobRow(Table):
     inputs_id: Mapped[str | None]
     device: Mapped[Device] = mapped_column(server_default="cpu")
     options: Mapped[Document]
+    cache_key: Mapped[str | None]
+    """Jobs with the same one are twins: one runs, and the others take its result."""
     cached: Mapped[bool] = mapped_column(default=False)
     attempt: Mapped[int] = mapped_column(default=0)
     crashes: Mapped[int] = mapped_column(default=0)
