@@ -1,5 +1,6 @@
 """A rewritten model that competes with the reference."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -18,7 +19,8 @@ class Release(Enum):
 class Candidate:
     """`peak_bytes` and `overhead` are a cost model's."""
 
-    model: OnnxModel
+    source: OnnxModel | Callable[[], OnnxModel]
+    """The model, or what writes it once: most candidates are never looked at."""
     peak_bytes: int
     overhead: float = 0.0
     changes: dict[str, str] = field(default_factory=dict)
@@ -32,6 +34,10 @@ class Candidate:
     planned_overhead: float = 0.0
     """By the cost graph, which knows nothing of caches. An arena's plan is held to this one."""
     release: Release | None = None
+
+    @property
+    def model(self) -> OnnxModel:
+        return self.source() if callable(self.source) else self.source
 
     @property
     def loops(self) -> int:

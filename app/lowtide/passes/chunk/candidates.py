@@ -2,7 +2,9 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import product, zip_longest
 
 from lowtide.contract.wording import counted, listing
@@ -11,7 +13,8 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.cost import Estimate, estimate
 from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.plan import Loop, Policy, plan_loops
+from lowtide.passes.chunk.forecast import Forecaster
+from lowtide.passes.chunk.plan import Loop, Planner, Policy, Solved
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.sizes import Sizes
@@ -28,47 +31,73 @@ _BRIDGINGS = (2.0, float("inf"))
 _HALOS = (0.3, 0.1, 1.0)
 
 
-def find_candidates(model: OnnxModel, sizes: Sizes, *, deadline: float) -> list[Candidate]:
+@dataclass(frozen=True)
+class _Proposal:
+    write: Callable[[], Rewrite]
+    cost: Estimate
+    loops: tuple[LoopSummary, ...]
+
+
+def find_candidates(
+    model: OnnxModel, sizes: Sizes, *, deadline: float, solved: Solved | None = None
+) -> list[Candidate]:
     """Those with a lower peak than the model's own, the lowest first."""
-    baseline = estimate(model, sizes)
+    baseline, solved = estimate(model, sizes), solved or Solved()
     forms = filter(None, [(model, sizes), prepared(model, sizes)])
     found: dict[Estimate, Candidate] = {}
-    for rewrites in zip_longest(*(_rewrites(*form) for form in forms)):
-        for each in filter(None, rewrites):
-            cost = estimate(each.model, each.sizes)
+    for proposals in zip_longest(*(_proposals(*form, solved) for form in forms)):
+        for each in filter(None, proposals):
+            cost = each.cost
             lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
             if each.loops and lower and cost not in found:
-                found[cost] = _candidate(each, cost, baseline)
+                found[cost] = _candidate(each, baseline)
         if time.monotonic() > deadline + (0 if found else _GRACE_SECONDS):
             break
     return sorted(found.values(), key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
 
 
-def _candidate(rewritten: Rewrite, cost: Estimate, baseline: Estimate) -> Candidate:
-    bring_weights_near(rewritten.model.ir)
+def _candidate(proposal: _Proposal, baseline: Estimate) -> Candidate:
+    cost = proposal.cost
     return Candidate(
-        rewritten.model,
+        cache(partial(_finished, proposal.write)),
         cost.peak_bytes,
         overhead=cost.work / baseline.work - 1,
         planned_overhead=cost.planned_cost / (baseline.planned_cost or 1) - 1,
-        changes={"chunk": _described(rewritten.loops)},
-        outline=rewritten.loops,
+        changes={"chunk": _described(proposal.loops)},
+        outline=proposal.loops,
         inner_bytes=cost.inner_bytes,
         apart_bytes=cost.output_bytes + max(0, cost.prepared_bytes - baseline.prepared_bytes),
     )
 
 
-def _rewrites(model: OnnxModel, sizes: Sizes) -> Iterator[Rewrite | None]:
+def _finished(write: Callable[[], Rewrite]) -> OnnxModel:
+    model = write().model
+    bring_weights_near(model.ir)
+    return model
+
+
+def _proposals(model: OnnxModel, sizes: Sizes, solved: Solved) -> Iterator[_Proposal | None]:
     """One for each policy; None if it gives nothing new."""
     flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
-    has_bodies = any(map(bodies, flow.nodes))
+    planner = Planner(flow, solved)
+    forecaster = None if any(map(bodies, flow.nodes)) else Forecaster(model, flow, solved)
     seen: set[object] = set()
     for policy in _policies(model, flow):
-        loops = plan_loops(flow, policy)
-        key = (tuple(map(_outline, loops)), policy if has_bodies else _nesting(loops, policy))
-        is_new = (loops or has_bodies) and key not in seen
+        loops = planner.loops(policy)
+        key = (tuple(map(_outline, loops)), _nesting(loops, policy) if forecaster else policy)
+        write = partial(rewrite, model, flow, policy, loops, solved)
+        if key in seen or (forecaster and not loops):
+            yield None
+        elif forecaster:
+            yield _Proposal(write, *forecaster.forecast(policy, loops))
+        else:
+            yield _written_out(write())
         seen.add(key)
-        yield rewrite(model, flow, policy, loops) if is_new else None
+
+
+def _written_out(written: Rewrite) -> _Proposal:
+    """The model's own bodies get loops too, and only writing finds those."""
+    return _Proposal(lambda: written, estimate(written.model, written.sizes), written.loops)
 
 
 def _policies(model: OnnxModel, flow: Dataflow) -> Iterator[Policy]:

@@ -1,16 +1,20 @@
 """The cost model. It only ranks candidates: measurement decides among the best of them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
 from lowtide.graph.buffers import peak_bytes
+from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.loops import trips
-from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.lower import lower, results_of
+from lowtide.graph.onnx.operators import reads, with_nested
+from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.graph.onnx.work import FLOPS_PER_BYTE, flops, traffic_bytes
 from lowtide.passes.chunk.sizes import Sizes
 
@@ -37,22 +41,63 @@ class Estimate:
     planned_cost: float
 
 
+class Item(NamedTuple):
+    """What one node of the main graph costs. A constant is no step of a run."""
+
+    reads: tuple[str, ...]
+    made: tuple[str, ...]
+    step: Node | None
+    work: float
+    prepared_bytes: int
+
+
+@dataclass(frozen=True)
+class Bill:
+    """A model's costs node by node, so that those of a part can be exchanged."""
+
+    items: tuple[Item, ...]
+    values: Mapping[str, Value]
+    outputs: tuple[str, ...]
+
+    def total(self) -> Estimate:
+        steps = tuple(item.step for item in self.items if item.step)
+        read = {name for step in steps for name in step.inputs}.union(self.outputs)
+        given = read.difference(name for step in steps for name in step.outputs)
+        graph = CostGraph(tuple(given), self.outputs, self.values, steps)
+        buffers = buffers_of(graph, listed(graph))
+        inner_bytes, output_bytes = peak_and_outputs(graph, buffers)
+        return Estimate(
+            peak_bytes=peak_bytes(buffers),
+            inner_bytes=inner_bytes,
+            output_bytes=output_bytes,
+            prepared_bytes=sum(item.prepared_bytes for item in self.items),
+            planned_cost=sum(step.cost for step in steps),
+            work=sum(item.work for item in self.items),
+        )
+
+
 def estimate(model: OnnxModel, sizes: Sizes) -> Estimate:
-    nodes = model.ir.graph
-    facts = sizes.facts(nodes)
+    return itemized(model, sizes).total()
+
+
+def itemized(model: OnnxModel, sizes: Sizes) -> Bill:
+    facts = sizes.facts(model.ir.graph)
     graph = lower(model, facts)
-    buffers = buffers_of(graph, listed(graph))
-    inner_bytes, output_bytes = peak_and_outputs(graph, buffers)
-    preparing = (node for node in nodes.all_nodes() if node.op_type in _PREPARING)
-    weights = (v for node in preparing for v in node.inputs if v and sizes.is_constant(v))
-    return Estimate(
-        peak_bytes=peak_bytes(buffers),
-        inner_bytes=inner_bytes,
-        output_bytes=output_bytes,
-        prepared_bytes=sum(sizes[value].nbytes for value in weights),
-        planned_cost=sum(node.cost for node in graph.nodes),
-        work=sum(node_work(node, facts, sizes) for node in nodes),
-    )
+    steps = {step.name: replace(step, after=()) if step.after else step for step in graph.nodes}
+
+    def item(node: ir.Node) -> Item:
+        step = steps.get(str(node.name))
+        read = step.inputs if step else tuple(map(name_of, reads(node)))
+        made = tuple(map(name_of, results_of(node)))
+        return Item(read, made, step, node_work(node, facts, sizes), _prepared_bytes(node, sizes))
+
+    return Bill(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
+
+
+def _prepared_bytes(node: ir.Node, sizes: Sizes) -> int:
+    preparing = (each for each in with_nested(node) if each.op_type in _PREPARING)
+    weights = (v for each in preparing for v in each.inputs if v and sizes.is_constant(v))
+    return sum(sizes[value].nbytes for value in weights)
 
 
 def node_work(node: ir.Node, facts: Facts, sizes: Sizes) -> float:

@@ -16,7 +16,6 @@ from lowtide.passes.chunk.rules.split import Op, Split
 from lowtide.passes.chunk.sizes import Sizes
 
 _TINY_BYTES = 512
-_SETTINGS = (ir.AttributeType.INT, ir.AttributeType.INTS, ir.AttributeType.STRING)
 
 
 def reads_shape(node: ir.Node) -> bool:
@@ -59,16 +58,12 @@ class Dataflow:
         return max(self.output_bytes[node], self.scratch_bytes[node])
 
     @cached_property
-    def likeness(self) -> dict[ir.Node, int]:
-        """Equal numbers for the same operator on the same shapes."""
-        kinds: dict[object, int] = {}
-
-        def kind(node: ir.Node) -> object:
-            tensors = map(self.sizes.get, (*node.inputs, *node.outputs))
-            settings = (a.value for a in node.attributes.values() if a.type in _SETTINGS)
-            return node.op_type, str(list(settings)), tuple(t and t.shape for t in tensors)
-
-        return {node: kinds.setdefault(kind(node), len(kinds)) for node in self.nodes}
+    def sources(self) -> dict[ir.Node, tuple[ir.Node, ...]]:
+        """For each node, those of this graph that it reads."""
+        return {
+            node: tuple(filter(None, map(self.producer, values)))
+            for node, values in self.reads.items()
+        }
 
     @cached_property
     def output_bytes(self) -> dict[ir.Node, int]:

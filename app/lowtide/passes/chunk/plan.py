@@ -2,21 +2,24 @@
 
 A policy names the largest tensor that may exist whole. Larger ones are hidden: they exist only in
 pieces, inside the loop of whichever kept node needs them. Going back from the outputs, each kept
-node that reads a hidden one becomes the root of a region, along its cheapest axis.
+node that reads a hidden one becomes the root of a region, along its cheapest axis. Like roots
+share their regions under every policy, and their choice under each.
 """
 
 import math
 from bisect import bisect_left
-from collections.abc import Set
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import ELEMENTWISE
 from lowtide.graph.onnx.work import FLOPS_PER_BYTE
 from lowtide.passes.chunk.cost import DISPATCH_WORK
 from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.hiding import hidden_nodes, widest_behind
+from lowtide.passes.chunk.likeness import Cone, Cones, Kinds
 from lowtide.passes.chunk.region import Region, grow
 from lowtide.passes.chunk.rules import folds_of
 from lowtide.passes.chunk.rules.folds import Fold
@@ -51,6 +54,8 @@ class Loop:
     least_step: int
     widest: ir.Node
     """The member with the largest piece, which `step` was chosen for."""
+    kind: Hashable = None
+    """Planned loops of one kind have like regions."""
 
     @property
     def trips(self) -> int:
@@ -61,109 +66,141 @@ class Loop:
         """Every trip has `step` rows, at any input."""
         return self.region.extent.fixed and self.region.extent.size % self.step == 0
 
-
-def plan_loops(flow: Dataflow, policy: Policy) -> list[Loop]:
-    """Latest first."""
-    hidden = _hidden(flow, policy)
-    while (cover := _cover(flow, policy, hidden)) is not None:
-        loops, kept = cover
-        inside = {
-            node for loop in loops for node in loop.region.members if node != loop.region.root
-        }
-        if not (kept_anyway := kept & inside):
-            return loops
-        hidden -= kept_anyway
-    return []
+    def onto(self, twins: Mapping[ir.Node, ir.Node]) -> "Loop":
+        return replace(self, region=self.region.onto(twins), widest=twins[self.widest])
 
 
-def _hidden(flow: Dataflow, policy: Policy) -> set[ir.Node]:
-    large = [node for node in flow.nodes if flow.output_bytes[node] > policy.keep_bytes]
-    hidden = set(large)
-    work_before = [0.0, *accumulate(flow.work[node] for node in flow.nodes)]
-    remaking: dict[ir.Node | None, float] = {}
-    bridged_to = 0
-    for position, node in enumerate(flow.nodes):
-        sources = [remaking[p] for value in flow.reads[node] if (p := value.producer()) in remaking]
-        if position < bridged_to and sources and node not in flow.measures:
-            hidden.add(node)
-        if node in hidden:
-            remaking[node] = flow.work[node] + max(sources, default=0.0)
-            meeting = flow.meeting_point[node]
-            between = work_before[meeting] - work_before[position + 1]
-            if flow.output_bytes[node] > policy.keep_bytes and meeting < len(flow.nodes):
-                spans = between <= policy.bridging * remaking[node]
-                bridged_to = max(bridged_to, meeting if spans else 0)
-    for node in flow.nodes:
-        fused = _has_epilogue(flow, node) and any(v.producer() in hidden for v in flow.reads[node])
-        if fused:
-            hidden.add(node)
-    return hidden.difference(value.producer() for value in flow.graph.outputs)
+class _Choice(NamedTuple):
+    """A loop apart from its nodes. `way` and `widest` are positions, among regions and members."""
+
+    way: int
+    step: int
+    least_step: int
+    widest: int
 
 
-def _has_epilogue(flow: Dataflow, node: ir.Node) -> bool:
-    """Whether only a bias or an activation reads it, which a runtime would fuse into it."""
-    readers = list(flow.data_readers(node))
-    if len(readers) != 1 or readers[0].op_type not in ELEMENTWISE or not flow.output_bytes[node]:
-        return False
-    return all(v.producer() is node or flow.sizes.is_constant(v) for v in flow.reads[readers[0]])
+@dataclass
+class Solved:
+    """What is known of each kind of cone, for all policies and all graphs of one search."""
+
+    kinds: Kinds = field(default_factory=Kinds)
+    regions: dict[int, tuple[Cone, list[Region]]] = field(default_factory=dict)
+    """As they grew in the first cone of the kind, one for each way that it can be cut."""
+    choices: dict[Hashable, _Choice | None] = field(default_factory=dict)
+    found: set[tuple[ir.Node, int]] = field(default_factory=set)
+    """Each root with each kind of cone that it has had."""
 
 
-def _cover(
-    flow: Dataflow, policy: Policy, hidden: Set[ir.Node]
-) -> tuple[list[Loop], set[ir.Node]] | None:
-    """The loops, and the nodes whose outputs exist whole."""
-    kept = {node for value in flow.graph.outputs if (node := flow.producer(value))}
-    loops = []
-    work_left = _MOST_REPEATED_WORK * sum(flow.work.values())
-    twins = _twins(flow, hidden)
-    choices: dict[int, list[int]] = {}
-    for node in reversed(flow.nodes):
-        if node not in kept:
-            continue
-        loop = None
-        if ways := _ways(flow, hidden, node):
-            tried = choices.get(twins[node], range(len(ways)))
-            way, loop = _best_loop(flow, policy, hidden, node, {way: ways[way] for way in tried})
-            choices[twins[node]] = [way] if loop else []
-        needed = loop.region.borders if loop else flow.reads[node]
-        kept.update(producer for value in needed if (producer := flow.producer(value)))
-        if loop:
-            loops.append(loop)
-            if (work_left := work_left - sum(map(flow.work.__getitem__, loop.region.members))) < 0:
-                return None
-    return loops, kept
+class _Site(NamedTuple):
+    """A region where it lies in the graph."""
+
+    region: Region
+    members: tuple[ir.Node, ...]
+    sources: tuple[ir.Node, ...]
+    work: float
 
 
-def _twins(flow: Dataflow, hidden: Set[ir.Node]) -> dict[ir.Node, int]:
-    """Equal numbers for nodes with like hidden ancestors: a repeated layer is solved once."""
-    kinds: dict[object, int] = {}
-    twins: dict[ir.Node, int] = {}
-    for node in flow.nodes:
-        sources = (value.producer() for value in flow.reads[node])
-        past = tuple(twins[source] if source and source in hidden else None for source in sources)
-        twins[node] = kinds.setdefault((flow.likeness[node], past), len(kinds))
-    return twins
+def plan_loops(flow: Dataflow, policy: Policy, solved: Solved | None = None) -> list[Loop]:
+    return Planner(flow, solved or Solved()).loops(policy)
 
 
-def _ways(flow: Dataflow, hidden: Set[ir.Node], root: ir.Node) -> list[int | Fold]:
-    """The axes that a loop could run along, if there is anything for one to hide."""
-    reads_hidden = any(value.producer() in hidden for value in flow.reads[root])
-    if not flow.output_bytes[root] or not (reads_hidden or flow.scratch_bytes[root]):
+class Planner:
+    """Plans one graph under any number of policies."""
+
+    def __init__(self, flow: Dataflow, solved: Solved) -> None:
+        self._flow, self._solved = flow, solved
+        self._hidden_nodes = cache(partial(hidden_nodes, flow))
+        self._widest_behind = cache(partial(widest_behind, flow))
+        self._cones_under: dict[frozenset[ir.Node], dict[ir.Node, Cone]] = {}
+        self._sites: dict[Hashable, _Site] = {}
+        self._widest_bytes = max(map(flow.footprint_bytes, flow.nodes), default=0)
+
+    def loops(self, policy: Policy) -> list[Loop]:
+        """Latest first."""
+        if self._widest_bytes <= policy.chunk_bytes:
+            return []
+        hidden = self._hidden_nodes(policy.keep_bytes, policy.bridging)
+        while (cover := self._cover(policy, hidden)) is not None:
+            loops, kept_anyway = cover
+            if not kept_anyway:
+                return loops
+            hidden -= kept_anyway
         return []
+
+    def _cover(
+        self, policy: Policy, hidden: frozenset[ir.Node]
+    ) -> tuple[list[Loop], set[ir.Node]] | None:
+        """The loops, and the nodes inside them whose outputs must exist whole all the same."""
+        flow, widest_bytes = self._flow, self._widest_behind(hidden)
+        cones = self._cones_under.setdefault(hidden, {})
+        kept = {node for value in flow.graph.outputs if (node := flow.producer(value))}
+        loops, inside = [], set[ir.Node]()
+        work_left = _MOST_REPEATED_WORK * sum(flow.work.values())
+        for node in filter(kept.__contains__, reversed(flow.nodes)):
+            choice = None
+            if widest_bytes.get(node, 0) > policy.chunk_bytes:
+                cone = cones.get(node) or cones.setdefault(node, self._cone(node, hidden))
+                choice = self._choice(policy, node, cone)
+            if choice is None:
+                kept.update(flow.sources[node])
+                continue
+            site = self._site(node, cone, choice.way)
+            if (work_left := work_left - site.work) < 0:
+                return None
+            kept.update(site.sources)
+            inside.update(site.members[:-1])
+            widest, kind = site.members[choice.widest], (cone.kind, choice.way)
+            loops.append(Loop(site.region, choice.step, choice.least_step, widest, kind))
+        return loops, kept & inside
+
+    @cached_property
+    def _cones(self) -> Cones:
+        return Cones(self._flow, self._solved.kinds)
+
+    def _cone(self, root: ir.Node, hidden: frozenset[ir.Node]) -> Cone:
+        """With its kind's regions grown, if it is the first of that kind."""
+        cone = self._cones.behind(root, hidden)
+        self._solved.found.add((root, cone.kind))
+        if cone.kind not in self._solved.regions:
+            grown = (grow(self._flow, root, way, hidden) for way in ways_of(self._flow, root))
+            self._solved.regions[cone.kind] = cone, list(filter(None, grown))
+        return cone
+
+    def _site(self, root: ir.Node, cone: Cone, way: int) -> _Site:
+        if (key := (root, cone.kind, way)) not in self._sites:
+            flow, (first, regions) = self._flow, self._solved.regions[cone.kind]
+            twins = dict(zip(first.nodes, cone.nodes, strict=True))
+            region = regions[way].onto(twins) if twins else regions[way]
+            sources = tuple(filter(None, map(flow.producer, region.borders)))
+            work = sum(map(flow.work.__getitem__, region.members))
+            self._sites[key] = _Site(region, tuple(region.members), sources, work)
+        return self._sites[key]
+
+    def _choice(self, policy: Policy, root: ir.Node, cone: Cone) -> _Choice | None:
+        key = (cone.kind, policy.keep_bytes, policy.chunk_bytes, policy.most_halo)
+        if key not in self._solved.choices:
+            ways = range(len(self._solved.regions[cone.kind][1]))
+            regions = [self._site(root, cone, way).region for way in ways]
+            self._solved.choices[key] = _cheapest(self._flow, policy, regions)
+        return self._solved.choices[key]
+
+
+def ways_of(flow: Dataflow, root: ir.Node) -> list[int | Fold]:
+    """The axes that a loop could run along."""
     if (tensor := flow.sizes.get(root.outputs[0])) is None:
         return []
     axes = (axis for axis, extent in enumerate(tensor.shape) if extent.size > 1)
     return [*axes, *folds_of(flow.op(root))]
 
 
-def _best_loop(
-    flow: Dataflow, policy: Policy, hidden: Set[ir.Node], root: ir.Node, ways: dict[int, int | Fold]
-) -> tuple[int, Loop | None]:
-    regions = {way: grow(flow, root, along, hidden) for way, along in ways.items()}
-    sized = ((way, _sized(flow, policy, region)) for way, region in regions.items() if region)
-    loops = {way: loop for way, loop in sized if loop}
-    best = min(loops, key=lambda way: _price(flow, policy, loops[way]), default=0)
-    return best, loops.get(best)
+def _cheapest(flow: Dataflow, policy: Policy, regions: list[Region]) -> _Choice | None:
+    sized = (_sized(flow, policy, region) for region in regions)
+    loops = {way: loop for way, loop in enumerate(sized) if loop}
+    if not loops:
+        return None
+    way = min(loops, key=lambda way: _price(flow, policy, loops[way]))
+    best = loops[way]
+    return _Choice(way, best.step, best.least_step, list(best.region.members).index(best.widest))
 
 
 def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:

@@ -98,11 +98,11 @@ class Region:
         """Chunks start at multiples of this, so that they start on a whole row of every value."""
         return math.lcm(*(span.cut.scale.denominator for span in self.spans()))
 
-    def onto(self, twins: Mapping[str | None, ir.Node]) -> "Region":
-        """The same region in a clone of the graph, whose nodes are given by name."""
-        members = {twins[node.name]: member for node, member in self.members.items()}
-        whole = [twins[node.name] for node in self.whole]
-        return replace(self, root=twins[self.root.name], members=members, whole=whole)
+    def onto(self, twins: Mapping[ir.Node, ir.Node]) -> "Region":
+        """The same region on other nodes: those of a clone, or of a like subgraph."""
+        members = {twins[node]: member for node, member in self.members.items()}
+        whole = [twins[node] for node in self.whole]
+        return Region(twins[self.root], self.fold, self.extent, members, whole)
 
     def spans(self) -> Iterator[Span]:
         for member in self.members.values():
@@ -160,7 +160,7 @@ def grow(flow: Dataflow, root: ir.Node, along: int | Fold, hidden: Set[ir.Node])
         )
         if member := last if node is root else member:
             members[node] = member
-        elif _unpacks_weight(flow, node) and not any(demands[node]):
+        elif unpacks_weight(flow, node) and not any(demands[node]):
             whole.append(node)
             unpacking.add(node)
         elif node in flow.measures and node not in hidden:
@@ -178,7 +178,7 @@ def grow(flow: Dataflow, root: ir.Node, along: int | Fold, hidden: Set[ir.Node])
     return region if _lengths_are_known(flow, region) else None
 
 
-def _unpacks_weight(flow: Dataflow, node: ir.Node) -> bool:
+def unpacks_weight(flow: Dataflow, node: ir.Node) -> bool:
     """Whether it dequantizes a constant, or goes on from there. Runtimes fold none of that, so
     outside the loop its result would be held through every trip."""
     source: ir.Node | None = node

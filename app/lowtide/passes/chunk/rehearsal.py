@@ -8,12 +8,10 @@ import onnx_ir as ir
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.plan import Loop, Policy, ways_of
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.region import grow
 from lowtide.passes.chunk.rewrite import LoopSummary, rewrite
-from lowtide.passes.chunk.rules import folds_of
-from lowtide.passes.chunk.rules.folds import Fold
 from lowtide.passes.chunk.scan import TRIP_COUNT
 from lowtide.passes.chunk.sizes import Sizes
 
@@ -57,12 +55,8 @@ def written_again(region: OnnxModel, sizes: Sizes, like: Sequence[LoopSummary]) 
 
 
 def _loop_like(flow: Dataflow, root: ir.Node, like: LoopSummary) -> Loop | None:
-    if (tensor := flow.sizes.get(root.outputs[0])) is None:
-        return None
     hidden = {node for node in flow.nodes if node is not root and flow.output_bytes[node]}
-    axes = (axis for axis, extent in enumerate(tensor.shape) if extent.size > 1)
-    ways: list[int | Fold] = [*axes, *folds_of(flow.op(root))]
-    for way in ways:
+    for way in ways_of(flow, root):
         region = grow(flow, root, way, hidden)
         if region and region.direction == like.along and len(region.members) >= like.nodes:
             granules = -(-region.extent.size // region.granule)

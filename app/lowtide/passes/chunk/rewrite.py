@@ -10,7 +10,7 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.editing import drop_unused
-from lowtide.passes.chunk.plan import Loop, Policy, plan_loops
+from lowtide.passes.chunk.plan import Loop, Policy, Solved, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.sizes import Sizes
 
@@ -20,6 +20,7 @@ _MOST_NESTING = 3
 @dataclass(frozen=True)
 class LoopSummary:
     root: str
+    """A loop within another has the root of the outermost."""
     along: str
     nodes: int
     trips: int
@@ -35,19 +36,29 @@ class Rewrite:
     loops: tuple[LoopSummary, ...]
 
 
-def rewrite(model: OnnxModel, flow: Dataflow, policy: Policy, loops: list[Loop]) -> Rewrite:
+def rewrite(
+    model: OnnxModel,
+    flow: Dataflow,
+    policy: Policy,
+    loops: list[Loop],
+    solved: Solved | None = None,
+) -> Rewrite:
     """`loops` were planned on `flow`, which is the main graph's."""
-    clone = clone_model(model)
-    graph = clone.ir.graph
-    twins = {node.name: node for node in graph}
-    rewriter = _Rewriter(flow.opset, FreshNames(graph), flow.sizes.copy())
-    moved = [
-        replace(loop, region=loop.region.onto(twins), widest=twins[loop.widest.name])
-        for loop in loops
-    ]
-    rewriter.apply(graph, policy, moved, depth=0)
+    clone, sizes = clone_model(model), flow.sizes.copy()
+    twins = dict(zip(flow.nodes, clone.ir.graph, strict=True))
+    moved = [loop.onto(twins) for loop in loops]
+    outline = write_loops(clone.ir.graph, sizes, flow.opset, policy, moved, solved or Solved())
+    return Rewrite(clone, sizes, outline)
+
+
+def write_loops(
+    graph: ir.Graph, sizes: Sizes, opset: int, policy: Policy, loops: list[Loop], solved: Solved
+) -> tuple[LoopSummary, ...]:
+    """Changes the graph and its sizes. In the outline, each loop is followed by those within it."""
+    rewriter = _Rewriter(opset, FreshNames(graph), sizes, solved)
+    rewriter.apply(graph, policy, loops, ())
     drop_unused(graph)
-    return Rewrite(clone, rewriter.sizes, tuple(reversed(rewriter.summaries)))
+    return tuple(reversed(rewriter.summaries))
 
 
 @dataclass
@@ -55,25 +66,27 @@ class _Rewriter:
     opset: int
     names: FreshNames
     sizes: Sizes
+    solved: Solved
     summaries: list[LoopSummary] = field(default_factory=list)
 
-    def apply(self, graph: ir.Graph, policy: Policy, loops: list[Loop], depth: int) -> None:
+    def apply(
+        self, graph: ir.Graph, policy: Policy, loops: list[Loop], around: tuple[str, ...]
+    ) -> None:
         """Latest loop first: replacing a root then reaches the bodies that read it."""
         position = {node: index for index, node in enumerate(graph)}
         for own_body in [body for node in graph for body in bodies(node)]:
-            self._plan_inside(own_body, policy, depth)
+            self._plan_inside(own_body, policy, around)
         for loop in loops:
             build, root = Builder(self.opset, self.names, self.sizes), loop.region.root
             written = write_loop(build, loop, position)
             build.splice(root, written.results)
-            if depth + 1 < _MOST_NESTING:
-                self._plan_inside(
-                    written.body, replace(policy, keep_bytes=policy.chunk_bytes), depth + 1
-                )
+            roots = (*around, str(root.name))
+            if len(roots) < _MOST_NESTING:
+                inner_policy = replace(policy, keep_bytes=policy.chunk_bytes)
+                self._plan_inside(written.body, inner_policy, roots)
             nodes, along = len(loop.region.members), loop.region.direction
-            summary = LoopSummary(str(root.name), along, nodes, loop.trips, depth)
-            self.summaries.append(summary)
+            self.summaries.append(LoopSummary(roots[0], along, nodes, loop.trips, len(around)))
 
-    def _plan_inside(self, body: ir.Graph, policy: Policy, depth: int) -> None:
-        loops = plan_loops(Dataflow(body, self.sizes, self.opset), policy)
-        self.apply(body, policy, loops, depth)
+    def _plan_inside(self, body: ir.Graph, policy: Policy, around: tuple[str, ...]) -> None:
+        loops = plan_loops(Dataflow(body, self.sizes, self.opset), policy, self.solved)
+        self.apply(body, policy, loops, around)

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from lowtide.contract.wording import counted
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of, upgraded
+from lowtide.graph.onnx.conversion import NotConvertible, upgraded
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.candidates import LEAST_OPSET, find_candidates
+from lowtide.passes.chunk.plan import Solved
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Case
@@ -29,9 +30,13 @@ def propose_chunks(context: Context, subject: Subject, resized: list[Case]) -> l
     with context.stage("chunk") as stage:
         probes = [subject.facts, *_probes(context, subject, resized)]
         sizes = Sizes.of(probes, constant_values(subject.model.ir), fixed=subject.is_fixed)
+        solved = Solved()
         with context.clock.search(_SEARCH_SHARE) as deadline:
-            candidates = find_candidates(subject.model, sizes, deadline=deadline)
-        stage.summary = f"Found {counted(len(candidates), 'way')} to lower the peak with loops."
+            candidates = find_candidates(subject.model, sizes, deadline=deadline, solved=solved)
+        stage.summary = (
+            f"Found {counted(len(candidates), 'way')} to lower the peak with loops. Like subgraphs "
+            f"were solved once: {len(solved.found):,} found, {len(solved.regions):,} solved."
+        )
     if not candidates:
         context.passes.disable("chunk", "No loop that the axis rules allow lowers the peak.")
     return candidates
@@ -40,10 +45,9 @@ def propose_chunks(context: Context, subject: Subject, resized: list[Case]) -> l
 def chunkable(context: Context, subject: Subject) -> Subject:
     """The subject with its functions inlined, at an opset that has what loops are made of."""
     try:
-        model = upgraded(inlined(subject.model), LEAST_OPSET)
+        model = upgraded(subject.flat, LEAST_OPSET)
     except NotConvertible as error:
-        if opset_of(subject.model) < LEAST_OPSET:
-            context.passes.disable("chunk", f"It needs opset {LEAST_OPSET} or later. {error}")
+        context.passes.disable("chunk", f"It needs opset {LEAST_OPSET} or later. {error}")
         return subject
     if model is subject.model:
         return subject

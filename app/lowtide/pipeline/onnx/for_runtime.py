@@ -63,7 +63,7 @@ def _winner(
     )
     chunked = propose_chunks(context, subject, bench.resized_cases)
     candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
-    reference = as_it_is(replace(unchanged, model=subject.unfrozen))
+    reference = as_it_is(replace(unchanged, source=subject.unfrozen))
     tournament = Tournament(context, bench, goal, reference)
     limits = (context.options.time_limit, Options().time_limit)
     deadline = context.started + _TRIALS_END_SECONDS + max(limits)
@@ -82,9 +82,16 @@ def _winner(
                     context.amend(
                         "pin", graph=best.model, peak_bytes=subject.peak_bytes(best.model)
                     )
-    if winner is tournament.reference and subject.model is not subject.unfrozen:
+    if winner is tournament.reference and subject.source:
+        with context.stage("compare") as stage:
+            simplified = tournament.stand_in(as_it_is(unchanged))
+            if goal.fits(simplified.figures) or not goal.fits(winner.figures):
+                winner = simplified
+            stage.summary = "Measured the simplified model, with nothing else changed."
+    if winner is tournament.reference and subject.is_frozen:
         with context.stage("freeze") as stage:
-            winner = tournament.stand_in(as_it_is(unchanged))
+            frozen = replace(unchanged, model=subject.reference.model)
+            winner = tournament.stand_in(as_it_is(frozen))
             stage.summary = "Measured the model with its shapes frozen, and nothing else changed."
         if winner is tournament.reference:
             context.warn("Freezing the shapes made the model worse, so they stay dynamic.")

@@ -157,7 +157,7 @@ def _unlike(length: int, taken: set[int]) -> int:
 def _nest(outline: Sequence[LoopSummary], region: OnnxModel) -> list[LoopSummary]:
     """The region's loop, then the loops in it. Nothing if it has several side by side."""
     names = {node.name for node in region.ir.graph}
-    outer = [at for at, loop in enumerate(outline) if f"{loop.root}:loop" in names]
+    outer = [at for at, it in enumerate(outline) if not it.depth and f"{it.root}:loop" in names]
     if len(outer) != 1:
         return []
     return [outline[outer[0]], *takewhile(lambda inner: inner.depth, outline[outer[0] + 1 :])]

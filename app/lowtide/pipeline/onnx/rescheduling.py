@@ -68,7 +68,7 @@ def _candidates(
         changes = _changes(graph, schedule, pinned.gates, own_bytes - best_bytes)
         yield replace(
             base,
-            model=pinned.model,
+            source=pinned.model,
             peak_bytes=base.peak_bytes * best_bytes // own_bytes,
             overhead=(1 + base.overhead) * (1 + overhead(graph, schedule)) - 1,
             changes=base.changes | {n: s for n, s in changes.items() if context.passes.wants(n)},

@@ -36,11 +36,11 @@ def _batch_normalization(op: Op, axis: int) -> Split:
 @RULES.rule("Trilu")
 def _trilu(op: Op, axis: int) -> Split:
     """The diagonal moves with the piece's first row or column."""
-    from_last = len(op.out) - axis
+    from_last, is_shifted = len(op.out) - axis, op.has(1)
 
     def move_diagonal(piece: Piece) -> None:
         build = piece.build
-        k = build.small("Reshape", piece.input(1), build.ints(1)) if op.has(1) else 0
+        k = build.small("Reshape", piece.input(1), build.ints(1)) if is_shifted else 0
         moved = (build.add if from_last == 2 else build.sub)(k, piece.first_row())
         piece.inputs[1:] = [build.scalar(moved)]
 

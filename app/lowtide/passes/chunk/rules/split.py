@@ -1,6 +1,6 @@
 """The language of axis rules: how the inputs of a node follow one axis of its output."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -10,7 +10,10 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
 from lowtide.passes.chunk.builder import Builder, Index
-from lowtide.passes.chunk.sizes import Extent, Shape, Sizes
+from lowtide.passes.chunk.sizes import Extent, Shape, Sizes, Tensor
+
+_MOST_AXES = 16
+_SIZED_BY_FLOATS = ("Resize", "Upsample")
 
 
 class Blocked(Exception):
@@ -66,7 +69,8 @@ class Piece(Protocol):
 class Split:
     """`links` has an entry for each input that is cut; the others are read whole.
 
-    `patch` corrects operands that speak of the whole, such as a Reshape's shape.
+    `patch` corrects operands that speak of the whole, such as a Reshape's shape. It serves every
+    like node, so it holds on to no node or value.
     """
 
     links: dict[int, Link]
@@ -93,6 +97,22 @@ class Op:
     @property
     def positions(self) -> list[int]:
         return [position for position, value in enumerate(self.node.inputs) if value is not None]
+
+    @property
+    def settings(self) -> Hashable:
+        """The contents of the inputs that a rule may go by. All other contents are weights."""
+
+        def is_setting(data: Array) -> bool:
+            may_size = data.dtype.kind in "ib" or self.node.op_type in _SIZED_BY_FLOATS
+            return data.dtype == "int64" or (may_size and data.size <= _MOST_AXES)
+
+        def contents(tensor: Tensor) -> Hashable:
+            known = tensor.probed if tensor.data is None else (tensor.data,)
+            return tuple(data.tobytes() for data in known if is_setting(data))
+
+        return tuple(
+            tensor and contents(tensor) for tensor in map(self.sizes.get, self.node.inputs)
+        )
 
     def has(self, position: int) -> bool:
         return position in self.positions

@@ -1,0 +1,108 @@
+"""Finds like subgraphs: those that are equal up to names and the values of weights.
+
+A root's cone is all that a region could take in from there: hidden ancestors, arithmetic on shapes
+and the unpacking of weights. Its fingerprint lists those nodes in the graph's order, each with its
+operator, settings and sizes, and with its inputs numbered by first use. Planning reads nothing
+else, so what holds for one cone holds, node for node, for every cone with that fingerprint.
+"""
+
+from collections.abc import Hashable, Set
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.operators import draws_numbers
+from lowtide.passes.chunk.dataflow import Dataflow, reads_shape
+from lowtide.passes.chunk.region import unpacks_weight
+from lowtide.passes.chunk.sizes import Tensor
+
+_MOST_NODES = 256
+"""Larger cones overlap more than they repeat, and listing each would take quadratic time."""
+
+_SCALARS = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING)
+_LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
+
+
+class Kinds(dict[Hashable, int]):
+    """Gives equal fingerprints equal numbers."""
+
+    def __missing__(self, fingerprint: Hashable) -> int:
+        return self.setdefault(fingerprint, len(self))
+
+
+@dataclass(frozen=True)
+class Cone:
+    kind: int
+    nodes: tuple[ir.Node, ...]
+    """In the graph's order. Empty for a cone that is like no other."""
+
+
+class Cones:
+    """Those of one graph. Graphs that share `kinds` can be compared."""
+
+    def __init__(self, flow: Dataflow, kinds: Kinds) -> None:
+        self._flow, self._kinds = flow, kinds
+        self._node_kinds: dict[ir.Node, int] = {}
+        self._cones: dict[Hashable, Cone] = {}
+        self._uncut = flow.measures | {node for node in flow.nodes if unpacks_weight(flow, node)}
+
+    def behind(self, root: ir.Node, hidden: frozenset[ir.Node]) -> Cone:
+        if (nodes := self._reach(root, hidden)) is None:
+            return Cone(self._kinds[root, hidden], ())
+        hides = tuple([node in hidden for node in nodes[:-1]])
+        if (nodes, hides) not in self._cones:
+            self._cones[nodes, hides] = Cone(self._kinds[hides, self._fingerprint(nodes)], nodes)
+        return self._cones[nodes, hides]
+
+    def _reach(self, root: ir.Node, hidden: Set[ir.Node]) -> tuple[ir.Node, ...] | None:
+        nodes, seen = [root], {root}
+        for node in nodes:
+            if len(nodes) > _MOST_NODES:
+                return None
+            for source in () if reads_shape(node) else self._flow.sources[node]:
+                if source not in seen and (source in hidden or source in self._uncut):
+                    seen.add(source)
+                    nodes.append(source)
+        return tuple(sorted(nodes, key=self._flow.position.__getitem__))
+
+    def _fingerprint(self, nodes: tuple[ir.Node, ...]) -> Hashable:
+        made = (value for node in nodes for value in node.outputs)
+        numbers: dict[ir.Value | None, int] = {value: at for at, value in enumerate(made)}
+        wiring = [numbers.setdefault(v, len(numbers)) for node in nodes for v in node.inputs]
+        return tuple(map(self._node_kind, nodes)), tuple(wiring)
+
+    def _node_kind(self, node: ir.Node) -> int:
+        if node not in self._node_kinds:
+            flow = self._flow
+            self._node_kinds[node] = self._kinds[
+                node.op_identifier(),
+                tuple((name, _setting(node.attributes[name])) for name in sorted(node.attributes)),
+                tuple(None if value is None else self._input(value) for value in node.inputs),
+                tuple(map(self._output, node.outputs)),
+                flow.op(node).settings,
+                (draws_numbers(node), node in flow.measures, node in self._uncut),
+            ]
+        return self._node_kinds[node]
+
+    def _input(self, value: ir.Value) -> Hashable:
+        flow = self._flow
+        return _form(flow.sizes.get(value)), flow.producer(value) is None, value.is_graph_input()
+
+    def _output(self, value: ir.Value) -> Hashable:
+        is_used = bool(self._flow.readers[value]), value.is_graph_output()
+        return _form(self._flow.sizes.get(value)), bool(value.name), is_used
+
+
+def _setting(attribute: ir.Attr) -> Hashable:
+    if attribute.type in _SCALARS:
+        return repr(attribute.value)
+    if attribute.type in _LISTS:
+        return tuple(attribute.value)
+    return None if attribute.type == ir.AttributeType.TENSOR else attribute
+
+
+def _form(tensor: Tensor | None) -> Hashable:
+    if tensor is None:
+        return None
+    shape = tuple([(extent.sizes, extent.fixed) for extent in tensor.shape])
+    return tensor.dtype, shape, tensor.constant, tensor.data is None
