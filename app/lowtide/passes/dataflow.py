@@ -1,14 +1,11 @@
 """A cost graph and its schedules, to and from the arrays that solvers take."""
 
-from collections.abc import Iterable, Sized
-from itertools import accumulate, chain
-
 import numpy as np
 
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule
 from lowtide.solvers.compiling import Ints
-from lowtide.solvers.dataflow import NONE, Dataflow, ints_of
+from lowtide.solvers.dataflow import NONE, Dataflow, ints_of, starts_of
 
 
 def dataflow_of(graph: CostGraph) -> Dataflow:
@@ -16,13 +13,15 @@ def dataflow_of(graph: CostGraph) -> Dataflow:
     made = [name for node in nodes for name in node.outputs]
     number: dict[str | None, int] = {name: at for at, name in enumerate(made)}
     values = [graph.values[name] for name in made]
-    reads = [[number[name] for name in node.inputs if name in number] for node in nodes]
+    read_start, reads = starts_of([[number[n] for n in it.inputs if n in number] for it in nodes])
+    write_start, _ = starts_of([[number[name] for name in node.outputs] for node in nodes])
+    after_start, after = starts_of([[node_number[name] for name in node.after] for node in nodes])
     return Dataflow(
-        read_start=_starts(reads),
-        reads=ints_of(chain.from_iterable(reads)),
-        write_start=_starts(node.outputs for node in nodes),
-        after_start=_starts(node.after for node in nodes),
-        after=ints_of(node_number[name] for node in nodes for name in node.after),
+        read_start=read_start,
+        reads=reads,
+        write_start=write_start,
+        after_start=after_start,
+        after=after,
         cost=np.array([node.cost for node in nodes], dtype=np.float64),
         repeatable=np.array([node.recompute for node in nodes], dtype=np.bool_),
         maker=ints_of(at for at, node in enumerate(nodes) for _ in node.outputs),
@@ -42,7 +41,3 @@ def named(graph: CostGraph, schedule: Ints) -> Schedule:
 
 def _node_numbers(graph: CostGraph) -> dict[str, int]:
     return {node.name: at for at, node in enumerate(graph.nodes)}
-
-
-def _starts(rows: Iterable[Sized]) -> Ints:
-    return ints_of(accumulate(map(len, rows), initial=0))

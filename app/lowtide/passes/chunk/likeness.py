@@ -94,11 +94,10 @@ class Cones:
 
 
 def _setting(attribute: ir.Attr) -> Hashable:
+    """A tensor is a weight, and a node with a body is never cut."""
     if attribute.type in _SCALARS:
         return repr(attribute.value)
-    if attribute.type in _LISTS:
-        return tuple(attribute.value)
-    return None if attribute.type == ir.AttributeType.TENSOR else attribute
+    return tuple(attribute.value) if attribute.type in _LISTS else None
 
 
 def _form(tensor: Tensor | None) -> Hashable:

@@ -11,11 +11,11 @@ answer is then exact. If the work allowed runs out first, the best order so far 
 import heapq
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lowtide.solvers.segments.tasks import Task, profile, saved_bytes, segments
+from lowtide.solvers.segments.tasks import Block, Task, profile, saved_bytes, segments
 
 _MOST_TASKS = 600
 _WIDENING = 4
@@ -45,21 +45,45 @@ class _State(NamedTuple):
 
 
 def least_peak(tasks: Sequence[Task], allowance: Allowance) -> list[int]:
-    """The highest segment goes first, and the others need only get as low as it did."""
+    """The highest segment goes first, and the others need only get as low as it did.
+
+    So a segment that is like an earlier one takes that one's order: it starts no higher.
+    """
     order = list(range(len(tasks)))
     before, during = profile(tasks, order)
     last_reader = {block: at for at, task in enumerate(tasks) for block, _ in task.holds}
     peaks = {span: max(during[span.start : span.stop]) for span in segments(tasks)}
     movable = [span for span in peaks if 1 < len(span) <= _MOST_TASKS]
     floor_bytes = max((peaks[s] for s in peaks.keys() - set(movable)), default=0)
+    solved: dict[Hashable, list[int]] = {}
     for span in sorted(movable, key=peaks.__getitem__, reverse=True):
         if peaks[span] <= floor_bytes:
             break
-        segment = _Segment(tasks, span, last_reader, before[span.start], allowance)
-        if found := segment.improved(peaks[span], floor_bytes):
-            order[span.start : span.stop] = [span.start + task for task in _path(found)]
-        floor_bytes = max(floor_bytes, found.peak_bytes if found else peaks[span])
+        if (kind := _fingerprint(tasks, span, last_reader)) not in solved:
+            segment = _Segment(tasks, span, last_reader, before[span.start], allowance)
+            found = segment.improved(peaks[span], floor_bytes)
+            solved[kind] = _path(found) if found else list(range(len(span)))
+            floor_bytes = max(floor_bytes, found.peak_bytes if found else peaks[span])
+        order[span.start : span.stop] = [span.start + task for task in solved[kind]]
     return order
+
+
+def _fingerprint(tasks: Sequence[Task], span: range, last_reader: dict[int, int]) -> Hashable:
+    """Equal for segments that differ only in their place, and in what is live around them."""
+    numbers: dict[int, int] = {}
+
+    def freed(blocks: tuple[Block, ...]) -> tuple[Block, ...]:
+        inside = (each for each in blocks if last_reader.get(each[0], -1) in span)
+        return tuple((numbers.setdefault(block, len(numbers)), size) for block, size in inside)
+
+    return tuple(
+        task._replace(
+            needs=tuple(sorted(need - span.start for need in task.needs if need in span)),
+            holds=freed(task.holds),
+            overwrites=tuple(map(freed, task.overwrites)),
+        )
+        for task in tasks[span.start : span.stop]
+    )
 
 
 class _Segment:
