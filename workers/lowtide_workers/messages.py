@@ -8,7 +8,7 @@ from pydantic import Field, TypeAdapter
 from lowtide.contract.errors import Problem
 from lowtide.contract.jobs import JobResult, JobType, OptionsOfType
 from lowtide.contract.progress import Progress
-from lowtide.contract.results import Record
+from lowtide.contract.record import Record
 
 PlanKey = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 

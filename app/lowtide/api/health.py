@@ -6,7 +6,7 @@ from fastapi import APIRouter
 
 from lowtide.api.dependencies import OpenBackends
 from lowtide.api.problems import problems
-from lowtide.contract.results import Record
+from lowtide.contract.record import Record
 from lowtide.contract.version import VERSION
 from lowtide.store.errors import Unavailable
 

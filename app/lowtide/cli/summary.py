@@ -22,6 +22,7 @@ from lowtide.contract.results import (
     Strategy,
 )
 from lowtide.contract.running import RunResult
+from lowtide.contract.split import Split
 from lowtide.contract.wording import counted, listing
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 
@@ -45,6 +46,8 @@ def print_result(result: Result, options: Options, output: Path) -> None:
     _recomputed(console, result.recomputed_edges)
     _reused(console, result.reuse)
     _trade_off(console, result)
+    if result.split:
+        _split(console, result.split)
     _passes(console, "Passes that ran", result.strategy)
     _warn(console, result.warnings)
     product = output / ("model.onnx" if result.kind == "onnx" else "plan.json")
@@ -150,6 +153,33 @@ def _trade_off(console: Console, result: Result) -> None:
         shown = sorted({round(last * n / (_MOST_POINTS - 1)) for n in range(_MOST_POINTS)})
         prices = (f"{format_bytes(points[n].peak_bytes)} +{points[n].overhead:.1%}" for n in shown)
         _say(console, f"What other budgets cost: {', '.join(prices)}.")
+
+
+def _split(console: Console, split: Split) -> None:
+    _say(console, f"Pipeline of {len(split.stages)} stages (planned):", "bold")
+    console.print(_split_table(split))
+    for stage in split.stages:
+        takes = listing(stage.inputs) or "nothing"
+        _say(console, f"{stage.file} takes {takes}, and gives {listing(stage.outputs)}.", "dim")
+    crossing = listing(list(map(format_bytes, split.crossing_bytes)))
+    shared = sum(len(weight.stages) > 1 for weight in split.layout)
+    _say(console, f"Across the cuts: {crossing}.")
+    _say(
+        console,
+        f"The report says where each weight lives, with {shared:,} of {len(split.layout):,} in "
+        "several stages.",
+    )
+    _say(console, split.schedule.summary)
+
+
+def _split_table(split: Split) -> Table:
+    names = ("nodes", "weights", "activations", "peak", "flops")
+    numbers = (Column(name, justify="right") for name in names)
+    table = Table("", *numbers, box=None, padding=(0, 0, 0, 2))
+    for stage in split.stages:
+        sizes = map(format_bytes, (stage.weight_bytes, stage.activation_bytes, stage.peak_bytes))
+        table.add_row(stage.file, f"{stage.nodes:,}", *sizes, f"{stage.cost:.3g}")
+    return table
 
 
 def _figures_table(result: Result) -> Table:

@@ -9,7 +9,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from lowtide.contract.errors import Problem
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
-from lowtide.contract.results import DryRun, Inspection, Record, Result
+from lowtide.contract.record import Record
+from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import Device, RunOptions, RunResult
 from lowtide.contract.sessions import EvaluateOptions, Evaluation
 

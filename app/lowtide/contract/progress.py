@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pydantic import Field
 
-from lowtide.contract.results import Record
+from lowtide.contract.record import Record
 
 
 class Progress(Record):

@@ -2,15 +2,11 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from lowtide.contract.passes import Kind
-
-
-class Record(BaseModel):
-    """Immutable, and tolerant of fields that a later release adds."""
-
-    model_config = ConfigDict(frozen=True, extra="ignore")
+from lowtide.contract.record import Record
+from lowtide.contract.split import Split
 
 
 class PlannedMemory(Record):
@@ -167,6 +163,7 @@ class Result(Record):
     weight_bytes: int = 0
     recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)
     reuse: Reuse | None = None
+    split: Split | None = Field(default=None, description="Null without the option `stages`.")
     strategy: Strategy
     stages: list[Stage]
     plan_reused: bool = False

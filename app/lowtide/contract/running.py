@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import ConfigDict, Field, model_validator
 
 from lowtide.contract.options import NamedOptions
-from lowtide.contract.results import Record
+from lowtide.contract.record import Record
 from lowtide.contract.wording import listing
 
 Device = Literal["cpu", "cuda"]

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, model_validator
 
 from lowtide.contract.options import Options
-from lowtide.contract.results import Record
+from lowtide.contract.record import Record
 
 DEFAULT_OPSET = 21
 LEAST_OPSET = 13

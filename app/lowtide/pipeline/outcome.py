@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from lowtide.contract.results import Measured, Planned, RecomputedEdge, Verification
+from lowtide.contract.split import Split
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import Plan
 
@@ -24,3 +25,4 @@ class Outcome:
     budget_met: bool | None = None
     weight_bytes: int = 0
     recomputed_edges: tuple[RecomputedEdge, ...] = ()
+    split: Split | None = None

@@ -11,7 +11,7 @@ from sqlalchemy import select, update
 
 from lowtide.contract.jobs import JobRequest, JobResult
 from lowtide.contract.options import Options
-from lowtide.contract.results import Record
+from lowtide.contract.record import Record
 from lowtide.contract.version import VERSION
 from lowtide.store.blobs import Blobs
 from lowtide.store.database import Database

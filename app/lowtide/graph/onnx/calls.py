@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.operators import is_elementwise, reads
+from lowtide.graph.onnx.operators import is_elementwise, reads, with_nested
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import bodies, name_of
 
@@ -51,7 +51,8 @@ def expanded(model: OnnxModel, node: ir.Node, facts: Facts) -> Expansion | None:
         initializers=[value for value in arguments.values() if value.const_value is not None],
         opset_imports=dict(model.ir.opset_imports),
     )
-    alone = ir.Model(graph, ir_version=model.ir.ir_version, functions=_called(model.ir, node))
+    functions = called_functions(model.ir, [node])
+    alone = ir.Model(graph, ir_version=model.ir.ir_version, functions=functions)
     try:
         flat = inlined(OnnxModel(alone))
     except NotConvertible:
@@ -68,9 +69,10 @@ def _argument(value: ir.Value, fact: Fact | None) -> ir.Value:
     return ir.Value(name=value.name, const_value=ir.Tensor(fact.data, fact.dtype))
 
 
-def _called(model: ir.Model, call: ir.Node) -> list[ir.Function]:
+def called_functions(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:
+    """Those that the nodes call, also from their bodies and through other functions."""
     found: dict[ir.OperatorIdentifier, ir.Function] = {}
-    pending = [call]
+    pending = [inner for node in nodes for inner in with_nested(node)]
     while pending:
         identifier = pending.pop().op_identifier()
         if identifier in model.functions and identifier not in found:

@@ -1,0 +1,78 @@
+"""Each part of a cut as a model of its own."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.calls import called_functions
+from lowtide.graph.onnx.excerpts import cone
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.split.borders import Declaration
+from lowtide.passes.split.cutting import Cut
+
+
+def stage_models(cut: Cut) -> list[OnnxModel]:
+    """A stage gives what later ones read, and the model's outputs that it makes.
+
+    The last one also gives the outputs that are inputs or constants.
+    """
+    model, graph = cut.anatomy.model, cut.anatomy.graph
+    values = ir.convenience.create_value_mapping(model.ir.graph)
+    home = {n: at for at, part in enumerate(cut.parts) for x in part.nodes for n in x.outputs}
+    crossing = [
+        name
+        for at, part in enumerate(cut.parts)
+        for node in part.nodes
+        for name in node.inputs
+        if home.get(name, at) != at
+    ]
+    outputs: list[list[ir.Value]] = [[] for _ in cut.parts]
+    for name in dict.fromkeys([*graph.outputs, *crossing]):
+        outputs[home.get(name, -1)].append(values[name])
+    place = {node.name: at for at, node in enumerate(x for p in cut.parts for x in p.nodes)}
+    # The nodes that make constants have no place, and come first.
+    ordered = sorted(model.ir.graph, key=lambda node: place.get(node.name or "", -1))
+    stages = []
+    for at, gives in enumerate(outputs):
+        nodes, needs = cone(gives, {name for name in crossing if home[name] != at})
+        needs.update(value for value in gives if value.producer() is None)
+        carved = _carved(model.ir, [node for node in ordered if node in nodes], needs, gives)
+        carved.graph.name = f"{model.ir.graph.name or 'model'}.stage-{at}"
+        _declare(carved.graph, cut.anatomy.declarations)
+        stages.append(replace(model, ir=carved))
+    return stages
+
+
+def _carved(
+    source: ir.Model, nodes: Sequence[ir.Node], needs: set[ir.Value], gives: Sequence[ir.Value]
+) -> ir.Model:
+    """A weight that the model lists as an input stays one, so it can still be overridden."""
+    received = sorted((value for value in needs if value.producer()), key=name_of)
+    view = ir.GraphView(
+        [*(value for value in source.graph.inputs if value in needs), *received],
+        gives,
+        nodes=nodes,
+        initializers=[value for value in source.graph.initializers.values() if value in needs],
+        opset_imports=dict(source.opset_imports),
+    )
+    called = set(map(id, called_functions(source, nodes)))
+    return ir.Model(
+        view.clone(),
+        ir_version=source.ir_version,
+        producer_name=source.producer_name,
+        producer_version=source.producer_version,
+        domain=source.domain,
+        model_version=source.model_version,
+        doc_string=source.doc_string,
+        functions=[each.clone() for each in source.functions.values() if id(each) in called],
+        metadata_props=dict(source.metadata_props),
+    )
+
+
+def _declare(graph: ir.Graph, declarations: Mapping[str, Declaration]) -> None:
+    """An output keeps the shape that the model gave it. A runtime holds only inputs to theirs."""
+    for value in (*graph.inputs, *(each for each in graph.outputs if each.shape is None)):
+        if declared := declarations.get(name_of(value)):
+            value.type, value.shape = declared

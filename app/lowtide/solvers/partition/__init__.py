@@ -1,0 +1,1 @@
+"""Cutting a chain of steps into stages of balanced memory."""
