@@ -1,11 +1,28 @@
 """In CI a skipped test fails the run: a missing server must not pass for a working one."""
 
 import os
+import shutil
+from itertools import count
+from pathlib import Path
+from tempfile import mkdtemp
 
 import pytest
 
 # Validate after every stage, and let no failing pass be dropped in silence.
 os.environ["LOWTIDE_STRICT"] = "1"
+
+_DATA = Path(mkdtemp(prefix="lowtide-tests-"))
+_TEST_NUMBERS = count()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """A data folder for each test, set ahead of its fixtures: none may find another's plans."""
+    os.environ["LOWTIDE_DATA_DIR"] = str(_DATA / str(next(_TEST_NUMBERS)))
+
+
+def pytest_unconfigure():
+    shutil.rmtree(_DATA, ignore_errors=True)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -136,15 +136,15 @@ def test_a_graph_that_needs_no_memory_has_no_peak(optimize):
 def test_a_solver_that_overlaps_buffers_is_caught_before_anything_is_written(
     optimize, monkeypatch, tmp_path
 ):
-    from lowtide.pipeline import planning
+    from lowtide.pipeline import solving
 
-    real = planning.pack
+    real = solving.pack
 
     def all_at_zero(*given, **named):
         found = real(*given, **named)
         return found._replace(offsets=found.offsets * 0)
 
-    monkeypatch.setattr(planning, "pack", all_at_zero)
+    monkeypatch.setattr(solving, "pack", all_at_zero)
     with pytest.raises(lowtide.LowtideError, match="overlap"):
         optimize(BUFFERS)
     assert not (tmp_path / "out").exists()
@@ -156,7 +156,7 @@ def test_a_solver_that_overlaps_buffers_is_caught_before_anything_is_written(
 )
 def test_a_pass_that_fails_is_dropped_with_a_warning(optimize, monkeypatch, broken, name, ran):
     monkeypatch.delenv("LOWTIDE_STRICT")
-    monkeypatch.setattr(f"lowtide.pipeline.planning.{broken}", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(f"lowtide.pipeline.solving.{broken}", lambda *_, **__: 1 / 0)
     result, plan = optimize(graph := training(), iterations=1000)
     assert result.strategy.applied == ran
     assert "ZeroDivisionError" in reasons(result)[name]

@@ -18,6 +18,7 @@ def optimize(
     dims: flags.Dims = None,
     shapes: flags.Shapes = None,
     freeze_shapes: flags.FreezeShapes = False,
+    constants: flags.Constants = None,
     gradient: flags.Gradient = None,
     gradient_weights: flags.GradientWeights = None,
     learning_rate: flags.LearningRate = None,
@@ -53,6 +54,7 @@ def optimize(
             dims=dims,
             shapes=shapes,
             freeze_shapes=freeze_shapes,
+            constants=constants,
             gradient=gradient,
             gradient_weights=gradient_weights,
             learning_rate=learning_rate,
@@ -81,9 +83,12 @@ def optimize(
         from lowtide.cli.progress import showing_progress
         from lowtide.cli.summary import print_dry_run, print_result
         from lowtide.contract.results import DryRun
+        from lowtide.pipeline.cache.folder_store import local_plans
 
         with showing_progress(quiet=as_json) as show:
-            result = pipeline.optimize(graph, output, options, inputs=inputs, on_progress=show)
+            result = pipeline.optimize(
+                graph, output, options, inputs=inputs, on_progress=show, plans=local_plans()
+            )
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     elif isinstance(result, DryRun):

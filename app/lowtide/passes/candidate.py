@@ -7,6 +7,7 @@ from functools import cached_property
 
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.passes.chunk.rewrite import LoopSummary
+from lowtide.passes.decisions import Chunking, Pinning
 from lowtide.passes.release import release
 
 
@@ -34,6 +35,9 @@ class Candidate:
     planned_overhead: float = 0.0
     """By the cost graph, which knows nothing of caches. An arena's plan is held to this one."""
     release: Release | None = None
+    chunking: Chunking | None = None
+    pinning: Pinning | None = None
+    """With `release`, all that it takes to make it again."""
 
     @property
     def model(self) -> OnnxModel:

@@ -6,9 +6,10 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned, Verification
 from lowtide.contract.wording import counted
 from lowtide.graph.buffers import NO_OFFSET, BufferList
+from lowtide.graph.hashing import buffer_list_hash
 from lowtide.graph.plans import InvalidPlan, validate_fixed
+from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.dropping import dropping_failed_passes
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import plan_buffers, planned_memory, reference_plan
 
@@ -25,8 +26,11 @@ def optimize_buffer_list(context: Context, buffers: BufferList) -> Outcome:
             f"for {counted(len(buffers), 'buffer')}."
         )
     budget = budget_bytes(context.options, reference.arena_bytes)
-    plan = dropping_failed_passes(
-        context, lambda: plan_buffers(context, buffers, budget_bytes=budget)
+    plan = search_or_recall(
+        context,
+        lambda: plan_buffers(context, buffers, budget_bytes=budget),
+        structure=lambda: buffer_list_hash(buffers),
+        planned=lambda found: planned_memory(found, None),
     )
     if budget is not None and plan.peak_bytes > budget:
         context.warn(

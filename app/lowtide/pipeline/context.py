@@ -2,22 +2,25 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
+from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress, Progress
-from lowtide.contract.results import FrontierPoint, LowerBound, Packing
 from lowtide.contract.wording import listing
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import Plan
 from lowtide.graph.source import Source, read_source
+from lowtide.passes.decisions import Decisions
+from lowtide.pipeline.cache.entry import Entry
 from lowtide.pipeline.clock import SearchClock
-from lowtide.pipeline.records import Product, Scheduled, StageRecord
+from lowtide.pipeline.records import Findings, Product, Scheduled, StageRecord
 from lowtide.pipeline.strategy import Passes, Traits, compile_strategy
 from lowtide.solvers.effort import Effort, usable_cores
 
@@ -26,19 +29,11 @@ _ONNX_OPTIONS = {
     "dims",
     "shapes",
     "freeze_shapes",
+    "constants",
     "threads",
     "lifetime_threshold",
     "local_peak_threshold",
 }
-
-
-@dataclass(frozen=True)
-class Findings:
-    """What solvers learn beside their answers."""
-
-    lower_bound: LowerBound | None = None
-    frontier: Sequence[FrontierPoint] = ()
-    packing: Packing | None = None
 
 
 class Context:
@@ -57,6 +52,7 @@ class Context:
         output: Path,
         inputs: Path | None = None,
         on_progress: OnProgress | None = None,
+        plans: PlanStore | None = None,
     ) -> None:
         self.started = time.monotonic()
         self.options = options
@@ -71,6 +67,14 @@ class Context:
         """Each stage's model is validated, and a pass that fails ends the job."""
         self.warnings: list[str] = []
         self.findings = Findings()
+        self.plans = plans if options.cache else None
+        self.recalled: Decisions | None = None
+        """An earlier search's, which stages follow instead of searching."""
+        self.decisions = Decisions()
+        self.entry: Entry | None = None
+        """For the plan cache, if the job ends well."""
+        self.disturbed = False
+        """A pass or a trial failed, so the next search may do better than this one."""
         self._on_progress = on_progress
         self.source = self._read(graph)
         self.compiled = compile_strategy(_traits(self.source), options)
@@ -114,6 +118,10 @@ class Context:
             return self._settled(changed)
 
         self.stages = [amended(each) if each.name == stage_name else each for each in self.stages]
+
+    def decide(self, **decisions: Any) -> None:
+        """Note what a search chose, by the fields of `Decisions`."""
+        self.decisions = replace(self.decisions, **decisions)
 
     def report(self, message: str) -> None:
         """Tell whoever is waiting how the current stage is going."""

@@ -7,9 +7,10 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned, Verification
 from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph
+from lowtide.graph.hashing import cost_graph_hash
 from lowtide.graph.lifetimes import floor
+from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.dropping import dropping_failed_passes
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import plan_graph, planned_memory, reference_plan
 from lowtide.pipeline.records import Scheduled
@@ -27,8 +28,11 @@ def optimize_cost_graph(context: Context, graph: CostGraph) -> Outcome:
         )
     budget = budget_bytes(context.options, reference.peak_bytes)
     max_overhead = allowed_overhead(context.options)
-    plan = dropping_failed_passes(
-        context, lambda: plan_graph(context, graph, budget_bytes=budget, max_overhead=max_overhead)
+    plan = search_or_recall(
+        context,
+        lambda: plan_graph(context, graph, budget_bytes=budget, max_overhead=max_overhead),
+        structure=lambda: cost_graph_hash(graph),
+        planned=lambda found: planned_memory(found, graph),
     )
     if budget is not None and plan.peak_bytes > budget:
         context.warn(_why_over_budget(context, graph, budget))

@@ -39,6 +39,7 @@ def _culprit(trail: Sequence[str], passes: Passes) -> str | None:
 
 
 def _drop(context: Context, name: str, cause: str) -> None:
+    context.disturbed = True
     context.passes.disable(name, f"It failed with {cause}.")
     for info in PASSES.values():
         if name in info.needs:

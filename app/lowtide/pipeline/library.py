@@ -16,6 +16,7 @@ from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import RunOptions
 from lowtide.graph.formats.npz import plain_array, write_npz
+from lowtide.pipeline.cache.folder_store import local_plans
 
 if TYPE_CHECKING:
     from lowtide.pipeline.running import Ran
@@ -66,7 +67,9 @@ def optimize(
     parsed = parse_options(options)
     paths = _path("graph", graph), None if output is None else _path("output", output)
     with _as_file(inputs) as sample:
-        return pipeline.optimize(*paths, parsed, inputs=sample, on_progress=on_progress)
+        return pipeline.optimize(
+            *paths, parsed, inputs=sample, on_progress=on_progress, plans=local_plans()
+        )
 
 
 def inspect(

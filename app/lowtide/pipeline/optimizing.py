@@ -13,6 +13,7 @@ from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import write_plan
 from lowtide.pipeline.buffer_list import optimize_buffer_list
+from lowtide.pipeline.cache.recalling import keep_search
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.cost_graph import optimize_cost_graph
 from lowtide.pipeline.explaining import peak_of, profile_bytes, weight_warnings
@@ -44,11 +45,18 @@ def optimize(
         if output is not None and not (options.dry_run and earlier_result(output)):
             staging = folders.enter_context(publishing(output, graph=graph, inputs=inputs))
         context = Context(
-            graph, options, scratch=scratch, output=staging, inputs=inputs, on_progress=on_progress
+            graph,
+            options,
+            scratch=scratch,
+            output=staging,
+            inputs=inputs,
+            on_progress=on_progress,
+            plans=plans,
         )
         result = _dry_run(context) if options.dry_run else _write(context, _run_stages(context))
         (staging / RESULT).write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        return result
+    keep_search(context)
+    return result
 
 
 def _dry_run(context: Context) -> DryRun:
@@ -110,8 +118,10 @@ def _result(context: Context, outcome: Outcome, reuse: Reuse) -> Result:
         weight_bytes=outcome.weight_bytes,
         recomputed_edges=list(outcome.recomputed_edges),
         reuse=reuse,
+        split=outcome.split,
         strategy=strategy,
         stages=list(stages_of(context.stages)),
+        plan_reused=context.recalled is not None,
         warnings=[
             *context.warnings,
             *_refusals(strategy, context.options),

@@ -1,9 +1,7 @@
 """The stages that every kind of input ends in: order, recompute, pack and validate."""
 
-import time
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 from types import MappingProxyType
 
 from lowtide.contract.options import alignment_bytes
@@ -14,24 +12,11 @@ from lowtide.graph.buffers import BufferList, peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, buffers_of, listed, overhead
 from lowtide.graph.plans import Plan, validate
-from lowtide.passes.order import best_order
-from lowtide.passes.pack import may_need_constrained_search, pack
 from lowtide.passes.pool import pool_by_form
-from lowtide.passes.recompute import search_schedule
-from lowtide.passes.warm import warm_up_ordering, warm_up_packing, warm_up_recomputation
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.records import Scheduled
-from lowtide.solvers.effort import Effort
+from lowtide.pipeline.solving import find_offsets, find_order, find_recomputation, lowers_arena
 
-# Of the search time that is left. Recomputing leaves the rest to packing.
-ORDER_SHARE = 0.1
-_RECOMPUTE_SHARE = 0.9
-# Where the arena is not the figure to lower, a slightly smaller one is not worth a long wait.
-_INCIDENTAL_PACK_SECONDS = 1.0
-_INCIDENTAL_PACK_ITERATIONS = 100_000
-# Room for all that a buffer list needs besides packing, as a multiple of the time to read it.
-_HANDLING_PER_READING = 4.5
-_MOST_HANDLING_SHARE = 0.75
 _NO_FORMS: Mapping[str, str] = MappingProxyType({})
 
 
@@ -83,11 +68,8 @@ def planned_memory(plan: Plan, graph: CostGraph | None) -> PlannedMemory:
 def order_graph(context: Context, graph: CostGraph) -> Schedule:
     if not context.passes.wants("order"):
         return listed(graph)
-    with (
-        context.stage("order") as stage,
-        context.searching(warm_up_ordering, ORDER_SHARE) as effort,
-    ):
-        schedule = best_order(graph, effort)
+    with context.stage("order") as stage:
+        schedule = find_order(context, graph)
         context.passes.apply("order")
         stage.leaves(Scheduled(graph, schedule), _peak_bytes(graph, schedule))
         stage.summary = (
@@ -106,23 +88,8 @@ def recompute_graph(
         context.passes.disable("recompute", "The peak is already within the budget.")
     if not context.passes.wants("recompute"):
         return start
-    with (
-        context.stage("recompute") as stage,
-        context.searching(warm_up_recomputation, _RECOMPUTE_SHARE) as effort,
-    ):
-        found = search_schedule(
-            graph,
-            start,
-            budget_bytes=budget_bytes,
-            max_overhead=allowed,
-            effort=effort,
-            frontier=True,
-            reorder=context.passes.wants("order"),
-        )
-        schedule = found.schedule
-        context.findings = replace(
-            context.findings, lower_bound=found.lower_bound, frontier=found.frontier
-        )
+    with context.stage("recompute") as stage:
+        schedule = find_recomputation(context, graph, start, budget_bytes, allowed)
         context.passes.apply("recompute")
         stage.leaves(Scheduled(graph, schedule), _peak_bytes(graph, schedule))
         stage.summary = (
@@ -140,12 +107,9 @@ def recompute_graph(
 def _pack(
     context: Context, schedule: Schedule, buffers: BufferList, budget_bytes: int | None
 ) -> Plan:
-    alignment, matters = _alignment(context), _lowers_arena(context)
-    goal_bytes = budget_bytes if matters else None
-    warm_up = partial(warm_up_packing, constrained=may_need_constrained_search(buffers, alignment))
-    with context.stage("pack") as stage, context.searching(warm_up) as effort:
-        effort = _leaving_room(context, effort) if matters else _brief(effort)
-        found = pack(buffers, alignment=alignment, budget_bytes=goal_bytes, effort=effort)
+    goal_bytes = budget_bytes if lowers_arena(context) else None
+    with context.stage("pack") as stage:
+        found = find_offsets(context, buffers, _alignment(context), goal_bytes)
         context.passes.apply("pack")
         plan = Plan(schedule, buffers, found.offsets)
         stage.leaves(plan, plan.peak_bytes)
@@ -156,24 +120,6 @@ def _pack(
             f"{_slack(plan, found.least_bytes)}."
         )
     return plan
-
-
-def _leaving_room(context: Context, effort: Effort) -> Effort:
-    """A job on a buffer list ends within the time limit as a whole, unless that is very short."""
-    if context.source.kind != "buffers":
-        return effort
-    reading_seconds = sum(stage.seconds for stage in context.stages if stage.name == "read")
-    room_seconds = min(
-        _HANDLING_PER_READING * reading_seconds, _MOST_HANDLING_SHARE * effort.seconds_left
-    )
-    return replace(effort, deadline=effort.deadline - room_seconds)
-
-
-def _brief(effort: Effort) -> Effort:
-    if effort.iterations:
-        return replace(effort, iterations=min(effort.iterations, _INCIDENTAL_PACK_ITERATIONS))
-    soon = time.monotonic() + _INCIDENTAL_PACK_SECONDS
-    return replace(effort, deadline=min(effort.deadline, soon))
 
 
 def _packing(plan: Plan, least_bytes: int, budget_bytes: int | None) -> Packing:
@@ -207,11 +153,6 @@ def _pool(context: Context, buffers: BufferList, forms: Mapping[str, str]) -> Pl
             f"A pool holds {counted(len(buffers), 'buffer')} in {format_bytes(plan.arena_bytes)}."
         )
     return plan
-
-
-def _lowers_arena(context: Context) -> bool:
-    kind = context.source.kind
-    return kind == "buffers" or (kind == "onnx" and context.options.target == "arena")
 
 
 def _alignment(context: Context) -> int:

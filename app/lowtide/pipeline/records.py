@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from lowtide.contract.results import Stage
+from lowtide.contract.results import FrontierPoint, LowerBound, Packing, Stage
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.formats.buffer_csv import write_buffers
 from lowtide.graph.formats.cost_json import write_cost_graph
@@ -14,6 +14,15 @@ from lowtide.graph.plans import Plan
 
 if TYPE_CHECKING:
     from lowtide.graph.onnx.files import OnnxModel
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What solvers learn beside their answers."""
+
+    lower_bound: LowerBound | None = None
+    frontier: Sequence[FrontierPoint] = ()
+    packing: Packing | None = None
 
 
 class Scheduled(NamedTuple):

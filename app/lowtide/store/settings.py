@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-import platformdirs
 import psutil
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from lowtide.contract.data_folder import default_data_folder
 from lowtide.contract.quantities import parse_bytes
 from lowtide.store.errors import BadSetting
 
@@ -27,7 +27,7 @@ class Settings(BaseSettings):
 
     model_config = SettingsConfigDict(env_prefix="LOWTIDE_", env_ignore_empty=True, frozen=True)
 
-    data_dir: Folder = Field(default_factory=lambda: platformdirs.user_data_path("lowtide"))
+    data_dir: Folder = Field(default_factory=default_data_folder)
     database_url: str | None = Field(default=None, repr=False)
     redis_url: str | None = Field(default=None, repr=False)
     blob_url: str | None = Field(default=None, repr=False)

@@ -3,9 +3,11 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache, partial
 from itertools import product, zip_longest
+
+from pydantic import TypeAdapter
 
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.files import OnnxModel
@@ -18,6 +20,7 @@ from lowtide.passes.chunk.plan import Loop, Planner, Policy, Solved
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.decisions import Chunking
 from lowtide.passes.near_weights import bring_weights_near
 
 LEAST_OPSET = 11
@@ -33,6 +36,7 @@ _HALOS = (0.3, 0.1, 1.0)
 
 @dataclass(frozen=True)
 class _Proposal:
+    policy: Policy
     write: Callable[[], Rewrite]
     cost: Estimate
     loops: tuple[LoopSummary, ...]
@@ -46,17 +50,29 @@ def find_candidates(
     forms = filter(None, [(model, sizes), prepared(model, sizes)])
     found: dict[Estimate, Candidate] = {}
     for proposals in zip_longest(*(_proposals(*form, solved) for form in forms)):
-        for each in filter(None, proposals):
+        for is_prepared, each in zip((False, True), proposals, strict=False):
+            if each is None:
+                continue
             cost = each.cost
             lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
             if each.loops and lower and cost not in found:
-                found[cost] = _candidate(each, baseline)
+                found[cost] = _candidate(each, baseline, is_prepared)
         if time.monotonic() > deadline + (0 if found else _GRACE_SECONDS):
             break
     return sorted(found.values(), key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
 
 
-def _candidate(proposal: _Proposal, baseline: Estimate) -> Candidate:
+def candidate_of(model: OnnxModel, sizes: Sizes, chunking: Chunking) -> Candidate:
+    """The one that an earlier search chose, for a model of the same structure."""
+    baseline, solved = estimate(model, sizes), Solved()
+    policy = TypeAdapter(Policy).validate_python(chunking.policy)
+    model, sizes = (chunking.prepared and prepared(model, sizes)) or (model, sizes)
+    flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
+    written = rewrite(model, flow, policy, Planner(flow, solved).loops(policy), solved)
+    return _candidate(_written_out(policy, written), baseline, chunking.prepared)
+
+
+def _candidate(proposal: _Proposal, baseline: Estimate, is_prepared: bool) -> Candidate:
     cost = proposal.cost
     return Candidate(
         cache(partial(_finished, proposal.write)),
@@ -67,6 +83,7 @@ def _candidate(proposal: _Proposal, baseline: Estimate) -> Candidate:
         outline=proposal.loops,
         inner_bytes=cost.inner_bytes,
         apart_bytes=cost.output_bytes + max(0, cost.prepared_bytes - baseline.prepared_bytes),
+        chunking=Chunking(asdict(proposal.policy), is_prepared),
     )
 
 
@@ -89,15 +106,16 @@ def _proposals(model: OnnxModel, sizes: Sizes, solved: Solved) -> Iterator[_Prop
         if key in seen or (forecaster and not loops):
             yield None
         elif forecaster:
-            yield _Proposal(write, *forecaster.forecast(policy, loops))
+            yield _Proposal(policy, write, *forecaster.forecast(policy, loops))
         else:
-            yield _written_out(write())
+            yield _written_out(policy, write())
         seen.add(key)
 
 
-def _written_out(written: Rewrite) -> _Proposal:
+def _written_out(policy: Policy, written: Rewrite) -> _Proposal:
     """The model's own bodies get loops too, and only writing finds those."""
-    return _Proposal(lambda: written, estimate(written.model, written.sizes), written.loops)
+    cost = estimate(written.model, written.sizes)
+    return _Proposal(policy, lambda: written, cost, written.loops)
 
 
 def _policies(model: OnnxModel, flow: Dataflow) -> Iterator[Policy]:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from lowtide.contract.results import EdgeType
+from lowtide.passes.decisions import EdgePlace
 from lowtide.passes.kernels.program import Kernel, Op, Program
 
 
@@ -50,6 +51,15 @@ class Edges:
                 targets = [at for at in self._read_at[buffer.id] if at >= step]
                 if targets and not any(map(self._is_view, targets)):
                     yield [self._edge(buffer.id, buffer.lower, at) for at in targets]
+
+    def place_of(self, edge: Edge) -> EdgePlace:
+        source = self._made_at[edge.value]
+        readers = self._read_at[edge.value]
+        target = next(at for at in readers if self._kernels[at].name == edge.target)
+        return EdgePlace(source, self._kernels[source].made.index(edge.value), target)
+
+    def at(self, place: EdgePlace) -> Edge:
+        return self._edge(self._kernels[place.source].made[place.value], place.source, place.target)
 
     def _edge(self, value: str, source: int, target: int) -> Edge:
         maker = self._kernels[source]

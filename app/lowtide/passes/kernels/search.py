@@ -7,10 +7,11 @@ peak are dropped. Each trial is judged by the buffers of the whole program.
 """
 
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 
 from lowtide.contract.results import EdgeType, RecomputedEdge
+from lowtide.passes.decisions import EdgePlace
 from lowtide.passes.kernels.cloning import Cloner
 from lowtide.passes.kernels.edges import Edge, Edges
 from lowtide.passes.kernels.program import Program
@@ -31,6 +32,7 @@ class Limits:
 class Rewrite:
     program: Program
     edges: tuple[RecomputedEdge, ...] = ()
+    rounds: tuple[tuple[EdgePlace, ...], ...] = ()
 
 
 def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Rewrite:
@@ -44,20 +46,32 @@ def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Rewrite
     return best
 
 
+def repeat_rounds(
+    program: Program, cloner: Cloner, rounds: Iterable[Iterable[EdgePlace]]
+) -> Rewrite:
+    """An earlier search's `rounds`, on a program of the same structure."""
+    current = Rewrite(program)
+    for places in rounds:
+        edges = list(map(Edges(current.program).at, places))
+        if (applied := _applied(current, edges, cloner)) is None:
+            raise ValueError("An edge can't be recomputed in this program.")
+        current = applied
+    return current
+
+
 def _round(start: Rewrite, cloner: Cloner, limits: Limits) -> Rewrite | None:
-    for edges in _proposals(start.program, limits):
+    index = Edges(start.program)
+    for edges in _proposals(start.program, index, limits):
         if time.monotonic() > limits.deadline:
             break
         if trial := _applied(start, edges, cloner):
             is_lower = _height(trial.program) < _height(start.program)
             if is_lower and trial.program.cost <= limits.most_cost:
-                return trial
+                return replace(trial, rounds=(*start.rounds, tuple(map(index.place_of, edges))))
     return None
 
 
-def _proposals(program: Program, limits: Limits) -> Iterator[list[Edge]]:
-    edges = Edges(program)
-
+def _proposals(program: Program, edges: Edges, limits: Limits) -> Iterator[list[Edge]]:
     def candidates(step: int) -> Iterator[list[Edge]]:
         return (cut for cut in edges.cuts(step) if all(map(limits.admits, cut)))
 

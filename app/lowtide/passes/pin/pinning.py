@@ -8,7 +8,7 @@ n. A gate that keeps a recomputed node from being merged with its twin always st
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -44,15 +44,22 @@ class Pinned:
     peak_bytes: int
     """Planned, in the order that onnxruntime is expected to take."""
     gates: int
+    kept: tuple[int, ...]
+    """The places of those that stayed, among the gates that could be dropped."""
 
 
 def pin(
-    model: OnnxModel, facts: Facts, schedule: Schedule, *, deadline: float = math.inf
+    model: OnnxModel,
+    facts: Facts,
+    schedule: Schedule,
+    *,
+    deadline: float = math.inf,
+    kept: Sequence[int] | None = None,
 ) -> Pinned:
     """A clone that onnxruntime runs as scheduled wherever that matters to the peak.
 
     `schedule` is one of `lower(model, facts)`. Past `deadline`, on time.monotonic()'s clock, the
-    gates that are left all stay.
+    gates that are left all stay. With an earlier result's `kept`, there is no search.
     """
     clone = apply_schedule(model, schedule)
     steps = list(clone.ir.graph)[len(clone.ir.graph) - len(schedule) :]
@@ -69,16 +76,16 @@ def pin(
     twins = _twins(steps, schedule)
     possible = list(_possible_gates(clone, facts, steps))
     firm = [gate for gate in possible if gate.reader in twins]
-    allowed_bytes = (1 + _SLACK) * peak_with(possible)
-    gates = firm + _fewest(
-        [gate for gate in possible if gate.reader not in twins],
-        lambda kept: peak_with(firm + kept) <= allowed_bytes,
-        deadline,
-    )
+    loose = [gate for gate in possible if gate.reader not in twins]
+    if kept is None:
+        allowed_bytes = (1 + _SLACK) * peak_with(possible)
+        needed = set(_fewest(loose, lambda some: peak_with(firm + some) <= allowed_bytes, deadline))
+        kept = [at for at, gate in enumerate(loose) if gate in needed]
+    gates = firm + [loose[at] for at in kept]
     insert_gates(clone.ir.graph, gates)
     _hide_shapes_of_copies(steps, schedule)
     _list_for_runtime(clone.ir.graph)
-    return Pinned(clone, peak_with(gates), len(gates))
+    return Pinned(clone, peak_with(gates), len(gates), tuple(kept))
 
 
 def runtime_graph(model: OnnxModel, facts: Facts) -> CostGraph:

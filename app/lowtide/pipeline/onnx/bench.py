@@ -1,10 +1,11 @@
 """Runs rewrites beside the reference in onnxruntime: for their memory, answers and latency."""
 
+import math
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
@@ -19,7 +20,7 @@ from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import RUN_TIMEOUT_SECONDS, Subject
 from lowtide.runtime.ort.compare import holds_no_number, max_error, tolerance
-from lowtide.runtime.ort.latency import latency_ratio
+from lowtide.runtime.ort.latency import Ratio, latency_ratio
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import (
     Footprint,
@@ -72,7 +73,7 @@ class Bench:
             yield session
 
     @cached_property
-    def _cases(self) -> list[Case]:
+    def cases(self) -> list[Case]:
         """The sample, other values of its shape and, for a dynamic model, other shapes."""
         model, inputs = self._subject.model, self._subject.inputs
         tried = [(inputs, self._sample)]
@@ -95,12 +96,12 @@ class Bench:
 
     @property
     def sample_case(self) -> Case:
-        return self._cases[0]
+        return self.cases[0]
 
     @property
     def resized_cases(self) -> list[Case]:
         """Those that the reference runs, the smallest first."""
-        resized = (case for case in self._cases if case.inputs is not self._subject.inputs)
+        resized = (case for case in self.cases if case.inputs is not self._subject.inputs)
         return sorted((c for c in resized if c.expected is not None), key=lambda c: c.elements)
 
     def confirm(self, model: OnnxModel, *, threshold: float | None) -> tuple[float, float]:
@@ -108,10 +109,26 @@ class Bench:
 
         Timing stops early once it is clear which side of `threshold` the ratio is on.
         """
-        seconds = min(_PAIRING_SECONDS, 100 * self.footprint.seconds)
+        seconds = self._pairing_seconds
         with self._verified(model) as (session, error):
             ratio = latency_ratio(session, self._reference, seconds=seconds, threshold=threshold)
         return error, ratio.median
+
+    def recheck(
+        self, model: OnnxModel, *, threshold: float = math.inf
+    ) -> tuple[float, Ratio, Footprint]:
+        """For a rewrite that won before: all cases again, and a long timing if it seems slow."""
+        with self._verified(model) as (session, error):
+            pair = partial(latency_ratio, session, self._reference)
+            ratio = pair(seconds=min(_SMALL_PAIRING_SECONDS, self._pairing_seconds))
+            if ratio.median > threshold:
+                ratio = pair(seconds=self._pairing_seconds, threshold=threshold)
+        with self.open(model) as fresh:
+            return error, ratio, fresh.footprint()
+
+    @property
+    def _pairing_seconds(self) -> float:
+        return min(_PAIRING_SECONDS, 100 * self.footprint.seconds)
 
     def verify(self, model: OnnxModel) -> float:
         """The worst error over all cases, or Rejected."""
@@ -137,7 +154,7 @@ class Bench:
             return Verification(status="passed", max_error=max_error, method=method)
         self._warn_of_blank_outputs()
         shapes = len(self.resized_cases)
-        count = sum(case.expected is not None for case in self._cases) - shapes
+        count = sum(case.expected is not None for case in self.cases) - shapes
         others = f" and at {counted(shapes, 'other shape')}" if shapes else ""
         method = (
             f"Ran beside the reference in onnxruntime on {counted(count, 'input')} "
@@ -162,7 +179,7 @@ class Bench:
 
     def try_out(self, session: Session) -> tuple[Footprint, float]:
         """A fresh session's footprint, and its latency over the reference's on either side."""
-        _ = self._cases  # First, or the reference's random operators would be ahead in them.
+        _ = self.cases  # First, or the reference's random operators would be ahead in them.
         before = self._reference.time()
         footprint = session.footprint()
         return footprint, footprint.seconds / max(min(before, self._reference.time()), 1e-9)
@@ -177,7 +194,7 @@ class Bench:
 
     def _error(self, session: Session) -> float:
         worst = 0.0
-        for case in self._cases:
+        for case in self.cases:
             if case.expected is not None:
                 worst = max(worst, max_error(case.expected, session.run(case.feeds)))
                 continue
@@ -186,7 +203,7 @@ class Bench:
         return worst
 
     def _warn_of_blank_outputs(self) -> None:
-        answers = [case.expected for case in self._cases if case.expected is not None]
+        answers = [case.expected for case in self.cases if case.expected is not None]
         blank = [
             str(value.name)
             for position, value in enumerate(self._subject.model.ir.graph.outputs)

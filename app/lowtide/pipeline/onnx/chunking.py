@@ -10,7 +10,7 @@ from lowtide.graph.onnx.conversion import NotConvertible, upgraded
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.candidate import Candidate
-from lowtide.passes.chunk.candidates import LEAST_OPSET, find_candidates
+from lowtide.passes.chunk.candidates import LEAST_OPSET, candidate_of, find_candidates
 from lowtide.passes.chunk.plan import Solved
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.context import Context
@@ -30,6 +30,9 @@ def propose_chunks(context: Context, subject: Subject, resized: list[Case]) -> l
     with context.stage("chunk") as stage:
         probes = [subject.facts, *_probes(context, subject, resized)]
         sizes = Sizes.of(probes, constant_values(subject.model.ir), fixed=subject.is_fixed)
+        if context.recalled and context.recalled.chunk:
+            stage.summary = "Took the loops that won before."
+            return [candidate_of(subject.model, sizes, context.recalled.chunk)]
         solved = Solved()
         with context.clock.search(_SEARCH_SHARE) as deadline:
             candidates = find_candidates(subject.model, sizes, deadline=deadline, solved=solved)

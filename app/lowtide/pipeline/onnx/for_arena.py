@@ -24,6 +24,7 @@ from lowtide.pipeline.onnx.proving import prove_plan
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
 from lowtide.pipeline.records import StageRecord
+from lowtide.runtime.ort.session import Footprint
 
 _REWRITES = ("chunk", "fuse", "order", "recompute")
 _FUSED_SHARE = 0.5
@@ -97,9 +98,7 @@ class _Contest:
     ) -> tuple[Verification, Measured]:
         model = entry.model
         with context.stage("verify") as stage:
-            max_error, latency_ratio = bench.confirm(model, threshold=None)
-            with bench.open(model) as session:
-                footprint = session.footprint()
+            max_error, latency_ratio, footprint = _run(context, model, bench)
             verification = bench.verification(model, max_error)
             proof = prove_plan(model, self.subject.facts_of(model), entry.graph, entry.plan, bench)
             stage.summary = f"{verification.method} {proof}"
@@ -114,6 +113,8 @@ class _Contest:
                 entries.append(replace(self._planned(records, fused.model), edges=fused.edges))
         if not fused:
             self.context.stages, self.context.passes = records.stages, records.passes
+        elif self.context.recalled:
+            return entries
         with branched(self.context, 1.0) as records:
             entries.insert(0, self._planned(records, model))
         return sorted(entries, key=self._rank)
@@ -131,8 +132,10 @@ class _Contest:
         return self.goal.rank(Figures(entry.plan.arena_bytes, overhead))[1:]
 
     def _beats_reference(self, entry: _Entry) -> bool:
-        is_reference = entry.model is self.subject.model
-        return is_reference or entry.plan.arena_bytes < self.baseline.plan.arena_bytes
+        """A model that was only simplified wins a tie, for being smaller."""
+        gain_bytes = self.baseline.plan.arena_bytes - entry.plan.arena_bytes
+        is_reference = entry.model is self.subject.reference.model
+        return is_reference or gain_bytes >= (0 if entry.model is self.subject.model else 1)
 
     def _adopt(self, winner: _Entry, entries: list[_Entry], *, fuse_failed: bool) -> None:
         context = self.context
@@ -140,6 +143,7 @@ class _Contest:
         shared = len(context.stages)
         context.stages = [*context.stages, *rivals, *winner.records.stages[shared:]]
         context.passes, context.findings = winner.records.passes, winner.records.findings
+        context.decisions = winner.records.decisions
         context.warn(*winner.records.warnings)
         if "fuse" not in context.passes.strategy().applied:
             reason = _UNVERIFIED if fuse_failed else "The plan without it is no worse."
@@ -151,9 +155,10 @@ class _Contest:
         context.stages = [*context.stages, *map(self._in_brief, entries)]
         for name in _REWRITES:
             context.passes.disable(name, reason)
-        given = listing_of(context, self.subject, self.subject.model)
+        reference = self.subject.reference
+        given = listing_of(context, reference, reference.model)
         plan = placed(context, given, self.goal.budget_bytes)
-        return _Entry(context, self.subject.model, graph, plan)
+        return _Entry(context, reference.model, graph, plan)
 
     def _in_brief(self, loser: _Entry) -> StageRecord:
         """The stages that led to an entry that was not kept, as one."""
@@ -161,6 +166,16 @@ class _Contest:
         form = "fused" if "fuse" in loser.records.passes.strategy().applied else "unfused"
         summary = f"Set aside the {form} model's arena of {format_bytes(loser.plan.arena_bytes)}."
         return StageRecord("compare", summary, seconds)
+
+
+def _run(context: Context, model: OnnxModel, bench: Bench) -> tuple[float, float, Footprint]:
+    """The model's worst error, latency ratio and footprint in onnxruntime, or Rejected."""
+    if context.recalled:
+        max_error, ratio, footprint = bench.recheck(model)
+        return max_error, ratio.median, footprint
+    max_error, latency_ratio = bench.confirm(model, threshold=None)
+    with bench.open(model) as session:
+        return max_error, latency_ratio, session.footprint()
 
 
 def _chunked(
@@ -178,6 +193,7 @@ def _chunked(
         context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")
     else:
         context.passes.apply("chunk")
+        context.decide(chunk=best.chunking)
         peak_bytes = listing_of(context, subject, best.model).peak_bytes
         context.amend("chunk", best.changes["chunk"], best.model, peak_bytes)
     return best.model

@@ -14,6 +14,7 @@ from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.pipeline.onnx.releasing import as_it_is, released
+from lowtide.pipeline.onnx.rematch import rematch, verdict_of
 from lowtide.pipeline.onnx.rescheduling import propose_schedules
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.tournament import Tournament, Trial
@@ -61,10 +62,32 @@ def _winner(
     unchanged = Candidate(
         subject.model, baseline.plan.peak_bytes, inner_bytes=inner_bytes, apart_bytes=output_bytes
     )
-    chunked = propose_chunks(context, subject, bench.resized_cases)
-    candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
     reference = as_it_is(replace(unchanged, source=subject.unfrozen))
     tournament = Tournament(context, bench, goal, reference)
+    contest = rematch if context.recalled else _contested
+    winner = contest(context, subject, bench, goal, unchanged, tournament)
+    best, verdict = winner.candidate, verdict_of(winner, tournament, goal)
+    context.decide(chunk=best.chunking, pin=best.pinning, verdict=verdict)
+    if winner is tournament.reference and subject.is_frozen:
+        context.warn("Freezing the shapes made the model worse, so they stay dynamic.")
+    if tournament.slows_small_inputs(winner):
+        context.warn(
+            f"At a tiny input the loops' fixed costs add {winner.small_overhead:.0%} to the "
+            "latency. A budget allows fewer loops."
+        )
+    return winner
+
+
+def _contested(
+    context: Context,
+    subject: Subject,
+    bench: Bench,
+    goal: Goal,
+    unchanged: Candidate,
+    tournament: Tournament,
+) -> Trial:
+    chunked = propose_chunks(context, subject, bench.resized_cases)
+    candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
     limits = (context.options.time_limit, Options().time_limit)
     deadline = context.started + _TRIALS_END_SECONDS + max(limits)
     with context.stage("measure") as stage:
@@ -90,16 +113,9 @@ def _winner(
             stage.summary = "Measured the simplified model, with nothing else changed."
     if winner is tournament.reference and subject.is_frozen:
         with context.stage("freeze") as stage:
-            frozen = replace(unchanged, model=subject.reference.model)
+            frozen = replace(unchanged, source=subject.reference.model)
             winner = tournament.stand_in(as_it_is(frozen))
             stage.summary = "Measured the model with its shapes frozen, and nothing else changed."
-        if winner is tournament.reference:
-            context.warn("Freezing the shapes made the model worse, so they stay dynamic.")
-    if tournament.slows_small_inputs(winner):
-        context.warn(
-            f"At a tiny input the loops' fixed costs add {winner.small_overhead:.0%} to the "
-            "latency. A budget allows fewer loops."
-        )
     return winner
 
 

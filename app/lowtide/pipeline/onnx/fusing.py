@@ -1,18 +1,20 @@
 """The fuse stage: joins elementwise nodes into kernels, and recomputes values between kernels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import RecomputedEdge
 from lowtide.contract.wording import counted
+from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.conversion import NotConvertible, opset_of
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.passes.decisions import Fusion, positions_of, schedule_at
 from lowtide.passes.kernels.cloning import Cloner
 from lowtide.passes.kernels.flat import Flat, flatten
 from lowtide.passes.kernels.fusion import fuse
 from lowtide.passes.kernels.program import Program
-from lowtide.passes.kernels.search import Limits, Rewrite, recompute_edges
+from lowtide.passes.kernels.search import Limits, Rewrite, recompute_edges, repeat_rounds
 from lowtide.passes.kernels.writing import LEAST_OPSET, write_program
 from lowtide.passes.order import best_order
 from lowtide.passes.warm import warm_up_ordering
@@ -46,11 +48,16 @@ def fuse_kernels(
         context.passes.disable("fuse", str(error))
         return None
     with context.stage("fuse") as stage:
-        warm_up_ordering()
         cloner = Cloner(flat)
-        with context.clock.search(_SEARCH_SHARE) as deadline:
-            start = _best_fusion(context, flat)
-            rewrite = recompute_edges(start, cloner, _limits(context, baseline, goal, deadline))
+        if recalled := context.recalled and context.recalled.fuse:
+            start = _fused_as(flat, recalled)
+            rewrite = repeat_rounds(start, cloner, recalled.rounds)
+        else:
+            warm_up_ordering()
+            with context.clock.search(_SEARCH_SHARE) as deadline:
+                start, fusion = _best_fusion(context, flat)
+                rewrite = recompute_edges(start, cloner, _limits(context, baseline, goal, deadline))
+            context.decide(fuse=replace(fusion, rounds=rewrite.rounds))
         stage.summary = _summary(start, rewrite)
         if not (rewrite.edges or _fused_sizes(start) or model.ir.functions):
             context.passes.disable("fuse", "It found no chain to join and no edge to recompute.")
@@ -61,12 +68,20 @@ def fuse_kernels(
     return Fused(fused, rewrite.edges)
 
 
-def _best_fusion(context: Context, flat: Flat) -> Program:
+def _best_fusion(context: Context, flat: Flat) -> tuple[Program, Fusion]:
     """Ordered first, so that nothing is recomputed to mend what a better order would."""
-    programs = [fuse(flat, most_inputs=most) for most in _MOST_INPUTS]
-    if context.passes.wants("order"):
-        programs = [program.ordered(best_order(program.graph)) for program in programs]
-    return min(programs, key=lambda program: program.peak_bytes)
+
+    def ordered(most_inputs: int) -> tuple[Program, Fusion]:
+        program = fuse(flat, most_inputs=most_inputs)
+        order = (best_order if context.passes.wants("order") else listed)(program.graph)
+        return program.ordered(order), Fusion(most_inputs, positions_of(program.graph, order))
+
+    return min(map(ordered, _MOST_INPUTS), key=lambda each: each[0].peak_bytes)
+
+
+def _fused_as(flat: Flat, fusion: Fusion) -> Program:
+    program = fuse(flat, most_inputs=fusion.most_inputs)
+    return program.ordered(schedule_at(program.graph, fusion.order))
 
 
 def _limits(context: Context, baseline: Baseline, goal: Goal, deadline: float) -> Limits:

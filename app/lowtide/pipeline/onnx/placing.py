@@ -17,12 +17,14 @@ from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.work import tiled_scratch_bytes
 from lowtide.graph.plans import Plan
+from lowtide.passes.decisions import positions_of, schedule_at
 from lowtide.passes.order import arena_orders, order_peak_bytes
 from lowtide.passes.warm import warm_up_ordering
 from lowtide.pipeline.branching import branched
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.planning import ORDER_SHARE, plan_buffers, pooled, recompute_graph
+from lowtide.pipeline.planning import plan_buffers, pooled, recompute_graph
+from lowtide.pipeline.solving import ORDER_SHARE
 
 _TRIAL_SHARE = 0.1
 _RECOMPUTE_SHARE = 0.7
@@ -77,8 +79,10 @@ def scheduled(
     ordered = given
     if context.passes.wants("order"):
         with context.stage("order") as stage:
-            options = [relisted(given, order) for order in _orders(context, given)]
-            ordered = _smallest(context, options, budget_bytes)
+            options = {order: relisted(given, order) for order in _orders(context, given)}
+            ordered = _smallest(context, list(options.values()), budget_bytes)
+            order = next(order for order, each in options.items() if each is ordered)
+            context.decide(order=positions_of(given.graph, order))
             context.passes.apply("order")
             stage.leaves(ordered.model, ordered.peak_bytes)
             stage.summary = _order_summary(given, ordered)
@@ -88,8 +92,11 @@ def scheduled(
         graph = ordered.graph
         schedule = recompute_graph(records, graph, listed(graph), budget_bytes, max_overhead)
     context.stages, context.passes = records.stages, records.passes
+    context.decisions = records.decisions
     recomputed = relisted(ordered, schedule)
-    best = _smallest(context, [ordered, recomputed], budget_bytes)
+    best = (
+        recomputed if context.recalled else _smallest(context, [ordered, recomputed], budget_bytes)
+    )
     context.amend("recompute", graph=best.model, peak_bytes=best.peak_bytes)
     if best is not recomputed:
         context.passes.disable("recompute", "The arena is no smaller with it.")
@@ -118,6 +125,8 @@ def placed(context: Context, chosen: Listing, budget_bytes: int | None) -> Plan:
 
 def _orders(context: Context, given: Listing) -> list[Schedule]:
     """The listed one, and those that may beat it."""
+    if context.recalled:
+        return [schedule_at(given.graph, context.recalled.order)]
     with context.searching(warm_up_ordering, ORDER_SHARE) as effort:
         orders = arena_orders(given.graph, effort, in_place=given.in_place)
     peaks = [order_peak_bytes(given.graph, order, in_place=given.in_place) for order in orders]

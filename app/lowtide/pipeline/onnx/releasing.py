@@ -45,11 +45,11 @@ def released(context: Context, subject: Subject, candidates: list[Candidate]) ->
     if not context.passes.wants("release"):
         return []
     forms = [Release.NO_PATTERN] if _is_convolutional(subject) else list(_RELEASED)
-    return [
-        replace(_expecting(candidate, _RELEASED[form]), release=form)
-        for candidate in candidates
-        for form in forms
-    ]
+    return [in_form(candidate, form) for candidate in candidates for form in forms]
+
+
+def in_form(candidate: Candidate, form: Release) -> Candidate:
+    return replace(_expecting(candidate, _RELEASED[form]), release=form)
 
 
 def _expecting(candidate: Candidate, expected: _Expectation) -> Candidate:

@@ -12,6 +12,7 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.candidate import Candidate
+from lowtide.passes.decisions import Pinning, positions_of, schedule_at
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import LEAST_OPSET, peak_in, pin, runtime_graph, runtime_order
 from lowtide.passes.recompute import recompute
@@ -57,11 +58,14 @@ def _candidates(
         return
     graph = lower(model, facts)
     left = (1 + goal.max_overhead) / (1 + max(base.overhead, 0)) - 1
+    recalled = context.recalled.pin if context.recalled else None
     for schedule in _schedules(context, graph, replace(goal, max_overhead=left)):
         if peak_in(graph, schedule) >= _WORTH_A_TRIAL * best_bytes:
             continue
         with context.clock.search(_SEARCH_SHARE) as deadline:
-            pinned = pin(model, facts, schedule, deadline=deadline)
+            pinned = pin(
+                model, facts, schedule, deadline=deadline, kept=recalled.gates if recalled else None
+            )
         if pinned.peak_bytes >= _WORTH_A_TRIAL * best_bytes:
             continue
         best_bytes = pinned.peak_bytes
@@ -72,10 +76,14 @@ def _candidates(
             peak_bytes=base.peak_bytes * best_bytes // own_bytes,
             overhead=(1 + base.overhead) * (1 + overhead(graph, schedule)) - 1,
             changes=base.changes | {n: s for n, s in changes.items() if context.passes.wants(n)},
+            pinning=Pinning(positions_of(graph, schedule), pinned.kept),
         )
 
 
 def _schedules(context: Context, graph: CostGraph, goal: Goal) -> Iterator[Schedule]:
+    if context.recalled and context.recalled.pin:
+        yield schedule_at(graph, context.recalled.pin.schedule)
+        return
     warm_up_recomputation()
     if context.passes.wants("order"):
         with context.clock.search():

@@ -8,17 +8,21 @@ from lowtide.contract.results import Planned
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.checking import check_rewrite
 from lowtide.graph.onnx.files import OnnxModel, save_model, weight_bytes
+from lowtide.graph.onnx.hashing import model_hash
 from lowtide.graph.onnx.trained import with_defaults
+from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.dropping import dropping_failed_passes
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.differentiating import differentiated
+from lowtide.pipeline.onnx.effects import check_effects, order_effects
 from lowtide.pipeline.onnx.floor import explain_floor
 from lowtide.pipeline.onnx.for_arena import choose_for_arena
 from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
 from lowtide.pipeline.onnx.placing import pooled_reference
-from lowtide.pipeline.onnx.subject import Subject, does_not_run, size_model
+from lowtide.pipeline.onnx.simplifying import choose_simplified, with_weights_merged
+from lowtide.pipeline.onnx.splitting import reference_cuts, split_choice
+from lowtide.pipeline.onnx.subject import Subject, does_not_run, inline_functions, size_model
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import planned_memory, reference_plan
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
@@ -34,12 +38,19 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
     subject = size_model(context, model)
     for transform in _TRANSFORMS:
         subject = transform(context, subject)
+    inline_functions(context, subject)
+    order_effects(context, subject)
+    cuts = reference_cuts(context, subject)
     with ExitStack() as sessions:
         baseline = _baseline(context, subject, sessions)
         budget = budget_bytes(context.options, baseline.memory_bytes)
-        choice = dropping_failed_passes(
-            context, lambda: _search(context, subject, baseline, budget)
+        choice = search_or_recall(
+            context,
+            lambda: _search(context, subject, baseline, budget),
+            structure=lambda: _structure(subject, baseline),
+            planned=lambda found: _planned(baseline, found).after,
         )
+        split, verification = split_choice(context, subject, baseline, choice, cuts)
     with context.stage("save") as stage:
         saved = with_defaults(choice.model, subject.trained)
         save_model(saved, context.output)
@@ -52,12 +63,13 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         reference=baseline.plan,
         plan=choice.plan,
         planned=_planned(baseline, choice),
-        verification=choice.verification,
+        verification=verification,
         measured=choice.measured,
         budget_bytes=budget,
         budget_met=None if budget is None else choice.memory_bytes <= budget,
         weight_bytes=weight_bytes(saved),
         recomputed_edges=choice.recomputed_edges,
+        split=split,
     )
 
 
@@ -68,9 +80,20 @@ def lower_model(context: Context, model: OnnxModel) -> tuple[CostGraph, int]:
 
 
 def _search(context: Context, subject: Subject, baseline: Baseline, budget: int | None) -> Choice:
-    choice = _CHOOSERS[context.options.target](context, subject, baseline, budget)
+    choose = _CHOOSERS[context.options.target]
+    choice = choose_simplified(
+        context, subject, baseline, lambda start: choose(context, start, baseline, budget)
+    )
+    choice = with_weights_merged(context, subject, baseline, choice)
     check_rewrite(choice.model, subject.unfrozen)
+    check_effects(choice.model, subject)
     return choice
+
+
+def _structure(subject: Subject, baseline: Baseline) -> object:
+    """Of the reference, which the search starts from. One that can't be run is searched blind."""
+    unfrozen = model_hash(subject.unfrozen.ir, {}) if subject.is_frozen else None
+    return model_hash(subject.model.ir, subject.facts), unfrozen, baseline.bench is None
 
 
 def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseline:

@@ -107,7 +107,7 @@ class Tournament:
             self._confirm(trial)
         trial, memory_bytes = self.trials[-1], self.reference.figures.memory_bytes
         in_time = trial.figures.overhead <= self._goal.max_overhead
-        in_memory = trial.figures.memory_bytes <= memory_bytes + _noise_bytes(memory_bytes)
+        in_memory = trial.figures.memory_bytes <= memory_bytes + noise_bytes(memory_bytes)
         return trial if trial.candidate is candidate and in_time and in_memory else self.reference
 
     def _leader(self, trials: list[Trial]) -> Trial:
@@ -126,7 +126,7 @@ class Tournament:
             faster = figures.overhead + _LATENCY_NOISE < best.overhead
             return goal.fits(figures) and faster and leader is not self.reference
         gain_bytes = best.memory_bytes - figures.memory_bytes
-        return goal.fits(figures) or gain_bytes > _noise_bytes(best.memory_bytes)
+        return goal.fits(figures) or gain_bytes > noise_bytes(best.memory_bytes)
 
     def _most_promising(self) -> Candidate | None:
         leader = self._leader(self.trials)
@@ -164,6 +164,7 @@ class Tournament:
                 small_overhead = self._bench.small_latency(session) - 1
         except RunFailed as failure:
             self._context.warn(f"Dropped a rewrite that onnxruntime could not run: {failure}")
+            self._context.disturbed = True
             return
         figures = Figures(activation_bytes(footprint, self._bench.footprint), ratio - 1)
         trial = Trial(candidate, footprint, figures, small_overhead=small_overhead)
@@ -201,8 +202,7 @@ class Tournament:
             if trial.candidate.release is Release.NO_REUSE:
                 self._forget(Release.NO_REUSE)
             return
-        if trial.candidate.release is Release.NO_REUSE and error > self._bench.tolerance / 4:
-            # Hidden shapes undid a fusion that this model is sensitive to. Other inputs may fail.
+        if is_fragile(trial.candidate, error, self._bench):
             self._forget(Release.NO_REUSE)
             return
         figures = replace(trial.figures, overhead=ratio - 1)
@@ -222,5 +222,10 @@ class Tournament:
         self._context.report(f"{what}: {memory} at {1 + figures.overhead:.2f}x the latency.")
 
 
-def _noise_bytes(memory_bytes: float) -> float:
+def is_fragile(candidate: Candidate, error: float, bench: Bench) -> bool:
+    """Hidden shapes undid a fusion that this model is sensitive to. Other inputs may fail."""
+    return candidate.release is Release.NO_REUSE and error > bench.tolerance / 4
+
+
+def noise_bytes(memory_bytes: float) -> float:
     return max(_MEMORY_NOISE * memory_bytes, _MEMORY_NOISE_BYTES)

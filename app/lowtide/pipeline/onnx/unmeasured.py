@@ -16,11 +16,14 @@ from lowtide.pipeline.onnx.choice import Baseline
 from lowtide.pipeline.onnx.chunking import chunkable, propose_chunks
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.pipeline.onnx.regions import verify_regions
+from lowtide.pipeline.onnx.simplifying import simpler
 from lowtide.pipeline.onnx.smaller import SmallerShapes
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import TooLarge
 
 _MOST_VERIFICATIONS = 4
+_NO_LOOP = "No loop lowers the peak within the overhead allowed."
+_UNVERIFIED = "No run could verify the simplify pass. To leave it out, add --disable simplify."
 
 _Verify = Callable[[Candidate], Verification]
 
@@ -34,12 +37,13 @@ def chunk_unmeasured(
     reference = Candidate(subject.model, baseline.plan.peak_bytes)
     if goal.fits(Figures(reference.peak_bytes, 0)):
         context.passes.disable("chunk", "The planned peak is already within the budget.")
-    if not context.passes.wants("chunk"):
+    if not context.passes.wants("chunk") and not subject.source:
         return subject.model, baseline.unverified()
     with ExitStack() as sessions:
         candidates, verify = _proposals(context, subject, baseline, sessions)
+        simplified = [each for each in candidates if not each.changes]  # It wins a tie.
         ranked = sorted(
-            [reference, *candidates],
+            [*simplified, reference, *(each for each in candidates if each.changes)],
             key=lambda each: goal.rank(Figures(each.peak_bytes, max(each.planned_overhead, 0))),
         )
         if better := ranked[: ranked.index(reference)]:
@@ -47,13 +51,21 @@ def chunk_unmeasured(
                 winner = _first_verified(context, better, verify)
                 stage.summary = (winner and winner[1].method) or "No rewrite passed."
             if winner:
-                context.passes.apply("chunk")
-                best = winner[0]
-                context.amend("chunk", best.changes["chunk"], best.model, best.peak_bytes)
-                return _as_asked(subject, best.model), winner[1]
+                _record(context, winner[0])
+                return _as_asked(subject, winner[0].model), winner[1]
             context.passes.disable("chunk", "No rewrite could be verified.")
-    context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")
+            return subject.reference.model, baseline.unverified()
+    context.passes.disable("chunk", _NO_LOOP)
     return subject.model, baseline.unverified()
+
+
+def _record(context: Context, best: Candidate) -> None:
+    if change := best.changes.get("chunk"):
+        context.passes.apply("chunk")
+        context.decide(chunk=best.chunking)
+        context.amend("chunk", change, best.model, best.peak_bytes)
+    else:
+        context.passes.disable("chunk", _NO_LOOP)
 
 
 def _proposals(
@@ -62,9 +74,15 @@ def _proposals(
     subject = replace(subject, obstacle=baseline.obstacle)
     if isinstance(baseline.obstacle, TooLarge) and is_dynamic(subject.unfrozen):
         facts = infer_facts(subject.unfrozen.ir, subject.inputs)
-        dynamic = replace(subject, model=subject.unfrozen, facts=facts, traced={})
+        dynamic = replace(subject, model=subject.unfrozen, facts=facts, traced={}, source=None)
         if smaller := SmallerShapes.open(context, dynamic, sessions):
-            return propose_chunks(context, dynamic, smaller.cases), smaller.verify
+            start = simpler(context, dynamic)[0] if subject.source else dynamic
+            chunked = propose_chunks(context, start, smaller.cases)
+            if start is dynamic:
+                return chunked, smaller.verify
+            return [*chunked, Candidate(start.model, start.peak_bytes(start.model))], smaller.verify
+    if subject.source:
+        context.warn(_UNVERIFIED)
     source = chunkable(context, subject)
     others = other_sizes(source.model, source.inputs) if is_dynamic(source.model) else []
     candidates = propose_chunks(context, source, [Case(sizes, {}, None) for sizes in others])
@@ -94,5 +112,4 @@ def _axes(candidate: Candidate) -> set[tuple[str, str]]:
 
 
 def _as_asked(subject: Subject, model: OnnxModel) -> OnnxModel:
-    wants_frozen = subject.model is not subject.unfrozen
-    return freeze(model, subject.inputs) if wants_frozen and is_dynamic(model) else model
+    return freeze(model, subject.inputs) if subject.is_frozen and is_dynamic(model) else model

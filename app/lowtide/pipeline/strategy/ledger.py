@@ -1,5 +1,7 @@
 """What becomes of a compiled strategy while its job runs."""
 
+from collections.abc import Collection
+
 from lowtide.contract.passes import PASSES
 from lowtide.contract.results import DisabledPass, Strategy
 
@@ -21,6 +23,10 @@ class Passes:
     def disable(self, name: str, reason: str) -> None:
         """Leave the pass out, or take it back. The first reason given is the one that stays."""
         self._reasons.setdefault(name, reason)
+
+    def reasons(self, names: Collection[str]) -> dict[str, str]:
+        """For those of the named passes that are disabled."""
+        return {name: reason for name, reason in self._reasons.items() if name in names}
 
     def strategy(self) -> Strategy:
         applied = [name for name in PASSES if name in self._applied and self.wants(name)]
