@@ -1,6 +1,7 @@
 """Orders whose cuts compete. Branches lie side by side in one, and one after another in another."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 from lowtide.graph.costs import CostGraph, Node
 
@@ -19,7 +20,7 @@ def _needs(graph: CostGraph) -> _Needs:
     """Random operators need those before them, so that they keep their order."""
     maker = {name: node for node in graph.nodes for name in node.outputs}
     draws = [node for node in graph.nodes if not node.recompute]
-    earlier = {later.name: [node] for node, later in zip(draws, draws[1:], strict=False)}
+    earlier = {later.name: [node] for node, later in pairwise(draws)}
     return {
         node.name: [*earlier.get(node.name, ()), *(maker[n] for n in node.inputs if n in maker)]
         for node in graph.nodes
