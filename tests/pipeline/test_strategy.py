@@ -70,7 +70,7 @@ def compiled(kind="onnx", operators=(), **options):
         ({"stages": 2, "disable": "simplify"}, "chunk order recompute pack stages"),
         (
             {"gradient": "y", "precision": "fp16", "accumulate": 2, "disable": "simplify,release"},
-            "gradient precision accumulate chunk order recompute pack",
+            "gradient accumulate precision chunk order recompute pack",
         ),
         ({"kind": "cost_graph"}, "order recompute pack"),
         ({"kind": "buffers", "enable": "pool,pack"}, "pack"),

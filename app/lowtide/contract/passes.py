@@ -61,13 +61,7 @@ PASSES = {
             name="gradient",
             summary="Add a backward pass for a scalar output.",
             changes="what",
-            followers=("precision", "accumulate", *_OPTIMIZING, "stages"),
-        ),
-        PassInfo(
-            name="precision",
-            summary="Compute in fp16 wherever an operator tolerates it.",
-            changes="what",
-            followers=("accumulate", *_OPTIMIZING, "stages"),
+            followers=("accumulate", "precision", *_OPTIMIZING, "stages"),
         ),
         PassInfo(
             name="accumulate",
@@ -75,11 +69,17 @@ PASSES = {
             changes="what",
             needs=("gradient",),
             refuses=(BATCH_STATISTICS,),
-            followers=_OPTIMIZING,
+            followers=("precision", *_OPTIMIZING),
             reasons={
                 BATCH_STATISTICS: "a micro-batch has other statistics than the whole batch",
                 "stages": "the loop over micro-batches can't be cut between files",
             },
+        ),
+        PassInfo(
+            name="precision",
+            summary="Compute in fp16 wherever an operator tolerates it.",
+            changes="what",
+            followers=(*_OPTIMIZING, "stages"),
         ),
         PassInfo(
             name="simplify",

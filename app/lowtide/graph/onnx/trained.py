@@ -10,6 +10,7 @@ from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import name_of
 
+GRADIENT_SUFFIX = ".grad"
 NEXT_SUFFIX = ".next"
 
 

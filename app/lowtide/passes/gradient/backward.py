@@ -1,6 +1,6 @@
 """The reverse sweep: from a scalar back to the values that it depends on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import onnx_ir as ir
 
@@ -13,15 +13,21 @@ from lowtide.passes.gradient.step import NoRule, Step
 from lowtide.passes.gradient.terms import Term, Writer
 
 
+def unit_gradient(of: Term) -> Term:
+    """A 1 that is no constant, or runtimes would fold the first gradients and keep them."""
+    return of.op("Pow", 0)
+
+
 def gradients_of(
-    graph: ir.Graph, loss: ir.Value, sources: list[ir.Value], writer: Writer, extents: Extents
+    graph: ir.Graph,
+    seeds: Mapping[ir.Value, Term],
+    sources: list[ir.Value],
+    writer: Writer,
+    extents: Extents,
 ) -> dict[ir.Value, Term]:
-    """For each source that the loss varies with. The shares of a value's readers are summed."""
-    varying = _varying(graph, sources, extents.given)
-    if loss not in varying:
-        return {}
-    # A 1 that is no constant, or runtimes would fold the first gradients and keep them for good.
-    gradients = {loss: Term(loss, extents.given[loss].dtype, writer).op("Pow", 0)}
+    """For each source that a seeded value varies with. The shares of its readers are summed."""
+    varying = varying_with(graph, sources, extents.given)
+    gradients = {value: seed for value, seed in seeds.items() if value in varying}
     for node in reversed(graph):
         step = Step(node, [gradients.pop(value, None) for value in node.outputs], writer, extents)
         if not any(step.gradients):
@@ -36,7 +42,7 @@ def gradients_of(
     return gradients
 
 
-def _varying(graph: ir.Graph, sources: Iterable[ir.Value], facts: Facts) -> set[ir.Value]:
+def varying_with(graph: ir.Graph, sources: Iterable[ir.Value], facts: Facts) -> set[ir.Value]:
     """Quantized numbers count, so that they are refused and don't silently end a gradient."""
     varying = set(sources)
     for node in graph:

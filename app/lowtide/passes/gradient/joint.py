@@ -1,6 +1,7 @@
 """The joint graph: a model, its backward pass, and the step that updates its weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -11,17 +12,37 @@ from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.structure import name_of
-from lowtide.graph.onnx.trained import NEXT_SUFFIX
-from lowtide.passes.gradient.backward import gradients_of
-from lowtide.passes.gradient.extents import find_extents
+from lowtide.graph.onnx.trained import GRADIENT_SUFFIX, NEXT_SUFFIX
+from lowtide.passes.gradient.backward import gradients_of, unit_gradient
+from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.rules import SETTINGS
 from lowtide.passes.gradient.sequences import read_parts_directly
 from lowtide.passes.gradient.terms import Term, Writer
 
-GRADIENT_SUFFIX = ".grad"
 LEAST_OPSET = 16  # The first in which a scatter can add.
 
 _LEAST_IR_VERSION = 8
+
+
+@dataclass(frozen=True)
+class Training:
+    """A copy of a forward pass, which is to become the joint graph."""
+
+    model: OnnxModel
+    loss: ir.Value
+    sources: list[ir.Value]
+    extents: Extents
+    writer: Writer
+
+
+Backward = Callable[[Training], dict[ir.Value, Term]]
+"""Writes the gradient of each source that the loss varies with."""
+
+
+def whole_batch(training: Training) -> dict[ir.Value, Term]:
+    loss, writer, extents = training.loss, training.writer, training.extents
+    seed = unit_gradient(Term(loss, extents.given[loss].dtype, writer))
+    return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, writer, extents)
 
 
 def with_gradients(
@@ -30,6 +51,7 @@ def with_gradients(
     output: str,
     weights: Sequence[str] | None,
     learning_rate: float | None,
+    backward: Backward = whole_batch,
 ) -> OnnxModel:
     """A new model that also gives `WEIGHT.grad`, the gradient of a scalar output, at any size.
 
@@ -37,24 +59,17 @@ def with_gradients(
     With a learning rate, each is an input that defaults to its value, and `WEIGHT.next` is its
     value after a step of gradient descent.
     """
-    joint = _prepared(model)
-    graph = joint.ir.graph
-    known = {name_of(value): fact for value, fact in facts.items()}
-    extents = find_extents(joint.ir, known)
-    if read_parts_directly(graph, extents.given, opset_of(joint)):
-        extents = find_extents(joint.ir, known)
-    loss = _scalar_output(graph, output, extents.given)
-    sources = _named(graph, weights, extents.given) if weights else _trainable(graph)
-    writer = Writer(opset_of(joint), FreshNames(graph), stem=f"{output}/grad")
-    gradients = gradients_of(graph, loss, sources, writer, extents)
+    training = _training(model, facts, output, weights)
+    graph, writer = training.model.ir.graph, training.writer
+    gradients = backward(training)
     if not weights and not gradients:
         raise BadInput(
             f"{output} depends on no float weight, so there is nothing to take a gradient for. "
             "Name initializers or inputs in the option gradient_weights (--gradient-weight)."
         )
     taken = set(ir.convenience.create_value_mapping(graph))
-    for source in (each for each in sources if weights or each in gradients):
-        fact, writer.stem = extents.given[source], name_of(source)
+    for source in (each for each in training.sources if weights or each in gradients):
+        fact, writer.stem = training.extents.given[source], name_of(source)
         weight = Term(source, fact.dtype, writer)
         gradient = gradients.get(source) or writer.filled(0, fact.dtype, weight.op("Shape"))
         _declare(source, fact)
@@ -64,7 +79,22 @@ def with_gradients(
             if not source.is_graph_input():
                 graph.inputs.append(source)
     _insert(graph, writer.nodes)
-    return joint
+    return training.model
+
+
+def _training(
+    model: OnnxModel, facts: Facts, output: str, weights: Sequence[str] | None
+) -> Training:
+    joint = _prepared(model)
+    graph = joint.ir.graph
+    known = {name_of(value): fact for value, fact in facts.items()}
+    extents = find_extents(joint.ir, known)
+    if read_parts_directly(graph, extents.given, opset_of(joint)):
+        extents = find_extents(joint.ir, known)
+    loss = _scalar_output(graph, output, extents.given)
+    sources = _named(graph, weights, extents.given) if weights else _trainable(graph)
+    writer = Writer(opset_of(joint), FreshNames(graph), stem=f"{output}/grad")
+    return Training(joint, loss, sources, extents, writer)
 
 
 def _prepared(model: OnnxModel) -> OnnxModel:

@@ -163,6 +163,15 @@ class Writer:
         output.name = output.name or self.names.like(f"{term.value.name}/second")
         return Term(output, dtype, self)
 
+    def taken(self) -> list[ir.Node]:
+        """The nodes written since the last call, for the caller to place."""
+        nodes, self.nodes = self.nodes, []
+        return nodes
+
+    def forget(self) -> None:
+        """Write every expression anew, because its nodes may have been removed."""
+        self._made.clear()
+
     def _add(self, node: ir.Node, dtype: ir.DataType) -> Term:
         node.name = self.names.like(f"{self.stem}/{node.op_type}")
         node.outputs[0].name = self.names.like(f"{node.name}:0")

@@ -19,7 +19,7 @@ from lowtide.graph.onnx.sizes import grown_sizes, is_dynamic, other_sizes
 from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import RUN_TIMEOUT_SECONDS, Subject
-from lowtide.runtime.ort.compare import holds_no_number, max_error, tolerance
+from lowtide.runtime.ort.compare import holds_no_number, outputs_error, tolerance
 from lowtide.runtime.ort.latency import Ratio, latency_ratio
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import (
@@ -192,11 +192,15 @@ class Bench:
         pair = [_On(each, small[0].feeds) for each in (session, self._reference)]
         return latency_ratio(*pair, seconds=_SMALL_PAIRING_SECONDS).median
 
+    def error(self, expected: Any, actual: Any) -> float:
+        names = [value.name or "" for value in self._subject.model.ir.graph.outputs]
+        return outputs_error(names, expected, actual)
+
     def _error(self, session: Session) -> float:
         worst = 0.0
         for case in self.cases:
             if case.expected is not None:
-                worst = max(worst, max_error(case.expected, session.run(case.feeds)))
+                worst = max(worst, self.error(case.expected, session.run(case.feeds)))
                 continue
             with suppress(RunFailed):  # Random operators must draw as often as the reference's.
                 session.run(case.feeds)

@@ -11,7 +11,6 @@ from lowtide.graph.onnx.files import OnnxModel, weight_bytes
 from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.runtime.executor import Executor, unplanned
-from lowtide.runtime.ort.compare import max_error
 from lowtide.runtime.ort.room import room_bytes
 
 _MOST_FLOPS = 3e11
@@ -43,12 +42,12 @@ def prove_plan(model: OnnxModel, facts: Facts, graph: CostGraph, plan: Plan, ben
 
     try:
         inside = answer(plan)
-        if max_error(case.expected, inside) <= bench.tolerance:
+        if bench.error(case.expected, inside) <= bench.tolerance:
             return f"{_RUN} onnxruntime's answers."
         if (outside := answer(unplanned(model))) is None:
             return f"{_NOT_RUN} lowtide's executor can't run the model."
     except TimeoutError as error:
         return f"{_NOT_RUN} {error}."
-    if max_error(outside, inside) > bench.tolerance:
+    if bench.error(outside, inside) > bench.tolerance:
         raise InvalidPlan("The model gives other answers inside its arena than outside it.")
     return f"{_RUN} the answers of a run with no arena."

@@ -12,6 +12,7 @@ from lowtide.graph.onnx.hashing import model_hash
 from lowtide.graph.onnx.trained import with_defaults
 from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
+from lowtide.pipeline.onnx.accumulating import accumulated
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.differentiating import differentiated
@@ -20,9 +21,11 @@ from lowtide.pipeline.onnx.floor import explain_floor
 from lowtide.pipeline.onnx.for_arena import choose_for_arena
 from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
 from lowtide.pipeline.onnx.placing import pooled_reference
+from lowtide.pipeline.onnx.precision import in_mixed_precision
 from lowtide.pipeline.onnx.simplifying import choose_simplified, with_weights_merged
 from lowtide.pipeline.onnx.splitting import reference_cuts, split_choice
 from lowtide.pipeline.onnx.subject import Subject, does_not_run, inline_functions, size_model
+from lowtide.pipeline.onnx.transformed import overall
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import planned_memory, reference_plan
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
@@ -30,7 +33,7 @@ from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 _CHOOSERS = {"onnxruntime": choose_for_runtime, "arena": choose_for_arena}
 
 
-_TRANSFORMS = (differentiated,)
+_TRANSFORMS = (differentiated, accumulated, in_mixed_precision)
 """Each takes the reference to a new one, if it is asked for."""
 
 
@@ -63,7 +66,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         reference=baseline.plan,
         plan=choice.plan,
         planned=_planned(baseline, choice),
-        verification=verification,
+        verification=overall([*subject.checks, verification]),
         measured=choice.measured,
         budget_bytes=budget,
         budget_met=None if budget is None else choice.memory_bytes <= budget,

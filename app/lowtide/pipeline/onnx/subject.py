@@ -7,21 +7,24 @@ from functools import cached_property
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
+from lowtide.contract.results import Verification
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.graph.onnx.annotations import annotate, borne_out
-from lowtide.graph.onnx.conversion import NotConvertible, opset_of, relabelled
+from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of, relabelled
 from lowtide.graph.onnx.facts import Fact, Facts, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.samples import generate_sample, read_sample
+from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
+from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import freeze, is_dynamic, other_sizes, resolve_sizes
 from lowtide.graph.onnx.trained import without_defaults
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import too_large_to_measure
+from lowtide.pipeline.onnx.specialising import specialised
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported, runtime_version
 from lowtide.runtime.ort.trace import is_sized_by_data, trace_facts
 from lowtide.runtime.ort.versions import loadable_ir_version, loadable_opset
@@ -46,6 +49,28 @@ class Subject:
     """Why the model is not to be run at these sizes, if that is known before measuring it."""
     trained: Feeds = field(default_factory=dict)
     """The present values of the inputs that are trained weights."""
+    forward: "Subject | None" = None
+    """What a joint graph was made from."""
+    checks: tuple[Verification, ...] = ()
+    """Of the transforms that led here."""
+    source: "Subject | None" = None
+    """The reference, if `model` is a simplified form of it."""
+
+    @property
+    def reference(self) -> "Subject":
+        return self.source or self
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.reference.model is not self.unfrozen
+
+    @cached_property
+    def flat(self) -> OnnxModel:
+        """The model with its functions inlined, if they can be."""
+        try:
+            return inlined(self.model)
+        except NotConvertible:
+            return self.model
 
     @property
     def is_fixed(self) -> bool:
@@ -74,14 +99,27 @@ class Subject:
 
 
 def size_model(context: Context, model: OnnxModel) -> Subject:
+    arrays = read_arrays(context.inputs) if context.inputs else None
+    model, arrays = specialised(context, model, arrays)
     with context.stage("size") as stage:
         model, trained = without_defaults(model)
-        sample = read_sample(context.inputs, model, trained) if context.inputs else None
+        sample = None if arrays is None else checked_sample(arrays, model, trained)
         inputs = resolve_sizes(model, context.options, sample)
         subject = sized(context, _loadable(context, model), inputs, sample, trained)
         stage.leaves(subject.model, subject.peak_bytes(subject.model))
         stage.summary = f"Sized {counted(len(subject.facts), 'value')} for {shapes_text(inputs)}."
     return subject
+
+
+def inline_functions(context: Context, subject: Subject) -> None:
+    """For the passes that look inside functions. The reference keeps its own."""
+    if functions := len(subject.model.ir.functions):
+        with context.stage("inline") as stage:
+            if subject.flat is subject.model:
+                stage.summary = "The functions can't be inlined, so no pass looks inside them."
+            else:
+                stage.leaves(subject.flat, None)
+                stage.summary = f"Inlined {counted(functions, 'function')}."
 
 
 def sized(

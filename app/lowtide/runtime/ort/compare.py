@@ -1,7 +1,7 @@
 """How far apart two runs' outputs are, and how far they may be."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,14 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.operators import all_nodes
+from lowtide.graph.onnx.trained import GRADIENT_SUFFIX, NEXT_SUFFIX
 
 FULL_PRECISION_TOLERANCE = 1e-4
 HALF_PRECISION_TOLERANCE = 1e-2
 HALF_PRECISION = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 BLOCK_ELEMENTS = 1 << 16
+
+_VANISHING_SHARE = 1e-3
 
 
 def max_error(expected: Any, actual: Any) -> float:
@@ -34,6 +37,29 @@ def max_error(expected: Any, actual: Any) -> float:
             return 0.0
         case _:
             return math.inf
+
+
+def outputs_error(names: Sequence[str], expected: Any, actual: Any) -> float:
+    """`max_error` of two runs, in which a vanishing gradient is measured against the largest.
+
+    One that is zero in theory, such as a key's bias's, is only rounding noise in any run. So is
+    the next value of its weight, if that started at zero.
+    """
+    if expected is None or actual is None or not len(names) == len(expected) == len(actual):
+        return max_error(expected, actual)
+    errors = list(map(max_error, expected, actual))
+    for suffix in (GRADIENT_SUFFIX, NEXT_SUFFIX):
+        sizes = {
+            at: float(np.abs(want).max(initial=0))
+            for at, (name, want) in enumerate(zip(names, expected, strict=True))
+            if name.endswith(suffix) and isinstance(want, np.ndarray) and want.dtype.kind == "f"
+        }
+        largest = max(filter(math.isfinite, sizes.values()), default=0.0)
+        for at, size in sizes.items():
+            if size < _VANISHING_SHARE * largest and np.shape(actual[at]) == expected[at].shape:
+                difference = float(np.abs(actual[at] - expected[at]).max(initial=0))
+                errors[at] = difference / largest if math.isfinite(difference) else math.inf
+    return max(errors, default=0.0)
 
 
 def holds_no_number(output: Any) -> bool:

@@ -1,0 +1,10 @@
+"""Gradient accumulation: a backward pass that takes the batch a micro-batch at a time.
+
+The loss is some function of sums over the examples, and of the weights. That function, the *tail*,
+is differentiated once, outside the loop. Its derivative by each sum then seeds the backward pass
+of every micro-batch, so the gradients add up to the whole batch's whatever the tail does.
+"""
+
+from lowtide.passes.accumulate.backward import MicroBatches
+
+__all__ = ["MicroBatches"]

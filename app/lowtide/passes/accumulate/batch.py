@@ -1,0 +1,97 @@
+"""Finds the inputs that hold a training graph's batch."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.interface import Dynamic, declared_inputs
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors, follow_batch
+from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.gradient.backward import varying_with
+from lowtide.passes.gradient.joint import Training
+
+_Axes = Mapping[ir.Value, int]
+
+
+def find_flow(training: Training, known: Mapping[str, Fact], loss: ir.Value) -> tuple[Survey, Flow]:
+    """An input may be as long as the batch by chance, so a smaller one may be left whole."""
+    model = training.model.ir
+    for_loss = ancestors([loss])
+    axes = _batch_axes(training, known, for_loss)
+    facts = infer_facts(model, known, known)
+    learned = varying_with(model.graph, training.sources, facts)
+    probes = [infer_facts(model, sizes) for sizes in _other_sizes(model, known, axes)]
+    inferred = infer_facts(model, known).keys() if probes else facts.keys()
+    valid = [facts | probe for probe in probes if probe.keys() >= inferred]
+    sizes = Sizes.of([facts, *valid], constant_values(model), fixed=not probes)
+    survey = Survey(model.graph, sizes, training.writer.opset, learned, for_loss)
+    leader = next(iter(axes))
+    batch = sizes[leader].shape[axes[leader]]
+    try:
+        return survey, follow_batch(survey, batch, axes)
+    except Unsplittable:
+        for spared in list(axes)[1:]:
+            with suppress(Unsplittable):
+                flow = follow_batch(survey, batch, {v: a for v, a in axes.items() if v != spared})
+                if not _meets_weights_whole(survey, flow, spared):
+                    return survey, flow
+        raise
+
+
+def _batch_axes(training: Training, known: Mapping[str, Fact], for_loss: set[ir.Value]) -> _Axes:
+    """The largest input first. An axis that is named so is the batch, and otherwise the first."""
+    facts = {value: known[name_of(value)] for value in real_inputs(training.model.ir)}
+    axes = {value: _named_axis(value) or 0 for value, fact in facts.items() if fact.rank}
+    if not (read := [value for value in axes if value in for_loss]):
+        raise Unsplittable("the loss reads no input that has an axis.")
+    data = [value for value in read if value not in training.sources] or read
+    named = [value for value in data if _named_axis(value) is not None]
+    lengths = {value: facts[value].shape[axis] for value, axis in axes.items()}
+    leader = max(
+        named or data,
+        key=lambda v: (lengths[v] > 1, sum(lengths[o] == lengths[v] for o in data), -data.index(v)),
+    )
+    alike = (value for value in axes if lengths[value] == lengths[leader])
+    batched = [value for value in alike if value in data or value not in training.sources]
+    return {value: axes[value] for value in sorted(batched, key=lambda v: -facts[v].elements)}
+
+
+def _named_axis(value: ir.Value) -> int | None:
+    named = (axis for axis, size in enumerate(value.shape or ()) if "batch" in str(size).lower())
+    return next(named, None)
+
+
+def _other_sizes(
+    model: ir.Model, known: Mapping[str, Fact], axes: _Axes
+) -> Iterator[dict[str, Fact]]:
+    """With one more example, and with every other dynamic dimension doubled."""
+    batched = {(name_of(value), axis) for value, axis in axes.items()}
+    dynamic = {
+        (each.name, axis)
+        for each in declared_inputs(model)
+        for axis, size in enumerate(each.dimensions_at(known[each.name].rank))
+        if isinstance(size, Dynamic)
+    }
+    for changed, factor, more in ((dynamic & batched, 1, 1), (dynamic - batched, 2, 0)):
+        if changed:
+            yield {
+                name: Fact(
+                    known[name].dtype,
+                    tuple(
+                        size * factor + more if (name, axis) in changed else size
+                        for axis, size in enumerate(known[name].shape)
+                    ),
+                )
+                for name in map(name_of, real_inputs(model))
+            }
+
+
+def _meets_weights_whole(survey: Survey, flow: Flow, spared: ir.Value) -> bool:
+    """Then it holds examples after all, as the second tower's input of a contrastive loss does."""
+    whole = survey.learned - flow.places.keys() - flow.totals
+    return spared in ancestors(whole)

@@ -1,0 +1,128 @@
+"""Follows the batch through a forward pass, and refuses what mixes its examples."""
+
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.operators import captured, is_standard, reads
+from lowtide.passes.accumulate.places import Passage, Place, passage_of
+from lowtide.passes.chunk.rules.reductions import reduced_axes
+from lowtide.passes.chunk.rules.split import Blocked, Op
+from lowtide.passes.chunk.sizes import Extent, Sizes
+
+_SUMS = ("ReduceL1", "ReduceMean", "ReduceSum", "ReduceSumSquare")
+_SCALINGS = ("Div", "Mul")
+_SELECTIONS = ("Compress", "GatherND", "NonZero", "ReduceL2")
+"""With these a loss picks or pools its terms. They get the micro-batches' results, joined."""
+
+
+class Unsplittable(BadInput):
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            f"The option accumulate can't split the batch: {cause} Leave it out, or export a "
+            "model that treats each example alone until its loss adds them up."
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What is known of a forward pass."""
+
+    graph: ir.Graph
+    sizes: Sizes
+    opset: int
+    learned: Set[ir.Value]
+    """The values that vary with a trained weight."""
+    for_loss: Set[ir.Value]
+
+
+@dataclass
+class Flow:
+    batch: Extent
+    places: dict[ir.Value, Place]
+    passages: dict[ir.Node, Passage] = field(default_factory=dict)
+    sums: set[ir.Node] = field(default_factory=set)
+    """Reductions over the batch, of which each micro-batch gives a part."""
+    tail: set[ir.Node] = field(default_factory=set)
+    """The nodes that wait for the whole batch."""
+    totals: set[ir.Value] = field(default_factory=set)
+    """What the sums and the tail make."""
+
+
+def ancestors(values: Iterable[ir.Value]) -> set[ir.Value]:
+    """The values, and all that they are computed from."""
+    found = set(values)
+    pending = list(found)
+    while pending:
+        if (node := pending.pop().producer()) is not None:
+            pending += (new := set(reads(node)) - found)
+            found |= new
+    return found
+
+
+def follow_batch(survey: Survey, batch: Extent, inputs: Mapping[ir.Value, int]) -> Flow:
+    """`inputs` has the axis of each input that holds the batch."""
+    once = survey.sizes.extent(1)
+    flow = Flow(batch, {value: Place(axis, once) for value, axis in inputs.items()})
+    for node in survey.graph:
+        given = {at: flow.places[v] for at, v in enumerate(node.inputs) if v in flow.places}
+        totals = [value for value in reads(node) if value in flow.totals]
+        if not flow.places.keys().isdisjoint(captured(node)):
+            raise Unsplittable(f"the batch enters the body of {_named(node)}.")
+        if given and not (is_standard(node) and node.op_type == "Shape"):
+            _follow(survey, flow, Op(node, survey.sizes, survey.opset), given, totals)
+        elif totals:
+            flow.tail.add(node)
+        if node in flow.tail or node in flow.sums:
+            flow.totals.update(node.outputs)
+    return flow
+
+
+def _follow(
+    survey: Survey, flow: Flow, op: Op, given: Mapping[int, Place], totals: list[ir.Value]
+) -> None:
+    node = op.node
+    alone = all(_is_denominator(survey, node, total) for total in totals)
+    if alone and (passage := passage_of(op, given, flow.batch)):
+        flow.passages[node] = passage
+        flow.places.update((value, passage.output) for value in node.outputs if value.name)
+    elif alone and _adds_examples(op, given):
+        flow.sums.add(node)
+    elif node.op_type in _SELECTIONS or survey.for_loss.isdisjoint(node.outputs):
+        flow.tail.add(node)
+    elif totals and not _comes_of_selection(flow, totals):
+        raise Unsplittable(
+            f"{_named(node)} gives each example {totals[0].name}, a statistic of the whole batch."
+        )
+    elif totals:
+        flow.tail.add(node)
+    else:
+        raise Unsplittable(f"{_named(node)} mixes examples, or lowtide can't tell that it doesn't.")
+
+
+def _is_denominator(survey: Survey, node: ir.Node, total: ir.Value) -> bool:
+    """One number that no weight changes, such as a mask's sum, may scale the terms of a loss."""
+    tensor = survey.sizes.get(total)
+    is_one_number = tensor is not None and all(extent.is_one for extent in tensor.shape)
+    return node.op_type in _SCALINGS and is_one_number and total not in survey.learned
+
+
+def _comes_of_selection(flow: Flow, totals: list[ir.Value]) -> bool:
+    makers = (value.producer() for value in ancestors(totals) & flow.totals)
+    return not any(node and node.op_type.startswith("Reduce") for node in makers)
+
+
+def _adds_examples(op: Op, given: Mapping[int, Place]) -> bool:
+    if not is_standard(op.node) or op.node.op_type not in _SUMS or list(given) != [0]:
+        return False
+    try:
+        is_exact = op.node.op_type != "ReduceMean" or op.dtype().is_floating_point()
+        return is_exact and given[0].axis in reduced_axes(op)
+    except Blocked:
+        return False
+
+
+def _named(node: ir.Node) -> str:
+    return f"node {node.name} ({node.op_type})"

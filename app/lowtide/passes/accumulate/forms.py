@@ -1,0 +1,73 @@
+"""Writes operators out in forms through which a batch can be followed."""
+
+from collections.abc import Callable, Mapping
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.operators import is_standard
+from lowtide.passes.gradient.terms import Term, Writer
+
+_Form = Callable[[ir.Node, list[Term], Facts], Term | None]
+"""Gets the node's inputs, and gives what replaces its first output, if anything does."""
+
+
+def write_out(graph: ir.Graph, facts: Facts, writer: Writer) -> None:
+    for node in list(graph):
+        given = [value for value in node.inputs if value is not None]
+        form = _FORMS.get(node.op_type) if is_standard(node) else None
+        if form is None or not all(value in facts for value in given):
+            continue
+        writer.stem, old = node.name or "", node.outputs[0]
+        if new := form(node, [Term(value, facts[value].dtype, writer) for value in given], facts):
+            name, old.name = old.name, writer.names.like(f"{old.name}:replaced")
+            result = ir.Value(name=name, type=old.type, shape=old.shape, doc_string=old.doc_string)
+            old.replace_all_uses_with(result, replace_graph_outputs=True)
+            same = ir.node(
+                "Identity", [new.value], outputs=[result], name=writer.names.like("same")
+            )
+            graph.insert_after(node, [*writer.taken(), same])
+
+
+def _loss(node: ir.Node, inputs: list[Term], facts: Facts) -> Term | None:
+    """A mean is over the weights of the labels that count, which differ between micro-batches."""
+    reduction = node.attributes.get_string("reduction", "mean")
+    if reduction == "none":
+        return None
+    scores, labels, *classes = inputs
+    ignored, axes = node.attributes.get_int("ignore_index"), range(facts[labels.value].rank)
+    each = scores.op(node.op_type, *inputs[1:], reduction="none", ignore_index=ignored)
+    if reduction == "sum":
+        return each.sum(axes)
+    if ignored is None and not classes:
+        return each.op("ReduceMean", keepdims=0)
+    counts = (
+        labels.op("Equal", labels) if ignored is None else labels.op("Equal", ignored).op("Not")
+    )
+    weights = counts.cast(scores.dtype)
+    if classes:
+        weights *= classes[0].op("Gather", counts.pick(labels, 0))
+    return each.sum(axes) / weights.sum(axes)
+
+
+def _squeeze(_: ir.Node, inputs: list[Term], facts: Facts) -> Term | None:
+    """Without axes it would also drop the axis of a micro-batch of one example."""
+    if len(inputs) > 1:
+        return None
+    ones = [axis for axis, size in enumerate(facts[inputs[0].value].shape) if size == 1]
+    return inputs[0].op("Squeeze", ones) if ones else inputs[0]
+
+
+def _dot(_: ir.Node, inputs: list[Term], facts: Facts) -> Term | None:
+    are_vectors = all(facts[each.value].rank == 1 for each in inputs)
+    return (inputs[0] * inputs[1]).sum([0]) if are_vectors else None
+
+
+_FORMS: Mapping[str, _Form] = {
+    "CastLike": lambda _node, inputs, _facts: inputs[0].cast(inputs[1].dtype),
+    "MatMul": _dot,
+    "NegativeLogLikelihoodLoss": _loss,
+    "Size": lambda _node, inputs, _facts: inputs[0].op("Shape").op("ReduceProd", keepdims=0),
+    "SoftmaxCrossEntropyLoss": _loss,
+    "Squeeze": _squeeze,
+}

@@ -1,0 +1,150 @@
+"""Rewrites a forward pass, in place, to run on one micro-batch.
+
+The graph gains inputs: the numbers of the micro-batch's examples, and a stand-in for each value
+that only all micro-batches together give. So it is a plain model, which can be differentiated.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.operators import captured, reads
+from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable
+from lowtide.passes.accumulate.places import Place
+from lowtide.passes.gradient.terms import FAR, Term, Writer
+
+
+@dataclass(frozen=True)
+class Total:
+    """`whole` is the sum of the micro-batches' parts or, if there is an axis, their join."""
+
+    whole: ir.Value
+    part: Term
+    place: Place | None = None
+
+
+@dataclass
+class Micro:
+    survey: Survey
+    flow: Flow
+    writer: Writer
+    examples: Term
+    batch: Term
+    """The whole batch's size, as a vector of one."""
+    totals: dict[ir.Value, Total] = field(default_factory=dict)
+    """By the value that gives the part."""
+
+    def rewrite(self) -> None:
+        graph, flow = self.survey.graph, self.flow
+        inner: set[ir.Value] = set()
+        for node in list(graph):
+            self.writer.stem = node.name or ""
+            if not inner.isdisjoint(captured(node)):
+                raise Unsplittable(f"the body of node {node.name} reads a size of the batch.")
+            if node in flow.tail:
+                self._read_totals(node, inner)
+            elif node in flow.passages or node in flow.sums or not inner.isdisjoint(reads(node)):
+                inner.update(node.outputs)
+                self._read_pieces(node)
+                if node.op_type == "Shape" and node.inputs[0] in flow.places:
+                    self._measure_whole(node)
+            graph.insert_before(node, self.writer.taken())
+            if node in flow.sums:
+                self._add_up(node)
+            graph.insert_after(node, self.writer.taken())
+        for position, value in enumerate(graph.outputs):
+            if value in inner:
+                graph.outputs[position] = self._total(value)
+        graph.extend(self.writer.taken())
+
+    def piece(self, whole: Term, place: Place) -> Term:
+        """The micro-batch's rows of a value that exists for the whole batch."""
+        extent = self.survey.sizes.get(whole.value)
+        if extent and extent.shape[place.axis] == self.flow.batch:
+            return whole.op("Gather", self.examples, axis=place.axis)
+        if place.rounds.varies:
+            raise Unsplittable(f"{whole.value.name} has the examples interleaved.")
+        rows = self.writer.counted(whole.op("Shape")[place.axis : place.axis + 1])
+        own = rows.reshaped(place.rounds.size, self.batch, -1).op("Gather", self.examples, axis=1)
+        return whole.op("Gather", own.reshaped(-1), axis=place.axis)
+
+    @property
+    def _count(self) -> Term:
+        return self.examples.op("Shape")
+
+    def _term(self, value: ir.Value | None) -> Term:
+        if value is None or (tensor := self.survey.sizes.get(value)) is None:
+            raise Unsplittable(f"the shape of {value and value.name} is unknown.")
+        return Term(value, tensor.dtype, self.writer)
+
+    def _read_pieces(self, node: ir.Node) -> None:
+        passage = self.flow.passages.get(node)
+        wanted = passage.inputs if passage else {}
+        if node in self.flow.sums:
+            wanted = {0: self.flow.places[self._term(node.inputs[0]).value]}
+        for position, place in wanted.items():
+            given = self._term(node.inputs[position])
+            if given.value not in self.flow.places or given.value.is_graph_input():
+                node.replace_input_with(position, self.piece(given, place).value)
+        if passage and passage.resized:
+            position, entry = passage.resized
+            shape = self._term(node.inputs[position])
+            here = np.arange(self.survey.sizes[shape.value].shape[0].size) == entry
+            counts = (shape > 1).op("And", here)  # 1, 0 and -1 hold for a micro-batch too.
+            fewer = counts.pick(shape * self._count // self.batch, shape)
+            node.replace_input_with(position, fewer.value)
+
+    def _measure_whole(self, node: ir.Node) -> None:
+        """Shape goes on telling the whole batch's sizes, as a loss may divide by them."""
+        measured = self._term(node.inputs[0])
+        tensor = self.survey.sizes[measured.value]
+        if all(extent.fixed for extent in tensor.shape):
+            shape = self.writer.term(tensor.fact.shape)
+        else:
+            own = measured.op("Shape")
+            here = np.arange(len(tensor.shape)) == self.flow.places[measured.value].axis
+            shape = self.writer.term(here).pick(own * self.batch // self._count, own)
+        bounds = node.attributes.get_int("start", 0), node.attributes.get_int("end", FAR)
+        node.op_type = "Slice"
+        node.attributes.clear()
+        node.resize_inputs(3)
+        for position, term in enumerate([shape, *(self.writer.term([b]) for b in bounds)]):
+            node.replace_input_with(position, term.value)
+
+    def _add_up(self, node: ir.Node) -> None:
+        """A micro-batch's mean counts for its share of the examples."""
+        value = node.outputs[0]
+        readers, part = list(value.uses()), self._term(value)
+        if node.op_type == "ReduceMean":
+            count, batch = (n.op("Squeeze").cast(part.dtype) for n in (self._count, self.batch))
+            part *= count / batch
+        whole = self._stand_in(value, part, None)
+        for reader, position in readers:
+            reader.replace_input_with(position, whole)
+
+    def _read_totals(self, node: ir.Node, inner: set[ir.Value]) -> None:
+        for position, value in enumerate(node.inputs):
+            if value is not None and value in inner:
+                node.replace_input_with(position, self._total(value))
+
+    def _total(self, value: ir.Value) -> ir.Value:
+        if value in self.totals:
+            return self.totals[value].whole
+        part = self._term(value)
+        if (place := self.flow.places.get(value)) is None:  # The same in every micro-batch.
+            is_first = self.examples[:1].op("Squeeze").op("Equal", 0)
+            return self._stand_in(value, part * is_first.cast(part.dtype), None)
+        if not place.rounds.is_one:
+            raise Unsplittable(f"{value.name} has the examples interleaved.")
+        return self._stand_in(value, part, place)
+
+    def _stand_in(self, value: ir.Value, part: Term, place: Place | None) -> ir.Value:
+        """It takes over the value's name, which may be an output's."""
+        sizes, name = self.survey.sizes, name_of(value)
+        value.name = self.writer.names.like(f"{name}:part")
+        whole = ir.Value(name=name, type=value.type, shape=value.shape, doc_string=value.doc_string)
+        sizes[value] = sizes[whole]
+        self.totals[value] = Total(whole, part, place)
+        return whole

@@ -1,0 +1,144 @@
+"""Gives the chosen nodes fp16 operands. A value is cast at most once, and never cast back."""
+
+from collections.abc import Set
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.conversion import opset_of
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
+from lowtide.graph.onnx.writing import raise_ir_version
+from lowtide.passes.chunk.editing import drop_unused
+from lowtide.passes.precision.operators import float_operands
+from lowtide.passes.precision.ranges import blocks
+
+_HALF, _FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
+_UNLISTED_WEIGHTS_IR_VERSION = 4
+_MOST_REPEATED_BYTES = 1024
+_TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
+
+_Use = tuple[ir.Node, int]
+
+
+class _HalvedTensor(ir.LazyTensor):
+    """Rounded a block at a time as it is written, so that no weight is in memory twice."""
+
+    def __init__(self, source: ir.TensorProtocol, name: str) -> None:
+        super().__init__(
+            lambda: ir.Tensor(source.numpy().astype(np.float16)),
+            dtype=_HALF,
+            shape=ir.Shape(source.shape.numpy(), frozen=True),
+            name=name,
+        )
+        self._source = source
+
+    def tofile(self, file: Any) -> None:
+        for block in blocks(self._source):
+            file.write(block.astype("<f2").tobytes())
+
+
+def in_half(model: OnnxModel, facts: Facts, chosen: Set[str], masters: Set[str]) -> OnnxModel:
+    """A clone in which the nodes of those names compute in fp16. Each graph keeps its interface."""
+    operands = {
+        node.name: (positions, list(map(name_of, results)))
+        for node in model.ir.graph.all_nodes()
+        if node.name in chosen
+        for positions, results in [float_operands(node, facts, opset_of(model))]
+    }
+    halves = {name for _, results in operands.values() for name in results}
+    clone = replace(clone_model(model), declared={})
+    raise_ir_version(clone.ir, _UNLISTED_WEIGHTS_IR_VERSION)
+    caster = _Caster(clone.ir.graph, masters)
+    for graph in list(graphs_within(clone.ir.graph)):
+        made = [value for node in graph for value in node.outputs]
+        for value in dict.fromkeys([*graph.inputs, *graph.initializers.values(), *made]):
+            uses = [(node, at) for node, at in value.uses()]
+            half = [(n, at) for n, at in uses if n.name in operands and at in operands[n.name][0]]
+            full = [use for use in uses if use not in half and not _takes_any_type(use[0])]
+            if value.name in halves:
+                caster.widen(value, full)
+            elif half:
+                caster.narrow(value, half, is_only_use=not full and not value.is_graph_output())
+    drop_unused(clone.ir.graph)
+    return clone
+
+
+def _takes_any_type(node: ir.Node) -> bool:
+    return is_standard(node) and node.op_type in _TAKE_ANY_TYPE
+
+
+class _Caster:
+    def __init__(self, graph: ir.Graph, masters: Set[str]) -> None:
+        self._names, self._masters = FreshNames(graph), masters
+        self._order = {node: place for place, node in enumerate(graph.all_nodes())}
+        self._owners = {body: node for node in self._order for body in bodies(node)}
+
+    def widen(self, value: ir.Value, uses: list[_Use]) -> None:
+        """The value is now made in fp16, and these uses still need fp32."""
+        if uses or value.is_graph_output():
+            wide = self._cast(value, _FULL, value, uses)
+            if value.is_graph_output():
+                self._return_instead(wide, value)
+        value.type = value.type and ir.TensorType(_HALF)
+
+    def narrow(self, value: ir.Value, uses: list[_Use], *, is_only_use: bool) -> None:
+        is_fed = value.is_graph_input() or value.name in self._masters
+        tensor = None if is_fed else ir.convenience.get_const_tensor(value)
+        maker = value.producer()
+        if tensor is not None and (is_only_use or tensor.nbytes <= _MOST_REPEATED_BYTES):
+            self._store(value, tensor, uses, keeps_name=is_only_use)
+        elif maker is not None and is_standard(maker) and maker.op_type == "Cast":
+            self._cast(maker.inputs[0] or value, _HALF, value, uses)
+        else:
+            self._cast(value, _HALF, value, uses)
+
+    def _store(
+        self, value: ir.Value, tensor: ir.TensorProtocol, uses: list[_Use], *, keeps_name: bool
+    ) -> None:
+        assert value.graph is not None
+        name = self._names.like(f"{value.name}:fp16")
+        if keeps_name and value.is_initializer():
+            stored, name = value, name_of(value)
+        else:
+            stored = ir.Value(name=name)
+        stored.const_value = _HalvedTensor(tensor, name)
+        stored.type, stored.shape = ir.TensorType(_HALF), ir.Shape(tensor.shape.numpy())
+        value.graph.register_initializer(stored)
+        for node, position in uses:
+            node.replace_input_with(position, stored)
+
+    def _cast(self, source: ir.Value, to: ir.DataType, old: ir.Value, uses: list[_Use]) -> ir.Value:
+        """Just before its first reader, in the graph of the value that it stands for."""
+        graph = old.graph
+        assert graph is not None
+        name = self._names.like(f"{old.name}:fp{to.bitwidth}")
+        result = ir.Value(name=name)
+        cast = ir.node("Cast", [source], {"to": int(to)}, outputs=[result], name=f"{name}/Cast")
+        if readers := [self._within(graph, node) for node, _ in uses]:
+            graph.insert_before(min(readers, key=self._order.__getitem__), cast)
+        else:
+            graph.append(cast)
+        for node, position in uses:
+            node.replace_input_with(position, result)
+        return result
+
+    def _within(self, graph: ir.Graph, node: ir.Node) -> ir.Node:
+        while node.graph is not graph and node.graph is not None:
+            node = self._owners[node.graph]
+        return node
+
+    def _return_instead(self, wide: ir.Value, value: ir.Value) -> None:
+        graph = value.graph
+        assert graph is not None
+        wide.name, value.name = value.name, self._names.like(f"{value.name}:fp16")
+        wide.type, wide.shape, wide.doc_string = value.type, value.shape, value.doc_string
+        wide.metadata_props.update(value.metadata_props)
+        for position, output in enumerate(graph.outputs):
+            if output is value:
+                graph.outputs[position] = wide

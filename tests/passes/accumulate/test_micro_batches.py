@@ -1,0 +1,47 @@
+import onnx
+import onnx_ir as ir
+import pytest
+
+from lowtide import BadInput
+from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.files import load_model
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.passes.accumulate import MicroBatches
+from lowtide.passes.gradient import with_gradients
+from tests.onnx_models import assert_same_answers, saved
+from tests.passes.accumulate.losses import BATCH, MIXING, SPLITTABLE, feeds_for, mean
+
+
+def joint(proto, folder, *backward):
+    model, feeds = load_model(saved(proto, folder)), feeds_for(proto, BATCH)
+    inputs = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()}
+    facts, loss = infer_facts(model.ir, inputs), proto.graph.output[0].name
+    return ir.to_proto(with_gradients(model, facts, loss, None, 0.5, *backward).ir)
+
+
+@pytest.mark.parametrize("build", SPLITTABLE)
+@pytest.mark.parametrize(("batch", "count"), [(BATCH, BATCH), (BATCH, 2), ("batch", 4)])
+def test_micro_batches_give_the_whole_batchs_results(build, batch, count, tmp_path):
+    proto = build(batch)
+    whole, looped = joint(proto, tmp_path), joint(proto, tmp_path, MicroBatches(count))
+
+    onnx.checker.check_model(looped, full_check=True)
+    assert [(v.name, v.type) for v in looped.graph.input] == [
+        (v.name, v.type) for v in whole.graph.input
+    ]
+    assert [v.name for v in looped.graph.output] == [v.name for v in whole.graph.output]
+    assert "Tanh" not in {node.op_type for node in looped.graph.node}
+    for size in (1, 3, 7, 13) if batch == "batch" else (batch,):
+        assert_same_answers(whole, looped, feeds_for(proto, size), 1e-5)
+
+
+@pytest.mark.parametrize("build", MIXING)
+@pytest.mark.parametrize("batch", [BATCH, "batch"])
+def test_what_mixes_examples_is_refused(build, batch, tmp_path):
+    with pytest.raises(BadInput, match=r"can't split the batch: node \w+"):
+        joint(build(batch), tmp_path, MicroBatches(2))
+
+
+def test_there_are_no_more_micro_batches_than_examples(tmp_path):
+    with pytest.raises(BadInput, match="7 micro-batches, but x has a batch of 6"):
+        joint(mean(BATCH), tmp_path, MicroBatches(7))
