@@ -194,3 +194,16 @@ def token_network(d):
     for _ in range(d.between(1, 3)):
         x = d.Add(x, d.pick(*_TOKEN_BLOCKS)(d, x))
     return x
+
+
+def repeating_network(d, images):
+    """Two blocks, each drawn alike many times and otherwise now and then. No node has a body."""
+    x = d.x("n", 4, "h", "w") if images else d.x("n", "h", 8)
+    blocks = (_bottleneck, _down_and_up, _reads_its_shape, _flattened, _gated, instance_norm)
+    pair = [d.pick(*(blocks if images else _TOKEN_BLOCKS)) for _ in range(2)]
+    seeds, rest = d.between(0, 999, 2), d.random
+    for layer in range(5):
+        d.random = np.random.default_rng(seeds[layer == 3])
+        x = d.Add(x, d.Tanh(pair[layer == 1](d, x)))
+    d.random = rest
+    return x

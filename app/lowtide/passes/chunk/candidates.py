@@ -106,7 +106,8 @@ def _proposals(model: OnnxModel, sizes: Sizes, solved: Solved) -> Iterator[_Prop
         if key in seen or (forecaster and not loops):
             yield None
         elif forecaster:
-            yield _Proposal(policy, write, *forecaster.forecast(policy, loops))
+            bill, outline = forecaster.forecast(policy, loops)
+            yield _Proposal(policy, write, bill.total(), outline)
         else:
             yield _written_out(policy, write())
         seen.add(key)

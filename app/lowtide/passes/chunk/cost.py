@@ -15,7 +15,7 @@ from lowtide.graph.onnx.loops import trips
 from lowtide.graph.onnx.lower import lower, results_of
 from lowtide.graph.onnx.operators import reads, with_nested
 from lowtide.graph.onnx.structure import bodies, name_of
-from lowtide.graph.onnx.work import FLOPS_PER_BYTE, flops, traffic_bytes
+from lowtide.graph.onnx.work import FLOPS_PER_BYTE, cost, flops, traffic_bytes
 from lowtide.passes.chunk.sizes import Sizes
 
 DISPATCH_WORK = 50_000.0
@@ -47,6 +47,8 @@ class Item(NamedTuple):
     reads: tuple[str, ...]
     made: tuple[str, ...]
     step: Node | None
+    cost: float
+    """As a node of a body, where the planned cost counts constants too."""
     work: float
     prepared_bytes: int
 
@@ -89,7 +91,10 @@ def itemized(model: OnnxModel, sizes: Sizes) -> Bill:
         step = steps.get(str(node.name))
         read = step.inputs if step else tuple(map(name_of, reads(node)))
         made = tuple(map(name_of, results_of(node)))
-        return Item(read, made, step, node_work(node, facts, sizes), _prepared_bytes(node, sizes))
+        planned = step.cost if step else cost(node, facts)
+        return Item(
+            read, made, step, planned, node_work(node, facts, sizes), _prepared_bytes(node, sizes)
+        )
 
     return Bill(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
 

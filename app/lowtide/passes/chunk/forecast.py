@@ -1,145 +1,127 @@
 """What a plan will cost, without writing it into the model.
 
-One loop of each kind is written, on a copy of its region alone, with the loops within it. That
-pattern's costs then take the place of each like root's, and what nobody reads any more is left out.
-So the work that grows with the model's depth is a sum, not a rewrite.
+One loop of each kind is written, on an excerpt. Its costs then take the place of each like root's,
+and what nobody reads any more is left out. The loops within a loop are forecast in the same way,
+so a loop around all layers is written once, whatever the policies go on to do inside it.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowtide.graph.costs import Node, Value
+from lowtide.graph.costs import Value
 from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.chunk.cost import Bill, Estimate, Item, itemized
+from lowtide.passes.chunk.cost import Bill, Item, itemized
 from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.plan import Loop, Policy, Solved
-from lowtide.passes.chunk.rewrite import LoopSummary, write_loops
-from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.chunk.excerpt import billed_to, excerpt_of
+from lowtide.passes.chunk.plan import Loop, Planner, Policy, Solved
+from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopSummary, write_loops
 
 
-@dataclass(frozen=True)
-class _Pattern:
-    """In its bill, a region's borders and then its root's outputs are named by their positions."""
-
+class Forecast(NamedTuple):
     bill: Bill
     outline: tuple[LoopSummary, ...]
-    widest_bytes: int
-    """Of what its body makes. A policy that allows that much puts no loop within it."""
 
 
+@dataclass
 class Forecaster:
-    """For a model whose nodes have no bodies of their own."""
+    """For a graph whose nodes have no bodies. `levels` is how deep its loops may nest."""
 
-    def __init__(self, model: OnnxModel, flow: Dataflow, solved: Solved) -> None:
-        self._model, self._flow, self._solved = model, flow, solved
-        self._bill = itemized(model, flow.sizes)
-        self._constants = constant_values(model.ir)
-        self._patterns: dict[Hashable, _Pattern] = {}
+    model: OnnxModel
+    flow: Dataflow
+    solved: Solved
+    levels: int = MOST_NESTING
 
-    def forecast(
-        self, policy: Policy, loops: list[Loop]
-    ) -> tuple[Estimate, tuple[LoopSummary, ...]]:
-        """The estimate and the outline that `rewrite` would lead to."""
+    def __post_init__(self) -> None:
+        self._plain: dict[Hashable, tuple[Forecast, Forecaster]] = {}
+        self._nested: dict[Hashable, Forecast] = {}
+
+    @cached_property
+    def planner(self) -> Planner:
+        return Planner(self.flow, self.solved)
+
+    @cached_property
+    def bill(self) -> Bill:
+        return itemized(self.model, self.flow.sizes)
+
+    def forecast(self, policy: Policy, loops: list[Loop]) -> Forecast:
+        """The bill and the outline that `rewrite` would lead to."""
         stand_ins: dict[int, tuple[Item, ...]] = {}
-        values = dict(self._bill.values)
+        values, outputs = dict(self.bill.values), self.bill.outputs
         outline: list[LoopSummary] = []
         for loop in reversed(loops):
-            root, pattern = loop.region.root, self._pattern(policy, loop)
-            bill = _renamed(pattern.bill, loop)
-            stand_ins[self._flow.position[root]] = bill.items
+            root, pattern = loop.region.root, self._pattern(policy.within(), loop)
+            bill = billed_to(loop, pattern.bill)
+            stand_ins[self.flow.position[root]] = bill.items
             values.update(bill.values)
             outline += (replace(each, root=str(root.name)) for each in pattern.outline)
-        items = [
-            new for at, own in enumerate(self._bill.items) for new in stand_ins.get(at, (own,))
-        ]
-        outputs = self._bill.outputs
-        return Bill(_needed(items, outputs), values, outputs).total(), tuple(outline)
+        items = [new for at, own in enumerate(self.bill.items) for new in stand_ins.get(at, (own,))]
+        return Forecast(Bill(_needed(items, outputs), values, outputs), tuple(outline))
 
-    def _pattern(self, policy: Policy, loop: Loop) -> _Pattern:
+    @cached_property
+    def _constants(self) -> set[ir.Value]:
+        return constant_values(self.model.ir)
+
+    def _pattern(self, policy: Policy, loop: Loop) -> Forecast:
         folded = tuple([value in self._constants for value in loop.region.borders])
-        plain = (loop.kind, loop.step, loop.least_step, folded)
-        nested = (plain, replace(policy, keep_bytes=policy.chunk_bytes))
-        if (known := self._patterns.get(plain)) and known.widest_bytes <= policy.chunk_bytes:
-            return known
-        if nested not in self._patterns:
-            self._patterns[nested] = pattern = self._written(policy, loop)
-            if len(pattern.outline) == 1:
-                self._patterns[plain] = pattern
-        return self._patterns[nested]
+        kind = (loop.kind, loop.step, loop.least_step, folded)
+        if kind not in self._plain:
+            self._plain[kind] = self._written(policy, loop, levels=1)
+        if (kind, policy) not in self._nested:
+            self._nested[kind, policy] = self._with_inner_loops(policy, loop, *self._plain[kind])
+        return self._nested[kind, policy]
 
-    def _written(self, policy: Policy, loop: Loop) -> _Pattern:
-        graph, sizes, copy = self._alone(loop)
-        outline = write_loops(graph, sizes, self._flow.opset, policy, [copy], self._solved)
-        model = OnnxModel(ir.Model(graph, ir_version=self._model.ir.ir_version))
-        body = Dataflow(next(iter(graph.subgraphs())), sizes, self._flow.opset)
-        bill = itemized(model, sizes)
-        telling = tuple(item for item in bill.items if item.reads or item.step)
-        widest_bytes = max(map(body.footprint_bytes, body.nodes))
-        return _Pattern(replace(bill, items=telling), outline, widest_bytes)
-
-    def _alone(self, loop: Loop) -> tuple[ir.Graph, Sizes, Loop]:
-        """The region as a graph. It captures the borders that are neither inputs nor constants."""
-        flow, region = self._flow, loop.region
-        nodes = sorted([*region.members, *region.whole], key=flow.position.__getitem__)
-        inner = (value for node in nodes if node is not region.root for value in node.outputs)
-        values = {
-            value: ir.Value(name=f"#{at}" if value.name else "")
-            for at, value in enumerate([*_interface(loop), *inner])
-        }
-        copies = {node: _copy(node, values) for node in nodes}
-        used = (v for v in region.root.outputs if flow.readers[v] or v.is_graph_output())
-        graph = ir.Graph(
-            [values[value] for value in region.borders if value.is_graph_input()],
-            [values[value] for value in used],
-            nodes=copies.values(),
-            initializers=[values[value] for value in region.borders if value in self._constants],
-            opset_imports=dict(self._model.ir.opset_imports),
+    def _with_inner_loops(
+        self, policy: Policy, loop: Loop, plain: Forecast, body: "Forecaster"
+    ) -> Forecast:
+        if not body.levels or not (inner := body.planner.loops(policy)):
+            return plain
+        if any(map(_carries, (loop, *inner))):
+            return self._written(policy, loop, levels=self.levels)[0]
+        bill, outline = body.forecast(policy, inner)
+        deeper = (replace(each, depth=each.depth + 1) for each in outline)
+        return Forecast(
+            _with_body(plain.bill, loop.trips, body.bill, bill), (*plain.outline, *deeper)
         )
-        tensors = {
-            new.name: tensor for old, new in values.items() if (tensor := flow.sizes.get(old))
-        }
-        return graph, Sizes(tensors, flow.sizes.probes), loop.onto(copies)
+
+    def _written(self, policy: Policy, loop: Loop, levels: int) -> tuple[Forecast, "Forecaster"]:
+        """The loop's forecast, and a forecaster for its body."""
+        excerpt, opset = excerpt_of(self.flow, loop, self._constants), self.flow.opset
+        graph, sizes = excerpt.graph, excerpt.sizes
+        outline = write_loops(graph, sizes, opset, policy, [excerpt.loop], self.solved, levels)
+        written = Forecast(itemized(self._model_of(graph), sizes), outline)
+        body = next(iter(graph.subgraphs()))
+        for name in list(graph.initializers):  # So that the body alone knows its constants.
+            body.initializers[name] = graph.initializers.pop(name)
+        flow = Dataflow(body, sizes, opset)
+        return written, Forecaster(self._model_of(body), flow, self.solved, self.levels - 1)
+
+    def _model_of(self, graph: ir.Graph) -> OnnxModel:
+        return OnnxModel(ir.Model(graph, ir_version=self.model.ir.ir_version))
 
 
-def _interface(loop: Loop) -> list[ir.Value]:
-    return [*loop.region.borders, *loop.region.root.outputs]
+def _carries(loop: Loop) -> bool:
+    """A carried value lives across the edge of a body, which no bill of that body shows."""
+    return loop.region.fold is not None and loop.region.fold.combine == "carry"
 
 
-def _copy(node: ir.Node, values: Mapping[ir.Value, ir.Value]) -> ir.Node:
-    return ir.Node(
-        node.domain,
-        node.op_type,
-        [None if value is None else values[value] for value in node.inputs],
-        node.attributes.values(),
-        outputs=[values[value] for value in node.outputs],
-        name=node.name,
+def _with_body(bill: Bill, trips: int, old: Bill, new: Bill) -> Bill:
+    """The bill of an excerpt, if its loop's body went from `old` to `new`."""
+    at, scan, step = next(
+        (at, item, item.step)
+        for at, item in enumerate(bill.items)
+        if item.step and item.step.op == "Scan"
     )
-
-
-def _renamed(bill: Bill, loop: Loop) -> Bill:
-    """The pattern's bill, for this loop. It has the values that it makes, and no others."""
-    given = {f"#{at}": name_of(value) for at, value in enumerate(_interface(loop))}
-    prefix = f"{loop.region.root.name}\0"
-
-    def names(own: Iterable[str]) -> tuple[str, ...]:
-        return tuple([given.get(name) or prefix + name for name in own])
-
-    items, values = [], {}
-    for item in bill.items:
-        reads, step = names(item.reads), item.step
-        if step:
-            outputs = names(step.outputs)
-            for name, value in zip(
-                outputs, map(bill.values.__getitem__, step.outputs), strict=True
-            ):
-                values[name] = Value(0, *names([value.alias_of])) if value.alias_of else value
-            step = Node(prefix + step.name, step.op, reads, outputs, step.cost)
-        items.append(Item(reads, names(item.made), step, item.work, item.prepared_bytes))
-    return Bill(tuple(items), values, names(bill.outputs))
+    added = sum(item.cost for item in new.items) - sum(item.cost for item in old.items)
+    step, total = replace(step, cost=step.cost + trips * added), new.total()
+    scan = Item(scan.reads, scan.made, step, step.cost, trips * total.work, total.prepared_bytes)
+    scratch = dict.fromkeys(step.outputs[len(scan.made) :], Value(total.peak_bytes))
+    items = (*bill.items[:at], scan, *bill.items[at + 1 :])
+    return Bill(items, {**bill.values, **scratch}, bill.outputs)
 
 
 def _needed(items: list[Item], outputs: Iterable[str]) -> tuple[Item, ...]:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import draws_numbers
 from lowtide.passes.chunk.dataflow import Dataflow, reads_shape
-from lowtide.passes.chunk.region import unpacks_weight
+from lowtide.passes.chunk.region import Region, unpacks_weight
 from lowtide.passes.chunk.sizes import Tensor
 
 _MOST_NODES = 256
@@ -53,6 +53,12 @@ class Cones:
         if (nodes, hides) not in self._cones:
             self._cones[nodes, hides] = Cone(self._kinds[hides, self._fingerprint(nodes)], nodes)
         return self._cones[nodes, hides]
+
+    def kind_of(self, region: Region) -> int:
+        """Unlike cones may still grow like regions."""
+        nodes = (*region.members, *region.whole)
+        order = tuple(sorted(range(len(nodes)), key=lambda at: self._flow.position[nodes[at]]))
+        return self._kinds[region.direction, len(region.whole), order, self._fingerprint(nodes)]
 
     def _reach(self, root: ir.Node, hidden: Set[ir.Node]) -> tuple[ir.Node, ...] | None:
         nodes, seen = [root], {root}

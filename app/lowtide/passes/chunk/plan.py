@@ -45,6 +45,10 @@ class Policy:
     most_halo: float = 0.3
     """Chunks stop shrinking when their halos add this share to a region's work."""
 
+    def within(self) -> "Policy":
+        """For a loop's body, where a piece is a whole."""
+        return replace(self, keep_bytes=self.chunk_bytes)
+
 
 @dataclass(frozen=True)
 class Loop:
@@ -54,7 +58,7 @@ class Loop:
     least_step: int
     widest: ir.Node
     """The member with the largest piece, which `step` was chosen for."""
-    kind: Hashable = None
+    kind: int | None = None
     """Planned loops of one kind have like regions."""
 
     @property
@@ -71,9 +75,9 @@ class Loop:
 
 
 class _Choice(NamedTuple):
-    """A loop apart from its nodes. `way` and `widest` are positions, among regions and members."""
+    """A loop apart from its nodes. `widest` is a position among the members."""
 
-    way: int
+    kind: int
     step: int
     least_step: int
     widest: int
@@ -84,8 +88,8 @@ class Solved:
     """What is known of each kind of cone, for all policies and all graphs of one search."""
 
     kinds: Kinds = field(default_factory=Kinds)
-    regions: dict[int, tuple[Cone, list[Region]]] = field(default_factory=dict)
-    """As they grew in the first cone of the kind, one for each way that it can be cut."""
+    regions: dict[int, tuple[Cone, dict[int, Region]]] = field(default_factory=dict)
+    """As they grew in the first cone of the kind: one for each way to cut it, by its own kind."""
     choices: dict[Hashable, _Choice | None] = field(default_factory=dict)
     found: set[tuple[ir.Node, int]] = field(default_factory=set)
     """Each root with each kind of cone that it has had."""
@@ -144,13 +148,13 @@ class Planner:
             if choice is None:
                 kept.update(flow.sources[node])
                 continue
-            site = self._site(node, cone, choice.way)
+            site = self._site(node, cone, choice.kind)
             if (work_left := work_left - site.work) < 0:
                 return None
             kept.update(site.sources)
             inside.update(site.members[:-1])
-            widest, kind = site.members[choice.widest], (cone.kind, choice.way)
-            loops.append(Loop(site.region, choice.step, choice.least_step, widest, kind))
+            widest = site.members[choice.widest]
+            loops.append(Loop(site.region, choice.step, choice.least_step, widest, choice.kind))
         return loops, kept & inside
 
     @cached_property
@@ -163,24 +167,25 @@ class Planner:
         self._solved.found.add((root, cone.kind))
         if cone.kind not in self._solved.regions:
             grown = (grow(self._flow, root, way, hidden) for way in ways_of(self._flow, root))
-            self._solved.regions[cone.kind] = cone, list(filter(None, grown))
+            regions = {self._cones.kind_of(region): region for region in grown if region}
+            self._solved.regions[cone.kind] = cone, regions
         return cone
 
-    def _site(self, root: ir.Node, cone: Cone, way: int) -> _Site:
-        if (key := (root, cone.kind, way)) not in self._sites:
+    def _site(self, root: ir.Node, cone: Cone, kind: int) -> _Site:
+        if (key := (root, kind)) not in self._sites:
             flow, (first, regions) = self._flow, self._solved.regions[cone.kind]
             twins = dict(zip(first.nodes, cone.nodes, strict=True))
-            region = regions[way].onto(twins) if twins else regions[way]
+            region = regions[kind].onto(twins) if twins else regions[kind]
             sources = tuple(filter(None, map(flow.producer, region.borders)))
             work = sum(map(flow.work.__getitem__, region.members))
             self._sites[key] = _Site(region, tuple(region.members), sources, work)
         return self._sites[key]
 
     def _choice(self, policy: Policy, root: ir.Node, cone: Cone) -> _Choice | None:
-        key = (cone.kind, policy.keep_bytes, policy.chunk_bytes, policy.most_halo)
+        kinds = tuple(self._solved.regions[cone.kind][1])
+        key = (kinds, policy.keep_bytes, policy.chunk_bytes, policy.most_halo)
         if key not in self._solved.choices:
-            ways = range(len(self._solved.regions[cone.kind][1]))
-            regions = [self._site(root, cone, way).region for way in ways]
+            regions = {kind: self._site(root, cone, kind).region for kind in kinds}
             self._solved.choices[key] = _cheapest(self._flow, policy, regions)
         return self._solved.choices[key]
 
@@ -193,14 +198,13 @@ def ways_of(flow: Dataflow, root: ir.Node) -> list[int | Fold]:
     return [*axes, *folds_of(flow.op(root))]
 
 
-def _cheapest(flow: Dataflow, policy: Policy, regions: list[Region]) -> _Choice | None:
-    sized = (_sized(flow, policy, region) for region in regions)
-    loops = {way: loop for way, loop in enumerate(sized) if loop}
+def _cheapest(flow: Dataflow, policy: Policy, regions: Mapping[int, Region]) -> _Choice | None:
+    loops = {kind: loop for kind, it in regions.items() if (loop := _sized(flow, policy, it))}
     if not loops:
         return None
-    way = min(loops, key=lambda way: _price(flow, policy, loops[way]))
-    best = loops[way]
-    return _Choice(way, best.step, best.least_step, list(best.region.members).index(best.widest))
+    kind = min(loops, key=lambda kind: _price(flow, policy, loops[kind]))
+    best = loops[kind]
+    return _Choice(kind, best.step, best.least_step, list(best.region.members).index(best.widest))
 
 
 def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:

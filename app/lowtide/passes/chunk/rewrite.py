@@ -1,6 +1,6 @@
 """Applies a plan to a clone of the model, and plans again inside each loop that it writes."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
@@ -14,7 +14,7 @@ from lowtide.passes.chunk.plan import Loop, Policy, Solved, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.sizes import Sizes
 
-_MOST_NESTING = 3
+MOST_NESTING = 3
 
 
 @dataclass(frozen=True)
@@ -52,10 +52,16 @@ def rewrite(
 
 
 def write_loops(
-    graph: ir.Graph, sizes: Sizes, opset: int, policy: Policy, loops: list[Loop], solved: Solved
+    graph: ir.Graph,
+    sizes: Sizes,
+    opset: int,
+    policy: Policy,
+    loops: list[Loop],
+    solved: Solved,
+    levels: int = MOST_NESTING,
 ) -> tuple[LoopSummary, ...]:
     """Changes the graph and its sizes. In the outline, each loop is followed by those within it."""
-    rewriter = _Rewriter(opset, FreshNames(graph), sizes, solved)
+    rewriter = _Rewriter(opset, FreshNames(graph), sizes, solved, levels)
     rewriter.apply(graph, policy, loops, ())
     drop_unused(graph)
     return tuple(reversed(rewriter.summaries))
@@ -67,6 +73,7 @@ class _Rewriter:
     names: FreshNames
     sizes: Sizes
     solved: Solved
+    levels: int
     summaries: list[LoopSummary] = field(default_factory=list)
 
     def apply(
@@ -81,9 +88,9 @@ class _Rewriter:
             written = write_loop(build, loop, position)
             build.splice(root, written.results)
             roots = (*around, str(root.name))
-            if len(roots) < _MOST_NESTING:
-                inner_policy = replace(policy, keep_bytes=policy.chunk_bytes)
-                self._plan_inside(written.body, inner_policy, roots)
+            if len(roots) < self.levels:
+                drop_unused(written.body)
+                self._plan_inside(written.body, policy.within(), roots)
             nodes, along = len(loop.region.members), loop.region.direction
             self.summaries.append(LoopSummary(roots[0], along, nodes, loop.trips, len(around)))
 

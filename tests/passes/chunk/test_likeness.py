@@ -1,0 +1,116 @@
+"""Reuse changes no result, and like blocks are solved once."""
+
+import math
+from dataclasses import astuple
+from itertools import product
+
+import numpy as np
+import pytest
+
+from lowtide.passes.chunk import candidates, forecast, likeness, plan
+from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk.cost import estimate
+from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.forecast import Forecaster
+from lowtide.passes.chunk.plan import Planner, Policy, Solved, plan_loops
+from lowtide.passes.chunk.rewrite import rewrite
+from tests.passes.chunk.random_graphs import repeating_network
+from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
+
+
+def flow_of(model, sizes):
+    return Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
+
+
+def described(loops):
+    return [
+        (
+            (loop.step, loop.least_step, loop.widest, loop.region.direction, loop.region.whole),
+            [(node, it.span, it.needs, it.split.links) for node, it in loop.region.members.items()],
+        )
+        for loop in loops
+    ]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4 * SWEEP))
+def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
+    draft = Draft((17, 24, 11)[seed % 3], seed, dynamic=seed % 4 > 1)
+    model, sizes = subject_of(draft, repeating_network(draft, images=seed % 2)).sized()
+    flow, solved = flow_of(model, sizes), Solved()
+    planner, forecaster = Planner(flow, solved), Forecaster(model, flow, solved)
+    for share, pieces in product((2, 5), (1, 6)):
+        keep_bytes = max(flow.output_bytes.values()) // share
+        policy = Policy(
+            keep_bytes, keep_bytes // pieces, draft.pick(2, math.inf), draft.pick(0.3, 9)
+        )
+        loops = planner.loops(policy)
+        bill, outline = forecaster.forecast(policy, loops)
+        with monkeypatch.context() as without_reuse:
+            without_reuse.setattr(likeness, "_MOST_NODES", 0)
+            alone = plan_loops(flow, policy)
+            written = rewrite(model, flow, policy, alone)
+        assert described(loops) == described(alone)
+        assert outline == written.loops
+        assert astuple(bill.total()) == pytest.approx(
+            astuple(estimate(written.model, written.sizes)), 1e-12
+        )
+
+
+def block(d, x, *, width=16, axis=3, pads=(1, 1), scale=2.0, swapped=False):
+    wide = d.Conv(x, d.weight(width, 2, 3, 1))
+    wide = d.Softmax(d.Pad(wide, [0, 0, pads[0], 0, 0, 0, pads[1], 0]), axis=axis)
+    scaled = d.Mul(wide, scale)
+    difference = d.Sub(scaled, wide) if swapped else d.Sub(wide, scaled)
+    return d.Conv(difference, d.weight(2, width, 1, 1))
+
+
+def stack(*changes):
+    draft = Draft(17, 0, dynamic=False)
+    x = draft.Neg(draft.x(1, 2, 24, 6))
+    for each in changes:
+        x = block(draft, x, **each)
+    return subject_of(draft, draft.Transpose(x))
+
+
+@pytest.mark.parametrize(
+    ("change", "kinds"),
+    [
+        ({}, 1),
+        ({"scale": np.float32(3)}, 1),
+        ({"axis": 2}, 2),
+        ({"pads": (2, 0)}, 2),
+        ({"width": 20}, 2),
+        ({"swapped": True}, 2),
+    ],
+    ids=str,
+)
+def test_a_block_is_like_another_up_to_its_weights(change, kinds):
+    subject = stack({}, change, {})
+    model, sizes = subject.sized()
+    flow, policy, solved = flow_of(model, sizes), Policy(2000, 2000), Solved()
+    loops = plan_loops(flow, policy, solved)
+    assert (len(solved.found), len(solved.regions)) == (3, kinds)
+    subject.assert_matched_by(rewrite(model, flow, policy, loops, solved).model)
+
+
+@pytest.mark.slow
+def test_a_deep_model_takes_no_more_solves_than_a_shallow_one(monkeypatch):
+    calls = []
+
+    def count(module, name):
+        original = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given: calls.append(name) or original(*given))
+
+    for place in (plan, "grow"), (plan, "_cheapest"), (forecast, "write_loops"):
+        count(*place)
+    count(candidates, "rewrite")
+
+    def search(layers):
+        calls.clear()
+        found = find_candidates(*stack(*[{}] * layers).sized(), deadline=math.inf)
+        return sorted(calls), [each.peak_bytes for each in found]
+
+    shallow, deep = search(3), search(12)
+    assert shallow == deep
+    assert set(deep[0]) == {"grow", "_cheapest", "write_loops"}
