@@ -99,12 +99,14 @@ def test_every_option_has_a_flag(run, monkeypatch, tmp_path):
         "--dim a=1 --dim b=c=2 --shape x=1x3 --freeze-shapes --enable chunk --disable order,pack "
         "--alignment 8 --threads 2 --cores 3 --seed 4 --iterations 5 "
         "--lifetime-threshold 1KiB --local-peak-threshold 2KiB "
+        "--constant on=True --constant k=[[1,2]] --constant mask "
         "--gradient loss --gradient-weight w --learning-rate 0.1 "
         "--precision fp16 --accumulate 2 --stages 2 --dry-run --dump --no-cache --strategy s.json"
     )
     [options] = received
     assert options.model_dump(exclude_defaults=True).keys() == Options.model_fields.keys()
     assert (options.dims, options.shapes) == ({"a": 1, "b=c": 2}, {"x": (1, 3)})
+    assert options.constants == {"on": True, "k": [[1, 2]], "mask": None}
     assert (options.alignment, options.threads, options.cores, options.seed) == (8, 2, 3, 4)
 
 

@@ -40,6 +40,10 @@ Shapes = Annotated[
 FreezeShapes = Annotated[
     bool, typer.Option("--freeze-shapes", help="The result need only run at those sizes.")
 ]
+Constants = Annotated[
+    list[str] | None,
+    _flag("--constant", "NAME[=VALUE]", "Fix an input at JSON, or as in the sample. Repeatable."),
+]
 Gradient = Annotated[
     str | None, _flag("--gradient", "OUTPUT", "Add a backward pass for this scalar output.")
 ]
@@ -136,6 +140,7 @@ def options_from(
     *,
     dims: list[str] | None,
     shapes: list[str] | None,
+    constants: list[str] | None = None,
     enable: list[str] | None = None,
     disable: list[str] | None = None,
     strategy: Path | None = None,
@@ -147,6 +152,7 @@ def options_from(
     given = {
         "dims": _assignments("--dim", dims or [], example="batch=8"),
         "shapes": _assignments("--shape", shapes or [], example="x=1x3x224x224"),
+        "constants": _constants(constants or []),
         "enable": ",".join(enable) if enable else None,
         "disable": ",".join(disable) if disable else None,
         "strategy": strategy and _strategy_in(strategy),
@@ -175,6 +181,24 @@ def _strategy_in(path: Path) -> object:
         cause = error.strerror if isinstance(error, OSError) else "it is not JSON"
         raise BadOption(f"Can't read {path}: {cause}. Give --strategy a result.json.") from None
     return document.get("strategy", document) if isinstance(document, dict) else document
+
+
+def _constants(typed: list[str]) -> dict[str, object]:
+    import json
+
+    from lowtide.contract.errors import BadOption
+
+    spelled = [each if "=" in each else f"{each}=null" for each in typed]
+    values = {}
+    for name, text in _assignments("--constant", spelled, example="use_cache=true").items():
+        try:
+            values[name] = json.loads(text.lower())
+        except (ValueError, RecursionError):
+            raise BadOption(
+                f"--constant gives {name} the value {text}, which is not JSON. "
+                "Write it as in 3, 0.5, true or '[[1, 2], [3, 4]]'."
+            ) from None
+    return values
 
 
 def _assignments(flag: str, typed: list[str], example: str) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from math import inf
 from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import (
@@ -22,6 +23,7 @@ from lowtide.contract.wording import listing, suggestion
 
 _DEFAULT_OVERHEAD = 0.1
 _ONNX_ALIGNMENT = 64
+_MOST_RANK = 32
 
 _Named = TypeVar("_Named", bound="NamedOptions")
 
@@ -54,6 +56,20 @@ def _shape(given: object) -> object:
     return given.lower().replace(",", "x").split("x") if isinstance(given, str) else given
 
 
+def _constant(given: Any) -> object:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    level = [] if given is None else [given]
+    for _ in range(_MOST_RANK):
+        if not all(isinstance(each, list | tuple) for each in level):
+            break
+        if len({len(each) for each in level}) > 1:
+            raise ValueError("its lists differ in length. Give the rows of one array")
+        level = [item for each in level for item in each]
+    if not all(isinstance(each, int | float) and -inf < each < inf for each in level):
+        raise ValueError("it must be a finite number, true, false, a nested list of them, or null")
+    return given
+
+
 def _pass_names(names: tuple[str, ...]) -> tuple[str, ...]:
     for name in names:
         if name not in PASSES:
@@ -73,6 +89,7 @@ def _as_list(given: object) -> object:
 Size = Annotated[int, Field(ge=0, le=1 << 40)]
 Shape = Annotated[tuple[Size, ...], BeforeValidator(_shape)]
 Threshold = Annotated[int, BeforeValidator(_threshold, json_schema_input_type=int | str)]
+Constant = Annotated[bool | int | float | list[Any] | None, BeforeValidator(_constant)]
 PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]
 
 
@@ -126,6 +143,11 @@ class Options(NamedOptions):
     )
     freeze_shapes: bool = Field(
         default=False, description="The result need only run at those sizes."
+    )
+    constants: dict[str, Constant] = Field(
+        default_factory=dict,
+        description="For ONNX, inputs that become constants and leave the interface: each a "
+        "number, a bool or a nested list of them, or null for its value in the sample.",
     )
     gradient: str | None = Field(
         default=None,

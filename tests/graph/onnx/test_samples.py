@@ -8,7 +8,8 @@ import pytest
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.samples import generate_sample, read_sample, resize_sample, vary_sample
+from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
+from lowtide.graph.onnx.samples import generate_sample, resize_sample, vary_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
 from tests.graph.textual import parse, run
@@ -98,7 +99,7 @@ def reading(tmp_path):
     def read(**changes):
         arrays = {"ids": [1, 2], "x": np.ones((2, 2), ">f8", order="F"), "text": b"tide", **changes}
         np.savez(tmp_path / "x.npz", **{k: v for k, v in arrays.items() if v is not None})
-        return read_sample(tmp_path / "x.npz", model)
+        return checked_sample(read_arrays(tmp_path / "x.npz"), model)
 
     return read
 
@@ -132,7 +133,7 @@ def test_a_sample_that_does_not_match_is_refused(reading, changes, cause):
 def test_a_file_that_is_no_sample_is_refused(tmp_path, encoder, contents):
     (tmp_path / "x.npz").write_bytes(contents)
     with pytest.raises(BadInput, match=r"no \.npz file"):
-        read_sample(tmp_path / "x.npz", encoder)
+        checked_sample(read_arrays(tmp_path / "x.npz"), encoder)
 
 
 @pytest.mark.parametrize("path", LIGHT_MODELS, ids=lambda path: path.stem)

@@ -41,7 +41,7 @@ class DeclaredInput:
 
 
 def declared_inputs(model: ir.Model) -> list[DeclaredInput]:
-    return [_declared(value) for value in real_inputs(model)]
+    return [declared_input(value) for value in real_inputs(model)]
 
 
 def shape_text(shape: tuple[int | Dynamic, ...]) -> str:
@@ -49,7 +49,7 @@ def shape_text(shape: tuple[int | Dynamic, ...]) -> str:
     return f"[{', '.join(sizes)}]"
 
 
-def _declared(value: ir.Value) -> DeclaredInput:
+def declared_input(value: ir.Value) -> DeclaredInput:
     name = name_of(value)
     if not isinstance(value.type, ir.TensorType) or value.type.dtype == ir.DataType.UNDEFINED:
         raise BadInput(

@@ -1,6 +1,6 @@
 """What memory planning needs to know of a node, whatever its sizes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import onnx_ir as ir
 
@@ -68,7 +68,12 @@ def is_random(node: ir.Node) -> bool:
 
 
 def random_nodes(model: ir.Model) -> set[ir.Node]:
-    """The top-level nodes that are random themselves, in a body, or in a function they call."""
+    """Those of the main graph."""
+    return set(filter(randomness(model), model.graph))
+
+
+def randomness(model: ir.Model) -> Callable[[ir.Node], bool]:
+    """Tells whether a node is random itself, in a body, or in a function that it calls."""
     random_functions: set[ir.OperatorIdentifier] = set()
 
     def draws(node: ir.Node) -> bool:
@@ -82,7 +87,7 @@ def random_nodes(model: ir.Model) -> set[ir.Node]:
         if identifier not in random_functions and any(map(draws, function))
     }:
         random_functions |= found
-    return set(filter(draws, model.graph))
+    return draws
 
 
 def captured(node: ir.Node) -> list[ir.Value]:
@@ -120,6 +125,8 @@ def _may_train(dropout: ir.Node) -> bool:
     training_mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
     if training_mode is None:
         return False
+    if training_mode.is_graph_input():
+        return True  # Whatever its default is.
     constant = ir.convenience.get_const_tensor(training_mode)
     return constant is None or bool(constant.numpy().any())
 

@@ -19,17 +19,13 @@ _SAVE_FIX = "Save it with numpy.savez('sample.npz', input_name=array, ...)."
 _ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
 
 
-def read_sample(path: Path, model: OnnxModel, defaults: Feeds | None = None) -> Feeds:
-    return checked_sample(read_arrays(path), model, defaults)
-
-
 def checked_sample(given: Feeds, model: OnnxModel, defaults: Feeds | None = None) -> Feeds:
     """Arrays of another numeric type are converted, if no more than rounding is lost."""
     inputs = declared_inputs(model.ir)
     arrays = _matched(given, [each.name for each in inputs], defaults or {})
     for each in inputs:
         each.check_shape(arrays[each.name].shape, "The sample")
-    return {each.name: _converted(arrays[each.name], each) for each in inputs}
+    return {each.name: converted(arrays[each.name], each) for each in inputs}
 
 
 def read_arrays(path: Path) -> Feeds:
@@ -79,7 +75,7 @@ def _matched(arrays: Feeds, names: list[str], defaults: Feeds) -> Feeds:
     return defaults | arrays
 
 
-def _converted(array: Array, declared: DeclaredInput) -> Array:
+def converted(array: Array, declared: DeclaredInput) -> Array:
     if declared.dtype == ir.DataType.STRING:
         if array.dtype.kind == "S":
             array = np.asarray(np.strings.decode(array, "utf-8", "replace"))
@@ -87,16 +83,16 @@ def _converted(array: Array, declared: DeclaredInput) -> Array:
             return array.astype(object)
     elif array.dtype.kind in "biuf" or array.dtype == declared.dtype.numpy():
         with np.errstate(all="ignore"):
-            converted = array.astype(declared.dtype.numpy(), order="C", copy=False)
-        if converted is array or _is_faithful(array, converted, declared.dtype):
-            return converted
+            cast = array.astype(declared.dtype.numpy(), order="C", copy=False)
+        if cast is array or _is_faithful(array, cast, declared.dtype):
+            return cast
     raise BadInput(
         f"The sample's {declared.name} is {array.dtype.name}, with values that the model's "
         f"{declared.dtype.name.lower()} can't hold. Save it in the model's type."
     )
 
 
-def _is_faithful(array: Array, converted: Array, dtype: ir.DataType) -> bool:
+def _is_faithful(array: Array, cast: Array, dtype: ir.DataType) -> bool:
     if dtype.is_floating_point():
-        return np.array_equal(np.isfinite(array), np.isfinite(converted))
-    return np.array_equal(array, converted)
+        return np.array_equal(np.isfinite(array), np.isfinite(cast))
+    return np.array_equal(array, cast)

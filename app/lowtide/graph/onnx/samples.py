@@ -11,9 +11,7 @@ from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
-from lowtide.graph.onnx.sample_files import MOST_SAMPLE_BYTES, read_sample
-
-__all__ = ["generate_sample", "read_sample", "resize_sample", "vary_sample"]
+from lowtide.graph.onnx.sample_files import MOST_SAMPLE_BYTES
 
 _WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
 _SAFE_LIMIT = 2  # For a table of unknown size.

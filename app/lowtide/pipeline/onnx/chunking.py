@@ -11,7 +11,7 @@ from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.candidates import LEAST_OPSET, candidate_of, find_candidates
-from lowtide.passes.chunk.plan import Solved
+from lowtide.passes.chunk.planner import Solved
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Case

@@ -22,7 +22,11 @@ from lowtide.pipeline.onnx.for_arena import choose_for_arena
 from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
 from lowtide.pipeline.onnx.placing import pooled_reference
 from lowtide.pipeline.onnx.precision import in_mixed_precision
-from lowtide.pipeline.onnx.simplifying import choose_simplified, with_weights_merged
+from lowtide.pipeline.onnx.simplifying import (
+    choose_simplified,
+    disable_if_idle,
+    with_weights_merged,
+)
 from lowtide.pipeline.onnx.splitting import reference_cuts, split_choice
 from lowtide.pipeline.onnx.subject import Subject, does_not_run, inline_functions, size_model
 from lowtide.pipeline.onnx.transformed import overall
@@ -53,6 +57,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
             structure=lambda: _structure(subject, baseline),
             planned=lambda found: _planned(baseline, found).after,
         )
+        disable_if_idle(context)
         split, verification = split_choice(context, subject, baseline, choice, cuts)
     with context.stage("save") as stage:
         saved = with_defaults(choice.model, subject.trained)

@@ -2,9 +2,11 @@
 
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import all_nodes, draws_numbers
 
@@ -20,6 +22,8 @@ def seeded(model: OnnxModel, seed: int) -> OnnxModel:
     """
     if not any(True for _ in _unseeded(model.ir)):
         return model
+    with suppress(NotConvertible):  # Or every call of a function would draw the same numbers.
+        model = inlined(model)
     clone = clone_model(model)
     for node in _unseeded(clone.ir):
         own = zlib.crc32(f"{seed}/{node.name}".encode()) % SEED_RANGE

@@ -1,0 +1,67 @@
+"""Takes nodes out of a graph, whose outputs keep their names, types and metadata."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.operators import with_nested
+from lowtide.graph.onnx.structure import bodies, name_of
+
+
+def graph_of(node: ir.Node) -> ir.Graph:
+    assert isinstance(node.graph, ir.Graph), "functions are not simplified"
+    return node.graph
+
+
+def bypass(node: ir.Node, heirs: Sequence[ir.Value]) -> None:
+    """Remove the node, and let its readers read `heirs`, one for each output."""
+    for value, heir in zip(node.outputs, heirs, strict=False):
+        for reader, position in value.uses():
+            reader.replace_input_with(position, heir)
+        if value.is_graph_output():
+            _succeed(value, heir if can_return(heir, node) else _copy(heir, node), graph_of(node))
+    discard(node)
+
+
+def can_return(value: ir.Value, node: ir.Node) -> bool:
+    """Whether the value may take the name and place of an output of the node's graph."""
+    producer = value.producer()
+    return producer is not None and producer.graph is node.graph and not value.is_graph_output()
+
+
+def hoist(branch: ir.Graph, node: ir.Node) -> list[ir.Value]:
+    """Move a branch's nodes and weights to just before its node, and give its results."""
+    graph, results, nodes = graph_of(node), list(branch.outputs), list(branch)
+    branch.outputs.clear()
+    for name in list(branch.initializers):
+        graph.register_initializer(branch.initializers.pop(name))
+    branch.remove(nodes)
+    if nodes:
+        graph.insert_before(node, nodes)
+    for value in results:
+        if value.producer() in nodes:
+            value.shape = None  # What a branch declares is often that of its export alone.
+    return results
+
+
+def discard(node: ir.Node) -> None:
+    """What the node or its bodies read loses them as readers."""
+    for inner in list(with_nested(node)) if bodies(node) else [node]:
+        inner.resize_inputs(0)
+    graph_of(node).remove(node)
+
+
+def _copy(value: ir.Value, node: ir.Node) -> ir.Value:
+    copy = ir.node("Identity", [value], name=f"{name_of(node.outputs[0])}:{name_of(value)}")
+    graph_of(node).insert_before(node, copy)
+    return copy.outputs[0]
+
+
+def _succeed(output: ir.Value, heir: ir.Value, graph: ir.Graph) -> None:
+    heir.name, heir.doc_string = output.name, output.doc_string
+    heir.type, heir.shape = output.type, output.shape
+    heir.metadata_props.clear()
+    heir.metadata_props.update(output.metadata_props)
+    for position, value in enumerate(graph.outputs):
+        if value is output:
+            graph.outputs[position] = heir

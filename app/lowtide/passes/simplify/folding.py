@@ -1,0 +1,113 @@
+"""What is certain of a node's results, and the tensors that may be stored in its place."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Array, Fact, Facts
+from lowtide.graph.onnx.folding import REARRANGING, RULES
+from lowtide.graph.onnx.inference import Known, Operator, infer_operator
+from lowtide.graph.onnx.operators import draws_numbers, is_standard
+from lowtide.graph.onnx.structure import bodies
+from lowtide.passes.simplify.stored import Stored, is_constant
+
+_NODE_BYTES = 64
+"""About what a node takes in a file, so a result of this size never makes the file larger."""
+
+_QUANTIZING = {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
+_CASTS = {"Cast", "CastLike"}
+_DEFERRED = {*REARRANGING, "Add", "Cast", "Concat", "Mul", "Neg", "Slice", "Sub", "Transpose"}
+_DEFERRED_FOR_FLOATS = {"Div", "Reciprocal", "Sqrt"}
+"""With `_DEFERRED`, those that can't fail once their shapes fit."""
+
+
+def certain_facts(node: ir.Node, facts: Facts, opset: int) -> Known:
+    """From facts that hold in every run. Nothing is certain of control flow or custom operators."""
+    inputs = [value and facts.get(value) for value in node.inputs]
+    if not is_standard(node) or bodies(node) or inputs.count(None) > node.inputs.count(None):
+        return ()
+    wanted = tuple(bool(value.name) for value in node.outputs)
+    operator = Operator("", node.op_type, opset, node.attributes, wanted)
+    folds = not draws_numbers(node) and node.op_type not in _QUANTIZING
+    with np.errstate(all="ignore"):
+        results = infer_operator(operator, inputs, fold=folds)
+    if _unpacks(node, inputs, results):
+        return [fact and Fact(fact.dtype, fact.shape) for fact in results]
+    return results
+
+
+def folded(node: ir.Node, facts: Facts, stored: Stored) -> list[ir.TensorProtocol] | None:
+    """A tensor for each output, if together they take no more than what they make needless."""
+    results = [fact for value in node.outputs if (fact := facts.get(value)) and _is_plain(fact)]
+    if is_constant(node) or len(results) < len(node.outputs):
+        return None
+    is_known = all(fact.data is not None for fact in results)
+    if not (is_known or _can_defer(node, facts, stored)):
+        return None
+    added_bytes = sum(fact.nbytes for fact in results) - _NODE_BYTES
+    if added_bytes > 0 and added_bytes > _freed_bytes(node, stored):
+        return None
+    if is_known:
+        return [ir.Tensor(np.array(fact.data, order="C"), fact.dtype) for fact in results]
+    return [_deferred(node, results[0], stored)]
+
+
+def _unpacks(node: ir.Node, inputs: Known, results: Known) -> bool:
+    """Whether it widens a weight that was made narrow on purpose, as to fp16 or int8."""
+    given, made = inputs[0] if inputs else None, results[0] if results else None
+    if node.op_type not in _CASTS or given is None or made is None:
+        return False
+    is_narrow = given.dtype != ir.DataType.BOOL and given.nbytes <= 2 * given.elements
+    return not _is_plain(made) or (is_narrow and made.nbytes > given.nbytes)
+
+
+def _is_plain(fact: Fact) -> bool:
+    """Whether numpy has the type, and so rounds to it as a runtime would."""
+    dtype = fact.dtype.numpy()
+    return dtype.kind in "biuf" and dtype.isbuiltin == 1
+
+
+def _freed_bytes(node: ir.Node, stored: Stored) -> int:
+    own = (
+        stored.tensor(value)
+        for value in set(filter(None, node.inputs))
+        if value.graph is node.graph and not value.is_graph_output() and _only_reader(node, value)
+    )
+    return sum(t.nbytes for t in own if t is not None and t.dtype != ir.DataType.STRING)
+
+
+def _only_reader(node: ir.Node, value: ir.Value) -> bool:
+    return all(use.node is node for use in value.uses())
+
+
+def _can_defer(node: ir.Node, facts: Facts, stored: Stored) -> bool:
+    operands, result = list(filter(None, node.inputs)), facts[node.outputs[0]]
+    is_float = result.dtype.is_floating_point()
+    return (
+        (node.op_type in _DEFERRED or (is_float and node.op_type in _DEFERRED_FOR_FLOATS))
+        and all(stored.tensor(value) is not None and _is_plain(facts[value]) for value in operands)
+        and not _unpacks(node, [facts[operands[0]]], [result])
+    )
+
+
+def _deferred(node: ir.Node, result: Fact, stored: Stored) -> ir.TensorProtocol:
+    """A large result is computed while it is written, so only one is in memory at a time."""
+    op_type = node.op_type
+    attributes = {name: attribute.value for name, attribute in node.attributes.items()}
+    tensors = [value and stored.tensor(value) for value in node.inputs]
+
+    def compute() -> ir.TensorProtocol:
+        arrays = [None if tensor is None else tensor.numpy() for tensor in tensors]
+        with np.errstate(all="ignore"):
+            made = _evaluated(op_type, attributes, arrays, result)
+        return ir.Tensor(made, result.dtype)
+
+    return ir.LazyTensor(compute, result.dtype, ir.Shape(result.shape, frozen=True))
+
+
+def _evaluated(
+    op_type: str, attributes: dict[str, object], arrays: Sequence[Array | None], result: Fact
+) -> Array:
+    made = arrays[0] if op_type in REARRANGING else RULES[op_type](attributes, *arrays)
+    return np.asarray(made, result.dtype.numpy(), order="C").reshape(result.shape)

@@ -1,0 +1,81 @@
+"""The constants that a model stores, and which of them are equal."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.gradient import GRADIENT_SUFFIX
+
+_HEAD_BYTES = 256
+_BLOCK_BYTES = 1 << 20
+_MOST_UNPACKED_BYTES = 1 << 16
+
+
+class Stored:
+    """Tells a model's constants from the weights that its user may change."""
+
+    def __init__(self, model: ir.Model) -> None:
+        outputs = set(map(name_of, model.graph.outputs))
+        self._trained = {
+            weight
+            for name, weight in model.graph.initializers.items()
+            if name + GRADIENT_SUFFIX in outputs
+        }
+        self._classes: dict[ir.Value, Hashable] = {}
+        self._alike: defaultdict[Hashable, list[ir.TensorProtocol]] = defaultdict(list)
+
+    def is_replaceable(self, weight: ir.Value) -> bool:
+        """A caller may override it, or has asked for its gradient in order to update it."""
+        return weight.is_graph_input() or weight in self._trained
+
+    def tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
+        if (node := value.producer()) is None:
+            return None if self.is_replaceable(value) else value.const_value
+        if not is_constant(node) or "sparse_value" in node.attributes:
+            return None
+        return ir.convenience.get_const_tensor(value)
+
+    def contents(self, value: ir.Value) -> Hashable:
+        """Equal for constants with the same type, shape and bits. Any other value is its own."""
+        if value not in self._classes:
+            if (tensor := self.tensor(value)) is None or not _is_comparable(tensor):
+                return value
+            self._classes[value] = self._class(tensor)
+        return self._classes[value]
+
+    def _class(self, tensor: ir.TensorProtocol) -> Hashable:
+        """Weights that differ mostly do so at once, so little more than their heads is read."""
+        head = tensor.dtype, tensor.shape.numpy(), _bytes(tensor)[:_HEAD_BYTES].tobytes()
+        alike = self._alike[head]
+        place = next((at for at, other in enumerate(alike) if _same(tensor, other)), len(alike))
+        if place == len(alike):
+            alike.append(tensor)
+        return head, place
+
+
+def is_constant(node: ir.Node) -> bool:
+    return node.op_type == "Constant" and is_standard(node)
+
+
+def _is_comparable(tensor: ir.TensorProtocol) -> bool:
+    if tensor.dtype == ir.DataType.STRING:
+        return False
+    return tensor.dtype.bitwidth >= 8 or tensor.nbytes <= _MOST_UNPACKED_BYTES
+
+
+def _bytes(tensor: ir.TensorProtocol) -> Array:
+    return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8)
+
+
+def _same(one: ir.TensorProtocol, other: ir.TensorProtocol) -> bool:
+    """Of two tensors with the same head."""
+    if one is other or one.size * one.dtype.numpy().itemsize <= _HEAD_BYTES:
+        return True
+    a, b = _bytes(one), _bytes(other)
+    blocks = (slice(start, start + _BLOCK_BYTES) for start in range(0, a.size, _BLOCK_BYTES))
+    return all(np.array_equal(a[block], b[block]) for block in blocks)

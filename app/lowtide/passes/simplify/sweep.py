@@ -1,0 +1,204 @@
+"""One walk over each graph that folds, bypasses and merges nodes, and one back that drops the dead.
+
+A node is visited after all that it reads, so one walk finds everything. It uses only facts that
+hold in every run: none of a dynamic input, an overridable weight or a loop's inputs. Its choices
+follow the order of the nodes, never their names.
+
+Postcondition: the same interface and function, and the same random nodes in the same order, apart
+from those in a branch that is never taken.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.inference import tensor_fact
+from lowtide.graph.onnx.interface import declared_inputs
+from lowtide.graph.onnx.operators import draws_numbers, is_branch, is_standard, randomness
+from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
+from lowtide.passes.simplify.editing import bypass, can_return, discard, graph_of, hoist
+from lowtide.passes.simplify.folding import certain_facts, folded
+from lowtide.passes.simplify.no_ops import Knowledge, handed_on
+from lowtide.passes.simplify.stored import Stored
+
+_UNLISTED_WEIGHTS_IR_VERSION = 4
+_MOST_LITERAL_ELEMENTS = 8
+_SMALL_BYTES = 1 << 10
+
+_NEVER_MERGED = {"Constant", "DequantizeLinear"}
+"""Equal constants are merged last. A runtime fuses each DequantizeLinear into its one reader."""
+
+
+@dataclass(frozen=True)
+class Simplified:
+    model: OnnxModel
+    counts: Mapping[str, int]
+    """Of what was taken out, by kind. It is empty if nothing was."""
+
+
+def simplify(model: OnnxModel, sample: Mapping[str, Fact], *, merge_large: bool) -> Simplified:
+    """`sample` has one run's facts by name, and gives only types and an idea of sizes.
+
+    A large value that is made twice may be so on purpose, to be freed in between.
+    """
+    model = clone_model(model)
+
+    def may_merge(value: ir.Value) -> bool:
+        fact = sample.get(name_of(value))
+        return merge_large or (fact is not None and fact.nbytes <= _SMALL_BYTES)
+
+    sweep = _Sweep(model.ir, sample, may_merge)
+    # First too, or a weight with a dead reader would seem to be needed after it is folded.
+    sweep.counts.update(sweep.drop_dead(model.ir.graph))
+    sweep.visit(model.ir.graph)
+    sweep.drop_dead(model.ir.graph)
+    return Simplified(model, sweep.counts)
+
+
+class _Sweep:
+    def __init__(
+        self, model: ir.Model, sample: Mapping[str, Fact], may_merge: Callable[[ir.Value], bool]
+    ) -> None:
+        self.counts: Counter[str] = Counter()
+        self._model, self._may_merge, self._is_random = model, may_merge, randomness(model)
+        self._opset = model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 1)
+        self._stored, self._names = Stored(model), FreshNames(model.graph)
+        self._known = Knowledge(_fixed_inputs(model), _dtypes(model, sample))
+
+    def visit(self, graph: ir.Graph) -> None:
+        self._learn_weights(graph)
+        seen: dict[Hashable, ir.Node] = {}
+        pending = list(reversed(graph))
+        while pending:
+            node = pending.pop()
+            if (branch := self._taken_branch(node)) is not None:
+                self._learn_weights(branch)
+                pending += reversed(branch)
+                bypass(node, hoist(branch, node))
+                self.counts["constant If"] += 1
+            elif bodies(node):
+                for body in bodies(node):
+                    self.visit(body)
+            elif is_standard(node):
+                self._learn(node)
+                if kind := self._bypassed(node) or self._folded(node) or self._merged(node, seen):
+                    self.counts[kind] += 1
+
+    def drop_dead(self, graph: ir.Graph) -> Counter[str]:
+        dropped: Counter[str] = Counter()
+        for node in list(reversed(graph)):
+            if any(map(_is_used, node.outputs)) or self._is_random(node):
+                for body in bodies(node):
+                    dropped += self.drop_dead(body)
+            else:
+                discard(node)
+                dropped["dead node"] += 1
+        for name, weight in list(graph.initializers.items()):
+            if not (_is_used(weight) or self._stored.is_replaceable(weight)):
+                del graph.initializers[name]
+                dropped["unused weight"] += 1
+        return dropped
+
+    def _learn_weights(self, graph: ir.Graph) -> None:
+        for weight in graph.initializers.values():
+            if (tensor := self._stored.tensor(weight)) is not None:
+                self._known.facts[weight] = tensor_fact(tensor)
+            elif weight.shape is not None and weight.shape.is_static() and weight.dtype:
+                self._known.facts[weight] = Fact(weight.dtype, weight.shape.numpy())
+
+    def _learn(self, node: ir.Node) -> None:
+        facts = self._known.facts
+        results = zip(node.outputs, certain_facts(node, facts, self._opset), strict=False)
+        facts.update((value, fact) for value, fact in results if fact)
+
+    def _taken_branch(self, node: ir.Node) -> ir.Graph | None:
+        condition = self._known.data(node.inputs[0]) if is_branch(node) else None
+        if condition is None or condition.size != 1:
+            return None
+        return node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
+
+    def _bypassed(self, node: ir.Node) -> str | None:
+        if (source := handed_on(node, self._known)) is None:
+            return None
+        if node.outputs[0].is_graph_output() and not can_return(source, node):
+            return None
+        bypass(node, [source])
+        return "no-op"
+
+    def _folded(self, node: ir.Node) -> str | None:
+        if (tensors := folded(node, self._known.facts, self._stored)) is None:
+            return None
+        pairs = zip(node.outputs, tensors, strict=True)
+        bypass(node, [self._store(tensor, value, node) for value, tensor in pairs])
+        return "constant node"
+
+    def _store(self, tensor: ir.TensorProtocol, value: ir.Value, node: ir.Node) -> ir.Value:
+        """As a weight, unless it must be a node's result or would have to be listed as an input."""
+        graph = graph_of(node)
+        if value.is_graph_output() or self._model.ir_version < _UNLISTED_WEIGHTS_IR_VERSION:
+            name = self._names.like(f"{node.name}:folded")
+            constant = ir.node("Constant", [], {"value": tensor}, name=name)
+            (stored := constant.outputs[0]).name = value.name
+            graph.insert_before(node, constant)
+        else:
+            stored = ir.val(value.name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+            graph.register_initializer(stored)
+        self._known.facts[stored] = self._known.facts[value]
+        return stored
+
+    def _merged(self, node: ir.Node, seen: dict[Hashable, ir.Node]) -> str | None:
+        if node.op_type in _NEVER_MERGED or draws_numbers(node):
+            return None
+        if not all(self._may_merge(value) for value in node.outputs if value.name):
+            return None
+        if (earlier := seen.setdefault(self._expression(node), node)) is node:
+            return None
+        bypass(node, earlier.outputs)
+        return "repeated node"
+
+    def _expression(self, node: ir.Node) -> Hashable:
+        """Weights that happen to be equal count as one only where that saves work in a run."""
+        tensors = {value: self._stored.tensor(value) for value in filter(None, node.inputs)}
+        works = any(tensor is None for tensor in tensors.values())
+        operands = {
+            value: self._stored.contents(value)
+            for value, tensor in tensors.items()
+            if tensor is not None and (works or tensor.size <= _MOST_LITERAL_ELEMENTS)
+        }
+        return (
+            node.op_type,
+            tuple(value and operands.get(value, value) for value in node.inputs),
+            frozenset((name, _literal(each)) for name, each in node.attributes.items()),
+            tuple(bool(value.name) for value in node.outputs),
+        )
+
+
+def _literal(attribute: ir.Attr) -> Hashable:
+    if attribute.type == ir.AttributeType.TENSOR:
+        tensor = attribute.as_tensor()
+        return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
+    return repr(attribute.value)
+
+
+def _is_used(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())
+
+
+def _fixed_inputs(model: ir.Model) -> dict[ir.Value, Fact]:
+    facts = {}
+    for value, declared in zip(real_inputs(model), declared_inputs(model), strict=True):
+        shape = tuple(size for size in declared.dimensions or () if isinstance(size, int))
+        if shape == declared.dimensions:
+            facts[value] = Fact(declared.dtype, shape)
+    return facts
+
+
+def _dtypes(model: ir.Model, sample: Mapping[str, Fact]) -> dict[ir.Value, ir.DataType]:
+    nodes = (node for graph in graphs_within(model.graph) for node in graph)
+    values = (value for node in nodes for value in filter(None, (*node.inputs, *node.outputs)))
+    return {value: sample[name_of(value)].dtype for value in values if value.name in sample}

@@ -1,0 +1,90 @@
+"""The option `constants`: inputs become weights, and that model is the reference.
+
+It comes before sizing, because shapes may follow from a constant, and a generated value in its
+place might not even run.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput, BadOption
+from lowtide.contract.wording import listing, suggestion
+from lowtide.graph.onnx.facts import Array, Feeds
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.interface import DeclaredInput, declared_input
+from lowtide.graph.onnx.sample_files import converted
+from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.writing import raise_ir_version
+from lowtide.pipeline.context import Context
+
+_UNLISTED_WEIGHTS_IR_VERSION = 4
+
+
+def specialised(
+    context: Context, model: OnnxModel, sample: Feeds | None
+) -> tuple[OnnxModel, Feeds | None]:
+    """The model and the sample, each without the inputs that are constants now."""
+    if not (constants := context.options.constants):
+        return model, sample
+    with context.stage("specialise") as stage:
+        known = _named(model, sample or {})
+        model = clone_model(model)
+        inputs = {name_of(value): value for value in model.ir.graph.inputs}
+        for name, given in constants.items():
+            if name not in inputs:
+                raise BadOption(f"The model has no input {name!r}. {suggestion(name, inputs)}")
+            _fix(model.ir.graph, inputs[name], _array(inputs[name], given, known))
+        raise_ir_version(model.ir, _UNLISTED_WEIGHTS_IR_VERSION)
+        stage.leaves(model, None)
+        stage.summary = f"Made {listing(list(constants))} constant."
+    return model, {name: array for name, array in known.items() if name not in constants} or None
+
+
+def _named(model: OnnxModel, sample: Feeds) -> Feeds:
+    """numpy's name for an array that was given none stands for a model's only input."""
+    inputs = real_inputs(model.ir)
+    is_nameless = list(sample) == ["arr_0"] and len(inputs) == 1
+    return {name_of(inputs[0]): sample["arr_0"]} if is_nameless else sample
+
+
+def _array(value: ir.Value, given: object, sample: Feeds) -> Array:
+    declared = declared_input(value)
+    name = declared.name
+    if given is not None:
+        return _given(np.array(given), declared)
+    if name in sample:
+        declared.check_shape(sample[name].shape, "The sample")
+        return converted(sample[name], declared)
+    if value.const_value is None:
+        raise BadOption(
+            f"Option constants takes {name} from the sample, which has no such array. "
+            f"Give its value, as in --constant {name}=1, or send it with --inputs sample.npz."
+        )
+    return value.const_value.numpy()
+
+
+def _given(array: Array, declared: DeclaredInput) -> Array:
+    """A bare number will do for an input of any rank that may have one element."""
+    dimensions = declared.dimensions or ()
+    if array.ndim == 0 and all(size == 1 for size in dimensions if isinstance(size, int)):
+        array = array.reshape([1] * len(dimensions))
+    declared.check_shape(array.shape, "Option constants")
+    try:
+        return converted(array, declared)
+    except BadInput:
+        raise BadOption(
+            f"Option constants gives {declared.name} a value that its type, "
+            f"{declared.dtype.name.lower()}, can't hold. Give one that it can."
+        ) from None
+
+
+def _fix(graph: ir.Graph, value: ir.Value, array: Array) -> None:
+    is_text = value.dtype == ir.DataType.STRING
+    graph.inputs.remove(value)
+    value.shape = ir.Shape(array.shape)
+    value.const_value = (
+        ir.StringTensor(np.strings.encode(array.astype(str), "utf-8"), name=value.name)
+        if is_text
+        else ir.Tensor(array, value.dtype, name=value.name)
+    )
+    graph.register_initializer(value)
