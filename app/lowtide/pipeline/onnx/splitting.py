@@ -19,7 +19,6 @@ from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.runtime.ort.compare import max_error
 from lowtide.runtime.ort.session import RunFailed
 
 
@@ -28,7 +27,7 @@ def reference_cuts(context: Context, subject: Subject) -> list[Cut]:
     if context.options.stages == 1:
         return []
     with context.stage("cut") as stage:
-        cuts = _cuts(context, subject, subject.model)
+        cuts = _cuts(context, subject, subject.flat)
         largest = format_bytes(min(cut.largest_bytes for cut in cuts))
         stage.summary = f"Before the search, the largest stage would hold {largest}."
     return cuts
@@ -42,7 +41,7 @@ def split_choice(
         return None, choice.verification
     with context.stage("stages") as stage:
         own = reference
-        if choice.model is not subject.model:
+        if choice.model is not subject.flat:
             own = []
             with suppress(TooFewPlaces):
                 own = _cuts(context, subject, choice.model)
@@ -96,7 +95,7 @@ def _chained_error(bench: Bench, whole: OnnxModel, stages: Sequence[OnnxModel]) 
         wanted = {*returned, *(v.name for each in stages[at + 1 :] for v in each.ir.graph.inputs)}
         runs = [{name: run[name] for name in run.keys() & wanted} for run in runs]
     error = max(
-        max_error(case.expected, [run[name] for name in returned])
+        bench.error(case.expected, [run[name] for name in returned])
         for case, run in zip(bench.cases, runs, strict=True)
         if case.expected is not None
     )
