@@ -8,8 +8,9 @@ from hypothesis import given
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed
-from lowtide.passes.order import arena_orders, best_order
+from lowtide.passes.order import _searched, arena_orders, best_order
 from lowtide.solvers.effort import Effort
+from lowtide.solvers.segments import search
 from tests.graph.examples import cost_graphs, seeded
 
 
@@ -77,3 +78,40 @@ def test_the_search_matches_brute_force(in_place):
         orders = arena_orders(closed, Effort(), in_place=in_place)
         least = min(peak_of(closed, (*order, "end"), in_place) for order in all_orders(graph))
         assert min(peak_of(closed, order, in_place) for order in orders) == least, seed
+
+
+def layered(seed, layers):
+    """One random block again and again, with a size changed in every fourth."""
+    block = branchy(random.Random(seed))
+    values, nodes = {"0/x": Value(1)}, []
+    for layer in range(layers):
+        for node in block.nodes:
+            value, name = block.values[node.name], f"{layer}/{node.name}"
+            extra_bytes = 3 * (layer % 4 == 3 and node is block.nodes[0])
+            values[name] = Value(value.size_bytes + extra_bytes)
+            nodes.append(Node(name, "op", tuple(f"{layer}/{n}" for n in node.inputs), (name,), 1.0))
+        after = tuple(node.name for node in nodes[-len(block.nodes) :])
+        values[joined := f"{layer + 1}/x"] = Value(1)
+        nodes.append(Node(joined, "op", after[-1:], (joined,), 1.0, after=after))
+    return CostGraph(("0/x",), (joined,), values, tuple(nodes))
+
+
+def test_like_segments_are_solved_once_and_to_the_same_peak(monkeypatch):
+    solves, improved = [], search._Segment.improved
+    monkeypatch.setattr(search._Segment, "improved", lambda *a: solves.append(a) or improved(*a))
+
+    def solved(graph):
+        solves.clear()
+        schedule = _searched(graph, listed(graph), Effort(), in_place=False)
+        return peak_bytes(buffers_of(graph, schedule)), len(solves)
+
+    spared = 0
+    for seed in range(25):
+        peak, count = solved(layered(seed, 16))
+        assert (peak, count) == solved(layered(seed, 8))
+        with monkeypatch.context() as without_reuse:
+            without_reuse.setattr(search, "_fingerprint", lambda _, span, __: span)
+            alone, alone_count = solved(layered(seed, 16))
+        assert peak == alone
+        spared += alone_count - count
+    assert spared > 50

@@ -12,7 +12,7 @@ from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.passes.order import best_order
-from lowtide.passes.pin import peak_in, pin, runtime_order
+from lowtide.passes.pin import peak_in, pin, pinning, runtime_order
 from lowtide.passes.recompute import recompute
 from lowtide.runtime.ort.session import Session
 from tests.onnx_models import Sketch, assert_same_answers
@@ -148,3 +148,22 @@ def test_measured_memory_falls(tmp_path, build, choose, declared):
     assert_same_answers(original, path, feeds(256))
     before, after = run_bytes(tmp_path / "model.onnx", 256), run_bytes(path, 256)
     assert after < 0.7 * before
+
+
+@pytest.mark.slow
+def test_a_deep_model_is_pinned_in_a_bounded_number_of_walks(tmp_path, monkeypatch):
+    sketch = Sketch()
+    x = sketch.input("x", 8, WIDTH)
+    for _ in range(24):
+        total = None
+        for branch in range(5):
+            term = sketch.Tile(sketch.MatMul(x, sketch.weight(WIDTH, WIDTH)), [1, 64])
+            total = sketch.Max(total, term) if branch else term
+        x = sketch.MatMul(total, sketch.weight(64 * WIDTH, WIDTH))
+    model, _, facts = loaded(sketch.model(x), tmp_path, 8)
+    graph, walks, gated = lower(model, facts), [], pinning.gated_graph
+    monkeypatch.setattr(pinning, "_MOST_WALKS", 4)
+    monkeypatch.setattr(pinning, "gated_graph", lambda *given: walks.append(1) or gated(*given))
+    pinned = pin(model, facts, listed(graph))
+    assert pinned.peak_bytes <= 1.02 * peak_in(graph, listed(graph))
+    assert len(walks) < 24 <= pinned.gates

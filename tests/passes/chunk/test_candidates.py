@@ -6,7 +6,8 @@ import pytest
 
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.plan import Policy, plan_loops
+from lowtide.passes.chunk.plan import Policy
+from lowtide.passes.chunk.planner import plan_loops
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import rewrite
 from tests.passes.chunk.random_graphs import flat_feed_forward, image_network, token_network

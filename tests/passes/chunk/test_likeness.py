@@ -7,12 +7,13 @@ from itertools import product
 import numpy as np
 import pytest
 
-from lowtide.passes.chunk import candidates, forecast, likeness, plan
+from lowtide.passes.chunk import candidates, forecast, likeness, planner
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.cost import estimate
 from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.forecast import Forecaster
-from lowtide.passes.chunk.plan import Planner, Policy, Solved, plan_loops
+from lowtide.passes.chunk.plan import Policy
+from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.rewrite import rewrite
 from tests.passes.chunk.random_graphs import repeating_network
 from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
@@ -38,13 +39,13 @@ def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
     draft = Draft((17, 24, 11)[seed % 3], seed, dynamic=seed % 4 > 1)
     model, sizes = subject_of(draft, repeating_network(draft, images=seed % 2)).sized()
     flow, solved = flow_of(model, sizes), Solved()
-    planner, forecaster = Planner(flow, solved), Forecaster(model, flow, solved)
+    forecaster = Forecaster(model, flow, solved)
     for share, pieces in product((2, 5), (1, 6)):
         keep_bytes = max(flow.output_bytes.values()) // share
         policy = Policy(
             keep_bytes, keep_bytes // pieces, draft.pick(2, math.inf), draft.pick(0.3, 9)
         )
-        loops = planner.loops(policy)
+        loops = forecaster.planner.loops(policy)
         bill, outline = forecaster.forecast(policy, loops)
         with monkeypatch.context() as without_reuse:
             without_reuse.setattr(likeness, "_MOST_NODES", 0)
@@ -102,7 +103,7 @@ def test_a_deep_model_takes_no_more_solves_than_a_shallow_one(monkeypatch):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *given: calls.append(name) or original(*given))
 
-    for place in (plan, "grow"), (plan, "_cheapest"), (forecast, "write_loops"):
+    for place in (planner, "grow"), (planner, "_cheapest"), (forecast, "write_loops"):
         count(*place)
     count(candidates, "rewrite")
 

@@ -16,7 +16,8 @@ from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.cost import Estimate, estimate
 from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.forecast import Forecaster
-from lowtide.passes.chunk.plan import Loop, Planner, Policy, Solved
+from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.planner import Planner, Solved
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.sizes import Sizes

@@ -18,7 +18,8 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.passes.chunk.cost import Bill, Item, itemized
 from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.excerpt import billed_to, excerpt_of
-from lowtide.passes.chunk.plan import Loop, Planner, Policy, Solved
+from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.planner import Planner, Solved
 from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopSummary, write_loops
 
 

@@ -1,31 +1,16 @@
-"""Which loops a graph gets under one policy.
-
-A policy names the largest tensor that may exist whole. Larger ones are hidden: they exist only in
-pieces, inside the loop of whichever kept node needs them. Going back from the outputs, each kept
-node that reads a hidden one becomes the root of a region, along its cheapest axis. Like roots
-share their regions under every policy, and their choice under each.
-"""
+"""A policy, and the loop that it makes of a region: how long a step, and at what price."""
 
 import math
 from bisect import bisect_left
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property, partial
-from typing import NamedTuple
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from lowtide.graph.onnx.work import FLOPS_PER_BYTE
 from lowtide.passes.chunk.cost import DISPATCH_WORK
 from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.hiding import hidden_nodes, widest_behind
-from lowtide.passes.chunk.likeness import Cone, Cones, Kinds
-from lowtide.passes.chunk.region import Region, grow
-from lowtide.passes.chunk.rules import folds_of
-from lowtide.passes.chunk.rules.folds import Fold
-
-_MOST_REPEATED_WORK = 3.0
-"""A plan that does the graph's work more often than this is given up."""
+from lowtide.passes.chunk.region import Region
 
 _PADDABLE = frozenset(
     ir.DataType[name]
@@ -74,140 +59,7 @@ class Loop:
         return replace(self, region=self.region.onto(twins), widest=twins[self.widest])
 
 
-class _Choice(NamedTuple):
-    """A loop apart from its nodes. `widest` is a position among the members."""
-
-    kind: int
-    step: int
-    least_step: int
-    widest: int
-
-
-@dataclass
-class Solved:
-    """What is known of each kind of cone, for all policies and all graphs of one search."""
-
-    kinds: Kinds = field(default_factory=Kinds)
-    regions: dict[int, tuple[Cone, dict[int, Region]]] = field(default_factory=dict)
-    """As they grew in the first cone of the kind: one for each way to cut it, by its own kind."""
-    choices: dict[Hashable, _Choice | None] = field(default_factory=dict)
-    found: set[tuple[ir.Node, int]] = field(default_factory=set)
-    """Each root with each kind of cone that it has had."""
-
-
-class _Site(NamedTuple):
-    """A region where it lies in the graph."""
-
-    region: Region
-    members: tuple[ir.Node, ...]
-    sources: tuple[ir.Node, ...]
-    work: float
-
-
-def plan_loops(flow: Dataflow, policy: Policy, solved: Solved | None = None) -> list[Loop]:
-    return Planner(flow, solved or Solved()).loops(policy)
-
-
-class Planner:
-    """Plans one graph under any number of policies."""
-
-    def __init__(self, flow: Dataflow, solved: Solved) -> None:
-        self._flow, self._solved = flow, solved
-        self._hidden_nodes = cache(partial(hidden_nodes, flow))
-        self._widest_behind = cache(partial(widest_behind, flow))
-        self._cones_under: dict[frozenset[ir.Node], dict[ir.Node, Cone]] = {}
-        self._sites: dict[Hashable, _Site] = {}
-        self._widest_bytes = max(map(flow.footprint_bytes, flow.nodes), default=0)
-
-    def loops(self, policy: Policy) -> list[Loop]:
-        """Latest first."""
-        if self._widest_bytes <= policy.chunk_bytes:
-            return []
-        hidden = self._hidden_nodes(policy.keep_bytes, policy.bridging)
-        while (cover := self._cover(policy, hidden)) is not None:
-            loops, kept_anyway = cover
-            if not kept_anyway:
-                return loops
-            hidden -= kept_anyway
-        return []
-
-    def _cover(
-        self, policy: Policy, hidden: frozenset[ir.Node]
-    ) -> tuple[list[Loop], set[ir.Node]] | None:
-        """The loops, and the nodes inside them whose outputs must exist whole all the same."""
-        flow, widest_bytes = self._flow, self._widest_behind(hidden)
-        cones = self._cones_under.setdefault(hidden, {})
-        kept = {node for value in flow.graph.outputs if (node := flow.producer(value))}
-        loops, inside = [], set[ir.Node]()
-        work_left = _MOST_REPEATED_WORK * sum(flow.work.values())
-        for node in filter(kept.__contains__, reversed(flow.nodes)):
-            choice = None
-            if widest_bytes.get(node, 0) > policy.chunk_bytes:
-                cone = cones.get(node) or cones.setdefault(node, self._cone(node, hidden))
-                choice = self._choice(policy, node, cone)
-            if choice is None:
-                kept.update(flow.sources[node])
-                continue
-            site = self._site(node, cone, choice.kind)
-            if (work_left := work_left - site.work) < 0:
-                return None
-            kept.update(site.sources)
-            inside.update(site.members[:-1])
-            widest = site.members[choice.widest]
-            loops.append(Loop(site.region, choice.step, choice.least_step, widest, choice.kind))
-        return loops, kept & inside
-
-    @cached_property
-    def _cones(self) -> Cones:
-        return Cones(self._flow, self._solved.kinds)
-
-    def _cone(self, root: ir.Node, hidden: frozenset[ir.Node]) -> Cone:
-        """With its kind's regions grown, if it is the first of that kind."""
-        cone = self._cones.behind(root, hidden)
-        self._solved.found.add((root, cone.kind))
-        if cone.kind not in self._solved.regions:
-            grown = (grow(self._flow, root, way, hidden) for way in ways_of(self._flow, root))
-            regions = {self._cones.kind_of(region): region for region in grown if region}
-            self._solved.regions[cone.kind] = cone, regions
-        return cone
-
-    def _site(self, root: ir.Node, cone: Cone, kind: int) -> _Site:
-        if (key := (root, kind)) not in self._sites:
-            flow, (first, regions) = self._flow, self._solved.regions[cone.kind]
-            twins = dict(zip(first.nodes, cone.nodes, strict=True))
-            region = regions[kind].onto(twins) if twins else regions[kind]
-            sources = tuple(filter(None, map(flow.producer, region.borders)))
-            work = sum(map(flow.work.__getitem__, region.members))
-            self._sites[key] = _Site(region, tuple(region.members), sources, work)
-        return self._sites[key]
-
-    def _choice(self, policy: Policy, root: ir.Node, cone: Cone) -> _Choice | None:
-        kinds = tuple(self._solved.regions[cone.kind][1])
-        key = (kinds, policy.keep_bytes, policy.chunk_bytes, policy.most_halo)
-        if key not in self._solved.choices:
-            regions = {kind: self._site(root, cone, kind).region for kind in kinds}
-            self._solved.choices[key] = _cheapest(self._flow, policy, regions)
-        return self._solved.choices[key]
-
-
-def ways_of(flow: Dataflow, root: ir.Node) -> list[int | Fold]:
-    """The axes that a loop could run along."""
-    if (tensor := flow.sizes.get(root.outputs[0])) is None:
-        return []
-    axes = (axis for axis, extent in enumerate(tensor.shape) if extent.size > 1)
-    return [*axes, *folds_of(flow.op(root))]
-
-
-def _cheapest(flow: Dataflow, policy: Policy, regions: Mapping[int, Region]) -> _Choice | None:
-    loops = {kind: loop for kind, it in regions.items() if (loop := _sized(flow, policy, it))}
-    if not loops:
-        return None
-    kind = min(loops, key=lambda kind: _price(flow, policy, loops[kind]))
-    best = loops[kind]
-    return _Choice(kind, best.step, best.least_step, list(best.region.members).index(best.widest))
-
-
-def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
+def sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
     """The longest step that keeps pieces within the policy. None if a loop would gain nothing."""
     sizes = {node: flow.footprint_bytes(node) for node in region.members}
     sizes[region.root] = flow.scratch_bytes[region.root]
@@ -216,11 +68,11 @@ def _sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
     if sizes[widest] <= max(policy.chunk_bytes, flow.output_bytes[region.root]) or rows <= granule:
         return None
     steps = range(granule, rows, granule)
-
-    wide = {node: size for node, size in sizes.items() if size > policy.chunk_bytes}
+    members = ((size, region.members[node]) for node, size in sizes.items())
+    wide = {(size, it.span, it.rows): it for size, it in members if size > policy.chunk_bytes}
 
     def too_wide(step: int) -> bool:
-        pieces = (size * _share(region, node, step) for node, size in wide.items())
+        pieces = (size * member.share(step) for (size, *_), member in wide.items())
         return max(pieces) > policy.chunk_bytes
 
     def worthwhile(step: int) -> bool:
@@ -242,20 +94,13 @@ def _balanced(region: Region, longest: int) -> int:
     return next((step for step in near if rows % step == 0), shortest)
 
 
-def _share(region: Region, node: ir.Node, step: int) -> float:
-    """How much of a member one trip makes."""
-    member = region.members[node]
-    return min(1.0, member.span.rows(step) / max(member.rows, 1))
-
-
 def _halo_work(flow: Dataflow, region: Region, step: int) -> float:
     """What the trips compute twice."""
     trips = region.extent.size / step
-    halos = (node for node, member in region.members.items() if not member.span.proportional)
-    return sum(flow.work[node] * (trips * _share(region, node, step) - 1) for node in halos)
+    return sum(flow.work[node] * (trips * it.share(step) - 1) for node, it in region.with_halos)
 
 
-def _price(flow: Dataflow, policy: Policy, loop: Loop) -> tuple[int, float]:
+def price(flow: Dataflow, policy: Policy, loop: Loop) -> tuple[int, float]:
     """First the largest value that the axis forces to be whole, then the work that it adds."""
     region = loop.region
     made = (flow.sizes.activation_bytes(value) for value in region.borders if flow.producer(value))

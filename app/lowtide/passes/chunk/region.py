@@ -59,6 +59,10 @@ class Member:
     needs: dict[int, Span]
     """By input position."""
 
+    def share(self, step: int) -> float:
+        """How much of it one trip makes."""
+        return min(1.0, self.span.rows(step) / max(self.rows, 1))
+
 
 @dataclass(frozen=True)
 class Region:
@@ -97,6 +101,10 @@ class Region:
     def granule(self) -> int:
         """Chunks start at multiples of this, so that they start on a whole row of every value."""
         return math.lcm(*(span.cut.scale.denominator for span in self.spans()))
+
+    @cached_property
+    def with_halos(self) -> list[tuple[ir.Node, Member]]:
+        return [(node, it) for node, it in self.members.items() if not it.span.proportional]
 
     def onto(self, twins: Mapping[ir.Node, ir.Node]) -> "Region":
         """The same region on other nodes: those of a clone, or of a like subgraph."""

@@ -8,7 +8,8 @@ import onnx_ir as ir
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.plan import Loop, Policy, ways_of
+from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.planner import ways_of
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.region import grow
 from lowtide.passes.chunk.rewrite import LoopSummary, rewrite

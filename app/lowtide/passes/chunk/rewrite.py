@@ -10,7 +10,8 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.editing import drop_unused
-from lowtide.passes.chunk.plan import Loop, Policy, Solved, plan_loops
+from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.sizes import Sizes
 

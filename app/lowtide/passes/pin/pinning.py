@@ -3,11 +3,14 @@
 A gate between every two steps would force the schedule, but gates stand in the way of fusions. So
 they are dropped, half at a time, while the simulated peak stays: about k log n walks to keep k of
 n. A gate that keeps a recomputed node from being merged with its twin always stays.
+
+In a deep model k grows with the layers, and so does each walk. Like gates therefore go together
+first, and the walks spent on single gates are limited.
 """
 
 import math
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +36,8 @@ LEAST_OPSET = 7
 
 _SLACK = 0.02
 """The share of the peak that is not worth a gate."""
+
+_MOST_WALKS = 128
 
 _RENUMBERED = frozenset({"AveragePool", "Conv", "Gemm", "MatMul", "MatMulInteger", "MaxPool"})
 """onnxruntime replaces these with fused nodes and lists those last, which undoes a listing."""
@@ -79,7 +84,9 @@ def pin(
     loose = [gate for gate in possible if gate.reader not in twins]
     if kept is None:
         allowed_bytes = (1 + _SLACK) * peak_with(possible)
-        needed = set(_fewest(loose, lambda some: peak_with(firm + some) <= allowed_bytes, deadline))
+        needed = set(
+            _needed(loose, graph, lambda some: peak_with(firm + some) <= allowed_bytes, deadline)
+        )
         kept = [at for at, gate in enumerate(loose) if gate in needed]
     gates = firm + [loose[at] for at in kept]
     insert_gates(clone.ir.graph, gates)
@@ -157,14 +164,33 @@ def _possible_gates(model: OnnxModel, facts: Facts, steps: list[ir.Node]) -> Ite
         awaited = next(iter(passable([v for v in step.outputs if v.name])), awaited)
 
 
+def _needed(
+    gates: list[Gate], graph: CostGraph, suffice: Callable[[list[Gate]], bool], deadline: float
+) -> list[Gate]:
+    if 2 * len(gates) > _MOST_WALKS:
+        gates = _fewest(_like_gates(gates, graph), suffice, deadline, math.inf)
+    return _fewest([[gate] for gate in gates], suffice, deadline, _MOST_WALKS)
+
+
+def _like_gates(gates: list[Gate], graph: CostGraph) -> list[list[Gate]]:
+    """Those between the same operators, on values of the same forms."""
+    ops = {node.name: node.op for node in graph.nodes}
+    makers = {name: node.op for node in graph.nodes for name in node.outputs}
+    kinds = defaultdict(list)
+    for gate in gates:
+        ends = ((makers.get(name), graph.forms.get(name)) for name in (gate.held, gate.awaited))
+        kinds[ops.get(gate.reader), *ends].append(gate)
+    return list(kinds.values())
+
+
 def _fewest(
-    gates: list[Gate], suffice: Callable[[list[Gate]], bool], deadline: float
+    units: list[list[Gate]], suffice: Callable[[list[Gate]], bool], deadline: float, walks: float
 ) -> list[Gate]:
     """Large groups are tried first, so that a search that is cut short has dropped the most."""
-    kept, doubted = gates, deque([gates])
-    while doubted and time.monotonic() < deadline:
+    kept, doubted = [gate for unit in units for gate in unit], deque([units])
+    while doubted and (walks := walks - 1) >= 0 and time.monotonic() < deadline:
         group = doubted.popleft()
-        dropped = set(group)
+        dropped = {gate for unit in group for gate in unit}
         if suffice(rest := [gate for gate in kept if gate not in dropped]):
             kept = rest
         elif half := len(group) // 2:
