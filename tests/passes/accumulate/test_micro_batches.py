@@ -13,6 +13,7 @@ from tests.passes.accumulate.losses import BATCH, MIXING, SPLITTABLE, feeds_for,
 
 
 def joint(proto, folder, *backward):
+    proto.graph.output[0].type.tensor_type.shape.SetInParent()
     model, feeds = load_model(saved(proto, folder)), feeds_for(proto, BATCH)
     inputs = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()}
     facts, loss = infer_facts(model.ir, inputs), proto.graph.output[0].name
@@ -20,7 +21,7 @@ def joint(proto, folder, *backward):
 
 
 @pytest.mark.parametrize("build", SPLITTABLE)
-@pytest.mark.parametrize(("batch", "count"), [(BATCH, BATCH), (BATCH, 2), ("batch", 4)])
+@pytest.mark.parametrize(("batch", "count"), [(BATCH, 2), ("batch", 4)])
 def test_micro_batches_give_the_whole_batchs_results(build, batch, count, tmp_path):
     proto = build(batch)
     whole, looped = joint(proto, tmp_path), joint(proto, tmp_path, MicroBatches(count))

@@ -47,8 +47,8 @@ class MicroBatches:
         for value, total in zip(shares, write_loops(micro, trips, weights), strict=True):
             gradients[value] = total + gradients[value] if value in gradients else total
         graph.extend(writer.taken())
-        _prune(graph, [*training.sources, *(term.value for term in gradients.values())])
         graph.sort()
+        _prune(graph, [*training.sources, *(term.value for term in gradients.values())])
         writer.forget()
         return gradients
 

@@ -22,6 +22,8 @@ def write_out(graph: ir.Graph, facts: Facts, writer: Writer) -> None:
         if new := form(node, [Term(value, facts[value].dtype, writer) for value in given], facts):
             name, old.name = old.name, writer.names.like(f"{old.name}:replaced")
             result = ir.Value(name=name, type=old.type, shape=old.shape, doc_string=old.doc_string)
+            if old in facts:
+                facts[result] = facts[old]
             old.replace_all_uses_with(result, replace_graph_outputs=True)
             same = ir.node(
                 "Identity", [new.value], outputs=[result], name=writer.names.like("same")

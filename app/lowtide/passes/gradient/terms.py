@@ -119,6 +119,8 @@ class Writer:
         inputs = tuple(None if x is None else self.term(x, dtype).value for x in operands)
         key = (op_type, inputs, tuple(attributes.items()))
         if key not in self._made:
+            if op_type != "Where" and isinstance(first := operands[0], Term):
+                dtype = first.dtype
             dtype = _RESULT_TYPES.get(op_type, ir.DataType(attributes.get("to", dtype)))
             self._made[key] = self._add(ir.node(op_type, inputs, attributes), dtype)
         return self._made[key]

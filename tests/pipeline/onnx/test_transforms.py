@@ -1,0 +1,66 @@
+import numpy as np
+import onnx
+import pytest
+
+import lowtide
+from tests.onnx_models import Sketch, assert_same_answers, saved, session
+
+QUICK = {"iterations": 20, "cores": 1, "time_limit": 120, "target": "arena"}
+PLAIN = {**QUICK, "disable": ["simplify", "chunk", "fuse", "order", "recompute"]}
+
+pytestmark = pytest.mark.slow
+
+
+def test_micro_batches_train_as_the_whole_batch_does_in_a_share_of_the_memory(tmp_path):
+    s = Sketch()
+    hidden = s.Tanh(s.MatMul(s.input("x", 11, 128, 2), s.weight(2, 32)))
+    hidden = s.Tanh(s.MatMul(hidden, s.weight(32, 32)))
+    scores = s.MatMul(s.ReduceMean(hidden, [1], keepdims=0), s.weight(32, 3))
+    labels = s.input("labels", 11, dtype=np.int64)
+    proto = s.model(loss := s.SoftmaxCrossEntropyLoss(scores, labels, ignore_index=0))
+    batch = {"x": s.random.normal(size=(11, 128, 2)).astype("f"), "labels": np.arange(11) % 3}
+    np.savez(sample := tmp_path / "batch.npz", **batch)
+
+    def train(name, **options):
+        options |= {"gradient": loss, "learning_rate": 0.5, "inputs": sample}
+        result = lowtide.optimize(saved(proto, tmp_path), tmp_path / name, **PLAIN, **options)
+        return result, lowtide.run(tmp_path / name, sample, loop_size=5, check=True).summary
+
+    (_, whole), (result, split) = train("whole"), train("split", accumulate=4)
+
+    assert "micro-batches ran beside the whole batch" in result.verification.method
+    assert split.arena_bytes < 0.36 * whole.arena_bytes
+    assert not split.outside_arena
+    np.testing.assert_allclose(split.scalars[loss], whole.scalars[loss], rtol=1e-5)
+
+
+def test_half_precision_shrinks_the_arena_and_tells_its_error(tmp_path):
+    s = Sketch()
+    hidden = s.Relu(s.MatMul(s.input("x", 64, 8), s.weight(8, 256)))
+    hidden = s.Relu(s.MatMul(hidden, s.weight(256, 256)))
+    # Rounding the table to fp16 would lose the small differences that the second output is.
+    table = s.constant(1000 + s.random.normal(size=(8, 8)).astype("f"))
+    ids = s.input("ids", 8, dtype=np.int64)
+    proto = s.model(s.MatMul(hidden, s.weight(256, 4)), s.Sub(s.Gather(table, ids), 1000.0))
+    feeds = {"x": s.random.normal(size=(64, 8)).astype("f"), "ids": np.arange(8)}
+    np.savez(sample := tmp_path / "sample.npz", **feeds)
+
+    out = tmp_path / "out"
+    result = lowtide.optimize(saved(proto, tmp_path), out, inputs=sample, precision="fp16", **PLAIN)
+
+    stages = {stage.name: stage for stage in result.stages}
+    assert "kept 1 more in fp32" in stages["precision"].summary
+    assert result.planned.after.arena_bytes < 0.55 * stages["size"].peak_bytes
+    assert 1e-5 < result.verification.max_error <= 1e-2
+    assert "beside the fp32 one" in result.verification.method
+    assert_same_answers(proto, onnx.load(out / "model.onnx"), feeds, 1e-2)
+    found = lowtide.run(out, sample, check=True).outputs
+    for output, want in zip(proto.graph.output, session(proto).run(None, feeds), strict=True):
+        np.testing.assert_allclose(found[output.name], want, atol=1e-2 * np.abs(want).max())
+
+
+def test_a_model_with_nothing_to_halve_is_refused(tmp_path):
+    s = Sketch()
+    path = saved(s.model(s.Softmax(s.input("x", 2, 3))), tmp_path)
+    with pytest.raises(lowtide.BadInput, match="Leave out the option precision"):
+        lowtide.optimize(path, tmp_path / "out", precision="fp16", **QUICK)
