@@ -81,7 +81,7 @@ def test_constant_inputs_leave_the_interface_and_their_if_folds(tmp_path):
     result = lowtide.optimize(path, out, inputs=feeds, constants={"on": True, "s": None}, **QUICK)
     assert {"specialise", "inline", "simplify"} <= {stage.name for stage in result.stages}
     assert [value.name for value in onnx.load(out / "model.onnx").graph.input] == ["x"]
-    assert operators(out) == ["Reshape", "Concat"]
+    assert operators(out) == ["Constant", "Reshape", "Concat"]
     expected = session(path).run(None, feeds | {"on": np.array(True)})
     np.testing.assert_array_equal(session(out / "model.onnx").run(None, FEEDS), expected)
 

@@ -13,9 +13,9 @@ from lowtide.graph.onnx.inference import find_schema
 from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.operators import all_nodes, is_standard
 from lowtide.graph.onnx.structure import real_inputs
+from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION
 
 _MOST_COPIED_BYTES = 1024
-_UNLISTED_WEIGHTS_IR_VERSION = 4
 
 
 class NotConvertible(Exception):
@@ -43,7 +43,7 @@ def upgraded(model: OnnxModel, opset: int) -> OnnxModel:
     if opset_of(model) >= opset:
         return model
     outline = model.ir.clone()
-    outline.ir_version = max(outline.ir_version, _UNLISTED_WEIGHTS_IR_VERSION)
+    outline.ir_version = max(outline.ir_version, UNLISTED_WEIGHTS_IR_VERSION)
     weights = outline.graph.initializers
     large = {
         name: tensor
@@ -102,7 +102,7 @@ def _same_meaning(op_type: str, old: int, new: int) -> bool:
 
 def _restore_interface(converted: ir.Model, original: ir.Model) -> None:
     """The converter fills in shapes and drops metadata. In IR 3, weights only look like inputs."""
-    has_overrides = original.ir_version >= _UNLISTED_WEIGHTS_IR_VERSION
+    has_overrides = original.ir_version >= UNLISTED_WEIGHTS_IR_VERSION
     inputs = list(original.graph.inputs) if has_overrides else real_inputs(original)
     graph = converted.graph
     by_name = {value.name: value for value in graph.inputs}

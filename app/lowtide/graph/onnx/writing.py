@@ -18,7 +18,7 @@ _LEAST_STREAMED_BYTES = 1024  # Runtimes want shapes, axes and the like in the m
 _ALIGNMENT_BYTES = 64
 _MAPPED_ALIGNMENT_BYTES = 1 << 16  # So that a runtime can map a large tensor on any system.
 _LEAST_MAPPED_BYTES = 1 << 20
-_UNLISTED_WEIGHTS_IR_VERSION = 4
+UNLISTED_WEIGHTS_IR_VERSION = 4
 
 
 class _DataFile:
@@ -110,15 +110,15 @@ def _allow_unlisted_weights(model: ir.Model) -> None:
     weights = (
         value for graph in graphs_within(model.graph) for value in graph.initializers.values()
     )
-    if model.ir_version < _UNLISTED_WEIGHTS_IR_VERSION and not all(
+    if model.ir_version < UNLISTED_WEIGHTS_IR_VERSION and not all(
         v.is_graph_input() for v in weights
     ):
-        raise_ir_version(model, _UNLISTED_WEIGHTS_IR_VERSION)
+        raise_ir_version(model, UNLISTED_WEIGHTS_IR_VERSION)
 
 
 def raise_ir_version(model: ir.Model, least: int) -> None:
     """From IR 4 on, a listed weight can be overridden and is not folded, so none stays listed."""
-    if model.ir_version < _UNLISTED_WEIGHTS_IR_VERSION <= least:
+    if model.ir_version < UNLISTED_WEIGHTS_IR_VERSION <= least:
         inputs = real_inputs(model)
         model.graph.inputs.clear()
         model.graph.inputs.extend(inputs)

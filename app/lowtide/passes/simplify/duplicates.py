@@ -33,11 +33,7 @@ def without_duplicate_weights(model: OnnxModel) -> tuple[OnnxModel, dict[str, st
 def _duplicates(graph: ir.Graph, stored: Stored) -> Iterator[tuple[ir.Value, ir.Value]]:
     """Within one graph, since a runtime's fusions look for a node's weights in its own."""
     values = [*graph.initializers.values(), *(n.outputs[0] for n in graph if is_constant(n))]
-    forms = {
-        value: (tensor.dtype, tensor.shape.numpy())
-        for value in values
-        if not value.is_graph_output() and (tensor := stored.tensor(value)) is not None
-    }
+    forms = {value: stored.form(value) for value in values if not value.is_graph_output()}
     counts = Counter(forms.values())
     first: dict[Hashable, ir.Value] = {}
     for value, form in forms.items():

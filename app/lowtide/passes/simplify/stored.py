@@ -40,8 +40,13 @@ class Stored:
             return None
         return ir.convenience.get_const_tensor(value)
 
+    def form(self, value: ir.Value) -> Hashable:
+        """Equal for constants with the same type and shape. Any other value is its own."""
+        tensor = self.tensor(value)
+        return value if tensor is None else (tensor.dtype, tensor.shape.numpy())
+
     def contents(self, value: ir.Value) -> Hashable:
-        """Equal for constants with the same type, shape and bits. Any other value is its own."""
+        """Likewise, for those with the same bits too."""
         if value not in self._classes:
             if (tensor := self.tensor(value)) is None or not _is_comparable(tensor):
                 return value

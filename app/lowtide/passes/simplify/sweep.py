@@ -9,7 +9,7 @@ from those in a branch that is never taken.
 """
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -19,19 +19,16 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.inference import tensor_fact
 from lowtide.graph.onnx.interface import declared_inputs
-from lowtide.graph.onnx.operators import draws_numbers, is_branch, is_standard, randomness
+from lowtide.graph.onnx.operators import is_branch, is_standard, randomness
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION
 from lowtide.passes.simplify.editing import bypass, can_return, discard, graph_of, hoist
 from lowtide.passes.simplify.folding import certain_facts, folded
+from lowtide.passes.simplify.merging import Expressions
 from lowtide.passes.simplify.no_ops import Knowledge, handed_on
 from lowtide.passes.simplify.stored import Stored
 
-_UNLISTED_WEIGHTS_IR_VERSION = 4
-_MOST_LITERAL_ELEMENTS = 8
 _SMALL_BYTES = 1 << 10
-
-_NEVER_MERGED = {"Constant", "DequantizeLinear"}
-"""Equal constants are merged last. A runtime fuses each DequantizeLinear into its one reader."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ class _Sweep:
 
     def visit(self, graph: ir.Graph) -> None:
         self._learn_weights(graph)
-        seen: dict[Hashable, ir.Node] = {}
+        seen = Expressions(self._stored)
         pending = list(reversed(graph))
         while pending:
             node = pending.pop()
@@ -140,7 +137,7 @@ class _Sweep:
     def _store(self, tensor: ir.TensorProtocol, value: ir.Value, node: ir.Node) -> ir.Value:
         """As a weight, unless it must be a node's result or would have to be listed as an input."""
         graph = graph_of(node)
-        if value.is_graph_output() or self._model.ir_version < _UNLISTED_WEIGHTS_IR_VERSION:
+        if value.is_graph_output() or self._model.ir_version < UNLISTED_WEIGHTS_IR_VERSION:
             name = self._names.like(f"{node.name}:folded")
             constant = ir.node("Constant", [], {"value": tensor}, name=name)
             (stored := constant.outputs[0]).name = value.name
@@ -151,38 +148,13 @@ class _Sweep:
         self._known.facts[stored] = self._known.facts[value]
         return stored
 
-    def _merged(self, node: ir.Node, seen: dict[Hashable, ir.Node]) -> str | None:
-        if node.op_type in _NEVER_MERGED or draws_numbers(node):
-            return None
+    def _merged(self, node: ir.Node, seen: Expressions) -> str | None:
         if not all(self._may_merge(value) for value in node.outputs if value.name):
             return None
-        if (earlier := seen.setdefault(self._expression(node), node)) is node:
+        if (earlier := seen.first_like(node)) is node:
             return None
         bypass(node, earlier.outputs)
         return "repeated node"
-
-    def _expression(self, node: ir.Node) -> Hashable:
-        """Weights that happen to be equal count as one only where that saves work in a run."""
-        tensors = {value: self._stored.tensor(value) for value in filter(None, node.inputs)}
-        works = any(tensor is None for tensor in tensors.values())
-        operands = {
-            value: self._stored.contents(value)
-            for value, tensor in tensors.items()
-            if tensor is not None and (works or tensor.size <= _MOST_LITERAL_ELEMENTS)
-        }
-        return (
-            node.op_type,
-            tuple(value and operands.get(value, value) for value in node.inputs),
-            frozenset((name, _literal(each)) for name, each in node.attributes.items()),
-            tuple(bool(value.name) for value in node.outputs),
-        )
-
-
-def _literal(attribute: ir.Attr) -> Hashable:
-    if attribute.type == ir.AttributeType.TENSOR:
-        tensor = attribute.as_tensor()
-        return tensor.dtype, tensor.shape.numpy(), tensor.tobytes()
-    return repr(attribute.value)
 
 
 def _is_used(value: ir.Value) -> bool:

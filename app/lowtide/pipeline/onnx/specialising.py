@@ -1,4 +1,4 @@
-"""The option `constants`: inputs become weights, and that model is the reference.
+"""The option `constants`: inputs become constants, and that model is the reference.
 
 It comes before sizing, because shapes may follow from a constant, and a generated value in its
 place might not even run.
@@ -11,13 +11,11 @@ from lowtide.contract.errors import BadInput, BadOption
 from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.onnx.facts import Array, Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.interface import DeclaredInput, declared_input
 from lowtide.graph.onnx.sample_files import converted
 from lowtide.graph.onnx.structure import name_of, real_inputs
-from lowtide.graph.onnx.writing import raise_ir_version
 from lowtide.pipeline.context import Context
-
-_UNLISTED_WEIGHTS_IR_VERSION = 4
 
 
 def specialised(
@@ -34,7 +32,6 @@ def specialised(
             if name not in inputs:
                 raise BadOption(f"The model has no input {name!r}. {suggestion(name, inputs)}")
             _fix(model.ir.graph, inputs[name], _array(inputs[name], given, known))
-        raise_ir_version(model.ir, _UNLISTED_WEIGHTS_IR_VERSION)
         stage.leaves(model, None)
         stage.summary = f"Made {listing(list(constants))} constant."
     return model, {name: array for name, array in known.items() if name not in constants} or None
@@ -79,12 +76,18 @@ def _given(array: Array, declared: DeclaredInput) -> Array:
 
 
 def _fix(graph: ir.Graph, value: ir.Value, array: Array) -> None:
-    is_text = value.dtype == ir.DataType.STRING
+    """As a node's result, so that nothing takes it for a weight to be trained."""
     graph.inputs.remove(value)
-    value.shape = ir.Shape(array.shape)
-    value.const_value = (
-        ir.StringTensor(np.strings.encode(array.astype(str), "utf-8"), name=value.name)
-        if is_text
-        else ir.Tensor(array, value.dtype, name=value.name)
+    graph.initializers.pop(name_of(value), None)
+    value.const_value, value.shape = None, ir.Shape(array.shape)
+    tensor = (
+        ir.StringTensor(np.strings.encode(array.astype(str), "utf-8"))
+        if value.dtype == ir.DataType.STRING
+        else ir.Tensor(array, value.dtype)
     )
-    graph.register_initializer(value)
+    name = FreshNames(graph).like(f"{value.name}:constant")
+    constant = ir.node("Constant", [], {"value": tensor}, outputs=[value], name=name)
+    if len(graph):
+        graph.insert_before(graph[0], constant)
+    else:
+        graph.append(constant)

@@ -56,7 +56,7 @@ def chunk_unmeasured(
             context.passes.disable("chunk", "No rewrite could be verified.")
             return subject.reference.model, baseline.unverified()
     context.passes.disable("chunk", _NO_LOOP)
-    return subject.model, baseline.unverified()
+    return (subject.reference if simplified else subject).model, baseline.unverified()
 
 
 def _record(context: Context, best: Candidate) -> None:
