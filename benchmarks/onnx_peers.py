@@ -61,7 +61,9 @@ class Figures:
 def with_lowtide(subject: Subject, target: Path) -> None:
     import lowtide
 
-    lowtide.optimize(subject.model, target.parent, inputs=subject.sample, **subject.options)
+    lowtide.optimize(
+        subject.model, target.parent, inputs=subject.sample, cache=False, **subject.options
+    )
 
 
 def with_transformer_optimizer(subject: Subject, target: Path) -> None:

@@ -12,7 +12,7 @@ import lowtide
 
 def row(graph: Path, share: str, time_limit: float) -> str:
     with tempfile.TemporaryDirectory() as output:
-        result = lowtide.optimize(graph, output, budget=share, time_limit=time_limit)
+        result = lowtide.optimize(graph, output, budget=share, time_limit=time_limit, cache=False)
     before, after, bound = result.planned.before, result.planned.after, result.lower_bound
     cells = [
         graph.name.partition(".")[0],

@@ -49,6 +49,8 @@ def print_result(result: Result, options: Options, output: Path) -> None:
     if result.split:
         _split(console, result.split)
     _passes(console, "Passes that ran", result.strategy)
+    if result.plan_reused:
+        _say(console, "Reused an earlier search on this structure. To search again: --no-cache")
     _warn(console, result.warnings)
     product = output / ("model.onnx" if result.kind == "onnx" else "plan.json")
     _say(console, f"Wrote {product}. The report is {output / 'report.html'}")
