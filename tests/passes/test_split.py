@@ -40,7 +40,9 @@ def split(tmp_path):
             onnx.checker.check_model(path, full_check=True)
         for each in feeds:
             values = chained(paths, each)
-            for output, want in zip(model.graph.output, session(model).run(None, each), strict=True):
+            for output, want in zip(
+                model.graph.output, session(model).run(None, each), strict=True
+            ):
                 np.testing.assert_allclose(values[output.name], want, atol=1e-5)
         told = describe(cut, models)
         assert [each.weight_bytes for each in told.stages] == list(map(weight_bytes, models))

@@ -11,7 +11,7 @@ from tests.passes.test_split import chained, rows
 
 pytestmark = pytest.mark.slow
 
-QUICK = {"disable": "chunk,order,recompute", "time_limit": 1}
+QUICK = {"disable": "simplify,chunk,order,recompute,pack,pool", "time_limit": 1}
 
 
 def layers(s, batch=4):
@@ -69,11 +69,13 @@ def test_stages_that_give_other_answers_are_not_shipped(tmp_path, monkeypatch):
         lowtide.optimize(saved(s.model(layers(s)), tmp_path), tmp_path / "out", stages=2, **QUICK)
 
 
-def test_stages_of_a_model_that_cannot_run_are_said_to_be_unverified(tmp_path):
+def test_stages_of_a_model_that_cannot_run_are_said_to_be_unverified_and_uneven(tmp_path):
     s = Sketch()
-    s.nodes.append(onnx.helper.make_node("Mystery", [layers(s)], ["y"], domain="custom"))
+    wide = s.MatMul(layers(s), table := s.weight(32, 10_000))
+    s.nodes.append(onnx.helper.make_node("Mystery", [wide], ["y"], domain="custom"))
     path = saved(s.model("y", domains=["custom"]), tmp_path)
     result = lowtide.optimize(path, tmp_path / "out", stages=2, **QUICK)
     assert result.verification.status == "skipped"
     assert "chained stages were not run" in result.verification.reason
     assert (tmp_path / "out" / "stage-1.onnx").exists()
+    assert any(f"uneven, because {table} alone" in each for each in result.warnings)

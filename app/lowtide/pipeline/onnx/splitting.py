@@ -21,6 +21,8 @@ from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import RunFailed
 
+_LEAST_HEAVY_BYTES = 1 << 20
+
 
 def reference_cuts(context: Context, subject: Subject) -> list[Cut]:
     """Made before the search, so that a split that can't be had is refused early."""
@@ -51,6 +53,7 @@ def split_choice(
         for each, model in zip(split.stages, models, strict=True):
             write_model(model.ir, context.output / each.file, external_data=model.external_data)
         context.passes.apply("stages")
+        _warn_of_a_heavy_weight(context, split)
         stage.summary = (
             f"Wrote {len(models)} stages. The largest holds {format_bytes(cut.largest_bytes)}, "
             f"and {format_bytes(sum(cut.crossing_bytes))} cross the cuts."
@@ -63,6 +66,17 @@ def split_choice(
 def _cuts(context: Context, subject: Subject, model: OnnxModel) -> list[Cut]:
     whole = with_defaults(model, subject.trained)
     return best_cuts(whole, subject.inputs, subject.traced, context.options.stages)
+
+
+def _warn_of_a_heavy_weight(context: Context, split: Split) -> None:
+    heaviest = max(split.layout, key=lambda weight: weight.size_bytes, default=None)
+    share_bytes = sum(weight.size_bytes for weight in split.layout) / len(split.stages)
+    if heaviest and heaviest.size_bytes > max(share_bytes, _LEAST_HEAVY_BYTES):
+        context.warn(
+            f"The stages are uneven, because {heaviest.name} alone takes "
+            f"{format_bytes(heaviest.size_bytes)} and no weight is divided. More stages won't "
+            "make the one that holds it much smaller."
+        )
 
 
 def _first_verified(
