@@ -96,6 +96,7 @@ def layered(seed, layers):
     return CostGraph(("0/x",), (joined,), values, tuple(nodes))
 
 
+@pytest.mark.slow
 def test_like_segments_are_solved_once_and_to_the_same_peak(monkeypatch):
     solves, improved = [], search._Segment.improved
     monkeypatch.setattr(search._Segment, "improved", lambda *a: solves.append(a) or improved(*a))
