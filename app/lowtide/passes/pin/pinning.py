@@ -13,6 +13,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import onnx_ir as ir
 
@@ -23,7 +24,7 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.operators import is_view, reads
+from lowtide.graph.onnx.operators import is_view, randomness, reads
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.sizes import is_dynamic
@@ -91,7 +92,7 @@ def pin(
     gates = firm + [loose[at] for at in kept]
     insert_gates(clone.ir.graph, gates)
     _hide_shapes_of_copies(steps, schedule)
-    _list_for_runtime(clone.ir.graph)
+    _list_for_runtime(clone.ir)
     return Pinned(clone, peak_with(gates), len(gates), tuple(kept))
 
 
@@ -208,9 +209,14 @@ def _hide_shapes_of_copies(steps: list[ir.Node], schedule: Schedule) -> None:
         done.add(origin)
 
 
-def _list_for_runtime(graph: ir.Graph) -> None:
+def _list_for_runtime(model: ir.Model) -> None:
+    """Random nodes stay listed in their order."""
+    graph = model.graph
+    last_draws = {later: earlier for earlier, later in pairwise(filter(randomness(model), graph))}
+
     def producers(node: ir.Node) -> Iterator[ir.Node]:
-        return (producer for value in reads(node) if (producer := value.producer()) is not None)
+        needs = (last_draws.get(node), *(value.producer() for value in reads(node)))
+        return (need for need in needs if need is not None)
 
     listing = depth_first(list(graph), producers)
     graph.remove(listing)

@@ -24,7 +24,7 @@ _DEFERRED_FOR_FLOATS = {"Div", "Reciprocal", "Sqrt"}
 
 def certain_facts(node: ir.Node, facts: Facts, opset: int) -> Known:
     """From facts that hold in every run. Nothing is certain of control flow or custom operators."""
-    inputs = [value and facts.get(value) for value in node.inputs]
+    inputs = [facts.get(value) if value else None for value in node.inputs]
     if not is_standard(node) or bodies(node) or inputs.count(None) > node.inputs.count(None):
         return ()
     wanted = tuple(bool(value.name) for value in node.outputs)
@@ -95,7 +95,7 @@ def _deferred(node: ir.Node, result: Fact, stored: Stored) -> ir.TensorProtocol:
     """A large result is computed while it is written, so only one is in memory at a time."""
     op_type = node.op_type
     attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-    tensors = [value and stored.tensor(value) for value in node.inputs]
+    tensors = [stored.tensor(value) if value else None for value in node.inputs]
 
     def compute() -> ir.TensorProtocol:
         arrays = [None if tensor is None else tensor.numpy() for tensor in tensors]
