@@ -3,7 +3,13 @@ import math
 import numpy as np
 import pytest
 
-from lowtide.runtime.ort.compare import BLOCK_ELEMENTS, holds_no_number, max_error, tolerance
+from lowtide.runtime.ort.compare import (
+    BLOCK_ELEMENTS,
+    holds_no_number,
+    max_error,
+    outputs_error,
+    tolerance,
+)
 from tests.graph.textual import parse
 
 a = np.array
@@ -66,3 +72,12 @@ def test_errors(expected, actual, error):
 )
 def test_only_computing_in_half_precision_loosens_the_tolerance(tmp_path, text, allowed):
     assert tolerance(parse(tmp_path, text).ir) == allowed
+
+
+def test_a_gradient_that_is_only_rounding_noise_is_measured_against_the_largest():
+    expected = [np.array([2.0]), np.array([1e-9])]
+    actual = [np.array([2.0]), np.array([-1e-9])]
+
+    assert outputs_error(["w.grad", "b.grad"], expected, actual) == pytest.approx(1e-9)
+    assert outputs_error(["w.grad", "b.grad"], expected, [actual[0], np.array([0.5])]) > 0.2
+    assert outputs_error(["w.grad", "y"], expected, actual) == 2

@@ -45,7 +45,8 @@ def ignored_and_weighted(batch):
 def _masked(batch):
     s, _, scores = _start(batch)
     mask = s.Cast(s.Greater(_labels(s, batch), 0), to=1)
-    return s, s.Squeeze(s.ReduceSumSquare(scores, [1])), mask
+    axes = [] if isinstance(batch, int) else [[1]]
+    return s, s.Squeeze(s.ReduceSumSquare(scores, [1]), *axes), mask
 
 
 def masked(batch):
@@ -83,6 +84,14 @@ def picked(batch):
     return s.model(_mean(s, s.GatherND(s.LogSoftmax(scores), at)))
 
 
+def indexed_mask(batch):
+    s, _, scores = _start(batch)
+    labels = _labels(s, batch)
+    rows = s.Unsqueeze(s.Range(0, s.Squeeze(s.Shape(labels)), 1), [1])
+    shown = s.Unsqueeze(s.GatherND(s.Greater(labels, 0), rows), [1])
+    return s.model(_mean(s, s.Abs(s.Where(shown, scores, 0.0))))
+
+
 def tokens_first(batch):
     """As PyTorch's attention lays its rows out, with a class token for each example."""
     s, hidden, _ = _start(batch)
@@ -111,6 +120,7 @@ SPLITTABLE = [
     root_mean_square,
     over_its_own_length,
     picked,
+    indexed_mask,
     tokens_first,
     square_input,
 ]

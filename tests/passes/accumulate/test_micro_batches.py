@@ -13,7 +13,6 @@ from tests.passes.accumulate.losses import BATCH, MIXING, SPLITTABLE, feeds_for,
 
 
 def joint(proto, folder, *backward):
-    proto.graph.output[0].type.tensor_type.shape.SetInParent()
     model, feeds = load_model(saved(proto, folder)), feeds_for(proto, BATCH)
     inputs = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()}
     facts, loss = infer_facts(model.ir, inputs), proto.graph.output[0].name

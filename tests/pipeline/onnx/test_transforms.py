@@ -34,6 +34,18 @@ def test_micro_batches_train_as_the_whole_batch_does_in_a_share_of_the_memory(tm
     np.testing.assert_allclose(split.scalars[loss], whole.scalars[loss], rtol=1e-5)
 
 
+def test_a_model_with_dropout_is_verified_without_it_and_keeps_it(tmp_path):
+    s = Sketch()
+    hidden = s.Dropout(s.MatMul(s.input("x", 4, 8), s.weight(8, 8)), 0.5, np.array(True))
+    path = saved(s.model(loss := s.ReduceSumSquare(hidden, keepdims=0)), tmp_path)
+
+    result = lowtide.optimize(path, tmp_path / "out", gradient=loss, accumulate=2, **PLAIN)
+
+    assert "random draws switched off" in result.verification.method
+    step, feeds = session(onnx.load(tmp_path / "out" / "model.onnx")), {"x": np.ones((4, 8), "f")}
+    assert len({float(step.run([loss], feeds)[0]) for _ in range(4)}) > 1
+
+
 def test_half_precision_shrinks_the_arena_and_tells_its_error(tmp_path):
     s = Sketch()
     hidden = s.Relu(s.MatMul(s.input("x", 64, 8), s.weight(8, 256)))

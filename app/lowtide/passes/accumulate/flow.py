@@ -50,6 +50,10 @@ class Flow:
     totals: set[ir.Value] = field(default_factory=set)
     """What the sums and the tail make."""
 
+    def defer(self, node: ir.Node) -> None:
+        self.tail.add(node)
+        self.totals.update(node.outputs)
+
 
 def ancestors(values: Iterable[ir.Value]) -> set[ir.Value]:
     """The values, and all that they are computed from."""
@@ -74,9 +78,7 @@ def follow_batch(survey: Survey, batch: Extent, inputs: Mapping[ir.Value, int]) 
         if given and not (is_standard(node) and node.op_type == "Shape"):
             _follow(survey, flow, Op(node, survey.sizes, survey.opset), given, totals)
         elif totals:
-            flow.tail.add(node)
-        if node in flow.tail or node in flow.sums:
-            flow.totals.update(node.outputs)
+            flow.defer(node)
     return flow
 
 
@@ -90,16 +92,25 @@ def _follow(
         flow.places.update((value, passage.output) for value in node.outputs if value.name)
     elif alone and _adds_examples(op, given):
         flow.sums.add(node)
+        flow.totals.update(node.outputs)
+    elif not totals and _looks_up_a_mask(op):
+        flow.tail.add(node)  # Its result is no total: micro-batches take their rows of it.
     elif node.op_type in _SELECTIONS or survey.for_loss.isdisjoint(node.outputs):
-        flow.tail.add(node)
-    elif totals and not _comes_of_selection(flow, totals):
-        raise Unsplittable(
-            f"{_named(node)} gives each example {totals[0].name}, a statistic of the whole batch."
-        )
-    elif totals:
-        flow.tail.add(node)
-    else:
+        flow.defer(node)
+    elif not totals:
         raise Unsplittable(f"{_named(node)} mixes examples, or lowtide can't tell that it doesn't.")
+    elif statistic := next((total for total in totals if _is_statistic(flow, total)), None):
+        raise Unsplittable(
+            f"{_named(node)} gives each example {statistic.name}, a statistic of the whole batch."
+        )
+    else:
+        flow.defer(node)
+
+
+def _looks_up_a_mask(op: Op) -> bool:
+    """As exporters write `mask[rows, columns]`, with a number for each row of the batch."""
+    table = op.sizes.get(op.node.inputs[0]) if op.node.op_type in ("Gather", "GatherND") else None
+    return table is not None and not table.dtype.is_floating_point()
 
 
 def _is_denominator(survey: Survey, node: ir.Node, total: ir.Value) -> bool:
@@ -109,9 +120,10 @@ def _is_denominator(survey: Survey, node: ir.Node, total: ir.Value) -> bool:
     return node.op_type in _SCALINGS and is_one_number and total not in survey.learned
 
 
-def _comes_of_selection(flow: Flow, totals: list[ir.Value]) -> bool:
-    makers = (value.producer() for value in ancestors(totals) & flow.totals)
-    return not any(node and node.op_type.startswith("Reduce") for node in makers)
+def _is_statistic(flow: Flow, total: ir.Value) -> bool:
+    """Rather than a selection of the examples' own results."""
+    makers = (value.producer() for value in ancestors([total]) & flow.totals)
+    return any(node and (node in flow.sums or node.op_type == "ReduceL2") for node in makers)
 
 
 def _adds_examples(op: Op, given: Mapping[int, Place]) -> bool:

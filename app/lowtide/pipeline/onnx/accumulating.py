@@ -20,6 +20,11 @@ from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.transformed import open_bench, runnable, unchecked, with_check
 from lowtide.runtime.ort.session import RunFailed
 
+_SAME_PEAK = (
+    "Accumulating does not lower this model's peak: its gradients, their running sums and its "
+    "outputs outweigh the activations of the batch."
+)
+
 
 def accumulated(context: Context, whole: Subject) -> Subject:
     if context.options.accumulate == 1:
@@ -32,7 +37,9 @@ def accumulated(context: Context, whole: Subject) -> Subject:
         context.warn(*filter(None, [check.reason]))
         context.passes.apply("accumulate")
         stage.summary = backward.summary
-        stage.leaves(subject.model, subject.peak_bytes(subject.model))
+        stage.leaves(subject.model, peak_bytes := subject.peak_bytes(subject.model))
+        if peak_bytes >= whole.peak_bytes(whole.model):
+            context.warn(_SAME_PEAK)
     return with_check(subject, whole, check)
 
 

@@ -24,10 +24,17 @@ from lowtide.runtime.ort.compare import HALF_PRECISION_TOLERANCE
 from lowtide.runtime.ort.session import RunFailed
 
 _MOST_TRIALS = 15
+_SEARCH_SHARE = 0.6
+"""Of the tolerance. A search that used all of it on the sample would miss it on other inputs."""
+
 _NO_GAIN = (
     "onnxruntime's CPU provider runs most fp16 operators in fp32, between casts, so there the "
     "model is a smaller file but gains no memory or speed. Use target=arena, or run it on a "
     "device that computes in fp16."
+)
+_SAME_PEAK = (
+    "fp16 does not by itself lower this model's peak: its largest tensors stay in fp32, for a "
+    "sensitive operator or to keep within the tolerance."
 )
 
 
@@ -67,9 +74,11 @@ def in_mixed_precision(context: Context, subject: Subject) -> Subject:
         mixed = sized(context, model, subject.inputs, subject.given_sample, subject.trained)
         context.passes.apply("precision")
         stage.summary = _summary(subject.model, model, len(chosen), len(wanted))
-        stage.leaves(mixed.model, mixed.peak_bytes(mixed.model))
+        stage.leaves(mixed.model, peak_bytes := mixed.peak_bytes(mixed.model))
         if context.options.target == "onnxruntime":
             context.warn(_NO_GAIN)
+        elif peak_bytes >= subject.peak_bytes(subject.model):
+            context.warn(_SAME_PEAK)
     return with_check(mixed, subject, check)
 
 
@@ -98,8 +107,12 @@ def _out_of_range(full: _Full, bench: Bench) -> set[str]:
 
 
 def _most_that_pass(wanted: list[str], full: _Full, bench: Bench) -> tuple[list[str], float]:
-    bench.tolerance = HALF_PRECISION_TOLERANCE
-    chosen, error = _bisected(wanted, lambda names: bench.verify(full.convert(names)))
+    def verify(names: list[str]) -> float:
+        share = 1 if len(names) == len(wanted) else _SEARCH_SHARE
+        bench.tolerance = HALF_PRECISION_TOLERANCE * share
+        return bench.verify(full.convert(names))
+
+    chosen, error = _bisected(wanted, verify)
     if not chosen:
         raise BadInput(
             f"No part of the model can be in fp16 and keep its outputs within "
@@ -138,5 +151,6 @@ def _passed(error: float, *, smaller: bool) -> Verification:
 
 def _summary(before: OnnxModel, after: OnnxModel, chosen: int, wanted: int) -> str:
     kept = f", and kept {wanted - chosen} more in fp32 for their range or error" * (wanted > chosen)
-    sizes = (format_bytes(weight_bytes(model)) for model in (before, after))
-    return f"Put {counted(chosen, 'node')} in fp16{kept}. Weights went from {' to '.join(sizes)}."
+    old, new = (format_bytes(weight_bytes(model)) for model in (before, after))
+    weights = f" Weights went from {old} to {new}." if new != old else ""
+    return f"Put {counted(chosen, 'node')} in fp16{kept}.{weights}"
