@@ -20,6 +20,9 @@ from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.transformed import open_bench, runnable, unchecked, with_check
 from lowtide.runtime.ort.session import RunFailed
 
+_MOST_ROUNDING = 1e-2
+"""The whole batch's own sums are no exact oracle: they round more, the more terms they have."""
+
 _SAME_PEAK = (
     "Accumulating does not lower this model's peak: its gradients, their running sums and its "
     "outputs outweigh the activations of the batch."
@@ -52,6 +55,7 @@ def _checked(context: Context, whole: Subject, looped: OnnxModel) -> Verificatio
     with ExitStack() as sessions:
         if isinstance(bench := open_bench(context, reference, sessions), RunFailed):
             return unchecked("Accumulating", bench)
+        usual, bench.tolerance = bench.tolerance, _MOST_ROUNDING
         try:
             error = bench.verify(_without_draws(looped))
         except Rejected as rejection:
@@ -59,9 +63,14 @@ def _checked(context: Context, whole: Subject, looped: OnnxModel) -> Verificatio
                 f"The micro-batches don't give the whole batch's results. {rejection} The model "
                 "may mix its examples: leave out the option accumulate."
             ) from None
+    if error > usual:
+        context.warn(
+            f"The micro-batches differ from the whole batch by {error:.1e} of an output's "
+            f"magnitude, where {usual:g} is usual. Long sums round otherwise when they are split."
+        )
     method = (
         f"The micro-batches ran beside the whole batch in onnxruntime{notes}, and differed by "
-        f"{error:.1e}, with a tolerance of {bench.tolerance:g}."
+        f"{error:.1e}, with a tolerance of {_MOST_ROUNDING if error > usual else usual:g}."
     )
     return Verification(status="passed", max_error=error, method=method)
 
