@@ -17,6 +17,11 @@ from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.kernels.cloning import Cloner
+from lowtide.passes.kernels.flat import flatten
+from lowtide.passes.kernels.fusion import fuse
+from lowtide.passes.kernels.search import Limits, recompute_edges
+from lowtide.passes.kernels.writing import write_program
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import pin
 from lowtide.passes.recompute import recompute
@@ -87,6 +92,11 @@ def rewrites(model, inputs):
     sizes = Sizes.of([facts], constant_values(model.ir), fixed=True)
     for each in find_candidates(model, sizes, deadline=time.monotonic() + 0.3)[:3]:
         yield each.model
+    flat = flatten(model, lambda each: infer_facts(each.ir, inputs))
+    cloner = Cloner(flat)
+    limits = Limits({"long_term": 0, "short_term": 0}, None, math.inf, time.monotonic() + 0.3)
+    fused = recompute_edges(fuse(flat, most_inputs=16), cloner, limits)
+    yield write_program(flat, fused.program, cloner.gateable)
     graph = lower(model, facts)
     order = best_order(graph)
     again = recompute(graph, order, budget_bytes=None, max_overhead=math.inf, deadline=math.inf)
@@ -104,12 +114,12 @@ def test_no_pass_repeats_merges_or_reorders_a_draw(seed, tmp_path):
         assert draws(rewritten) == expected
 
 
-def test_a_fused_model_draws_the_same_numbers_in_the_same_order(tmp_path):
+def test_an_optimized_model_draws_the_same_numbers_in_the_same_order(tmp_path):
     path, out = saved(noisy(3), tmp_path), tmp_path / "out"
     options = {"target": "arena", "max_overhead": "900%", "time_limit": 1, "cache": False}
     result = lowtide.optimize(path, out, **options)
-    assert "fuse" in result.strategy.applied
-    assert result.verification.status == "passed"
+    assert "beside the reference" in result.verification.method
+    assert not any("Dropped" in warning for warning in result.warnings)
     (effects,) = (stage for stage in result.stages if stage.name == "effects")
     assert "8 random operators" in effects.summary
     assert draws(load_model(out / "model.onnx")) == draws(load_model(path))
