@@ -30,6 +30,9 @@ _MEMORY_NOISE_BYTES = 1 << 19
 _LATENCY_NOISE = 0.05
 """Of a trial's latency, which rests on few runs."""
 
+_JITTER_SECONDS = 5e-5
+"""Two processes that run the same model can differ by this much."""
+
 _MODEL_ERROR = 0.15
 """A candidate is worth a trial if it would lead with this much less memory than predicted."""
 
@@ -103,10 +106,13 @@ class Tournament:
         """The candidate's trial if it is as good as the reference, else the reference's."""
         self._untried = [candidate]
         self._try(candidate)
+        if self._reserve and self._reserve[-1].candidate is candidate:  # It adds no loop to blame.
+            self.trials.append(replace(self._reserve.pop(), small_overhead=0.0))
         if (trial := self.trials[-1]).candidate is candidate:
             self._confirm(trial)
         trial, memory_bytes = self.trials[-1], self.reference.figures.memory_bytes
-        in_time = trial.figures.overhead <= self._goal.max_overhead
+        jitter = _JITTER_SECONDS / max(self._bench.footprint.seconds, 1e-9)
+        in_time = trial.figures.overhead <= max(self._goal.max_overhead, jitter)
         in_memory = trial.figures.memory_bytes <= memory_bytes + noise_bytes(memory_bytes)
         return trial if trial.candidate is candidate and in_time and in_memory else self.reference
 
