@@ -4,8 +4,9 @@ import os
 import re
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx
 import onnx.parser
@@ -44,6 +45,12 @@ def is_gone(process):
         return True
 
 
+def is_at_work(process):
+    """A job's process leads its group, and has a folder for its output."""
+    with suppress(psutil.Error, OSError):
+        return os.getpgid(process.pid) == process.pid and Path(process.cwd(), "output").exists()
+
+
 @dataclass
 class Service:
     process: psutil.Popen
@@ -62,11 +69,11 @@ class Service:
         return job
 
     def job_process(self, job, attempt):
-        """The process of that attempt, once it has begun. Any other is a younger spare."""
+        """The process of that attempt, once it has begun."""
         begun = {"attempts": attempt, "status": "running"}.items()
         eventually(lambda: begun <= (seen := self.job(job)).items() and seen["progress"])
-        processes = [p for p in self.worker().children() if "lowtide_workers.job" in p.cmdline()]
-        return min(processes, key=psutil.Process.create_time)
+        processes = self.worker().children(recursive=True)
+        return next(p for p in processes if is_at_work(p))
 
     def worker(self):
         [worker] = self.process.children()

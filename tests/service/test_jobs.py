@@ -113,16 +113,17 @@ def test_cancelling_kills_the_job_and_all_that_it_started(service):
     job = service.start_endless_job()
     process = service.job_process(job, attempt=1)
     family, variables = [process, *eventually(process.children)], process.environ()
+    folder = Path(process.cwd())
     assert not [name for name in variables if name.endswith(("_URL", "_DATA_DIR"))]
     assert service.api.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "canceled"
-    eventually(lambda: all(map(is_gone, family)) and not Path(variables["TMPDIR"]).exists())
+    eventually(lambda: all(map(is_gone, family)) and not folder.exists())
     assert service.job(job)["status"] == "canceled"
 
 
 def test_a_job_outlives_its_worker_but_not_three_deaths_of_its_own(service):
     job = service.start_endless_job()
     orphan = service.job_process(job, attempt=1)
-    folder = Path(orphan.environ()["TMPDIR"])
+    folder = Path(orphan.cwd())
     service.worker().kill()
     eventually(lambda: is_gone(orphan) and not folder.exists())
     for attempt in (2, 3, 4):

@@ -1,10 +1,11 @@
-"""The program that runs one job: warm up, read a task, run the engine, answer and exit.
+"""What a job's process does: read a task, run the engine, and answer.
 
-This process is the only one of the service that loads the engine.
+Its standard input is a socket to its worker. Only it and its nursery load the engine.
 """
 
 import os
 import sys
+import tempfile
 import traceback
 from contextlib import suppress
 from importlib import import_module
@@ -13,27 +14,36 @@ from pkgutil import resolve_name
 
 from lowtide.contract.errors import LowtideError
 from lowtide.contract.jobs import JOB_TYPES
-from lowtide.contract.version import VERSION
 from lowtide.pipeline import warm_up
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm
 from lowtide_workers.plans import RelayedPlans
 from lowtide_workers.tasks import Link
 
+CAN_FORK = sys.platform == "linux"
+"""Elsewhere the system's libraries don't survive a fork, so each job loads the engine anew."""
+
+# The pipeline would load these on first use, in the job's own time.
+_LAZY_MODULES = ("lowtide.pipeline.onnx", "lowtide.pipeline.running")
+
+
+def load_engine() -> None:
+    for name in _LAZY_MODULES:
+        import_module(name)
+    warm_up()
+
 
 def main() -> None:
-    # Whatever a library prints must not land among the messages.
-    channel = os.fdopen(os.dup(1), "w", buffering=1, encoding="utf-8")
-    os.dup2(2, 1)
+    channel = os.fdopen(os.dup(0), "w", buffering=1, encoding="utf-8")
 
     def send(message: Message) -> None:
         channel.write(message.model_dump_json() + "\n")
 
-    _die_first_when_memory_runs_out()
-    # The pipeline would load its ONNX half on first use, in the job's own time.
-    import_module("lowtide.pipeline.onnx")
-    warm_up()
-    send(Warm(engine_version=VERSION))
+    tempfile.tempdir = os.environ["TMPDIR"]
+    _set_own("comm", "lowtide-job")
+    _set_own("oom_score_adj", "1000")  # The kernel is to kill this rather than the service.
+    load_engine()
+    send(Warm(pid=os.getpid()))
     if line := sys.stdin.buffer.readline():
         link = Link(send, RelayedPlans(send, sys.stdin.buffer.readline))
         send(_outcome(Task.model_validate_json(line), link))
@@ -58,10 +68,10 @@ def _outcome(task: Task, link: Link) -> Outcome:
         ).problem()
 
 
-def _die_first_when_memory_runs_out() -> None:
-    """On Linux, have the kernel kill this job rather than the service around it."""
+def _set_own(setting: str, value: str) -> None:
+    """Only Linux has these."""
     with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("1000")
+        Path("/proc/self", setting).write_text(value)
 
 
 if __name__ == "__main__":

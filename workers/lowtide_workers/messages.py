@@ -28,7 +28,13 @@ class Task(Record):
 class Warm(Record):
     """The engine is loaded, and the process is waiting for its task."""
 
-    engine_version: str
+    pid: int
+
+
+class Ended(Record):
+    """The process is gone. Its keeper says this, with a negative status for a signal."""
+
+    exit_status: int | None
 
 
 class RecallPlan(Record):
@@ -43,7 +49,7 @@ class KeepPlan(Record):
 
 
 Outcome = JobResult | Problem
-Message = Warm | Progress | RecallPlan | KeepPlan | Outcome
+Message = Warm | Ended | Progress | RecallPlan | KeepPlan | Outcome
 
 # Each kind of message has required fields that no other has.
 MESSAGE: TypeAdapter[Message] = TypeAdapter(Message)

@@ -3,7 +3,7 @@
 import os
 import queue
 import shutil
-import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -11,13 +11,13 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
 
 import psutil
 from pydantic import ValidationError
 
 from lowtide.contract.errors import LowtideError
-from lowtide_workers.messages import MESSAGE, Message, Task, Warm
+from lowtide_workers.groups import kill_group
+from lowtide_workers.messages import MESSAGE, Ended, Message, Task, Warm
 
 # A list of what may pass, since credentials come under more names than we could list.
 _INHERITED_NAMES = {"HOME", "LANG", "PATH", "TZ", "XDG_CACHE_HOME"}
@@ -41,50 +41,81 @@ class Crashed(LowtideError):
     title = "The job's process died"
 
 
-class JobProcess:
-    """Starts warming up at once, takes one task, and must be closed."""
+class Nursery:
+    """Where a worker's job processes come from. It must be closed."""
 
     def __init__(self, memory_bytes: int) -> None:
-        self._limit = {"LOWTIDE_JOB_MEMORY": str(memory_bytes)}
-        self.folder = Path(tempfile.mkdtemp(prefix="lowtide-job-"))
-        self._warm = False
+        self._environment = job_environment(os.environ) | {"LOWTIDE_JOB_MEMORY": str(memory_bytes)}
+        self._start()
+
+    def spawn(self) -> "JobProcess":
+        if self._process.poll() is not None:
+            self.close()
+            self._start()
+        folder = Path(tempfile.mkdtemp(prefix="lowtide-job-"))
+        (ours, theirs), (watched, held) = socket.socketpair(), os.pipe()
+        # If the nursery has just died, the job's channel closes, which counts as its death.
+        with theirs, suppress(OSError):
+            socket.send_fds(self._requests, [os.fsencode(folder)], [theirs.fileno(), watched])
+        os.close(watched)
+        return JobProcess(folder, ours, held)
+
+    def close(self) -> None:
+        self._requests.close()
+        self._process.kill()
+        self._process.wait()
+
+    def _start(self) -> None:
+        self._requests, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "lowtide_workers.nursery"],
+                stdin=theirs,
+                stdout=sys.stderr,
+                env=self._environment,
+                start_new_session=True,
+            )
+
+
+class JobProcess:
+    """Takes one task, and must be closed."""
+
+    def __init__(self, folder: Path, channel: socket.socket, lifeline: int) -> None:
+        self.folder = folder
+        self._channel, self._lifeline = channel, lifeline
+        self._pid: int | None = None
+        self._ended = False
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
-        self._process = self._start("job", stdout=subprocess.PIPE)
-        self._keeper = self._start("keeper", str(self._process.pid), str(self.folder))
-        self._reader = threading.Thread(target=self._read, args=[self._process.stdout], daemon=True)
+        self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     @property
     def died_while_spare(self) -> bool:
-        return self._warm and self._process.poll() is not None
+        return self._pid is not None and self._ended
 
     def settled(self, wait_seconds: float) -> bool:
         """Whether warming up is over. If that killed it, the next job's error will say so."""
-        try:
-            self._warm = self._warm or isinstance(self.receive(wait_seconds), Warm)
-        except Crashed:
-            return True
-        return self._warm
+        with suppress(Crashed):
+            if self._pid is None:
+                self.receive(wait_seconds)
+        return self._pid is not None or self._ended
 
     def send(self, task: Task) -> None:
         self.answer(task.model_dump_json().encode())
 
     def answer(self, line: bytes) -> None:
-        assert self._process.stdin is not None
-        with suppress(BrokenPipeError):
-            self._process.stdin.write(line + b"\n")
-            self._process.stdin.flush()
+        with suppress(OSError):
+            self._channel.sendall(line + b"\n")
 
     def receive(self, wait_seconds: float) -> Message | None:
-        with suppress(queue.Empty):
-            return self._messages.get(timeout=wait_seconds)
-        if (status := self._process.poll()) is None:
+        try:
+            message = self._messages.get(timeout=wait_seconds)
+        except queue.Empty:
             return None
-        self._kill()
-        self._reader.join(timeout=1)
-        with suppress(queue.Empty):
-            return self._messages.get_nowait()
-        raise Crashed(f"signal {-status}" if status < 0 else f"exit status {status}")
+        if isinstance(message, Ended):
+            self._messages.put(message)
+            raise Crashed(_cause(message.exit_status))
+        return message
 
     def resident_bytes(self) -> int:
         total = 0
@@ -94,50 +125,47 @@ class JobProcess:
         return total
 
     def close(self) -> None:
-        self._kill()
-        self._keeper.kill()
-        for process in (self._process, self._keeper):
-            process.wait()
-            if process.stdin is not None:
-                with suppress(BrokenPipeError):
-                    process.stdin.close()
+        if self._pid is not None and not self._ended:
+            kill_group(self._pid)
+        os.close(self._lifeline)
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_RDWR)
+        self._reader.join()
+        self._channel.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
-    def _start(
-        self, program: str, *args: str, stdout: int | None = None
-    ) -> subprocess.Popen[bytes]:
-        return subprocess.Popen(
-            [sys.executable, "-P", "-m", f"lowtide_workers.{program}", *args],
-            stdin=subprocess.PIPE,
-            stdout=stdout,
-            env=job_environment(os.environ, self.folder) | self._limit,
-            start_new_session=True,
-        )
-
-    def _read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            for line in pipe:
+    def _read(self) -> None:
+        ended = Ended(exit_status=None)
+        with suppress(OSError), self._channel.makefile("rb") as lines:
+            for line in lines:
                 # A process that is killed may leave half a line.
                 with suppress(ValidationError):
-                    self._messages.put(MESSAGE.validate_json(line))
+                    if isinstance(message := MESSAGE.validate_json(line), Ended):
+                        ended = message
+                        break
+                    if isinstance(message, Warm) and self._pid is None:
+                        self._pid = message.pid
+                    self._messages.put(message)
+        self._ended = True
+        self._messages.put(ended)
 
     def _family(self) -> list[psutil.Process]:
         with suppress(psutil.Error):
-            if self._process.returncode is None:
-                leader = psutil.Process(self._process.pid)
+            if self._pid is not None and not self._ended:
+                leader = psutil.Process(self._pid)
                 return [leader, *leader.children(recursive=True)]
         return []
 
-    def _kill(self) -> None:
-        # macOS refuses a signal to a group that holds only dead processes.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+
+def _cause(status: int | None) -> str:
+    if status is None:
+        return "the process that started it"
+    return f"signal {-status}" if status < 0 else f"exit status {status}"
 
 
-def job_environment(environment: Mapping[str, str], folder: Path) -> dict[str, str]:
-    inherited = {
+def job_environment(environment: Mapping[str, str]) -> dict[str, str]:
+    return {
         name: value
         for name, value in environment.items()
         if name in _INHERITED_NAMES or name.startswith(_INHERITED_PREFIXES)
     }
-    return inherited | {"TMPDIR": str(folder)}

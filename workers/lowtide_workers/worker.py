@@ -15,7 +15,7 @@ from lowtide.store.heartbeats import Heartbeats
 from lowtide.store.sessions import remove_expired
 from lowtide_workers.attempt import Attempt
 from lowtide_workers.periodic import periodically
-from lowtide_workers.process import JobProcess
+from lowtide_workers.process import JobProcess, Nursery
 
 _IDLE_SECONDS = 0.5
 _REAP_SECONDS = 1.0
@@ -36,7 +36,8 @@ class Worker:
 
     def run(self) -> None:
         """Work until told to stop. A job that is running then goes back to the queue."""
-        self._spare = JobProcess(self._backends.settings.job_memory)
+        self._nursery = Nursery(self._backends.settings.job_memory)
+        self._spare = self._nursery.spawn()
         try:
             with self._announced(), periodically(self._reap, _REAP_SECONDS):
                 while not self._stop.is_set():
@@ -47,6 +48,7 @@ class Worker:
                         self._stop.wait(_BACK_OFF_SECONDS)
         finally:
             self._spare.close()
+            self._nursery.close()
 
     @contextmanager
     def _announced(self) -> Iterator[None]:
@@ -76,7 +78,7 @@ class Worker:
             Attempt(self._backends, claim, process, self._stop).run()
 
     def _take_spare(self) -> JobProcess:
-        taken, self._spare = self._spare, JobProcess(self._backends.settings.job_memory)
+        taken, self._spare = self._spare, self._nursery.spawn()
         return taken
 
     def _reap(self) -> None:
