@@ -11,10 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from lowtide.contract.errors import BadInput, BadOption, LowtideError, Problem
-from lowtide.store.errors import Unavailable
 
 _MEDIA_TYPE = "application/problem+json"
-_RETRY_SECONDS = 2
+_HEADERS = {
+    401: {"WWW-Authenticate": 'Bearer realm="lowtide"'},
+    429: {"Retry-After": "1"},
+    503: {"Retry-After": "2"},
+}
 _MOST_FAULTS = 8
 _ROUTING_DETAILS = {
     404: "Nothing is at {path}. The routes are listed at /docs.",
@@ -39,6 +42,11 @@ def problems(*errors: type[LowtideError]) -> dict[int | str, dict[str, Any]]:
     return {error.status: {"description": error.__doc__, "content": content} for error in errors}
 
 
+def error_response(error: LowtideError) -> Response:
+    problem = error.problem()
+    return _response(problem, _HEADERS.get(problem.status))
+
+
 def answer_errors_with_problems(app: FastAPI) -> None:
     app.exception_handler(LowtideError)(_on_own_error)
     app.exception_handler(RequestValidationError)(_on_invalid_request)
@@ -48,8 +56,7 @@ def answer_errors_with_problems(app: FastAPI) -> None:
 
 
 async def _on_own_error(_: Request, error: LowtideError) -> Response:
-    retry = {"Retry-After": str(_RETRY_SECONDS)} if isinstance(error, Unavailable) else None
-    return _response(error.problem(), retry)
+    return error_response(error)
 
 
 async def _on_invalid_request(_: Request, error: RequestValidationError) -> Response:

@@ -33,6 +33,14 @@ class NoGpuWorker(Conflict):
     title = "No GPU worker"
 
 
+class OverLimit(LowtideError):
+    """The tenant is at one of its limits. Try again after `Retry-After` seconds."""
+
+    code = "over-limit"
+    title = "Too many requests"
+    status = 429
+
+
 class Unavailable(LowtideError):
     """The database, Redis or the blob store is not answering. Try again."""
 
