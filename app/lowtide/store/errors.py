@@ -1,6 +1,7 @@
 """What can go wrong in the service, apart from the graph itself."""
 
 from lowtide.contract.errors import BadInput, LowtideError
+from lowtide.store.redaction import redacted
 
 
 class BadSetting(BadInput):
@@ -8,6 +9,22 @@ class BadSetting(BadInput):
 
     code = "bad-setting"
     title = "Bad setting"
+
+
+class Unauthorized(LowtideError):
+    """The request has no API key, or one that is unknown or revoked."""
+
+    code = "unauthorized"
+    title = "Unauthorized"
+    status = 401
+
+
+class Forbidden(LowtideError):
+    """The key is not for this route, or there are no keys and the request is not a local one."""
+
+    code = "forbidden"
+    title = "Forbidden"
+    status = 403
 
 
 class NotFound(LowtideError):
@@ -50,5 +67,5 @@ class Unavailable(LowtideError):
 
     @classmethod
     def because(cls, part: str, variable: str, cause: BaseException) -> "Unavailable":
-        reason = str(cause).partition("\n")[0].rstrip(".")
+        reason = redacted(str(cause)).partition("\n")[0].rstrip(".")
         return cls(f"{part} is unavailable: {reason}. Check that it is up, and check {variable}.")

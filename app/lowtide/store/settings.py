@@ -1,7 +1,7 @@
 """The service's settings, each read from an environment variable that starts with LOWTIDE_."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import psutil
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
@@ -19,6 +19,7 @@ def _size(given: object) -> int:
 
 
 Bytes = Annotated[int, BeforeValidator(_size)]
+LogLevel = Annotated[Literal["info", "warning", "error"], BeforeValidator(str.lower)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
@@ -34,8 +35,13 @@ class Settings(BaseSettings):
     max_upload_size: Bytes = 16 << 30
     job_memory: Bytes = Field(default_factory=lambda: psutil.virtual_memory().total * 4 // 5)
     job_seconds: float = Field(default=3600.0, gt=0)
+    drain_seconds: float = Field(default=25.0, ge=0, le=1e6)
     session_seconds: float = Field(default=86400.0, gt=0, le=1e9)
+    max_queued_jobs: int = Field(default=10_000, ge=1, le=10**9)
+    max_running_jobs: int = Field(default=1000, ge=1, le=10**9)
     max_sessions: int = Field(default=1000, ge=1)
+    max_request_rate: int = Field(default=500, ge=1, le=10**9)
+    log_level: LogLevel = "info"
     worker_cores: int | None = Field(default=None, ge=1, le=256)
 
     def data_path(self, name: str) -> Path:

@@ -31,6 +31,7 @@ Document = dict[str, Any]
 _Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 _RUNNING = text("status = 'running'")
+_KEYED = text("idempotency_key IS NOT NULL")
 
 
 class _Utc(TypeDecorator[datetime]):
@@ -65,6 +66,26 @@ class Table(DeclarativeBase):
         JobType: String,
         UploadKind: String,
     }
+
+
+class KeyRow(Table):
+    __tablename__ = "keys"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    digest: Mapped[str] = mapped_column(unique=True)
+    tenant: Mapped[str | None]
+    operator: Mapped[bool]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    revoked_at: Mapped[datetime | None]
+
+
+class TallyRow(Table):
+    __tablename__ = "tallies"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    labels: Mapped[str] = mapped_column(primary_key=True)
+    """Their values, as a JSON array."""
+    total: Mapped[float] = mapped_column(Double)
 
 
 class UploadRow(Table):
@@ -108,10 +129,20 @@ class PlanRow(Table):
 class JobRow(Table):
     __tablename__ = "jobs"
     __table_args__ = (
-        Index(None, "tenant", "position"),
+        Index(None, "tenant", "created_at", "position"),
+        Index(None, "tenant", "status", "created_at", "position"),
+        Index(None, "tenant", "type", "created_at", "position"),
+        Index(None, "tenant", "graph_id", "created_at", "position"),
         Index(None, "status", "position"),
-        Index(None, "tenant", "status", "position"),
-        Index(None, "status", "device", "position"),
+        Index(None, "status", "device", "tenant", "position"),
+        Index(
+            "ix_jobs_idempotency_key",
+            "tenant",
+            "idempotency_key",
+            unique=True,
+            postgresql_where=_KEYED,
+            sqlite_where=_KEYED,
+        ),
         Index(
             "ix_jobs_running_twin",
             "tenant",
@@ -134,6 +165,9 @@ class JobRow(Table):
     inputs_id: Mapped[str | None]
     device: Mapped[Device] = mapped_column(server_default="cpu")
     options: Mapped[Document]
+    labels: Mapped[Document] = mapped_column(server_default="{}")
+    idempotency_key: Mapped[str | None]
+    request_hash: Mapped[str | None]
     cache_key: Mapped[str | None]
     """Jobs with the same one are twins: one runs, and the others take its result."""
     cached: Mapped[bool] = mapped_column(default=False)
@@ -146,6 +180,31 @@ class JobRow(Table):
     created_at: Mapped[datetime] = mapped_column(default=now)
     started_at: Mapped[datetime | None]
     finished_at: Mapped[datetime | None]
+
+
+class LabelRow(Table):
+    """An index of `JobRow.labels`, with copies of the columns that a listing goes by."""
+
+    __tablename__ = "labels"
+    __table_args__ = (Index(None, "tenant", "name", "value", "created_at", "position"),)
+
+    position: Mapped[int] = mapped_column(
+        BigInteger, ForeignKey("jobs.position", ondelete="CASCADE"), primary_key=True
+    )
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+    tenant: Mapped[str]
+    created_at: Mapped[datetime]
+
+
+class GateRow(Table):
+    """A tenant's way into the queue, or onto one device's workers. See `shares`."""
+
+    __tablename__ = "gates"
+
+    tenant: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    passed_epoch: Mapped[float] = mapped_column(Double)
 
 
 class WorkerRow(Table):
