@@ -88,7 +88,7 @@ def test_a_stale_claim_changes_nothing(backends, jobs, work, files, overtaken_by
     assert not claims.release(stale)
     assert not claims.succeed(stale, INSPECTION, files)
     assert (jobs.get(job.id), blob_files(backends.settings)) == (before, blobs)
-    assert jobs.events(job.id) == []
+    assert jobs.reports(job.id) == []
     assert not jobs.submit(work).cached
 
 

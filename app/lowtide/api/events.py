@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable
 from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
@@ -13,28 +13,44 @@ from lowtide.api.problems import problems
 from lowtide.api.waiting import follow
 from lowtide.contract.jobs import Job
 from lowtide.store.errors import NotFound, Unavailable
+from lowtide.store.history import Report, history
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
-
-def _existing_job(id: str, jobs: TenantJobs) -> Job:
-    """As a dependency this runs before the stream begins, while a 404 can still be sent."""
-    return jobs.get(id)
+_LastEventId = Annotated[int, Header(ge=0, description="Resume after the event with this id.")]
+_NO_MORE = {"description": "The job has ended, and `Last-Event-ID` names its last event."}
 
 
-@router.get("/{id}/events", response_class=EventSourceResponse, responses=problems(NotFound))
+def _existing_job(
+    id: str, jobs: TenantJobs, response: Response, last_event_id: _LastEventId = 0
+) -> Job:
+    """As a dependency this runs before the stream begins, while its status can still be chosen."""
+    job = jobs.get(id)
+    if job.finished and all(n <= last_event_id for n, _ in history(job, jobs.reports(id))):
+        response.status_code = 204  # The one reply after which an EventSource stops quietly.
+    return job
+
+
+@router.get(
+    "/{id}/events",
+    response_class=EventSourceResponse,
+    responses=problems(NotFound) | {204: _NO_MORE},
+)
 async def stream_events(
-    request: Request, job: Annotated[Job, Depends(_existing_job)], jobs: TenantJobs
+    request: Request,
+    job: Annotated[Job, Depends(_existing_job)],
+    jobs: TenantJobs,
+    last_event_id: _LastEventId = 0,
 ) -> AsyncIterable[ServerSentEvent]:
-    """Every `progress` event from the job's start, and the job itself in a `status` event
-    whenever its status changes. The stream closes after the job ends."""
-    last_id, last_status = 0, None
+    """From the job's start, each `progress` event, and the job itself in a `status` event for
+    each change of status. The stream closes after the job ends."""
+    reports: list[Report] = []
     # The reply has begun, so all that an error can do is close the stream.
     with suppress(NotFound, Unavailable):
         async for latest in follow(request, jobs, job):
-            for event in await run_in_threadpool(jobs.events, job.id, last_id):
-                last_id = event.id
-                yield ServerSentEvent(event="progress", id=str(event.id), data=event.progress)
-            if latest.status != last_status:
-                last_status = latest.status
-                yield ServerSentEvent(event="status", data=latest)
+            reports += await run_in_threadpool(jobs.reports, job.id, len(reports))
+            for number, event in history(latest, reports):
+                if number > last_event_id:
+                    last_event_id = number
+                    kind = "status" if isinstance(event, Job) else "progress"
+                    yield ServerSentEvent(event=kind, id=str(number), data=event)

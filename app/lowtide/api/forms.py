@@ -1,15 +1,18 @@
 """The forms that carry files: reading one into the blob store, and describing it in OpenAPI."""
 
+import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
 
 from lowtide.api.multipart import Part, is_multipart, read_parts
 from lowtide.contract.errors import BadInput, BadOption
-from lowtide.contract.jobs import Upload
+from lowtide.contract.jobs import Envelope, Upload
 from lowtide.contract.options import Options, parse_options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import suggestion
@@ -38,6 +41,7 @@ GRAPH = FileField(
 class Submission:
     files: Mapping[str, Upload]
     options: Options
+    envelope: Envelope
 
 
 @dataclass(frozen=True)
@@ -49,11 +53,13 @@ class Form:
         """Files are kept only if the whole form is valid."""
         self._check_headers(request, uploads.most_bytes)
         received: dict[str, Received] = {}
-        options = Options()
+        options, envelope = Options(), Envelope()
         try:
             async for part in self._known_parts(request):
                 if part.name == "options":
                     options = parse_options(await _text(part))
+                elif part.name in Envelope.model_fields:
+                    envelope = _with_field(envelope, part.name, await _text(part))
                 elif part.filename:
                     kind = self.files[part.name].kind
                     received[part.name] = await uploads.receive(kind, part.filename, part.chunks)
@@ -70,7 +76,7 @@ class Form:
         kept = {
             name: await run_in_threadpool(uploads.keep, file) for name, file in received.items()
         }
-        return Submission(kept, options)
+        return Submission(kept, options, envelope)
 
     def openapi(self) -> dict[str, Any]:
         properties: dict[str, Any] = {
@@ -83,6 +89,7 @@ class Form:
         }
         if self.takes_options:
             properties["options"] = {"$ref": "#/components/schemas/Options"}
+            properties |= Envelope.model_json_schema()["properties"]
             form["encoding"] = {"options": {"contentType": "application/json"}}
         return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
 
@@ -95,7 +102,11 @@ class Form:
             raise TooLarge.over(most_file_bytes)
 
     async def _known_parts(self, request: Request) -> AsyncIterator[Part]:
-        known = [*self.files, "options"] if self.takes_options else list(self.files)
+        known = (
+            [*self.files, "options", *Envelope.model_fields]
+            if self.takes_options
+            else list(self.files)
+        )
         seen = set()
         async for part in read_parts(request):
             if len(known) == 1 and part.filename:
@@ -117,6 +128,21 @@ class Form:
 
     def _how(self, name: str) -> str:
         return f"With curl, send it as -F {name}=@{self.files[name].example}."
+
+
+def _with_field(envelope: Envelope, name: str, text: bytes) -> Envelope:
+    """A field holds a JSON object or plain text. An empty one counts as left out."""
+    if not (text := text.strip()):
+        return envelope
+    try:
+        value = json.loads(text) if text.startswith(b"{") else text.decode()
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"The field {name} is not JSON in UTF-8: {error}.") from None
+    try:
+        return Envelope.model_validate(dict(envelope) | {name: value})
+    except ValidationError as error:
+        faults = [fault | {"loc": ("body", *fault["loc"])} for fault in error.errors()]
+        raise RequestValidationError(faults) from None
 
 
 async def _text(part: Part) -> bytes:

@@ -7,32 +7,29 @@ from fastapi.concurrency import run_in_threadpool
 
 from lowtide.api.dependencies import TenantJobs
 from lowtide.api.problems import problems
-from lowtide.api.waiting import SUBMIT_RESPONSES, Waiter
-from lowtide.contract.jobs import Job, JobPage, JobRequest, JobStatus
+from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
+from lowtide.contract.jobs import Job, JobPage, JobQuery, JobRequest
 from lowtide.store.errors import Conflict, NotFound
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
 @router.post("", status_code=202, responses=SUBMIT_RESPONSES | problems(NotFound, Conflict))
-async def submit_job(work: JobRequest, jobs: TenantJobs, waiter: Waiter) -> Job:
+async def submit_job(
+    work: JobRequest, jobs: TenantJobs, waiter: Waiter, idempotency_key: IdempotencyKey = None
+) -> Job:
     """Optimize, inspect or run a graph that is already uploaded.
 
     A `run` job makes the artifact `outputs.npz`. One that asks for the device `cuda` is refused
     with 409 while no GPU worker is alive.
     """
-    return await waiter.submitted(await run_in_threadpool(jobs.submit, work))
+    return await waiter.submitted(await run_in_threadpool(jobs.submit, work, idempotency_key))
 
 
 @router.get("")
-def list_jobs(
-    jobs: TenantJobs,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-    cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
-    status: JobStatus | None = None,
-) -> JobPage:
+def list_jobs(jobs: TenantJobs, query: Annotated[JobQuery, Query()]) -> JobPage:
     """The history, newest first."""
-    return jobs.page(limit, cursor, status)
+    return jobs.page(query)
 
 
 @router.get("/{id}", responses=problems(NotFound))

@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from lowtide.api.dependencies import TenantJobs, TenantUploads
 from lowtide.api.forms import GRAPH, FileField, Form
 from lowtide.api.problems import problems
-from lowtide.api.waiting import SUBMIT_RESPONSES, Waiter
+from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
 from lowtide.contract.jobs import Job, JobRequest
 from lowtide.store.uploads import TooLarge
 
@@ -23,10 +23,19 @@ _FORM = Form({"graph": GRAPH, "inputs": _INPUTS}, takes_options=True)
     openapi_extra=_FORM.openapi(),
 )
 async def optimize(
-    request: Request, uploads: TenantUploads, jobs: TenantJobs, waiter: Waiter
+    request: Request,
+    uploads: TenantUploads,
+    jobs: TenantJobs,
+    waiter: Waiter,
+    idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Send a graph and optimize it. A request that was answered before comes back `cached`."""
     form = await _FORM.read(request, uploads)
     inputs_id = form.files["inputs"].id if "inputs" in form.files else None
-    work = JobRequest(graph_id=form.files["graph"].id, inputs_id=inputs_id, options=form.options)
-    return await waiter.submitted(await run_in_threadpool(jobs.submit, work))
+    work = JobRequest(
+        graph_id=form.files["graph"].id,
+        inputs_id=inputs_id,
+        options=form.options,
+        **dict(form.envelope),
+    )
+    return await waiter.submitted(await run_in_threadpool(jobs.submit, work, idempotency_key))

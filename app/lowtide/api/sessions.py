@@ -9,7 +9,7 @@ from fastapi.routing import APIRoute
 
 from lowtide.api.dependencies import TenantJobs, TenantSessions
 from lowtide.api.problems import problems
-from lowtide.api.waiting import SUBMIT_RESPONSES, Waiter
+from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
 from lowtide.contract.jobs import Job
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.sessions import (
@@ -23,7 +23,7 @@ from lowtide.contract.sessions import (
     SessionPage,
     SessionState,
 )
-from lowtide.store.errors import Conflict, NotFound
+from lowtide.store.errors import Conflict, NotFound, OverLimit
 from lowtide.store.uploads import TooLarge
 
 
@@ -54,7 +54,7 @@ class _BoundedRoute(APIRoute):
 
 router = APIRouter(prefix="/sessions", tags=["sessions"], route_class=_BoundedRoute)
 
-_CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge)
+_CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge, OverLimit)
 _ANSWERS = _CALL_PROBLEMS | {202: {"model": Job, "description": "The job is queued or running."}}
 
 
@@ -92,29 +92,50 @@ def delete_session(id: str, sessions: TenantSessions) -> None:
 
 @router.post("/{id}/evaluate", responses=_ANSWERS)
 async def evaluate_in_session(
-    id: str, work: EvaluateRequest, sessions: TenantSessions, jobs: TenantJobs, waiter: Waiter
+    id: str,
+    work: EvaluateRequest,
+    sessions: TenantSessions,
+    jobs: TenantJobs,
+    waiter: Waiter,
+    idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Insert operators, set variables and fetch values. `result.ran` says which nodes ran."""
     call, options = Call(steps=work.steps), EvaluateOptions(record=work.record, fetch=work.fetch)
-    job_id = await run_in_threadpool(sessions.call, id, call, "evaluate", options, work.inputs_id)
+    job_id = await run_in_threadpool(
+        sessions.call, id, call, "evaluate", options, work.inputs_id, idempotency_key
+    )
     return await waiter.answered(await run_in_threadpool(jobs.get, job_id))
 
 
 @router.post("/{id}/export", responses=_ANSWERS)
 async def export_session(
-    id: str, work: ExportRequest, sessions: TenantSessions, jobs: TenantJobs, waiter: Waiter
+    id: str,
+    work: ExportRequest,
+    sessions: TenantSessions,
+    jobs: TenantJobs,
+    waiter: Waiter,
+    idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Write what the outputs need as the artifact `model.onnx`."""
     call = Call(export=work.outputs)
-    job_id = await run_in_threadpool(sessions.call, id, call, "evaluate", EvaluateOptions())
+    job_id = await run_in_threadpool(
+        sessions.call, id, call, "evaluate", EvaluateOptions(), idempotency_key=idempotency_key
+    )
     return await waiter.answered(await run_in_threadpool(jobs.get, job_id))
 
 
 @router.post("/{id}/optimize", status_code=202, responses=SUBMIT_RESPONSES | _CALL_PROBLEMS)
 async def optimize_session(
-    id: str, work: OptimizeRequest, sessions: TenantSessions, jobs: TenantJobs, waiter: Waiter
+    id: str,
+    work: OptimizeRequest,
+    sessions: TenantSessions,
+    jobs: TenantJobs,
+    waiter: Waiter,
+    idempotency_key: IdempotencyKey = None,
 ) -> Job:
     """Optimize the export, with the variables' present contents as its sample."""
     call = Call(export=work.outputs)
-    job_id = await run_in_threadpool(sessions.call, id, call, "optimize", work.options)
+    job_id = await run_in_threadpool(
+        sessions.call, id, call, "optimize", work.options, idempotency_key=idempotency_key
+    )
     return await waiter.submitted(await run_in_threadpool(jobs.get, job_id))

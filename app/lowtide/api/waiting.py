@@ -12,8 +12,9 @@ from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from lowtide.api.dependencies import TenantJobs
-from lowtide.api.problems import Relayed
+from lowtide.api.problems import Relayed, problems
 from lowtide.contract.jobs import Job
+from lowtide.store.errors import OverLimit
 from lowtide.store.jobs import Jobs
 
 _FIRST_POLL_SECONDS = 0.02
@@ -84,7 +85,18 @@ async def _waiter(
 
 Waiter = Annotated[_Waiter, Depends(_waiter)]
 
+IdempotencyKey = Annotated[
+    str | None,
+    Header(
+        min_length=1,
+        max_length=255,
+        pattern="^[ -~]+$",
+        description="A repeat of the request with this key gets the same job, and makes no other.",
+    ),
+]
+
 SUBMIT_RESPONSES: dict[int | str, dict[str, object]] = {
     200: {"model": Job, "description": "The job has ended: see its `status`."},
     202: {"description": "The job is queued or running."},
+    **problems(OverLimit),
 }

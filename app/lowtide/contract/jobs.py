@@ -1,12 +1,21 @@
 """What the service takes and gives on the wire: uploads and jobs."""
 
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Annotated, Literal, Self
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    model_validator,
+)
 
 from lowtide.contract.errors import Problem
+from lowtide.contract.labels import MOST_LABELS, Labels, parse_label
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
 from lowtide.contract.record import Record
@@ -73,12 +82,20 @@ class Upload(Record):
     created_at: datetime
 
 
-class JobRequest(BaseModel):
+class Envelope(BaseModel):
+    """What a submit carries besides its work. None of it bears on the result or on the cache."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    labels: Labels = Field(
+        default={}, description="Names and values of your own, to list jobs by.", examples=[{}]
+    )
+
+
+class JobRequest(Envelope):
     """Work to do on a graph that is already uploaded, or on the model that a job made."""
 
     model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
         json_schema_extra={
             "examples": [
                 {"type": "optimize", "graph_id": _EXAMPLE_HASH, "options": {"budget": "50%"}},
@@ -114,6 +131,10 @@ class JobRequest(BaseModel):
             raise ValueError("The job has no graph_id. Send the graph to POST /v1/graphs for one")
         return self
 
+    def work(self) -> dict[str, Any]:
+        """The request without its envelope, as JSON."""
+        return self.model_dump(mode="json", exclude=set(Envelope.model_fields))
+
     @property
     def device(self) -> Device:
         """The kind of worker that the job waits for."""
@@ -130,6 +151,7 @@ class Job(Record):
     source_job_id: str | None = Field(default=None, description="The job whose model is run.")
     inputs_id: str | None
     options: Annotated[JobOptions, BeforeValidator(_known_options)]
+    labels: dict[str, str] = Field(default={}, examples=[{"team": "vision"}])
     attempts: int = Field(description="How many times a worker has taken the job.")
     progress: Progress | None = Field(description="The latest step of a running job.")
     result: JobResult | None = Field(description="Set once the job has succeeded.")
@@ -142,6 +164,38 @@ class Job(Record):
     @property
     def finished(self) -> bool:
         return self.status not in LIVE_STATUSES
+
+
+def _in_utc(time: datetime) -> datetime:
+    try:
+        return time.replace(tzinfo=time.tzinfo or UTC).astimezone(UTC)
+    except OverflowError:
+        raise ValueError("The time lies outside the years 1 to 9999") from None
+
+
+def _label(text: str) -> str:
+    parse_label(text)
+    return text
+
+
+_Time = Annotated[datetime, AfterValidator(_in_utc)]
+
+
+class JobQuery(BaseModel):
+    """Which page of the history to list. A job must pass every filter that is given."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    limit: int = Field(default=50, ge=1, le=1000)
+    cursor: str | None = Field(default=None, description="The last page's `next_cursor`.")
+    status: JobStatus | None = None
+    type: JobType | None = None
+    graph_id: str | None = Field(default=None, pattern="^[0-9a-f]{1,64}$")
+    label: list[Annotated[str, AfterValidator(_label)]] = Field(
+        default=[], max_length=MOST_LABELS, description="As `name=value`. It may be repeated."
+    )
+    created_after: _Time | None = Field(default=None, description="In UTC if it names no zone.")
+    created_before: _Time | None = None
 
 
 class JobPage(Record):

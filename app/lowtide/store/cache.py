@@ -37,7 +37,7 @@ def cache_key(request: JobRequest) -> str | None:
     """Covers the graph, the inputs, the options with their defaults, and the engine's versions."""
     if isinstance(request.options, Options) and not request.options.cache:
         return None
-    text = json.dumps([_VERSIONS, request.model_dump(mode="json")], sort_keys=True)
+    text = json.dumps([_VERSIONS, request.work()], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

@@ -5,7 +5,6 @@ belongs to. So a worker that was frozen, cut off or overtaken by a cancel change
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +21,7 @@ from lowtide.contract.running import Device
 from lowtide.store.backends import Backends
 from lowtide.store.cache import StoredResult, artifact_key
 from lowtide.store.errors import Unavailable
+from lowtide.store.shares import take_turn, tenants_in_turn
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 
 LEASE_SECONDS = 5.0
@@ -49,17 +49,18 @@ class Claims:
         self._lease_end = self._clock + lease_seconds
 
     def claim_next(self, device: Device = "cpu") -> Claim | None:
-        """The oldest queued job that has no twin running."""
-        while True:
-            with suppress(IntegrityError):  # Another worker claimed a twin at the same moment.
-                return self._claim_oldest(device)
+        """The oldest queued job that has no twin running, of the tenant whose turn it is."""
+        for tenant in tenants_in_turn(self._backends, device):
+            if claim := self._claim_oldest(tenant, device):
+                return claim
+        return None
 
-    def _claim_oldest(self, device: Device) -> Claim | None:
+    def _claim_oldest(self, tenant: str, device: Device) -> Claim | None:
         twin = aliased(JobRow)
         is_twin = (twin.tenant == JobRow.tenant) & (twin.cache_key == JobRow.cache_key)
         oldest = (
             select(JobRow.position)
-            .filter_by(status="queued", device=device)
+            .filter_by(status="queued", device=device, tenant=tenant)
             .where(~exists().where(is_twin, twin.status == "running"))
             .order_by(JobRow.position)
             .limit(1)
@@ -73,9 +74,10 @@ class Claims:
             .values(started_at=now(), lease_expires_epoch=self._lease_end)
         )
         with self._transaction() as session:
-            row = session.scalar(take.returning(JobRow))
-        if row is None:
-            return None
+            may_start = take_turn(self._backends, session, tenant, device)
+            if not (may_start and (row := session.scalar(take.returning(JobRow)))):
+                session.rollback()  # The tenant keeps its turn.
+                return None
         request = JobRequest.model_validate(row, from_attributes=True)
         return Claim(row.id, row.tenant, row.attempt, row.crashes, request, row.cache_key)
 

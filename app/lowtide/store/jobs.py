@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
@@ -12,7 +11,7 @@ from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
 from lowtide.contract.errors import BadInput
-from lowtide.contract.jobs import LIVE_STATUSES, Job, JobPage, JobRequest, JobStatus
+from lowtide.contract.jobs import LIVE_STATUSES, Job, JobPage, JobQuery, JobRequest
 from lowtide.contract.progress import Progress
 from lowtide.contract.results import Result
 from lowtide.contract.wording import suggestion
@@ -20,20 +19,17 @@ from lowtide.store.backends import Backends
 from lowtide.store.cache import StoredResult, artifact_key, cache_key
 from lowtide.store.errors import Conflict, NoGpuWorker, NotFound
 from lowtide.store.heartbeats import Heartbeats
-from lowtide.store.tables import EventRow, JobRow, ResultRow, now
+from lowtide.store.history import Report
+from lowtide.store.idempotency import Ticket, once
+from lowtide.store.listing import cursor_after, matching
+from lowtide.store.shares import enter_queue
+from lowtide.store.tables import EventRow, JobRow, LabelRow, ResultRow, now
 from lowtide.store.uploads import Uploads
 
 _JOB_ID = re.compile("[0-9a-f]{32}")
-_CURSOR = re.compile("[0-9a-f]{1,15}")
 
 ArtifactUrl = Callable[[str, str], str]
 """From a job's id and an artifact's name."""
-
-
-@dataclass(frozen=True)
-class Event:
-    id: int
-    progress: Progress
 
 
 class Jobs:
@@ -44,8 +40,17 @@ class Jobs:
         self._artifact_url = artifact_url
         self._all = select(JobRow, ResultRow).outerjoin(ResultRow).where(JobRow.tenant == tenant)
 
-    def submit(self, request: JobRequest) -> Job:
+    def submit(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
         """Answer from the cache if it can, and queue the job otherwise."""
+        if idempotency_key is None:
+            return self._submit(request, Ticket())
+        ticket = Ticket.of(idempotency_key, request.model_dump(mode="json", exclude_defaults=True))
+        database = self._backends.database
+        return self.get(
+            once(database, self._tenant, ticket, lambda: self._submit(request, ticket).id)
+        )
+
+    def _submit(self, request: JobRequest, ticket: Ticket) -> Job:
         if request.type == "evaluate":
             raise BadInput("Only a session makes evaluate jobs. Start one with POST /v1/sessions.")
         uploads = Uploads(self._backends, self._tenant)
@@ -60,7 +65,7 @@ class Jobs:
         key = cache_key(request)
         if key and (result := self._backends.cache.find(self._tenant, key)):
             try:
-                return self._insert(request, graph_name, key, result)
+                return self._insert(request, ticket, graph_name, key, result)
             except IntegrityError:
                 self._backends.cache.forget(self._tenant, key)
         if request.device == "cuda" and not Heartbeats(self._backends).any_alive("cuda"):
@@ -68,7 +73,7 @@ class Jobs:
                 "The job asks for the device cuda, and no GPU worker is running. Set device to "
                 "cpu, or have the service's operator start `lowtide worker --device cuda`."
             )
-        job = self._insert(request, graph_name, key, None)
+        job = self._insert(request, ticket, graph_name, key, None)
         self._backends.wakeups.send(job.id)
         return job
 
@@ -76,26 +81,20 @@ class Jobs:
         with self._transaction() as session:
             return self._view(*self._find(session, job_id))
 
-    def page(
-        self, limit: int, cursor: str | None = None, status: JobStatus | None = None
-    ) -> JobPage:
-        query = self._all.order_by(JobRow.position.desc()).limit(limit + 1)
-        if cursor:
-            query = query.where(JobRow.position < _position(cursor))
-        if status:
-            query = query.where(JobRow.status == status)
+    def page(self, query: JobQuery) -> JobPage:
+        limit = query.limit
         with self._transaction() as session:
-            rows = session.execute(query).all()
+            rows = session.execute(matching(self._tenant, query).limit(limit + 1)).all()
         return JobPage(
             items=[self._view(job, _stored(result)) for job, result in rows[:limit]],
-            next_cursor=f"{rows[limit - 1][0].position:x}" if len(rows) > limit else None,
+            next_cursor=cursor_after(rows[limit - 1][0]) if len(rows) > limit else None,
         )
 
-    def events(self, job_id: str, after_id: int = 0) -> list[Event]:
+    def reports(self, job_id: str, skipped: int = 0) -> list[Report]:
         query = select(EventRow).filter_by(tenant=self._tenant, job_id=job_id)
         with self._transaction() as session:
-            rows = session.scalars(query.where(EventRow.id > after_id).order_by(EventRow.id))
-            return [Event(row.id, Progress.model_validate(row.progress)) for row in rows]
+            rows = session.scalars(query.order_by(EventRow.id).offset(skipped))
+            return [Report(row.attempt, Progress.model_validate(row.progress)) for row in rows]
 
     def artifact_key(self, job_id: str, name: str) -> str:
         with self._transaction() as session:
@@ -164,7 +163,12 @@ class Jobs:
             self._backends.blobs.delete(*keys)
 
     def _insert(
-        self, request: JobRequest, graph_name: str, key: str | None, result: StoredResult | None
+        self,
+        request: JobRequest,
+        ticket: Ticket,
+        graph_name: str,
+        key: str | None,
+        result: StoredResult | None,
     ) -> Job:
         row = JobRow(
             id=uuid4().hex,
@@ -174,13 +178,19 @@ class Jobs:
             device=request.device,
             cache_key=key,
             created_at=now(),
+            **vars(ticket),
             **request.model_dump(mode="json"),
         )
         if result is not None:
             row.status, row.cached, row.result_id = "succeeded", True, result.id
             row.finished_at = row.created_at
         with self._transaction() as session:
+            if result is None:
+                enter_queue(self._backends, session, self._tenant)
             session.add(row)
+            session.flush()
+            place = {"tenant": row.tenant, "created_at": row.created_at, "position": row.position}
+            session.add_all(LabelRow(name=n, value=v, **place) for n, v in request.labels.items())
         return self._view(row, result)
 
     def _find(self, session: Session, job_id: str) -> tuple[JobRow, StoredResult | None]:
@@ -215,9 +225,3 @@ def copy_artifacts(backends: Backends, tenant: str, job_id: str, folder: Path) -
 
 def _stored(row: ResultRow | None) -> StoredResult | None:
     return None if row is None else StoredResult.of(row)
-
-
-def _position(cursor: str) -> int:
-    if not _CURSOR.fullmatch(cursor):
-        raise BadInput(f"{cursor[:80]!r} is no cursor. Pass the previous page's next_cursor.")
-    return int(cursor, 16)

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
@@ -34,6 +35,8 @@ from lowtide.contract.wording import counted
 from lowtide.store.backends import Backends
 from lowtide.store.claims import Claim, Claims
 from lowtide.store.errors import Conflict, NotFound, Unavailable
+from lowtide.store.idempotency import Ticket, once
+from lowtide.store.shares import enter_queue
 from lowtide.store.tables import JobRow, SessionRow, now
 from lowtide.store.uploads import Uploads
 
@@ -90,8 +93,23 @@ class Sessions:
         job_type: JobType,
         options: JobOptions,
         inputs_id: str | None = None,
+        idempotency_key: str | None = None,
     ) -> str:
         """Queue the call's job, and return its id."""
+        given = (part.model_dump_json(exclude_defaults=True) for part in (call, options))
+        ticket = Ticket.of(idempotency_key, session_id, job_type, inputs_id, *given)
+        queue = partial(self._queue, session_id, call, job_type, options, inputs_id, ticket)
+        return once(self._backends.database, self._tenant, ticket, queue)
+
+    def _queue(
+        self,
+        session_id: str,
+        call: Call,
+        job_type: JobType,
+        options: JobOptions,
+        inputs_id: str | None,
+        ticket: Ticket,
+    ) -> str:
         if inputs_id is not None:
             Uploads(self._backends, self._tenant).get("tensors", inputs_id)
         job_id = uuid4().hex
@@ -104,6 +122,7 @@ class Sessions:
             graph_name=f"session {session_id}",
             inputs_id=inputs_id,
             options=options.model_dump(mode="json"),
+            **vars(ticket),
         )
         document = json.loads(call.model_dump_json())
         with self._transaction() as session:
@@ -112,6 +131,7 @@ class Sessions:
             take = take.values(job_id=job_id, call=document, expires_at=_expiry(self._backends))
             if session.scalar(take.returning(SessionRow.id)) is None:
                 raise _busy(row)
+            enter_queue(self._backends, session, self._tenant)
             session.add(job)
         self._backends.wakeups.send(job_id)
         return job_id
