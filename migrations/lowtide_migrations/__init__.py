@@ -17,7 +17,7 @@ def migrate(database: Database) -> str:
     config = Config()
     config.set_main_option("script_location", "lowtide_migrations:.")
     known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
-    with database.transaction() as session:
+    with database.long_transaction() as session:
         session.execute(
             text("BEGIN IMMEDIATE")
             if database.is_sqlite

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from sqlalchemy import URL, ColumnElement, Double, create_engine, event, exc, literal_column, select
 from sqlalchemy.dialects import postgresql, sqlite
@@ -10,6 +10,7 @@ from sqlalchemy.engine import make_url
 from sqlalchemy.orm import Session
 
 from lowtide.store.errors import BadSetting, Unavailable
+from lowtide.store.postgres import Postgres, patience
 from lowtide.store.settings import Settings
 from lowtide.store.tables import Table
 
@@ -22,6 +23,8 @@ _EPOCH_SECONDS = {
     "postgresql": "extract(epoch from clock_timestamp())::float8",
     "sqlite": "((julianday('now') - 2440587.5) * 86400.0)",
 }
+# InternalError is for a transaction that the server timed out, and for a server that is read-only.
+_OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
 
 
 class Database:
@@ -29,21 +32,31 @@ class Database:
         url = _url(settings)
         self.is_sqlite = url.drivername == "sqlite"
         self._variable = "LOWTIDE_DATABASE_URL" if settings.database_url else "LOWTIDE_DATA_DIR"
-        if self.is_sqlite:
+        self._postgres = None if self.is_sqlite else Postgres(url)
+        if self._postgres is None:
             self._engine = create_engine(url, connect_args={"timeout": 30})
             event.listen(self._engine, "connect", _prepare_sqlite)
         else:
-            url = url.set(query={"connect_timeout": "5", **url.query})
-            self._engine = create_engine(url, pool_pre_ping=True)
+            self._engine = self._postgres.engine
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
+        """Must be brief: Postgres ends one that sits idle, or whose statement runs, for seconds."""
         try:
             with Session(self._engine, expire_on_commit=False) as session, session.begin():
                 yield session
-        except (exc.OperationalError, exc.InterfaceError, exc.TimeoutError) as error:
+        except _OUTAGES as error:
             cause = getattr(error, "orig", error)
             raise Unavailable.because("The database", self._variable, cause) from error
+
+    @contextmanager
+    def long_transaction(self) -> Iterator[Session]:
+        """For work that grows with the tables, such as a migration."""
+        with (
+            self.transaction() as session,
+            nullcontext() if self.is_sqlite else patience(session.connection()),
+        ):
+            yield session
 
     @property
     def epoch_seconds(self) -> ColumnElement[float]:
@@ -62,6 +75,8 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+        if self._postgres is not None:
+            self._postgres.close()
 
 
 def _url(settings: Settings) -> URL:

@@ -1,0 +1,93 @@
+"""Connections to Postgres on which nothing waits for long, whichever end has frozen.
+
+Each bound is longer than the one before. So a frozen client's locks are gone before those who wait
+for them give up, and only a server that is frozen or cut off can miss the last bound.
+"""
+
+import select
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import psycopg
+from psycopg.abc import PQGen
+from psycopg.pq import TransactionStatus
+from sqlalchemy import URL, Connection, create_engine, event, exc
+
+from lowtide.store.breaker import Breaker
+
+IDLE_TRANSACTION_SECONDS = 4
+STATEMENT_SECONDS = 5
+REPLY_SECONDS = 6
+
+_PATIENT_IDLE_SECONDS = 60
+
+
+class Postgres:
+    def __init__(self, url: URL) -> None:
+        url = url.set(query={"connect_timeout": str(REPLY_SECONDS), **url.query})
+        self.engine = create_engine(
+            url, creator=self._connect, pool_size=15, max_overflow=5, pool_timeout=15
+        )
+        _, self._parameters = self.engine.dialect.create_connect_args(url)
+        self._breaker = Breaker(self._probe, psycopg.OperationalError, REPLY_SECONDS - 0.5)
+        event.listen(self.engine, "checkout", _drop_if_hung_up)
+
+    def close(self) -> None:
+        self._breaker.close()
+
+    def _connect(self) -> "_Connection":
+        with self._breaker.guard():
+            connection = _Connection.connect(**self._parameters)
+        connection.breaker = self._breaker
+        connection.execute(_timeouts("SESSION", IDLE_TRANSACTION_SECONDS, STATEMENT_SECONDS))
+        connection.commit()
+        return connection
+
+    def _probe(self) -> None:
+        psycopg.connect(**self._parameters).close()
+
+
+@contextmanager
+def patience(connection: Connection) -> Iterator[None]:
+    """Lets statements take as long as they need, for the rest of this transaction."""
+    connection.exec_driver_sql(_timeouts("LOCAL", _PATIENT_IDLE_SECONDS, 0))
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, _Connection)
+    driver.reply_seconds = None
+    try:
+        yield
+    finally:
+        driver.reply_seconds = REPLY_SECONDS
+
+
+class _Connection(psycopg.Connection[Any]):
+    """libpq has no timeout for a reply, and a frozen server's kernel keeps its sockets alive."""
+
+    breaker: Breaker
+    reply_seconds: float | None = REPLY_SECONDS
+
+    def wait(self, gen: PQGen[Any], interval: float = 0.1, timeout: float | None = None) -> Any:
+        try:
+            with self.breaker.guard():
+                return super().wait(gen, interval, timeout or self.reply_seconds)
+        except psycopg.OperationalError as error:
+            # What the server refuses leaves the connection fit for use.
+            if error.sqlstate is None or self.pgconn.transaction_status == TransactionStatus.ACTIVE:
+                self.pgconn.finish()
+            raise
+
+
+def _timeouts(scope: str, idle_seconds: int, statement_seconds: int) -> str:
+    return (
+        f"SET {scope} idle_in_transaction_session_timeout = '{idle_seconds}s'; "
+        f"SET {scope} statement_timeout = '{statement_seconds}s'"
+    )
+
+
+def _drop_if_hung_up(connection: _Connection, *_: object) -> None:
+    """An idle connection has something to read only if it was ended. A ping would cost a trip."""
+    poller = select.poll()
+    poller.register(connection.fileno(), select.POLLIN)
+    if poller.poll(0):
+        raise exc.InvalidatePoolError
