@@ -22,4 +22,4 @@ RUN python -m lowtide.pipeline.warm
 VOLUME /var/lib/lowtide
 EXPOSE 8000
 ENTRYPOINT ["lowtide"]
-CMD ["serve", "--host", "0.0.0.0"]
+CMD ["serve", "--host", "0.0.0.0", "--first-key"]

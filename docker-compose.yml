@@ -41,7 +41,8 @@ services:
 
   migrate:
     <<: *lowtide
-    command: [migrate]
+    # The first time, it prints an API key: see `docker compose logs migrate`.
+    command: [migrate, --first-key]
     restart: "no"
     depends_on:
       postgres: {condition: service_healthy}

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -22,7 +23,10 @@ def main() -> int:
         sys.exit(f"Port {port} can't be used ({obstacle}). Choose another: make run PORT=8123")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    service = subprocess.Popen([sys.executable, "-m", "lowtide", "serve", "--port", str(port)])
+    service = subprocess.Popen(
+        [sys.executable, "-m", "lowtide", "serve", "--port", str(port)],
+        env={"LOWTIDE_LOG_LEVEL": "warning", **os.environ},
+    )
     try:
         _welcome(f"http://127.0.0.1:{port}", service)
         return service.wait()
@@ -43,7 +47,9 @@ def _obstacle(port: int) -> str | None:
 
 
 def _welcome(address: str, service: subprocess.Popen[bytes]) -> None:
-    with httpx.Client(base_url=address, timeout=60, trust_env=False) as api:
+    key = os.environ.get("LOWTIDE_API_KEY", "").strip()
+    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    with httpx.Client(base_url=address, headers=headers, timeout=60, trust_env=False) as api:
         while not _is_ready(api):
             if service.poll() is not None:
                 return
@@ -64,7 +70,10 @@ def _is_ready(api: httpx.Client) -> bool:
 
 
 def _is_first_start(api: httpx.Client) -> bool:
-    history = api.get("/v1/jobs").raise_for_status().json()["items"]
+    if (reply := api.get("/v1/jobs")).status_code == httpx.codes.UNAUTHORIZED:
+        _say("\nThis service has API keys. Set LOWTIDE_API_KEY to one to run the example.")
+        return False
+    history = reply.raise_for_status().json()["items"]
     return not any(job["status"] == "succeeded" for job in history)
 
 

@@ -4,11 +4,19 @@ import logging
 import signal
 import threading
 
+from lowtide.store.logs import JsonFormatter
+from lowtide.store.settings import load_settings
+
 
 def start_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    """To stderr. Libraries log nothing below a warning."""
+    level = logging.getLevelNamesMapping()[load_settings().log_level.upper()]
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING))
+    logging.captureWarnings(True)
     for name in ("lowtide", "lowtide_workers"):
-        logging.getLogger(name).setLevel(logging.INFO)
+        logging.getLogger(name).setLevel(level)
 
 
 def stop_on_signals() -> threading.Event:

@@ -1,24 +1,43 @@
 """The application: every route, over one set of backends."""
 
 import threading
+from typing import Any
 
 from fastapi import FastAPI, Request
 from fastapi.responses import RedirectResponse
 from fastapi_offline import FastAPIOffline
 
-from lowtide.api import artifacts, events, health, jobs, optimize, passes, sessions, uploads
+from lowtide.api import (
+    artifacts,
+    events,
+    health,
+    jobs,
+    metrics,
+    optimize,
+    passes,
+    sessions,
+    uploads,
+)
+from lowtide.api.bodies import BoundedBodies
+from lowtide.api.gate import STATIC_PATH, Gate, is_public
 from lowtide.api.problems import answer_errors_with_problems, problems
+from lowtide.api.readiness import probes
+from lowtide.api.recording import Recorder
 from lowtide.contract.errors import BadInput
 from lowtide.contract.version import VERSION
 from lowtide.store.backends import Backends
-from lowtide.store.errors import Unavailable
+from lowtide.store.errors import Forbidden, OverLimit, Unauthorized, Unavailable
 
 _DESCRIPTION = """\
 Send a computation graph, and get the same computation back in less memory.
 
 Start with **POST /v1/optimize**: choose a file, set `prefer` to `wait=300`, and follow the links
 under `artifacts` in the reply. Errors are RFC 9457 problem documents.
+
+If the service has API keys, first press **Authorize** and paste yours.
 """
+_KEY_SCHEME = {"type": "http", "scheme": "bearer", "description": "From `lowtide keys create`."}
+_ANY_ROUTE_PROBLEMS = problems(Unauthorized, Forbidden, BadInput, OverLimit, Unavailable)
 _ROUTERS = (
     optimize.router,
     uploads.graphs,
@@ -31,24 +50,50 @@ _ROUTERS = (
 )
 
 
-def create_app(backends: Backends, stop: threading.Event) -> FastAPI:
-    """Once `stop` is set, replies that are waiting for a job go out with the job as it stands."""
+def create_app(backends: Backends, stop: threading.Event, *, guarded: bool = False) -> FastAPI:
+    """Once `stop` is set, replies that are waiting for a job go out with the job as it stands.
+
+    An app that starts `guarded` asks for keys whatever then becomes of the database.
+    """
     app = FastAPIOffline(
         title="lowtide",
         version=VERSION,
         description=_DESCRIPTION,
         redoc_url=None,
+        static_url=STATIC_PATH,
         separate_input_output_schemas=False,
         generate_unique_id_function=lambda route: route.name,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
     app.state.backends, app.state.stop = backends, stop
+    app.state.probes = probes(backends)
     answer_errors_with_problems(app)
+    # A request meets these from last to first.
+    app.add_middleware(BoundedBodies)
+    app.add_middleware(Gate, backends, guarded)
+    app.add_middleware(Recorder, backends.tallies)
     for router in _ROUTERS:
-        app.include_router(router, prefix="/v1", responses=problems(BadInput, Unavailable))
+        app.include_router(router, prefix="/v1", responses=_ANY_ROUTE_PROBLEMS)
     app.include_router(health.router)
+    app.include_router(metrics.router)
     app.add_api_route("/", _home, include_in_schema=False)
+    _document_keys(app)
     return app
+
+
+def _document_keys(app: FastAPI) -> None:
+    """The gate is no dependency of any route, so FastAPI can't know what it asks for."""
+    generate = app.openapi
+
+    def openapi() -> dict[str, Any]:
+        document = generate()
+        document["components"]["securitySchemes"] = {"key": _KEY_SCHEME}
+        for path, operations in document["paths"].items():
+            for operation in operations.values():
+                operation["security"] = [] if is_public(path) else [{"key": []}]
+        return document
+
+    app.openapi = openapi  # type: ignore[method-assign]
 
 
 async def _home(request: Request) -> RedirectResponse:

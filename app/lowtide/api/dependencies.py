@@ -8,7 +8,6 @@ from fastapi import Depends, Request
 from lowtide.store.backends import Backends
 from lowtide.store.jobs import Jobs
 from lowtide.store.sessions import Sessions
-from lowtide.store.tables import DEFAULT_TENANT
 from lowtide.store.uploads import Uploads
 
 
@@ -17,8 +16,10 @@ async def _backends(request: Request) -> Backends:
     return backends
 
 
-async def _tenant() -> str:
-    return DEFAULT_TENANT
+async def _tenant(request: Request) -> str:
+    """As the gate found it."""
+    tenant: str = request.state.tenant
+    return tenant
 
 
 OpenBackends = Annotated[Backends, Depends(_backends)]

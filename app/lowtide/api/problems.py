@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from lowtide.contract.errors import BadInput, BadOption, LowtideError, Problem
+from lowtide.store.redaction import redacted
 
 _MEDIA_TYPE = "application/problem+json"
 _HEADERS = {
@@ -26,7 +27,7 @@ _ROUTING_DETAILS = {
 
 
 class Relayed(LowtideError):
-    """A failed job's error, as the reply to the call that made the job."""
+    """A problem that is already written, such as a failed job's, as a call's reply."""
 
     def __init__(self, problem: Problem) -> None:
         super().__init__(problem.detail)
@@ -52,7 +53,6 @@ def answer_errors_with_problems(app: FastAPI) -> None:
     app.exception_handler(RequestValidationError)(_on_invalid_request)
     app.exception_handler(HTTPException)(_on_http_error)
     app.exception_handler(ClientDisconnect)(_on_disconnect)
-    app.exception_handler(Exception)(_on_fault)
 
 
 async def _on_own_error(_: Request, error: LowtideError) -> Response:
@@ -67,6 +67,8 @@ async def _on_invalid_request(_: Request, error: RequestValidationError) -> Resp
 
 
 async def _on_http_error(request: Request, error: HTTPException) -> Response:
+    if isinstance(error.__cause__, LowtideError):
+        return _response(error.__cause__.problem())
     title, detail = HTTPStatus(error.status_code).phrase.capitalize(), error.detail
     if template := _ROUTING_DETAILS.get(error.status_code):
         detail = template.format(path=request.scope["path"], method=request.method)
@@ -77,11 +79,6 @@ async def _on_http_error(request: Request, error: HTTPException) -> Response:
 
 async def _on_disconnect(_: Request, __: ClientDisconnect) -> Response:
     return _response(BadInput("The connection closed before the upload ended.").problem())
-
-
-async def _on_fault(_: Request, __: Exception) -> Response:
-    detail = "This is a fault in lowtide. Please report it, with the traceback from the API's log."
-    return _response(LowtideError(detail).problem())
 
 
 def _sentence(fault: Mapping[str, Any]) -> str:
@@ -96,5 +93,6 @@ def _sentence(fault: Mapping[str, Any]) -> str:
 
 
 def _response(problem: Problem, headers: Mapping[str, str] | None = None) -> Response:
+    document = problem.model_dump() | {"detail": redacted(problem.detail)}
     # json.dumps escapes what UTF-8 can't hold, and a detail may quote anything that was sent.
-    return Response(json.dumps(problem.model_dump()), problem.status, headers, _MEDIA_TYPE)
+    return Response(json.dumps(document), problem.status, headers, _MEDIA_TYPE)

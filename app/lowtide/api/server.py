@@ -1,28 +1,32 @@
 """Serves the application with uvicorn."""
 
 import errno
-import logging
 import socket
 import threading
-from ipaddress import ip_address
 
 import uvicorn
 
 from lowtide.api.app import create_app
+from lowtide.api.loopback import is_loopback
 from lowtide.store.backends import Backends
 from lowtide.store.errors import BadSetting
+from lowtide.store.keys import Keys
 
 _GRACE_SECONDS = 10
 
-log = logging.getLogger(__name__)
 
-
-def listen(host: str, port: int) -> socket.socket:
-    """Binding comes first, so that a port in use is reported before anything else has started."""
+def listen(host: str, port: int, *, guarded: bool = False) -> socket.socket:
+    """Only a service that is `guarded` by keys may listen beyond loopback."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        bound = socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:
+        place = socket.getaddrinfo(host or None, port, family, flags=socket.AI_PASSIVE)[0][4]
+        if not (guarded or is_loopback(str(place[0]))):
+            raise BadSetting(
+                f"With no API keys, the service listens only on loopback, not on {place[0]}. "
+                "Run `lowtide keys create TENANT` first, or add --first-key, or leave --host out."
+            )
+        bound = socket.create_server(place, family=family)
+    except (OSError, TypeError, UnicodeError) as error:
         if isinstance(error, OSError) and error.errno == errno.EADDRINUSE:
             raise BadSetting(
                 f"Port {port} is already in use on {host}. "
@@ -33,12 +37,7 @@ def listen(host: str, port: int) -> socket.socket:
             f"Can't listen on {host}, port {port}: {reason}. Check --host and --port."
         ) from None
     # asyncio turns off Nagle's delay only on sockets that name their protocol.
-    listener = socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
-    if not ip_address(listener.getsockname()[0]).is_loopback:
-        log.warning(
-            "The API asks for no key: anyone who can reach %s can use it", address(listener)
-        )
-    return listener
+    return socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP, bound.detach())
 
 
 def address(listener: socket.socket) -> str:
@@ -49,7 +48,11 @@ def address(listener: socket.socket) -> str:
 def run_server(backends: Backends, listener: socket.socket, stop: threading.Event) -> None:
     """Serve until SIGINT or SIGTERM."""
     config = uvicorn.Config(
-        create_app(backends, stop), log_config=None, timeout_graceful_shutdown=_GRACE_SECONDS
+        create_app(backends, stop, guarded=Keys(backends.database).ever_made()),
+        ws="none",
+        access_log=False,
+        log_config=None,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
     )
     _Server(config, stop).run([listener])
 

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lowtide.cli import engine, service
+from lowtide.cli import engine, keys, service
 from lowtide.cli.exits import explain
 from lowtide.contract.version import VERSION
 
@@ -27,6 +27,7 @@ for command in (
     service.migrate,
 ):
     app.command()(command)
+app.add_typer(keys.app)
 
 
 def _print_version(asked: bool) -> None:

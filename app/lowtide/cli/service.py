@@ -1,31 +1,43 @@
 """The commands that run the service. Each imports it late, so that `--help` stays quick."""
 
 from contextlib import closing
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
+
+if TYPE_CHECKING:
+    from lowtide.store.database import Database
+
+FirstKey = Annotated[
+    bool,
+    typer.Option("--first-key", help="If there has never been an API key, make and print one."),
+]
 
 
 def serve(
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Anyone who can reach it can use it.")
+        str, typer.Option(help="The address to listen on. Beyond loopback, it needs keys.")
     ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=0, max=256, help="Local workers; 0 for none.")] = 1,
+    first_key: FirstKey = False,
 ) -> None:
     """Run the HTTP API, with local workers."""
     import lowtide_migrations
     from lowtide.api.server import address, listen, run_server
     from lowtide.store.backends import open_backends
+    from lowtide.store.keys import Keys
     from lowtide.store.settings import load_settings
     from lowtide_workers.lifecycle import start_logging, stop_on_signals
     from lowtide_workers.pool import local_workers
 
     start_logging()
-    with listen(host, port) as listener, open_backends(load_settings()) as backends:
+    with open_backends(load_settings()) as backends:
         lowtide_migrations.migrate(backends.database)
-        stop = stop_on_signals()
-        with local_workers(workers):
+        if first_key:
+            _print_first_key(backends.database)
+        guarded, stop = Keys(backends.database).ever_made(), stop_on_signals()
+        with listen(host, port, guarded=guarded) as listener, local_workers(workers):
             typer.echo(f"lowtide is serving at {address(listener)} (API docs at /docs)")
             run_server(backends, listener, stop)
 
@@ -53,7 +65,7 @@ def worker(
         Worker(backends, stop, device).run()
 
 
-def migrate() -> None:
+def migrate(first_key: FirstKey = False) -> None:
     """Bring the service's database up to date."""
     import lowtide_migrations
     from lowtide.store.database import Database
@@ -62,3 +74,12 @@ def migrate() -> None:
     with closing(Database(load_settings())) as database:
         database.check()
         typer.echo(f"The database is at revision {lowtide_migrations.migrate(database)}.")
+        if first_key:
+            _print_first_key(database)
+
+
+def _print_first_key(database: "Database") -> None:
+    from lowtide.store.keys import Keys
+
+    if key := Keys(database).create_first():
+        typer.echo(f"The first API key, for the tenant default and /metrics. Copy it now:\n{key}")

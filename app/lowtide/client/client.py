@@ -1,5 +1,6 @@
 """Submits a graph to a server, waits for its job and fetches what it made."""
 
+import os
 from pathlib import Path
 from time import sleep
 from typing import Any, Self
@@ -34,7 +35,10 @@ class ServiceError(LowtideError):
 
 
 class Client:
-    """A connection to the server at `url`. An `api_key` is sent as a bearer token."""
+    """A connection to the server at `url`.
+
+    `api_key`, or else the variable LOWTIDE_API_KEY, is sent as a bearer token.
+    """
 
     def __init__(self, url: str, *, api_key: str | None = None) -> None:
         self._http = httpx.Client(
@@ -119,7 +123,7 @@ def _address(url: str) -> httpx.URL:
 
 
 def _credentials(api_key: str | None) -> dict[str, str]:
-    if not (key := (api_key or "").strip()):
+    if not (key := (os.environ.get("LOWTIDE_API_KEY", "") if api_key is None else api_key).strip()):
         return {}
     if not (key.isascii() and key.isprintable()):
         raise BadOption("The API key has characters that no key has. Copy it again.")

@@ -9,6 +9,7 @@ from lowtide.store.cache import ResultCache
 from lowtide.store.database import Database
 from lowtide.store.redis_client import open_redis
 from lowtide.store.settings import Settings
+from lowtide.store.tallies import Tallies
 from lowtide.store.wakeups import Wakeups
 
 
@@ -19,6 +20,7 @@ class Backends:
     blobs: Blobs
     wakeups: Wakeups
     cache: ResultCache
+    tallies: Tallies
 
     def check(self) -> None:
         """Raise Unavailable for the first part that does not answer."""
@@ -35,7 +37,9 @@ def open_backends(settings: Settings, *, checked: bool = True) -> Iterator[Backe
         redis = stack.enter_context(open_redis(settings.redis_url)) if settings.redis_url else None
         wakeups = stack.enter_context(closing(Wakeups(settings, redis)))
         blobs = Blobs(settings)
-        backends = Backends(settings, database, blobs, wakeups, ResultCache(database, blobs, redis))
+        cache, tallies = ResultCache(database, blobs, redis), Tallies(database)
+        stack.enter_context(tallies.flushed_often())
+        backends = Backends(settings, database, blobs, wakeups, cache, tallies)
         if checked:
             backends.check()
         yield backends

@@ -86,7 +86,8 @@ class Tallies:
         ]
         insert = self._database.upsert(TallyRow)
         add = insert.on_conflict_do_update(
-            index_elements=["name", "labels"], set_={"total": TallyRow.total + insert.excluded.total}
+            index_elements=["name", "labels"],
+            set_={"total": TallyRow.total + insert.excluded.total},
         )
         with self._database.transaction() as session:
             session.execute(add, rows)

@@ -67,7 +67,8 @@ def backend(*, server: str | None = None, api_key: str | None = None, **options:
     """A backend for `torch.compile` that recomputes activations to fit a memory budget.
 
     `options` are those of `lowtide.optimize`, as in `budget="40%"` or `max_overhead="5%"`. With
-    `server`, that lowtide service does the solving, and is sent only the cost graph.
+    `server`, that lowtide service does the solving, and is sent only the cost graph. Its key is
+    `api_key`, or else the variable LOWTIDE_API_KEY.
     """
     parsed = parse_options({"time_limit": _TIME_LIMIT_SECONDS} | options)
     if "pack" not in parsed.enable:  # PyTorch's allocator places the tensors.
