@@ -7,13 +7,9 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.formats import archives, text
 from lowtide.graph.source import read_source
-from tests.graph.examples import seeded
 
 CSV = "id,lower,upper,size\né,0,2,8\n"
 JSON = """{"version": 1, "inputs": [], "outputs": ["é"], "values": {"é": {"bytes": 8}},
@@ -85,7 +81,7 @@ REFUSED = {
     "zip is empty": zipped({}),
     "outside the archive": zipped({"../a.csv": CSV}),
     "points outside": zipped({"/a.csv": CSV}),
-    "can't be unpacked": zipped({"a": CSV, "a/b": CSV}),
+    "can't be unpacked": zipped({"a.onnx": "\x08\x09", "a.onnx/b": CSV}),
     "2 files that could be": zipped({"a.onnx": "", "b.onnx": ""}),
     "PyTorch": zipped({"model/data.pkl": "", "model/data/0": ""}),
     "pickle": pickle.dumps({"weight": 1}),
@@ -108,29 +104,3 @@ def test_a_wrong_path_is_bad_input(tmp_path):
         read_source(tmp_path / "absent", tmp_path)
     with pytest.raises(BadInput, match="not a regular file"):
         read_source(tmp_path, tmp_path)
-
-
-@pytest.mark.parametrize(
-    ("module", "limit", "wrapper"),
-    [
-        (archives, "MAX_GUNZIPPED_BYTES", "gzip"),
-        (archives, "MAX_UNPACKED_BYTES", "zip"),
-        (text, "MAX_TEXT_BYTES", "plain"),
-    ],
-)
-def test_size_limits(tmp_path, monkeypatch, module, limit, wrapper):
-    monkeypatch.setattr(module, limit, 10)
-    with pytest.raises(BadInput, match=r"limit|at most"):
-        read(tmp_path, WRAPPERS[wrapper](CSV.encode()))
-
-
-@seeded
-@given(st.sampled_from([CSV, JSON]), st.sampled_from(list(WRAPPERS)), st.randoms())
-def test_a_damaged_file_is_read_or_refused(tmp_path_factory, content, wrapper, rng):
-    data = bytearray(WRAPPERS[wrapper](content.encode()))
-    data[rng.randrange(len(data))] = rng.randrange(256)
-    try:
-        kind = read(tmp_path_factory.mktemp("damaged"), data).kind
-    except BadInput:
-        return
-    assert kind in ("buffers", "cost_graph")

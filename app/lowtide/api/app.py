@@ -47,6 +47,7 @@ _ROUTERS = (
     artifacts.router,
     sessions.router,
     passes.router,
+    webhooks.router,
 )
 
 

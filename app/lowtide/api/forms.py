@@ -1,6 +1,5 @@
 """The forms that carry files: reading one into the blob store, and describing it in OpenAPI."""
 
-import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,16 +9,19 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
+from lowtide.api.bodies import stream_body
 from lowtide.api.multipart import Part, is_multipart, read_parts
+from lowtide.contract.documents import parse_json
 from lowtide.contract.errors import BadInput, BadOption
 from lowtide.contract.jobs import Envelope, Upload
+from lowtide.contract.limits import MOST_FORM_FIELD_BYTES
 from lowtide.contract.options import Options, parse_options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import suggestion
 from lowtide.store.tables import UploadKind
 from lowtide.store.uploads import Received, TooLarge, Uploads
 
-_MOST_TEXT_BYTES = 1 << 20
+_FRAMING_BYTES = 64 << 10
 
 
 @dataclass(frozen=True)
@@ -51,11 +53,12 @@ class Form:
 
     async def read(self, request: Request, uploads: Uploads) -> Submission:
         """Files are kept only if the whole form is valid."""
-        self._check_headers(request, uploads.most_bytes)
+        self._check_type(request)
+        await self._check_room(request, uploads)
         received: dict[str, Received] = {}
         options, envelope = Options(), Envelope()
         try:
-            async for part in self._known_parts(request):
+            async for part in self._known_parts(request, uploads.most_bytes):
                 if part.name == "options":
                     options = parse_options(await _text(part))
                 elif part.name in Envelope.model_fields:
@@ -70,12 +73,12 @@ class Form:
             for name, file in self.files.items():
                 if file.required and name not in received:
                     raise BadInput(f"The form has no file {name}. {self._how(name)}")
+            kept = {
+                name: await run_in_threadpool(uploads.keep, file) for name, file in received.items()
+            }
         except Exception:
             await run_in_threadpool(uploads.discard, *received.values())
             raise
-        kept = {
-            name: await run_in_threadpool(uploads.keep, file) for name, file in received.items()
-        }
         return Submission(kept, options, envelope)
 
     def openapi(self) -> dict[str, Any]:
@@ -93,22 +96,38 @@ class Form:
             form["encoding"] = {"options": {"contentType": "application/json"}}
         return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
 
-    def _check_headers(self, request: Request, most_file_bytes: int) -> None:
+    def _check_type(self, request: Request) -> None:
         if not is_multipart(request):
             first = next(iter(self.files))
             raise BadInput(f"The body must be multipart/form-data. {self._how(first)}")
-        most_bytes = len(self.files) * most_file_bytes + 2 * _MOST_TEXT_BYTES
+
+    async def _check_room(self, request: Request, uploads: Uploads) -> None:
+        other_bytes = 2 * MOST_FORM_FIELD_BYTES if self.takes_options else _FRAMING_BYTES
+        if (least_bytes := int(request.headers.get("content-length", 0)) - other_bytes) > 0:
+            kinds = [file.kind for file in self.files.values()]
+            await run_in_threadpool(uploads.expect, kinds, least_bytes)
+
+    async def _body(self, request: Request, most_file_bytes: int) -> AsyncIterator[bytes]:
+        """Bounded as a whole too, since a body may hold any amount outside its parts."""
+        most_bytes = len(self.files) * most_file_bytes + 2 * MOST_FORM_FIELD_BYTES
         if int(request.headers.get("content-length", 0)) > most_bytes:
             raise TooLarge.over(most_file_bytes)
+        stream_body(request)
+        size_bytes = 0
+        async for chunk in request.stream():
+            if (size_bytes := size_bytes + len(chunk)) > most_bytes:
+                raise TooLarge.over(most_file_bytes)
+            yield chunk
 
-    async def _known_parts(self, request: Request) -> AsyncIterator[Part]:
+    async def _known_parts(self, request: Request, most_file_bytes: int) -> AsyncIterator[Part]:
+        body = self._body(request, most_file_bytes)
         known = (
             [*self.files, "options", *Envelope.model_fields]
             if self.takes_options
             else list(self.files)
         )
         seen = set()
-        async for part in read_parts(request):
+        async for part in read_parts(request.headers["content-type"], body):
             if len(known) == 1 and part.filename:
                 # With one field, there is no doubt which is meant.
                 part = replace(part, name=known[0])
@@ -135,8 +154,8 @@ def _with_field(envelope: Envelope, name: str, text: bytes) -> Envelope:
     if not (text := text.strip()):
         return envelope
     try:
-        value = json.loads(text) if text.startswith(b"{") else text.decode()
-    except (ValueError, RecursionError) as error:
+        value = parse_json(text) if text.startswith(b"{") else text.decode()
+    except ValueError as error:
         raise BadInput(f"The field {name} is not JSON in UTF-8: {error}.") from None
     try:
         return Envelope.model_validate(dict(envelope) | {name: value})
@@ -149,9 +168,10 @@ async def _text(part: Part) -> bytes:
     text = bytearray()
     async for chunk in part.chunks:
         text += chunk
-        if len(text) > _MOST_TEXT_BYTES:
+        if len(text) > MOST_FORM_FIELD_BYTES:
             raise BadInput(
-                f"The field {part.name} holds more than {format_bytes(_MOST_TEXT_BYTES)} of text. "
+                f"The field {part.name} holds more than the limit of "
+                f"{format_bytes(MOST_FORM_FIELD_BYTES)} of text. "
                 "If it is a file, give it a filename."
             )
     return bytes(text)

@@ -30,8 +30,8 @@ def is_multipart(request: Request) -> bool:
     return media_type.lower() == b"multipart/form-data"
 
 
-async def read_parts(request: Request) -> AsyncIterator[Part]:
-    pieces = _pieces(request)
+async def read_parts(content_type: str, body: AsyncIterator[bytes]) -> AsyncIterator[Part]:
+    pieces = _pieces(content_type, body)
     async for piece in pieces:
         if isinstance(piece, _Start):
             _, fields = parse_options_header(piece.disposition)
@@ -82,13 +82,13 @@ class _Splitter:
         self.complete = True
 
 
-async def _pieces(request: Request) -> AsyncIterator[_Piece]:
-    _, parameters = parse_options_header(request.headers.get("content-type"))
+async def _pieces(content_type: str, body: AsyncIterator[bytes]) -> AsyncIterator[_Piece]:
+    _, parameters = parse_options_header(content_type)
     if not (boundary := parameters.get(b"boundary")):
         raise BadInput("The Content-Type has no boundary. Let your HTTP client set that header.")
     try:
         splitter = _Splitter(boundary)
-        async for chunk in request.stream():
+        async for chunk in body:
             splitter.parser.write(chunk)
             while splitter.pieces:
                 yield splitter.pieces.popleft()

@@ -1,19 +1,15 @@
 """/v1/sessions: eager evaluation. Each call is a job, so nothing here runs a graph."""
 
-from collections.abc import Callable, Coroutine
-from typing import Annotated, Any
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.routing import APIRoute
 
 from lowtide.api.dependencies import TenantJobs, TenantSessions
 from lowtide.api.problems import problems
 from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
 from lowtide.contract.jobs import Job
-from lowtide.contract.quantities import format_bytes
 from lowtide.contract.sessions import (
-    MOST_CALL_BYTES,
     Call,
     EvaluateOptions,
     EvaluateRequest,
@@ -26,33 +22,7 @@ from lowtide.contract.sessions import (
 from lowtide.store.errors import Conflict, NotFound, OverLimit
 from lowtide.store.uploads import TooLarge
 
-
-class _BoundedRoute(APIRoute):
-    """Stops reading a body at the limit, before any of it is parsed."""
-
-    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
-
-        async def bounded(request: Request) -> Response:
-            body = bytearray()
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MOST_CALL_BYTES:
-                    raise TooLarge(
-                        f"The call is larger than {format_bytes(MOST_CALL_BYTES)}. "
-                        "Send large arrays to POST /v1/tensors, and give their inputs_id."
-                    )
-            unread = [{"type": "http.request", "body": bytes(body)}]
-
-            async def receive() -> Any:
-                return unread.pop() if unread else await request.receive()
-
-            return await handle(Request(request.scope, receive))
-
-        return bounded
-
-
-router = APIRouter(prefix="/sessions", tags=["sessions"], route_class=_BoundedRoute)
+router = APIRouter(prefix="/sessions", tags=["sessions"])
 
 _CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge, OverLimit)
 _ANSWERS = _CALL_PROBLEMS | {202: {"model": Job, "description": "The job is queued or running."}}

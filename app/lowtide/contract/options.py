@@ -1,6 +1,5 @@
 """The one model of options that HTTP, the command line and Python share."""
 
-import json
 from collections.abc import Mapping
 from math import inf
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -15,7 +14,9 @@ from pydantic import (
     model_validator,
 )
 
+from lowtide.contract.documents import parse_json
 from lowtide.contract.errors import BadOption
+from lowtide.contract.limits import MOST_RANK
 from lowtide.contract.passes import PASSES, Kind, Target
 from lowtide.contract.quantities import MOST_BYTES, parse_bytes, parse_share
 from lowtide.contract.results import Strategy
@@ -23,7 +24,7 @@ from lowtide.contract.wording import listing, suggestion
 
 _DEFAULT_OVERHEAD = 0.1
 _ONNX_ALIGNMENT = 64
-_MOST_RANK = 32
+_MOST_FAULTS = 8
 
 _Named = TypeVar("_Named", bound="NamedOptions")
 
@@ -59,7 +60,7 @@ def _shape(given: object) -> object:
 def _constant(given: Any) -> object:
     given = given.tolist() if hasattr(given, "tolist") else given
     level = [] if given is None else [given]
-    for _ in range(_MOST_RANK):
+    for _ in range(MOST_RANK):
         if not all(isinstance(each, list | tuple) for each in level):
             break
         if len({len(each) for each in level}) > 1:
@@ -87,7 +88,7 @@ def _as_list(given: object) -> object:
 
 
 Size = Annotated[int, Field(ge=0, le=1 << 40)]
-Shape = Annotated[tuple[Size, ...], BeforeValidator(_shape)]
+Shape = Annotated[tuple[Size, ...], Field(max_length=MOST_RANK), BeforeValidator(_shape)]
 Threshold = Annotated[int, BeforeValidator(_threshold, json_schema_input_type=int | str)]
 Constant = Annotated[bool | int | float | list[Any] | None, BeforeValidator(_constant)]
 PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]
@@ -245,8 +246,8 @@ def parse_options(given: Mapping[str, object] | str | bytes) -> Options:
     """Options from a mapping or JSON text, or a BadOption that says what is wrong with them."""
     if isinstance(given, str | bytes):
         try:
-            given = json.loads(given) if given.strip() else {}
-        except (ValueError, RecursionError) as error:
+            given = parse_json(given) if given.strip() else {}
+        except ValueError as error:
             raise BadOption(
                 f'The options are not JSON ({error}). Write them as in {{"budget": "50%"}}.'
             ) from None
@@ -260,7 +261,8 @@ def checked(model: type[_Named], given: Mapping[str, object]) -> _Named:
     try:
         return model.model_validate(given)
     except ValidationError as error:
-        sentences = (_sentence(fault["loc"], fault["msg"]) for fault in error.errors())
+        faults = error.errors()[:_MOST_FAULTS]
+        sentences = (_sentence(fault["loc"], fault["msg"]) for fault in faults)
         raise BadOption(" ".join(sentences)) from None
 
 

@@ -12,7 +12,7 @@ from lowtide.graph.costs import CostGraph
 from lowtide.graph.formats.archives import unpack
 from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.formats.cost_json import read_cost_graph
-from lowtide.graph.formats.recognition import kind_of
+from lowtide.graph.formats.recognition import head_of, kind_of
 from lowtide.graph.formats.text import read_text
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def read_source(path: Path, scratch: Path) -> Source:
     """
     content_hash = _hash(path)
     path = unpack(path, scratch)
-    kind = kind_of(path)
+    kind = kind_of(head_of(path))
     graph, warnings = _READERS[kind](path)
     return Source(kind, graph, content_hash, warnings)
 

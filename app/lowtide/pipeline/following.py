@@ -15,6 +15,7 @@ from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import results_of
 from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.sizes import check_facts
 from lowtide.graph.onnx.structure import graphs_within, name_of
 from lowtide.graph.plans import InvalidPlan, Plan, validate
 from lowtide.runtime.executor import planned, simplified
@@ -36,7 +37,7 @@ def plan_for(model: OnnxModel, inputs: Mapping[str, Fact], graph: Path) -> Ready
     """`graph` is where the model came from."""
     path, warnings = graph / "plan.json", []
     if graph.is_dir() and path.exists() and (layout := (plan := read_plan(path)).layout):
-        facts = infer_facts(model.ir, inputs)
+        check_facts(facts := infer_facts(model.ir, inputs))
         if _has_sizes(layout, facts):
             try:
                 _check(model, facts, plan, layout)
@@ -48,7 +49,7 @@ def plan_for(model: OnnxModel, inputs: Mapping[str, Fact], graph: Path) -> Ready
             return Ready(model, facts, plan)
         warnings.append(_OTHER_SIZES)
     model = simplified(model)
-    facts = infer_facts(model.ir, inputs)
+    check_facts(facts := infer_facts(model.ir, inputs))
     return Ready(model, facts, planned(model, facts), tuple(warnings))
 
 

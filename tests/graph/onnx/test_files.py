@@ -8,10 +8,10 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from lowtide.contract.errors import BadInput
+from lowtide.contract.limits import MOST_GRAPH_NESTING
 from lowtide.graph.onnx import writing
 from lowtide.graph.onnx.files import OnnxModel, clone_model, load_model, save_model, weight_bytes
 from lowtide.graph.onnx.structure import all_graphs, real_inputs
-from lowtide.graph.onnx.validation import MOST_NESTING
 from tests.graph.textual import parse, write
 
 WIDTH = 600
@@ -228,9 +228,9 @@ def test_nesting_has_a_limit(tmp_path):
             nodes = f"y = If(x) <then_branch = t () => (y) {{ {nodes} }}>"
         return write(tmp_path, f"g (float x) => (float y) {{ {nodes} }}")
 
-    save_model(load_model(nested(MOST_NESTING)), tmp_path / "out")
+    save_model(load_model(nested(MOST_GRAPH_NESTING)), tmp_path / "out")
     with pytest.raises(BadInput, match="nested more than"):
-        load_model(nested(MOST_NESTING + 1))
+        load_model(nested(MOST_GRAPH_NESTING + 1))
 
 
 def link_outside(data):

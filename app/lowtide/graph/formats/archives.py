@@ -1,26 +1,32 @@
-"""Unpacking gzip and zip by streaming, within a size limit and inside one folder."""
+"""Unpacking gzip and zip by streaming, within a size limit and inside one folder.
+
+The graph's first bytes are judged before anything is written, so junk is refused at any size.
+"""
 
 import gzip
-import lzma
 import shutil
 import tempfile
-import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path, PurePosixPath
-from zipfile import BadZipFile, ZipFile, ZipInfo
+from zipfile import ZipFile, ZipInfo
 
+from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
+from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import listing
-from lowtide.graph.formats.recognition import NUMPY, PYTORCH, SEND, head_of, starts_as_onnx
-from lowtide.graph.formats.text import quoted
+from lowtide.graph.formats.recognition import (
+    HEAD_BYTES,
+    NUMPY,
+    PYTORCH,
+    SEND,
+    head_of,
+    kind_of,
+    starts_as_onnx,
+)
+from lowtide.graph.formats.text import check_text_size, quoted
+from lowtide.graph.formats.zips import BLOCK_BYTES, DAMAGE, Members, blocks_of, files_of, open_zip
 
-MAX_UNPACKED_BYTES = 64 * 2**30
-# Nothing refers to a file inside gzip, so it is one protobuf message at most.
-MAX_GUNZIPPED_BYTES = 2 * 2**30
-MAX_MEMBERS = 20_000
-MAX_NESTING = 3
-
-_BLOCK_BYTES = 2**20
-_DAMAGE = (BadZipFile, gzip.BadGzipFile, EOFError, zlib.error, lzma.LZMAError, UnicodeError)
 _GRAPH_SUFFIXES = (".onnx", ".json", ".csv", ".tsv", ".gz", ".zip")
 _TELLTALE_MEMBERS = {
     "data.pkl": PYTORCH,
@@ -32,57 +38,74 @@ _TELLTALE_MEMBERS = {
 
 def unpack(path: Path, scratch: Path) -> Path:
     """The graph's own file: `path` itself, or the one that it unpacks to under `scratch`."""
-    for _ in range(MAX_NESTING + 1):
-        head = head_of(path)
-        opener = next((opener for magic, opener in _OPENERS if head.startswith(magic)), None)
-        if opener is None:
-            return path
+    depth = 0
+    while opener := _opener(head_of(path)):
+        if (depth := depth + 1) > limits.MOST_ARCHIVE_NESTING:
+            raise BadInput(
+                f"The file has archives nested more than {limits.MOST_ARCHIVE_NESTING} deep. "
+                "Unpack it first."
+            )
         scratch.mkdir(parents=True, exist_ok=True)
         try:
-            path = opener(path, Path(tempfile.mkdtemp(prefix="unpacked-", dir=scratch)))
-        except _DAMAGE as error:
+            inner = opener(path, Path(tempfile.mkdtemp(prefix="unpacked-", dir=scratch)))
+        except (*DAMAGE, gzip.BadGzipFile) as error:
             raise BadInput(
                 f"The archive is damaged or cut short ({error}). Copy or download it again."
             ) from error
-    raise BadInput(f"The file has archives nested more than {MAX_NESTING} deep. Unpack it first.")
+        except NotImplementedError as error:
+            raise BadInput(
+                f"The zip uses a feature that can't be read ({error}). Pack it again with deflate."
+            ) from error
+        if depth > 1:
+            path.unlink()
+        path = inner
+    return path
+
+
+def _opener(head: bytes) -> Callable[[Path, Path], Path] | None:
+    return next((opener for magic, opener in _OPENERS if head.startswith(magic)), None)
 
 
 def _gunzip(path: Path, folder: Path) -> Path:
-    target = folder / "graph"
-    with gzip.open(path) as packed, target.open("wb") as file:
-        while block := packed.read(_BLOCK_BYTES):
-            if file.tell() + len(block) > MAX_GUNZIPPED_BYTES:
-                raise _too_large(MAX_GUNZIPPED_BYTES)
-            file.write(block)
-    return target
+    _write(_gunzipped(path), folder, PurePosixPath("graph"))
+    return folder / "graph"
+
+
+def _gunzipped(path: Path) -> Iterator[bytes]:
+    with gzip.open(path) as packed:
+        block = packed.read(HEAD_BYTES)
+        check_size: Callable[[int], None] = check_text_size
+        if _opener(block):
+            check_size = partial(_check_size, limits.MOST_UNPACKED_BYTES)
+        elif kind_of(block) == "onnx":
+            check_size = partial(_check_size, limits.MOST_GUNZIPPED_MODEL_BYTES)
+        while block:
+            check_size(packed.tell())
+            yield block
+            block = packed.read(BLOCK_BYTES)
 
 
 def _unzip(path: Path, folder: Path) -> Path:
-    try:
-        with ZipFile(path) as archive:
-            members = _members(archive)
-            for name, member in members.items():
-                _extract(archive, member, folder / name)
-    except NotImplementedError as error:
-        raise BadInput(
-            f"The zip uses a feature that can't be read ({error}). Pack it again with deflate."
-        ) from error
-    return _the_graph([folder / name for name in members])
+    """Only a model needs the files that come with it."""
+    with open_zip(path) as archive:
+        members = _members(archive)
+        graph = _the_graph(archive, members)
+        needed = {graph: members[graph]}
+        if not _opener(head := _head(archive, members[graph])):
+            if kind_of(head) == "onnx":
+                needed = members
+            else:
+                check_text_size(members[graph].file_size)
+        _check_room(sum(member.file_size for member in needed.values()), folder)
+        for name, member in needed.items():
+            _write(blocks_of(archive, member), folder, name)
+    return folder / graph
 
 
-def _members(archive: ZipFile) -> dict[PurePosixPath, ZipInfo]:
-    """The files worth unpacking. zipfile never reads past a stated size, so sizes can be summed."""
-    members = {
-        name: member
-        for member in archive.infolist()
-        if not member.filename.endswith(("/", "\\")) and not _is_litter(name := _safe_name(member))
-    }
-    if not members:
+def _members(archive: ZipFile) -> Members:
+    if not (members := files_of(archive)):
         raise BadInput(f"The zip is empty. {SEND}")
-    if len(members) > MAX_MEMBERS:
-        raise BadInput(f"The zip has more than {MAX_MEMBERS} files. Keep weights in fewer files.")
-    if sum(member.file_size for member in members.values()) > MAX_UNPACKED_BYTES:
-        raise _too_large(MAX_UNPACKED_BYTES)
+    _check_size(limits.MOST_UNPACKED_BYTES, sum(member.file_size for member in members.values()))
     if any(member.flag_bits & 1 for member in members.values()):
         raise BadInput("The zip is encrypted. Pack it again without a password.")
     if all(name.suffix == ".npy" for name in members):
@@ -93,41 +116,35 @@ def _members(archive: ZipFile) -> dict[PurePosixPath, ZipInfo]:
     return members
 
 
-def _safe_name(member: ZipInfo) -> PurePosixPath:
-    name = PurePosixPath(member.filename.replace("\\", "/"))
-    if name.is_absolute() or ".." in name.parts:
-        raise BadInput(
-            f"The zip's entry {quoted(member.filename)} points outside the archive. "
-            "Pack it again from the model's own folder."
-        )
-    return name
+def _head(archive: ZipFile, member: ZipInfo) -> bytes:
+    head = b""
+    for block in blocks_of(archive, member):
+        if len(head := head + block) >= HEAD_BYTES:
+            break
+    return head[:HEAD_BYTES]
 
 
-def _is_litter(name: PurePosixPath) -> bool:
-    return "__MACOSX" in name.parts or name.name == ".DS_Store" or name.name.startswith("._")
-
-
-def _extract(archive: ZipFile, member: ZipInfo, target: Path) -> None:
-    """Always writes a plain file, so a link in the archive leads nowhere."""
+def _write(blocks: Iterable[bytes], folder: Path, name: PurePosixPath) -> None:
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with archive.open(member) as packed, target.open("wb") as file:
-            shutil.copyfileobj(packed, file, _BLOCK_BYTES)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        with (folder / name).open("xb") as file:
+            file.writelines(blocks)
+    except gzip.BadGzipFile:
+        raise
+    except OSError as error:
         raise BadInput(
-            f"The zip's entry {quoted(member.filename)} can't be unpacked: {cause}. "
+            f"The archive's file {quoted(str(name))} can't be unpacked: {error.strerror}. "
             "Check the archive and the free disk space."
         ) from error
 
 
-def _the_graph(files: list[Path]) -> Path:
+def _the_graph(archive: ZipFile, members: Members) -> PurePosixPath:
     """A model wins over the JSON files that come with it, and a name over mere content."""
-    if len(files) == 1:
+    if len(files := list(members)) == 1:
         return files[0]
     graphs = (
         [file for file in files if file.suffix.lower() == ".onnx"]
-        or [file for file in files if starts_as_onnx(file)]
+        or [file for file in files if starts_as_onnx(_head(archive, members[file]))]
         or [file for file in files if file.suffix.lower() in _GRAPH_SUFFIXES]
     )
     if len(graphs) == 1:
@@ -137,11 +154,21 @@ def _the_graph(files: list[Path]) -> Path:
     raise BadInput(f"The zip has {found} ({names}). Pack one graph, with its external data if any.")
 
 
-def _too_large(limit_bytes: int) -> BadInput:
-    return BadInput(
-        f"The archive unpacks to more than the limit of {limit_bytes / 2**30:g} GiB. "
-        "Send it unpacked, or optimize the unpacked files with the command line."
-    )
+def _check_size(most_bytes: int, size_bytes: int) -> None:
+    if size_bytes > most_bytes:
+        raise BadInput(
+            f"The archive unpacks to more than the limit of {format_bytes(most_bytes)}. "
+            "Send it unpacked, or optimize the unpacked files with the command line."
+        )
+
+
+def _check_room(size_bytes: int, folder: Path) -> None:
+    if size_bytes > (free_bytes := shutil.disk_usage(folder).free):
+        raise BadInput(
+            f"The archive unpacks to {format_bytes(size_bytes)}, and the disk has "
+            f"{format_bytes(free_bytes)} free. Pack only the model and its external data, or set "
+            "TMPDIR to a larger disk."
+        )
 
 
 _OPENERS = ((b"\x1f\x8b", _gunzip), (b"PK\x03\x04", _unzip), (b"PK\x05\x06", _unzip))

@@ -12,14 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, Buffer, BufferList, Constraints, Gap
 from lowtide.graph.formats.cells import as_text, from_text, whole_number
 from lowtide.graph.formats.gaps import read_gaps, written_gaps
 from lowtide.graph.formats.recognition import SEND
 from lowtide.graph.formats.text import quoted
-
-MAX_BUFFERS = 2_000_000
 
 _DELIMITERS = ",;\t| "
 _HEADER_LINES = 50
@@ -61,6 +60,8 @@ class _Header:
 def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
     """The buffers, and a warning if a row is set aside."""
     header = _find_header(text)
+    if _line_count(text) - header.line > limits.MOST_NODES:
+        raise BadInput(f"A buffer list may have at most {limits.MOST_NODES:,} rows. Split it.")
     # MiniMalloc's `end` is the last live step, where `upper` is the first dead one.
     past_end = int("end" in header.titles)
     decimal_mark = "." if header.delimiter == "," else ""
@@ -76,8 +77,6 @@ def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
                 asked.append(_asked(cells, buffer, past_end, decimal_mark))
         except ValueError as error:
             raise BadInput(f"Line {line} of the buffer list: {error}.") from error
-        if len(buffers) > MAX_BUFFERS:
-            raise BadInput(f"A buffer list may have at most {MAX_BUFFERS:,} buffers. Split it.")
     if not buffers:
         raise BadInput("The buffer list has a header but no buffers. Add a row for each buffer.")
     if sum(buffer.size for buffer in buffers.values()) > MAX_TOTAL_BYTES:
@@ -118,6 +117,11 @@ def _written_columns(buffers: BufferList) -> dict[str, list[Any]]:
             cells = (written_gaps(asked.gaps.get(row, ())) for row in range(len(buffers)))
             columns["gaps"] = list(map(as_text, cells))
     return columns
+
+
+def _line_count(text: str) -> int:
+    breaks = text.count("\n") + text.count("\r") - text.count("\r\n")
+    return breaks + (not text.endswith(("\n", "\r")))
 
 
 def _find_header(text: str) -> _Header:

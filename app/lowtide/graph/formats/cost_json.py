@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
 from pydantic_core import PydanticCustomError
 
+from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.costs import CostGraph, Node, Value
@@ -20,6 +21,7 @@ from lowtide.graph.formats.text import quoted
 COST_GRAPH_VERSION = 1
 
 _MOST_COST = 1e100
+_MOST_BRACKETS_PER_NODE = 16
 
 _PLAINER_CAUSES = {
     "model_type": "Input should be an object",
@@ -29,6 +31,7 @@ _PLAINER_CAUSES = {
 """By the type of pydantic's error, where its own words would puzzle."""
 
 _Name = Annotated[str, Field(min_length=1)]
+_Names = Annotated[list[_Name], Field(fail_fast=True)]
 
 
 def _not_a_flag(value: object) -> object:
@@ -48,20 +51,20 @@ class _Value(_Record):
 
 class _Node(_Record):
     name: _Name
-    op: str = ""
-    inputs: list[_Name]
-    outputs: list[_Name]
+    op: Annotated[str, Field(min_length=0)] = ""  # With a bound, pydantic refuses lone surrogates.
+    inputs: _Names
+    outputs: _Names
     cost: Annotated[
         float, Field(ge=0, le=_MOST_COST, allow_inf_nan=False), BeforeValidator(_not_a_flag)
     ]
     recompute: StrictBool = True
-    after: list[_Name] = []
+    after: _Names = []
 
 
 class _Graph(_Record):
     version: int
-    inputs: list[_Name]
-    outputs: list[_Name]
+    inputs: _Names
+    outputs: _Names
     values: dict[_Name, _Value]
     nodes: list[_Node] = Field(min_length=1, fail_fast=True)
 
@@ -100,6 +103,8 @@ def write_cost_graph(graph: CostGraph, schedule: Sequence[str], path: Path) -> N
 
 
 def _parse(text: str) -> Any:
+    # A list or an object takes some thirty times its text in memory, so they are counted first.
+    limits.check_nodes((text.count("[") + text.count("{")) // _MOST_BRACKETS_PER_NODE)
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
@@ -134,6 +139,8 @@ def _document(data: Any) -> _Graph:
             f"The cost graph has version {version!r:.40}, and this lowtide reads version "
             f"{COST_GRAPH_VERSION}. Write that version, or upgrade lowtide."
         )
+    if isinstance(nodes := data.get("nodes"), list):
+        limits.check_nodes(len(nodes))
     try:
         return _Graph.model_validate(data)
     except ValidationError as error:

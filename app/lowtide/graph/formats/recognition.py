@@ -7,6 +7,7 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.passes import Kind
 from lowtide.graph.formats.text import encoding_of
 
+HEAD_BYTES = 4096
 SEND = "Send an ONNX model, a cost graph (JSON) or a buffer list (CSV)."
 PYTORCH = "a PyTorch checkpoint, not a graph. Export the model to ONNX with torch.onnx.export."
 NUMPY = f"NumPy data, not a graph. Give sample inputs with --inputs. {SEND}"
@@ -46,28 +47,26 @@ _ONNX = re.compile(rb"\x08[\x01-\x7f](%b|\Z)" % _ONNX_TAG)
 _COST_GRAPH = re.compile(r'\A[{\[]|"(nodes|values)"\s*:')
 _CONTROL_CHARACTER = re.compile(r"[\0-\x08\x0e-\x19\x1c-\x1f]")
 _MOST_CONTROL_SHARE = 0.02
-_HEAD_BYTES = 4096
 
 
 def head_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(_HEAD_BYTES)
+        return file.read(HEAD_BYTES)
 
 
-def starts_as_onnx(path: Path) -> bool:
-    return _ONNX.match(head_of(path)) is not None
+def starts_as_onnx(head: bytes) -> bool:
+    return _ONNX.match(head) is not None
 
 
-def kind_of(path: Path) -> Kind:
-    """The kind of graph that the file holds. Anything else is refused by name."""
-    if starts_as_onnx(path):
+def kind_of(head: bytes) -> Kind:
+    """The kind of graph in a file that starts so. Anything else is refused by name."""
+    if starts_as_onnx(head):
         return "onnx"
-    head = head_of(path)
     for signature, description in _LOOK_ALIKES:
         if re.match(signature, head, re.DOTALL):
             raise BadInput(f"The file is {description}")
     text = head.decode(encoding_of(head), errors="replace").lstrip("\ufeff").lstrip()
-    if not text and len(head) < _HEAD_BYTES:
+    if not text and len(head) < HEAD_BYTES:
         raise BadInput(f"The file is empty. {SEND}")
     if len(_CONTROL_CHARACTER.findall(text)) <= len(text) * _MOST_CONTROL_SHARE:
         return "cost_graph" if _COST_GRAPH.search(text) else "buffers"

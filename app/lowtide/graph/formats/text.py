@@ -4,9 +4,8 @@ import codecs
 import re
 from pathlib import Path
 
+from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
-
-MAX_TEXT_BYTES = 256 * 2**20
 
 # UTF-32's little-endian mark starts with UTF-16's, so it comes first. Text without a mark
 # shows its width in the zero bytes of its first characters.
@@ -24,11 +23,7 @@ def encoding_of(head: bytes) -> str:
 
 def read_text(path: Path) -> str:
     """The file's text without its byte-order mark. What is not Unicode is read as Windows-1252."""
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        raise BadInput(
-            f"A cost graph or a buffer list may have at most {MAX_TEXT_BYTES // 2**20} MiB "
-            "of text. Split the graph, or shorten its names."
-        )
+    check_text_size(path.stat().st_size)
     data = path.read_bytes()
     encoding = encoding_of(data)
     try:
@@ -40,6 +35,14 @@ def read_text(path: Path) -> str:
             f"The file is not valid {encoding.upper()} at byte {error.start}: it is damaged or "
             "cut short. Save it again as UTF-8."
         ) from error
+
+
+def check_text_size(size_bytes: int) -> None:
+    if size_bytes > limits.MOST_TEXT_BYTES:
+        raise BadInput(
+            f"A cost graph or a buffer list may have at most {limits.MOST_TEXT_BYTES >> 20} MiB "
+            "of text. Split the graph, or shorten its names."
+        )
 
 
 def quoted(text: str) -> str:

@@ -14,6 +14,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from lowtide.contract.limits import MOST_RANK, extent
 from lowtide.graph.onnx.facts import Array, Fact
 from lowtide.graph.onnx.folding import REARRANGING, RULES
 
@@ -23,6 +24,7 @@ Known = Sequence[Fact | None]
 """One entry for each input or output: None if it is unknown or left out."""
 
 _MOST_REMEMBERED = 1 << 14
+_MOST_EMPTY_EXTENT = 1 << 24  # An operator on an empty array may still index its other axes.
 _MOST_SCALES = 32  # Floats decide shapes only as a Resize's scales or a Range's bounds.
 _POOLS = ("AveragePool", "MaxPool")
 _SAME_SHAPE = {"GroupNormalization", "MeanVarianceNormalization"}  # onnx infers nothing for them.
@@ -83,6 +85,8 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
         return [rule(operator.attributes, *inputs)]
     if find_schema(operator.domain, operator.op_type, operator.version) is None:
         return ()
+    if any(fact and fact.rank > MOST_RANK for fact in inputs):  # Each node could double it.
+        return ()
     outputs = _inferred(_signature(operator, inputs, _decides_shapes))
     if fold and not operator.domain and all(f is None or f.data is not None for f in inputs):
         return _folded(operator, inputs, outputs) or outputs
@@ -100,6 +104,8 @@ def objection(operator: Operator, inputs: Known) -> str | None:
 
 
 def _foldable(dtype: ir.DataType, shape: tuple[int, ...]) -> bool:
+    if len(shape) > MOST_RANK or extent(shape) > _MOST_EMPTY_EXTENT:
+        return False
     return math.prod(shape) <= MOST_FOLDED_ELEMENTS and dtype != ir.DataType.STRING
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
+from lowtide.contract.limits import check_shape
 from lowtide.graph.onnx.structure import name_of, real_inputs
 
 _NO_NAMES = (None, "", "?", "-1", "None")
@@ -58,6 +59,7 @@ def declared_input(value: ir.Value) -> DeclaredInput:
         )
     if value.shape is None:
         return DeclaredInput(name, value.type.dtype, None)
+    check_shape([1] * len(value.shape), f"Input {name}")
     dimensions = (_dimension(size, name, axis) for axis, size in enumerate(value.shape))
     return DeclaredInput(name, value.type.dtype, tuple(dimensions))
 

@@ -1,22 +1,22 @@
 """Sample inputs from a user's .npz file, checked against the model."""
 
 import zipfile
-import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing, suggestion
-from lowtide.graph.onnx.facts import Array, Feeds
+from lowtide.graph.formats.zips import DAMAGE, is_common, open_zip
+from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
 
-MOST_SAMPLE_BYTES = 8 << 30
-
 _SAVE_FIX = "Save it with numpy.savez('sample.npz', input_name=array, ...)."
-_ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+_ARCHIVE_ERRORS = (*DAMAGE, ValueError, OverflowError, NotImplementedError, RuntimeError)
 
 
 def checked_sample(given: Feeds, model: OnnxModel, defaults: Feeds | None = None) -> Feeds:
@@ -25,19 +25,31 @@ def checked_sample(given: Feeds, model: OnnxModel, defaults: Feeds | None = None
     arrays = _matched(given, [each.name for each in inputs], defaults or {})
     for each in inputs:
         each.check_shape(arrays[each.name].shape, "The sample")
+    sent = (each for each in inputs if each.name not in (defaults or {}))
+    check_sample_size(Fact(each.dtype, arrays[each.name].shape) for each in sent)
     return {each.name: converted(arrays[each.name], each) for each in inputs}
+
+
+def check_sample_size(inputs: Iterable[Fact]) -> None:
+    if (size := sum(fact.nbytes for fact in inputs)) > limits.MOST_SAMPLE_BYTES:
+        raise BadInput(
+            f"At these sizes the inputs alone take {size >> 30:,} GiB, and the limit is "
+            f"{limits.MOST_SAMPLE_BYTES >> 30} GiB. Give smaller sizes."
+        )
 
 
 def read_arrays(path: Path) -> Feeds:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open_zip(path) as archive:
             members = archive.infolist()
-            if sum(member.file_size for member in members) > MOST_SAMPLE_BYTES:
+            if sum(member.file_size for member in members) > limits.MOST_SAMPLE_BYTES:
                 raise BadInput(
-                    f"The sample unpacks to more than {MOST_SAMPLE_BYTES >> 30} GiB. "
+                    f"The sample unpacks to more than {limits.MOST_SAMPLE_BYTES >> 30} GiB. "
                     "Give sizes with --dim or --shape in its place."
                 )
             return {m.filename.removesuffix(".npy"): _array(archive, m) for m in members}
+    except BadInput:
+        raise
     except OSError as error:
         raise BadInput(
             f"The sample can't be read: {error.strerror or error}. {_SAVE_FIX}"
@@ -47,9 +59,11 @@ def read_arrays(path: Path) -> Feeds:
 
 
 def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    if not is_common(member):
+        raise BadInput(f"{member.filename} in the sample is not packed as numpy does. {_SAVE_FIX}")
     with archive.open(member) as file:
         try:
-            return np.lib.format.read_array(file, allow_pickle=False)
+            array: Array = np.lib.format.read_array(file, allow_pickle=False)
         except Exception as error:  # A damaged header raises whatever Python's parser does.
             cause = (
                 "holds pickled Python objects, which are never loaded"
@@ -59,6 +73,10 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
             raise BadInput(
                 f"{member.filename} in the sample {cause}. Save arrays of numbers or of str."
             ) from None
+    limits.check_shape(array.shape, f"{member.filename} in the sample")
+    if array.size and not array.itemsize:  # A header alone could then claim any number of them.
+        raise BadInput(f"{member.filename} in the sample has elements of no size. {_SAVE_FIX}")
+    return array
 
 
 def _matched(arrays: Feeds, names: list[str], defaults: Feeds) -> Feeds:

@@ -6,19 +6,18 @@ import numpy as np
 import onnx_ir as ir
 from numpy.random import Generator
 
-from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
-from lowtide.graph.onnx.sample_files import MOST_SAMPLE_BYTES
+from lowtide.graph.onnx.sample_files import check_sample_size
 
 _WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
 _SAFE_LIMIT = 2  # For a table of unknown size.
 
 
 def generate_sample(model: OnnxModel, sizes: Mapping[str, Fact], seed: int) -> Feeds:
-    _check_size(sizes)
+    check_sample_size(sizes.values())
     rng = np.random.default_rng(seed)
     roles = input_roles(model.ir, sizes)
     return {name: _generate(sizes[name], role, rng) for name, role in roles.items()}
@@ -42,7 +41,7 @@ def vary_sample(model: OnnxModel, sample: Feeds, seed: int) -> Feeds:
 
 def resize_sample(model: OnnxModel, sample: Feeds, sizes: Mapping[str, Fact]) -> Feeds:
     """The sample cut or tiled, with its indices, lengths and masks fitted to the new sizes."""
-    _check_size(sizes)
+    check_sample_size(sizes.values())
     before = input_roles(model.ir, _sizes_of(model, sample))
     rng = np.random.default_rng(0)
     return {
@@ -51,14 +50,6 @@ def resize_sample(model: OnnxModel, sample: Feeds, sizes: Mapping[str, Fact]) ->
         else _generate(sizes[name], role, rng)
         for name, role in input_roles(model.ir, sizes).items()
     }
-
-
-def _check_size(sizes: Mapping[str, Fact]) -> None:
-    if (size := sum(fact.nbytes for fact in sizes.values())) > MOST_SAMPLE_BYTES:
-        raise BadInput(
-            f"At these sizes the inputs alone take {size >> 30:,} GiB, and the limit is "
-            f"{MOST_SAMPLE_BYTES >> 30} GiB. Give smaller sizes."
-        )
 
 
 def _sizes_of(model: OnnxModel, sample: Feeds) -> dict[str, Fact]:

@@ -9,13 +9,15 @@ from itertools import count
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput, BadOption, MissingDimensions
+from lowtide.contract.limits import check_shape
 from lowtide.contract.options import Options
 from lowtide.contract.wording import listing, suggestion
-from lowtide.graph.onnx.facts import Fact, Feeds
+from lowtide.graph.buffers import MAX_TOTAL_BYTES
+from lowtide.graph.onnx.facts import Fact, Facts, Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.interface import DeclaredInput, Dynamic, declared_inputs, shape_text
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.structure import real_inputs
+from lowtide.graph.onnx.structure import name_of, real_inputs
 
 Sizes = dict[str, Fact]
 """The type and shape of each real input, by name."""
@@ -24,7 +26,6 @@ _Shapes = Mapping[str, tuple[int, ...]]
 _Group = tuple[str, int]
 """Dimensions that change together: their name, if they have one, and their size."""
 
-_MOST_ELEMENTS = 1 << 48
 _STRIDE = 32  # Five halvings, as most convolutional networks have.
 _EXAMPLE_SIZES = (8, 512)
 
@@ -43,13 +44,17 @@ def resolve_sizes(model: OnnxModel, options: Options, sample: Feeds | None) -> S
     for each in inputs:
         filled = (d if isinstance(d, int) else known[d.name] for d in each.dimensions or ())
         shape = shapes[each.name] if each.name in shapes else tuple(filled)
-        if math.prod(shape) > _MOST_ELEMENTS:
-            raise BadInput(
-                f"{each.name} at {shape_text(shape)} is more than any machine holds. "
-                "Give smaller sizes."
-            )
+        check_shape(shape, each.name)
         sizes[each.name] = Fact(each.dtype, shape)
     return sizes
+
+
+def check_facts(facts: Facts) -> None:
+    """A few bytes of a model can ask for any shape, and plans count in 64 bits."""
+    for value, fact in facts.items():
+        check_shape(fact.shape, f"Value {name_of(value)}")
+    if sum(fact.nbytes for fact in facts.values()) > MAX_TOTAL_BYTES:
+        raise BadInput("The values add up to more than the limit of 64 PiB. Give smaller sizes.")
 
 
 def is_dynamic(model: OnnxModel) -> bool:

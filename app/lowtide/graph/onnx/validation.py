@@ -2,18 +2,17 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Sequence
-from graphlib import CycleError, TopologicalSorter
+from collections.abc import Sequence
 
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import Message
 
+from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.expansion import bodies_of, check_expansion
+from lowtide.graph.onnx.wire import WAY_TO_WEIGHTS
 
-MOST_NESTING = 24
-"""Of bodies in bodies, and of local functions calling one another."""
-MOST_EXPANDED_NODES = 2_000_000
 INVALID_FIX = "Export the model again, and check it with onnx.checker."
 
 _Scope = ChainMap[str, None]
@@ -28,23 +27,38 @@ def check_model(model: onnx.ModelProto) -> None:
         raise BadInput(f"The model names no opset: the file may be truncated. {INVALID_FIX}")
     if not model.graph.output:
         raise BadInput(f"The model has no outputs. {INVALID_FIX}")
-    _check_text(model)
+    check_expansion(model)
+    _check_fields(model)
     _check_graph(model.graph, ChainMap())
     for function in model.functions:
         _check_scope(function.input, function.node, function.output, ChainMap())
-    _check_calls(model)
 
 
-def _check_text(model: onnx.ModelProto) -> None:
+def _check_fields(model: onnx.ModelProto) -> None:
     """Protobuf hands text that is not UTF-8 over as bytes, and later refuses to write it."""
-    pending: list[Message] = [model]
+    pending: list[tuple[Message, bool]] = [(model, True)]
     while pending:
-        for field, value in pending.pop().ListFields():
+        message, is_weight = pending.pop()
+        if isinstance(message, onnx.TensorProto) and not is_weight:
+            _check_stray_tensor(message)
+        for field, value in message.ListFields():
             entries = value if field.is_repeated else [value]
             if field.type == field.TYPE_MESSAGE:
-                pending += entries
+                leads_to_weight = is_weight and field.full_name in WAY_TO_WEIGHTS
+                pending += ((entry, leads_to_weight) for entry in entries)
             elif field.type == field.TYPE_STRING and bytes in map(type, entries):
                 raise BadInput(f"A {field.full_name} in the model is not UTF-8 text. {INVALID_FIX}")
+
+
+def _check_stray_tensor(tensor: onnx.TensorProto) -> None:
+    """Only weights have their paths held to the model's folder, so no other tensor may have one."""
+    label = f"The tensor {tensor.name!r}"
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        raise BadInput(
+            f"{label} has external data, but is no initializer and no node's own tensor. "
+            "Save the model with only those as external data."
+        )
+    _check_tensor(tensor, label)
 
 
 def _check_graph(graph: onnx.GraphProto, outer: _Scope) -> None:
@@ -64,8 +78,6 @@ def _check_graph(graph: onnx.GraphProto, outer: _Scope) -> None:
 def _check_scope(
     given: Sequence[str], nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], outer: _Scope
 ) -> None:
-    if len(outer.maps) > MOST_NESTING + 1:
-        raise BadInput(f"Subgraphs are nested more than {MOST_NESTING} deep. Flatten the model.")
     defined = _defined([*given, *(name for node in nodes for name in node.output if name)])
     scope = outer.new_child(defined)
     for node in nodes:
@@ -101,13 +113,14 @@ def _check_node(node: onnx.NodeProto, scope: _Scope) -> None:
             raise BadInput(f"Attribute {attribute.name} of {label} has no type. {INVALID_FIX}")
         if attribute.HasField("t"):
             _check_tensor(attribute.t, f"The tensor of {label}")
-    for body in _bodies(node):
+    for body in bodies_of(node):
         _check_graph(body, scope)
 
 
 def _check_tensor(tensor: onnx.TensorProto, label: str) -> None:
     if tensor.data_type not in _TENSOR_TYPES or any(size < 0 for size in tensor.dims):
         raise BadInput(f"{label} has an unknown type or a negative size. {INVALID_FIX}")
+    limits.check_shape(tensor.dims, label)
     dtype, elements = ir.DataType(tensor.data_type), math.prod(tensor.dims)
     if dtype == ir.DataType.STRING:
         whole = len(tensor.string_data) == elements and not tensor.external_data
@@ -123,47 +136,3 @@ def _check_tensor(tensor: onnx.TensorProto, label: str) -> None:
         raise BadInput(
             f"{label} does not hold the {elements:,} elements of its shape. {INVALID_FIX}"
         )
-
-
-def _check_calls(model: onnx.ModelProto) -> None:
-    """Calls are followed wherever shapes are inferred, so their expansion must be bounded."""
-    operators = {
-        _key(f.domain, f.name, f.overload): list(_operators(f.node)) for f in model.functions
-    }
-    if not operators:
-        return
-    calls = {name: operators.keys() & used for name, used in operators.items()}
-    try:
-        callees_first = list(TopologicalSorter(calls).static_order())
-    except CycleError as error:
-        raise BadInput(f"Function {error.args[1][0]} calls itself. {INVALID_FIX}") from None
-    depth: dict[str, int] = {}
-    nodes: dict[str, int] = {}
-    for name in callees_first:
-        depth[name] = 1 + max((depth[callee] for callee in calls[name]), default=0)
-        nodes[name] = sum(nodes.get(operator, 1) for operator in operators[name])
-        if depth[name] > MOST_NESTING:
-            raise BadInput(
-                f"Function {name} nests calls more than {MOST_NESTING} deep. Inline them."
-            )
-    if sum(nodes.get(op, 1) for op in _operators(model.graph.node)) > MOST_EXPANDED_NODES:
-        raise BadInput(
-            f"The model's functions expand to more than {MOST_EXPANDED_NODES:,} nodes. "
-            "Optimize it in parts."
-        )
-
-
-def _key(domain: str, name: str, overload: str) -> str:
-    return ":".join(str(part) for part in (domain, name, overload) if part)
-
-
-def _operators(nodes: Sequence[onnx.NodeProto]) -> Iterator[str]:
-    for node in nodes:
-        yield _key(node.domain, node.op_type, node.overload)
-        for body in _bodies(node):
-            yield from _operators(body.node)
-
-
-def _bodies(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
-        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs

@@ -1,6 +1,7 @@
 """Weights that stay in their files until something needs their contents."""
 
 import mmap
+import resource
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -18,7 +19,16 @@ _BLOCK_BYTES = 4 << 20
 def map_file(path: Path) -> mmap.mmap:
     """The mapping outlives the file's name, so a model survives its source being replaced."""
     with path.open("rb") as file:
+        _allow_descriptors(2 * file.fileno())
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def _allow_descriptors(count: int) -> None:
+    """A mapping holds one, and some exporters write a file for each of thousands of weights."""
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= allowed < count:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (count, most))
 
 
 class MappedTensor(ir.LazyTensor):

@@ -9,6 +9,8 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from lowtide.contract.limits import check_nodes
+
 Buffer = bytes | mmap.mmap
 Piece = bytes | ir.TensorProtocol
 """Part of a message. A tensor stands for its raw bytes."""
@@ -19,7 +21,23 @@ _VARINT, _SIZED = 0, 2
 _FIXED_BYTES: Mapping[int, int] = {1: 8, 5: 4}
 _LONGEST_VARINT_BYTES = 10
 _MOST_DEPTH = 100  # Protobuf's own limit, which binds every runtime.
-_TENSOR_HOLDERS = {"GraphProto", "FunctionProto", "NodeProto", "AttributeProto"}
+_NODE_FIELDS = {
+    "GraphProto": onnx.GraphProto.NODE_FIELD_NUMBER,
+    "FunctionProto": onnx.FunctionProto.NODE_FIELD_NUMBER,
+}
+
+WAY_TO_WEIGHTS = {
+    "onnx.ModelProto.graph",
+    "onnx.ModelProto.functions",
+    "onnx.GraphProto.node",
+    "onnx.GraphProto.initializer",
+    "onnx.FunctionProto.node",
+    "onnx.NodeProto.attribute",
+    "onnx.AttributeProto.g",
+    "onnx.AttributeProto.graphs",
+    "onnx.AttributeProto.t",
+}
+"""The fields that lead to the tensors whose contents may lie elsewhere in a file."""
 
 
 class Field(NamedTuple):
@@ -76,8 +94,10 @@ class TensorEdit:
         if depth > _MOST_DEPTH:
             raise DecodeError("its subgraphs are nested too deeply")
         pieces: list[Piece] = []
-        copied = start
+        copied, nodes, node_field = start, 0, _NODE_FIELDS.get(message.name)
         for field in fields(self.buffer, start, end):
+            if field.number == node_field:
+                check_nodes(nodes := nodes + 1)
             if field.sized and self.concerns(field) and (new := self._edit(message, field, depth)):
                 pieces += [self.buffer[copied : field.start], *sized_field(field.number, new)]
                 copied = field.end
@@ -85,14 +105,16 @@ class TensorEdit:
 
     def _edit(self, message: _Descriptor, field: Field, depth: int) -> list[Piece] | None:
         declared = message.fields_by_number.get(field.number)
-        if declared is None or (inner := declared.message_type) is None:
+        if declared is None or declared.full_name not in WAY_TO_WEIGHTS:
             return None
-        if inner.name in _TENSOR_HOLDERS:
-            return self._message(inner, field.contents, field.end, depth + 1)
-        return self.replace(field) if inner.name == "TensorProto" else None
+        if declared.message_type.name == "TensorProto":
+            return self.replace(field)
+        return self._message(declared.message_type, field.contents, field.end, depth + 1)
 
 
 def _read_varint(buffer: Buffer, start: int, end: int) -> tuple[int, int]:
+    if start < end and (first := buffer[start]) < 0x80:
+        return first, start + 1
     value = 0
     for at in range(start, min(end, start + _LONGEST_VARINT_BYTES)):
         value |= (buffer[at] & 0x7F) << 7 * (at - start)

@@ -20,7 +20,7 @@ from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
 from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
-from lowtide.graph.onnx.sizes import freeze, is_dynamic, other_sizes, resolve_sizes
+from lowtide.graph.onnx.sizes import check_facts, freeze, is_dynamic, other_sizes, resolve_sizes
 from lowtide.graph.onnx.trained import without_defaults
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import too_large_to_measure
@@ -131,7 +131,7 @@ def sized(
 ) -> Subject:
     freezes = context.options.freeze_shapes and is_dynamic(unfrozen)
     model = freeze(unfrozen, inputs) if freezes else unfrozen
-    facts = infer_facts(model.ir, inputs)
+    check_facts(facts := infer_facts(model.ir, inputs))
     obstacle = too_large_to_measure(model, facts, context.options.threads)
     subject = Subject(model, unfrozen, inputs, sample, facts, {}, obstacle, trained)
     try:
