@@ -4,13 +4,13 @@ Invariant: each claim raises the row's attempt number, and each write names the 
 belongs to. So a worker that was frozen, cut off or overtaken by a cancel changes nothing.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import Update, exists, select, update
+from sqlalchemy import exists, select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session, aliased
 
@@ -20,13 +20,17 @@ from lowtide.contract.progress import Progress
 from lowtide.contract.running import Device
 from lowtide.store.backends import Backends
 from lowtide.store.cache import StoredResult, artifact_key
-from lowtide.store.errors import Unavailable
+from lowtide.store.loose import LooseBlobs
+from lowtide.store.metrics import RETRIES, count_cache_hits, count_failure, count_success
 from lowtide.store.shares import take_turn, tenants_in_turn
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 
 LEASE_SECONDS = 5.0
 
 _UNHELD: dict[str, Any] = {"lease_expires_epoch": None, "progress": None}
+
+AlongWith = Callable[[Session], None]
+"""More to write in the transaction that records a success."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Claims:
     def __init__(self, backends: Backends, lease_seconds: float = LEASE_SECONDS) -> None:
         self._backends = backends
         self._transaction = backends.database.transaction
+        self._tallies = backends.tallies
+        self._loose = LooseBlobs(backends)
         self._clock = backends.database.epoch_seconds
         self._lease_end = self._clock + lease_seconds
 
@@ -99,23 +105,19 @@ class Claims:
         claim: Claim,
         document: JobResult,
         files: Sequence[Path],
-        along_with: Update | None = None,
+        along_with: AlongWith | None = None,
     ) -> bool:
         """Artifacts are stored first, under keys of their own, so a result is never half there."""
         blobs, result_id, names = self._backends.blobs, uuid4().hex, [f.name for f in files]
-        keys = [artifact_key(claim.tenant, result_id, name) for name in names]
-        try:
-            for key, file in zip(keys, files, strict=True):
-                blobs.put_file(key, file)
-            seal = blobs.seal(artifact_key(claim.tenant, result_id))
-        except Unavailable:
-            blobs.delete(*keys)
-            raise
-        result = StoredResult(id=result_id, document=document, artifacts=names, seal=seal)
-        size_bytes = sum(file.stat().st_size for file in files)
-        if not (held := self._record(claim, result, size_bytes, along_with)):
-            blobs.delete(*keys)
-        elif claim.cache_key:
+        folder = artifact_key(claim.tenant, result_id)
+        with self._loose.writing(folder):
+            for file in files:
+                blobs.put_file(artifact_key(claim.tenant, result_id, file.name), file)
+            seal = blobs.seal(folder)
+            result = StoredResult(id=result_id, document=document, artifacts=names, seal=seal)
+            size_bytes = sum(file.stat().st_size for file in files)
+            held = self._record(claim, result, size_bytes, along_with)
+        if held and claim.cache_key:
             self._backends.cache.remember(claim.tenant, claim.cache_key, result)
         return held
 
@@ -123,18 +125,23 @@ class Claims:
         """True if an equal job finished just as this one was queued, and its result was taken."""
         if (key := claim.cache_key) and (result := self._backends.cache.find(claim.tenant, key)):
             try:
-                return self._write(claim, cached=True, **_succeeded(result))
+                held = self._write(claim, cached=True, **_succeeded(result))
+                count_cache_hits(self._tallies, held)
+                return held
             except IntegrityError:
                 self._backends.cache.forget(claim.tenant, key)
         return False
 
     def fail(self, claim: Claim, problem: Problem) -> bool:
         error = problem.model_dump(mode="json")
-        return self._write(claim, status="failed", error=error, finished_at=now(), **_UNHELD)
+        if held := self._write(claim, status="failed", error=error, finished_at=now(), **_UNHELD):
+            count_failure(self._tallies, problem)
+        return held
 
     def release(self, claim: Claim, *, crashed: bool = False) -> bool:
         """Put the job back, in its old place in the queue."""
         if held := self._write(claim, status="queued", crashes=claim.crashes + crashed, **_UNHELD):
+            RETRIES.add(self._tallies, "crashed", amount=crashed)
             self._backends.wakeups.send(claim.job_id)
         return held
 
@@ -144,11 +151,12 @@ class Claims:
         with self._transaction() as session:
             job_ids = session.scalars(requeue.returning(JobRow.id)).all()
         for job_id in job_ids:
+            RETRIES.add(self._tallies, "lost-worker")
             self._backends.wakeups.send(job_id)
         return job_ids
 
     def _record(
-        self, claim: Claim, result: StoredResult, size_bytes: int, along_with: Update | None
+        self, claim: Claim, result: StoredResult, size_bytes: int, along_with: AlongWith | None
     ) -> bool:
         row = ResultRow(
             tenant=claim.tenant,
@@ -156,18 +164,22 @@ class Claims:
             size_bytes=size_bytes,
             **result.model_dump(mode="json"),
         )
+        twin_ids: Sequence[str] = ()
         with self._transaction() as session:
             session.add(row)
             session.flush()
             if not _guarded_update(session, claim, **_succeeded(result)):
                 session.delete(row)
                 return False
+            self._loose.adopt(session, artifact_key(claim.tenant, result.id))
             if along_with is not None:
-                session.execute(along_with)
+                along_with(session)
             if claim.cache_key:
                 twins = update(JobRow).filter_by(tenant=claim.tenant, cache_key=claim.cache_key)
                 ended = twins.filter_by(status="queued").values(cached=True, **_succeeded(result))
-                session.execute(ended)
+                twin_ids = session.scalars(ended.returning(JobRow.id)).all()
+        count_success(self._tallies, result.document)
+        count_cache_hits(self._tallies, len(twin_ids))
         return True
 
     def _write(self, claim: Claim, **values: object) -> bool:

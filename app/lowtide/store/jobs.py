@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import delete, exists, select, update
+from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 from sqlalchemy.orm import Session
 
@@ -22,9 +21,14 @@ from lowtide.store.heartbeats import Heartbeats
 from lowtide.store.history import Report
 from lowtide.store.idempotency import Ticket, once
 from lowtide.store.listing import cursor_after, matching
+from lowtide.store.loose import LooseBlobs
+from lowtide.store.metrics import JOBS_FINISHED, count_cache_hits
+from lowtide.store.quota import Quota
+from lowtide.store.removal import delete_jobs, hold_needs
 from lowtide.store.shares import enter_queue
 from lowtide.store.tables import EventRow, JobRow, LabelRow, ResultRow, now
 from lowtide.store.uploads import Uploads
+from lowtide.store.webhooks.guard import Guard
 
 _JOB_ID = re.compile("[0-9a-f]{32}")
 
@@ -53,6 +57,8 @@ class Jobs:
     def _submit(self, request: JobRequest, ticket: Ticket) -> Job:
         if request.type == "evaluate":
             raise BadInput("Only a session makes evaluate jobs. Start one with POST /v1/sessions.")
+        if request.webhook is not None:
+            Guard(self._backends.settings.webhook_allow).check_url(request.webhook)
         uploads = Uploads(self._backends, self._tenant)
         if request.source_job_id is None:
             graph_name = uploads.get("graph", request.graph_id or "").name
@@ -110,32 +116,32 @@ class Jobs:
         """The row changes at once. Its worker then fails to renew the lease, and kills the job."""
         with self._transaction() as session:
             position = self._find(session, job_id)[0].position
-            session.execute(
+            stopped = session.scalar(
                 update(JobRow)
                 .where(JobRow.position == position, JobRow.status.in_(LIVE_STATUSES))
                 .values(
                     status="canceled", finished_at=now(), lease_expires_epoch=None, progress=None
                 )
+                .returning(JobRow.id)
             )
+        if stopped:
+            JOBS_FINISHED.add(self._backends.tallies, "canceled")
         if (job := self.get(job_id)).status != "canceled":
             raise Conflict(f"Job {job_id} has already {job.status}, so there is nothing to cancel.")
         return job
 
     def delete(self, job_id: str) -> None:
         with self._transaction() as session:
-            job, result = self._find(session, job_id)
+            job, _ = self._find(session, job_id)
             if job.status in LIVE_STATUSES:
                 raise Conflict(f"Job {job_id} is {job.status}. Cancel it, then delete it.")
+            keys = delete_jobs(self._backends, session, JobRow.position == job.position)
             readers = select(JobRow.id).where(
                 JobRow.status.in_(LIVE_STATUSES), JobRow.source_job_id == job_id
             )
             if reader := session.scalar(readers.limit(1)):
                 raise Conflict(f"Job {reader} still needs this model. Wait for it, or cancel it.")
-            session.execute(delete(JobRow).filter_by(position=job.position))
-        if result is not None:
-            # A cache hit that lands on the result meanwhile keeps it, through its foreign key.
-            with suppress(IntegrityError):
-                self._delete_if_unused(result)
+        LooseBlobs(self._backends).discard(*keys)
 
     def _source(self, job_id: str, graph_id: str | None) -> JobRow:
         """The job, if it has made a model that can be run."""
@@ -151,16 +157,6 @@ class Jobs:
         if graph_id not in (None, job.graph_id):
             raise BadInput(f"Job {job_id} optimized another graph. Leave graph_id out.")
         return job
-
-    def _delete_if_unused(self, result: StoredResult) -> None:
-        unused = ~exists().where(JobRow.result_id == result.id)
-        statement = delete(ResultRow).where(ResultRow.id == result.id, unused)
-        with self._transaction() as session:
-            key = session.scalar(statement.returning(ResultRow.cache_key))
-        if key is not None:
-            self._backends.cache.forget(self._tenant, key)
-            keys = (artifact_key(self._tenant, result.id, name) for name in result.artifacts)
-            self._backends.blobs.delete(*keys)
 
     def _insert(
         self,
@@ -186,11 +182,16 @@ class Jobs:
             row.finished_at = row.created_at
         with self._transaction() as session:
             if result is None:
+                Quota(self._backends, self._tenant).enforce(session)
                 enter_queue(self._backends, session, self._tenant)
             session.add(row)
             session.flush()
+            if result is None:
+                hold_needs(session, row)
             place = {"tenant": row.tenant, "created_at": row.created_at, "position": row.position}
             session.add_all(LabelRow(name=n, value=v, **place) for n, v in request.labels.items())
+        if result is not None:
+            count_cache_hits(self._backends.tallies)
         return self._view(row, result)
 
     def _find(self, session: Session, job_id: str) -> tuple[JobRow, StoredResult | None]:

@@ -85,6 +85,7 @@ def count_success(tallies: Tallies, document: JobResult) -> None:
         CACHE_HITS.add(tallies, "plan", amount=document.plan_reused)
         for stage in document.stages:
             STAGE_SECONDS.observe(tallies, stage.name, stage.seconds)
+    tallies.flush()  # Whoever waited for the job may look at once.
 
 
 def count_cache_hits(tallies: Tallies, jobs: int = 1) -> None:
@@ -95,3 +96,4 @@ def count_cache_hits(tallies: Tallies, jobs: int = 1) -> None:
 def count_failure(tallies: Tallies, problem: Problem) -> None:
     JOBS_FINISHED.add(tallies, "failed")
     FAILURES.add(tallies, problem.type.rpartition(":")[2])
+    tallies.flush()
