@@ -102,3 +102,19 @@ def test_constant_inputs_leave_the_interface_and_their_if_folds(tmp_path):
 def test_a_constant_that_does_not_fit_is_refused(tmp_path, constants, cause):
     with pytest.raises(BadInput, match=cause):
         lowtide.optimize(write(tmp_path, SWITCHED), tmp_path / "out", constants=constants)
+
+
+@pytest.mark.slow
+def test_shapes_stay_dynamic_if_freezing_them_changes_the_answers(tmp_path, monkeypatch):
+    """As it does in a quantized model, where onnxruntime then fuses and rounds otherwise."""
+
+    def model(operator, rows):
+        s = Sketch()
+        return s.model(getattr(s, operator)(s.input("x", rows, 8)))
+
+    frozen = load_model(saved(model("Relu", 4), tmp_path, "frozen.onnx"))
+    monkeypatch.setattr("lowtide.pipeline.onnx.subject.freeze", lambda *_: frozen)
+    path, out = saved(model("Abs", "rows"), tmp_path), tmp_path / "out"
+    result = lowtide.optimize(path, out, dims={"rows": 4}, freeze_shapes=True, target="arena")
+    assert any("stay dynamic" in warning for warning in result.warnings)
+    assert_same_answers(path, out / "model.onnx", {"x": np.float32([[-1] * 8] * 3)})

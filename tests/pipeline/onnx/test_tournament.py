@@ -73,3 +73,11 @@ def test_small_inputs_are_slowed_only_for_far_less_memory():
     assert winner(rewrite(20, small=2.0, loops=12), light) is light
     heavy = rewrite(5, small=2.0, loops=12)
     assert winner(heavy, light) is heavy
+
+
+def test_a_rewrite_that_slows_small_inputs_for_little_is_never_run_at_full_size(monkeypatch):
+    tried, try_out = [], Table.try_out
+    monkeypatch.setattr(Table, "try_out", lambda *given: tried.append(given[1]) or try_out(*given))
+    light = rewrite(40)
+    assert winner(rewrite(20, small=2.0, loops=12), light) is light
+    assert tried == [light.model]

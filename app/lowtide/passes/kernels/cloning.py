@@ -4,7 +4,9 @@ Elementwise copies go inside a tiled target. They then run when it does, and are
 Any other copy is a kernel just ahead of the target, which waits for a value made shortly before.
 """
 
+from collections.abc import Iterable
 from dataclasses import replace
+from itertools import chain
 
 import onnx_ir as ir
 
@@ -31,11 +33,27 @@ class Cloner:
         }
         """The values, copies included, that a gate can hold back or wait for."""
 
-    def recomputed(self, program: Program, edge: Edge) -> tuple[Program, RecomputedEdge] | None:
-        """None if nothing could keep the copy late. The source is left for `pruned` to trim."""
-        at = next(at for at, kernel in enumerate(program.kernels) if kernel.name == edge.target)
-        target = program.kernels[at]
-        names = self._fresh_names(edge)
+    def recomputed(
+        self, program: Program, edges: Iterable[Edge]
+    ) -> tuple[Program, list[RecomputedEdge]] | None:
+        """None if nothing could keep a copy late. The sources are left for `pruned` to trim."""
+        values = dict(program.values)
+        draft = replace(program, values=values)
+        groups = {kernel.name: [kernel] for kernel in program.kernels}
+        records = []
+        for edge in edges:
+            names = self._fresh_names(edge)
+            values.update({new: values[old] for old, new in names.items()})
+            if (done := self._served(draft, groups[edge.target].pop(), edge, names)) is None:
+                return None
+            groups[edge.target] += done[0]
+            records.append(done[1])
+        return replace(draft, kernels=tuple(chain.from_iterable(groups.values()))), records
+
+    def _served(
+        self, program: Program, target: Kernel, edge: Edge, names: dict[str, str]
+    ) -> tuple[tuple[Kernel, ...], RecomputedEdge] | None:
+        """The kernels that take the target's place, with the target last."""
         gathers = [self._copy(op, names) for op in edge.gathers]
         arithmetic = tuple(self._copy(op, names) for op in edge.arithmetic)
         ahead = [Kernel(op.step.name, (op,), tiled=False, sparse=True) for op in gathers]
@@ -50,13 +68,8 @@ class Cloner:
         kernels = (*ahead, replace(target, ops=linked + relinked))
         if any(each.awaits and self.gateable.isdisjoint(each.inputs) for each in kernels):
             return None
-        program = replace(
-            program,
-            values={**program.values, **{new: program.values[old] for old, new in names.items()}},
-            kernels=program.kernels[:at] + kernels + program.kernels[at + 1 :],
-        )
         steps = [program.step(each, read={names[edge.value]}) for each in ahead]
-        return program, RecomputedEdge(
+        return kernels, RecomputedEdge(
             source=edge.source,
             target=edge.target,
             value=edge.value,

@@ -83,12 +83,10 @@ def _proposals(program: Program, edges: Edges, limits: Limits) -> Iterator[list[
 
 
 def _applied(start: Rewrite, edges: list[Edge], cloner: Cloner) -> Rewrite | None:
-    program, records = start.program, start.edges
-    for edge in edges:
-        if (done := cloner.recomputed(program, edge)) is None:
-            return None
-        program, records = done[0], (*records, done[1])
-    return Rewrite(program.pruned(), records)
+    if (done := cloner.recomputed(start.program, edges)) is None:
+        return None
+    program, records = done
+    return Rewrite(program.pruned(), (*start.edges, *records))
 
 
 def _height(program: Program) -> tuple[int, int]:

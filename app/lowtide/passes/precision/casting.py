@@ -13,13 +13,12 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
-from lowtide.graph.onnx.writing import raise_ir_version
+from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION, raise_ir_version
 from lowtide.passes.chunk.editing import drop_unused
 from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
 
 _HALF, _FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
-_UNLISTED_WEIGHTS_IR_VERSION = 4
 _MOST_REPEATED_BYTES = 1024
 _TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
 
@@ -53,7 +52,7 @@ def in_half(model: OnnxModel, facts: Facts, chosen: Set[str], masters: Set[str])
     }
     halves = {name for _, results in operands.values() for name in results}
     clone = replace(clone_model(model), declared={})
-    raise_ir_version(clone.ir, _UNLISTED_WEIGHTS_IR_VERSION)
+    raise_ir_version(clone.ir, UNLISTED_WEIGHTS_IR_VERSION)
     caster = _Caster(clone.ir.graph, masters)
     for graph in list(graphs_within(clone.ir.graph)):
         made = [value for node in graph for value in node.outputs]

@@ -184,13 +184,15 @@ class Bench:
         footprint = session.footprint()
         return footprint, footprint.seconds / max(min(before, self._reference.time()), 1e-9)
 
-    def small_latency(self, session: Session) -> float:
+    def small_latency(self, model: OnnxModel) -> float:
         """The ratio at a small input, where a loop's fixed costs weigh most; 1 if there is none."""
         small = [case for case in self.resized_cases if case.elements > len(case.inputs)]
         if not small:
             return 1.0
-        pair = [_On(each, small[0].feeds) for each in (session, self._reference)]
-        return latency_ratio(*pair, seconds=_SMALL_PAIRING_SECONDS).median
+        with self.open(model) as session:
+            pair = [_On(each, small[0].feeds) for each in (session, self._reference)]
+            pair[0].time()  # A first run is slower.
+            return latency_ratio(*pair, seconds=_SMALL_PAIRING_SECONDS).median
 
     def error(self, expected: Any, actual: Any) -> float:
         names = [value.name or "" for value in self._subject.model.ir.graph.outputs]

@@ -81,6 +81,11 @@ class _Contest:
             self._adopt(entry, entries, fuse_failed=reason == _UNVERIFIED)
             return entry.choice(*checked)
         entry = self._reference(entries, reason)
+        try:
+            return entry.choice(*self._checked(entry, self.context, bench))
+        except Rejected as rejection:  # Fixed shapes let onnxruntime fuse, and round, otherwise.
+            self.context.warn(f"The shapes stay dynamic. {rejection}")
+        entry = self._packed(self.subject.unfrozen)
         return entry.choice(*self._checked(entry, self.context, bench))
 
     def unmeasured(self, model: OnnxModel, verification: Verification) -> Choice:
@@ -150,15 +155,17 @@ class _Contest:
             context.passes.disable("fuse", reason)
 
     def _reference(self, entries: list[_Entry], reason: str) -> _Entry:
-        """The model as it came, packed. The pool is one of the packer's candidates."""
-        context, graph = self.context, self.baseline.graph
+        context = self.context
         context.stages = [*context.stages, *map(self._in_brief, entries)]
         for name in _REWRITES:
             context.passes.disable(name, reason)
-        reference = self.subject.reference
-        given = listing_of(context, reference, reference.model)
-        plan = placed(context, given, self.goal.budget_bytes)
-        return _Entry(context, reference.model, graph, plan)
+        return self._packed(self.subject.reference.model)
+
+    def _packed(self, model: OnnxModel) -> _Entry:
+        """With its nodes as they came. The pool is one of the packer's candidates."""
+        given = listing_of(self.context, self.subject.reference, model)
+        plan = placed(self.context, given, self.goal.budget_bytes)
+        return _Entry(self.context, model, given.graph, plan)
 
     def _in_brief(self, loser: _Entry) -> StageRecord:
         """The stages that led to an entry that was not kept, as one."""

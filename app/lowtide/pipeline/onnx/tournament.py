@@ -1,6 +1,7 @@
 """Picks among rewrites by measuring as few of them as it can.
 
 The cost model, corrected by the most similar measurement so far, says which candidate to try next.
+An audition on a tiny input, which costs little, sends one that slows it to the reserve.
 A trial is three runs in a fresh process. The leader is then confirmed: verified on every case, and
 timed in pairs with the reference. A challenger must win by more than the noise, so the reference
 keeps its place in a tie, and so does the candidate that the cost model preferred.
@@ -8,6 +9,8 @@ keeps its place in a tie, and so does the candidate that the cost model preferre
 
 import math
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from lowtide.contract.quantities import format_bytes
@@ -65,7 +68,8 @@ class Tournament:
         self.reference = Trial(reference, bench.footprint, Figures(bench.footprint.run_bytes, 0), 0)
         self.trials = [self.reference]
         self._untried: list[Candidate] = []
-        self._reserve: list[Trial] = []
+        self._reserve: list[Candidate] = []
+        self._small_overheads: dict[Candidate, float] = {}
         self._small_input_limit = max(goal.max_overhead, _SMALL_INPUT_OVERHEAD)
         self._tries, self._trial_seconds = 0, 0.0
 
@@ -81,19 +85,29 @@ class Tournament:
         return self._leader([trial for trial in self.trials if trial.max_error is not None])
 
     def _screen(self, deadline: float) -> Trial:
-        """Try candidates until they stop getting better, and give the leader."""
+        """A rewrite that slows small inputs competes only if the others fall far short of it."""
+        self._try_from(self._untried, deadline)
+        best, known = self._leader(self.trials).figures, len(self.trials)
+        called = [c for c in self._reserve if self._outweighs(_hoped(self._predicted(c)), best)]
+        self._try_from(called, deadline)
+        self.trials[known:] = [t for t in self.trials[known:] if self._outweighs(t.figures, best)]
+        return self._leader(self.trials)
+
+    def _try_from(self, pool: list[Candidate], deadline: float) -> None:
+        """Take candidates out of the pool until they stop getting better."""
         misses = 0
-        while misses < _PATIENCE and (candidate := self._most_promising()):
+        while misses < _PATIENCE and (candidate := self._most_promising(pool)):
             has_gained = self._leader(self.trials) is not self.reference
             late = time.monotonic() + self._trial_seconds > deadline
             if self._tries >= (_MOST_TRIALS if not late else 0 if has_gained else _LATE_TRIALS):
                 break
-            started = time.monotonic()
+            pool.remove(candidate)
+            if candidate in self._reserve:
+                self._reserve.remove(candidate)
+            elif not self._passes_audition(candidate):
+                continue
             self._try(candidate)
-            self._tries, self._trial_seconds = self._tries + 1, time.monotonic() - started
             misses = 0 if self._leader(self.trials).candidate is candidate else misses + has_gained
-        self._call_up_reserve()
-        return self._leader(self.trials)
 
     def slows_small_inputs(self, trial: Trial) -> bool:
         return trial.small_overhead > self._small_input_limit
@@ -104,10 +118,7 @@ class Tournament:
 
     def stand_in(self, candidate: Candidate) -> Trial:
         """The candidate's trial if it is as good as the reference, else the reference's."""
-        self._untried = [candidate]
         self._try(candidate)
-        if self._reserve and self._reserve[-1].candidate is candidate:  # It adds no loop to blame.
-            self.trials.append(replace(self._reserve.pop(), small_overhead=0.0))
         if (trial := self.trials[-1]).candidate is candidate:
             self._confirm(trial)
         trial, memory_bytes = self.trials[-1], self.reference.figures.memory_bytes
@@ -134,17 +145,16 @@ class Tournament:
         gain_bytes = best.memory_bytes - figures.memory_bytes
         return goal.fits(figures) or gain_bytes > noise_bytes(best.memory_bytes)
 
-    def _most_promising(self) -> Candidate | None:
+    def _most_promising(self, pool: list[Candidate]) -> Candidate | None:
         leader = self._leader(self.trials)
 
         def could_lead(figures: Figures) -> bool:
-            hoped = replace(figures, memory_bytes=figures.memory_bytes * (1 - _MODEL_ERROR))
-            return self._beats(hoped, leader, _LATENCY_NOISE)
+            return self._beats(_hoped(figures), leader, _LATENCY_NOISE)
 
         def rank(figures: Figures) -> tuple[bool, float, float]:
             return self._goal.rank(replace(figures, overhead=figures.overhead - _LATENCY_NOISE))
 
-        predicted = {candidate: self._predicted(candidate) for candidate in self._untried}
+        predicted = {candidate: self._predicted(candidate) for candidate in pool}
         hopeful = (candidate for candidate, figures in predicted.items() if could_lead(figures))
         return min(hopeful, key=lambda candidate: rank(predicted[candidate]), default=None)
 
@@ -162,40 +172,47 @@ class Tournament:
         overhead = near.figures.overhead + further * (_TRUST if further > 0 else 1)
         return Figures(candidate.peak_bytes * scale, overhead)
 
+    def _passes_audition(self, candidate: Candidate) -> bool:
+        with self._dropping_failures():
+            overhead = self._bench.small_latency(candidate.shipped) - 1
+            self._small_overheads[candidate] = overhead
+            if overhead <= self._small_input_limit:
+                return True
+            self._untried[:] = [each for each in self._untried if self._lighter(each, candidate)]
+            self._reserve.append(candidate)
+        return False
+
     def _try(self, candidate: Candidate) -> None:
-        self._untried.remove(candidate)
-        try:
+        started = time.monotonic()
+        self._tries += 1
+        with self._dropping_failures():
             with self._bench.open(candidate.shipped) as session:
                 footprint, ratio = self._bench.try_out(session)
-                small_overhead = self._bench.small_latency(session) - 1
+            figures = Figures(activation_bytes(footprint, self._bench.footprint), ratio - 1)
+            small_overhead = self._small_overheads.get(candidate, 0.0)
+            self.trials.append(Trial(candidate, footprint, figures, small_overhead=small_overhead))
+            self._report(f"Candidate {self._tries}", figures)
+        self._trial_seconds = time.monotonic() - started
+
+    @contextmanager
+    def _dropping_failures(self) -> Iterator[None]:
+        try:
+            yield
         except RunFailed as failure:
             self._context.warn(f"Dropped a rewrite that onnxruntime could not run: {failure}")
             self._context.disturbed = True
-            return
-        figures = Figures(activation_bytes(footprint, self._bench.footprint), ratio - 1)
-        trial = Trial(candidate, footprint, figures, small_overhead=small_overhead)
-        self._report(f"Candidate {self._tries + 1}", figures)
-        if self.slows_small_inputs(trial):
-            self._untried = [each for each in self._untried if self._lighter(each, trial)]
-            self._reserve.append(trial)
-        else:
-            self.trials.append(trial)
 
-    def _lighter(self, candidate: Candidate, slow: Trial) -> bool:
+    def _lighter(self, candidate: Candidate, slow: Candidate) -> bool:
         """Whether a candidate may do better on small inputs than one that was too slow on them."""
-        if slow.candidate.release:  # Within the If, a loop's matrices are packed anew in each run.
+        if slow.release:  # Within the If, a loop's matrices are packed anew in each run.
             return candidate.release is None or not candidate.loops
-        affordable = 2 * slow.candidate.loops * self._small_input_limit / slow.small_overhead
-        return candidate.loops <= max(1, min(slow.candidate.loops - 1, affordable))
+        affordable = 2 * slow.loops * self._small_input_limit / self._small_overheads[slow]
+        return candidate.loops <= max(1, min(slow.loops - 1, affordable))
 
-    def _call_up_reserve(self) -> None:
-        """A rewrite that slows small inputs competes only if the others fall far short of it."""
-        best = self._leader(self.trials).figures
-        for trial in list(self._reserve):
-            far_less = trial.figures.memory_bytes * _WORTH_SLOWING < best.memory_bytes
-            if not self._goal.fits(best) and (far_less or self._goal.fits(trial.figures)):
-                self._reserve.remove(trial)
-                self.trials.append(trial)
+    def _outweighs(self, figures: Figures, best: Figures) -> bool:
+        """Whether the gain over `best` is worth slowing small inputs for."""
+        far_less = figures.memory_bytes * _WORTH_SLOWING < best.memory_bytes
+        return not self._goal.fits(best) and (far_less or self._goal.fits(figures))
 
     def _confirm(self, trial: Trial) -> None:
         place, limit = self.trials.index(trial), self._goal.max_overhead
@@ -216,7 +233,8 @@ class Tournament:
         self._report("Verified the leader", figures)
 
     def _forget(self, form: Release) -> None:
-        self._untried = [each for each in self._untried if each.release is not form]
+        for pool in (self._untried, self._reserve):
+            pool[:] = [each for each in pool if each.release is not form]
         self.trials = [
             trial
             for trial in self.trials
@@ -226,6 +244,10 @@ class Tournament:
     def _report(self, what: str, figures: Figures) -> None:
         memory = format_bytes(int(figures.memory_bytes))
         self._context.report(f"{what}: {memory} at {1 + figures.overhead:.2f}x the latency.")
+
+
+def _hoped(figures: Figures) -> Figures:
+    return replace(figures, memory_bytes=figures.memory_bytes * (1 - _MODEL_ERROR))
 
 
 def is_fragile(candidate: Candidate, error: float, bench: Bench) -> bool:
