@@ -5,7 +5,8 @@ x-lowtide: &lowtide
   # Collects the processes that a killed job leaves behind.
   init: true
   restart: unless-stopped
-  stop_grace_period: 30s
+  # Longer than LOWTIDE_DRAIN_SECONDS, which is 25 by default.
+  stop_grace_period: 40s
   networks: [backend]
   volumes: ["blobs:/var/lib/lowtide"]
   environment:

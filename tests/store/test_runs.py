@@ -11,6 +11,7 @@ from lowtide.store.claims import Claims
 from lowtide.store.errors import Conflict, NoGpuWorker, NotFound
 from lowtide.store.heartbeats import Heartbeats
 from lowtide.store.jobs import copy_artifacts
+from lowtide_workers.stopping import Stop
 from lowtide_workers.worker import Worker
 from tests.store.fixtures import upload
 from tests.store.servers import eventually
@@ -51,13 +52,13 @@ def test_a_gpu_job_needs_a_live_gpu_worker_and_only_that_claims_it(backends):
 
 
 def test_a_worker_is_alive_from_its_start_to_its_stop(backends):
-    heartbeats, stop = Heartbeats(backends), threading.Event()
+    heartbeats, stop = Heartbeats(backends), Stop(drain_seconds=0)
     worker = threading.Thread(target=Worker(backends, stop, "cuda").run)
     worker.start()
     try:
         eventually(lambda: heartbeats.any_alive("cuda"))
     finally:
-        stop.set()
+        stop.now()
         worker.join()
     assert not heartbeats.any_alive("cuda")
 

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from lowtide.contract.errors import LowtideError, Problem
@@ -16,18 +17,32 @@ from lowtide.store.jobs import copy_artifacts
 from lowtide.store.plans import Plans
 from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
+from lowtide_workers.disk import DiskFull, filled_the_disk
+from lowtide_workers.folders import has_room
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import KeepPlan, Message, Outcome, RecallPlan, Task
 from lowtide_workers.periodic import periodically
 from lowtide_workers.plans import keep, recalled
-from lowtide_workers.process import Crashed, JobProcess
+from lowtide_workers.process import Crashed, JobProcess, Orphaned
 
 MOST_CRASHES = 3
 
 _RENEW_SECONDS = 0.5
 _WATCH_SECONDS = 0.2
+_FIRST_PAUSE_SECONDS = 0.25
+_LONGEST_PAUSE_SECONDS = 4.0
+_PATIENCE_SECONDS = 900.0
+"""After this long the fault may be this worker's alone, and another should have the job."""
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Again:
+    """The job goes back to the queue."""
+
+    reason: str
+    crashed: bool = False
 
 
 class Attempt:
@@ -40,35 +55,48 @@ class Attempt:
         self._uploads = Uploads(backends, claim.tenant)
         self._claim = claim
         self._process = process
-        self._output = process.folder / "output"
+        self._output = process.folder.path / "output"
         self._checkout: Checkout | None = None
         self._stop = stop
         self._lost = threading.Event()
 
     def run(self) -> None:
-        """If a backend is away, this raises Unavailable and the lease brings the job back."""
+        """Raises Unavailable if a backend keeps it from the job, which is then queued again."""
         with periodically(self._renew, _RENEW_SECONDS):
             try:
-                self._process.send(self._task())
-                self._record(self._watch())
+                self._record_when_possible(self._ending())
             except Unavailable:
+                with suppress(Unavailable):  # Or else its lease runs out.
+                    self._record(_Again("met an outage"))
                 raise
-            except Crashed as crash:
-                self._record(self._after(crash))
-            except LowtideError as error:
-                self._record(error.problem())
             except Exception as error:
                 # Left to its lease, this job would bring down one worker after another.
                 log.exception("Job %s met a fault in its worker", self._claim.job_id)
                 detail = f"The worker failed with {type(error).__name__}. Its log has the cause."
                 self._record(LowtideError(detail).problem())
 
+    def _ending(self) -> Outcome | _Again:
+        try:
+            self._process.start(self._task(), self._limits())
+            outcome = self._watch()
+        except Orphaned:
+            return _Again("lost the process that started it")
+        except Crashed as crash:
+            return self._counted(f"died with {crash}", _died_too_often(crash))
+        except (LowtideError, OSError) as error:
+            if filled_the_disk(error):
+                return self._out_of_disk()
+            if isinstance(error, Unavailable | OSError):
+                raise
+            return error.problem()
+        return self._out_of_disk() if outcome == DiskFull().problem() else outcome
+
     def _renew(self) -> None:
         if not self._claims.renew(self._claim):
             self._lost.set()
 
     def _task(self) -> Task:
-        request, folder = self._claim.request, self._process.folder
+        request, folder = self._claim.request, self._process.folder.path
         graph, inputs, options = self._graph(folder / "graph"), None, request.options
         if request.inputs_id is not None:
             inputs = self._uploads.copy_into(folder / "inputs", "tensors", request.inputs_id)
@@ -93,19 +121,19 @@ class Attempt:
             return copy_artifacts(self._backends, self._claim.tenant, request.source_job_id, folder)
         return self._uploads.copy_into(folder, "graph", request.graph_id or "")
 
-    def _watch(self) -> Outcome | None:
-        """None if the job is no longer this worker's to finish."""
+    def _limits(self) -> Limits:
         options = self._claim.request.options
         search_seconds = options.time_limit if isinstance(options, Options) else 0
         seconds = self._settings.job_seconds + search_seconds
-        limits, started = Limits(self._settings.job_memory, seconds), time.monotonic()
+        return Limits(memory_bytes=self._settings.job_memory, seconds=seconds)
+
+    def _watch(self) -> Outcome | _Again:
         while not (self._lost.is_set() or self._stop.is_set()):
             message = self._process.receive(_WATCH_SECONDS)
             if isinstance(message, Outcome):
                 return message
             self._serve(message)
-            limits.enforce(self._process.resident_bytes(), time.monotonic() - started)
-        return None
+        return _Again("was stopped with its worker")
 
     def _serve(self, message: Message | None) -> None:
         plans = Plans(self._backends, self._claim.tenant)
@@ -118,21 +146,38 @@ class Attempt:
             case KeepPlan():
                 keep(plans, message)
 
-    def _after(self, crash: Crashed) -> Problem | Crashed:
-        if self._claim.crashes + 1 < MOST_CRASHES:
-            return crash
-        return Crashed(
-            f"The job's process died {MOST_CRASHES} times, last with {crash}. Signal 9 usually "
-            "means that the machine ran out of memory; for other causes, see the worker's log."
-        ).problem()
+    def _out_of_disk(self) -> Problem | _Again:
+        """The job is to blame only if there is room without it."""
+        self._process.folder.remove()
+        if has_room():
+            return self._counted("filled its worker's disk", DiskFull())
+        return _Again("found its worker's disk full")
 
-    def _record(self, outcome: Outcome | Crashed | None) -> None:
+    def _counted(self, reason: str, last_error: LowtideError) -> Problem | _Again:
+        if self._claim.crashes + 1 < MOST_CRASHES:
+            return _Again(reason, crashed=True)
+        return last_error.problem()
+
+    def _record_when_possible(self, outcome: Outcome | _Again) -> None:
+        """What the job has made waits in its folder for the database and the blob store."""
+        deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
+        while True:
+            try:
+                self._renew()  # No artifacts are stored for a result that can't be recorded.
+                if self._lost.is_set():
+                    return log.info("Job %s was canceled or taken over", self._claim.job_id)
+                return self._record(outcome)
+            except Unavailable as error:
+                log.warning("Job %s waits to record its end. %s", self._claim.job_id, error)
+                if self._stop.wait(pause) or time.monotonic() > deadline:
+                    raise
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+    def _record(self, outcome: Outcome | _Again) -> None:
         match outcome:
-            case None:
-                held, ending = self._claims.release(self._claim), "is queued again"
-            case Crashed():
-                held = self._claims.release(self._claim, crashed=True)
-                ending = f"died with {outcome}, and is queued again"
+            case _Again(reason, crashed):
+                held = self._claims.release(self._claim, crashed=crashed)
+                ending = f"{reason}, and is queued again"
             case Problem():
                 held, ending = self._claims.fail(self._claim, outcome), f"failed: {outcome.title}"
             case _ if self._checkout is not None:
@@ -141,6 +186,13 @@ class Attempt:
                 held = self._claims.succeed(self._claim, outcome, _files(self._output))
                 ending = "succeeded"
         log.info("Job %s %s", self._claim.job_id, ending if held else "was canceled or taken over")
+
+
+def _died_too_often(last: Crashed) -> Crashed:
+    return Crashed(
+        f"The job's process died {MOST_CRASHES} times, last with {last}. Signal 9 usually "
+        "means that the machine ran out of memory; for other causes, see the worker's log."
+    )
 
 
 def _files(folder: Path) -> list[Path]:

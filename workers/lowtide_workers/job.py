@@ -15,6 +15,7 @@ from pkgutil import resolve_name
 from lowtide.contract.errors import LowtideError
 from lowtide.contract.jobs import JOB_TYPES
 from lowtide.pipeline import warm_up
+from lowtide_workers.disk import DiskFull, filled_the_disk
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm
 from lowtide_workers.plans import RelayedPlans
@@ -53,19 +54,25 @@ def _outcome(task: Task, link: Link) -> Outcome:
     try:
         outcome: Outcome = resolve_name(JOB_TYPES[task.type].function)(task, link)
         return outcome
-    except LowtideError as error:
-        return error.problem()
-    except MemoryError:
+    except Exception as error:
+        return _explained(error).problem()
+
+
+def _explained(error: Exception) -> LowtideError:
+    if filled_the_disk(error):
+        return DiskFull()
+    if isinstance(error, LowtideError):
+        return error
+    if isinstance(error, MemoryError):
         return OutOfMemory(
             "The job asked for more memory than its worker's machine has. "
             "Use smaller sizes, or a larger machine."
-        ).problem()
-    except Exception as error:
-        traceback.print_exc()
-        return LowtideError(
-            f"lowtide failed on this graph with {error!r:.500}. This is a fault in lowtide: "
-            "please report it, with the traceback from the worker's log."
-        ).problem()
+        )
+    traceback.print_exception(error)
+    return LowtideError(
+        f"lowtide failed on this graph with {error!r:.500}. This is a fault in lowtide: "
+        "please report it, with the traceback from the worker's log."
+    )
 
 
 def _set_own(setting: str, value: str) -> None:

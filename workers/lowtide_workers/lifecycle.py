@@ -1,8 +1,6 @@
-"""What each long-running process of the service sets up first: its log, and its way out."""
+"""What each long-running process of the service sets up first: its log."""
 
 import logging
-import signal
-import threading
 
 from lowtide.store.logs import JsonFormatter
 from lowtide.store.settings import load_settings
@@ -17,11 +15,3 @@ def start_logging() -> None:
     logging.captureWarnings(True)
     for name in ("lowtide", "lowtide_workers"):
         logging.getLogger(name).setLevel(level)
-
-
-def stop_on_signals() -> threading.Event:
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        # A handler that took the event's lock itself could interrupt the lock's holder.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
-    return stop

@@ -1,9 +1,14 @@
 """How much a job may take, and what it is told when it takes more."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
 
 from lowtide.contract.errors import LowtideError
 from lowtide.contract.quantities import format_bytes
+from lowtide.contract.record import Record
+
+_RESERVE_BYTES = 96 << 20
+_LARGE_JOB_BYTES = 512 << 20
+"""A smaller job is not to blame if the machine has less than its reserve left."""
 
 
 class OutOfMemory(LowtideError):
@@ -18,17 +23,23 @@ class OutOfTime(LowtideError):
     status = 422
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(Record):
     memory_bytes: int
     seconds: float
 
-    def enforce(self, resident_bytes: int, elapsed_seconds: float) -> None:
+    def enforce(
+        self, resident_bytes: int, elapsed_seconds: float, room_bytes: Callable[[], int]
+    ) -> None:
         if resident_bytes > self.memory_bytes:
             raise OutOfMemory(
                 f"The job reached {format_bytes(resident_bytes)} of memory, and the limit is "
                 f"{format_bytes(self.memory_bytes)}. Optimize for smaller sizes, or have the "
                 "service's operator raise LOWTIDE_JOB_MEMORY."
+            )
+        if resident_bytes > _LARGE_JOB_BYTES and room_bytes() < _RESERVE_BYTES:
+            raise OutOfMemory(
+                f"The job reached {format_bytes(resident_bytes)} of memory, and its worker's "
+                "machine had no more to give. Use smaller sizes, or a larger machine."
             )
         if elapsed_seconds > self.seconds:
             raise OutOfTime(

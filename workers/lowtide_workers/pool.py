@@ -4,56 +4,88 @@ import logging
 import os
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from lowtide_workers.periodic import periodically
+from lowtide.contract.cores import usable_cores
+from lowtide_workers.stopping import Stop
 
 _CHECK_SECONDS = 1.0
-_STOP_SECONDS = 15.0
+_DRAIN_CHECK_SECONDS = 0.05
+_STOP_SECONDS = 10.0
+
+_Worker = subprocess.Popen[bytes]
 
 log = logging.getLogger(__name__)
 
 
 @contextmanager
-def local_workers(count: int) -> Iterator[None]:
-    """Keep `count` workers alive, each with an equal share of the cores."""
-    workers = [_start(count) for _ in range(count)]
+def local_workers(count: int, stop: Stop) -> Iterator[threading.Event]:
+    """Keep `count` workers alive until `stop`. The event is set once they have all ended."""
+    workers, ended = [_start(count) for _ in range(count)], threading.Event()
 
-    def replace_the_dead() -> None:
-        for index, worker in enumerate(workers):
-            if (status := worker.poll()) is not None:
-                log.warning("A worker ended with status %d; starting another", status)
-                workers[index] = _start(count)
+    def supervise() -> None:
+        try:
+            while not stop.asked.wait(_CHECK_SECONDS):
+                _replace_the_dead(workers)
+            _drain(workers, stop)
+            _stop(workers)
+        finally:
+            ended.set()
 
+    threading.Thread(target=supervise, daemon=True).start()
     try:
-        with periodically(replace_the_dead, _CHECK_SECONDS):
-            yield
+        yield ended
     finally:
-        _stop(workers)
+        if not stop.asked.is_set():
+            stop.now()
+        ended.wait()
 
 
-def _start(count: int) -> subprocess.Popen[bytes]:
-    share = {"LOWTIDE_WORKER_CORES": str(min(256, max(1, _cores() // count)))} if count > 1 else {}
+def _start(count: int) -> _Worker:
+    """Each has an equal share of the cores."""
+    cores = min(256, max(1, usable_cores() // count))
+    share = {"LOWTIDE_WORKER_CORES": str(cores)} if count > 1 else {}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "lowtide_workers.pooled"],
+        bufsize=0,
         stdin=subprocess.PIPE,
         env=share | dict(os.environ),
         start_new_session=True,
     )
 
 
-def _stop(workers: list[subprocess.Popen[bytes]]) -> None:
+def _replace_the_dead(workers: list[_Worker]) -> None:
+    for index, worker in enumerate(workers):
+        if (status := worker.poll()) is not None:
+            log.warning("A worker ended with status %d; starting another", status)
+            try:
+                workers[index] = _start(len(workers))
+            except OSError as error:
+                log.warning("No worker could be started: %s", error)
+
+
+def _drain(workers: list[_Worker], stop: Stop) -> None:
+    """A signal would be a worker's second, if a supervisor has sent one to every process."""
+    for worker in workers:
+        assert worker.stdin is not None
+        with suppress(BrokenPipeError):
+            worker.stdin.write(b"\n")
+    while any(worker.poll() is None for worker in workers):
+        if stop.due.wait(_DRAIN_CHECK_SECONDS):
+            return
+
+
+def _stop(workers: list[_Worker]) -> None:
     for worker in workers:
         assert worker.stdin is not None
         worker.stdin.close()
+    deadline = time.monotonic() + _STOP_SECONDS
     for worker in workers:
         try:
-            worker.wait(_STOP_SECONDS)
+            worker.wait(max(0, deadline - time.monotonic()))
         except subprocess.TimeoutExpired:
             worker.kill()
             worker.wait()
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1

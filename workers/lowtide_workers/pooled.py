@@ -1,4 +1,7 @@
-"""The program of a worker in a pool. It stops when its input closes, as when the pool is killed."""
+"""The program of a worker in a pool.
+
+A byte on its input drains it. It stops at once when its input closes, as when the pool is killed.
+"""
 
 import os
 import sys
@@ -7,21 +10,25 @@ import threading
 from lowtide.contract.errors import LowtideError
 from lowtide.store.backends import open_backends
 from lowtide.store.settings import load_settings
-from lowtide_workers.lifecycle import start_logging, stop_on_signals
+from lowtide_workers.lifecycle import start_logging
+from lowtide_workers.stopping import stop_on_signals
 from lowtide_workers.worker import Worker
 
 
 def main() -> None:
     start_logging()
-    stop = stop_on_signals()
+    settings = load_settings()
+    stop = stop_on_signals(settings.drain_seconds)
 
     def stop_with_the_pool() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        stop.set()
+        while os.read(sys.stdin.fileno(), 1):
+            stop.drain()
+        stop.now()
 
     threading.Thread(target=stop_with_the_pool, daemon=True).start()
     try:
-        with open_backends(load_settings()) as backends:
+        # The pool has checked the settings, and a worker can wait for a part that is away.
+        with open_backends(settings, checked=False) as backends:
             Worker(backends, stop).run()
     except LowtideError as error:
         sys.exit(str(error))

@@ -7,8 +7,6 @@ on the GPU, and its memory, for as long as it lived.
 import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 from lowtide.contract.errors import BadInput
 from lowtide.store.errors import BadSetting
@@ -18,7 +16,7 @@ from lowtide_workers.process import job_environment
 def require_gpu() -> None:
     probe = subprocess.run(
         [sys.executable, "-P", "-m", "lowtide_workers.probe"],
-        env=job_environment(os.environ, Path(tempfile.gettempdir())),
+        env=job_environment(os.environ),
         stdout=subprocess.PIPE,
         text=True,
         check=False,

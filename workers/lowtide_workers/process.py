@@ -2,21 +2,20 @@
 
 import os
 import queue
-import shutil
+import select
 import socket
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
-import psutil
 from pydantic import ValidationError
 
 from lowtide.contract.errors import LowtideError
+from lowtide_workers.folders import JobFolder
 from lowtide_workers.groups import kill_group
+from lowtide_workers.limits import Limits
 from lowtide_workers.messages import MESSAGE, Ended, Message, Task, Warm
 
 # A list of what may pass, since credentials come under more names than we could list.
@@ -32,6 +31,8 @@ _INHERITED_PREFIXES = (
     "OPENBLAS_",
     "PYTHON",
 )
+_SAME_BLOW_SECONDS = 1.0
+"""A keeper that dies this soon after its job was killed along with it."""
 
 
 class Crashed(LowtideError):
@@ -39,6 +40,10 @@ class Crashed(LowtideError):
 
     code = "crashed"
     title = "The job's process died"
+
+
+class Orphaned(Exception):
+    """The job's process lost its keeper or its nursery, through no fault of its own."""
 
 
 class Nursery:
@@ -52,12 +57,12 @@ class Nursery:
         if self._process.poll() is not None:
             self.close()
             self._start()
-        folder = Path(tempfile.mkdtemp(prefix="lowtide-job-"))
-        (ours, theirs), (watched, held) = socket.socketpair(), os.pipe()
-        # If the nursery has just died, the job's channel closes, which counts as its death.
-        with theirs, suppress(OSError):
-            socket.send_fds(self._requests, [os.fsencode(folder)], [theirs.fileno(), watched])
-        os.close(watched)
+        folder = JobFolder()
+        (ours, theirs), (watched, held) = socket.socketpair(), socket.socketpair()
+        # If the nursery has just died, the job's channel closes, and it is an orphan.
+        with theirs, watched, suppress(OSError):
+            descriptors = [theirs.fileno(), watched.fileno()]
+            socket.send_fds(self._requests, [os.fsencode(folder.path)], descriptors)
         return JobProcess(folder, ours, held)
 
     def close(self) -> None:
@@ -80,27 +85,28 @@ class Nursery:
 class JobProcess:
     """Takes one task, and must be closed."""
 
-    def __init__(self, folder: Path, channel: socket.socket, lifeline: int) -> None:
+    def __init__(self, folder: JobFolder, channel: socket.socket, lifeline: socket.socket) -> None:
         self.folder = folder
         self._channel, self._lifeline = channel, lifeline
         self._pid: int | None = None
-        self._ended = False
+        self._ended: Ended | None = None
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._reader = threading.Thread(target=self._read, daemon=True)
         self._reader.start()
 
     @property
-    def died_while_spare(self) -> bool:
-        return self._pid is not None and self._ended
+    def is_fit(self) -> bool:
+        return self._ended is None and not self._keeper_ends(0) and self.folder.path.is_dir()
 
-    def settled(self, wait_seconds: float) -> bool:
-        """Whether warming up is over. If that killed it, the next job's error will say so."""
-        with suppress(Crashed):
+    def is_warm(self, wait_seconds: float) -> bool:
+        with suppress(Crashed, Orphaned):
             if self._pid is None:
                 self.receive(wait_seconds)
-        return self._pid is not None or self._ended
+        return self._pid is not None
 
-    def send(self, task: Task) -> None:
+    def start(self, task: Task, limits: Limits) -> None:
+        with suppress(OSError):
+            self._lifeline.sendall(limits.model_dump_json().encode())
         self.answer(task.model_dump_json().encode())
 
     def answer(self, line: bytes) -> None:
@@ -111,28 +117,30 @@ class JobProcess:
         try:
             message = self._messages.get(timeout=wait_seconds)
         except queue.Empty:
+            if self._keeper_ends(0):
+                raise Orphaned from None
             return None
-        if isinstance(message, Ended):
-            self._messages.put(message)
-            raise Crashed(_cause(message.exit_status))
-        return message
-
-    def resident_bytes(self) -> int:
-        total = 0
-        for process in self._family():
-            with suppress(psutil.Error):
-                total += process.memory_info().rss
-        return total
+        if not isinstance(message, Ended):
+            return message
+        self._messages.put(message)
+        if (status := message.exit_status) is None or self._keeper_ends(_SAME_BLOW_SECONDS):
+            raise Orphaned
+        raise Crashed(f"signal {-status}" if status < 0 else f"exit status {status}")
 
     def close(self) -> None:
-        if self._pid is not None and not self._ended:
+        seen_off_by_keeper = self._ended is not None and self._ended.exit_status is not None
+        if self._pid is not None and not seen_off_by_keeper:
             kill_group(self._pid)
-        os.close(self._lifeline)
+        self._lifeline.close()
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
         self._reader.join()
         self._channel.close()
-        shutil.rmtree(self.folder, ignore_errors=True)
+        self.folder.close()
+
+    def _keeper_ends(self, wait_seconds: float) -> bool:
+        """It never writes to the lifeline, so all that can be read there is its end."""
+        return bool(select.select([self._lifeline], [], [], wait_seconds)[0])
 
     def _read(self) -> None:
         ended = Ended(exit_status=None)
@@ -146,21 +154,8 @@ class JobProcess:
                     if isinstance(message, Warm) and self._pid is None:
                         self._pid = message.pid
                     self._messages.put(message)
-        self._ended = True
+        self._ended = ended
         self._messages.put(ended)
-
-    def _family(self) -> list[psutil.Process]:
-        with suppress(psutil.Error):
-            if self._pid is not None and not self._ended:
-                leader = psutil.Process(self._pid)
-                return [leader, *leader.children(recursive=True)]
-        return []
-
-
-def _cause(status: int | None) -> str:
-    if status is None:
-        return "the process that started it"
-    return f"signal {-status}" if status < 0 else f"exit status {status}"
 
 
 def job_environment(environment: Mapping[str, str]) -> dict[str, str]:

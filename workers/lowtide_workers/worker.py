@@ -1,7 +1,6 @@
 """A worker: takes jobs one at a time, keeps a warm process ready, and reaps expired leases."""
 
 import logging
-import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
@@ -12,15 +11,19 @@ from lowtide.store.backends import Backends
 from lowtide.store.claims import Claims
 from lowtide.store.errors import Unavailable
 from lowtide.store.heartbeats import Heartbeats
+from lowtide.store.logs import logging_about
 from lowtide.store.sessions import remove_expired
 from lowtide_workers.attempt import Attempt
+from lowtide_workers.folders import has_room, no_room, remove_abandoned
 from lowtide_workers.periodic import periodically
 from lowtide_workers.process import JobProcess, Nursery
+from lowtide_workers.reaper import REAP_SECONDS, Reaper
+from lowtide_workers.stopping import Stop
 
 _IDLE_SECONDS = 0.5
-_REAP_SECONDS = 1.0
+_TIDY_SECONDS = 2.0
 _BEAT_SECONDS = 2.0
-_BACK_OFF_SECONDS = 2.0
+_BACK_OFF_SECONDS = 1.0
 
 log = logging.getLogger(__name__)
 
@@ -28,27 +31,38 @@ log = logging.getLogger(__name__)
 class Worker:
     """Takes only the jobs that ask for its device, so a GPU never waits behind a search."""
 
-    def __init__(self, backends: Backends, stop: threading.Event, device: Device = "cpu") -> None:
+    def __init__(self, backends: Backends, stop: Stop, device: Device = "cpu") -> None:
         self._device = device
         self._backends = backends
         self._claims = Claims(backends)
         self._stop = stop
+        self._spare: JobProcess | None = None
 
     def run(self) -> None:
-        """Work until told to stop. A job that is running then goes back to the queue."""
+        """Work until asked to stop. A job still running when that is due goes back to the queue."""
         self._nursery = Nursery(self._backends.settings.job_memory)
-        self._spare = self._nursery.spawn()
-        try:
-            with self._announced(), periodically(self._reap, _REAP_SECONDS):
-                while not self._stop.is_set():
-                    try:
-                        self._step()
-                    except Unavailable as error:
-                        log.warning("%s", error)
-                        self._stop.wait(_BACK_OFF_SECONDS)
-        finally:
-            self._spare.close()
-            self._nursery.close()
+        with (
+            closing(self._nursery),
+            self._announced(),
+            periodically(Reaper(self._backends).reap, REAP_SECONDS),
+            periodically(self._tidy, _TIDY_SECONDS),
+        ):
+            try:
+                self._work()
+            finally:
+                self._drop_spare()
+
+    def _work(self) -> None:
+        after_outage = False
+        while not self._stop.asked.is_set():
+            try:
+                if after_outage:  # Leave the jobs to workers that can reach their files.
+                    self._backends.blobs.check()
+                self._step()
+                after_outage = False
+            except Unavailable as error:
+                log.warning("%s", error)
+                after_outage = not self._stop.asked.wait(_BACK_OFF_SECONDS)
 
     @contextmanager
     def _announced(self) -> Iterator[None]:
@@ -64,24 +78,42 @@ class Worker:
                 heartbeats.retire(worker_id)
 
     def _step(self) -> None:
-        if self._spare.died_while_spare:
-            self._take_spare().close()
-        if not self._spare.settled(_IDLE_SECONDS):
+        if (process := self._warm_spare()) is None or self._stop.asked.is_set():
             return
         claim = self._claims.claim_next(self._device)
         # After a claim this only drops a message, so that a backlog does not pile them up.
         self._backends.wakeups.receive(0 if claim else _IDLE_SECONDS)
         if claim is None or self._claims.succeed_from_cache(claim):
             return
-        log.info("Job %s started, attempt %d", claim.job_id, claim.attempt)
-        with closing(self._take_spare()) as process:
-            Attempt(self._backends, claim, process, self._stop).run()
+        self._spare = None
+        with suppress(Unavailable):
+            self._spare = self._spawn()
+        with closing(process), logging_about(job_id=claim.job_id, tenant=claim.tenant):
+            log.info("Job %s started, attempt %d", claim.job_id, claim.attempt)
+            Attempt(self._backends, claim, process, self._stop.due).run()
 
-    def _take_spare(self) -> JobProcess:
-        taken, self._spare = self._spare, self._nursery.spawn()
-        return taken
+    def _warm_spare(self) -> JobProcess | None:
+        """No job is claimed without one, so a worker that can't run jobs costs them nothing."""
+        if self._spare is not None and not self._spare.is_fit:
+            log.warning("The process for the next job was lost; starting another")
+            self._drop_spare()
+            self._stop.asked.wait(_IDLE_SECONDS)
+        if not has_room():
+            raise no_room()
+        self._spare = self._spare or self._spawn()
+        return self._spare if self._spare.is_warm(_IDLE_SECONDS) and self._spare.is_fit else None
 
-    def _reap(self) -> None:
-        for job_id in self._claims.requeue_expired():
-            log.warning("Job %s lost its worker, and is queued again", job_id)
+    def _spawn(self) -> JobProcess:
+        try:
+            return self._nursery.spawn()
+        except OSError as error:
+            raise no_room(error) from None
+
+    def _drop_spare(self) -> None:
+        if self._spare is not None:
+            self._spare.close()
+            self._spare = None
+
+    def _tidy(self) -> None:
+        remove_abandoned()
         remove_expired(self._backends)

@@ -7,12 +7,11 @@ import threading
 import uvicorn
 
 from lowtide.api.app import create_app
+from lowtide.api.draining import DrainingServer
 from lowtide.api.loopback import is_loopback
 from lowtide.store.backends import Backends
 from lowtide.store.errors import BadSetting
 from lowtide.store.keys import Keys
-
-_GRACE_SECONDS = 10
 
 
 def listen(host: str, port: int, *, guarded: bool = False) -> socket.socket:
@@ -45,26 +44,19 @@ def address(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def run_server(backends: Backends, listener: socket.socket, stop: threading.Event) -> None:
-    """Serve until SIGINT or SIGTERM."""
+def run_server(
+    backends: Backends,
+    listener: socket.socket,
+    stop: threading.Event,
+    *,
+    idle: threading.Event | None = None,
+    due: threading.Event | None = None,
+) -> None:
+    """Serve until `stop`. Replies then wait for jobs until `idle`, and others run until `due`."""
     config = uvicorn.Config(
-        create_app(backends, stop, guarded=Keys(backends.database).ever_made()),
+        create_app(backends, idle or stop, guarded=Keys(backends.database).ever_made()),
         ws="none",
         access_log=False,
         log_config=None,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    _Server(config, stop).run([listener])
-
-
-class _Server(uvicorn.Server):
-    """Shares one stop flag with the application and with whoever started it."""
-
-    def __init__(self, config: uvicorn.Config, stop: threading.Event) -> None:
-        super().__init__(config)
-        self._stop = stop
-
-    async def on_tick(self, counter: int) -> bool:
-        if await super().on_tick(counter):
-            self._stop.set()
-        return self._stop.is_set()
+    DrainingServer(config, stop, due or stop).run([listener])

@@ -28,18 +28,25 @@ def serve(
     from lowtide.store.backends import open_backends
     from lowtide.store.keys import Keys
     from lowtide.store.settings import load_settings
-    from lowtide_workers.lifecycle import start_logging, stop_on_signals
+    from lowtide_workers.lifecycle import start_logging
     from lowtide_workers.pool import local_workers
+    from lowtide_workers.stopping import stop_on_signals
+    from lowtide_workers.upkeep import upkeep
 
     start_logging()
     with open_backends(load_settings()) as backends:
         lowtide_migrations.migrate(backends.database)
         if first_key:
             _print_first_key(backends.database)
-        guarded, stop = Keys(backends.database).ever_made(), stop_on_signals()
-        with listen(host, port, guarded=guarded) as listener, local_workers(workers):
+        guarded = Keys(backends.database).ever_made()
+        stop = stop_on_signals(backends.settings.drain_seconds)
+        with (
+            listen(host, port, guarded=guarded) as listener,
+            local_workers(workers, stop) as idle,
+            upkeep(backends),
+        ):
             typer.echo(f"lowtide is serving at {address(listener)} (API docs at /docs)")
-            run_server(backends, listener, stop)
+            run_server(backends, listener, stop.asked, idle=idle, due=stop.due)
 
 
 def worker(
@@ -51,8 +58,9 @@ def worker(
     import lowtide_migrations
     from lowtide.store.backends import open_backends
     from lowtide.store.settings import load_settings
-    from lowtide_workers.lifecycle import start_logging, stop_on_signals
+    from lowtide_workers.lifecycle import start_logging
     from lowtide_workers.probe import require_gpu
+    from lowtide_workers.stopping import stop_on_signals
     from lowtide_workers.worker import Worker
 
     start_logging()
@@ -60,7 +68,7 @@ def worker(
         require_gpu()
     with open_backends(load_settings()) as backends:
         lowtide_migrations.migrate(backends.database)
-        stop = stop_on_signals()
+        stop = stop_on_signals(backends.settings.drain_seconds)
         typer.echo("The worker is waiting for jobs.")
         Worker(backends, stop, device).run()
 

@@ -23,12 +23,17 @@ _CGROUP_FILES = {
 
 def room_bytes() -> int:
     """The least that the machine, its control groups, RLIMIT_AS and the job's limit leave."""
-    limits = [psutil.virtual_memory().available, *_cgroup_room()]
+    limits = [machine_room_bytes()]
     if (address_space := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
         limits.append(address_space)
     if (job_bytes := job_memory_bytes()) is not None:
         limits.append(job_bytes - job_resident_bytes())
     return max(0, int(min(limits)))
+
+
+def machine_room_bytes() -> int:
+    """What is left before the kernel has to kill something."""
+    return min([int(psutil.virtual_memory().available), *_cgroup_room()])
 
 
 def job_resident_bytes() -> int:
