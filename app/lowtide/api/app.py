@@ -17,6 +17,7 @@ from lowtide.api import (
     passes,
     sessions,
     uploads,
+    webhooks,
 )
 from lowtide.api.bodies import BoundedBodies
 from lowtide.api.gate import STATIC_PATH, Gate, is_public

@@ -10,11 +10,14 @@ from lowtide.api.problems import problems
 from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
 from lowtide.contract.jobs import Job, JobPage, JobQuery, JobRequest
 from lowtide.store.errors import Conflict, NotFound
+from lowtide.store.quota import StorageFull
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 
-@router.post("", status_code=202, responses=SUBMIT_RESPONSES | problems(NotFound, Conflict))
+@router.post(
+    "", status_code=202, responses=SUBMIT_RESPONSES | problems(NotFound, Conflict, StorageFull)
+)
 async def submit_job(
     work: JobRequest, jobs: TenantJobs, waiter: Waiter, idempotency_key: IdempotencyKey = None
 ) -> Job:

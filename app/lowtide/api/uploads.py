@@ -1,11 +1,13 @@
 """/v1/graphs and /v1/tensors: send a file once, and use it in many jobs."""
 
-from fastapi import APIRouter, Request, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
 
 from lowtide.api.dependencies import TenantUploads
 from lowtide.api.forms import GRAPH, FileField, Form
 from lowtide.api.problems import problems
-from lowtide.contract.jobs import Upload
+from lowtide.contract.jobs import Upload, UploadPage
 from lowtide.store.errors import Conflict, NotFound
 from lowtide.store.uploads import TooLarge
 
@@ -26,6 +28,15 @@ def _router(collection: str, file: FileField) -> APIRouter:
         stored = (await form.read(request, uploads)).files[kind]
         response.headers["Location"] = f"{request.base_url}v1/{collection}/{stored.id}"
         return stored
+
+    @router.get("", name=f"list_{collection}")
+    def page(
+        uploads: TenantUploads,
+        limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+        cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
+    ) -> UploadPage:
+        """What is stored, with each file's size."""
+        return uploads.page(kind, limit, cursor)
 
     @router.get("/{id}", name=f"get_{kind}", responses=problems(NotFound))
     def get(id: str, uploads: TenantUploads) -> Upload:

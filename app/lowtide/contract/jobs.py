@@ -22,6 +22,7 @@ from lowtide.contract.record import Record
 from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import Device, RunOptions, RunResult
 from lowtide.contract.sessions import EvaluateOptions, Evaluation
+from lowtide.contract.webhooks import Delivery
 
 JobType = Literal["optimize", "inspect", "run", "evaluate"]
 JobOptions = Options | RunOptions | EvaluateOptions
@@ -82,6 +83,11 @@ class Upload(Record):
     created_at: datetime
 
 
+class UploadPage(Record):
+    items: list[Upload] = Field(description="In the order of their ids.")
+    next_cursor: str | None = Field(description="Pass as `cursor` for more. Null on the last page.")
+
+
 class Envelope(BaseModel):
     """What a submit carries besides its work. None of it bears on the result or on the cache."""
 
@@ -89,6 +95,11 @@ class Envelope(BaseModel):
 
     labels: Labels = Field(
         default={}, description="Names and values of your own, to list jobs by.", examples=[{}]
+    )
+    webhook: str | None = Field(
+        default=None,
+        max_length=2048,
+        description="A URL that gets a signed POST once the job has ended.",
     )
 
 
@@ -152,6 +163,10 @@ class Job(Record):
     inputs_id: str | None
     options: Annotated[JobOptions, BeforeValidator(_known_options)]
     labels: dict[str, str] = Field(default={}, examples=[{"team": "vision"}])
+    webhook: str | None = None
+    delivery: Delivery | None = Field(
+        default=None, description="How the webhook stands, from just after the job's end."
+    )
     attempts: int = Field(description="How many times a worker has taken the job.")
     progress: Progress | None = Field(description="The latest step of a running job.")
     result: JobResult | None = Field(description="Set once the job has succeeded.")

@@ -1,21 +1,28 @@
 """Uploads and artifacts, in a folder or an object store. Nothing is ever held whole in memory."""
 
 import hashlib
+import shutil
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import obstore
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
+from lowtide.store.breaker import Breaker
+from lowtide.store.buckets import open_bucket
 from lowtide.store.errors import BadSetting, NotFound, Unavailable
 from lowtide.store.settings import Settings
 
 _PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT = 2
 _READ_BYTES = 1 << 20
+_QUESTION_SECONDS = 4.0
+_TRANSFER_SECONDS = 15.0
+"""The longest silence in a transfer, and so the longest that one part may take to send."""
 
 
 @dataclass(frozen=True)
@@ -27,56 +34,108 @@ class Download:
 class Blobs:
     """A blob is written once, under a key never used before, and appears only when whole."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._store = _open(settings.blob_url or str(settings.data_path("blobs")))
+    def __init__(self, settings: Settings, *, in_use: bool = False) -> None:
+        """A folder is made if it is missing, unless it is `in_use` and so has gone missing."""
+        place = settings.blob_url or str(settings.data_path("blobs"))
+        if in_use:
+            _require_folder(place)
+        self._store = _open(place, _TRANSFER_SECONDS)
+        self._prompt_store = _open(place, _QUESTION_SECONDS)
+        self._root = self._store.prefix if isinstance(self._store, LocalStore) else None
+        self._breaker = Breaker(self._probe, BaseError, slow_seconds=_QUESTION_SECONDS / 2)
 
     async def put_stream(self, key: str, chunks: AsyncIterable[bytes]) -> None:
-        with _translated():
+        with self._reaching():
             await obstore.put_async(
                 self._store, key, chunks, chunk_size=_PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
             )
 
     def put_file(self, key: str, path: Path) -> None:
-        with _translated():
+        with self._reaching():
             obstore.put(
                 self._store, key, path, chunk_size=_PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
             )
 
     async def get_stream(self, key: str) -> Download:
-        with _translated():
+        with self._reaching(), _found():
             blob = await obstore.get_async(self._store, key)
         size_bytes = blob.meta["size"]
         return Download(size_bytes, (memoryview(chunk) async for chunk in blob.stream(_READ_BYTES)))
 
     def get_file(self, key: str, path: Path) -> None:
-        with _translated(), path.open("wb") as file:
+        with self._reaching(), _found(), path.open("wb") as file:
             file.writelines(obstore.get(self._store, key).stream(_READ_BYTES))
 
     def seal(self, folder: str) -> str:
         """A hash of the names, sizes and entity tags there. It changes if any blob does."""
-        with _translated():
-            found = obstore.list_with_delimiter(self._store, folder)["objects"]
+        with self._reaching():
+            found = obstore.list_with_delimiter(self._prompt_store, folder)["objects"]
         facts = sorted((blob["path"], blob["size"], blob["e_tag"]) for blob in found)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
-    def delete(self, *keys: str) -> None:
-        for key in keys:
-            with suppress(NotFound), _translated():
-                obstore.delete(self._store, key)
+    def remove(self, key: str) -> None:
+        """A blob, or a folder of them if the key ends in a slash. It need not exist."""
+        with self._reaching():
+            if self._root is not None:
+                _remove_files(self._root / key)
+            elif key.endswith("/"):
+                for blob in obstore.list_with_delimiter(self._prompt_store, key)["objects"]:
+                    self._delete(blob["path"])
+            else:
+                self._delete(key)
 
     def check(self) -> None:
-        with _translated():
-            obstore.list_with_delimiter(self._store)
+        with self._reaching():
+            self._probe()
+
+    def _probe(self) -> None:
+        obstore.list_with_delimiter(self._prompt_store)
+
+    def _delete(self, key: str) -> None:
+        with suppress(FileNotFoundError):
+            obstore.delete(self._prompt_store, key)
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            # A volume that is not mounted must not pass for an empty one.
+            if self._root is not None and not self._root.is_dir():
+                raise NotADirectoryError("its folder is missing")
+            with self._breaker.guard():
+                yield
+        except (BaseError, OSError) as error:
+            raise Unavailable.because("The blob store", "LOWTIDE_BLOB_URL", error) from error
 
 
-def _open(place: str) -> ObjectStore:
+def _remove_files(path: Path) -> None:
+    """obstore writes to NAME#1 and then renames it. It neither lists nor deletes such a file."""
+    with suppress(FileNotFoundError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        elif path.exists():
+            path.unlink()
+        else:
+            for unfinished in path.parent.glob(f"{path.name}#*"):
+                unfinished.unlink()
+
+
+def _require_folder(place: str) -> None:
+    path = unquote(urlsplit(place).path) if place.startswith("file://") else place
+    if "://" not in path and not Path(path).expanduser().exists():
+        raise Unavailable(
+            f"The blob store's folder {path} is missing, and the database lists files in it. "
+            "Put it back, or check LOWTIDE_BLOB_URL. If its files are lost, make it anew."
+        )
+
+
+def _open(place: str, silence_seconds: float) -> ObjectStore:
     try:
         if "://" not in place:
-            return LocalStore(Path(place).expanduser(), mkdir=True, automatic_cleanup=True)
+            return LocalStore(Path(place).expanduser(), mkdir=True)
         if place.startswith("file://"):
-            return from_url(place, mkdir=True, automatic_cleanup=True)
+            return from_url(place, mkdir=True)
         if place.startswith("s3://"):
-            return from_url(place)
+            return open_bucket(place, silence_seconds)
         reason = "its scheme is unknown"
     except (BaseError, OSError, ValueError) as error:
         reason = str(error).partition("\n")[0]
@@ -87,7 +146,7 @@ def _open(place: str) -> ObjectStore:
 
 
 @contextmanager
-def _translated() -> Iterator[None]:
+def _found() -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
@@ -95,5 +154,3 @@ def _translated() -> Iterator[None]:
             "The file is not in the blob store. Send the graph again, and check that the API "
             "and its workers have the same LOWTIDE_BLOB_URL."
         ) from error
-    except (BaseError, OSError) as error:
-        raise Unavailable.because("The blob store", "LOWTIDE_BLOB_URL", error) from error

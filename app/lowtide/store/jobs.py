@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from uuid import uuid4
 
-from sqlalchemy import select, update
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy import bindparam, select, update
 from sqlalchemy.orm import Session
 
 from lowtide.contract.errors import BadInput
@@ -15,22 +14,24 @@ from lowtide.contract.progress import Progress
 from lowtide.contract.results import Result
 from lowtide.contract.wording import suggestion
 from lowtide.store.backends import Backends
-from lowtide.store.cache import StoredResult, artifact_key, cache_key
-from lowtide.store.errors import Conflict, NoGpuWorker, NotFound
-from lowtide.store.heartbeats import Heartbeats
+from lowtide.store.cache import StoredResult, artifact_key
+from lowtide.store.errors import Conflict, NotFound
 from lowtide.store.history import Report
 from lowtide.store.idempotency import Ticket, once
 from lowtide.store.listing import cursor_after, matching
 from lowtide.store.loose import LooseBlobs
-from lowtide.store.metrics import JOBS_FINISHED, count_cache_hits
-from lowtide.store.quota import Quota
-from lowtide.store.removal import delete_jobs, hold_needs
-from lowtide.store.shares import enter_queue
-from lowtide.store.tables import EventRow, JobRow, LabelRow, ResultRow, now
-from lowtide.store.uploads import Uploads
+from lowtide.store.metrics import JOBS_FINISHED
+from lowtide.store.removal import delete_jobs
+from lowtide.store.submitting import Submission
+from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 from lowtide.store.webhooks.guard import Guard
 
 _JOB_ID = re.compile("[0-9a-f]{32}")
+_ONE = (
+    select(JobRow, ResultRow)
+    .outerjoin(ResultRow)
+    .where(JobRow.tenant == bindparam("tenant"), JobRow.id == bindparam("id"))
+)
 
 ArtifactUrl = Callable[[str, str], str]
 """From a job's id and an artifact's name."""
@@ -42,46 +43,27 @@ class Jobs:
         self._transaction = backends.database.transaction
         self._tenant = tenant
         self._artifact_url = artifact_url
-        self._all = select(JobRow, ResultRow).outerjoin(ResultRow).where(JobRow.tenant == tenant)
 
     def submit(self, request: JobRequest, idempotency_key: str | None = None) -> Job:
         """Answer from the cache if it can, and queue the job otherwise."""
         if idempotency_key is None:
             return self._submit(request, Ticket())
         ticket = Ticket.of(idempotency_key, request.model_dump(mode="json", exclude_defaults=True))
-        database = self._backends.database
-        return self.get(
-            once(database, self._tenant, ticket, lambda: self._submit(request, ticket).id)
-        )
+        submit = partial(self._submit, request, ticket)
+        return once(self._backends.database, self._tenant, ticket, submit, self.get)
 
     def _submit(self, request: JobRequest, ticket: Ticket) -> Job:
         if request.type == "evaluate":
             raise BadInput("Only a session makes evaluate jobs. Start one with POST /v1/sessions.")
         if request.webhook is not None:
             Guard(self._backends.settings.webhook_allow).check_url(request.webhook)
-        uploads = Uploads(self._backends, self._tenant)
-        if request.source_job_id is None:
-            graph_name = uploads.get("graph", request.graph_id or "").name
-        else:
+        source_name = None
+        if request.source_job_id is not None:
             source = self._source(request.source_job_id, request.graph_id)
             request = request.model_copy(update={"graph_id": source.graph_id})
-            graph_name = source.graph_name
-        if request.inputs_id is not None:
-            uploads.get("tensors", request.inputs_id)
-        key = cache_key(request)
-        if key and (result := self._backends.cache.find(self._tenant, key)):
-            try:
-                return self._insert(request, ticket, graph_name, key, result)
-            except IntegrityError:
-                self._backends.cache.forget(self._tenant, key)
-        if request.device == "cuda" and not Heartbeats(self._backends).any_alive("cuda"):
-            raise NoGpuWorker(
-                "The job asks for the device cuda, and no GPU worker is running. Set device to "
-                "cpu, or have the service's operator start `lowtide worker --device cuda`."
-            )
-        job = self._insert(request, ticket, graph_name, key, None)
-        self._backends.wakeups.send(job.id)
-        return job
+            source_name = source.graph_name
+        submission = Submission(self._backends, self._tenant, request, ticket, source_name)
+        return self._view(*submission.record())
 
     def get(self, job_id: str) -> Job:
         with self._transaction() as session:
@@ -158,45 +140,9 @@ class Jobs:
             raise BadInput(f"Job {job_id} optimized another graph. Leave graph_id out.")
         return job
 
-    def _insert(
-        self,
-        request: JobRequest,
-        ticket: Ticket,
-        graph_name: str,
-        key: str | None,
-        result: StoredResult | None,
-    ) -> Job:
-        row = JobRow(
-            id=uuid4().hex,
-            tenant=self._tenant,
-            status="queued",
-            graph_name=graph_name,
-            device=request.device,
-            cache_key=key,
-            created_at=now(),
-            **vars(ticket),
-            **request.model_dump(mode="json"),
-        )
-        if result is not None:
-            row.status, row.cached, row.result_id = "succeeded", True, result.id
-            row.finished_at = row.created_at
-        with self._transaction() as session:
-            if result is None:
-                Quota(self._backends, self._tenant).enforce(session)
-                enter_queue(self._backends, session, self._tenant)
-            session.add(row)
-            session.flush()
-            if result is None:
-                hold_needs(session, row)
-            place = {"tenant": row.tenant, "created_at": row.created_at, "position": row.position}
-            session.add_all(LabelRow(name=n, value=v, **place) for n, v in request.labels.items())
-        if result is not None:
-            count_cache_hits(self._backends.tallies)
-        return self._view(row, result)
-
     def _find(self, session: Session, job_id: str) -> tuple[JobRow, StoredResult | None]:
-        query = self._all.where(JobRow.id == job_id)
-        if _JOB_ID.fullmatch(job_id) and (found := session.execute(query).first()):
+        given = {"tenant": self._tenant, "id": job_id}
+        if _JOB_ID.fullmatch(job_id) and (found := session.execute(_ONE, given).first()):
             return found[0], _stored(found[1])
         raise NotFound(f"There is no job {job_id[:80]!r}. GET /v1/jobs lists those that there are.")
 

@@ -3,12 +3,14 @@
 from sqlalchemy import update
 
 from lowtide.store.backends import Backends
+from lowtide.store.quota import Quota
 from lowtide.store.tables import PlanRow, now
 
 
 class Plans:
     def __init__(self, backends: Backends, tenant: str) -> None:
         self._database = backends.database
+        self._quota = Quota(backends, tenant)
         self._tenant = tenant
 
     def get(self, key: str) -> bytes | None:
@@ -17,6 +19,7 @@ class Plans:
             return session.scalar(touch.returning(PlanRow.entry))
 
     def put(self, key: str, entry: bytes) -> None:
+        """An entry for which there is no room is dropped."""
         fresh = {"entry": entry, "used_at": now()}
         statement = (
             self._database.upsert(PlanRow)
@@ -24,4 +27,5 @@ class Plans:
             .on_conflict_do_update(index_elements=["tenant", "key"], set_=fresh)
         )
         with self._database.transaction() as session:
-            session.execute(statement)
+            if self._quota.usage(session).total_bytes + len(entry) <= self._quota.most_bytes:
+                session.execute(statement)

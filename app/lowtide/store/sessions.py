@@ -7,7 +7,6 @@ one transaction, so a job that fails, is canceled or loses its worker leaves the
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -34,8 +33,11 @@ from lowtide.contract.sessions import (
 from lowtide.contract.wording import counted
 from lowtide.store.backends import Backends
 from lowtide.store.claims import Claim, Claims
-from lowtide.store.errors import Conflict, NotFound, Unavailable
+from lowtide.store.errors import Conflict, NotFound
 from lowtide.store.idempotency import Ticket, once
+from lowtide.store.loose import LooseBlobs
+from lowtide.store.quota import Quota
+from lowtide.store.removal import hold_needs
 from lowtide.store.shares import enter_queue
 from lowtide.store.tables import JobRow, SessionRow, now
 from lowtide.store.uploads import Uploads
@@ -99,7 +101,7 @@ class Sessions:
         given = (part.model_dump_json(exclude_defaults=True) for part in (call, options))
         ticket = Ticket.of(idempotency_key, session_id, job_type, inputs_id, *given)
         queue = partial(self._queue, session_id, call, job_type, options, inputs_id, ticket)
-        return once(self._backends.database, self._tenant, ticket, queue)
+        return once(self._backends.database, self._tenant, ticket, queue, replay=str)
 
     def _queue(
         self,
@@ -131,18 +133,22 @@ class Sessions:
             take = take.values(job_id=job_id, call=document, expires_at=_expiry(self._backends))
             if session.scalar(take.returning(SessionRow.id)) is None:
                 raise _busy(row)
+            Quota(self._backends, self._tenant).enforce(session)
             enter_queue(self._backends, session, self._tenant)
             session.add(job)
+            hold_needs(session, job, in_session=True)
         self._backends.wakeups.send(job_id)
         return job_id
 
     def delete(self, session_id: str) -> None:
+        loose = LooseBlobs(self._backends)
         with self._transaction() as session:
             row = self._find(session, session_id)
             statement = delete(SessionRow).filter_by(id=row.id, job_id=row.job_id).where(_IDLE)
             if not (keys := session.scalars(statement.returning(SessionRow.memo_key)).all()):
                 raise _busy(row)
-        self._backends.blobs.delete(*filter(None, keys))
+            loose.release(session, *filter(None, keys))
+        loose.discard(*filter(None, keys))
 
     def _alive(self) -> ColumnElement[bool]:
         return (SessionRow.tenant == self._tenant) & ((SessionRow.expires_at > now()) | ~_IDLE)
@@ -171,19 +177,27 @@ class Checkout:
         claims, blobs, state = Claims(self.backends), self.backends.blobs, self.folder / NEXT
         if not state.exists():
             return claims.succeed(self.claim, document, files)
-        memo_key = f"{self.row.tenant}/sessions/{self.row.id}/{uuid4().hex}"
+        memo_key = f"{self.row.tenant}/sessions/{uuid4().hex}"
+        size_bytes = sum((state / name).stat().st_size for name in (LOG, MEMO))
         advance = (
             update(SessionRow)
             .filter_by(id=self.row.id)
             .values(log=Log.model_validate_json((state / LOG).read_bytes()).model_dump(mode="json"))
             .values(version=self.row.version + bool((self.row.call or {}).get("steps")))
             .values(memo_key=memo_key, call=None, expires_at=_expiry(self.backends))
+            .values(size_bytes=size_bytes)
         )
-        blobs.put_file(memo_key, state / MEMO)
-        held = claims.succeed(self.claim, document, files, along_with=advance)
-        if unused := self.row.memo_key if held else memo_key:
-            with suppress(Unavailable):
-                blobs.delete(unused)
+        loose, outdated = LooseBlobs(self.backends), list(filter(None, [self.row.memo_key]))
+
+        def move_on(session: Session) -> None:
+            session.execute(advance)
+            loose.adopt(session, memo_key)
+            loose.release(session, *outdated)
+
+        with loose.writing(memo_key):
+            blobs.put_file(memo_key, state / MEMO)
+            held = claims.succeed(self.claim, document, files, along_with=move_on)
+        loose.discard(*outdated)
         return held
 
 
@@ -202,7 +216,7 @@ def check_out(backends: Backends, claim: Claim, folder: Path) -> Checkout | None
 
 
 def remove_expired(backends: Backends) -> None:
-    expired = (SessionRow.expires_at <= now()) & _IDLE
+    loose, expired = LooseBlobs(backends), (SessionRow.expires_at <= now()) & _IDLE
     with backends.database.transaction() as session:
         # Reading first spares SQLite a write lock every second.
         if session.scalar(select(SessionRow.id).where(expired).limit(1)) is None:
@@ -211,7 +225,8 @@ def remove_expired(backends: Backends) -> None:
         keys = session.scalars(
             delete(SessionRow).where(expired).returning(SessionRow.memo_key)
         ).all()
-    backends.blobs.delete(*filter(None, keys))
+        loose.release(session, *filter(None, keys))
+    loose.discard(*filter(None, keys))
 
 
 def _cursor(last: SessionSummary) -> str:

@@ -1,5 +1,7 @@
 """The service's settings, each read from an environment variable that starts with LOWTIDE_."""
 
+import re
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -18,6 +20,19 @@ def _size(given: object) -> int:
     raise ValueError(f"{given!r} is no size. Write it as in 512MiB or 8 GB")
 
 
+def _hosts(listed: str) -> str:
+    for entry in listed.replace(",", " ").split():
+        if not re.fullmatch(r"[\w.-]+", entry, re.ASCII):
+            try:
+                ip_network(entry, strict=False)
+            except ValueError:
+                raise ValueError(
+                    f"{entry!r} is no address, network or host name. Write the list as in "
+                    "10.0.0.0/8,hooks.internal, with no ports"
+                ) from None
+    return listed
+
+
 Bytes = Annotated[int, BeforeValidator(_size)]
 LogLevel = Annotated[Literal["info", "warning", "error"], BeforeValidator(str.lower)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -33,6 +48,11 @@ class Settings(BaseSettings):
     redis_url: str | None = Field(default=None, repr=False)
     blob_url: str | None = Field(default=None, repr=False)
     max_upload_size: Bytes = 16 << 30
+    max_stored_size: Bytes = 1 << 40
+    retention_seconds: float = Field(default=90 * 86400.0, gt=0, le=1e10)
+    retention_size: Bytes | None = None
+    grace_seconds: float = Field(default=3600.0, gt=0, le=1e9)
+    webhook_allow: Annotated[str, AfterValidator(_hosts)] = ""
     job_memory: Bytes = Field(default_factory=lambda: psutil.virtual_memory().total * 4 // 5)
     job_seconds: float = Field(default=3600.0, gt=0)
     drain_seconds: float = Field(default=25.0, ge=0, le=1e6)

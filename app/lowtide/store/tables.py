@@ -14,6 +14,7 @@ from sqlalchemy import (
     Integer,
     MetaData,
     String,
+    TextClause,
     TypeDecorator,
     text,
 )
@@ -32,6 +33,14 @@ _Serial = BigInteger().with_variant(Integer(), "sqlite")
 
 _RUNNING = text("status = 'running'")
 _KEYED = text("idempotency_key IS NOT NULL")
+_RUNS_A_MODEL = text("source_job_id IS NOT NULL")
+_HAS_INPUTS = text("inputs_id IS NOT NULL")
+UNTOLD = text("webhook IS NOT NULL AND delivery IS NULL AND finished_at IS NOT NULL")
+"""Jobs that have ended, and whose webhook is not yet queued."""
+
+
+def _partial(name: str, *columns: str, where: TextClause) -> Index:
+    return Index(name, *columns, postgresql_where=where, sqlite_where=where)
 
 
 class _Utc(TypeDecorator[datetime]):
@@ -98,13 +107,25 @@ class UploadRow(Table):
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     blob_key: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
+    sent_at: Mapped[datetime | None] = mapped_column(default=now, index=True)
+    """When it was last sent."""
+
+
+class LooseBlobRow(Table):
+    """A key in the blob store that is being written, or is `doomed` to be removed. See `loose`."""
+
+    __tablename__ = "loose_blobs"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    doomed: Mapped[bool]
+    touched_at: Mapped[datetime]
 
 
 class ResultRow(Table):
     """What one run made. The job that ran and every cache hit on it share this row."""
 
     __tablename__ = "results"
-    __table_args__ = (Index(None, "tenant", "cache_key"),)
+    __table_args__ = (Index(None, "tenant", "cache_key"), Index(None, "tenant", "size_bytes"))
 
     id: Mapped[str] = mapped_column(primary_key=True)
     tenant: Mapped[str]
@@ -143,6 +164,10 @@ class JobRow(Table):
             postgresql_where=_KEYED,
             sqlite_where=_KEYED,
         ),
+        Index(None, "finished_at"),
+        _partial("ix_jobs_source_job_id", "source_job_id", where=_RUNS_A_MODEL),
+        _partial("ix_jobs_inputs_id", "inputs_id", where=_HAS_INPUTS),
+        _partial("ix_jobs_untold", "finished_at", where=UNTOLD),
         Index(
             "ix_jobs_running_twin",
             "tenant",
@@ -166,6 +191,8 @@ class JobRow(Table):
     device: Mapped[Device] = mapped_column(server_default="cpu")
     options: Mapped[Document]
     labels: Mapped[Document] = mapped_column(server_default="{}")
+    webhook: Mapped[str | None]
+    delivery: Mapped[Document | None]
     idempotency_key: Mapped[str | None]
     request_hash: Mapped[str | None]
     cache_key: Mapped[str | None]
@@ -207,6 +234,28 @@ class GateRow(Table):
     passed_epoch: Mapped[float] = mapped_column(Double)
 
 
+class DeliveryRow(Table):
+    """A webhook that is still to be delivered. It may outlive its job."""
+
+    __tablename__ = "deliveries"
+
+    job_id: Mapped[str] = mapped_column(primary_key=True)
+    tenant: Mapped[str]
+    url: Mapped[str]
+    body: Mapped[str]
+    attempts: Mapped[int] = mapped_column(default=0)
+    due_epoch: Mapped[float] = mapped_column(Double, default=0.0, index=True)
+
+
+class WebhookSecretRow(Table):
+    __tablename__ = "webhook_secrets"
+
+    tenant: Mapped[str] = mapped_column(primary_key=True)
+    secret: Mapped[str]
+    previous: Mapped[str | None]
+    previous_expires_at: Mapped[datetime | None]
+
+
 class WorkerRow(Table):
     """A worker's heartbeat. It counts as alive until the row expires."""
 
@@ -225,6 +274,7 @@ class SessionRow(Table):
     version: Mapped[int] = mapped_column(default=0)
     log: Mapped[Document]
     memo_key: Mapped[str | None]
+    size_bytes: Mapped[int] = mapped_column(BigInteger, server_default="0")
     job_id: Mapped[str | None] = mapped_column(index=True)
     call: Mapped[Document | None]
     created_at: Mapped[datetime] = mapped_column(default=now)

@@ -3,20 +3,23 @@
 import asyncio
 import hashlib
 import re
-from collections.abc import AsyncIterable, AsyncIterator
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import select
+from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
 from lowtide.contract.errors import BadInput
-from lowtide.contract.jobs import LIVE_STATUSES, Upload
+from lowtide.contract.jobs import LIVE_STATUSES, Upload, UploadPage
 from lowtide.contract.quantities import format_bytes
 from lowtide.store.backends import Backends
 from lowtide.store.errors import Conflict, NotFound
-from lowtide.store.tables import JobRow, UploadKind, UploadRow
+from lowtide.store.loose import LooseBlobs
+from lowtide.store.quota import Quota
+from lowtide.store.tables import JobRow, UploadKind, UploadRow, now
 
 _MOST_NAME_BYTES = 200
 _HASH = re.compile("[0-9a-f]{64}")
@@ -29,7 +32,7 @@ _JOB_COLUMNS = {"graph": JobRow.graph_id, "tensors": JobRow.inputs_id}
 
 
 class TooLarge(BadInput):
-    """The upload is over the service's limit."""
+    """The upload is over the limit on one file, or on all that a tenant stores."""
 
     code = "too-large"
     title = "Upload too large"
@@ -54,50 +57,92 @@ class Received:
     blob_key: str
 
 
+@dataclass(frozen=True)
+class _Allowance:
+    most_bytes: int
+    refusal: BadInput
+
+    def check(self, size_bytes: int) -> None:
+        if size_bytes > self.most_bytes:
+            raise self.refusal
+
+
 class Uploads:
     def __init__(self, backends: Backends, tenant: str) -> None:
         self._database = backends.database
         self._blobs = backends.blobs
+        self._loose = LooseBlobs(backends)
+        self._quota = Quota(backends, tenant)
         self._tenant = tenant
+        self._renew_seconds = backends.settings.grace_seconds / 4
         self.most_bytes = backends.settings.max_upload_size
+
+    def expect(self, kinds: Iterable[UploadKind], least_bytes: int) -> None:
+        """Refuse files of that size in all, before any of them is read."""
+        allowances = sorted(map(self._allowance, kinds), key=lambda each: each.most_bytes)
+        if least_bytes > sum(each.most_bytes for each in allowances):
+            raise allowances[-1].refusal
 
     async def receive(self, kind: UploadKind, name: str, chunks: AsyncIterable[bytes]) -> Received:
         """Hash the file on its way into the blob store, in one pass."""
         name, digest, size_bytes = _plain_name(name) or kind, hashlib.sha256(), 0
+        allowance = await asyncio.to_thread(self._allowance, kind)
+        blob_key = f"{self._tenant}/uploads/{uuid4().hex}"
 
         async def measured() -> AsyncIterator[bytes]:
             nonlocal size_bytes
+            renewed = time.monotonic()
             async for chunk in chunks:
-                size_bytes += len(chunk)
-                if size_bytes > self.most_bytes:
-                    raise TooLarge.over(self.most_bytes)
+                allowance.check(size_bytes := size_bytes + len(chunk))
+                if time.monotonic() - renewed > self._renew_seconds:
+                    renewed = time.monotonic()
+                    await asyncio.to_thread(self._loose.renew, blob_key)
                 digest.update(chunk)
                 yield chunk
+            if size_bytes == 0:
+                raise BadInput(f"The file {name} is empty. Send {_EXPECTED[kind]}.")
 
-        blob_key = f"{self._tenant}/uploads/{uuid4().hex}"
-        await self._blobs.put_stream(blob_key, measured())
-        if size_bytes == 0:
-            await asyncio.to_thread(self._blobs.delete, blob_key)
-            raise BadInput(f"The file {name} is empty. Send {_EXPECTED[kind]}.")
+        await asyncio.to_thread(self._loose.announce, blob_key)
+        try:
+            await self._blobs.put_stream(blob_key, measured())
+        except Exception:
+            await asyncio.to_thread(self._loose.discard, blob_key)
+            raise
         return Received(kind, digest.hexdigest(), name, size_bytes, blob_key)
 
     def keep(self, file: Received) -> Upload:
+        """A file that is already stored takes no more room, so the limit never refuses it."""
         statement = (
             self._database.upsert(UploadRow)
             .values(tenant=self._tenant, **vars(file))
             .on_conflict_do_update(
-                index_elements=["tenant", "kind", "id"], set_={"name": file.name}
+                index_elements=["tenant", "kind", "id"], set_={"name": file.name, "sent_at": now()}
             )
             .returning(UploadRow)
         )
         with self._database.transaction() as session:
             row = session.scalars(statement).one()
-        if row.blob_key != file.blob_key:
+            if is_new := row.blob_key == file.blob_key:
+                self._loose.adopt(session, file.blob_key)
+                self._quota.admit(session, file.size_bytes)
+        if not is_new:
             self.discard(file)
         return Upload.model_validate(row, from_attributes=True)
 
     def discard(self, *files: Received) -> None:
-        self._blobs.delete(*(file.blob_key for file in files))
+        """Those that have been kept stay."""
+        self._loose.discard(*(file.blob_key for file in files))
+
+    def page(self, kind: UploadKind, limit: int, cursor: str | None = None) -> UploadPage:
+        if cursor and not _HASH.fullmatch(cursor):
+            raise BadInput(f"{cursor[:80]!r} is no cursor. Pass the previous page's next_cursor.")
+        query = select(UploadRow).filter_by(tenant=self._tenant, kind=kind).order_by(UploadRow.id)
+        with self._database.transaction() as session:
+            rows = session.scalars(
+                query.where(UploadRow.id > (cursor or "")).limit(limit + 1)
+            ).all()
+        items = [Upload.model_validate(row, from_attributes=True) for row in rows[:limit]]
+        return UploadPage(items=items, next_cursor=items[-1].id if len(rows) > limit else None)
 
     def get(self, kind: UploadKind, upload_id: str) -> Upload:
         with self._database.transaction() as session:
@@ -114,6 +159,9 @@ class Uploads:
     def delete(self, kind: UploadKind, upload_id: str) -> None:
         with self._database.transaction() as session:
             row = self._row(session, kind, upload_id)
+            # Deleting comes first, since it waits for a submit that holds the row. See `removal`.
+            gone = delete(UploadRow).filter_by(tenant=self._tenant, kind=kind, id=row.id)
+            keys = session.scalars(gone.returning(UploadRow.blob_key)).all()
             readers = select(JobRow.id).where(
                 JobRow.tenant == self._tenant,
                 JobRow.status.in_(LIVE_STATUSES),
@@ -121,8 +169,20 @@ class Uploads:
             )
             if job_id := session.scalar(readers.limit(1)):
                 raise Conflict(f"Job {job_id} still needs this file. Wait for it, or cancel it.")
-            session.delete(row)
-        self._blobs.delete(row.blob_key)
+            self._loose.release(session, *keys)
+        self._loose.discard(*keys)
+
+    def _allowance(self, kind: UploadKind) -> _Allowance:
+        """Until its end, a file may turn out to be one that is stored, and to need no room."""
+        largest = select(func.max(UploadRow.size_bytes)).filter_by(tenant=self._tenant, kind=kind)
+        with self._database.transaction() as session:
+            usage = self._quota.usage(session)
+            room_bytes = max(
+                self._quota.most_bytes - usage.firm_bytes, session.scalar(largest) or 0
+            )
+        if room_bytes < self.most_bytes:
+            return _Allowance(room_bytes, self._quota.refusal(usage))
+        return _Allowance(self.most_bytes, TooLarge.over(self.most_bytes))
 
     def _row(self, session: Session, kind: UploadKind, upload_id: str) -> UploadRow:
         key = (self._tenant, kind, upload_id)

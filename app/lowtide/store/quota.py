@@ -1,0 +1,87 @@
+"""The limit on a tenant's stored bytes.
+
+Plans count, but give way to everything else: they are only a cache, and no route deletes them.
+"""
+
+import zlib
+from dataclasses import dataclass, replace
+
+from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy.orm import Session
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.quantities import format_bytes
+from lowtide.store.backends import Backends
+from lowtide.store.tables import PlanRow, ResultRow, SessionRow, UploadRow
+
+_LOCK_SPACE = int.from_bytes(b"lowq")
+
+SIZES = {
+    UploadRow: UploadRow.size_bytes,
+    ResultRow: ResultRow.size_bytes,
+    SessionRow: SessionRow.size_bytes,
+    PlanRow: func.length(PlanRow.entry),
+}
+
+
+class StorageFull(BadInput):
+    """The tenant stores as much as it may."""
+
+    code = "storage-full"
+    title = "Storage full"
+    status = 413
+
+
+@dataclass(frozen=True)
+class Usage:
+    upload_bytes: int
+    result_bytes: int
+    session_bytes: int
+    plan_bytes: int
+
+    @property
+    def firm_bytes(self) -> int:
+        return self.upload_bytes + self.result_bytes + self.session_bytes
+
+    @property
+    def total_bytes(self) -> int:
+        return self.firm_bytes + self.plan_bytes
+
+
+class Quota:
+    def __init__(self, backends: Backends, tenant: str) -> None:
+        self._database = backends.database
+        self._tenant = tenant
+        self.most_bytes = backends.settings.max_stored_size
+
+    def usage(self, session: Session) -> Usage:
+        def total(tenant: ColumnElement[bool], size: object) -> ColumnElement[int]:
+            return select(func.coalesce(func.sum(size), 0)).where(tenant).scalar_subquery()
+
+        totals = (total(table.tenant == self._tenant, size) for table, size in SIZES.items())
+        return Usage(*map(int, session.execute(select(*totals)).one()))
+
+    def admit(self, session: Session, added_bytes: int) -> None:
+        """Judge the upload that this transaction has written. Racing ones take turns."""
+        if not self._database.is_sqlite:  # There, the write was the lock.
+            lock = zlib.crc32(self._tenant.encode()) >> 1
+            session.execute(select(func.pg_advisory_xact_lock(_LOCK_SPACE, lock)))
+        self.enforce(session, added_bytes)
+
+    def enforce(self, session: Session, added_bytes: int = 0) -> None:
+        """Refuse to go on while the tenant is past its limit."""
+        usage = self.usage(session)
+        if usage.firm_bytes > self.most_bytes:
+            raise self.refusal(replace(usage, upload_bytes=usage.upload_bytes - added_bytes))
+        if usage.total_bytes > self.most_bytes:
+            session.execute(delete(PlanRow).filter_by(tenant=self._tenant))
+
+    def refusal(self, usage: Usage) -> StorageFull:
+        return StorageFull(
+            f"There is no room for this within your limit of {format_bytes(self.most_bytes)} "
+            f"stored. You hold {format_bytes(usage.upload_bytes)} of uploads, "
+            f"{format_bytes(usage.result_bytes)} of results and "
+            f"{format_bytes(usage.session_bytes)} of sessions. Free some with DELETE on "
+            "/v1/graphs/{id}, /v1/tensors/{id}, /v1/jobs/{id} or /v1/sessions/{id}: GET on each "
+            "collection lists them. The service's operator can raise LOWTIDE_MAX_STORED_SIZE."
+        )

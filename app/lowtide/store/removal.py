@@ -1,0 +1,56 @@
+"""Deleting jobs with all that only they hold, and keeping that apart from racing submits.
+
+A submit inserts its job, then takes a shared lock on each row that the job needs. A deletion
+locks its rows, then looks for jobs that need them. So one of the two always sees the other. On
+SQLite the first write of each is the lock.
+"""
+
+from sqlalchemy import ColumnElement, Select, delete, exists, select
+from sqlalchemy.orm import Session
+
+from lowtide.store.backends import Backends
+from lowtide.store.cache import artifact_key
+from lowtide.store.errors import NotFound
+from lowtide.store.loose import LooseBlobs
+from lowtide.store.tables import JobRow, ResultRow, UploadKind, UploadRow
+from lowtide.store.webhooks.deliveries import queue_deliveries
+
+
+def hold_needs(session: Session, job: JobRow, *, in_session: bool = False) -> None:
+    """Call in the transaction that queues the job, after it is added."""
+
+    def upload(kind: UploadKind, upload_id: str) -> Select[str]:
+        return select(UploadRow.id).filter_by(tenant=job.tenant, kind=kind, id=upload_id)
+
+    needs = {}
+    if job.source_job_id is not None:
+        needs[f"Job {job.source_job_id}"] = select(JobRow.id).filter_by(id=job.source_job_id)
+    elif not in_session:
+        needs[f"The graph {job.graph_id}"] = upload("graph", job.graph_id)
+    if job.inputs_id is not None:
+        needs[f"The upload {job.inputs_id}"] = upload("tensors", job.inputs_id)
+    session.flush()
+    for name, query in needs.items():
+        if session.scalar(query.with_for_update(read=True, key_share=True)) is None:
+            raise NotFound(f"{name} has just been deleted. Send it again, then submit the job.")
+
+
+def delete_jobs(backends: Backends, session: Session, which: ColumnElement[bool]) -> list[str]:
+    """Delete ended jobs, and the results that no other shares. Returns the keys to discard.
+
+    An ending that no webhook has told yet is still told.
+    """
+    queue_deliveries(session, which)
+    result_ids = session.scalars(delete(JobRow).where(which).returning(JobRow.result_id)).all()
+    theirs = ResultRow.id.in_(set(filter(None, result_ids)))
+    # A cache hit that is landing on a result holds it, through its foreign key, until it commits.
+    session.execute(select(ResultRow.id).where(theirs).order_by(ResultRow.id).with_for_update())
+    unshared = delete(ResultRow).where(theirs, ~exists().where(JobRow.result_id == ResultRow.id))
+    keys = []
+    for result in session.execute(
+        unshared.returning(ResultRow.id, ResultRow.tenant, ResultRow.cache_key)
+    ).all():
+        backends.cache.forget(result.tenant, result.cache_key)
+        keys.append(artifact_key(result.tenant, result.id))
+    LooseBlobs(backends).release(session, *keys)
+    return keys

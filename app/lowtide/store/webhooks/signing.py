@@ -1,0 +1,79 @@
+"""A tenant's signing secret, and the headers that it signs."""
+
+import hmac
+import secrets
+from base64 import b64decode, b64encode
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from lowtide.contract.webhooks import WebhookSecret
+from lowtide.store.database import Database
+from lowtide.store.tables import WebhookSecretRow, now
+
+_PREFIX = "whsec_"
+_KEY_BYTES = 32
+_OVERLAP = timedelta(days=1)
+
+
+class Signer:
+    def __init__(self, database: Database, tenant: str) -> None:
+        self._database = database
+        self._tenant = tenant
+
+    def secret(self) -> WebhookSecret:
+        return _view(self._row())
+
+    def rotate(self) -> WebhookSecret:
+        """The old secret signs beside the new for a day, so that receivers can change over."""
+        fresh = _new_secret()
+        changes = {
+            "secret": fresh,
+            "previous": WebhookSecretRow.secret,
+            "previous_expires_at": now() + _OVERLAP,
+        }
+        statement = (
+            self._database.upsert(WebhookSecretRow)
+            .values(tenant=self._tenant, secret=fresh)
+            .on_conflict_do_update(index_elements=["tenant"], set_=changes)
+        )
+        with self._database.transaction() as session:
+            return _view(session.scalars(statement.returning(WebhookSecretRow)).one())
+
+    def headers(self, message_id: str, body: bytes) -> dict[str, str]:
+        row, timestamp = self._row(), int(now().timestamp())
+        signing = [row.secret, row.previous] if row.previous and _overlaps(row) else [row.secret]
+        content = f"{message_id}.{timestamp}.".encode() + body
+        return {
+            "webhook-id": message_id,
+            "webhook-timestamp": str(timestamp),
+            "webhook-signature": " ".join(_signature(secret, content) for secret in signing),
+        }
+
+    def _row(self) -> WebhookSecretRow:
+        """The secret is made on first use."""
+        first = self._database.upsert(WebhookSecretRow)
+        first = first.values(tenant=self._tenant, secret=_new_secret()).on_conflict_do_nothing()
+        with self._database.transaction() as session:
+            if row := session.get(WebhookSecretRow, self._tenant):
+                return row
+            session.execute(first)
+            return session.scalars(select(WebhookSecretRow).filter_by(tenant=self._tenant)).one()
+
+
+def _new_secret() -> str:
+    return _PREFIX + b64encode(secrets.token_bytes(_KEY_BYTES)).decode()
+
+
+def _signature(secret: str, content: bytes) -> str:
+    key = b64decode(secret.removeprefix(_PREFIX))
+    return f"v1,{b64encode(hmac.digest(key, content, 'sha256')).decode()}"
+
+
+def _overlaps(row: WebhookSecretRow) -> bool:
+    return row.previous_expires_at is not None and row.previous_expires_at > now()
+
+
+def _view(row: WebhookSecretRow) -> WebhookSecret:
+    expiry = row.previous_expires_at if _overlaps(row) else None
+    return WebhookSecret(secret=row.secret, previous_expires_at=expiry)
