@@ -2,20 +2,24 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
 
 import httpx
 import onnx.parser
 import psutil
 
-from tests.store.servers import eventually
+from tests.store.servers import eventually, frozen
 
 WAIT = {"prefer": "wait=240"}
 BUFFERS = b"id,lower,upper,size\na,0,2,64\nb,1,3,32\nc,2,4,64\n"
+
+_SEEDS = count(1000)
 
 
 def endless_model():
@@ -51,6 +55,17 @@ def is_at_work(process):
         return os.getpgid(process.pid) == process.pid and Path(process.cwd(), "output").exists()
 
 
+def job_processes(owner):
+    """Those under this process, spare or at work."""
+    found = []
+    for process in owner.children(recursive=True):
+        with suppress(psutil.Error, OSError):
+            is_leader = os.getpgid(process.pid) == process.pid
+            if is_leader and Path(process.cwd()).name.startswith("lowtide-work-"):
+                found.append(process)
+    return found
+
+
 @dataclass
 class Service:
     process: psutil.Popen
@@ -75,9 +90,47 @@ class Service:
         processes = self.worker().children(recursive=True)
         return next(p for p in processes if is_at_work(p))
 
+    @contextmanager
+    def held_job(self, worker):
+        """A small job that is running, and can't end until the block does."""
+        options = f'{{"seed": {next(_SEEDS)}}}'
+        self.optimize(BUFFERS, '{"cache": false}')  # The worker is warm and idle after this.
+        [spare] = eventually(lambda: _warm_spares(worker))
+        with frozen(spare):
+            job = self.optimize(BUFFERS, options, headers=None)
+            eventually(lambda: is_at_work(spare))
+            yield job
+
+    def assert_succeeds(self, job, attempts):
+        """With whole artifacts."""
+        job = self.job(job, WAIT)
+        assert (job["status"], job["attempts"]) == ("succeeded", attempts)
+        assert self.api.get(job["artifacts"]["result.json"]).json() == job["result"]
+        assert self.api.get(job["artifacts"]["plan.json"]).json()["arena_bytes"] == 96
+        return job
+
     def worker(self):
         [worker] = self.process.children()
         return worker
+
+
+def _warm_spares(worker):
+    """A spare sleeps only once it has told its worker that it is ready."""
+    with suppress(psutil.Error):
+        processes = job_processes(worker)
+        idle = [not is_at_work(p) and p.status() == psutil.STATUS_SLEEPING for p in processes]
+        return idle == [True] and processes
+
+
+@contextmanager
+def worker(settings, **keywords):
+    command = [sys.executable, "-m", "lowtide", "worker"]
+    with psutil.Popen(command, env=environment(settings), **keywords) as process:
+        try:
+            yield process
+        finally:
+            if process.poll() is None:
+                process.send_signal(signal.SIGINT)
 
 
 @contextmanager
@@ -91,4 +144,4 @@ def serve(settings, *flags):
                 yield Service(process, api)
         finally:
             if process.poll() is None:
-                process.terminate()
+                process.send_signal(signal.SIGINT)

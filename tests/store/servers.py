@@ -7,10 +7,12 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
+import psutil
 import psycopg
 import pytest
 import redis
@@ -34,54 +36,115 @@ def eventually(probe, seconds=180, ignoring=()):
         time.sleep(0.05)
 
 
+class Server:
+    """Keeps its port and its files when it is stopped and started."""
+
+    def __init__(self, url, command, probe, stop_signal, **keywords):
+        self.url, self._command, self._probe = url, list(map(str, command)), probe
+        self._stop_signal, self._keywords = stop_signal, keywords
+
+    def __enter__(self):
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        self._process = psutil.Popen(self._command, **quiet, **self._keywords)
+        try:
+            eventually(self._probe, 60, ignoring=(psycopg.OperationalError, redis.RedisError))
+        except BaseException:
+            self._process.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self._process.send_signal(self._stop_signal)
+        self._process.wait()
+
+    @contextmanager
+    def stopped(self):
+        self.__exit__()
+        try:
+            yield
+        finally:
+            self.__enter__()
+
+    @contextmanager
+    def frozen(self):
+        with frozen(self._process), frozen(*self._process.children()):
+            yield
+
+
 @contextmanager
-def postgres_server():
-    """Yields a function that makes an empty database and returns its URL."""
-    programs = (
-        _program("initdb", *sorted(Path("/usr/lib/postgresql").glob("*/bin"))).resolve().parent
-    )
+def frozen(*processes):
+    _signal_all(processes, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        _signal_all(processes, signal.SIGCONT)
+
+
+def kill(*processes):
+    _signal_all(processes, signal.SIGKILL)
+
+
+@contextmanager
+def start_postgres():
+    folders = sorted(Path("/usr/lib/postgresql").glob("*/bin"))
+    programs = _program("initdb", *folders).resolve().parent
     # Postgres refuses to run as root.
     user, port = "nobody" if os.geteuid() == 0 else None, free_port()
     with tempfile.TemporaryDirectory(prefix="lowtide-postgres-") as folder:
         if user:
             shutil.chown(folder, user)
-        initdb = [
-            programs / "initdb",
-            "-D",
-            folder,
-            "-U",
-            "test",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "-N",
-        ]
+        initdb = [programs / "initdb", "-ND", folder, "-Utest", "-Atrust", "-EUTF8"]
         subprocess.run(initdb, user=user, cwd=folder, check=True, capture_output=True)
-        postgres = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-Fk", ""]
-        server_url = f"postgresql://test@127.0.0.1:{port}"
+        command = [programs / "postgres", "-D", folder, "-h", "127.0.0.1", "-p", port, "-Fk", ""]
+        url = f"postgresql://test@127.0.0.1:{port}"
+        probe = partial(_execute, url, "SELECT 1")
+        with Server(url, command, probe, signal.SIGINT, user=user, cwd=folder) as server:
+            yield server
 
-        def new_database():
-            name = f"test_{uuid4().hex}"
-            with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {name}")
-            return f"{server_url}/{name}"
 
-        with _running(postgres, signal.SIGINT, user=user, cwd=folder):
-            eventually(new_database, 60, ignoring=psycopg.OperationalError)
-            yield new_database
+def new_database(postgres):
+    """The URL of an empty one."""
+    name = f"test_{uuid4().hex}"
+    _execute(postgres.url, f"CREATE DATABASE {name}")
+    return f"{postgres.url}/{name}"
+
+
+@contextmanager
+def start_redis():
+    program, port = _program("redis-server"), free_port()
+    command = [program, "--bind", "127.0.0.1", "--port", port, "--save", ""]
+    url = f"redis://127.0.0.1:{port}/0"
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        redis.Redis.from_url(url) as client,
+        Server(url, command, client.ping, signal.SIGTERM, cwd=folder) as server,
+    ):
+        yield server
+
+
+@contextmanager
+def postgres_server():
+    """Yields a function that makes an empty database and returns its URL."""
+    with start_postgres() as server:
+        yield partial(new_database, server)
 
 
 @contextmanager
 def redis_server():
     """Yields its URL."""
-    program, port = _program("redis-server"), free_port()
-    command = [program, "--bind", "127.0.0.1", "--port", port, "--save", ""]
-    with tempfile.TemporaryDirectory() as folder, _running(command, signal.SIGTERM, cwd=folder):
-        url = f"redis://127.0.0.1:{port}/0"
-        with redis.Redis.from_url(url) as client:
-            eventually(client.ping, 60, ignoring=redis.ConnectionError)
-        yield url
+    with start_redis() as server:
+        yield server.url
+
+
+def _execute(url, statement):
+    with psycopg.connect(f"{url}/postgres", autocommit=True) as connection:
+        return connection.execute(statement).statusmessage
+
+
+def _signal_all(processes, number):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 def _program(name, *folders):
@@ -89,13 +152,3 @@ def _program(name, *folders):
     if not (path := shutil.which(name, path=places)):
         pytest.skip(f"{name} is not installed")
     return Path(path)
-
-
-@contextmanager
-def _running(command, stop_signal, **keywords):
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen(list(map(str, command)), **quiet, **keywords) as process:
-        try:
-            yield
-        finally:
-            process.send_signal(stop_signal)

@@ -4,11 +4,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
+from sqlalchemy import exists, inspect, select
+
 from lowtide.store.blobs import Blobs
 from lowtide.store.cache import ResultCache
 from lowtide.store.database import Database
 from lowtide.store.redis_client import open_redis
 from lowtide.store.settings import Settings
+from lowtide.store.tables import ResultRow, UploadRow
 from lowtide.store.tallies import Tallies
 from lowtide.store.wakeups import Wakeups
 
@@ -31,15 +34,23 @@ class Backends:
 
 @contextmanager
 def open_backends(settings: Settings, *, checked: bool = True) -> Iterator[Backends]:
-    """If `checked`, a part that is away is an error now rather than at its first use."""
+    """Without `checked`, the service must be set up already, and its servers may be away."""
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(settings)))
         redis = stack.enter_context(open_redis(settings.redis_url)) if settings.redis_url else None
         wakeups = stack.enter_context(closing(Wakeups(settings, redis)))
-        blobs = Blobs(settings)
+        blobs = Blobs(settings, in_use=not checked or _lists_files(database))
         cache, tallies = ResultCache(database, blobs, redis), Tallies(database)
         stack.enter_context(tallies.flushed_often())
         backends = Backends(settings, database, blobs, wakeups, cache, tallies)
         if checked:
             backends.check()
         yield backends
+
+
+def _lists_files(database: Database) -> bool:
+    database.check()
+    with database.transaction() as session:
+        return inspect(session.connection()).has_table(UploadRow.__tablename__) and any(
+            session.scalar(select(exists().select_from(table))) for table in (UploadRow, ResultRow)
+        )
