@@ -4,7 +4,17 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
-from sqlalchemy import URL, ColumnElement, Double, create_engine, event, exc, literal_column, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    Double,
+    create_engine,
+    event,
+    exc,
+    literal_column,
+    select,
+)
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import make_url
 from sqlalchemy.orm import Session
@@ -38,16 +48,23 @@ class Database:
             event.listen(self._engine, "connect", _prepare_sqlite)
         else:
             self._engine = self._postgres.engine
+        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
         """Must be brief: Postgres ends one that sits idle, or whose statement runs, for seconds."""
-        try:
-            with Session(self._engine, expire_on_commit=False) as session, session.begin():
-                yield session
-        except _OUTAGES as error:
-            cause = getattr(error, "orig", error)
-            raise Unavailable.because("The database", self._variable, cause) from error
+        with (
+            self._reaching(),
+            Session(self._engine, expire_on_commit=False) as session,
+            session.begin(),
+        ):
+            yield session
+
+    @contextmanager
+    def connection(self, *, atomic: bool) -> Iterator[Connection]:
+        """For hot paths. Unless `atomic`, a statement commits itself and takes one round trip."""
+        with self._reaching(), (self._engine if atomic else self._autocommit).begin() as connection:
+            yield connection
 
     @contextmanager
     def long_transaction(self) -> Iterator[Session]:
@@ -77,6 +94,14 @@ class Database:
         self._engine.dispose()
         if self._postgres is not None:
             self._postgres.close()
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except _OUTAGES as error:
+            cause = getattr(error, "orig", error)
+            raise Unavailable.because("The database", self._variable, cause) from error
 
 
 def _url(settings: Settings) -> URL:

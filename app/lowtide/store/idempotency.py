@@ -4,13 +4,19 @@ import hashlib
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.exc import IntegrityError
 
 from lowtide.contract.errors import BadInput, LowtideError
 from lowtide.store.database import Database
 from lowtide.store.tables import JobRow
+
+_Answer = TypeVar("_Answer")
+_HOLDER = select(JobRow.id, JobRow.request_hash).filter_by(
+    tenant=bindparam("tenant"), idempotency_key=bindparam("key")
+)
 
 
 class KeyReused(BadInput):
@@ -34,25 +40,30 @@ class Ticket:
         return cls(key, hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest())
 
 
-def once(database: Database, tenant: str, ticket: Ticket, submit: Callable[[], str]) -> str:
-    """The id of the ticket's job, which `submit` makes unless there is one."""
+def once(
+    database: Database,
+    tenant: str,
+    ticket: Ticket,
+    submit: Callable[[], _Answer],
+    replay: Callable[[str], _Answer],
+) -> _Answer:
+    """Submit, unless the ticket has a job already. `replay` then answers from that job's id."""
     if job_id := _earlier(database, tenant, ticket):
-        return job_id
+        return replay(job_id)
     try:
         return submit()
     except (IntegrityError, LowtideError):
         # The winner of a race has taken the key, and maybe the session or the queue's last place.
         if job_id := _earlier(database, tenant, ticket):
-            return job_id
+            return replay(job_id)
         raise
 
 
 def _earlier(database: Database, tenant: str, ticket: Ticket) -> str | None:
     if (key := ticket.idempotency_key) is None:
         return None
-    query = select(JobRow.id, JobRow.request_hash).filter_by(tenant=tenant, idempotency_key=key)
-    with database.transaction() as session:
-        job = session.execute(query).first()
+    with database.connection(atomic=False) as connection:
+        job = connection.execute(_HOLDER, {"tenant": tenant, "key": key}).first()
     if job is not None and job.request_hash != ticket.request_hash:
         raise KeyReused(
             f"The Idempotency-Key {key!r} came with another request, which made job {job.id}. "

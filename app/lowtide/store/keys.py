@@ -72,13 +72,13 @@ class Keys:
             return key if session.scalar(insert.returning(KeyRow.id)) else None
 
     def ever_made(self) -> bool:
-        with self._database.transaction() as session:
-            return session.scalar(_ANY) is not None
+        with self._database.connection(atomic=False) as connection:
+            return connection.scalar(_ANY) is not None
 
     def holder(self, key: str) -> Caller | None:
         """None if the key is unknown or revoked. Never cached, so revoking takes effect at once."""
-        with self._database.transaction() as session:
-            row = session.execute(_HOLDER, {"digest": _digest(key)}).first()
+        with self._database.connection(atomic=False) as connection:
+            row = connection.execute(_HOLDER, {"digest": _digest(key)}).first()
         return None if row is None else Caller(*row)
 
     def all(self) -> list[KeyInfo]:

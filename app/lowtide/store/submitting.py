@@ -1,0 +1,108 @@
+"""Makes the row of a new job: one that has ended, for a cache hit, or else a queued one."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+from uuid import uuid4
+
+from sqlalchemy import bindparam, func, insert, select
+from sqlalchemy.exc import IntegrityError
+
+from lowtide.contract.jobs import JobRequest
+from lowtide.store.backends import Backends
+from lowtide.store.cache import StoredResult, cache_key
+from lowtide.store.errors import NoGpuWorker
+from lowtide.store.heartbeats import Heartbeats
+from lowtide.store.idempotency import Ticket
+from lowtide.store.metrics import count_cache_hits
+from lowtide.store.quota import Quota
+from lowtide.store.removal import hold_needs
+from lowtide.store.shares import enter_queue
+from lowtide.store.tables import JobRow, LabelRow, UploadRow, now
+from lowtide.store.uploads import Uploads
+
+_UPLOAD_NAME = select(UploadRow.name).filter_by(
+    tenant=bindparam("owner"), kind="graph", id=bindparam("upload_id")
+)
+_INSERT_HIT = (
+    insert(JobRow)
+    .values(graph_name=func.coalesce(bindparam("source_name"), _UPLOAD_NAME.scalar_subquery()))
+    .returning(JobRow.position, JobRow.graph_name)
+)
+
+
+class Submitted(NamedTuple):
+    row: JobRow
+    result: StoredResult | None
+
+
+@dataclass(frozen=True)
+class Submission:
+    backends: Backends
+    tenant: str
+    request: JobRequest
+    ticket: Ticket
+    source_name: str | None
+    """The name of the source job's graph, whose upload may be gone."""
+
+    def record(self) -> Submitted:
+        request, cache = self.request, self.backends.cache
+        if request.inputs_id is not None:
+            Uploads(self.backends, self.tenant).get("tensors", request.inputs_id)
+        key = cache_key(request)
+        if key and (result := cache.find(self.tenant, key)):
+            try:
+                return Submitted(self._hit(key, result), result)
+            except IntegrityError:  # The result or the graph is gone, or the ticket is taken.
+                cache.forget(self.tenant, key)
+        return Submitted(self._queue(key), None)
+
+    def _hit(self, key: str, result: StoredResult) -> JobRow:
+        """Without labels this is one statement, which also looks the graph up."""
+        columns = self._columns(key) | {"status": "succeeded", "cached": True}
+        columns |= {"result_id": result.id, "finished_at": columns["created_at"]}
+        graph = {"owner": self.tenant, "upload_id": self.request.graph_id}
+        with self.backends.database.connection(atomic=bool(self.request.labels)) as connection:
+            given = columns | graph | {"source_name": self.source_name}
+            position, graph_name = connection.execute(_INSERT_HIT, given).one()
+            row = JobRow(position=position, graph_name=graph_name, **columns)
+            if row.labels:
+                connection.execute(insert(LabelRow), _label_rows(row))
+        count_cache_hits(self.backends.tallies)
+        return row
+
+    def _queue(self, key: str | None) -> JobRow:
+        backends, tenant, request = self.backends, self.tenant, self.request
+        uploads = Uploads(backends, tenant)
+        graph_name = self.source_name or uploads.get("graph", request.graph_id or "").name
+        if request.device == "cuda" and not Heartbeats(backends).any_alive("cuda"):
+            raise NoGpuWorker(
+                "The job asks for the device cuda, and no GPU worker is running. Set device to "
+                "cpu, or have the service's operator start `lowtide worker --device cuda`."
+            )
+        row = JobRow(status="queued", graph_name=graph_name, **self._columns(key))
+        with backends.database.transaction() as session:
+            Quota(backends, tenant).enforce(session)
+            enter_queue(backends, session, tenant)
+            session.add(row)
+            hold_needs(session, row)
+            if row.labels:
+                session.execute(insert(LabelRow), _label_rows(row))
+        backends.wakeups.send(row.id)
+        return row
+
+    def _columns(self, key: str | None) -> dict[str, Any]:
+        return {
+            "id": uuid4().hex,
+            "tenant": self.tenant,
+            "device": self.request.device,
+            "cache_key": key,
+            "attempt": 0,
+            "created_at": now(),
+            **vars(self.ticket),
+            **self.request.model_dump(mode="json"),
+        }
+
+
+def _label_rows(job: JobRow) -> list[dict[str, Any]]:
+    place = {"tenant": job.tenant, "created_at": job.created_at, "position": job.position}
+    return [place | {"name": name, "value": value} for name, value in job.labels.items()]
