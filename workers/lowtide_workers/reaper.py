@@ -6,6 +6,7 @@ import time
 
 from lowtide.store.backends import Backends
 from lowtide.store.claims import Claims
+from lowtide.store.logs import logging_about
 
 REAP_SECONDS = 0.5
 
@@ -25,7 +26,8 @@ class Reaper:
     def reap(self) -> None:
         if self._seconds_in_contact() >= _OUTAGE_SECONDS:
             for job_id in self._claims.requeue_expired():
-                log.warning("Job %s lost its worker, and is queued again", job_id)
+                with logging_about(job_id=job_id):
+                    log.warning("Job %s lost its worker, and is queued again", job_id)
 
     def _seconds_in_contact(self) -> float:
         self._database.check()
