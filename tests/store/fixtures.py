@@ -58,12 +58,12 @@ def backends(settings):
         yield backends
 
 
-def upload(backends, content=b"a graph", tenant="default"):
+def upload(backends, content=b"a graph", tenant="default", kind="graph"):
     async def chunks():
         yield content
 
     uploads = Uploads(backends, tenant)
-    return uploads.keep(asyncio.run(uploads.receive("graph", "graph.bin", chunks()))).id
+    return uploads.keep(asyncio.run(uploads.receive(kind, "graph.bin", chunks()))).id
 
 
 def blob_files(settings):
