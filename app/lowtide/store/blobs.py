@@ -1,5 +1,6 @@
 """Uploads and artifacts, in a folder or an object store. Nothing is ever held whole in memory."""
 
+import asyncio
 import hashlib
 import shutil
 from collections.abc import AsyncIterable, AsyncIterator, Iterator
@@ -20,9 +21,9 @@ from lowtide.store.settings import Settings
 _PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT = 2
 _READ_BYTES = 1 << 20
-_QUESTION_SECONDS = 4.0
-_TRANSFER_SECONDS = 15.0
-"""The longest silence in a transfer, and so the longest that one part may take to send."""
+_ANSWER_SECONDS = 5.0
+_PART_SECONDS = 30.0
+"""No answer can come before a part is sent, so this bounds the sending too."""
 
 
 @dataclass(frozen=True)
@@ -39,21 +40,22 @@ class Blobs:
         place = settings.blob_url or str(settings.data_path("blobs"))
         if in_use:
             _require_folder(place)
-        self._store = _open(place, _TRANSFER_SECONDS)
-        self._prompt_store = _open(place, _QUESTION_SECONDS)
+        self._store = _open(place, _ANSWER_SECONDS)
+        self._writer = _open(place, _PART_SECONDS)
         self._root = self._store.prefix if isinstance(self._store, LocalStore) else None
-        self._breaker = Breaker(self._probe, BaseError, slow_seconds=_QUESTION_SECONDS / 2)
+        self._breaker = Breaker(self._probe, BaseError, slow_seconds=_ANSWER_SECONDS / 2)
 
     async def put_stream(self, key: str, chunks: AsyncIterable[bytes]) -> None:
+        await asyncio.to_thread(self.check)  # A silent store would take long to fail a write.
         with self._reaching():
             await obstore.put_async(
-                self._store, key, chunks, chunk_size=_PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
+                self._writer, key, chunks, chunk_size=_PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
             )
 
     def put_file(self, key: str, path: Path) -> None:
         with self._reaching():
             obstore.put(
-                self._store, key, path, chunk_size=_PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
+                self._writer, key, path, chunk_size=_PART_BYTES, max_concurrency=_PARTS_IN_FLIGHT
             )
 
     async def get_stream(self, key: str) -> Download:
@@ -69,7 +71,7 @@ class Blobs:
     def seal(self, folder: str) -> str:
         """A hash of the names, sizes and entity tags there. It changes if any blob does."""
         with self._reaching():
-            found = obstore.list_with_delimiter(self._prompt_store, folder)["objects"]
+            found = obstore.list_with_delimiter(self._store, folder)["objects"]
         facts = sorted((blob["path"], blob["size"], blob["e_tag"]) for blob in found)
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
@@ -79,7 +81,7 @@ class Blobs:
             if self._root is not None:
                 _remove_files(self._root / key)
             elif key.endswith("/"):
-                for blob in obstore.list_with_delimiter(self._prompt_store, key)["objects"]:
+                for blob in obstore.list_with_delimiter(self._store, key)["objects"]:
                     self._delete(blob["path"])
             else:
                 self._delete(key)
@@ -89,11 +91,11 @@ class Blobs:
             self._probe()
 
     def _probe(self) -> None:
-        obstore.list_with_delimiter(self._prompt_store)
+        obstore.list_with_delimiter(self._store)
 
     def _delete(self, key: str) -> None:
         with suppress(FileNotFoundError):
-            obstore.delete(self._prompt_store, key)
+            obstore.delete(self._store, key)
 
     @contextmanager
     def _reaching(self) -> Iterator[None]:
