@@ -1,4 +1,5 @@
 import socket
+from hashlib import sha256
 
 import pytest
 
@@ -142,3 +143,7 @@ def test_a_tenant_past_its_rate_waits_alone(tmp_path):
         assert_problem(refusal, 429, "LOWTIDE_MAX_REQUEST_RATE")
         assert refusal.headers["retry-after"] == "1"
         assert api.get("/v1/passes", headers=calm).status_code == 200
+
+        (graph := tmp_path / "graph").write_bytes(b"a graph")
+        with Client(str(api.base_url), api_key=hasty["authorization"].split()[1]) as patient:
+            assert patient.submit(graph).graph_id == sha256(b"a graph").hexdigest()

@@ -18,6 +18,8 @@ _HOLD_SECONDS = 30
 _TIMEOUT = httpx.Timeout(2 * _HOLD_SECONDS, connect=10)
 _HOLD = {"Prefer": f"wait={_HOLD_SECONDS}"}
 _PAUSE_SECONDS = 0.2
+_MOST_RETRIES = 30
+_MOST_RETRY_SECONDS = 10
 
 
 class ServiceError(LowtideError):
@@ -84,7 +86,7 @@ class Client:
 
     def _request(self, method: str, path: str, **request: Any) -> httpx.Response:
         try:
-            response = self._http.request(method, path, **request)
+            response = self._send_patiently(method, path, **request)
         except httpx.RequestError as error:
             detail = (
                 f"The server at {self._host} did not answer ({error}). "
@@ -98,6 +100,16 @@ class Client:
         except ValidationError:
             raise self._not_understood(response) from None
         raise ServiceError(problem)
+
+    def _send_patiently(self, method: str, path: str, **request: Any) -> httpx.Response:
+        """Obeys Retry-After. A write is repeated only after a 429, which says it had no effect."""
+        for _ in range(_MOST_RETRIES):
+            response = self._http.request(method, path, **request)
+            pause = response.headers.get("retry-after", "")
+            if not (pause.isdecimal() and (method == "GET" or response.status_code == 429)):
+                break
+            sleep(min(int(pause), _MOST_RETRY_SECONDS))
+        return response
 
     def _not_understood(self, response: httpx.Response) -> ServiceError:
         detail = (
