@@ -63,6 +63,9 @@ class Worker:
             except Unavailable as error:
                 log.warning("%s", error)
                 after_outage = not self._stop.asked.wait(_BACK_OFF_SECONDS)
+            except Exception:
+                log.exception("The worker met a fault, and will go on")
+                self._stop.asked.wait(_BACK_OFF_SECONDS)
 
     @contextmanager
     def _announced(self) -> Iterator[None]:
