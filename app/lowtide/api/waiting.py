@@ -5,16 +5,18 @@ import math
 import re
 import time
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from lowtide.api.dependencies import TenantJobs
+from lowtide.api.dependencies import tenant_jobs
 from lowtide.api.problems import Relayed, problems
-from lowtide.contract.jobs import Job
+from lowtide.contract.jobs import Job, JobRequest
 from lowtide.store.errors import OverLimit
+from lowtide.store.errors import Unavailable
 from lowtide.store.jobs import Jobs
 
 _FIRST_POLL_SECONDS = 0.02
@@ -34,7 +36,7 @@ async def follow(
         if (left := deadline - time.monotonic()) <= 0:
             return
         await asyncio.sleep(min(pause, left))
-        pause = min(pause * 1.2, _LONGEST_POLL_SECONDS)
+        pause = min(pause * 1.1, _LONGEST_POLL_SECONDS)
         yield (job := await run_in_threadpool(jobs.get, job.id))
 
 
@@ -46,15 +48,23 @@ class _Waiter:
     seconds: float
 
     async def wait_for(self, job: Job) -> Job:
+        if job.finished:
+            return job
         async for latest in follow(self.request, self.jobs, job, self.seconds):
             job = latest
             if await self.request.is_disconnected():
                 break
         return job
 
+    async def submit(self, work: JobRequest, idempotency_key: str | None) -> Job:
+        return await self.submitted(
+            await run_in_threadpool(self.jobs.submit, work, idempotency_key)
+        )
+
     async def submitted(self, job: Job) -> Job:
         """The reply to a submit: 200 if the job is over by then, and 202 if it is not."""
-        job = await self.wait_for(job)
+        with suppress(Unavailable):  # The job is accepted, and a 503 would have it sent again.
+            job = await self.wait_for(job)
         self.response.status_code = 200 if job.finished else 202
         self.response.headers["Location"] = f"{self.request.base_url}v1/jobs/{job.id}"
         return job
@@ -71,13 +81,12 @@ class _Waiter:
 async def _waiter(
     request: Request,
     response: Response,
-    jobs: TenantJobs,
     prefer: Annotated[
         str | None,
         Header(description="`wait=60` holds the reply until the job ends or 60 seconds pass."),
     ] = None,
 ) -> _Waiter:
-    match = _WAIT.search(prefer or "")
+    match, jobs = _WAIT.search(prefer or ""), await tenant_jobs(request)
     return _Waiter(
         request, response, jobs, min(float(match[1]), _MOST_WAIT_SECONDS) if match else 0
     )
