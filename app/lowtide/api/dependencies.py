@@ -30,11 +30,13 @@ async def _uploads(backends: OpenBackends, tenant: Tenant) -> Uploads:
     return Uploads(backends, tenant)
 
 
-async def _jobs(request: Request, backends: OpenBackends, tenant: Tenant) -> Jobs:
+async def tenant_jobs(request: Request) -> Jobs:
+    """It names no dependencies, since FastAPI's solving of each shows in a cache hit's time."""
+
     def artifact_url(job_id: str, name: str) -> str:
         return f"{request.base_url}v1/jobs/{job_id}/artifacts/{quote(name)}"
 
-    return Jobs(backends, tenant, artifact_url)
+    return Jobs(await _backends(request), await _tenant(request), artifact_url)
 
 
 async def _sessions(backends: OpenBackends, tenant: Tenant) -> Sessions:
@@ -43,4 +45,4 @@ async def _sessions(backends: OpenBackends, tenant: Tenant) -> Sessions:
 
 TenantSessions = Annotated[Sessions, Depends(_sessions)]
 TenantUploads = Annotated[Uploads, Depends(_uploads)]
-TenantJobs = Annotated[Jobs, Depends(_jobs)]
+TenantJobs = Annotated[Jobs, Depends(tenant_jobs)]

@@ -19,14 +19,14 @@ router = APIRouter(prefix="/jobs", tags=["jobs"])
     "", status_code=202, responses=SUBMIT_RESPONSES | problems(NotFound, Conflict, StorageFull)
 )
 async def submit_job(
-    work: JobRequest, jobs: TenantJobs, waiter: Waiter, idempotency_key: IdempotencyKey = None
+    work: JobRequest, waiter: Waiter, idempotency_key: IdempotencyKey = None
 ) -> Job:
     """Optimize, inspect or run a graph that is already uploaded.
 
     A `run` job makes the artifact `outputs.npz`. One that asks for the device `cuda` is refused
     with 409 while no GPU worker is alive.
     """
-    return await waiter.submitted(await run_in_threadpool(jobs.submit, work, idempotency_key))
+    return await waiter.submit(work, idempotency_key)
 
 
 @router.get("")

@@ -1,9 +1,8 @@
 """/v1/optimize: upload and submit in one call."""
 
 from fastapi import APIRouter, Request
-from fastapi.concurrency import run_in_threadpool
 
-from lowtide.api.dependencies import TenantJobs, TenantUploads
+from lowtide.api.dependencies import TenantUploads
 from lowtide.api.forms import GRAPH, FileField, Form
 from lowtide.api.problems import problems
 from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
@@ -25,7 +24,6 @@ _FORM = Form({"graph": GRAPH, "inputs": _INPUTS}, takes_options=True)
 async def optimize(
     request: Request,
     uploads: TenantUploads,
-    jobs: TenantJobs,
     waiter: Waiter,
     idempotency_key: IdempotencyKey = None,
 ) -> Job:
@@ -38,4 +36,4 @@ async def optimize(
         options=form.options,
         **dict(form.envelope),
     )
-    return await waiter.submitted(await run_in_threadpool(jobs.submit, work, idempotency_key))
+    return await waiter.submit(work, idempotency_key)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import threading
 from contextlib import suppress
 from importlib.metadata import version
 
@@ -18,6 +19,7 @@ from lowtide.store.database import Database
 from lowtide.store.tables import ResultRow
 
 _KEEP_SECONDS = 7 * 24 * 3600
+_MOST_NEAR = 64
 _VERSIONS = VERSION, version("onnxruntime")
 
 
@@ -46,9 +48,9 @@ def artifact_key(tenant: str, result_id: str, name: str = "") -> str:
 
 
 class ResultCache:
-    """The results table, with Redis in front where there is one.
+    """The results table, with Redis in front where there is one, and this process's latest finds.
 
-    Redis may be empty, away or out of date. A job can only point at a result that is still in the
+    Those two may be empty or out of date. A job can only point at a result that is still in the
     table, so a stale entry shows up as a refused foreign key and is then forgotten.
     """
 
@@ -56,11 +58,16 @@ class ResultCache:
         self._database = database
         self._blobs = blobs
         self._redis = redis
+        self._near: dict[str, StoredResult] = {}
+        self._nearing = threading.Lock()
 
     def find(self, tenant: str, key: str) -> StoredResult | None:
         """A result whose artifacts are missing or changed leaves the cache."""
+        if (result := self._near.get(_entry(tenant, key))) and self._is_whole(tenant, result):
+            return result
         if result := self._recall(tenant, key) or self._load(tenant, key):
-            if result.seal == self._blobs.seal(artifact_key(tenant, result.id)):
+            if self._is_whole(tenant, result):
+                self._keep_near(_entry(tenant, key), result)
                 return result
             with self._database.transaction() as session:
                 session.execute(update(ResultRow).filter_by(id=result.id).values(cache_key=""))
@@ -73,9 +80,20 @@ class ResultCache:
                 self._redis.set(_entry(tenant, key), result.model_dump_json(), ex=_KEEP_SECONDS)
 
     def forget(self, tenant: str, key: str) -> None:
+        with self._nearing:
+            self._near.pop(_entry(tenant, key), None)
         if self._redis is not None:
             with suppress(RedisError):
                 self._redis.delete(_entry(tenant, key))
+
+    def _is_whole(self, tenant: str, result: StoredResult) -> bool:
+        return result.seal == self._blobs.seal(artifact_key(tenant, result.id))
+
+    def _keep_near(self, entry: str, result: StoredResult) -> None:
+        with self._nearing:
+            self._near[entry] = result
+            if len(self._near) > _MOST_NEAR:
+                del self._near[next(iter(self._near))]
 
     def _load(self, tenant: str, key: str) -> StoredResult | None:
         query = select(ResultRow).filter_by(tenant=tenant, cache_key=key).limit(1)

@@ -48,7 +48,6 @@ class Database:
             event.listen(self._engine, "connect", _prepare_sqlite)
         else:
             self._engine = self._postgres.engine
-        self._autocommit = self._engine.execution_options(isolation_level="AUTOCOMMIT")
 
     @contextmanager
     def transaction(self) -> Iterator[Session]:
@@ -62,8 +61,10 @@ class Database:
 
     @contextmanager
     def connection(self, *, atomic: bool) -> Iterator[Connection]:
-        """For hot paths. Unless `atomic`, a statement commits itself and takes one round trip."""
-        with self._reaching(), (self._engine if atomic else self._autocommit).begin() as connection:
+        """For hot paths. Unless `atomic`, a statement may commit itself, in one round trip."""
+        postgres = None if atomic else self._postgres
+        connect = postgres.autocommit_engine.connect if postgres else self._engine.begin
+        with self._reaching(), connect() as connection:
             yield connection
 
     @contextmanager

@@ -22,7 +22,7 @@ from lowtide.store.listing import cursor_after, matching
 from lowtide.store.loose import LooseBlobs
 from lowtide.store.metrics import JOBS_FINISHED
 from lowtide.store.removal import delete_jobs
-from lowtide.store.submitting import Submission
+from lowtide.store.submitting import Columns, Submission
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 from lowtide.store.webhooks.guard import Guard
 
@@ -32,6 +32,7 @@ _ONE = (
     .outerjoin(ResultRow)
     .where(JobRow.tenant == bindparam("tenant"), JobRow.id == bindparam("id"))
 )
+_NOT_YET = dict.fromkeys(["progress", "error", "started_at", "finished_at"])
 
 ArtifactUrl = Callable[[str, str], str]
 """From a job's id and an artifact's name."""
@@ -63,18 +64,20 @@ class Jobs:
             request = request.model_copy(update={"graph_id": source.graph_id})
             source_name = source.graph_name
         submission = Submission(self._backends, self._tenant, request, ticket, source_name)
-        return self._view(*submission.record())
+        columns, result = submission.record()
+        return self._view(columns | {"options": request.options}, result)
 
     def get(self, job_id: str) -> Job:
         with self._transaction() as session:
-            return self._view(*self._find(session, job_id))
+            job, result = self._find(session, job_id)
+        return self._view(vars(job), result)
 
     def page(self, query: JobQuery) -> JobPage:
         limit = query.limit
         with self._transaction() as session:
             rows = session.execute(matching(self._tenant, query).limit(limit + 1)).all()
         return JobPage(
-            items=[self._view(job, _stored(result)) for job, result in rows[:limit]],
+            items=[self._view(vars(job), _stored(result)) for job, result in rows[:limit]],
             next_cursor=cursor_after(rows[limit - 1][0]) if len(rows) > limit else None,
         )
 
@@ -146,15 +149,14 @@ class Jobs:
             return found[0], _stored(found[1])
         raise NotFound(f"There is no job {job_id[:80]!r}. GET /v1/jobs lists those that there are.")
 
-    def _view(self, row: JobRow, result: StoredResult | None) -> Job:
+    def _view(self, columns: Columns, result: StoredResult | None) -> Job:
         names = result.artifacts if result else []
         derived = {
-            "attempts": row.attempt,
+            "attempts": columns["attempt"],
             "result": result and result.document,
-            "artifacts": {name: self._artifact_url(row.id, name) for name in names},
+            "artifacts": {name: self._artifact_url(columns["id"], name) for name in names},
         }
-        columns = {name: getattr(row, name) for name in Job.model_fields.keys() - derived.keys()}
-        return Job.model_validate(columns | derived)
+        return Job.model_validate(_NOT_YET | columns | derived)
 
 
 def copy_artifacts(backends: Backends, tenant: str, job_id: str, folder: Path) -> Path:

@@ -29,11 +29,23 @@ class Postgres:
         self.engine = create_engine(
             url, creator=self._connect, pool_size=15, max_overflow=5, pool_timeout=15
         )
+        # A pool of its own, since switching a connection's mode costs as much as a query.
+        self.autocommit_engine = create_engine(
+            url,
+            creator=self._connect,
+            isolation_level="AUTOCOMMIT",
+            skip_autocommit_rollback=True,
+            pool_size=8,
+            max_overflow=0,
+            pool_timeout=15,
+        )
         _, self._parameters = self.engine.dialect.create_connect_args(url)
         self._breaker = Breaker(self._probe, psycopg.OperationalError, REPLY_SECONDS - 0.5)
-        event.listen(self.engine, "checkout", _drop_if_hung_up)
+        for engine in (self.engine, self.autocommit_engine):
+            event.listen(engine, "checkout", _drop_if_hung_up)
 
     def close(self) -> None:
+        self.autocommit_engine.dispose()
         self._breaker.close()
 
     def _connect(self) -> "_Connection":

@@ -29,9 +29,11 @@ _INSERT_HIT = (
     .returning(JobRow.position, JobRow.graph_name)
 )
 
+Columns = dict[str, Any]
+
 
 class Submitted(NamedTuple):
-    row: JobRow
+    columns: Columns
     result: StoredResult | None
 
 
@@ -49,28 +51,29 @@ class Submission:
         if request.inputs_id is not None:
             Uploads(self.backends, self.tenant).get("tensors", request.inputs_id)
         key = cache_key(request)
-        if key and (result := cache.find(self.tenant, key)):
+        for _ in range(2):  # Behind an entry that is out of date there may be a newer result.
+            if not (key and (result := cache.find(self.tenant, key))):
+                break
             try:
                 return Submitted(self._hit(key, result), result)
             except IntegrityError:  # The result or the graph is gone, or the ticket is taken.
                 cache.forget(self.tenant, key)
         return Submitted(self._queue(key), None)
 
-    def _hit(self, key: str, result: StoredResult) -> JobRow:
+    def _hit(self, key: str, result: StoredResult) -> Columns:
         """Without labels this is one statement, which also looks the graph up."""
         columns = self._columns(key) | {"status": "succeeded", "cached": True}
         columns |= {"result_id": result.id, "finished_at": columns["created_at"]}
         graph = {"owner": self.tenant, "upload_id": self.request.graph_id}
         with self.backends.database.connection(atomic=bool(self.request.labels)) as connection:
             given = columns | graph | {"source_name": self.source_name}
-            position, graph_name = connection.execute(_INSERT_HIT, given).one()
-            row = JobRow(position=position, graph_name=graph_name, **columns)
-            if row.labels:
-                connection.execute(insert(LabelRow), _label_rows(row))
+            position, columns["graph_name"] = connection.execute(_INSERT_HIT, given).one()
+            if self.request.labels:
+                connection.execute(insert(LabelRow), _label_rows(position, columns))
         count_cache_hits(self.backends.tallies)
-        return row
+        return columns
 
-    def _queue(self, key: str | None) -> JobRow:
+    def _queue(self, key: str | None) -> Columns:
         backends, tenant, request = self.backends, self.tenant, self.request
         uploads = Uploads(backends, tenant)
         graph_name = self.source_name or uploads.get("graph", request.graph_id or "").name
@@ -79,18 +82,23 @@ class Submission:
                 "The job asks for the device cuda, and no GPU worker is running. Set device to "
                 "cpu, or have the service's operator start `lowtide worker --device cuda`."
             )
-        row = JobRow(status="queued", graph_name=graph_name, **self._columns(key))
+        columns = self._columns(key) | {
+            "status": "queued",
+            "cached": False,
+            "graph_name": graph_name,
+        }
+        row = JobRow(**columns)
         with backends.database.transaction() as session:
             Quota(backends, tenant).enforce(session)
             enter_queue(backends, session, tenant)
             session.add(row)
             hold_needs(session, row)
             if row.labels:
-                session.execute(insert(LabelRow), _label_rows(row))
+                session.execute(insert(LabelRow), _label_rows(row.position, columns))
         backends.wakeups.send(row.id)
-        return row
+        return columns
 
-    def _columns(self, key: str | None) -> dict[str, Any]:
+    def _columns(self, key: str | None) -> Columns:
         return {
             "id": uuid4().hex,
             "tenant": self.tenant,
@@ -103,6 +111,6 @@ class Submission:
         }
 
 
-def _label_rows(job: JobRow) -> list[dict[str, Any]]:
-    place = {"tenant": job.tenant, "created_at": job.created_at, "position": job.position}
-    return [place | {"name": name, "value": value} for name, value in job.labels.items()]
+def _label_rows(position: int, job: Columns) -> list[Columns]:
+    place = {"tenant": job["tenant"], "created_at": job["created_at"], "position": position}
+    return [place | {"name": name, "value": value} for name, value in job["labels"].items()]

@@ -16,7 +16,7 @@ from lowtide.store.errors import Unavailable
 from lowtide.store.settings import Settings
 
 _NAME = "lowtide"
-_POLL_SECONDS = 0.05
+_POLL_SECONDS = 0.02
 _FAULTS = (RedisError, sqlite3.Error)
 
 log = logging.getLogger(__name__)
