@@ -15,8 +15,7 @@ from fastapi.concurrency import run_in_threadpool
 from lowtide.api.dependencies import tenant_jobs
 from lowtide.api.problems import Relayed, problems
 from lowtide.contract.jobs import Job, JobRequest
-from lowtide.store.errors import OverLimit
-from lowtide.store.errors import Unavailable
+from lowtide.store.errors import OverLimit, Unavailable
 from lowtide.store.jobs import Jobs
 
 _FIRST_POLL_SECONDS = 0.02
