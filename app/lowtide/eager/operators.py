@@ -46,7 +46,8 @@ def output_count(schema: Schema, attributes: Mapping[str, ir.Attr], asked: int |
     """A Dropout always has its mask, or its gradient would need a second, different draw."""
     parts = attributes.get("num_outputs")
     count = asked if asked is not None else parts.as_int() if parts else 1
-    if not 1 <= count <= (most := min(schema.max_output, MOST_OUTPUTS)):
+    most = min(schema.max_output, MOST_OUTPUTS)
+    if not 1 <= count <= most:
         raise BadInput(f"{schema.name} can't have {count} outputs. Ask for 1 to {most}.")
     return max(count, 2 if schema.name == "Dropout" else schema.min_output)
 

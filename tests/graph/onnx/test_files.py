@@ -225,7 +225,7 @@ def test_nesting_has_a_limit(tmp_path):
     def nested(depth):
         nodes = "y = Neg(x)"
         for _ in range(depth):
-            nodes = f"y = If(x) <then_branch = t () => (y) {{ {nodes} }}>"
+            nodes = f"y = local.With(x) <body = t () => (y) {{ {nodes} }}>"
         return write(tmp_path, f"g (float x) => (float y) {{ {nodes} }}")
 
     save_model(load_model(nested(MOST_GRAPH_NESTING)), tmp_path / "out")

@@ -74,7 +74,7 @@ def blocks_of(archive: ZipFile, member: ZipInfo) -> Iterator[bytes]:
 
 def _safe_name(member: ZipInfo) -> PurePosixPath:
     name = PurePosixPath(member.filename.replace("\\", "/"))
-    if name.is_absolute() or PureWindowsPath(name).is_absolute() or ".." in name.parts:
+    if name.is_absolute() or PureWindowsPath(str(name)).is_absolute() or ".." in name.parts:
         raise _bad_entry(
             member, "points outside the archive. Pack it again from the model's own folder."
         )

@@ -11,6 +11,7 @@ from lowtide.graph.onnx.endless import refuse_endless_loops
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.reading import read_model
+from lowtide.graph.onnx.signatures import check_signatures
 from lowtide.graph.onnx.weights import stored_tensors
 from lowtide.graph.onnx.writing import SharedWeights, write_model
 
@@ -30,6 +31,7 @@ def load_model(path: Path) -> OnnxModel:
     model, external_data = read_model(Path(path))
     declared = declared_annotations(model)
     normalize(model)
+    check_signatures(model)
     refuse_endless_loops(model.graph)
     return OnnxModel(model, external_data, declared)
 

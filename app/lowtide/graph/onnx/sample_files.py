@@ -1,5 +1,6 @@
 """Sample inputs from a user's .npz file, checked against the model."""
 
+import sys
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -76,7 +77,15 @@ def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
     limits.check_shape(array.shape, f"{member.filename} in the sample")
     if array.size and not array.itemsize:  # A header alone could then claim any number of them.
         raise BadInput(f"{member.filename} in the sample has elements of no size. {_SAVE_FIX}")
+    if array.dtype.kind == "U" and not _is_text(array):
+        raise BadInput(f"{member.filename} in the sample holds invalid characters. {_SAVE_FIX}")
     return array
+
+
+def _is_text(array: Array) -> bool:
+    codes = array.ravel().view(f"{array.dtype.byteorder}u4")
+    is_surrogate = (codes >= 0xD800) & (codes < 0xE000)
+    return not (is_surrogate | (codes > sys.maxunicode)).any()
 
 
 def _matched(arrays: Feeds, names: list[str], defaults: Feeds) -> Feeds:

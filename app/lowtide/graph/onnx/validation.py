@@ -111,7 +111,8 @@ def _check_node(node: onnx.NodeProto, scope: _Scope) -> None:
     for attribute in node.attribute:
         if attribute.type == onnx.AttributeProto.UNDEFINED:
             raise BadInput(f"Attribute {attribute.name} of {label} has no type. {INVALID_FIX}")
-        if attribute.HasField("t"):
+        holds_tensor = attribute.type == onnx.AttributeProto.TENSOR and not attribute.ref_attr_name
+        if holds_tensor or attribute.HasField("t"):
             _check_tensor(attribute.t, f"The tensor of {label}")
     for body in bodies_of(node):
         _check_graph(body, scope)
@@ -129,10 +130,17 @@ def _check_tensor(tensor: onnx.TensorProto, label: str) -> None:
     elif tensor.HasField("raw_data"):
         whole = len(tensor.raw_data) == -(-elements * dtype.bitwidth // 8)
     else:
-        entries = sum(len(getattr(tensor, field)) for field in _DATA_FIELDS)
-        parts = 2 if dtype in (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128) else 1
-        whole = dtype.bitwidth < 8 or entries == elements * parts
+        whole = _fills_its_field(tensor, dtype, elements)
     if not whole:
         raise BadInput(
             f"{label} does not hold the {elements:,} elements of its shape. {INVALID_FIX}"
         )
+
+
+def _fills_its_field(tensor: onnx.TensorProto, dtype: ir.DataType, elements: int) -> bool:
+    """Each type has one field. Elements share an entry if they divide a byte."""
+    entries = len(getattr(tensor, onnx.helper.tensor_dtype_to_field(dtype)))
+    if entries != sum(len(getattr(tensor, field)) for field in _DATA_FIELDS):
+        return False
+    parts = 2 if dtype in (ir.DataType.COMPLEX64, ir.DataType.COMPLEX128) else 1
+    return entries == -(-elements * parts // max(1, 8 // dtype.bitwidth))

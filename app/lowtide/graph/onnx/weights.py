@@ -1,6 +1,7 @@
 """Weights that stay in their files until something needs their contents."""
 
 import mmap
+import os
 import resource
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -19,7 +20,8 @@ _BLOCK_BYTES = 4 << 20
 def map_file(path: Path) -> mmap.mmap:
     """The mapping outlives the file's name, so a model survives its source being replaced."""
     with path.open("rb") as file:
-        _allow_descriptors(2 * file.fileno())
+        os.close(next_descriptor := os.dup(file.fileno()))
+        _allow_descriptors(2 * next_descriptor)
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
