@@ -11,9 +11,7 @@ from lowtide.store.plans import Plans
 from lowtide.store.quota import StorageFull
 from tests.api.test_routes import MULTIPART, assert_problem, serving
 from tests.store.fixtures import blob_files, upload
-from tests.store.test_retention import finish, with_settings
-
-embedded_only = pytest.mark.parametrize("fresh_settings", ["embedded"], indirect=True)
+from tests.store.test_retention import embedded_only, finish, with_settings
 
 
 @pytest.fixture
@@ -53,6 +51,7 @@ def test_a_declared_length_is_refused_before_the_body_is_sent(small, route):
             assert (reply.status, b"storage-full" in reply.read()) == (413, True)
 
 
+@embedded_only
 def test_results_count_and_past_the_limit_only_cache_hits_are_served(small, tmp_path):
     (tmp_path / "made.bin").write_bytes(bytes(1000))
     work = {"graph_id": upload(small)}

@@ -24,6 +24,7 @@ _PARTS = ("master", "volume", "filer", "s3")
 class Seaweed:
     process: subprocess.Popen
     endpoint: str
+    filer_url: str
 
     def use(self, monkeypatch):
         """Make it, and no other store, what this process and its children reach."""
@@ -43,6 +44,12 @@ class Seaweed:
             client_options={"allow_http": True},
             retry_config={"max_retries": 0},
         )
+
+    def unfinished(self):
+        """The multipart uploads, from the folder where the server keeps their parts."""
+        url, headers = f"{self.filer_url}/.uploads/", {"accept": "application/json"}
+        reply = httpx.get(url, headers=headers, timeout=60)
+        return (reply.is_success and reply.json()["Entries"]) or []
 
     def objects(self, prefix):
         return self.bucket().list(prefix).collect()
@@ -78,10 +85,12 @@ def seaweed_server(folder):
         pytest.MonkeyPatch.context() as monkeypatch,
     ):
         try:
-            server = Seaweed(process, f"http://127.0.0.1:{ports['s3.port']}")
+            filer_url = f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}"
+            server = Seaweed(process, f"http://127.0.0.1:{ports['s3.port']}", filer_url)
             server.use(monkeypatch)
-            bucket_url = f"http://127.0.0.1:{ports['filer.port']}/buckets/{BUCKET}/"
-            eventually(lambda: httpx.post(bucket_url).is_success, ignoring=httpx.TransportError)
+            eventually(
+                lambda: httpx.post(f"{filer_url}/").is_success, ignoring=httpx.TransportError
+            )
             eventually(lambda: server.bucket().put("ready", b"."), ignoring=(BaseError, OSError))
             yield server
         finally:

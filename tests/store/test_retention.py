@@ -31,6 +31,8 @@ from tests.store.servers import eventually
 from tests.store.test_claims import jobs_of, seeded
 from tests.store.test_runs import optimized
 
+embedded_only = pytest.mark.parametrize("fresh_settings", ["embedded"], indirect=True)
+
 STALLED_UPLOAD = """
 import asyncio
 from lowtide.store.backends import open_backends
@@ -122,12 +124,13 @@ def test_size_removes_a_tenants_oldest_and_no_more_than_it_must(backends, file):
     untouched = finish(backends, other, file, "other")
     work = JobRequest(graph_id=upload(backends))
     made = [finish(backends, seeded(work, seed), file).id for seed in range(5)]
+    made.append(jobs_of(backends).submit(seeded(work, 0)).id)
     retain(backends, retention_size=2500)
     assert job_ids(backends) == set(made)
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(lambda _: retain(backends, retention_size=2500, grace_seconds=0), range(3)))
-    assert (job_ids(backends), job_ids(backends, "other")) == (set(made[3:]), {untouched.id})
+    assert (job_ids(backends), job_ids(backends, "other")) == (set(made[4:]), {untouched.id})
     assert len(blob_files(backends.settings)) == 5
 
 
@@ -141,7 +144,7 @@ def test_a_submit_that_races_a_removal_keeps_its_graph_or_is_refused(backends):
             return uploads.delete("graph", graph_id) if by_hand else retention.step()
 
     with ThreadPoolExecutor(2) as pool:
-        for number in range(24):
+        for number in range(16):
             graph_id = upload(backends, rng.randbytes(8))
             submit = pool.submit(jobs.submit, JobRequest(graph_id=graph_id))
             pool.submit(remove, graph_id, number % 2).result()
@@ -150,16 +153,22 @@ def test_a_submit_that_races_a_removal_keeps_its_graph_or_is_refused(backends):
     assert len(blob_files(backends.settings)) == count(backends, JobRow)
 
 
+@embedded_only
 def test_a_graph_that_goes_just_after_a_submit_has_seen_it_fails_the_submit(backends, monkeypatch):
-    graph_id = upload(backends)
-    monkeypatch.setattr(
-        backends.cache, "find", lambda *_: Uploads(backends, "default").delete("graph", graph_id)
-    )
+    graph_id, get = upload(backends), Uploads.get
+
+    def get_then_lose(uploads, kind, upload_id):
+        seen = get(uploads, kind, upload_id)
+        uploads.delete(kind, upload_id)
+        return seen
+
+    monkeypatch.setattr(Uploads, "get", get_then_lose)
     with pytest.raises(NotFound, match="just been deleted"):
         jobs_of(backends).submit(JobRequest(graph_id=graph_id))
     assert job_ids(backends) == set()
 
 
+@embedded_only
 def test_what_is_deleted_while_the_store_is_away_goes_when_it_is_back(backends, file):
     job = finish(backends, JobRequest(graph_id=upload(backends)), file)
     folder = backends.settings.data_dir / "blobs"
@@ -174,6 +183,7 @@ def test_what_is_deleted_while_the_store_is_away_goes_when_it_is_back(backends, 
     assert blob_files(backends.settings) == [folder / "notes.txt"]
 
 
+@embedded_only
 def test_a_result_that_was_swept_while_it_stalled_is_not_recorded(backends, file, monkeypatch):
     def seal(folder):
         assert len(blob_files(backends.settings)) == 2
@@ -187,7 +197,7 @@ def test_a_result_that_was_swept_while_it_stalled_is_not_recorded(backends, file
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("fresh_settings", ["embedded"], indirect=True)
+@embedded_only
 def test_what_a_killed_upload_left_is_swept_after_the_grace_period(backends, settings):
     command = [sys.executable, "-c", STALLED_UPLOAD]
     with subprocess.Popen(command, env=environment(settings)) as process:

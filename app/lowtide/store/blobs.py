@@ -17,6 +17,7 @@ from lowtide.store.breaker import Breaker
 from lowtide.store.buckets import open_bucket
 from lowtide.store.errors import BadSetting, NotFound, Unavailable
 from lowtide.store.settings import Settings
+from lowtide.store.unfinished import UnfinishedUploads
 
 _PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT = 2
@@ -43,6 +44,7 @@ class Blobs:
         self._store = _open(place, _ANSWER_SECONDS)
         self._writer = _open(place, _PART_SECONDS)
         self._root = self._store.prefix if isinstance(self._store, LocalStore) else None
+        self._unfinished = UnfinishedUploads.at(place)
         self._breaker = Breaker(self._probe, BaseError, slow_seconds=_ANSWER_SECONDS / 2)
 
     async def put_stream(self, key: str, chunks: AsyncIterable[bytes]) -> None:
@@ -76,7 +78,7 @@ class Blobs:
         return hashlib.sha256(repr(facts).encode()).hexdigest()
 
     def remove(self, key: str) -> None:
-        """A blob, or a folder of them if the key ends in a slash. It need not exist."""
+        """A blob, or a folder of them if the key ends in a slash. Half-written ones go too."""
         with self._reaching():
             if self._root is not None:
                 _remove_files(self._root / key)
@@ -85,6 +87,8 @@ class Blobs:
                     self._delete(blob["path"])
             else:
                 self._delete(key)
+            if self._unfinished is not None:
+                self._unfinished.abort(key)
 
     def check(self) -> None:
         with self._reaching():

@@ -21,8 +21,7 @@ _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"
 def open_bucket(url: str, silence_seconds: float) -> S3Store:
     """A request may last as long as its bytes flow, and fails after that much silence."""
     _require_credentials()
-    endpoints = [os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ]
-    if not all(endpoint.startswith(("http://", "https://")) for endpoint in endpoints):
+    if not all(endpoint.startswith(("http://", "https://")) for endpoint in endpoints()):
         raise BadSetting(
             "The S3 endpoint is no URL. Write AWS_ENDPOINT_URL as in https://s3.example.com:9000, "
             "or unset it to use AWS."
@@ -30,7 +29,7 @@ def open_bucket(url: str, silence_seconds: float) -> S3Store:
     return S3Store.from_url(
         url,
         client_options={
-            "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
+            "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints()),
             "connect_timeout": timedelta(seconds=3),
             "read_timeout": timedelta(seconds=silence_seconds),
             "timeout": timedelta(days=1),
@@ -45,6 +44,11 @@ def open_bucket(url: str, silence_seconds: float) -> S3Store:
             },
         },
     )
+
+
+def endpoints() -> list[str]:
+    """Those that are set, the one that counts first."""
+    return [os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ]
 
 
 def _require_credentials() -> None:

@@ -6,7 +6,7 @@ Plans count, but give way to everything else: they are only a cache, and no rout
 import zlib
 from dataclasses import dataclass, replace
 
-from sqlalchemy import ColumnElement, delete, func, select
+from sqlalchemy import SQLColumnExpression, delete, func, select
 from sqlalchemy.orm import Session
 
 from lowtide.contract.errors import BadInput
@@ -16,12 +16,13 @@ from lowtide.store.tables import PlanRow, ResultRow, SessionRow, UploadRow
 
 _LOCK_SPACE = int.from_bytes(b"lowq")
 
-SIZES = {
-    UploadRow: UploadRow.size_bytes,
-    ResultRow: ResultRow.size_bytes,
-    SessionRow: SessionRow.size_bytes,
-    PlanRow: func.length(PlanRow.entry),
-}
+SIZES: tuple[tuple[SQLColumnExpression[str], SQLColumnExpression[int]], ...] = (
+    (UploadRow.tenant, UploadRow.size_bytes),
+    (ResultRow.tenant, ResultRow.size_bytes),
+    (SessionRow.tenant, SessionRow.size_bytes),
+    (PlanRow.tenant, func.length(PlanRow.entry)),
+)
+"""Each table's owner and size, in the order of `Usage`."""
 
 
 class StorageFull(BadInput):
@@ -55,10 +56,10 @@ class Quota:
         self.most_bytes = backends.settings.max_stored_size
 
     def usage(self, session: Session) -> Usage:
-        def total(tenant: ColumnElement[bool], size: object) -> ColumnElement[int]:
-            return select(func.coalesce(func.sum(size), 0)).where(tenant).scalar_subquery()
-
-        totals = (total(table.tenant == self._tenant, size) for table, size in SIZES.items())
+        totals = (
+            select(func.coalesce(func.sum(size), 0)).where(owner == self._tenant).scalar_subquery()
+            for owner, size in SIZES
+        )
         return Usage(*map(int, session.execute(select(*totals)).one()))
 
     def admit(self, session: Session, added_bytes: int) -> None:
@@ -82,6 +83,6 @@ class Quota:
             f"stored. You hold {format_bytes(usage.upload_bytes)} of uploads, "
             f"{format_bytes(usage.result_bytes)} of results and "
             f"{format_bytes(usage.session_bytes)} of sessions. Free some with DELETE on "
-            "/v1/graphs/{id}, /v1/tensors/{id}, /v1/jobs/{id} or /v1/sessions/{id}: GET on each "
+            "/v1/graphs/{id}, /v1/tensors/{id}, /v1/jobs/{id} or /v1/sessions/{id}; GET on each "
             "collection lists them. The service's operator can raise LOWTIDE_MAX_STORED_SIZE."
         )

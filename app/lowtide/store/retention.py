@@ -58,15 +58,21 @@ def _unread(column: InstrumentedAttribute[Any]) -> ColumnElement[bool]:
     return ~exists().where(JobRow.tenant == UploadRow.tenant, column == UploadRow.id)
 
 
-_RUN = aliased(JobRow)
-_RESULT_BYTES = select(ResultRow.size_bytes).where(ResultRow.id == JobRow.result_id)
+_OTHER = aliased(JobRow)
+# A result's bytes go with the last job that shares it.
+_RESULT_BYTES = select(ResultRow.size_bytes).where(
+    ResultRow.id == JobRow.result_id,
+    ~exists()
+    .where(_OTHER.result_id == ResultRow.id, _OTHER.position > JobRow.position)
+    .correlate(JobRow, ResultRow),
+)
 _KINDS = (
     _Kind(
         identity=(JobRow.id,),
         tenant=JobRow.tenant,
         last_used=JobRow.finished_at,
         size_bytes=func.coalesce(_RESULT_BYTES.scalar_subquery(), 0),
-        needless=~exists().where(_RUN.source_job_id == JobRow.id)
+        needless=~exists().where(_OTHER.source_job_id == JobRow.id)
         & ~exists().where(SessionRow.job_id == JobRow.id),
         delete=delete_jobs,
     ),
@@ -107,7 +113,7 @@ class Retention:
     def _over_size(self) -> list[str]:
         if (most_bytes := self._settings.retention_size) is None:
             return []
-        sizes = (select(table.tenant, size.label("size")) for table, size in SIZES.items())
+        sizes = (select(owner.label("tenant"), size.label("size")) for owner, size in SIZES)
         stored = union_all(*sizes).subquery()
         tenants = select(stored.c.tenant).group_by(stored.c.tenant)
         with self._transaction() as session:

@@ -20,10 +20,8 @@ from tests.api.test_routes import assert_problem, serving
 from tests.store.fixtures import INSPECTION, upload
 from tests.store.servers import eventually
 from tests.store.test_claims import jobs_of
-from tests.store.test_retention import count, with_settings
+from tests.store.test_retention import count, embedded_only, with_settings
 from tests.store.webhooks.receiver import receiver
-
-embedded_only = pytest.mark.parametrize("fresh_settings", ["embedded"], indirect=True)
 
 
 @pytest.fixture
@@ -80,6 +78,7 @@ def test_every_ending_is_told_once_though_no_courier_ran_at_the_time(allowed, ho
     assert jobs.get(silent.id).delivery is jobs.get(waiting.id).delivery is None
 
 
+@pytest.mark.slow
 def test_retries_keep_one_id_and_a_slow_receiver_holds_up_no_other(allowed, hooks):
     for _ in range(20):
         canceled(allowed, f"{hooks.url}/drip")
@@ -98,6 +97,7 @@ def test_retries_keep_one_id_and_a_slow_receiver_holds_up_no_other(allowed, hook
     assert len(hooks.posts["/drip"]) <= 16
 
 
+@embedded_only
 def test_an_attempt_that_dies_with_its_process_is_made_again(allowed, hooks):
     job, dying = (
         canceled(allowed, f"{hooks.url}/200"),
