@@ -27,7 +27,7 @@ class BoundedBodies:
 
         async def bounded() -> Message:
             nonlocal is_read
-            if is_read or scope["state"].get(_STREAMED) or scope["method"] != "POST":
+            if is_read or scope["state"].get(_STREAMED) or scope["method"] in ("GET", "HEAD"):
                 return await receive()
             is_read = True
             try:

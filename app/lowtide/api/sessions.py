@@ -28,7 +28,7 @@ _CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge, OverLimit)
 _ANSWERS = _CALL_PROBLEMS | {202: {"model": Job, "description": "The job is queued or running."}}
 
 
-@router.post("", status_code=201, responses=problems(Conflict))
+@router.post("", status_code=201, responses=problems(Conflict, TooLarge))
 def create_session(
     request: Request, response: Response, sessions: TenantSessions, new: NewSession | None = None
 ) -> SessionState:

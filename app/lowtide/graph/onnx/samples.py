@@ -61,6 +61,8 @@ def _typed(array: Array, fact: Fact) -> Array:
 
 
 def _generate(fact: Fact, role: Role, rng: Generator) -> Array:
+    if not fact.elements:  # Its other axes may be too long to count along.
+        return np.empty(fact.shape, fact.dtype.numpy())
     if fact.dtype == ir.DataType.STRING:
         return _typed(rng.choice(_WORDS, fact.shape), fact)
     return _typed(_GENERATORS[role.kind](fact, role, rng), fact)
