@@ -6,12 +6,14 @@ import re
 import shutil
 import subprocess
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 
+from lowtide.store.database import Database
+from lowtide.store.keys import Keys
 from lowtide.store.settings import Settings
 from tests.api.keyed import bearer
 from tests.api.test_metrics import scrape
@@ -61,8 +63,9 @@ def test_it_ships_no_secret_and_publishes_only_the_api(services):
 def test_its_services_run_a_job_with_the_first_key(services, tmp_path):
     with ExitStack() as stack:
         api_port, redis_port = str(free_port()), str(free_port())
+        database_url = stack.enter_context(postgres_server())()
         places = {
-            "postgresql://lowtide@postgres:5432/lowtide": stack.enter_context(postgres_server())(),
+            "postgresql://lowtide@postgres:5432/lowtide": database_url,
             "redis:6379": f"127.0.0.1:{redis_port}",
             "/var/lib/lowtide": str(tmp_path),
             "8000": api_port,
@@ -96,9 +99,16 @@ def test_its_services_run_a_job_with_the_first_key(services, tmp_path):
         api = stack.enter_context(local_client(api_port))
         assert api.get("/v1/jobs").status_code == 401
         api.headers.update(bearer(key))
-        job = api.post("/v1/optimize", files={"graph": ("b.csv", BUFFERS)}, headers=WAIT).json()
+        job = optimize(api, BUFFERS, key)
         assert b"offset" in api.get(job["artifacts"]["plan.csv"]).content
         eventually(lambda: scrape(api).get(("stage_seconds_count", "pack")) == 1, 60)
+
+        with closing(Database(Settings(database_url=database_url))) as database:
+            stranger = Keys(database).create("stranger")
+        renamed = BUFFERS.replace(b"\na,", b"\nz,")
+        results = [optimize(api, renamed, sender)["result"] for sender in (key, stranger)]
+        assert [result["plan_reused"] for result in results] == [True, False]
+        eventually(lambda: scrape(api)["cache_hits_total", "plan"] == 1, 60)
         assert scrape(api)["workers", "cpu"] == 1
 
     for name in ("api", "worker"):
@@ -116,6 +126,11 @@ def test_the_images_default_command_prints_a_key_that_works(tmp_path):
         with local_client(re.findall(r":(\d+)", greeting)[0]) as api:
             assert api.get("/v1/jobs").status_code == 401
             assert api.get("/v1/jobs", headers=bearer(key)).status_code == 200
+
+
+def optimize(api, graph, key):
+    form = {"graph": ("buffers.csv", graph)}
+    return api.post("/v1/optimize", files=form, headers=WAIT | bearer(key)).json()
 
 
 def local_client(port):
