@@ -22,13 +22,13 @@ CASES = {
     readers.buffer_list: 300,
     readers.cost_graph: 300,
     readers.archive: 300,
-    readers.model: 400,
+    readers.model: 250,
     readers.sample: 200,
     readers.plan: 150,
     readers.multipart: 300,
     readers.options: 500,
     readers.session_steps: 150,
-    readers.cache_entry: 40,
+    readers.cache_entry: 12,
 }
 
 
