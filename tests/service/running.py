@@ -14,6 +14,7 @@ import httpx
 import onnx.parser
 import psutil
 
+from lowtide.store.settings import Settings
 from tests.store.servers import eventually, frozen
 
 WAIT = {"prefer": "wait=240"}
@@ -34,6 +35,10 @@ def endless_model():
                 }
             >
         }""").SerializeToString()
+
+
+def embedded(folder, **more):
+    return Settings(data_dir=folder, database_url=None, redis_url=None, blob_url=None, **more)
 
 
 def environment(settings):

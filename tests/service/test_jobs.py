@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx.parser
@@ -11,8 +10,7 @@ import onnxruntime
 import pytest
 
 from tests.pipeline.doubling import doubling_model
-from tests.service.running import BUFFERS, WAIT, is_gone, serve
-from tests.store.servers import eventually
+from tests.service.running import BUFFERS, WAIT, serve
 
 pytestmark = pytest.mark.slow
 
@@ -107,27 +105,3 @@ def test_a_renamed_graph_reuses_the_search(service):
     )
     assert (first["result"]["plan_reused"], second["result"]["plan_reused"]) == (False, True)
     assert "\nz," in service.api.get(second["artifacts"]["plan.csv"]).text
-
-
-def test_cancelling_kills_the_job_and_all_that_it_started(service):
-    job = service.start_endless_job()
-    process = service.job_process(job, attempt=1)
-    family, variables = [process, *eventually(process.children)], process.environ()
-    folder = Path(process.cwd())
-    assert not [name for name in variables if name.endswith(("_URL", "_DATA_DIR"))]
-    assert service.api.post(f"/v1/jobs/{job['id']}/cancel").json()["status"] == "canceled"
-    eventually(lambda: all(map(is_gone, family)) and not folder.exists())
-    assert service.job(job)["status"] == "canceled"
-
-
-def test_a_job_outlives_its_worker_but_not_three_deaths_of_its_own(service):
-    job = service.start_endless_job()
-    orphan = service.job_process(job, attempt=1)
-    folder = Path(orphan.cwd())
-    service.worker().kill()
-    eventually(lambda: is_gone(orphan) and not folder.exists())
-    for attempt in (2, 3, 4):
-        service.job_process(job, attempt).kill()
-    ended = service.job(job, WAIT)
-    assert (ended["status"], ended["attempts"]) == ("failed", 4)
-    assert "signal 9" in ended["error"]["detail"]

@@ -1,19 +1,59 @@
+"""Models that never end, or never stop growing, on a service with tight limits."""
+
+import io
+
+import numpy as np
+import onnx.parser
 import pytest
 
-from lowtide.store.settings import Settings
-from tests.service.running import endless_model, serve
+from lowtide_workers.limits import Limits, OutOfMemory
+from tests.service.running import BUFFERS, WAIT, embedded, endless_model, serve
+
+
+def greedy_model():
+    """Its value doubles on each trip, so no shape gives it away beforehand."""
+    return onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        greedy (float[64] x) => (float[n] y) <int64 trips = {26}, bool go = {1}> {
+            y = Loop(trips, go, x) <
+                body = step (int64 i, bool on, float[m] a) => (bool again, float[k] b) {
+                    again = Identity(on)
+                    b = Concat<axis = 0>(a, a)
+                }
+            >
+        }""").SerializeToString()
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("limit", "variable"),
-    [({"job_memory": "10MiB"}, "LOWTIDE_JOB_MEMORY"), ({"job_seconds": 1}, "LOWTIDE_JOB_SECONDS")],
+    ("model", "limit", "variable"),
+    [
+        (endless_model, {"job_seconds": 1}, "LOWTIDE_JOB_SECONDS"),
+        (greedy_model, {"job_memory": "600MiB"}, "LOWTIDE_JOB_MEMORY"),
+    ],
 )
-def test_a_job_past_a_limit_fails_once_and_names_the_setting(tmp_path, limit, variable):
-    settings = Settings(
-        data_dir=tmp_path, database_url=None, redis_url=None, blob_url=None, **limit
-    )
-    with serve(settings) as service:
-        job = service.optimize(endless_model(), '{"time_limit": 1}')
-    assert (job["status"], job["attempts"]) == ("failed", 1)
-    assert variable in job["error"]["detail"]
+def test_a_job_past_a_limit_fails_once_and_the_next_one_runs(tmp_path, model, limit, variable):
+    np.savez(inputs := io.BytesIO(), x=np.ones(64, np.float32))
+    with serve(embedded(tmp_path, **limit)) as service:
+        graph = service.api.post("/v1/graphs", files={"graph": model()}).json()
+        tensors = service.api.post("/v1/tensors", files={"t": inputs.getvalue()}).json()
+        files = {"graph_id": graph["id"], "inputs_id": tensors["id"]}
+        run, optimized = (
+            service.api.post("/v1/jobs", json=work | files, headers=WAIT).json()
+            for work in ({"type": "run"}, {"options": {"time_limit": 0.5}})
+        )
+        assert service.optimize(BUFFERS)["status"] == "succeeded"
+    assert (run["status"], run["attempts"], optimized["attempts"]) == ("failed", 1, 1)
+    assert variable in run["error"]["detail"]
+    if optimized["status"] == "failed":
+        assert variable in optimized["error"]["detail"]
+    else:  # The engine stopped onnxruntime first, and went on without measuring.
+        assert "more memory than the job may take" in optimized["result"]["verification"]["reason"]
+
+
+def test_a_large_job_is_stopped_before_its_machine_runs_out():
+    limits = Limits(memory_bytes=64 << 30, seconds=60)
+    limits.enforce(8 << 30, 1, room_bytes=lambda: 1 << 30)
+    limits.enforce(100 << 20, 1, room_bytes=lambda: 0)
+    with pytest.raises(OutOfMemory, match="machine"):
+        limits.enforce(8 << 30, 1, room_bytes=lambda: 10 << 20)
