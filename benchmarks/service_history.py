@@ -27,7 +27,7 @@ _FILL = """
                       attempt, crashes, created_at)
     SELECT md5(n::text), CASE WHEN n % 10 = 0 THEN 'other' ELSE 'bench' END,
            CASE WHEN n <= 100 THEN 'inspect' ELSE 'optimize' END,
-           CASE WHEN n <= 100 THEN 'failed' WHEN n > :rows - 200 THEN 'queued' ELSE 'canceled' END,
+           CASE WHEN n <= 100 THEN 'failed' WHEN n > :rows * 0.9 THEN 'queued' ELSE 'canceled' END,
            CASE WHEN n <= 100 THEN 'a' ELSE 'b' END, 'graph', '{}',
            json_build_object('age', CASE WHEN n <= 100 THEN 'old' ELSE 'new' END, 'team', 'x'),
            false, 0, 0, :start + n * interval '1 second'

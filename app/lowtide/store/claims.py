@@ -66,9 +66,11 @@ class Claims:
         is_twin = (twin.tenant == JobRow.tenant) & (twin.cache_key == JobRow.cache_key)
         oldest = (
             select(JobRow.position)
-            .filter_by(status="queued", device=device, tenant=tenant)
+            .filter_by(status="queued", device=device)
+            # Given an equality, Postgres walks the whole history in the order of its primary key.
+            .where(JobRow.tenant.between(tenant, tenant))
             .where(~exists().where(is_twin, twin.status == "running"))
-            .order_by(JobRow.position)
+            .order_by(JobRow.tenant, JobRow.position)
             .limit(1)
             .with_for_update(skip_locked=True)
             .correlate(None)
