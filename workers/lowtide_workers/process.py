@@ -75,7 +75,7 @@ class Nursery:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "lowtide_workers.nursery"],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=sys.stderr,
                 env=self._environment,
                 start_new_session=True,
