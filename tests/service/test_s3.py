@@ -14,13 +14,13 @@ import pytest
 from lowtide.store.backends import open_backends
 from lowtide.store.blobs import Blobs
 from lowtide.store.errors import BadSetting, Unavailable
-from lowtide.store.retention import Retention
 from lowtide.store.settings import Settings
 from lowtide_migrations import migrate
 from tests.api.test_routes import assert_problem, serving
 from tests.service.running import BUFFERS, WAIT, environment
 from tests.store.seaweed import BUCKET, seaweed_server
 from tests.store.servers import eventually, free_port, postgres_server
+from tests.store.test_retention import STALLED_UPLOAD, retain
 
 pytestmark = pytest.mark.slow
 
@@ -79,6 +79,21 @@ def test_a_large_file_goes_in_parts_and_a_refused_one_leaves_nothing(seaweed, tm
     assert blob["e_tag"].strip('"').endswith("-3")
     fetched = seaweed.bucket().get(blob["path"]).bytes()
     assert hashlib.sha256(fetched).hexdigest() == stored["id"]
+    assert seaweed.unfinished() == []
+
+
+def test_the_parts_of_a_killed_upload_are_swept(seaweed, tmp_path):
+    with service(tmp_path, "killed") as (backends, _):
+        command = [sys.executable, "-c", STALLED_UPLOAD]
+        with subprocess.Popen(command, env=environment(backends.settings)) as process:
+            try:
+                eventually(seaweed.unfinished)
+            finally:
+                process.kill()
+        retain(backends)
+        assert seaweed.unfinished()
+        retain(backends, grace_seconds=0)
+        assert seaweed.unfinished() == []
 
 
 def test_a_silent_store_gives_503_and_what_was_deleted_meanwhile_goes_later(seaweed, tmp_path):
@@ -95,7 +110,7 @@ def test_a_silent_store_gives_503_and_what_was_deleted_meanwhile_goes_later(seaw
         assert refusal.headers["retry-after"]
         eventually(lambda: api.get("/health/ready").is_success)
         assert seaweed.objects("away")
-        Retention(backends).step()
+        retain(backends)
         assert seaweed.objects("away") == []
 
 

@@ -49,7 +49,9 @@ class Seaweed:
         """The multipart uploads, from the folder where the server keeps their parts."""
         url, headers = f"{self.filer_url}/.uploads/", {"accept": "application/json"}
         reply = httpx.get(url, headers=headers, timeout=60)
-        return (reply.is_success and reply.json()["Entries"]) or []
+        entries = (reply.is_success and reply.json()["Entries"]) or []
+        # A part that lands just after an abort leaves a folder that is no upload, and has no key.
+        return [entry for entry in entries if entry["Extended"]]
 
     def objects(self, prefix):
         return self.bucket().list(prefix).collect()

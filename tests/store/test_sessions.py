@@ -17,6 +17,7 @@ from lowtide.contract.sessions import (
 from lowtide.store.claims import Claims
 from lowtide.store.errors import Conflict, NotFound
 from lowtide.store.jobs import Jobs
+from lowtide.store.quota import Quota
 from lowtide.store.sessions import Sessions, check_out, remove_expired
 from lowtide.store.tables import SessionRow, now
 from tests.store.fixtures import blob_files
@@ -60,6 +61,11 @@ def test_a_session_advances_only_with_its_job_and_then_expires(backends, setting
     state = sessions.get(session_id)
     assert (state.version, list(state.log.aliases)) == (2, ["second"])
     assert [path.read_text() for path in blob_files(settings)] == ["second"]
+    with backends.database.transaction() as session:
+        stored_bytes = Quota(backends, "default").usage(session).session_bytes
+    assert stored_bytes == sum(
+        file.stat().st_size for file in (tmp_path / "second" / NEXT).iterdir()
+    )
     assert (expire(), blob_files(settings)) == (0, [])
 
 

@@ -11,7 +11,7 @@ from itertools import takewhile
 from operator import attrgetter
 from typing import Any
 
-from sqlalchemy import ColumnElement, delete, exists, func, select, true, tuple_, union_all
+from sqlalchemy import ColumnElement, Select, delete, exists, func, select, true, tuple_, union_all
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from lowtide.store.backends import Backends
@@ -113,7 +113,9 @@ class Retention:
     def _over_size(self) -> list[str]:
         if (most_bytes := self._settings.retention_size) is None:
             return []
-        sizes = (select(owner.label("tenant"), size.label("size")) for owner, size in SIZES)
+        sizes: list[Select[str, int]] = [
+            select(owner.label("tenant"), size.label("size")) for owner, size in SIZES
+        ]
         stored = union_all(*sizes).subquery()
         tenants = select(stored.c.tenant).group_by(stored.c.tenant)
         with self._transaction() as session:
