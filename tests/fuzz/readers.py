@@ -86,7 +86,7 @@ def sample(folder, rng):
 
 
 def plan(folder, rng):
-    files = _arena_folder()
+    files = arena_folder()
     _file(folder, files["model.onnx"], "model.onnx")
     _file(folder, damaged_json(files["plan.json"], rng), "plan.json")
     run(folder, {"x": np.ones((2, 3), "f"), "c": np.array(True)}, RunOptions())
@@ -152,7 +152,7 @@ def _entry():
 
 
 @cache
-def _arena_folder():
+def arena_folder():
     with TemporaryDirectory() as name:
         onnx.save(seeds.model(seeds.BRANCHING), path := Path(name, "given.onnx"))
         pipeline.optimize(path, Path(name, "out"), QUICK.model_copy(update={"target": "arena"}))

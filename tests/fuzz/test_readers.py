@@ -4,13 +4,17 @@ LOWTIDE_FUZZ=50 makes the run fifty times as long, and LOWTIDE_FUZZ_SEED gives i
 """
 
 import faulthandler
+import json
 import random
 import shutil
 
+import numpy as np
 import pytest
 
 from lowtide.contract.errors import BadInput
+from lowtide.contract.running import RunOptions
 from lowtide.pipeline.onnx import subject
+from lowtide.pipeline.running import run
 from lowtide.runtime.ort.session import Unsupported
 from tests.fuzz import readers
 from tests.fuzz.mutations import LENGTH, SEED
@@ -55,3 +59,14 @@ def test_damaged_input_is_read_or_refused(tmp_path, monkeypatch, reader):
             faulthandler.cancel_dump_traceback_later()
         shutil.rmtree(folder)
     assert refused < cases, "No input got through, so only the first check was tried."
+
+
+@pytest.mark.parametrize("damage", [{"sharing": "in_place", "source": None}, {"buffer": "gone"}])
+def test_a_plan_that_names_what_it_lacks_is_refused(tmp_path, damage):
+    files = readers.arena_folder()
+    plan = json.loads(files["plan.json"])
+    next(each for each in plan["values"].values() if each["storage"] == "arena").update(damage)
+    (tmp_path / "model.onnx").write_bytes(files["model.onnx"])
+    (tmp_path / "plan.json").write_text(json.dumps(plan))
+    with pytest.raises(BadInput, match="bytes that the plan does not have"):
+        run(tmp_path, {"x": np.ones((2, 3), "f"), "c": np.array(True)}, RunOptions())

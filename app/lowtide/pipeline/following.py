@@ -65,6 +65,11 @@ def _check(model: OnnxModel, facts: Facts, plan: Plan, layout: Layout) -> None:
     made = [value for node in nodes for value in results_of(node)]
     if any(name_of(value) not in layout.values for value in made):
         raise InvalidPlan("It is of a model with other values.")
+    buffers = {None, *plan.buffers.ids}
+    for name, place in layout.values.items():
+        lacks_source = place.sharing == "in_place" and place.source not in layout.values
+        if lacks_source or place.buffer not in buffers:
+            raise InvalidPlan(f"The value {name!r} lies in bytes that the plan does not have.")
     if all(value in facts or layout.values[name_of(value)].storage != "arena" for value in made):
         replay(model.ir, facts, plan)
         return

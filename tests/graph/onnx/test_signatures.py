@@ -50,5 +50,13 @@ def test_a_part_that_could_not_be_read_or_written_later_is_refused(tmp_path, cha
         load(tmp_path, "y = local.Unknown(x, w)", change)
 
 
+def test_a_setting_must_be_text(tmp_path):
+    def garble(graph):
+        graph.node[0].attribute[0].s = b"i\xb6"
+
+    with pytest.raises(BadInput, match="equation that is not UTF-8"):
+        load(tmp_path, 'y = Einsum <equation = "i"> (x)', garble)
+
+
 def test_what_onnx_does_not_know_is_left_to_the_runtime(tmp_path):
     assert len(load(tmp_path, "h = Neg <note = 1> (x) y = Unheard(h, h, h)").ir.graph) == 2

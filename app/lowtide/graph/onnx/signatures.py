@@ -54,7 +54,7 @@ def _of_operator(domain: str, op_type: str, version: int) -> _Signature | None:
     return _Signature(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: ir.AttributeType(int(each.type)) for name, each in schema.attributes.items()},
+        {name: ir.AttributeType(each.type.value) for name, each in schema.attributes.items()},
         tuple(at for at, each in enumerate(schema.inputs) if each.option == _Option.Single),
         tuple(name for name, each in schema.attributes.items() if each.required),
     )
@@ -78,6 +78,9 @@ def _faults(
             and (wanted := signature.attributes.get(name, attribute.type)) != attribute.type
         ):
             yield f"has its attribute {name} as {attribute.type.name}, not as {wanted.name}"
+        is_setting = signature and is_standard(node) and node.op_type != "Constant"
+        if is_setting and isinstance(attribute.value, bytes):
+            yield f"has an attribute {name} that is not UTF-8 text"
     if node.device_configurations or any(a.type in _RARE_TYPES for a in node.attributes.values()):
         try:
             ir.serde.serialize_node(node)
