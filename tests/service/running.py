@@ -134,8 +134,7 @@ def worker(settings, **keywords):
         try:
             yield process
         finally:
-            if process.poll() is None:
-                process.send_signal(signal.SIGINT)
+            _stop_at_once(process)
 
 
 @contextmanager
@@ -148,5 +147,11 @@ def serve(settings, *flags):
             with httpx.Client(base_url=url, timeout=300, trust_env=False) as api:
                 yield Service(process, api)
         finally:
-            if process.poll() is None:
-                process.send_signal(signal.SIGINT)
+            _stop_at_once(process)
+
+
+def _stop_at_once(process):
+    """SIGINT alone would not do: started in the background, a process ignores it at first."""
+    if process.poll() is None:
+        process.send_signal(signal.SIGINT)
+        process.terminate()

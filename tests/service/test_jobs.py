@@ -12,7 +12,11 @@ import pytest
 from tests.pipeline.doubling import doubling_model
 from tests.service.running import BUFFERS, WAIT, serve
 
-pytestmark = pytest.mark.slow
+# The other tests of a whole service are on the embedded set-up.
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.parametrize("fresh_settings", ["postgres-redis"], indirect=True, scope="session"),
+]
 
 
 @pytest.fixture(scope="module")
