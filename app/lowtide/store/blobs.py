@@ -62,13 +62,19 @@ class Blobs:
 
     async def get_stream(self, key: str) -> Download:
         with self._reaching(), _found():
+            if self._root is not None:
+                return await asyncio.to_thread(_local_download, self._root / key)
             blob = await obstore.get_async(self._store, key)
         size_bytes = blob.meta["size"]
         return Download(size_bytes, (memoryview(chunk) async for chunk in blob.stream(_READ_BYTES)))
 
     def get_file(self, key: str, path: Path) -> None:
-        with self._reaching(), _found(), path.open("wb") as file:
-            file.writelines(obstore.get(self._store, key).stream(_READ_BYTES))
+        with self._reaching(), _found():
+            if self._root is not None:
+                shutil.copyfile(self._root / key, path)
+                return
+            with path.open("wb") as file:
+                file.writelines(obstore.get(self._store, key).stream(_READ_BYTES))
 
     def seal(self, folder: str) -> str:
         """A hash of the names, sizes and entity tags there. It changes if any blob does."""
@@ -111,6 +117,18 @@ class Blobs:
                 yield
         except (BaseError, OSError) as error:
             raise Unavailable.because("The blob store", "LOWTIDE_BLOB_URL", error) from error
+
+
+def _local_download(path: Path) -> Download:
+    """obstore would read the file 8 KiB at a time, with a switch of threads for each."""
+    size_bytes, file = path.stat().st_size, path.open("rb")
+
+    async def chunks() -> AsyncIterator[memoryview]:
+        with file:
+            while chunk := await asyncio.to_thread(file.read, _READ_BYTES):
+                yield memoryview(chunk)
+
+    return Download(size_bytes, chunks())
 
 
 def _remove_files(path: Path) -> None:
