@@ -54,10 +54,14 @@ def _of_operator(domain: str, op_type: str, version: int) -> _Signature | None:
     return _Signature(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: ir.AttributeType(each.type.value) for name, each in schema.attributes.items()},
+        {name: _ir_type(each.type) for name, each in schema.attributes.items()},
         tuple(at for at, each in enumerate(schema.inputs) if each.option == _Option.Single),
         tuple(name for name, each in schema.attributes.items() if each.required),
     )
+
+
+def _ir_type(kind: onnx.defs.OpSchema.AttrType) -> ir.AttributeType:
+    return ir.AttributeType(int(kind))  # type: ignore[call-overload]
 
 
 def _of_function(function: ir.Function) -> _Signature:
