@@ -19,12 +19,13 @@ import numpy as np
 import omnimalloc
 from omnimalloc.allocators import BaseAllocator
 
+from lowtide.contract.cores import usable_cores
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.plans import Plan, validate
 from lowtide.passes.pack import pack
 from lowtide.passes.warm import warm_up_packing
-from lowtide.solvers.effort import Effort, usable_cores
+from lowtide.solvers.effort import Effort
 
 ALLOCATORS = (
     "greedy_by_size",

@@ -43,12 +43,9 @@ def test_a_job_past_a_limit_fails_once_and_the_next_one_runs(tmp_path, model, li
             for work in ({"type": "run"}, {"options": {"time_limit": 0.5}})
         )
         assert service.optimize(BUFFERS)["status"] == "succeeded"
-    assert (run["status"], run["attempts"], optimized["attempts"]) == ("failed", 1, 1)
-    assert variable in run["error"]["detail"]
-    if optimized["status"] == "failed":
-        assert variable in optimized["error"]["detail"]
-    else:  # The engine stopped onnxruntime first, and went on without measuring.
-        assert "more memory than the job may take" in optimized["result"]["verification"]["reason"]
+    for job in (run, optimized):
+        assert (job["status"], job["attempts"]) == ("failed", 1)
+        assert variable in job["error"]["detail"]
 
 
 def test_a_large_job_is_stopped_before_its_machine_runs_out():

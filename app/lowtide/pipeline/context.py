@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from lowtide.contract.cores import usable_cores
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.plan_cache import PlanStore
@@ -22,7 +23,7 @@ from lowtide.pipeline.cache.entry import Entry
 from lowtide.pipeline.clock import SearchClock
 from lowtide.pipeline.records import Findings, Product, Scheduled, StageRecord
 from lowtide.pipeline.strategy import Passes, Traits, compile_strategy
-from lowtide.solvers.effort import Effort, usable_cores
+from lowtide.solvers.effort import Effort
 
 _ONNX_OPTIONS = {
     "target",

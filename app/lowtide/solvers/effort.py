@@ -1,7 +1,6 @@
 """How much a solver may search, and how it says where it is."""
 
 import math
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -34,8 +33,3 @@ class Effort:
         if self.iterations or self.seconds_left <= 0:
             return self
         return replace(self, deadline=time.monotonic() + fraction * self.seconds_left)
-
-
-def usable_cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -2,6 +2,7 @@
 
 import math
 
+from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.lifetimes import buffers_of, listed
@@ -9,8 +10,8 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, weight_bytes
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.structure import real_inputs
-from lowtide.runtime.ort.room import room_bytes
-from lowtide.runtime.ort.session import TooLarge
+from lowtide.runtime.ort.room import JOB_MEMORY, room_bytes
+from lowtide.runtime.ort.session import RunFailed, TooLarge
 
 RUNTIME_FACTOR = 3.0
 """onnxruntime takes 2.2 to 4 times the planned peak. A run that takes more is stopped."""
@@ -25,6 +26,9 @@ _WORK_PER_SECOND = 5e10
 _MOST_MEASURED_SECONDS = 45.0
 """For one run. Measuring takes about twenty."""
 
+_MARGIN = 4
+"""A run may take this many times the estimate before the model is to blame."""
+
 _MOST_CHECKED_SECONDS = 1.5
 _MOST_CHECKED_BYTES = 512 << 20
 
@@ -38,6 +42,20 @@ def too_large_to_measure(model: OnnxModel, facts: Facts, threads: int) -> TooLar
     if seconds / threads > _MOST_MEASURED_SECONDS:
         return TooLarge(f"One run would take about {seconds / threads:,.0f} s.")
     return None
+
+
+def refuse_runaway(model: OnnxModel, facts: Facts, failure: RunFailed) -> None:
+    """A run that was stopped far beyond what its shapes call for can't be planned without one."""
+    if not isinstance(failure, TooLarge):
+        return
+    planned_bytes, seconds = _demand(model, facts)
+    has_room = _needed_bytes(model, facts, _MARGIN * planned_bytes) <= room_bytes()
+    if has_room and _MARGIN * seconds <= _MOST_MEASURED_SECONDS:
+        raise BadInput(
+            f"{failure} The model's shapes call for only {format_bytes(planned_bytes)}, so it has "
+            "a loop that does not end or a tensor that grows with the data. Check its loops, give "
+            f"smaller inputs, or allow it more memory with {JOB_MEMORY}."
+        )
 
 
 def is_quick_to_check(model: OnnxModel, facts: Facts) -> bool:

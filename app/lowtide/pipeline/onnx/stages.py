@@ -14,6 +14,7 @@ from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.accumulating import accumulated
 from lowtide.pipeline.onnx.bench import Bench
+from lowtide.pipeline.onnx.capacity import refuse_runaway
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.differentiating import differentiated
 from lowtide.pipeline.onnx.effects import check_effects, order_effects
@@ -121,6 +122,7 @@ def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseli
         try:
             bench = Bench(context, subject, sessions)
         except (Unsupported, TooLarge) as failure:
+            refuse_runaway(subject.model, subject.facts, failure)
             return Baseline(graph, plan, planned_bytes, obstacle=failure)
         except RunFailed as failure:
             raise does_not_run(subject, failure) from None

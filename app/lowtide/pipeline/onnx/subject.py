@@ -23,7 +23,7 @@ from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import check_facts, freeze, is_dynamic, other_sizes, resolve_sizes
 from lowtide.graph.onnx.trained import without_defaults
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.capacity import too_large_to_measure
+from lowtide.pipeline.onnx.capacity import refuse_runaway, too_large_to_measure
 from lowtide.pipeline.onnx.specialising import specialised
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported, runtime_version
 from lowtide.runtime.ort.trace import is_sized_by_data, trace_facts
@@ -137,6 +137,7 @@ def sized(
     try:
         subject = traced(context, subject)
     except (Unsupported, TooLarge) as failure:
+        refuse_runaway(model, facts, failure)
         subject = replace(subject, obstacle=failure)
     except RunFailed as failure:
         raise does_not_run(subject, failure) from None
