@@ -128,7 +128,7 @@ def history(fresh: Fresh) -> Iterator[Figure]:
 
 def workers(fresh: Fresh) -> Iterator[Figure]:
     """Each job is a search of a fixed number of moves, so both queues hold the same work."""
-    graph, options = cost_graph(40), {"cores": 1, "budget": "10%", "iterations": 25_000}
+    graph, options = cost_graph(24), {"cores": 1, "budget": "10%", "iterations": 25_000}
     with keyed_service(settings := fresh(), "--workers", "0") as service, ExitStack() as stack:
 
         def drain_seconds(count: int) -> float:
@@ -151,8 +151,8 @@ def workers(fresh: Fresh) -> Iterator[Figure]:
         for count in (1, 2):
             stack.enter_context(program(settings, "lowtide", "worker"))
             eventually(lambda count=count: side_by_side() == count)
-            times.append(drain_seconds(10))
-    yield Figure("10 jobs with one worker, s", times[0])
+            times.append(drain_seconds(8))
+    yield Figure("8 jobs with one worker, s", times[0])
     yield Figure("speed with two workers over one", times[0] / times[1], at_least=1.7)
 
 
