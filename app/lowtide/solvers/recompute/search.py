@@ -24,7 +24,7 @@ from lowtide.solvers.recompute.starts import Starts
 
 _HEATS = (0.03, 0.3, 0.1, 0.01)
 _FIRST_SWEEPS = 100
-_LEAST_MOVES = 4000
+_LEAST_MOVES = 1000
 _PATIENCE = 5
 """Rounds in a row that may gain nothing."""
 _LEAST_GAIN = 1e-3
