@@ -15,6 +15,7 @@ from pkgutil import resolve_name
 from lowtide.contract.errors import LowtideError
 from lowtide.contract.jobs import JOB_TYPES
 from lowtide.pipeline import warm_up
+from lowtide.report.page import page_template
 from lowtide_workers.disk import DiskFull, filled_the_disk
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm
@@ -32,6 +33,7 @@ def load_engine() -> None:
     for name in _LAZY_MODULES:
         import_module(name)
     warm_up()
+    page_template()
 
 
 def main() -> None:

@@ -80,7 +80,8 @@ def _become_the_job(folder: Path, leash: int) -> NoReturn:
         os.environ["TMPDIR"] = str(folder)
         if not job.CAN_FORK:
             os.execv(sys.executable, [sys.executable, "-P", "-m", job.__name__])
-        job.main()
+        with suppress(ConnectionError):  # The worker is gone, and nobody is left to tell.
+            job.main()
     except BaseException:
         traceback.print_exc()
         os._exit(1)

@@ -1,8 +1,9 @@
 """report.html: one page that needs no network."""
 
 from collections.abc import Sequence
+from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES, PASSES
@@ -13,10 +14,8 @@ from lowtide.report.chart import memory_chart
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 
 
-def render_page(
-    result: Result, options: Options, *, before_bytes: Sequence[int], after_bytes: Sequence[int]
-) -> str:
-    """The page for a result, given the live bytes over time before and after."""
+@cache
+def page_template() -> Template:
     templates = Environment(
         loader=PackageLoader("lowtide.report", "."),
         autoescape=True,
@@ -25,7 +24,14 @@ def render_page(
         lstrip_blocks=True,
     )
     templates.filters["bytes"] = format_bytes
-    return templates.get_template("page.html").render(
+    return templates.get_template("page.html")
+
+
+def render_page(
+    result: Result, options: Options, *, before_bytes: Sequence[int], after_bytes: Sequence[int]
+) -> str:
+    """The page for a result, given the live bytes over time before and after."""
+    return page_template().render(
         result=result,
         kind=KIND_NAMES[result.kind],
         leading=leading_figure(result, options),

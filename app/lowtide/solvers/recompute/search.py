@@ -31,7 +31,9 @@ _LEAST_GAIN = 1e-3
 
 _START_SHARE = 0.3
 _FRONTIER_SHARE = 0.1
-_FRONTIER_POINTS = 10
+_FRONTIER_POINTS = 3, 10
+_NODES_A_POINT = 5
+"""A small graph has few distinct peaks to find."""
 
 
 @dataclass(frozen=True)
@@ -111,10 +113,11 @@ class _Searcher:
         """A short search at each of a ladder of budgets, whatever the limit on cost."""
         unlimited = Problem(problem.flow, 1 << 62, math.inf)
         points = [self.starts.best(unlimited, effort.deadline)]
-        budgets = np.geomspace(points[0].peak_bytes, max(floor_bytes, 1), _FRONTIER_POINTS + 1)[1:]
+        rungs = int(np.clip(len(points[0].schedule) // _NODES_A_POINT, *_FRONTIER_POINTS))
+        budgets = np.geomspace(points[0].peak_bytes, max(floor_bytes, 1), rungs + 1)[1:]
         for done, budget_bytes in enumerate(budgets.astype(np.int64).tolist()):
             step = replace(unlimited, budget_bytes=budget_bytes)
-            part = _part_of(effort, 1 / (_FRONTIER_POINTS - done))
+            part = _part_of(effort, 1 / (rungs - done))
             start = self.starts.best(step, _part_of(part, 0.6).deadline)
             start = min(start, points[-1], key=step.rank)
             moves = max(_FIRST_SWEEPS * len(start.schedule), _LEAST_MOVES)
