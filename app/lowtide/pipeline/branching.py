@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from copy import copy, deepcopy
 
 from lowtide.pipeline.clock import SearchClock
 from lowtide.pipeline.context import Context
@@ -12,8 +11,7 @@ from lowtide.pipeline.context import Context
 def branched(context: Context, share: float) -> Iterator[Context]:
     """A context with records of its own, and a share of the search time that is left."""
     left_seconds = context.clock.remaining_seconds
-    branch = copy(context)
-    branch.stages, branch.passes = list(branch.stages), deepcopy(branch.passes)
+    branch = context.snapshot()
     branch.clock = SearchClock(share * left_seconds)
     yield branch
     spent_seconds = branch.clock.limit_seconds - branch.clock.remaining_seconds

@@ -4,9 +4,10 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from lowtide.contract.cores import usable_cores
 from lowtide.contract.options import Options
@@ -131,6 +132,20 @@ class Context:
 
     def warn(self, *warnings: str) -> None:
         self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+
+    def snapshot(self) -> Self:
+        """A copy with records of its own, which later stages of this context leave as they are."""
+        other = copy(self)
+        other.stages, other.passes = list(self.stages), deepcopy(self.passes)
+        return other
+
+    def rewind(self, snapshot: Self) -> None:
+        """Forget the stages since then. Their warnings stay, and so does the time they took."""
+        self.stages, self.passes, self.findings = (
+            snapshot.stages,
+            snapshot.passes,
+            snapshot.findings,
+        )
 
     def _settled(self, record: StageRecord) -> StageRecord:
         """A graph is held on to only for a dump."""

@@ -1,7 +1,6 @@
 """An optimizing pass that fails is dropped with a warning, and the job goes on without it."""
 
 from collections.abc import Callable, Sequence
-from copy import deepcopy
 from typing import TypeVar
 
 from lowtide.contract.errors import BadInput
@@ -18,16 +17,16 @@ _SUSPECTS = {"measure": ("release",), "pin": ("recompute", "order")}
 def dropping_failed_passes(context: Context, search: Callable[[], _Found]) -> _Found:
     """What `search` finds. After each failure it starts again, with one pass fewer."""
     while True:
-        stages, passes, findings = list(context.stages), deepcopy(context.passes), context.findings
+        before = context.snapshot()
         begun = len(context.trail)
         try:
             return search()
         except BadInput:
             raise
         except Exception as error:
-            if context.strict or not (culprit := _culprit(context.trail[begun:], passes)):
+            if context.strict or not (culprit := _culprit(context.trail[begun:], before.passes)):
                 raise
-            context.stages, context.passes, context.findings = stages, passes, findings
+            context.rewind(before)
             _drop(context, culprit, f"{type(error).__name__}: {error}"[:300].rstrip(". "))
 
 

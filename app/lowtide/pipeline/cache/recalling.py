@@ -8,7 +8,6 @@ All checks run as ever. If one fails, or the plan comes out different, the job s
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from copy import copy, deepcopy
 from typing import TypeVar
 
 from lowtide.contract.plan_cache import MOST_ENTRY_BYTES, PlanStore
@@ -43,7 +42,7 @@ def search_or_recall(
     options = context.options.model_dump(mode="json", exclude=_IDLE_OPTIONS)
     key = digest([context.source.kind, structure(), options])
     if (stored := _get(context.plans, key)) is not None:
-        before, started = _snapshot(context), time.monotonic()
+        before, started = context.snapshot(), time.monotonic()
         try:
             return _replay(context, stored, key, search, planned)
         except Exception as error:  # An entry is outside input, and may trip any stage.
@@ -97,12 +96,6 @@ def _replay(
         raise Misfit("It leads to another plan than it did.")
     context.findings = entry.findings
     return found
-
-
-def _snapshot(context: Context) -> Context:
-    before = copy(context)
-    before.stages, before.passes = list(context.stages), deepcopy(context.passes)
-    return before
 
 
 def _sentence(error: Exception) -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
 
 from lowtide.contract.quantities import format_bytes
@@ -31,14 +30,14 @@ def choose_simplified(
         start, stage.summary = simpler(context, subject)
         if start is not subject:
             stage.leaves(start.model, start.peak_bytes(start.model))
-    stages, passes, findings = list(context.stages), deepcopy(context.passes), context.findings
+    before = context.snapshot()
     choice = choose(start)
     if start is subject:
         return choice
     if not _is_reference(choice.model, subject):
         context.passes.apply("simplify")
     elif baseline.bench and not _verifies(context, baseline.bench, start.model):
-        context.stages, context.passes, context.findings = stages, passes, findings
+        context.rewind(before)
         context.passes.disable("simplify", "The simplified model failed verification.")
         return choose(subject)
     else:
