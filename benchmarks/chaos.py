@@ -28,7 +28,7 @@ import psycopg
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from lowtide.store.claims import LEASE_SECONDS
+from lowtide.store.queue.claims import LEASE_SECONDS
 from lowtide.store.settings import Settings
 from tests.service.running import is_gone, job_processes, serve, worker
 from tests.store.servers import eventually, kill, postgres_server, redis_server

@@ -15,8 +15,8 @@ from sqlalchemy import text
 
 from lowtide.contract.jobs import JobQuery
 from lowtide.store.backends import Backends, open_backends
-from lowtide.store.claims import Claims
 from lowtide.store.jobs import Jobs
+from lowtide.store.queue.claims import Claims
 from lowtide.store.settings import Settings
 from lowtide_migrations import migrate
 

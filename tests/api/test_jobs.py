@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from lowtide.contract.progress import Progress
-from lowtide.store.claims import Claims
+from lowtide.store.queue.claims import Claims
 from tests.api.test_routes import api, assert_problem, shared  # noqa: F401
 from tests.store.fixtures import INSPECTION, upload
 

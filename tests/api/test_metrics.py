@@ -6,9 +6,9 @@ from sqlalchemy import update
 
 from lowtide.contract.errors import BadInput
 from lowtide.store.backends import open_backends
-from lowtide.store.claims import Claims
-from lowtide.store.heartbeats import Heartbeats
-from lowtide.store.metrics import STAGE_SECONDS
+from lowtide.store.monitoring.metrics import STAGE_SECONDS
+from lowtide.store.queue.claims import Claims
+from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide.store.tables import JobRow, now
 from tests.api.test_routes import GRAPH, serving
 from tests.store.fixtures import INSPECTION

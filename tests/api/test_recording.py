@@ -6,7 +6,7 @@ import pytest
 
 from lowtide.store.jobs import Jobs
 from lowtide.store.keys import Keys
-from lowtide.store.logs import JsonFormatter
+from lowtide.store.monitoring.logs import JsonFormatter
 from tests.api.keyed import bearer, embedded_api
 from tests.api.test_routes import GRAPH, assert_problem
 from tests.store.servers import eventually

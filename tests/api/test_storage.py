@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 import pytest
 
 from lowtide.contract.jobs import JobRequest
-from lowtide.store.plans import Plans
+from lowtide.store.caches.plans import Plans
 from lowtide.store.quota import StorageFull
 from tests.api.test_routes import MULTIPART, assert_problem, serving
 from tests.store.fixtures import blob_files, upload

@@ -3,9 +3,9 @@
 import pytest
 
 from lowtide.contract.progress import Progress
-from lowtide.store.claims import Claims
+from lowtide.store.caches.plans import Plans
 from lowtide.store.keys import Keys
-from lowtide.store.plans import Plans
+from lowtide.store.queue.claims import Claims
 from tests.api.keyed import bearer, embedded_api, operations
 from tests.api.test_routes import GRAPH
 from tests.store.fixtures import INSPECTION

@@ -21,8 +21,8 @@ from schemathesis import GenerationMode, checks
 from lowtide.api.server import address, listen, run_server
 from lowtide.contract.errors import BadInput
 from lowtide.store.backends import open_backends
-from lowtide.store.claims import Claims
 from lowtide.store.keys import Keys
+from lowtide.store.queue.claims import Claims
 from lowtide_migrations import migrate
 from tests.fuzz import seeds
 from tests.fuzz.mutations import LENGTH, SEED, damaged_json

@@ -10,8 +10,8 @@ from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
 
 from lowtide.store.backends import open_backends
-from lowtide.store.claims import Claims
 from lowtide.store.errors import BadSetting
+from lowtide.store.queue.claims import Claims
 from lowtide.store.tables import Table
 from lowtide_migrations import migrate
 from tests.service.running import environment

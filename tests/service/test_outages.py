@@ -14,10 +14,10 @@ import redis
 from sqlalchemy import select, update
 
 from lowtide.store.backends import open_backends
-from lowtide.store.claims import LEASE_SECONDS
 from lowtide.store.database import Database
+from lowtide.store.database.postgres import REPLY_SECONDS
 from lowtide.store.errors import Unavailable
-from lowtide.store.postgres import REPLY_SECONDS
+from lowtide.store.queue.claims import LEASE_SECONDS
 from lowtide.store.redis_client import open_redis
 from lowtide.store.settings import Settings
 from lowtide.store.tables import JobRow

@@ -133,6 +133,6 @@ def test_no_client_is_made_without_credentials(monkeypatch, given):
         monkeypatch.delenv(name)
     for name in given:
         monkeypatch.setenv(name, "half")
-    monkeypatch.setattr("lowtide.store.buckets.S3Store", None)
+    monkeypatch.setattr("lowtide.store.blobs.buckets.S3Store", None)
     with pytest.raises(BadSetting, match="AWS_SECRET_ACCESS_KEY"):
         Blobs(Settings(blob_url="s3://bucket/prefix"))

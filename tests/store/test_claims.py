@@ -7,11 +7,11 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import JobRequest
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
-from lowtide.store.cache import cache_key
-from lowtide.store.claims import Claims
+from lowtide.store.caches.plans import Plans
+from lowtide.store.caches.results import cache_key
 from lowtide.store.errors import NotFound
 from lowtide.store.jobs import Jobs
-from lowtide.store.plans import Plans
+from lowtide.store.queue.claims import Claims
 from tests.store.fixtures import INSPECTION, blob_files, upload
 
 

@@ -11,9 +11,9 @@ from sqlalchemy import func, select, update
 
 from lowtide.contract.jobs import JobQuery, JobRequest
 from lowtide.contract.progress import Progress
-from lowtide.store.claims import Claims
+from lowtide.store.caches.plans import Plans
 from lowtide.store.errors import Conflict, NotFound, Unavailable
-from lowtide.store.plans import Plans
+from lowtide.store.queue.claims import Claims
 from lowtide.store.retention import Retention
 from lowtide.store.tables import (
     EventRow,

@@ -7,10 +7,10 @@ import pytest
 from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import JobRequest
 from lowtide.contract.results import Result
-from lowtide.store.claims import Claims
 from lowtide.store.errors import Conflict, NoGpuWorker, NotFound
-from lowtide.store.heartbeats import Heartbeats
 from lowtide.store.jobs import copy_artifacts
+from lowtide.store.queue.claims import Claims
+from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide_workers.stopping import Stop
 from lowtide_workers.worker import Worker
 from tests.store.fixtures import upload

@@ -14,9 +14,9 @@ from lowtide.contract.sessions import (
     Log,
     NewSession,
 )
-from lowtide.store.claims import Claims
 from lowtide.store.errors import Conflict, NotFound
 from lowtide.store.jobs import Jobs
+from lowtide.store.queue.claims import Claims
 from lowtide.store.quota import Quota
 from lowtide.store.sessions import Sessions, check_out, remove_expired
 from lowtide.store.tables import SessionRow, now

@@ -6,9 +6,9 @@ import pytest
 
 from lowtide.contract.jobs import JobQuery, JobRequest
 from lowtide.contract.sessions import Call, EvaluateOptions, NewSession
-from lowtide.store.claims import Claims
 from lowtide.store.errors import OverLimit
-from lowtide.store.idempotency import KeyReused
+from lowtide.store.jobs.idempotency import KeyReused
+from lowtide.store.queue.claims import Claims
 from lowtide.store.sessions import Sessions
 from tests.store.fixtures import INSPECTION, upload
 from tests.store.test_claims import jobs_of, seeded

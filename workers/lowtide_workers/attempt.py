@@ -11,17 +11,17 @@ from lowtide.contract.errors import LowtideError, Problem
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
 from lowtide.store.backends import Backends
-from lowtide.store.claims import Claim, Claims
+from lowtide.store.caches.plans import Plans
 from lowtide.store.errors import Unavailable
 from lowtide.store.jobs import copy_artifacts
-from lowtide.store.plans import Plans
+from lowtide.store.periodic import periodically
+from lowtide.store.queue.claims import Claim, Claims
 from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
 from lowtide_workers.disk import DiskFull, filled_the_disk
 from lowtide_workers.folders import has_room
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import KeepPlan, Message, Outcome, RecallPlan, Task
-from lowtide_workers.periodic import periodically
 from lowtide_workers.plans import keep, recalled
 from lowtide_workers.process import Crashed, JobProcess, Orphaned
 

@@ -2,7 +2,7 @@
 
 import logging
 
-from lowtide.store.logs import JsonFormatter
+from lowtide.store.monitoring.logs import JsonFormatter
 from lowtide.store.settings import load_settings
 
 

@@ -74,7 +74,7 @@ class Nursery:
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "lowtide_workers.nursery"],
+                [sys.executable, "-P", "-m", "lowtide_workers.job.nursery"],
                 stdin=theirs.fileno(),
                 stdout=sys.stderr,
                 env=self._environment,

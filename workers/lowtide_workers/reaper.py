@@ -5,8 +5,8 @@ import math
 import time
 
 from lowtide.store.backends import Backends
-from lowtide.store.claims import Claims
-from lowtide.store.logs import logging_about
+from lowtide.store.monitoring.logs import logging_about
+from lowtide.store.queue.claims import Claims
 
 REAP_SECONDS = 0.5
 

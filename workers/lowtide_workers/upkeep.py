@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lowtide.store.backends import Backends
+from lowtide.store.periodic import periodically
 from lowtide.store.retention import Retention
 from lowtide.store.webhooks.courier import Courier
 from lowtide.store.webhooks.deliveries import Deliveries
 from lowtide.store.webhooks.guard import Guard
 from lowtide.store.webhooks.sending import Sender
-from lowtide_workers.periodic import periodically
 
 _DISPATCH_SECONDS = 0.25
 _RETAIN_SECONDS = 5.0

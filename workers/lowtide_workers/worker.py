@@ -8,14 +8,14 @@ from uuid import uuid4
 
 from lowtide.contract.running import Device
 from lowtide.store.backends import Backends
-from lowtide.store.claims import Claims
 from lowtide.store.errors import Unavailable
-from lowtide.store.heartbeats import Heartbeats
-from lowtide.store.logs import logging_about
+from lowtide.store.monitoring.logs import logging_about
+from lowtide.store.periodic import periodically
+from lowtide.store.queue.claims import Claims
+from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide.store.sessions import remove_expired
 from lowtide_workers.attempt import Attempt
 from lowtide_workers.folders import has_room, no_room, remove_abandoned
-from lowtide_workers.periodic import periodically
 from lowtide_workers.process import JobProcess, Nursery
 from lowtide_workers.reaper import REAP_SECONDS, Reaper
 from lowtide_workers.stopping import Stop

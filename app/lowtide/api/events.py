@@ -13,7 +13,7 @@ from lowtide.api.problems import problems
 from lowtide.api.waiting import follow
 from lowtide.contract.jobs import Job
 from lowtide.store.errors import NotFound, Unavailable
-from lowtide.store.history import Report, history
+from lowtide.store.jobs.history import Report, history
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

@@ -13,10 +13,10 @@ from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_late
 from lowtide.api.dependencies import OpenBackends
 from lowtide.api.gate import METRICS_PATH
 from lowtide.api.problems import problems
-from lowtide.store.census import Census, take_census
 from lowtide.store.errors import Forbidden, Unauthorized, Unavailable
-from lowtide.store.metrics import COUNTERS, HISTOGRAMS, SUM, Counter, Histogram
-from lowtide.store.tallies import Series
+from lowtide.store.monitoring.census import Census, take_census
+from lowtide.store.monitoring.metrics import COUNTERS, HISTOGRAMS, SUM, Counter, Histogram
+from lowtide.store.monitoring.tallies import Series
 
 router = APIRouter(tags=["health"], responses=problems(Unauthorized, Forbidden, Unavailable))
 

@@ -11,10 +11,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from lowtide.api.gate import METRICS_PATH, is_public
 from lowtide.api.problems import error_response
 from lowtide.contract.errors import LowtideError
-from lowtide.store.logs import logging_about
-from lowtide.store.metrics import REQUEST_SECONDS, REQUESTS
+from lowtide.store.monitoring.logs import logging_about
+from lowtide.store.monitoring.metrics import REQUEST_SECONDS, REQUESTS
+from lowtide.store.monitoring.tallies import Tallies
 from lowtide.store.redaction import redacted
-from lowtide.store.tallies import Tallies
 
 _REQUEST_ID = re.compile("[A-Za-z0-9._:=/+-]{1,128}")
 _JOB_URL = re.compile("/v1/jobs/([0-9a-f]{32})")

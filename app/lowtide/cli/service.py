@@ -58,8 +58,8 @@ def worker(
     import lowtide_migrations
     from lowtide.store.backends import open_backends
     from lowtide.store.settings import load_settings
+    from lowtide_workers.gpu import require_gpu
     from lowtide_workers.lifecycle import start_logging
-    from lowtide_workers.probe import require_gpu
     from lowtide_workers.stopping import stop_on_signals
     from lowtide_workers.worker import Worker
 

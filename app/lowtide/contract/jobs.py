@@ -49,10 +49,10 @@ class Work:
 
 
 JOB_TYPES: dict[JobType, Work] = {
-    "optimize": Work(Options, "lowtide_workers.tasks:optimize"),
-    "inspect": Work(Options, "lowtide_workers.tasks:inspect"),
-    "run": Work(RunOptions, "lowtide_workers.tasks:run"),
-    "evaluate": Work(EvaluateOptions, "lowtide_workers.tasks:evaluate"),
+    "optimize": Work(Options, "lowtide_workers.job.tasks:optimize"),
+    "inspect": Work(Options, "lowtide_workers.job.tasks:inspect"),
+    "run": Work(RunOptions, "lowtide_workers.job.tasks:run"),
+    "evaluate": Work(EvaluateOptions, "lowtide_workers.job.tasks:evaluate"),
 }
 
 

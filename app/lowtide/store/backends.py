@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from sqlalchemy import exists, inspect, select
 
 from lowtide.store.blobs import Blobs
-from lowtide.store.cache import ResultCache
+from lowtide.store.caches.results import ResultCache
 from lowtide.store.database import Database
+from lowtide.store.monitoring.tallies import Tallies
+from lowtide.store.queue.wakeups import Wakeups
 from lowtide.store.redis_client import open_redis
 from lowtide.store.settings import Settings
 from lowtide.store.tables import ResultRow, UploadRow
-from lowtide.store.tallies import Tallies
-from lowtide.store.wakeups import Wakeups
 
 
 @dataclass(frozen=True)

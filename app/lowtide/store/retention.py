@@ -15,9 +15,9 @@ from sqlalchemy import ColumnElement, Select, delete, exists, func, select, true
 from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
 
 from lowtide.store.backends import Backends
-from lowtide.store.loose import LooseBlobs
+from lowtide.store.blobs.loose import LooseBlobs
+from lowtide.store.jobs.removal import delete_jobs
 from lowtide.store.quota import SIZES, Quota
-from lowtide.store.removal import delete_jobs
 from lowtide.store.tables import JobRow, PlanRow, ResultRow, SessionRow, UploadRow, now
 
 _BATCH_ROWS = 200

@@ -16,8 +16,8 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import LIVE_STATUSES, Upload, UploadPage
 from lowtide.contract.quantities import format_bytes
 from lowtide.store.backends import Backends
+from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.errors import Conflict, NotFound
-from lowtide.store.loose import LooseBlobs
 from lowtide.store.quota import Quota
 from lowtide.store.tables import JobRow, UploadKind, UploadRow, now
 

@@ -8,7 +8,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import JobRequest
-from lowtide.store.claims import Claims
+from lowtide.store.queue.claims import Claims
 from lowtide.store.tables import DeliveryRow
 from lowtide.store.webhooks.courier import Courier
 from lowtide.store.webhooks.deliveries import Deliveries

@@ -12,8 +12,8 @@ import socket
 import sys
 from pathlib import Path
 
-from lowtide_workers import job
-from lowtide_workers.keeper import keep
+from lowtide_workers.job import main as job
+from lowtide_workers.job.keeper import keep
 
 _MOST_PATH_BYTES = 4096
 

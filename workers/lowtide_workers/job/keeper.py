@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import NoReturn
 
 from lowtide.contract.errors import LowtideError
-from lowtide_workers import job
 from lowtide_workers.groups import kill_group
+from lowtide_workers.job import main as job
+from lowtide_workers.job.watch import Watch
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import Ended, Message
-from lowtide_workers.watch import Watch
 
 _IDLE_SECONDS = 0.25
 _WATCH_SECONDS = 0.02

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lowtide.contract.errors import Problem
 from lowtide.contract.jobs import JobResult
 from lowtide.contract.results import Result
-from lowtide.store.tallies import Series, Tallies
+from lowtide.store.monitoring.tallies import Series, Tallies
 
 SUM = "sum"
 

@@ -16,7 +16,7 @@ from xml.etree import ElementTree
 
 import httpx
 
-from lowtide.store.buckets import endpoints
+from lowtide.store.blobs.buckets import endpoints
 
 _NO_BODY = hashlib.sha256().hexdigest()
 _TIMEOUT_SECONDS = 5.0

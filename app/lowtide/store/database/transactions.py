@@ -19,8 +19,8 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import make_url
 from sqlalchemy.orm import Session
 
+from lowtide.store.database.postgres import Postgres, patience
 from lowtide.store.errors import BadSetting, Unavailable
-from lowtide.store.postgres import Postgres, patience
 from lowtide.store.settings import Settings
 from lowtide.store.tables import Table
 

@@ -17,10 +17,10 @@ from lowtide.contract.jobs import JOB_TYPES
 from lowtide.pipeline import warm_up
 from lowtide.report.page import page_template
 from lowtide_workers.disk import DiskFull, filled_the_disk
+from lowtide_workers.job.tasks import Link
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm
 from lowtide_workers.plans import RelayedPlans
-from lowtide_workers.tasks import Link
 
 CAN_FORK = sys.platform == "linux"
 """Elsewhere the system's libraries don't survive a fork, so each job loads the engine anew."""

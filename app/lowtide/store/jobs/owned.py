@@ -14,15 +14,15 @@ from lowtide.contract.progress import Progress
 from lowtide.contract.results import Result
 from lowtide.contract.wording import suggestion
 from lowtide.store.backends import Backends
-from lowtide.store.cache import StoredResult, artifact_key
+from lowtide.store.blobs.loose import LooseBlobs
+from lowtide.store.caches.results import StoredResult, artifact_key
 from lowtide.store.errors import Conflict, NotFound
-from lowtide.store.history import Report
-from lowtide.store.idempotency import Ticket, once
-from lowtide.store.listing import cursor_after, matching
-from lowtide.store.loose import LooseBlobs
-from lowtide.store.metrics import JOBS_FINISHED
-from lowtide.store.removal import delete_jobs
-from lowtide.store.submitting import Columns, Submission
+from lowtide.store.jobs.history import Report
+from lowtide.store.jobs.idempotency import Ticket, once
+from lowtide.store.jobs.listing import cursor_after, matching
+from lowtide.store.jobs.removal import delete_jobs
+from lowtide.store.jobs.submitting import Columns, Submission
+from lowtide.store.monitoring.metrics import JOBS_FINISHED
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 from lowtide.store.webhooks.guard import Guard
 

@@ -19,10 +19,10 @@ from lowtide.contract.jobs import JobRequest, JobResult
 from lowtide.contract.progress import Progress
 from lowtide.contract.running import Device
 from lowtide.store.backends import Backends
-from lowtide.store.cache import StoredResult, artifact_key
-from lowtide.store.loose import LooseBlobs
-from lowtide.store.metrics import RETRIES, count_cache_hits, count_failure, count_success
-from lowtide.store.shares import take_turn, tenants_in_turn
+from lowtide.store.blobs.loose import LooseBlobs
+from lowtide.store.caches.results import StoredResult, artifact_key
+from lowtide.store.monitoring.metrics import RETRIES, count_cache_hits, count_failure, count_success
+from lowtide.store.queue.shares import take_turn, tenants_in_turn
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 
 LEASE_SECONDS = 5.0

@@ -32,13 +32,13 @@ from lowtide.contract.sessions import (
 )
 from lowtide.contract.wording import counted
 from lowtide.store.backends import Backends
-from lowtide.store.claims import Claim, Claims
+from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.errors import Conflict, NotFound
-from lowtide.store.idempotency import Ticket, once
-from lowtide.store.loose import LooseBlobs
+from lowtide.store.jobs.idempotency import Ticket, once
+from lowtide.store.jobs.removal import hold_needs
+from lowtide.store.queue.claims import Claim, Claims
+from lowtide.store.queue.shares import enter_queue
 from lowtide.store.quota import Quota
-from lowtide.store.removal import hold_needs
-from lowtide.store.shares import enter_queue
 from lowtide.store.tables import JobRow, SessionRow, now
 from lowtide.store.uploads import Uploads
 

@@ -13,11 +13,11 @@ import obstore
 from obstore.exceptions import BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
+from lowtide.store.blobs.buckets import open_bucket
+from lowtide.store.blobs.multipart import UnfinishedUploads
 from lowtide.store.breaker import Breaker
-from lowtide.store.buckets import open_bucket
 from lowtide.store.errors import BadSetting, NotFound, Unavailable
 from lowtide.store.settings import Settings
-from lowtide.store.unfinished import UnfinishedUploads
 
 _PART_BYTES = 8 << 20
 _PARTS_IN_FLIGHT = 2

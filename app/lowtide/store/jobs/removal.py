@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, Select, delete, exists, select
 from sqlalchemy.orm import Session
 
 from lowtide.store.backends import Backends
-from lowtide.store.cache import artifact_key
+from lowtide.store.blobs.loose import LooseBlobs
+from lowtide.store.caches.results import artifact_key
 from lowtide.store.errors import NotFound
-from lowtide.store.loose import LooseBlobs
 from lowtide.store.tables import JobRow, ResultRow, UploadKind, UploadRow
 from lowtide.store.webhooks.deliveries import queue_deliveries
 

@@ -9,14 +9,14 @@ from sqlalchemy.exc import IntegrityError
 
 from lowtide.contract.jobs import JobRequest
 from lowtide.store.backends import Backends
-from lowtide.store.cache import StoredResult, cache_key
+from lowtide.store.caches.results import StoredResult, cache_key
 from lowtide.store.errors import NoGpuWorker
-from lowtide.store.heartbeats import Heartbeats
-from lowtide.store.idempotency import Ticket
-from lowtide.store.metrics import count_cache_hits
+from lowtide.store.jobs.idempotency import Ticket
+from lowtide.store.jobs.removal import hold_needs
+from lowtide.store.monitoring.metrics import count_cache_hits
+from lowtide.store.queue.heartbeats import Heartbeats
+from lowtide.store.queue.shares import enter_queue
 from lowtide.store.quota import Quota
-from lowtide.store.removal import hold_needs
-from lowtide.store.shares import enter_queue
 from lowtide.store.tables import JobRow, LabelRow, UploadRow, now
 from lowtide.store.uploads import Uploads
 
