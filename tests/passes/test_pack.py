@@ -1,4 +1,3 @@
-import math
 import random
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from hypothesis import strategies as st
 from lowtide.graph.buffers import Buffer, BufferList, Constraints
 from lowtide.graph.plans import Plan, validate
 from lowtide.passes.pack import pack, pool
+from lowtide.solvers.deadline import NEVER, Deadline
 from lowtide.solvers.effort import Effort
 from tests.graph.constrained import clashes, constrained_list, smallest_by_brute_force
 from tests.graph.examples import buffer_lists, overlaps, seeded
@@ -17,7 +17,7 @@ from tests.graph.examples import buffer_lists, overlaps, seeded
 GROWING = BufferList.of(Buffer(str(at), at, at + 1, 10 + at) for at in range(20))
 
 
-def packed(buffers, alignment=1, budget_bytes=None, deadline=math.inf):
+def packed(buffers, alignment=1, budget_bytes=None, deadline=NEVER):
     effort = Effort(deadline, iterations=2000)
     return pack(buffers, alignment=alignment, budget_bytes=budget_bytes, effort=effort).offsets
 
@@ -51,7 +51,7 @@ def test_the_pool_reuses_only_equal_sizes():
 
 
 def test_bytes_are_reused_across_sizes_even_with_no_time_left():
-    assert arena(GROWING, packed(GROWING, deadline=-math.inf)) == 29
+    assert arena(GROWING, packed(GROWING, deadline=Deadline(0))) == 29
 
 
 def test_a_loose_budget_still_gets_a_real_packing():
@@ -80,7 +80,7 @@ def test_the_arena_and_its_bound_agree_with_brute_force(kinds):
         assert "windows" in kinds or least_bytes == arena(buffers, offsets)
 
 
-@pytest.mark.parametrize("deadline", [-math.inf, math.inf])
+@pytest.mark.parametrize("deadline", [Deadline(0), NEVER])
 def test_longer_lists_keep_every_constraint_with_or_without_time(deadline):
     rng = random.Random(1)
     for count in (20, 40, 80):
@@ -105,19 +105,19 @@ def tangle(seed, count=300):
 
 def test_running_out_of_time_proves_nothing():
     buffers = tangle(0)
-    offsets, least_bytes = solved(buffers, deadline=-math.inf)
+    offsets, least_bytes = solved(buffers, deadline=Deadline(0))
     assert least_bytes == Plan((), buffers, offsets).peak_bytes < arena(buffers, offsets)
 
 
 def test_a_valid_hint_is_never_beaten_and_a_wrong_one_is_ignored():
     buffers = tangle(1)
     good = solved(buffers, iterations=20_000).offsets
-    hasty = arena(buffers, solved(buffers, deadline=-math.inf).offsets)
+    hasty = arena(buffers, solved(buffers, deadline=Deadline(0)).offsets)
     assert arena(buffers, good) < hasty
     for hint, expected in ((good, arena(buffers, good)), (good // 2, hasty)):
         asked = Constraints(np.ones_like(hint), np.full_like(hint, -1), hint, {})
         hinted = replace(buffers, constraints=asked)
-        assert arena(buffers, solved(hinted, deadline=-math.inf).offsets) == expected
+        assert arena(buffers, solved(hinted, deadline=Deadline(0)).offsets) == expected
 
 
 def test_a_seed_and_iterations_repeat_on_any_number_of_cores():

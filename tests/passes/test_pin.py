@@ -15,12 +15,13 @@ from lowtide.passes.order import best_order
 from lowtide.passes.pin import peak_in, pin, pinning, runtime_order
 from lowtide.passes.recompute import recompute
 from lowtide.runtime.ort.session import Session
+from lowtide.solvers.deadline import NEVER
 from tests.onnx_models import Sketch, assert_same_answers
 from tests.passes.branchy_models import WIDTH, feeds, loaded, long_lived, running_sum
 
 
 def recomputing(graph):
-    limits = {"budget_bytes": None, "max_overhead": math.inf, "deadline": math.inf}
+    limits = {"budget_bytes": None, "max_overhead": math.inf, "deadline": NEVER}
     return recompute(graph, best_order(graph), **limits)
 
 

@@ -8,12 +8,13 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, overhead
 from lowtide.passes.recompute import recompute
+from lowtide.solvers.deadline import NEVER, Deadline
 from tests.graph.examples import cost_graphs, seeded, training_chain
 
 CHAIN = training_chain(36)
 
 
-def solve(graph, budget_bytes=None, max_overhead=math.inf, deadline=math.inf):
+def solve(graph, budget_bytes=None, max_overhead=math.inf, deadline=NEVER):
     limits = {"budget_bytes": budget_bytes, "max_overhead": max_overhead, "deadline": deadline}
     return recompute(graph, listed(graph), **limits)
 
@@ -50,7 +51,7 @@ def test_overhead_is_the_firmer_limit():
 
 
 def test_nothing_changes_past_the_deadline_or_with_run_once_nodes():
-    assert solve(CHAIN, deadline=-math.inf) == listed(CHAIN)
+    assert solve(CHAIN, deadline=Deadline(0)) == listed(CHAIN)
     pinned = replace(CHAIN, nodes=tuple(replace(n, recompute=False) for n in CHAIN.nodes))
     assert solve(pinned) == listed(CHAIN)
 

@@ -6,6 +6,7 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.exact import tighten
 from lowtide.solvers.packing.problem import Problem
@@ -80,7 +81,7 @@ def test_a_cut_rectangle_is_put_together_again(seed):
 
 
 def test_running_out_of_effort_proves_nothing():
-    arena, least = solve(cut_rectangle(200, 0), iterations=1, deadline=0)
+    arena, least = solve(cut_rectangle(200, 0), iterations=1, deadline=Deadline(0))
     assert arena > least == 1024
 
 

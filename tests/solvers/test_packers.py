@@ -1,11 +1,10 @@
-import math
-
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lowtide.graph.buffers import BufferList
+from lowtide.solvers.deadline import NEVER, Deadline
 from lowtide.solvers.packing.best_fit import best_fit
 from lowtide.solvers.packing.problem import Problem
 from lowtide.solvers.packing.skyline import skyline
@@ -22,18 +21,18 @@ def test_any_order_gives_a_valid_packing(packer, buffers, data):
     buffers = BufferList.of(sorted(real, key=lambda b: b.lower))
     problem = Problem.in_sections(buffers.lower, buffers.upper, buffers.size)
     order = np.array(data.draw(st.permutations(range(len(buffers)))))
-    offsets = packer(problem, order, 2**40, math.inf)
+    offsets = packer(problem, order, 2**40, NEVER)
     assert not overlaps(buffers, offsets)
-    assert packer(problem, order, int((offsets + buffers.size).max()), math.inf) is None
+    assert packer(problem, order, int((offsets + buffers.size).max()), NEVER) is None
 
 
 def test_best_fit_takes_the_tightest_gap():
     lower, upper, size = np.array([[0, 0, 0, 0, 1], [1, 2, 1, 2, 2], [5, 1, 3, 1, 3]])
-    offsets = best_fit(Problem(lower, upper, size), np.arange(5), 99, math.inf)
+    offsets = best_fit(Problem(lower, upper, size), np.arange(5), 99, NEVER)
     assert offsets.tolist() == [0, 5, 6, 9, 6]
 
 
 @packers
 def test_a_packer_gives_up_at_its_deadline(packer):
     steps = np.arange(3000)
-    assert packer(Problem(steps, steps + 2, steps + 1), steps, 2**40, -math.inf) is None
+    assert packer(Problem(steps, steps + 2, steps + 1), steps, 2**40, Deadline(0)) is None

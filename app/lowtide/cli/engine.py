@@ -87,7 +87,13 @@ def optimize(
 
         with showing_progress(quiet=as_json) as show:
             result = pipeline.optimize(
-                graph, output, options, inputs=inputs, on_progress=show, plans=local_plans()
+                graph,
+                output,
+                options,
+                inputs=inputs,
+                on_progress=show,
+                plans=local_plans(),
+                interruptible=True,
             )
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))

@@ -40,6 +40,14 @@ class FrontierPoint(Record):
     overhead: float
 
 
+class MeasuredPoint(Record):
+    """A model that was measured in onnxruntime during the search."""
+
+    activation_bytes: int
+    overhead: float = Field(description="Extra latency, as a share of the reference's.")
+    verified: bool = Field(description="Only the leaders are. The others' latency is rough.")
+
+
 class Planned(Record):
     """Figures worked out from the graph, not measured."""
 
@@ -159,6 +167,9 @@ class Result(Record):
     )
     frontier: list[FrontierPoint] = Field(
         default_factory=list, description="Planned: what each budget costs, the highest first."
+    )
+    measured_frontier: list[MeasuredPoint] = Field(
+        default_factory=list, description="The reference, then each rewrite that was measured."
     )
     weight_bytes: int = 0
     recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)

@@ -1,10 +1,9 @@
 """Reorder nodes so that fewer bytes are live at once. No node is run twice."""
 
-import math
-
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.passes.dataflow import dataflow_of, named
+from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.ordering import least_peak_order
 from lowtide.solvers.segments.search import Allowance, least_peak
@@ -48,9 +47,9 @@ def _searched(
 
 def _allowance(effort: Effort | None) -> Allowance:
     if effort is None:
-        return Allowance(_QUICK_TRIES, math.inf)
+        return Allowance(_QUICK_TRIES, NEVER)
     if effort.iterations:
-        return Allowance(min(effort.iterations, _MOST_TRIES), math.inf)
+        return Allowance(min(effort.iterations, _MOST_TRIES), NEVER)
     return Allowance(_MOST_TRIES, effort.deadline)
 
 

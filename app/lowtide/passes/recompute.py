@@ -7,6 +7,7 @@ from lowtide.contract.results import FrontierPoint, LowerBound
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.passes.dataflow import dataflow_of, named, numbered
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.recompute.problem import Problem
 from lowtide.solvers.recompute.search import search
@@ -55,7 +56,7 @@ def recompute(
     *,
     budget_bytes: int | None,
     max_overhead: float,
-    deadline: float,
+    deadline: Deadline,
 ) -> Schedule:
     """The schedule alone, from a brief search on one core: for a pass that asks more than once."""
     effort = Effort(deadline, iterations=_BRIEF_MOVES)

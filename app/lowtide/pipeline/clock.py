@@ -3,13 +3,18 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Event
+
+from lowtide.solvers.deadline import Deadline
 
 
 class SearchClock:
     """Runs only while something searches, so reading and measuring use none of the limit."""
 
-    def __init__(self, limit_seconds: float) -> None:
+    def __init__(self, limit_seconds: float, stop: Event) -> None:
         self.limit_seconds = limit_seconds
+        self.stop = stop
+        """Set, it ends every search at once."""
         self._spent_seconds = 0.0
 
     @property
@@ -17,13 +22,13 @@ class SearchClock:
         return max(self.limit_seconds - self._spent_seconds, 0.0)
 
     @contextmanager
-    def search(self, share: float = 1.0) -> Iterator[float]:
-        """A `time.monotonic` deadline, `share` of the remaining time away.
+    def search(self, share: float = 1.0) -> Iterator[Deadline]:
+        """A deadline, `share` of the remaining time away.
 
         What the search leaves unused goes to the searches after it.
         """
         started = time.monotonic()
         try:
-            yield started + share * self.remaining_seconds
+            yield Deadline(started + share * self.remaining_seconds, self.stop)
         finally:
             self._spent_seconds += time.monotonic() - started

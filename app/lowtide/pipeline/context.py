@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
+from threading import Event
 from typing import Any, Self
 
 from lowtide.contract.cores import usable_cores
@@ -61,7 +62,7 @@ class Context:
         self.inputs = inputs
         self.scratch = scratch
         self.output = output
-        self.clock = SearchClock(options.time_limit)
+        self.clock = SearchClock(options.time_limit, Event())
         self.stages: list[StageRecord] = []
         self.trail: list[str] = []
         """Every stage that was begun, in branches too."""
@@ -81,6 +82,10 @@ class Context:
         self.source = self._read(graph)
         self.compiled = compile_strategy(_traits(self.source), options)
         self.passes = Passes(self.compiled)
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.clock.stop.is_set()
 
     @contextmanager
     def stage(self, name: str) -> Iterator[StageRecord]:
@@ -141,11 +146,8 @@ class Context:
 
     def rewind(self, snapshot: Self) -> None:
         """Forget the stages since then. Their warnings stay, and so does the time they took."""
-        self.stages, self.passes, self.findings = (
-            snapshot.stages,
-            snapshot.passes,
-            snapshot.findings,
-        )
+        self.stages, self.passes = snapshot.stages, snapshot.passes
+        self.findings, self.decisions = snapshot.findings, snapshot.decisions
 
     def _settled(self, record: StageRecord) -> StageRecord:
         """A graph is held on to only for a dump."""

@@ -18,10 +18,13 @@ from lowtide.pipeline.context import Context
 from lowtide.pipeline.cost_graph import optimize_cost_graph
 from lowtide.pipeline.explaining import peak_of, profile_bytes, weight_warnings
 from lowtide.pipeline.folder import REPORT, RESULT, earlier_result, publishing
+from lowtide.pipeline.interrupting import ctrl_c_ends_search
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.records import dump, stages_of
 from lowtide.pipeline.reuse import reuse_columns, reuse_of, takeovers_in
 from lowtide.report.page import render_page
+
+_INTERRUPTED = "The search was interrupted. This is the best that it had found; more time may gain."
 
 
 def optimize(
@@ -32,18 +35,20 @@ def optimize(
     inputs: Path | None = None,
     on_progress: OnProgress | None = None,
     plans: PlanStore | None = None,
+    interruptible: bool = False,
 ) -> Result | DryRun:
     """Optimize a graph of any kind. `output` gets all of the artifacts or, on an error, none.
 
     A dry run needs no `output`, and leaves one that holds an earlier job's artifacts as it is.
-    `plans` keeps the search's decisions, for later graphs of the same structure.
+    `plans` keeps the search's decisions, for later graphs of the same structure. In an
+    `interruptible` job, Ctrl-C ends the search, and the best result so far is written.
     """
     if output is None and not options.dry_run:
         raise BadInput("The job needs a folder for its artifacts. Name one, as in -o out.")
-    with ExitStack() as folders:
-        staging = scratch = Path(folders.enter_context(TemporaryDirectory(prefix="lowtide-")))
+    with ExitStack() as resources:
+        staging = scratch = Path(resources.enter_context(TemporaryDirectory(prefix="lowtide-")))
         if output is not None and not (options.dry_run and earlier_result(output)):
-            staging = folders.enter_context(publishing(output, graph=graph, inputs=inputs))
+            staging = resources.enter_context(publishing(output, graph=graph, inputs=inputs))
         context = Context(
             graph,
             options,
@@ -53,6 +58,8 @@ def optimize(
             on_progress=on_progress,
             plans=plans,
         )
+        if interruptible:
+            resources.enter_context(ctrl_c_ends_search(context))
         result = _dry_run(context) if options.dry_run else _write(context, _run_stages(context))
         (staging / RESULT).write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
     keep_search(context)
@@ -115,6 +122,7 @@ def _result(context: Context, outcome: Outcome, reuse: Reuse) -> Result:
         lower_bound=context.findings.lower_bound,
         packing=context.findings.packing,
         frontier=list(context.findings.frontier),
+        measured_frontier=list(context.findings.trials),
         weight_bytes=outcome.weight_bytes,
         recomputed_edges=list(outcome.recomputed_edges),
         reuse=reuse,
@@ -123,6 +131,7 @@ def _result(context: Context, outcome: Outcome, reuse: Reuse) -> Result:
         stages=list(stages_of(context.stages)),
         plan_reused=context.recalled is not None,
         warnings=[
+            *([_INTERRUPTED] if context.is_interrupted else []),
             *context.warnings,
             *_refusals(strategy, context.options),
             *weight_warnings(outcome.weight_bytes, activation_bytes),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from lowtide.contract.results import FrontierPoint, LowerBound, Packing, Stage
+from lowtide.contract.results import FrontierPoint, LowerBound, MeasuredPoint, Packing, Stage
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.formats.buffer_csv import write_buffers
 from lowtide.graph.formats.cost_json import write_cost_graph
@@ -22,6 +22,7 @@ class Findings:
 
     lower_bound: LowerBound | None = None
     frontier: Sequence[FrontierPoint] = ()
+    trials: Sequence[MeasuredPoint] = ()
     packing: Packing | None = None
 
 

@@ -1,6 +1,5 @@
 """Each solver's answer: searched for in its share of the time and noted down, or recalled."""
 
-import time
 from dataclasses import replace
 from functools import partial
 
@@ -87,11 +86,10 @@ def _leaving_room(context: Context, effort: Effort) -> Effort:
     room_seconds = min(
         _HANDLING_PER_READING * reading_seconds, _MOST_HANDLING_SHARE * effort.seconds_left
     )
-    return replace(effort, deadline=effort.deadline - room_seconds)
+    return replace(effort, deadline=effort.deadline.moved(-room_seconds))
 
 
 def _brief(effort: Effort) -> Effort:
     if effort.iterations:
         return replace(effort, iterations=min(effort.iterations, _INCIDENTAL_PACK_ITERATIONS))
-    soon = time.monotonic() + _INCIDENTAL_PACK_SECONDS
-    return replace(effort, deadline=min(effort.deadline, soon))
+    return replace(effort, deadline=effort.deadline.within(_INCIDENTAL_PACK_SECONDS))

@@ -1,18 +1,17 @@
 """How much a solver may search, and how it says where it is."""
 
-import math
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
+
+from lowtide.solvers.deadline import NEVER, Deadline
 
 _REPEATABLE_WORKERS = 4
 
 
 @dataclass(frozen=True)
 class Effort:
-    deadline: float = math.inf
-    """On time.monotonic()'s clock."""
+    deadline: Deadline = NEVER
     cores: int = 1
     seed: int = 0
     iterations: int | None = None
@@ -21,7 +20,7 @@ class Effort:
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+        return self.deadline.seconds_left
 
     @property
     def workers(self) -> int:
@@ -32,4 +31,4 @@ class Effort:
         """So much of the time that is left. Work that is counted is not cut short by the clock."""
         if self.iterations or self.seconds_left <= 0:
             return self
-        return replace(self, deadline=time.monotonic() + fraction * self.seconds_left)
+        return replace(self, deadline=self.deadline.within(fraction * self.seconds_left))

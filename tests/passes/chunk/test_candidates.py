@@ -10,6 +10,7 @@ from lowtide.passes.chunk.plan import Policy
 from lowtide.passes.chunk.planner import plan_loops
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import rewrite
+from lowtide.solvers.deadline import NEVER
 from tests.passes.chunk.random_graphs import flat_feed_forward, image_network, token_network
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
 
@@ -22,7 +23,7 @@ def drawn(network, seed):
 def test_every_candidate_gives_the_same_answers():
     draft = Draft(17, 0, dynamic=True)
     subject = subject_of(draft, flat_feed_forward(draft, draft.x("n", "h", 8)))
-    found = find_candidates(*subject.sized(), deadline=math.inf)
+    found = find_candidates(*subject.sized(), deadline=NEVER)
     assert found
     for candidate in found:
         subject.assert_matched_by(candidate.model)

@@ -15,6 +15,7 @@ from lowtide.passes.chunk.forecast import Forecaster
 from lowtide.passes.chunk.plan import Policy
 from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.rewrite import rewrite
+from lowtide.solvers.deadline import NEVER
 from tests.passes.chunk.random_graphs import repeating_network
 from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
 
@@ -109,7 +110,7 @@ def test_a_deep_model_takes_no_more_solves_than_a_shallow_one(monkeypatch):
 
     def search(layers):
         calls.clear()
-        found = find_candidates(*stack(*[{}] * layers).sized(), deadline=math.inf)
+        found = find_candidates(*stack(*[{}] * layers).sized(), deadline=NEVER)
         return sorted(calls), [each.peak_bytes for each in found]
 
     shallow, deep = search(3), search(12)

@@ -27,6 +27,7 @@ from lowtide.passes.kernels.fusion import fuse
 from lowtide.passes.kernels.search import Limits, recompute_edges
 from lowtide.passes.kernels.writing import write_program
 from lowtide.pipeline.onnx import fusing
+from lowtide.solvers.deadline import NEVER
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "own": 1]>\n'
 OWN = '<domain: "own", opset_import: ["": 18]>\n'
@@ -160,7 +161,7 @@ def planned_peak(model, feeds):
 def rewritten(path, feeds, *, most_inputs=16, long_term=None, short_term=None, most_cost=math.inf):
     flat = flatten(load_model(path), sizer(feeds))
     start, cloner = fuse(flat, most_inputs=most_inputs), Cloner(flat)
-    limits = Limits({"long_term": long_term, "short_term": short_term}, None, most_cost, math.inf)
+    limits = Limits({"long_term": long_term, "short_term": short_term}, None, most_cost, NEVER)
     rewrite = recompute_edges(start, cloner, limits)
     return start, rewrite, write_program(flat, rewrite.program, cloner.gateable)
 

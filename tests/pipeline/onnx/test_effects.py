@@ -1,6 +1,5 @@
 import math
 import random
-import time
 
 import numpy as np
 import onnx
@@ -26,6 +25,7 @@ from lowtide.passes.order import best_order
 from lowtide.passes.pin import pin
 from lowtide.passes.recompute import recompute
 from lowtide.passes.simplify import simplify
+from lowtide.solvers.deadline import NEVER
 from tests.onnx_models import Sketch, saved
 from tests.passes.branchy_models import WIDTH, loaded
 
@@ -90,16 +90,16 @@ def rewrites(model, inputs):
     yield simplify(model, {}, merge_large=True).model
     facts = infer_facts(model.ir, inputs)
     sizes = Sizes.of([facts], constant_values(model.ir), fixed=True)
-    for each in find_candidates(model, sizes, deadline=time.monotonic() + 0.3)[:3]:
+    for each in find_candidates(model, sizes, deadline=NEVER.within(0.3))[:3]:
         yield each.model
     flat = flatten(model, lambda each: infer_facts(each.ir, inputs))
     cloner = Cloner(flat)
-    limits = Limits({"long_term": 0, "short_term": 0}, None, math.inf, time.monotonic() + 0.3)
+    limits = Limits({"long_term": 0, "short_term": 0}, None, math.inf, NEVER.within(0.3))
     fused = recompute_edges(fuse(flat, most_inputs=16), cloner, limits)
     yield write_program(flat, fused.program, cloner.gateable)
     graph = lower(model, facts)
     order = best_order(graph)
-    again = recompute(graph, order, budget_bytes=None, max_overhead=math.inf, deadline=math.inf)
+    again = recompute(graph, order, budget_bytes=None, max_overhead=math.inf, deadline=NEVER)
     for schedule in (order, again):
         yield apply_schedule(model, schedule)
         yield pin(model, facts, schedule).model

@@ -9,6 +9,7 @@ from lowtide.pipeline.onnx.bench import Rejected
 from lowtide.pipeline.onnx.goal import Goal
 from lowtide.pipeline.onnx.tournament import Tournament
 from lowtide.runtime.ort.session import Footprint
+from lowtide.solvers.deadline import NEVER
 
 MIB = 1 << 20
 
@@ -39,7 +40,7 @@ def winner(*candidates, budget_mib=None, max_overhead=0.1):
     context = SimpleNamespace(report=lambda _: None, warn=lambda _: None)
     goal = Goal(budget_mib and budget_mib * MIB, max_overhead)
     tournament = Tournament(context, Table(), goal, rewrite(100))
-    best = tournament.run(list(candidates), deadline=math.inf)
+    best = tournament.run(list(candidates), deadline=NEVER)
     return None if best is tournament.reference else best.candidate
 
 

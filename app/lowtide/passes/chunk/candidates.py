@@ -1,6 +1,5 @@
 """Rewrites from a ladder of policies, each with the cost model's figures."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -23,6 +22,7 @@ from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.decisions import Chunking
 from lowtide.passes.near_weights import bring_weights_near
+from lowtide.solvers.deadline import Deadline
 
 LEAST_OPSET = 11
 
@@ -44,7 +44,7 @@ class _Proposal:
 
 
 def find_candidates(
-    model: OnnxModel, sizes: Sizes, *, deadline: float, solved: Solved | None = None
+    model: OnnxModel, sizes: Sizes, *, deadline: Deadline, solved: Solved | None = None
 ) -> list[Candidate]:
     """Those with a lower peak than the model's own, the lowest first."""
     baseline, solved = estimate(model, sizes), solved or Solved()
@@ -58,7 +58,7 @@ def find_candidates(
             lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
             if each.loops and lower and cost not in found:
                 found[cost] = _candidate(each, baseline, is_prepared)
-        if time.monotonic() > deadline + (0 if found else _GRACE_SECONDS):
+        if deadline.moved(0 if found else _GRACE_SECONDS).has_passed:
             break
     return sorted(found.values(), key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
 

@@ -6,7 +6,6 @@ A round must lower the peak, or leave fewer steps at it. Rounds after the last o
 peak are dropped. Each trial is judged by the buffers of the whole program.
 """
 
-import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -15,6 +14,7 @@ from lowtide.passes.decisions import EdgePlace
 from lowtide.passes.kernels.cloning import Cloner
 from lowtide.passes.kernels.edges import Edge, Edges
 from lowtide.passes.kernels.program import Program
+from lowtide.solvers.deadline import Deadline
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Limits:
     threshold_bytes: Mapping[EdgeType, int | None]
     budget_bytes: int | None
     most_cost: float
-    deadline: float
+    deadline: Deadline
 
     def admits(self, edge: Edge) -> bool:
         return edge.saved_bytes >= max(self.threshold_bytes[edge.type] or 0, 1)
@@ -62,7 +62,7 @@ def repeat_rounds(
 def _round(start: Rewrite, cloner: Cloner, limits: Limits) -> Rewrite | None:
     index = Edges(start.program)
     for edges in _proposals(start.program, index, limits):
-        if time.monotonic() > limits.deadline:
+        if limits.deadline.has_passed:
             break
         if trial := _applied(start, edges, cloner):
             is_lower = _height(trial.program) < _height(start.program)

@@ -9,7 +9,6 @@ first, and the walks spent on single gates are limited.
 """
 
 import math
-import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -31,6 +30,7 @@ from lowtide.graph.onnx.sizes import is_dynamic
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.pin.gates import GATE_TYPES, Gate, gated_graph, insert_gates
 from lowtide.passes.pin.walk import as_runtime_sees, depth_first, peak_in, runtime_order
+from lowtide.solvers.deadline import NEVER, Deadline
 
 LEAST_OPSET = 7
 """Where Add began to broadcast."""
@@ -59,13 +59,13 @@ def pin(
     facts: Facts,
     schedule: Schedule,
     *,
-    deadline: float = math.inf,
+    deadline: Deadline = NEVER,
     kept: Sequence[int] | None = None,
 ) -> Pinned:
     """A clone that onnxruntime runs as scheduled wherever that matters to the peak.
 
-    `schedule` is one of `lower(model, facts)`. Past `deadline`, on time.monotonic()'s clock, the
-    gates that are left all stay. With an earlier result's `kept`, there is no search.
+    `schedule` is one of `lower(model, facts)`. Past `deadline`, the gates that are left all stay.
+    With an earlier result's `kept`, there is no search.
     """
     clone = apply_schedule(model, schedule)
     steps = list(clone.ir.graph)[len(clone.ir.graph) - len(schedule) :]
@@ -166,7 +166,7 @@ def _possible_gates(model: OnnxModel, facts: Facts, steps: list[ir.Node]) -> Ite
 
 
 def _needed(
-    gates: list[Gate], graph: CostGraph, suffice: Callable[[list[Gate]], bool], deadline: float
+    gates: list[Gate], graph: CostGraph, suffice: Callable[[list[Gate]], bool], deadline: Deadline
 ) -> list[Gate]:
     if 2 * len(gates) > _MOST_WALKS:
         gates = _fewest(_like_gates(gates, graph), suffice, deadline, math.inf)
@@ -185,11 +185,11 @@ def _like_gates(gates: list[Gate], graph: CostGraph) -> list[list[Gate]]:
 
 
 def _fewest(
-    units: list[list[Gate]], suffice: Callable[[list[Gate]], bool], deadline: float, walks: float
+    units: list[list[Gate]], suffice: Callable[[list[Gate]], bool], deadline: Deadline, walks: float
 ) -> list[Gate]:
     """Large groups are tried first, so that a search that is cut short has dropped the most."""
     kept, doubted = [gate for unit in units for gate in unit], deque([units])
-    while doubted and (walks := walks - 1) >= 0 and time.monotonic() < deadline:
+    while doubted and (walks := walks - 1) >= 0 and not deadline.has_passed:
         group = doubted.popleft()
         dropped = {gate for unit in group for gate in unit}
         if suffice(rest := [gate for gate in kept if gate not in dropped]):

@@ -1,6 +1,5 @@
 """The target `onnxruntime`: the rewrite that uses the least memory there, by measurement."""
 
-import time
 from dataclasses import replace
 
 from lowtide.contract.options import Options, allowed_overhead
@@ -20,6 +19,7 @@ from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.tournament import Tournament, Trial
 from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
 from lowtide.pipeline.planning import order_graph, plan_schedule
+from lowtide.solvers.deadline import Deadline
 
 _TRIALS_END_SECONDS = 75.0
 """After the job's start, on top of its time limit or of the default one, whichever is longer."""
@@ -89,13 +89,13 @@ def _contested(
     chunked = propose_chunks(context, subject, bench.resized_cases)
     candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
     limits = (context.options.time_limit, Options().time_limit)
-    deadline = context.started + _TRIALS_END_SECONDS + max(limits)
+    deadline = Deadline(context.started + _TRIALS_END_SECONDS + max(limits), context.clock.stop)
     with context.stage("measure") as stage:
         winner = tournament.run(candidates, deadline=deadline)
         stage.summary = tournament.summary(winner)
         if "chunk" in (best := winner.candidate).changes:
             context.amend("chunk", graph=best.model, peak_bytes=subject.peak_bytes(best.model))
-    if not goal.fits(winner.figures) and time.monotonic() < deadline - _PINNING_SECONDS:
+    if not goal.fits(winner.figures) and deadline.seconds_left > _PINNING_SECONDS:
         base = replace(winner.candidate, overhead=winner.figures.overhead)
         if pinned := propose_schedules(context, subject, base, goal):
             with context.stage("remeasure") as stage:
@@ -116,6 +116,7 @@ def _contested(
             frozen = replace(unchanged, source=subject.reference.model)
             winner = tournament.stand_in(as_it_is(frozen))
             stage.summary = "Measured the model with its shapes frozen, and nothing else changed."
+    context.findings = replace(context.findings, trials=tournament.points)
     return winner
 
 

@@ -22,6 +22,7 @@ from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.choice import Baseline
 from lowtide.pipeline.onnx.goal import Goal
 from lowtide.pipeline.onnx.subject import Subject
+from lowtide.solvers.deadline import Deadline
 
 _SEARCH_SHARE = 0.3
 # With two large inputs, a kernel needs no more at once than a binary operator does.
@@ -84,7 +85,7 @@ def _fused_as(flat: Flat, fusion: Fusion) -> Program:
     return program.ordered(schedule_at(program.graph, fusion.order))
 
 
-def _limits(context: Context, baseline: Baseline, goal: Goal, deadline: float) -> Limits:
+def _limits(context: Context, baseline: Baseline, goal: Goal, deadline: Deadline) -> Limits:
     options = context.options
     reference_cost = max(sum(node.cost for node in baseline.graph.nodes), 1.0)
     return Limits(

@@ -14,12 +14,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import MeasuredPoint
 from lowtide.contract.wording import counted
 from lowtide.passes.candidate import Candidate, Release
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.runtime.ort.session import Footprint, RunFailed, activation_bytes
+from lowtide.solvers.deadline import Deadline
 
 _PATIENCE = 3
 """Trials in a row that may fail to beat a rewrite that leads."""
@@ -73,7 +75,7 @@ class Tournament:
         self._small_input_limit = max(goal.max_overhead, _SMALL_INPUT_OVERHEAD)
         self._tries, self._trial_seconds = 0, 0.0
 
-    def run(self, candidates: list[Candidate], *, deadline: float) -> Trial:
+    def run(self, candidates: list[Candidate], *, deadline: Deadline) -> Trial:
         """The confirmed winner so far. Trials end by the deadline, once there is one that gains."""
         self._untried = list(candidates)
         for _ in range(_MOST_CONFIRMATIONS):
@@ -84,7 +86,7 @@ class Tournament:
                 break
         return self._leader([trial for trial in self.trials if trial.max_error is not None])
 
-    def _screen(self, deadline: float) -> Trial:
+    def _screen(self, deadline: Deadline) -> Trial:
         """A rewrite that slows small inputs competes only if the others fall far short of it."""
         self._try_from(self._untried, deadline)
         best, known = self._leader(self.trials).figures, len(self.trials)
@@ -93,13 +95,12 @@ class Tournament:
         self.trials[known:] = [t for t in self.trials[known:] if self._outweighs(t.figures, best)]
         return self._leader(self.trials)
 
-    def _try_from(self, pool: list[Candidate], deadline: float) -> None:
+    def _try_from(self, pool: list[Candidate], deadline: Deadline) -> None:
         """Take candidates out of the pool until they stop getting better."""
         misses = 0
         while misses < _PATIENCE and (candidate := self._most_promising(pool)):
             has_gained = self._leader(self.trials) is not self.reference
-            late = time.monotonic() + self._trial_seconds > deadline
-            if self._tries >= (_MOST_TRIALS if not late else 0 if has_gained else _LATE_TRIALS):
+            if self._tries >= self._most_trials(deadline, has_gained=has_gained):
                 break
             pool.remove(candidate)
             if candidate in self._reserve:
@@ -108,6 +109,22 @@ class Tournament:
                 continue
             self._try(candidate)
             misses = 0 if self._leader(self.trials).candidate is candidate else misses + has_gained
+
+    def _most_trials(self, deadline: Deadline, *, has_gained: bool) -> int:
+        if deadline.seconds_left > self._trial_seconds:
+            return _MOST_TRIALS
+        return 0 if has_gained or deadline.stop.is_set() else _LATE_TRIALS
+
+    @property
+    def points(self) -> list[MeasuredPoint]:
+        return [
+            MeasuredPoint(
+                activation_bytes=int(trial.figures.memory_bytes),
+                overhead=trial.figures.overhead,
+                verified=trial.max_error is not None,
+            )
+            for trial in self.trials
+        ]
 
     def slows_small_inputs(self, trial: Trial) -> bool:
         return trial.small_overhead > self._small_input_limit

@@ -1,7 +1,5 @@
 """A plan made on the spot: the listed order, results in place, and greedy packing."""
 
-import time
-
 import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
@@ -16,6 +14,7 @@ from lowtide.graph.onnx.operators import KERNEL_DOMAIN, is_standard
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.plans import Plan, validate
 from lowtide.solvers.compiling import Ints
+from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.greedy import first_packing, other_packings
 from lowtide.solvers.packing.problem import Problem, arena_bytes, load_bytes
@@ -73,7 +72,7 @@ def _offsets(buffers: BufferList) -> Ints:
     padded = -(-buffers.size[rows] // _ALIGNMENT) * _ALIGNMENT
     problem = Problem.in_sections(buffers.lower[rows], buffers.upper[rows], padded)
     least_bytes, best = load_bytes(problem).max(), first_packing(problem)
-    others = other_packings(problem, Effort(time.monotonic() + _PACKING_SECONDS))
+    others = other_packings(problem, Effort(NEVER.within(_PACKING_SECONDS)))
     while arena_bytes(padded, best) > least_bytes and (other := next(others, None)) is not None:
         best = min(best, other, key=lambda packing: arena_bytes(padded, packing))
     offsets[rows] = best

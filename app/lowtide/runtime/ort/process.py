@@ -3,11 +3,13 @@
 import json
 import os
 import selectors
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +65,7 @@ class ChildProcess:
         self._resources.close()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        with self._log.open("wb") as log:
+        with self._log.open("wb") as log, _interrupts_blocked():
             return subprocess.Popen(
                 [sys.executable, "-P", "-m", "lowtide.runtime.ort.child", self.folder],
                 stdin=subprocess.PIPE,
@@ -102,6 +104,16 @@ class ChildProcess:
         with suppress(psutil.Error):
             return bool(psutil.Process(self._process.pid).memory_info().rss > 2 * RESERVE_BYTES)
         return False
+
+
+@contextmanager
+def _interrupts_blocked() -> Iterator[None]:
+    """A child inherits the block. Ctrl-C goes to it too, but is for its parent to deal with."""
+    previous = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, previous)
 
 
 def _environment() -> dict[str, str]:

@@ -9,12 +9,13 @@ import time
 import numpy as np
 
 from lowtide.solvers.compiling import Ints, compiled
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.packing.problem import Problem, leaf_count
 
 _BATCH = 64
 
 
-def best_fit(problem: Problem, order: Ints, limit_bytes: int, deadline: float) -> Ints | None:
+def best_fit(problem: Problem, order: Ints, limit_bytes: int, deadline: Deadline) -> Ints | None:
     """None as soon as the arena reaches `limit_bytes`, or the deadline is out of reach."""
     offsets = np.zeros_like(problem.size)
     latest_upper = np.zeros(2 * leaf_count(len(order)), dtype=np.int64)
@@ -33,10 +34,10 @@ def best_fit(problem: Problem, order: Ints, limit_bytes: int, deadline: float) -
     return offsets
 
 
-def _late(started: float, share_done: float, deadline: float) -> bool:
+def _late(started: float, share_done: float, deadline: Deadline) -> bool:
     """Later buffers have more neighbours, so the pace so far is the best that can be hoped for."""
-    now = time.monotonic()
-    return (started + (now - started) / share_done if share_done > 0.05 else now) > deadline
+    seconds_to_go = (time.monotonic() - started) * (1 / share_done - 1) if share_done > 0.05 else 0
+    return deadline.seconds_left <= seconds_to_go
 
 
 @compiled

@@ -16,10 +16,11 @@ from itertools import count
 import numpy as np
 
 from lowtide.solvers.compiling import Floats, Ints
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.problem import NO_LIMIT, Problem, arena_bytes
 
-Packer = Callable[[Ints, int, float], Ints | None]
+Packer = Callable[[Ints, int, Deadline], Ints | None]
 """Given an order, a limit in bytes and a deadline: offsets, or None if it ran into either."""
 
 

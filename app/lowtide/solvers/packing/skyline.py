@@ -6,12 +6,12 @@ is found by branch and bound in trees of the earliest end and the best rank. Tha
 when ranks follow start times, and can take longer with other ranks and many long lifetimes.
 """
 
-import time
 from typing import NamedTuple
 
 import numpy as np
 
 from lowtide.solvers.compiling import Ints, compiled
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.packing.problem import Problem, leaf_count
 
 _FAR = 2**62
@@ -35,7 +35,7 @@ class _Waiting(NamedTuple):
     stack: Ints
 
 
-def skyline(problem: Problem, order: Ints, limit_bytes: int, deadline: float) -> Ints | None:
+def skyline(problem: Problem, order: Ints, limit_bytes: int, deadline: Deadline) -> Ints | None:
     """None as soon as the arena reaches `limit_bytes`, or at the deadline."""
     borders = np.arange(problem.upper.max() + 1)
     ground = _minima(np.where(borders == 0, 0, _FAR))
@@ -48,7 +48,7 @@ def skyline(problem: Problem, order: Ints, limit_bytes: int, deadline: float) ->
     )
     offsets = np.zeros_like(problem.size)
     while waiting.rank[1] != _FAR:
-        if time.monotonic() > deadline:
+        if deadline.has_passed:
             return None
         if _fill_some(problem, order, ledges, waiting, offsets) >= limit_bytes:
             return None

@@ -7,7 +7,6 @@ border, where the cheapest schedules are. A move's cost hardly grows with the gr
 """
 
 import math
-import time
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ import numpy as np
 from lowtide.solvers.chance import Dice, uniform
 from lowtide.solvers.compiling import Floats, Ints, compiled, inner
 from lowtide.solvers.dataflow import NONE
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.recompute import profile
 from lowtide.solvers.recompute.moves import propose
 from lowtide.solvers.recompute.problem import Problem, Solution
@@ -51,7 +51,7 @@ class Round:
     moves: int
     heat: float
     """The first temperature, as a share of what a typical recomputation costs."""
-    deadline: float
+    deadline: Deadline
 
 
 def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, dice: Dice) -> Solution:
@@ -64,7 +64,7 @@ def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, dice: D
     temperature = plan.heat * _typical_cost(graph, start)
     weight = _typical_cost(graph, start) / (_typical_bytes(graph) * SPACING * 4)
     for _ in range(epochs):
-        if time.monotonic() > plan.deadline or problem.is_settled_by(best):
+        if plan.deadline.has_passed or problem.is_settled_by(best):
             break
         fits = best.peak_bytes <= problem.budget_bytes
         aim_bytes = max(problem.budget_bytes, math.ceil(best.peak_bytes * (1 - _AIM_LOWER)) - 1)

@@ -6,7 +6,6 @@ fits or will not move, reruns that it turned out not to need are undone, dearest
 A move costs one replay, O(E).
 """
 
-import time
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +13,7 @@ import numpy as np
 
 from lowtide.solvers.compiling import Flags, Ints, compiled
 from lowtide.solvers.dataflow import Dataflow, Trace, trace
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.recompute.detours import Peak, detour, idle_storages, peak_of, worth
 from lowtide.solvers.recompute.problem import Problem
 
@@ -54,8 +54,8 @@ class _State:
         return idle_storages(self.problem.flow, self.trace, self.peak)
 
 
-def greedy(problem: Problem, start: Ints, deadline: float) -> Ints:
-    """The best schedule found by `deadline`, on time.monotonic()'s clock."""
+def greedy(problem: Problem, start: Ints, deadline: Deadline) -> Ints:
+    """The best schedule found by `deadline`."""
     if not len(start):
         return start
     best = _State(problem, start, trace(problem.flow, start))
@@ -68,18 +68,18 @@ def greedy(problem: Problem, start: Ints, deadline: float) -> Ints:
     return best.schedule
 
 
-def _descend(state: _State, deadline: float) -> _State:
+def _descend(state: _State, deadline: Deadline) -> _State:
     flow, budget_bytes = state.problem.flow, state.problem.budget_bytes
     failed = np.zeros(len(flow.maker), dtype=np.bool_)
     moved = False
-    while state.peak_bytes > budget_bytes and time.monotonic() < deadline:
+    while state.peak_bytes > budget_bytes and not deadline.has_passed:
         values, least_score = _shortlist(state, failed)
         if not values:
             if not moved:
                 break
             failed[:] = moved = False
         for value in values:
-            if state.peak_bytes <= budget_bytes or time.monotonic() >= deadline:
+            if state.peak_bytes <= budget_bytes or deadline.has_passed:
                 break
             if (trial := _with_detour(state, value, least_score)) is None:
                 continue
@@ -109,13 +109,13 @@ def _with_detour(state: _State, value: int, least_score: float) -> _State | None
     return None
 
 
-def _undo_needless(state: _State, deadline: float) -> _State:
+def _undo_needless(state: _State, deadline: Deadline) -> _State:
     allowed_bytes = max(state.peak_bytes, state.problem.budget_bytes)
     rerun = np.flatnonzero(state.runs > 1)
     cost = state.problem.flow.cost
     for node in rerun[np.argsort(-cost[rerun], kind="stable")]:
         nth = state.runs[node] - 1
-        while cost[node] and nth > 0 and time.monotonic() < deadline:
+        while cost[node] and nth > 0 and not deadline.has_passed:
             step = np.flatnonzero(state.schedule == node)[nth]
             trial = _pruned(state.problem, np.delete(state.schedule, step))
             if trial.peak_bytes <= allowed_bytes:

@@ -67,15 +67,15 @@ def search(
 
     with ThreadPoolExecutor(effort.cores) as pool:
         searcher = _Searcher(graph_of(folded.flow), starts, pool, reorder)
-        early = _part_of(effort, _FRONTIER_SHARE)
+        early = effort.share(_FRONTIER_SHARE)
         points = searcher.frontier(plain, bounds.floor_bytes, early) if frontier else []
         was_cut_short = frontier and early.seconds_left < _FRONTIER_SHARE * effort.seconds_left / 4
         best = searcher.solve(plain, points, effort)
         if was_cut_short and effort.seconds_left > 0:
-            points += searcher.frontier(plain, bounds.floor_bytes, _part_of(effort, 0.5))
+            points += searcher.frontier(plain, bounds.floor_bytes, effort.share(0.5))
     rivals = [given, problem.solution(folded.unfold(best.schedule))]
     if folded.restricts and effort.seconds_left > -1:
-        rivals.append(problem.solution(greedy(problem, orders[0], effort.deadline + 1)))
+        rivals.append(problem.solution(greedy(problem, orders[0], effort.deadline.moved(1))))
     best = min(rivals, key=problem.rank)
     least_cost = bounds.extra_cost(max(best.peak_bytes, problem.budget_bytes))
     front = _pareto([*rivals, *points]) if frontier else []
@@ -90,7 +90,7 @@ class _Searcher:
     reorder: bool
 
     def solve(self, problem: Problem, known: list[Solution], effort: Effort) -> Solution:
-        best = self.starts.best(problem, _part_of(effort, _START_SHARE).deadline)
+        best = self.starts.best(problem, effort.share(_START_SHARE).deadline)
         best = min([best, *known], key=problem.rank)
         moves = max(_FIRST_SWEEPS * len(best.schedule), _LEAST_MOVES)
         moves_left = effort.iterations or math.inf
@@ -117,8 +117,8 @@ class _Searcher:
         budgets = np.geomspace(points[0].peak_bytes, max(floor_bytes, 1), rungs + 1)[1:]
         for done, budget_bytes in enumerate(budgets.astype(np.int64).tolist()):
             step = replace(unlimited, budget_bytes=budget_bytes)
-            part = _part_of(effort, 1 / (rungs - done))
-            start = self.starts.best(step, _part_of(part, 0.6).deadline)
+            part = effort.share(1 / (rungs - done))
+            start = self.starts.best(step, part.share(0.6).deadline)
             start = min(start, points[-1], key=step.rank)
             moves = max(_FIRST_SWEEPS * len(start.schedule), _LEAST_MOVES)
             points.append(self._round(step, start, moves, done, part))
@@ -135,10 +135,6 @@ class _Searcher:
         if not self.reorder:
             return start
         return min(self.pool.map(run, range(effort.workers)), key=problem.rank)
-
-
-def _part_of(effort: Effort, share: float) -> Effort:
-    return replace(effort, deadline=time.monotonic() + share * effort.seconds_left)
 
 
 def _gains(problem: Problem, new: Solution, old: Solution) -> bool:

@@ -1,12 +1,12 @@
 """Schedules to start annealing from: minimum cuts across each order's peak, finished greedily."""
 
 import math
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
 from lowtide.solvers.compiling import Ints
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.recompute.cuts import PeakCut
 from lowtide.solvers.recompute.greedy import greedy
 from lowtide.solvers.recompute.problem import Problem, Solution
@@ -32,7 +32,7 @@ class Starts:
         """The orders, and every cut so far."""
         return [*self._orders, *(s for ladder in self._ladders.values() for s in ladder.values())]
 
-    def best(self, problem: Problem, deadline: float) -> Solution:
+    def best(self, problem: Problem, deadline: Deadline) -> Solution:
         found = list(self._orders)
         if not any(map(problem.is_settled_by, found)):
             for cut in self._cuts:
@@ -45,7 +45,7 @@ class Starts:
             best = min(best, finished, key=problem.rank)
         return best
 
-    def _cuts_near(self, cut: PeakCut, problem: Problem, deadline: float) -> list[Solution]:
+    def _cuts_near(self, cut: PeakCut, problem: Problem, deadline: Deadline) -> list[Solution]:
         """A ladder of prices, with more rungs where the budget or the cost limit is crossed."""
         ladder = self._ladders[cut]
 
@@ -58,7 +58,7 @@ class Starts:
         low, highest = cut.moment.prices
         rungs = math.ceil(_PRICES_PER_DECADE * math.log10(highest / low)) + 1
         for high in np.geomspace(low, highest, rungs).tolist():
-            if time.monotonic() > deadline:
+            if deadline.has_passed:
                 break
             if is_past(high):
                 for _ in range(_BISECTIONS):

@@ -9,12 +9,12 @@ answer is then exact. If the work allowed runs out first, the best order so far 
 """
 
 import heapq
-import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.segments.tasks import Block, Task, profile, saved_bytes, segments
 
 _MOST_TASKS = 600
@@ -26,11 +26,11 @@ class Allowance:
     """Work is counted in tasks tried."""
 
     tries: int
-    deadline: float
+    deadline: Deadline
 
     @property
     def is_spent(self) -> bool:
-        return self.tries <= 0 or time.monotonic() > self.deadline
+        return self.tries <= 0 or self.deadline.has_passed
 
 
 class _State(NamedTuple):

@@ -4,12 +4,12 @@ Each placed neighbour rules out one range of offsets. A tree over the pieces, in
 holds the latest end among those placed, so finding k neighbours costs O(k log n).
 """
 
-import time
 from typing import NamedTuple
 
 import numpy as np
 
 from lowtide.solvers.compiling import Ints, compiled, inner
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, owners
 from lowtide.solvers.packing.problem import leaf_count
 
@@ -33,7 +33,7 @@ class _Ranges(NamedTuple):
     slot_of: Ints
 
 
-def first_fit(layout: Layout, order: Ints, limit_bytes: int, deadline: float) -> Ints | None:
+def first_fit(layout: Layout, order: Ints, limit_bytes: int, deadline: Deadline) -> Ints | None:
     """None as soon as the arena reaches `limit_bytes`, or at the deadline."""
     by_time = np.argsort(layout.lower, kind="stable")
     leaves = leaf_count(max(len(by_time), 1))
@@ -42,7 +42,7 @@ def first_fit(layout: Layout, order: Ints, limit_bytes: int, deadline: float) ->
     ranges = _Ranges(*np.zeros((4, len(layout.size)), np.int64))
     fixed_first = order[np.argsort(layout.fixed[order] == FREE, kind="stable")]
     for done in range(0, len(order), _BATCH):
-        if time.monotonic() > deadline:
+        if deadline.has_passed:
             return None
         if _place(layout, placed, ranges, fixed_first[done : done + _BATCH]) >= limit_bytes:
             return None
