@@ -27,10 +27,10 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
+from lowtide.files.folder import MODEL
 from lowtide.graph.onnx.facts import Fact, Feeds
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.operators import all_nodes
-from lowtide.pipeline.folder import MODEL
 from lowtide.pipeline.following import Ready, plan_for
 from lowtide.runtime.executor import Executor
 from lowtide.runtime.ort.compare import max_error, tolerance

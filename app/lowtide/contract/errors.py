@@ -43,6 +43,9 @@ class BadInput(LowtideError, ValueError):
     title = "Bad input"
     status = 422
 
+    dimensions: Sequence[str] = ()
+    """The dynamic dimensions that need a size, when that is the cause."""
+
 
 class BadOption(BadInput):
     """An unknown option, or a value that it can't take."""

@@ -15,7 +15,7 @@ from lowtide.eager.gradients import record_gradients
 from lowtide.eager.log import logged, read_attributes, restored
 from lowtide.eager.nodes import CONSTANT, VARIABLE, Slot
 from lowtide.eager.tensors import from_tensor, to_json
-from lowtide.graph.formats.npz import write_npz
+from lowtide.files.npz import write_npz
 from lowtide.graph.onnx.facts import Array, Feeds
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.sample_files import read_arrays

@@ -1,28 +1,19 @@
 """`lowtide.optimize`, `lowtide.inspect` and `lowtide.run`: the pipeline, for callers in Python."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from os import PathLike
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Literal, overload
 
-from numpy.typing import ArrayLike
-
 from lowtide import pipeline
-from lowtide.contract.errors import BadInput
 from lowtide.contract.options import checked, parse_options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import RunOptions
-from lowtide.graph.formats.npz import plain_array, write_npz
+from lowtide.files.arguments import AnyPath, Inputs, as_file, as_path
+from lowtide.files.npz import plain_array
 from lowtide.pipeline.cache.folder_store import local_plans
 
 if TYPE_CHECKING:
     from lowtide.pipeline.running import Ran
-
-AnyPath = str | PathLike[str]
-Inputs = AnyPath | Mapping[str, ArrayLike]
 
 
 @overload
@@ -65,8 +56,8 @@ def optimize(
     graph, sample, option or folder that can't be used.
     """
     parsed = parse_options(options)
-    paths = _path("graph", graph), None if output is None else _path("output", output)
-    with _as_file(inputs) as sample:
+    paths = as_path("graph", graph), None if output is None else as_path("output", output)
+    with as_file(inputs) as sample:
         return pipeline.optimize(
             *paths, parsed, inputs=sample, on_progress=on_progress, plans=local_plans()
         )
@@ -81,8 +72,8 @@ def inspect(
 ) -> Inspection:
     """Say where a graph's memory goes, as it stands. The arguments are those of `optimize`."""
     parsed = parse_options(options)
-    path = _path("graph", graph)
-    with _as_file(inputs) as sample:
+    path = as_path("graph", graph)
+    with as_file(inputs) as sample:
         return pipeline.inspect(path, parsed, inputs=sample, on_progress=on_progress)
 
 
@@ -100,31 +91,11 @@ def run(
     and `summary`, a `RunResult`.
     """
     parsed = checked(RunOptions, options)
-    path = _path("graph", graph)
+    path = as_path("graph", graph)
     # Importing onnx takes longer than most jobs that need none.
     from lowtide.pipeline import running
 
     if inputs is not None and not isinstance(inputs, Mapping):
-        return running.run(path, _path("inputs", inputs), parsed, on_progress=on_progress)
+        return running.run(path, as_path("inputs", inputs), parsed, on_progress=on_progress)
     feeds = {name: plain_array(each, f"The input {name}") for name, each in (inputs or {}).items()}
     return running.run(path, feeds, parsed, on_progress=on_progress)
-
-
-def _path(argument: str, given: object) -> Path:
-    if isinstance(given, str | PathLike):
-        return Path(given)
-    raise BadInput(
-        f"{argument} must be a path, not {type(given).__name__}. "
-        "Save what is in memory to a file, and pass its path."
-    )
-
-
-@contextmanager
-def _as_file(inputs: Inputs | None) -> Iterator[Path | None]:
-    if not isinstance(inputs, Mapping):
-        yield None if inputs is None else _path("inputs", inputs)
-        return
-    with TemporaryDirectory(prefix="lowtide-") as folder:
-        path = Path(folder, "inputs.npz")
-        write_npz(inputs, path, role="sample input")
-        yield path

@@ -9,6 +9,7 @@ from lowtide.contract.options import Options
 from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Result, Reuse, Strategy
+from lowtide.files.folder import REPORT, RESULT, earlier_result, publishing
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import write_plan
@@ -17,7 +18,6 @@ from lowtide.pipeline.cache.recalling import keep_search
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.cost_graph import optimize_cost_graph
 from lowtide.pipeline.explaining import peak_of, profile_bytes, weight_warnings
-from lowtide.pipeline.folder import REPORT, RESULT, earlier_result, publishing
 from lowtide.pipeline.interrupting import ctrl_c_ends_search
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.records import dump, stages_of

@@ -16,6 +16,7 @@ from lowtide.contract.progress import OnProgress, Progress
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.running import OutsideValue, RunOptions, RunResult
 from lowtide.contract.wording import counted, listing
+from lowtide.files.folder import MODEL
 from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
@@ -23,7 +24,6 @@ from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.graph.onnx.trained import without_defaults
 from lowtide.graph.source import read_source
 from lowtide.pipeline.feeding import FeedBack
-from lowtide.pipeline.folder import MODEL
 from lowtide.pipeline.following import plan_for
 from lowtide.runtime import devices
 from lowtide.runtime.executor import Executor

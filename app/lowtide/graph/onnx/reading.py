@@ -10,9 +10,10 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from lowtide.contract.errors import BadInput
+from lowtide.files.protobuf import Field, fields
 from lowtide.graph.onnx.validation import INVALID_FIX, check_model
 from lowtide.graph.onnx.weights import MappedTensor, map_file, replace_tensors
-from lowtide.graph.onnx.wire import Field, Piece, TensorEdit, fields
+from lowtide.graph.onnx.wire import Piece, TensorEdit
 
 _LEAST_MAPPED_BYTES = 1024
 _IN_MODEL_FILE = "\0"  # No real location has this name.

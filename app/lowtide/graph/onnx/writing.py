@@ -7,9 +7,10 @@ from typing import Any, BinaryIO, cast
 import onnx
 import onnx_ir as ir
 
+from lowtide.files.protobuf import Field
 from lowtide.graph.onnx.structure import graphs_within, real_inputs
 from lowtide.graph.onnx.weights import replace_tensors
-from lowtide.graph.onnx.wire import Field, Piece, TensorEdit, sized_field, total_bytes
+from lowtide.graph.onnx.wire import Piece, TensorEdit, sized_field, total_bytes
 
 MOST_INLINE_BYTES = (1 << 31) - 1
 """The largest message that protobuf parses."""

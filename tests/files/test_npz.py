@@ -2,7 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from lowtide.graph.formats.npz import write_npz
+from lowtide.files.npz import write_npz
 
 
 @pytest.mark.parametrize("name", ["file", "allow_pickle", "/a/../b:0", "a\\b", "x.npy", "é "])

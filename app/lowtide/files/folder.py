@@ -1,6 +1,5 @@
 """The user's output folder, which gets a whole job's artifacts or stays as it was."""
 
-import mmap
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,6 +10,7 @@ from pydantic import ValidationError
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.results import Result
+from lowtide.files.external_data import mentions
 
 RESULT = "result.json"
 REPORT = "report.html"
@@ -23,8 +23,13 @@ _OTHER_FILES = re.compile(
 
 
 @contextmanager
-def publishing(folder: Path, *, graph: Path, inputs: Path | None) -> Iterator[Path]:
-    """A staging folder, whose files move into `folder` if the block ends without an error."""
+def publishing(
+    folder: Path, *, graph: Path | None = None, inputs: Path | None = None, whole: bool = True
+) -> Iterator[Path]:
+    """A staging folder, whose files move into `folder` if the block ends without an error.
+
+    If they are the `whole` of a job's artifacts, an earlier job's make way for them.
+    """
     with ExitStack() as cleanup:
         try:
             _refuse_clashes(folder, graph, inputs)
@@ -39,10 +44,12 @@ def publishing(folder: Path, *, graph: Path, inputs: Path | None) -> Iterator[Pa
                 "Choose another folder."
             ) from None
         yield Path(staging)
+        if whole:
+            _remove_earlier(folder)
         _publish(Path(staging), folder)
 
 
-def _refuse_clashes(folder: Path, graph: Path, inputs: Path | None) -> None:
+def _refuse_clashes(folder: Path, graph: Path | None, inputs: Path | None) -> None:
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"The output {folder} is a file. Name a folder for the artifacts.")
     for artifact in _named(folder, _MODEL_FILES, _OTHER_FILES):
@@ -55,23 +62,16 @@ def _refuse_clashes(folder: Path, graph: Path, inputs: Path | None) -> None:
             )
 
 
-def _is_input(artifact: Path, graph: Path, inputs: Path | None) -> bool:
+def _is_input(artifact: Path, graph: Path | None, inputs: Path | None) -> bool:
     given = [path for path in (graph, inputs) if path and path.is_file()]
     if any(artifact.samefile(path) for path in given):
         return True
-    beside_graph = graph in given and artifact.parent.samefile(graph.parent)
-    return artifact.suffix == ".data" and beside_graph and _mentions(graph, artifact.name)
-
-
-def _mentions(model: Path, file_name: str) -> bool:
-    """A model holds the names of its external data as plain text, so it need not be parsed."""
-    if not model.stat().st_size:
+    if graph is None or graph not in given or not artifact.parent.samefile(graph.parent):
         return False
-    with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return content.find(file_name.encode()) >= 0
+    return artifact.suffix == ".data" and mentions(graph, artifact.name.encode())
 
 
-def _publish(staging: Path, folder: Path) -> None:
+def _remove_earlier(folder: Path) -> None:
     """result.json goes first and comes back last: where it exists, the rest belongs to it."""
     earlier = earlier_result(folder)
     (folder / RESULT).unlink(missing_ok=True)
@@ -80,6 +80,9 @@ def _publish(staging: Path, folder: Path) -> None:
         patterns = (_MODEL_FILES, _OTHER_FILES) if earlier.kind == "onnx" else (_OTHER_FILES,)
         for stale in _named(folder, *patterns):
             stale.unlink()
+
+
+def _publish(staging: Path, folder: Path) -> None:
     for artifact in sorted(staging.iterdir(), key=lambda path: path.name == RESULT):
         artifact.replace(folder / artifact.name)
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import lowtide
-from lowtide.pipeline.folder import publishing
+from lowtide.files.folder import publishing
 from tests.pipeline.graphs import BUFFERS, branches, saved
 
 
