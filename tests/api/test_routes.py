@@ -142,7 +142,7 @@ def test_pages_hold_every_job_once_while_more_arrive(api):
 
 
 def test_the_docs_need_no_other_host_and_offer_a_file_picker(api):
-    links = re.findall(r'(?:src|href)="([^"]+)"', api.get("/", follow_redirects=True).text)
+    links = re.findall(r'(?:src|href)="([^"]+)"', api.get("/docs").text)
     assert len(links) >= 2
     assert all(re.match("/[^/]", link) and api.get(link).is_success for link in links)
     reply = api.get("/openapi.json")

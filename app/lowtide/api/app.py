@@ -3,8 +3,7 @@
 import threading
 from typing import Any
 
-from fastapi import FastAPI, Request
-from fastapi.responses import RedirectResponse
+from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 from lowtide.api import (
@@ -14,6 +13,7 @@ from lowtide.api import (
     jobs,
     metrics,
     optimize,
+    page,
     passes,
     sessions,
     uploads,
@@ -78,7 +78,7 @@ def create_app(backends: Backends, stop: threading.Event, *, guarded: bool = Fal
         app.include_router(router, prefix="/v1", responses=_ANY_ROUTE_PROBLEMS)
     app.include_router(health.router)
     app.include_router(metrics.router)
-    app.add_api_route("/", _home, include_in_schema=False)
+    app.include_router(page.router)
     _document_keys(app)
     return app
 
@@ -96,7 +96,3 @@ def _document_keys(app: FastAPI) -> None:
         return document
 
     app.openapi = openapi  # type: ignore[method-assign]
-
-
-async def _home(request: Request) -> RedirectResponse:
-    return RedirectResponse(f"{request.base_url}docs")

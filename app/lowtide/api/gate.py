@@ -16,16 +16,18 @@ from lowtide.store.keys import Caller, Keys
 from lowtide.store.tables import DEFAULT_TENANT
 
 STATIC_PATH = "/static-offline-docs"
+PAGE_FILES_PATH = "/web"
 METRICS_PATH = "/metrics"
 
 _PUBLIC_PATHS = frozenset({"/", "/docs", "/openapi.json", "/health/live", "/health/ready"})
+_PUBLIC_FOLDERS = (f"{STATIC_PATH}/", f"{PAGE_FILES_PATH}/")
 _LOCAL_USER = Caller(DEFAULT_TENANT, operator=True)
 
 log = logging.getLogger(__name__)
 
 
 def is_public(path: str) -> bool:
-    return path in _PUBLIC_PATHS or path.startswith(f"{STATIC_PATH}/")
+    return path in _PUBLIC_PATHS or path.startswith(_PUBLIC_FOLDERS)
 
 
 class Gate:

@@ -1,0 +1,43 @@
+// The routes that the page uses. Paths are relative, so a proxy may put any prefix before them.
+
+import { request } from "./http.js";
+
+export const isLive = (job) => job.status === "queued" || job.status === "running";
+
+export const jobPath = (id) => `v1/jobs/${encodeURIComponent(id)}`;
+
+/** Not the URL that the job lists, which knows nothing of a proxy's prefix. */
+export const artifactPath = (job, name) =>
+  `${jobPath(job.id)}/artifacts/${encodeURIComponent(name)}`;
+
+export const getJob = (id, signal) => json(jobPath(id), { signal });
+
+export const cancelJob = (id) => json(`${jobPath(id)}/cancel`, { method: "POST" });
+
+export const deleteJob = (id) => request(jobPath(id), { method: "DELETE" }).catch(nullIfMissing);
+
+/** `collection` is "graphs" or "tensors". */
+export const findUpload = (collection, id, signal) =>
+  json(`v1/${collection}/${id}`, { signal }).catch(nullIfMissing);
+
+export function listJobs(filters, signal) {
+  const given = Object.entries(filters).filter(([, value]) => value);
+  return json(`v1/jobs?${new URLSearchParams(given)}`, { signal });
+}
+
+export function submitJob(work, signal) {
+  const headers = {
+    "Content-Type": "application/json",
+    "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-"),
+  };
+  return json("v1/jobs", { method: "POST", headers, body: JSON.stringify(work), signal });
+}
+
+async function json(path, init) {
+  return (await request(path, init)).json();
+}
+
+function nullIfMissing(error) {
+  if (error.status === 404) return null;
+  throw error;
+}

@@ -1,0 +1,158 @@
+// The form for a new job. It keeps its files and fields while other views are shown.
+
+import { findUpload, getJob, listJobs, submitJob } from "./api.js";
+import { codePanel } from "./code-panel.js";
+import { byId, element, fill } from "./dom.js";
+import { acceptDrops } from "./dropping.js";
+import { FileSlot } from "./file-slot.js";
+import { pause, request } from "./http.js";
+import { findingsView, inspect } from "./inspection.js";
+import { announce, problemNotice, showFault } from "./notices.js";
+import * as options from "./options.js";
+import { bytes, counted } from "./words.js";
+
+const EXAMPLE = { name: "attention.onnx", options: { dims: { batch: 2, sequence: 1024 } } };
+const TYPING_SECONDS = 0.8;
+// An inspection may be queued behind long jobs, and must not hold a submit up for as long.
+const MOST_DISCOVERY_SECONDS = 8;
+const SHAPES_HINT = 'Here, add sample inputs, or give shapes under Advanced: {"shapes": {"x": [8, 512]}}';
+
+const form = byId("request");
+const graph = new FileSlot(byId("graph-slot"), "graphs", () => startOver({}));
+const inputs = new FileSlot(byId("inputs-slot"), "tensors", () => startOver({}));
+const code = codePanel(() => ({
+  graphName: graph.name ?? "model.onnx",
+  inputsName: inputs.name,
+  options: options.readOptions(),
+}));
+
+let inspecting = new AbortController();
+/** Resolves once the graph's dynamic dimensions are known. */
+let discovery = Promise.resolve();
+let typing;
+let isSubmitting = false;
+
+/** With `from`, the form takes that job's files and options. */
+export async function showNewJob({ from }, signal) {
+  if (from) await copyJob(await getJob(from, signal), signal);
+  else await listJobs({ limit: 1 }, signal); // Any key is asked for now, not in mid-task.
+  refresh();
+}
+
+async function copyJob(job, signal) {
+  const storedGraph = await findUpload("graphs", job.graph_id, signal);
+  const storedInputs = job.inputs_id && (await findUpload("tensors", job.inputs_id, signal));
+  graph.hold(storedGraph);
+  inputs.hold(storedInputs);
+  options.writeOptions(job.options);
+  startOver(job.options.dims);
+  const gone = { title: "Choose the file again", detail: "The server no longer has it." };
+  if (!storedGraph) graph.complain(gone);
+  if (job.inputs_id && !storedInputs) inputs.complain(gone);
+  history.replaceState(null, "", "#/");
+}
+
+async function tryExample() {
+  const content = await (await request(`web/${EXAMPLE.name}`)).blob();
+  inputs.hold(null);
+  graph.send(new File([content], EXAMPLE.name));
+  options.writeOptions(EXAMPLE.options);
+  graph.focus();
+  refresh();
+}
+
+function startOver(dims) {
+  options.writeSizes(dims);
+  options.offerOptionsFor(undefined);
+  fill(byId("refusal"));
+  discovery = inspectAgain();
+  refresh();
+}
+
+function refresh() {
+  byId("example").hidden = graph.name !== null;
+  options.showDefaults();
+  code.refresh();
+}
+
+async function uploads() {
+  const [storedGraph, storedInputs] = await Promise.all([graph.stored, inputs.stored]);
+  return storedGraph && { graph_id: storedGraph.id, inputs_id: storedInputs?.id };
+}
+
+async function inspectAgain() {
+  inspecting.abort();
+  const { signal } = (inspecting = new AbortController());
+  const say = (text) => fill(byId("findings"), element("p.hint.busy", {}, text));
+  const onStatus = ({ status }) =>
+    say(status === "queued" ? "Waiting for a worker to read the file…" : "Reading the file…");
+  fill(byId("findings"));
+  const files = await uploads();
+  if (!files || signal.aborted || !options.areSizesGiven()) return;
+  try {
+    say("Reading the file…");
+    const findings = await inspect({ ...files, options: options.readSizing() }, { signal, onStatus });
+    options.offerOptionsFor(findings.kind);
+    fill(byId("findings"), findingsView(findings));
+    announce(`The peak is ${bytes(findings.peak_bytes)} as it stands.`);
+  } catch (problem) {
+    if (!signal.aborted) showObstacle(problem);
+  }
+  refresh();
+}
+
+function showObstacle(problem) {
+  const { dimensions } = problem;
+  if (dimensions?.length) {
+    options.askForSizes(dimensions);
+    fill(byId("findings"));
+    announce(`The model has ${counted(dimensions.length, "dynamic dimension")} to give sizes for.`);
+  } else {
+    fill(byId("findings"), problemNotice(problem, dimensions && element("p", {}, SHAPES_HINT)));
+    announce(problem.detail);
+  }
+}
+
+async function submit() {
+  clearTimeout(typing);
+  if (graph.name === null) {
+    graph.complain({ title: "No file yet", detail: "Drop or choose a file to optimize." });
+    return graph.focus();
+  }
+  const hadInputs = inputs.name !== null;
+  await uploads();
+  await Promise.race([discovery, pause(MOST_DISCOVERY_SECONDS)]);
+  const files = await uploads();
+  if (!files || (hadInputs && !files.inputs_id)) return; // The file's slot says why.
+  const work = { ...files, options: options.readOptions() };
+  if (!byId("more-options").validity.valid) byId("advanced").open = true;
+  if (form.reportValidity()) location.hash = `#/jobs/${(await submitJob(work)).id}`;
+}
+
+function showSubmitting(on) {
+  isSubmitting = on;
+  byId("submit").textContent = on ? "Starting…" : "Optimize";
+  byId("submit").ariaDisabled = on; // `disabled` would drop the focus.
+}
+
+form.onsubmit = async (event) => {
+  event.preventDefault();
+  if (isSubmitting) return;
+  showSubmitting(true);
+  fill(byId("refusal"));
+  await submit().catch((problem) => fill(byId("refusal"), problemNotice(problem)));
+  showSubmitting(false);
+};
+form.oninput = refresh;
+byId("sizes").oninput = () => {
+  clearTimeout(typing);
+  typing = setTimeout(inspectAgain, TYPING_SECONDS * 1000);
+};
+byId("more-options").onchange = () => {
+  options.forgetEmptySizes();
+  discovery = inspectAgain();
+};
+byId("example").querySelector("button").onclick = () => tryExample().catch(showFault);
+fill(byId("draft-code"), code.element);
+acceptDrops(graph, inputs);
+refresh();

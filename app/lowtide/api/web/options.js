@@ -1,0 +1,100 @@
+// The form's fields, as the options of a job, and back again.
+
+import { byId, element, fill } from "./dom.js";
+import defaults from "./option-defaults.js";
+
+const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+
+const TEXT = { read: (field) => field.value.trim(), write: (field, v) => (field.value = v ?? "") };
+const FIELDS = {
+  budget: TEXT,
+  max_overhead: { ...TEXT, read: (field) => TEXT.read(field).replace(/^[\d.]+$/, "$&%") },
+  time_limit: { ...TEXT, read: (field) => field.value && field.valueAsNumber },
+  target: { ...TEXT, write: (field, value) => (field.value = value ?? defaults.target) },
+  freeze_shapes: { read: (field) => field.checked, write: (field, on) => (field.checked = on) },
+};
+
+const sizeFields = new Map();
+
+/** Without those that are at their defaults. */
+export function chosen(options) {
+  const isDefault = (name, value) => JSON.stringify(value) === JSON.stringify(defaults[name]);
+  return Object.fromEntries(Object.entries(options).filter((entry) => !isDefault(...entry)));
+}
+
+export function readOptions() {
+  const everyday = Object.entries(FIELDS)
+    .filter(([name]) => !byId(name).matches(":disabled"))
+    .map(([name, { read }]) => [name, read(byId(name))])
+    .filter(([, value]) => value !== "");
+  return chosen({ ...Object.fromEntries(everyday), ...readSizing() });
+}
+
+/** The options that may bear on the graph's sizes: the dimensions, and the advanced ones. */
+export function readSizing() {
+  const filled = [...sizeFields].filter(([, field]) => field.validity.valid);
+  const dims = Object.fromEntries(filled.map(([name, field]) => [name, field.valueAsNumber]));
+  const advanced = readAdvanced();
+  if (isObject(advanced.dims)) return { ...advanced, dims: { ...dims, ...advanced.dims } };
+  return { dims, ...advanced };
+}
+
+export function writeOptions(options) {
+  const { dims = {}, ...rest } = chosen(options);
+  for (const [name, { write }] of Object.entries(FIELDS)) write(byId(name), rest[name]);
+  const advanced = Object.entries(rest).filter(([name]) => !(name in FIELDS));
+  const text = advanced.length ? JSON.stringify(Object.fromEntries(advanced), null, 2) : "";
+  byId("more-options").value = text;
+  byId("advanced").open = Boolean(text);
+  writeSizes(dims);
+}
+
+export function writeSizes(dims) {
+  sizeFields.clear();
+  fill(byId("size-fields"));
+  askForSizes(Object.keys(dims));
+  for (const [name, size] of Object.entries(dims)) sizeFields.get(name).value = size;
+}
+
+export function askForSizes(names) {
+  for (const name of names.filter((name) => !sizeFields.has(name))) {
+    const field = element("input", { type: "number", min: 0, step: 1, required: "" });
+    sizeFields.set(name, field);
+    byId("size-fields").append(element("label.field", {}, element("span.name", {}, name), field));
+  }
+  byId("sizes").hidden = !sizeFields.size;
+}
+
+/** Drops the fields that are still empty, since a sample or an option may now answer for them. */
+export function forgetEmptySizes() {
+  const filled = [...sizeFields].filter(([, field]) => field.value);
+  writeSizes(Object.fromEntries(filled.map(([name, field]) => [name, field.value])));
+}
+
+export function areSizesGiven() {
+  return [...sizeFields.values()].every((field) => field.validity.valid);
+}
+
+/** `kind` is the graph's, once it is known. */
+export function offerOptionsFor(kind = "onnx") {
+  byId("onnx-options").hidden = byId("onnx-options").disabled = kind !== "onnx";
+}
+
+export function showDefaults() {
+  byId("time_limit").placeholder = defaults.time_limit;
+  byId("max_overhead").placeholder = byId("budget").value.trim() ? "No limit" : "10%";
+}
+
+/** Text that is no JSON object counts as empty, and marks its field as invalid. */
+function readAdvanced() {
+  const field = byId("more-options");
+  try {
+    const options = JSON.parse(field.value.trim() || "{}");
+    if (!isObject(options)) throw new SyntaxError("it is not an object");
+    field.setCustomValidity("");
+    return options;
+  } catch ({ message }) {
+    field.setCustomValidity(`Write one JSON object, as in {"threads": 4}. Here, ${message}.`);
+    return {};
+  }
+}

@@ -1,0 +1,68 @@
+// What an optimize job gained, at a glance. The report has the rest.
+
+import { element } from "./dom.js";
+import { warningNotices } from "./notices.js";
+import { bytes, change, duration } from "./words.js";
+
+/** One line, or none for a job that has no such result. */
+export function headline(job) {
+  if (!job.result?.planned) return "";
+  const { before, after } = leadingFigure(job);
+  return `${bytes(before)} → ${bytes(after)}, ${change(before, after)}`;
+}
+
+export function outcomeView(job) {
+  const { name, before, after } = leadingFigure(job);
+  const most = Math.max(before, after, 1);
+  return element(
+    "div.outcome",
+    {},
+    element("span.hint", {}, name),
+    element("strong.figure", {}, change(before, after)),
+    element("div.bars", {}, bar("Before", before, most), bar("After", after, most)),
+    element("ul.verdicts", {}, verdicts(job.result)),
+    warningNotices(job.result.warnings),
+  );
+}
+
+/** The figure that the job set out to lower, as the report chooses it. */
+function leadingFigure({ result: { kind, planned, measured }, options }) {
+  const figure = (name, { before, after }, field) => ({
+    name,
+    before: before[field],
+    after: after[field],
+  });
+  if (kind === "cost_graph") return figure("Peak memory (planned)", planned, "peak_bytes");
+  if (measured && options.target === "onnxruntime") {
+    return figure("Activation memory (measured in onnxruntime)", measured, "activation_bytes");
+  }
+  return figure("Arena (planned)", planned, "arena_bytes");
+}
+
+function bar(moment, size, most) {
+  const filled = element(`span.bar.${moment.toLowerCase()}`);
+  filled.style.width = `${(100 * size) / most}%`;
+  return element(
+    "div",
+    {},
+    element("span.hint", {}, moment),
+    element("span", {}, filled),
+    element("span", {}, bytes(size)),
+  );
+}
+
+function verdicts({ verification, budget_bytes, budget_met, measured, planned }) {
+  const verdict = (tone, text) => element(`li.${tone}`, {}, text);
+  const latency = (moment) => duration(measured[moment].latency_seconds);
+  const overhead = `${(100 * planned.after.overhead).toFixed(1)}%`;
+  return [
+    verification.status === "passed"
+      ? verdict("good", "Verified")
+      : verdict("poor", `Not verified. ${verification.reason ?? ""}`),
+    budget_met === true && verdict("good", `Within the budget of ${bytes(budget_bytes)}`),
+    budget_met === false &&
+      verdict("poor", `Over the budget of ${bytes(budget_bytes)}: this is the best plan found`),
+    measured && verdict("plain", `Latency ${latency("before")} → ${latency("after")}`),
+    !measured && planned.after.overhead > 0 && verdict("plain", `${overhead} more computation`),
+  ];
+}
