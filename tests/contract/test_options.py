@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -26,6 +27,13 @@ from lowtide.contract.options import (
         ({"disable": ["pak"]}, "Did you mean pack?"),
         ({"enable": ["pack"], "disable": ["pack"]}, "Both enable and disable name pack"),
         ("{budget: 1}", "not JSON"),
+        ({"budget": "1,024 MiB"}, "decimals or a thousands separator"),
+        ({"dims": {"batch": "1.000"}}, "decimals or a thousands separator"),
+        ('{"seed": 1,\n}', "trailing comma"),
+        ('{"seed": 1 /* lucky */}', "line 1, column 12, there is a comment"),
+        ("{'seed': 1}", "double quotes"),
+        ('{"seed": 1, "seed": 2}', "'seed' twice, as 1 and 2"),
+        ('{"time_limit": NaN}', "time_limit: Input should be a finite number"),
         ("[1]", "one object"),
         pytest.param("[" * 100_000, "not JSON", id="deeply nested"),
     ],
@@ -37,12 +45,27 @@ def test_a_bad_option_is_named_with_its_fix(given, said):
 
 
 def test_equal_requests_are_equal_however_they_are_spelt():
-    typed = parse_options({"budget": "1 MiB", "shapes": {"x": "1x3"}, "disable": "pack, order"})
-    sent = parse_options(
-        '{"budget": 1048576, "shapes": {"x": [1, 3]}, "disable": ["order", "pack"]}'
-    )
+    spellings = {
+        "budget": ("0,5\u00a0MiB", 524288.0),
+        "max_overhead": ("12,50 %", "12.5%"),
+        "shapes": ({"x": "1x3"}, {"x": [1, 3]}),
+        "dims": ({"n": "1,024"}, {"n": 1024}),
+        "alignment": ("4 KiB", 4096),
+        "iterations": ("1e6", 1_000_000),
+        "lifetime_threshold": ("64kb", 64_000),
+        "disable": ("pack, order", ["order", "pack"]),
+    }
+    typed = parse_options({name: pair[0] for name, pair in spellings.items()})
+    sent = parse_options(json.dumps({name: pair[1] for name, pair in spellings.items()}))
     assert typed.model_dump_json() == sent.model_dump_json()
     assert parse_options(typed.model_dump_json()) == typed
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+def test_options_come_in_any_unicode_encoding(encoding):
+    text = '{"dims": {"é": 4e3}}\r\n'
+    assert parse_options(text.encode(encoding)).dims == {"é": 4000}
+    assert parse_options("\ufeff" + text).dims == {"é": 4000}
 
 
 @pytest.mark.parametrize(("budget", "size"), [(None, None), ("25%", 250), ("2kB", 2000)])

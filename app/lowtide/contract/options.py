@@ -11,6 +11,7 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
+    field_validator,
     model_validator,
 )
 
@@ -18,13 +19,20 @@ from lowtide.contract.documents import parse_json
 from lowtide.contract.errors import BadOption
 from lowtide.contract.limits import MOST_RANK
 from lowtide.contract.passes import PASSES, Kind, Target
-from lowtide.contract.quantities import MOST_BYTES, parse_bytes, parse_share
+from lowtide.contract.quantities import (
+    MOST_BYTES,
+    parse_bytes,
+    parse_count,
+    parse_shape,
+    parse_share,
+)
 from lowtide.contract.results import Strategy
 from lowtide.contract.wording import listing, suggestion
 
 _DEFAULT_OVERHEAD = 0.1
 _ONNX_ALIGNMENT = 64
 _MOST_FAULTS = 8
+_COUNTS = ("accumulate", "iterations", "loop_size", "seed")
 
 _Named = TypeVar("_Named", bound="NamedOptions")
 
@@ -47,14 +55,18 @@ def _overhead(given: object) -> str:
     raise ValueError(f"{given!r} is no percentage. Write it with its sign, as in 10%")
 
 
-def _threshold(given: object) -> int:
+def _bytes(given: object) -> int:
     if (size := parse_bytes(str(given))) is not None and size <= MOST_BYTES:
         return size
     raise ValueError(f"{given!r} is no size. Write it as in 64KiB, 2 MB or 1048576")
 
 
+def _count(given: object) -> object:
+    return parse_count(given) if isinstance(given, str) else given
+
+
 def _shape(given: object) -> object:
-    return given.lower().replace(",", "x").split("x") if isinstance(given, str) else given
+    return parse_shape(given) if isinstance(given, str) else given
 
 
 def _constant(given: Any) -> object:
@@ -87,9 +99,9 @@ def _as_list(given: object) -> object:
     return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
 
 
-Size = Annotated[int, Field(ge=0, le=1 << 40)]
+Size = Annotated[int, Field(ge=0, le=1 << 40), BeforeValidator(_count)]
 Shape = Annotated[tuple[Size, ...], Field(max_length=MOST_RANK), BeforeValidator(_shape)]
-Threshold = Annotated[int, BeforeValidator(_threshold, json_schema_input_type=int | str)]
+Threshold = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=int | str)]
 Constant = Annotated[bool | int | float | list[Any] | None, BeforeValidator(_constant)]
 PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]
 
@@ -107,6 +119,11 @@ class NamedOptions(BaseModel):
                 hint = suggestion(str(name), cls.model_fields)
                 raise ValueError(f"There is no option {name!r}. {hint}")
         return given
+
+    @field_validator(*_COUNTS, mode="before", check_fields=False)
+    @classmethod
+    def _typed_count(cls, given: object) -> object:
+        return _count(given)
 
 
 class Options(NamedOptions):
@@ -232,6 +249,11 @@ class Options(NamedOptions):
             *self.enable
         }
 
+    @field_validator("alignment", mode="before")
+    @classmethod
+    def _typed_size(cls, given: object) -> object:
+        return _bytes(given) if isinstance(given, str) else given
+
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:
         if both := [name for name in self.enable if name in self.disable]:
@@ -249,7 +271,7 @@ def parse_options(given: Mapping[str, object] | str | bytes) -> Options:
             given = parse_json(given) if given.strip() else {}
         except ValueError as error:
             raise BadOption(
-                f'The options are not JSON ({error}). Write them as in {{"budget": "50%"}}.'
+                f'The options are not JSON: {error}. Write them as in {{"budget": "50%"}}.'
             ) from None
     if not isinstance(given, Mapping):
         raise BadOption('The options must be one object, as in {"budget": "50%"}.')

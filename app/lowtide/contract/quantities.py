@@ -1,15 +1,29 @@
-"""Sizes and shares, as people type and read them."""
+"""Numbers, sizes, shares and shapes, as people type and read them."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 
 MOST_BYTES = 1 << 62
 
-_NUMBER = r"(\d{1,30}(?:\.\d{0,30})?|\.\d{1,30})"
-_SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(i?)b?|b|bytes?)?", re.IGNORECASE)
-_SHARE = re.compile(rf"{_NUMBER}\s*%")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:,\d{3}){2,}|\d+(?:_\d{3})+")
+_SIZE = re.compile(r"(.*?[\d.]) ?(?:([kmgt])(?:(i|[ie]bi)|ilo|ega|iga|era)?)? ?(?:b|bytes?)?")
+_SHARE = re.compile(r"(.*?) ?(?:%|per ?cent)")
+_BRACKETED = re.compile(r"(?:torch\.size)?[\[({ ]*(.*?)[,\])} ]*")
+_MOST_TYPED_CHARACTERS = 400
+
+
+def _grammar(decimal_mark: str, grouping_mark: str) -> re.Pattern[str]:
+    """Groups have three digits, or in India two before the last."""
+    return re.compile(
+        rf"(?=[+-]?[{decimal_mark}]?\d)(?P<sign>[+-]?)(?P<whole>\d{{0,30}}|"
+        rf"[1-9]\d{{0,2}}(?P<mark>[{grouping_mark}'_ ])"
+        rf"(?:(?:\d{{3}}(?P=mark)){{0,9}}|(?:\d{{2}}(?P=mark)){{1,9}})\d{{3}})"
+        rf"(?:[{decimal_mark}](?P<fraction>\d{{0,30}}))?(?P<exponent>e[+-]?\d{{1,2}})?"
+    )
+
+
+_GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
 
 
 @dataclass(frozen=True)
@@ -22,23 +36,67 @@ class Share:
         return f"{self.fraction * 100:.10f}".rstrip("0").rstrip(".") + "%"
 
 
+def plain(text: str) -> str:
+    """In lower case, with single ordinary spaces and none of the marks of typesetting."""
+    if not text.isascii():
+        text = re.sub("[\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", text))
+        text = text.replace("\u2212", "-").replace("\u2019", "'")
+    return " ".join(text.lower().split())
+
+
+def readings(text: str) -> dict[str, Decimal]:
+    """What a number is worth with each decimal mark that it can have. `1,024` has two values."""
+    text = plain(text)
+    matches = ((mark, grammar.fullmatch(text)) for mark, grammar in _GRAMMARS.items())
+    return {mark: _value(match) for mark, match in matches if match}
+
+
+def parse_count(text: str) -> int:
+    """`1024`, `1,024`, `1024.0` or `1e6`; else a ValueError says why not."""
+    values = readings(text)
+    if len(set(values.values())) > 1 and "." in text:
+        raise _ambiguous(text)
+    number = values.get(".", values.get(","))
+    if number is None or number != int(number):
+        raise ValueError(f"{text!r:.80} is not a whole number. Write it in plain digits")
+    return int(number)
+
+
 def parse_share(text: str) -> Share | None:
-    match = _SHARE.fullmatch(text.strip())
-    return Share(float(Decimal(match[1]) / 100)) if match else None
+    """None if it does not end in a per cent sign."""
+    match = _SHARE.fullmatch(_typed(text))
+    if not match or (number := _amount(match[1], text)) is None:
+        return None
+    return Share(float(number / 100))
 
 
 def parse_bytes(text: str) -> int | None:
-    """`512MiB`, `2 GB` or `1048576`. kB, MB and GB count in 1000s; KiB, MiB and GiB in 1024s."""
-    text = text.strip()
-    if _GROUPED.fullmatch(text):
-        text = re.sub("[,_]", "", text)
-    if not (match := _SIZE.fullmatch(text)):
+    """`512MiB`, `2 GB` or `1048576`. kB, MB and GB count in 1000s; KiB, MiB and GiB in 1024s.
+
+    None if it is no size. A ValueError says so if it could be either of two.
+    """
+    if not (match := _SIZE.fullmatch(_typed(text))):
         return None
-    number, prefix, binary = Decimal(match[1]), match[2], match[3]
-    if not prefix:
-        return int(number) if number == int(number) else None
-    unit: int = (1024 if binary else 1000) ** ("kmgt".index(prefix.lower()) + 1)
-    return int(number * unit)
+    digits, prefix, binary = match.groups()
+    if prefix:
+        unit: int = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1)
+        number = _amount(digits, text)
+        return None if number is None else int(number * unit)
+    is_size = any(each >= 0 and each == int(each) for each in readings(digits).values())
+    return parse_count(digits) if is_size else None
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    """`1x3x224`, `1,3,224`, `1 3 224` or `[1, 3, 224]`; else a ValueError says why not."""
+    match = _BRACKETED.fullmatch(_typed(text))
+    inside = match[1] if match else ""
+    sizes = re.split("[x\u00d7*]" if re.search("[x\u00d7*]", inside) else " ?[,;] ?| ", inside)
+    if match and match[0] and not inside:
+        return ()
+    # A leading zero gives away the thousands of `1,024`.
+    if not all(re.fullmatch(r" ?(0|[1-9][\d,_]*) ?", size) for size in sizes):
+        raise ValueError(f"{text!r:.80} is no shape. Give every size, as in 1x3x224x224")
+    return tuple(map(parse_count, sizes))
 
 
 def format_bytes(size: int) -> str:
@@ -46,3 +104,29 @@ def format_bytes(size: int) -> str:
         if (scaled := size / (1 << shift)) >= 1:
             return f"{scaled:.{0 if scaled >= 100 else 1 if scaled >= 10 else 2}f} {unit}"
     return f"{size} B"
+
+
+def _value(match: re.Match[str]) -> Decimal:
+    sign, whole, mark, fraction, exponent = match.groups("")
+    return Decimal(f"{sign}0{whole.replace(mark, '')}.{fraction}{exponent}")
+
+
+def _typed(text: str) -> str:
+    """Without the quotes that a shell or an environment file left on."""
+    return plain(text).strip("\"' ") if len(text) <= _MOST_TYPED_CHARACTERS else ""
+
+
+def _amount(digits: str, text: str) -> Decimal | None:
+    """Before a unit a point is a decimal point, but a comma may be either."""
+    values = readings(digits)
+    if len(set(values.values())) > 1 and "," in digits:
+        raise _ambiguous(text)
+    number = values.get(".", values.get(","))
+    return None if number is None or number.is_signed() else number
+
+
+def _ambiguous(text: str) -> ValueError:
+    return ValueError(
+        f"{text!r} could have decimals or a thousands separator. "
+        "Write thousands without one, and decimals with a point and a unit"
+    )

@@ -48,9 +48,10 @@ def job_resident_bytes() -> int:
 def job_memory_bytes() -> int | None:
     if not (text := os.environ.get(JOB_MEMORY)):
         return None
-    if (size := parse_bytes(text)) is None:
-        raise BadInput(f"{JOB_MEMORY} is {text!r}, which is no size. Give one like 8GiB.")
-    return size
+    with suppress(ValueError):
+        if (size := parse_bytes(text)) is not None:
+            return size
+    raise BadInput(f"{JOB_MEMORY} is {text!r}, which is no clear size. Give one like 8GiB.")
 
 
 def _cgroup_room() -> Iterator[int]:
