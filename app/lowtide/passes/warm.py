@@ -9,6 +9,7 @@ from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import listed
 from lowtide.passes.order import best_order
 from lowtide.passes.recompute import search_schedule
+from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing import exact
 from lowtide.solvers.packing.best_fit import best_fit
@@ -55,7 +56,7 @@ def warm_up_recomputation() -> None:
 def warm_up_packing(*, constrained: bool) -> None:
     first = np.zeros(1, dtype=np.int64)
     for packer in (skyline, best_fit):
-        packer(Problem(lower=first, upper=first + 1, size=first + 1), first, 2, math.inf)
+        packer(Problem(lower=first, upper=first + 1, size=first + 1), first, 2, NEVER)
     exact.warm_up()
     if constrained:
         constrained_portfolio.warm_up()

@@ -63,12 +63,8 @@ def search_or_recall(
 
 def keep_search(context: Context) -> None:
     """For the very end of a job, so that one that fails or is stopped leaves no entry."""
-    if (
-        context.plans is None
-        or context.entry is None
-        or context.disturbed
-        or context.is_interrupted
-    ):
+    could_do_better = context.disturbed or context.is_interrupted
+    if context.plans is None or context.entry is None or could_do_better:
         return
     if len(stored := encode(context.entry)) <= MOST_ENTRY_BYTES:
         with suppress(Exception):  # The job is done, whatever ails the store.

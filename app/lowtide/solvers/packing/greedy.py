@@ -1,12 +1,12 @@
 """Greedy packers, each with several rankings of the buffers and in both directions of time."""
 
-import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 
 import numpy as np
 
 from lowtide.solvers.compiling import Ints
+from lowtide.solvers.deadline import NEVER, Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.best_fit import best_fit
 from lowtide.solvers.packing.problem import NO_LIMIT, Problem, mirrored
@@ -40,7 +40,7 @@ def _latest(problem: Problem) -> Ints:
 
 def first_packing(problem: Problem) -> Ints:
     """Has no deadline, so it is the entrant that is near-linear on every input."""
-    offsets = skyline(problem, _earliest(problem), NO_LIMIT, math.inf)
+    offsets = skyline(problem, _earliest(problem), NO_LIMIT, NEVER)
     assert offsets is not None
     return offsets
 
@@ -59,7 +59,7 @@ def other_packings(problem: Problem, effort: Effort) -> Iterator[Ints]:
             yield offsets
 
 
-_Packer = Callable[[Problem, Ints, int, float], Ints | None]
+_Packer = Callable[[Problem, Ints, int, Deadline], Ints | None]
 _ENTRANTS: tuple[tuple[_Packer, Callable[[Problem], Ints], bool, float], ...] = (
     (skyline, _earliest, True, _SKYLINE_SHARE),
     *(

@@ -9,6 +9,7 @@ from itertools import count
 import numpy as np
 
 from lowtide.solvers.compiling import Ints
+from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.constrained import search
 from lowtide.solvers.packing.constrained.first_fit import first_fit
@@ -83,7 +84,7 @@ def tighten(layout: Layout, best: Packed, budget_bytes: int, effort: Effort) -> 
 def warm_up() -> None:
     zero, one = np.zeros(1, np.int64), np.ones(1, np.int64)
     layout = Layout(one, one, zero + FREE, np.arange(2), zero, one, zero, one)
-    first_fit(layout, zero, 2, math.inf)
+    first_fit(layout, zero, 2, NEVER)
     tighten(layout, Packed(stack(layout, zero) + 1, 1), 0, Effort())
 
 
