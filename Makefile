@@ -12,11 +12,11 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 SOLVERS := $(shell find app/lowtide/solvers -name '*.py')
 
-.PHONY: help install run test quick lint lock
+.PHONY: help install run test quick lint lock benchmarks
 .DELETE_ON_ERROR:
 
 help: ## List the targets.
-	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z]+:.*## / {printf "make %-10s %s\n", $$1, $$2}' Makefile
 
 install: $(VENV)/.compiled ## Set up .venv, with the command at .venv/bin/lowtide.
 
@@ -34,6 +34,10 @@ lint: install $(VENV)/.torch ## Check style, types and the direction of imports.
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+benchmarks: install $(VENV)/.bench ## Regenerate docs/benchmarks.md (SUITES=, ROWS=, MODELS=, GRAPHS=).
+	set -f; $(BIN)/python -m benchmarks $(SUITES) $(if $(ROWS),--rows $(ROWS)) \
+		$(if $(MODELS),--models "$(MODELS)") $(if $(GRAPHS),--graphs "$(GRAPHS)")
 
 lock: | $(BIN)/pip ## Pin pyproject.toml's dependencies in requirements.lock.
 	test -x $(BIN)/uv || $(PIP) install --quiet uv
@@ -58,6 +62,12 @@ $(VENV)/.torch: | $(VENV)/.dependencies
 
 $(VENV)/.installed: pyproject.toml $(VENV)/.dependencies
 	$(PIP) install --quiet --no-deps --no-build-isolation --editable .
+	@touch $@
+
+# The peers and the exporters. The constraint keeps them from moving a pinned version.
+$(VENV)/.bench: $(VENV)/.installed | $(VENV)/.torch
+	@echo "Installing what the benchmarks need."
+	$(PIP) install --quiet --constraint requirements.lock --no-build-isolation --editable '.[bench]'
 	@touch $@
 
 $(VENV)/.compiled: $(SOLVERS) $(VENV)/.installed

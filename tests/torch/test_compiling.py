@@ -12,7 +12,8 @@ from tests.torch import models
 from tests.torch.models import Stack, torch
 
 # isort: split
-from benchmarks.training import Classifier, DecoderBlock, Embeddings, peak_bytes
+from benchmarks.inputs.classifiers import Classifier, DecoderBlock, Embeddings
+from benchmarks.probes.training import peak_bytes
 from lowtide.store.settings import Settings
 from lowtide.torch import BudgetWarning, backend
 

@@ -1,12 +1,8 @@
-"""Export one or two small models of each kind that lowtide is meant to shrink.
+"""A model or two of each kind that lowtide is meant to shrink, and some that it can't.
 
-    python benchmarks/onnx_models.py FOLDER [NAME ...]
-
-Each gives NAME.onnx and its sample, NAME.npz. The weights are random and seeded, since memory and
-latency depend on shapes alone. Needs torch, transformers and onnxscript.
+The weights are random and seeded, since memory and latency depend on shapes alone.
 """
 
-import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +11,8 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
-from torch.nn import functional
+
+from benchmarks.inputs.layers import DenseBlock, FirstOutput, Level, Residual, conv
 
 OPSET = 18
 VOCABULARY = 1000
@@ -27,42 +24,6 @@ class Recipe:
     input_name: str
     sample: Tensor
     dynamic_axes: dict[int, torch.export.Dim] | None = None
-
-
-class FirstOutput(nn.Module):
-    """A transformers model as a function of one tensor to one tensor."""
-
-    def __init__(self, model: nn.Module) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.model(x)[0]
-
-
-class Residual(nn.Sequential):
-    def forward(self, x: Tensor) -> Tensor:
-        return x + super().forward(x)
-
-
-class DenseBlock(nn.Module):
-    """Every convolution sees the outputs of all those before it."""
-
-    def __init__(self, width: int, growth: int, depth: int) -> None:
-        super().__init__()
-        self.growing = nn.ModuleList(conv(width + i * growth, growth) for i in range(depth))
-        self.closing = conv(width + depth * growth, width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        seen = [x]
-        for layer in self.growing:
-            features = layer(torch.cat(seen, 1) if len(seen) > 1 else x)
-            seen.append(functional.leaky_relu(features, 0.2))
-        return x + 0.2 * self.closing(torch.cat(seen, 1))
-
-
-def conv(channels_in: int, channels_out: int) -> nn.Conv2d:
-    return nn.Conv2d(channels_in, channels_out, 3, padding=1)
 
 
 def tokens(batch: int, length: int) -> Tensor:
@@ -173,28 +134,58 @@ def waveform() -> Recipe:
     return Recipe(FirstOutput(transformers.Wav2Vec2Model(config)), "input_values", audio)
 
 
+def whisper() -> Recipe:
+    config = transformers.WhisperConfig(encoder_layers=4, attn_implementation="eager")
+    spectrogram = torch.randn(1, config.num_mel_bins, 2 * config.max_source_positions)
+    return Recipe(FirstOutput(transformers.WhisperModel(config).encoder), "x", spectrogram)
+
+
+def unet() -> Recipe:
+    return calibrated(nn.Sequential(Level(3, 32, 4), nn.Conv2d(32, 2, 1)), images(1, 512))
+
+
+def distilgpt2() -> Recipe:
+    config = transformers.GPT2Config(n_layer=6, use_cache=False, attn_implementation="eager")
+    return Recipe(FirstOutput(transformers.GPT2LMHeadModel(config)), "x", tokens(1, 1024))
+
+
+def vit() -> Recipe:
+    model = transformers.ViTModel(transformers.ViTConfig(attn_implementation="eager"))
+    return Recipe(FirstOutput(model), "x", images(1, 224))
+
+
+def resnet50() -> Recipe:
+    model = transformers.ResNetModel(transformers.ResNetConfig())
+    return calibrated(FirstOutput(model), images(1, 224))
+
+
+def mobilenet() -> Recipe:
+    model = transformers.MobileNetV2Model(transformers.MobileNetV2Config())
+    return calibrated(FirstOutput(model), images(1, 224))
+
+
+def calibrated(module: nn.Module, sample: Tensor) -> Recipe:
+    """Batch norms get the sample's statistics, or the signal would die out or blow up."""
+    torch.optim.swa_utils.update_bn([sample], module)
+    return Recipe(module, "x", sample)
+
+
 RECIPES: dict[str, Callable[[], Recipe]] = {
     build.__name__: build
     for build in (
-        decoder,
-        cnn_batch,
-        upscaler,
-        upscaler_resize,
-        vit_large_image,
-        waveform,
-        decoder_dynamic,
-        cnn_batch_mobile,
+        *(decoder, decoder_dynamic, distilgpt2, whisper, waveform, vit, vit_large_image),
+        *(resnet50, mobilenet, cnn_batch, cnn_batch_mobile, unet, upscaler, upscaler_resize),
     )
 }
 
 
-def export(name: str, folder: Path) -> None:
+def export(model: Path) -> None:
     torch.manual_seed(0)
-    recipe = RECIPES[name]()
+    recipe = RECIPES[model.stem]()
     torch.onnx.export(
         recipe.module.eval(),
         (recipe.sample,),
-        folder / f"{name}.onnx",
+        model,
         input_names=[recipe.input_name],
         output_names=["output"],
         dynamic_shapes=(recipe.dynamic_axes,) if recipe.dynamic_axes else None,
@@ -202,21 +193,4 @@ def export(name: str, folder: Path) -> None:
         external_data=False,
         verbose=False,
     )
-    np.savez(folder / f"{name}.npz", **{recipe.input_name: recipe.sample.numpy()})
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description="Export the benchmark's models.")
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="name", help=f"of {', '.join(RECIPES)}")
-    arguments = parser.parse_args()
-    if unknown := [name for name in arguments.names if name not in RECIPES]:
-        parser.error(f"there is no model called {unknown[0]}")
-    arguments.folder.mkdir(parents=True, exist_ok=True)
-    for name in arguments.names or RECIPES:
-        export(name, arguments.folder)
-        print(arguments.folder / f"{name}.onnx", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    np.savez(model.with_suffix(".npz"), **{recipe.input_name: recipe.sample.numpy()})

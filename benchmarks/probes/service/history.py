@@ -1,18 +1,19 @@
-"""For benchmarks/service.py: claiming and listing, over a short history and a long one.
+"""Claiming and listing, over a short history and a long one.
 
 Each filter matches a few of the oldest jobs or nearly all jobs: the two ways to make a listing scan
-or sort. The two databases take turns, so a busy spell of the machine falls on both.
+or sort.
 """
 
-import statistics
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from sqlalchemy import text
 
+from benchmarks.probes.service.servers import Fresh
+from benchmarks.suites.service import Figure
+from benchmarks.timing import Action, in_turns
 from lowtide.contract.jobs import JobQuery
 from lowtide.store.backends import Backends, open_backends
 from lowtide.store.jobs import Jobs
@@ -21,6 +22,9 @@ from lowtide.store.settings import Settings
 from lowtide_migrations import migrate
 
 _ROUNDS = 40
+_MOST_GROWTH = 1.5
+"""The allowance for noise and a deeper index."""
+
 _START = datetime(2020, 1, 1, tzinfo=UTC)
 _FILL = """
     INSERT INTO jobs (id, tenant, type, status, graph_id, graph_name, options, labels, cached,
@@ -51,35 +55,39 @@ _FILTERS: dict[str, dict[str, object]] = {
 }
 
 
-def history_seconds(short: Settings, long: Settings) -> dict[str, tuple[float, float]]:
-    with _filled(short, 1000) as few, _filled(long, 100_000) as many:
+def history(fresh: Fresh) -> Iterator[Figure]:
+    with _filled(fresh(), 1000) as few, _filled(fresh(), 100_000) as many:
         pairs = zip(_actions(few).items(), _actions(many).values(), strict=True)
-        return {name: _medians(first, second) for (name, first), second in pairs}
+        ratios = {name: _growth(first, second) for (name, first), second in pairs}
+    figures = {
+        "claiming, at 100,000 rows over 1,000": ratios.pop("claiming"),
+        "listing by a common status, likewise": ratios.pop("a common status"),
+        "listing by the worst of the other filters": max(ratios.values()),
+    }
+    for name, ratio in figures.items():
+        yield Figure(name, ratio, at_most=_MOST_GROWTH)
 
 
-def _actions(backends: Backends) -> dict[str, Callable[[], object]]:
+def _actions(backends: Backends) -> dict[str, Action]:
     jobs = Jobs(backends, "bench", lambda *_: "")
-    queries = {f"listing with {name}": JobQuery(**given) for name, given in _FILTERS.items()}
+    queries = {name: JobQuery(**given) for name, given in _FILTERS.items()}
     old = jobs.page(JobQuery(limit=1, status="failed")).next_cursor
-    queries["listing the oldest page"] = JobQuery(cursor=old)
+    queries["the oldest page"] = JobQuery(cursor=old)
     listings = {name: partial(_full_page, jobs, query) for name, query in queries.items()}
-    return listings | {"claiming": Claims(backends).claim_next}
+    return listings | {"claiming": partial(_claim, Claims(backends))}
 
 
-def _full_page(jobs: Jobs, query: JobQuery) -> bool:
-    return len(jobs.page(query).items) == query.limit
+def _full_page(jobs: Jobs, query: JobQuery) -> None:
+    assert len(jobs.page(query).items) == query.limit
 
 
-def _medians(*actions: Callable[[], object]) -> tuple[float, float]:
-    rounds = [[_seconds(action) for action in actions] for _ in range(_ROUNDS)]
-    first, second = map(statistics.median, zip(*rounds, strict=True))
-    return first, second
+def _claim(claims: Claims) -> None:
+    assert claims.claim_next()
 
 
-def _seconds(action: Callable[[], object]) -> float:
-    started = time.perf_counter()
-    assert action()
-    return time.perf_counter() - started
+def _growth(short: Action, long: Action) -> float:
+    first, second = in_turns([short, long], _ROUNDS)
+    return second.median_seconds / first.median_seconds
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""What benchmarks/service.py holds a cache hit against: a route that does one insert."""
+"""What a cache hit is held against: a route that does one insert."""
 
 import os
 import sys

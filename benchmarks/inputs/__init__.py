@@ -1,0 +1,107 @@
+"""Finds each input in the folders given, or makes it, or says how to get it."""
+
+import gzip
+import json
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import machine
+from benchmarks.inputs import moccasin, published
+from benchmarks.processes import in_fresh_process
+from benchmarks.suite import Folders, Missing
+
+CLONES = {
+    "minimalloc": ("google/minimalloc", "9f5cf81"),
+    "idealloc": ("cappadokes/idealloc", "a21f84d"),
+    "moccasin": ("haoming-codes/moccasin", "ff7ad8b"),
+}
+_BUFFER_LISTS = {
+    "minimalloc": tuple("ABCDEFGHIJK"),
+    "idealloc": ("resnet50", "G_1", "S_1", "Y_1", "pangu_2.6B"),
+}
+_FOLDERS_IN_CLONES = ("challenging", "iopddl", "somas_tensors")
+
+
+def onnx_model(folders: Folders, name: str) -> Path:
+    """Its sample lies beside it. The sample is put there last, so a pair is always whole."""
+    model = folders.models / f"{name}.onnx"
+    if not (model.exists() and model.with_suffix(".npz").exists()):
+        make: Callable[[Path], None] = published.fetch if name in published.MODELS else _export
+        print(f"Making {model}", flush=True)
+        folders.models.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(dir=folders.models) as drafts:
+            in_fresh_process(make, draft := Path(drafts, model.name))
+            for suffix in (".onnx", ".npz"):
+                draft.with_suffix(suffix).replace(model.with_suffix(suffix))
+    return model
+
+
+def buffer_lists(folders: Folders, clone: str) -> list[Path]:
+    """MiniMalloc's names hold a capacity, as in A.1048576.csv."""
+    root = _clone(folders, clone)
+    files = [
+        path for path in root.rglob("*.csv") if path.parent.name in (clone, *_FOLDERS_IN_CLONES)
+    ]
+    by_name = {path.stem.removesuffix(".1048576"): path for path in files}
+    if absent := [name for name in _BUFFER_LISTS[clone] if name not in by_name]:
+        raise Missing(f"{root} lacks the list {absent[0]}. {_how_to_clone(clone)}")
+    return [by_name[name] for name in _BUFFER_LISTS[clone]]
+
+
+def moccasin_graph(folders: Folders, name: str) -> Path:
+    """The clone's file as a cost graph, unless the folder has it converted already."""
+    root = _clone(folders, "moccasin")
+    if (converted := root / f"{name}.json.gz").exists():
+        return converted
+    if not (source := next(root.glob(f"data/{moccasin.FILES[name]}"), None)):
+        raise Missing(f"{root} lacks data/{moccasin.FILES[name]}. {_how_to_clone('moccasin')}")
+    return saved(moccasin.cost_graph(json.loads(source.read_bytes())), folders.scratch, name)
+
+
+def traced_graph(folders: Folders, name: str) -> Path:
+    """A training step of one of `classifiers`."""
+    machine.require("torch")
+    return saved(in_fresh_process(_trace, name), folders.scratch, name)
+
+
+def unpublished_graph(folders: Folders, name: str) -> Path:
+    found = folders.graphs.rglob(f"{name}.json.gz") if folders.graphs else ()
+    if path := next((each for each in found if each.parent.name != "moccasin"), None):
+        return path
+    raise Missing("This cost graph is not published. Those traced here are of the same kind.")
+
+
+def saved(graph: object, folder: Path, name: str) -> Path:
+    (path := folder / f"{name}.json.gz").write_bytes(gzip.compress(json.dumps(graph).encode()))
+    return path
+
+
+def _clone(folders: Folders, name: str) -> Path:
+    found = folders.graphs.rglob(f"{name}/") if folders.graphs else ()
+    if root := min(found, key=lambda path: len(path.parts), default=None):
+        return root
+    raise Missing(f"There is no clone of {name}. {_how_to_clone(name)}")
+
+
+def _how_to_clone(name: str) -> str:
+    repository, commit = CLONES[name]
+    return (
+        f"Run `git clone https://github.com/{repository} FOLDER/{name}`, check out {commit}, "
+        "and pass GRAPHS=FOLDER to make, or --graphs FOLDER."
+    )
+
+
+def _export(model: Path) -> None:
+    machine.require("torch", "transformers", "onnxscript")
+    from benchmarks.inputs.exported import export
+
+    export(model)
+
+
+def _trace(name: str) -> object:
+    import lowtide.torch
+    from benchmarks.inputs.classifiers import CLASSIFIERS
+
+    model, batch = CLASSIFIERS[name]()
+    return lowtide.torch.cost_graph(model, *batch)

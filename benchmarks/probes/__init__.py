@@ -1,0 +1,1 @@
+"""The code that measures. Its modules load the engine, PyTorch or a peer."""

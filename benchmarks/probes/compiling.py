@@ -1,0 +1,95 @@
+"""The CPU time of the passes of both targets, run in this process with no deadline.
+
+Nothing is run in onnxruntime: that time follows the model's arithmetic, not the compiler's.
+"""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+
+from benchmarks.inputs.stacks import STACKS
+from lowtide.contract.options import Options
+from lowtide.graph.lifetimes import listed
+from lowtide.graph.onnx.arena.replay import replay
+from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.conversion import inlined
+from lowtide.graph.onnx.files import load_model, save_model
+from lowtide.graph.onnx.lower import lower
+from lowtide.graph.onnx.reorder import apply_schedule
+from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.sizes import resolve_sizes
+from lowtide.graph.plans import Plan
+from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.kernels.cloning import Cloner
+from lowtide.passes.kernels.flat import flatten
+from lowtide.passes.kernels.fusion import fuse
+from lowtide.passes.kernels.search import Limits, recompute_edges
+from lowtide.passes.kernels.writing import write_program
+from lowtide.passes.order import best_order
+from lowtide.passes.pack import pack
+from lowtide.passes.pin import pin
+from lowtide.passes.release import release
+from lowtide.solvers.effort import Effort
+
+_NO_LIMITS = Limits({"long_term": None, "short_term": None}, None, math.inf, math.inf)
+
+
+def seconds_by_depth(name: str, depths: Sequence[int]) -> list[dict[str, float]]:
+    """Of each stage."""
+    _stage_seconds(STACKS[name](2))  # Imports and compiled solvers would flatter the ratio.
+    return [_stage_seconds(STACKS[name](layers)) for layers in depths]
+
+
+def _stage_seconds(model: onnx.ModelProto) -> dict[str, float]:
+    with TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "model.onnx"))
+        seconds, started = {}, time.process_time()
+        for name in _stages(path):
+            seconds[name] = time.process_time() - started
+            started += seconds[name]
+        return seconds
+
+
+def _stages(path: Path) -> Iterator[str]:
+    """Does each stage's work, then yields its name."""
+    model = load_model(path)
+    yield "read"
+    inputs = resolve_sizes(model, Options(), None)
+    facts = infer_facts(model.ir, inputs)
+    yield "size"
+    lower(model, facts)
+    yield "lower"
+    flat = inlined(model)
+    sizes = Sizes.of([infer_facts(flat.ir, inputs)], constant_values(flat.ir), fixed=True)
+    candidates = find_candidates(flat, sizes, deadline=math.inf)
+    yield "chunk"
+    chunked = min(candidates, key=lambda candidate: candidate.planned_overhead).model
+    yield "loops"
+    released = release(chunked, hide_shapes=True)
+    yield "release"
+    facts = infer_facts(chunked.ir, inputs)
+    pin(chunked, facts, best_order(lower(chunked, facts)), deadline=math.inf)
+    yield "pin"
+    plain = flatten(model, lambda each: infer_facts(each.ir, inputs))
+    cloner = Cloner(plain)
+    program = recompute_edges(fuse(plain, most_inputs=16), cloner, _NO_LIMITS).program
+    fused = write_program(plain, program, cloner.gateable)
+    yield "fuse"
+    graph = lower(fused, infer_facts(fused.ir, inputs))
+    ordered = apply_schedule(fused, best_order(graph, Effort()))
+    yield "order"
+    facts = infer_facts(ordered.ir, inputs)
+    storage = storage_of(ordered, facts, in_place=True)
+    yield "storage"
+    packed = pack(storage.buffers, alignment=64, budget_bytes=None, effort=Effort(iterations=1000))
+    yield "pack"
+    replay(ordered.ir, facts, Plan(listed(graph), storage.buffers, packed.offsets, storage.layout))
+    yield "replay"
+    save_model(released, path.parent / "out")
+    yield "write"

@@ -1,0 +1,1 @@
+"""Measures `lowtide serve` on loopback, with real Postgres and Redis."""
