@@ -1,51 +1,39 @@
-"""Submits a graph to a server, waits for its job and fetches what it made."""
+"""`lowtide.optimize`, `inspect` and `run` on a server, and the jobs that they leave there."""
 
-import os
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext
+from datetime import datetime
+from math import inf
 from pathlib import Path
-from time import sleep
-from typing import Any, Self
-from urllib.parse import quote
+from time import monotonic
+from typing import Any, Literal, Self, overload
 
-import httpx
-from pydantic import ValidationError
-
-from lowtide.contract.errors import BadOption, LowtideError, Problem
-from lowtide.contract.jobs import Job
-from lowtide.contract.options import Options
-
-# Shorter than the minute after which proxies commonly drop a silent connection.
-_HOLD_SECONDS = 30
-_TIMEOUT = httpx.Timeout(2 * _HOLD_SECONDS, connect=10)
-_HOLD = {"Prefer": f"wait={_HOLD_SECONDS}"}
-_PAUSE_SECONDS = 0.2
-_MOST_RETRIES = 30
-_MOST_RETRY_SECONDS = 10
-
-
-class ServiceError(LowtideError):
-    """A request or its job failed. `problem()` is the server's account, where it gave one."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self._problem = problem
-
-    def __str__(self) -> str:
-        return self._problem.detail
-
-    def problem(self) -> Problem:
-        return self._problem
+from lowtide.client.connection import Connection
+from lowtide.client.errors import ServiceError
+from lowtide.client.following import Follower
+from lowtide.client.jobs import Job, JobPage, route_of, succeeded
+from lowtide.client.saving import save, stage
+from lowtide.client.submitting import Order, complete, submit
+from lowtide.client.transfers import download
+from lowtide.contract.jobs import JobStatus, JobType
+from lowtide.contract.options import parse_options
+from lowtide.contract.progress import OnProgress
+from lowtide.contract.results import DryRun, Inspection, Result
+from lowtide.contract.running import OUTPUTS, RunResult
+from lowtide.files.arguments import AnyPath, Inputs, as_file, as_path
+from lowtide.files.folder import earlier_result, publishing
+from lowtide.files.outputs import replacing
 
 
 class Client:
-    """A connection to the server at `url`.
+    """A connection to the server at `url`. Threads may share it.
 
-    `api_key`, or else the variable LOWTIDE_API_KEY, is sent as a bearer token.
+    `api_key`, or else the variable LOWTIDE_API_KEY, is sent as a bearer token. A bad graph, sample
+    or option raises `lowtide.BadInput`, and any other failure `ServiceError`.
     """
 
     def __init__(self, url: str, *, api_key: str | None = None) -> None:
-        self._http = httpx.Client(
-            base_url=_address(url), headers=_credentials(api_key), timeout=_TIMEOUT
-        )
+        self._connection = Connection(url, api_key)
 
     def __enter__(self) -> Self:
         return self
@@ -54,98 +42,171 @@ class Client:
         self.close()
 
     def close(self) -> None:
-        self._http.close()
+        self._connection.close()
 
-    def submit(self, graph: Path, options: Options | None = None) -> Job:
-        """Upload a graph and start optimizing it."""
-        form = {"options": (options or Options()).model_dump_json(exclude_unset=True)}
-        with graph.open("rb") as file:
-            return self._job("POST", "/v1/optimize", data=form, files={"graph": (graph.name, file)})
+    @overload
+    def optimize(  # type: ignore[overload-overlap]
+        self,
+        graph: AnyPath,
+        output: AnyPath | None = None,
+        *,
+        dry_run: Literal[True],
+        inputs: Inputs | None = None,
+        on_progress: OnProgress | None = None,
+        **options: object,
+    ) -> Job[DryRun]: ...
 
-    def wait(self, job: Job) -> Job:
-        """The job once it has succeeded. Raises `ServiceError` if it ends otherwise."""
-        while not job.finished:
-            sleep(_PAUSE_SECONDS)  # A proxy may drop the request to hold the reply.
-            job = self._job("GET", _path(job), headers=_HOLD)
-        if job.status != "succeeded":
-            detail = f"Job {job.id} was {job.status}. Submit it again."
-            raise ServiceError(job.error or _problem("conflict", 409, detail))
+    @overload
+    def optimize(
+        self,
+        graph: AnyPath,
+        output: AnyPath | None = None,
+        *,
+        inputs: Inputs | None = None,
+        on_progress: OnProgress | None = None,
+        **options: object,
+    ) -> Job[Result]: ...
+
+    def optimize(
+        self,
+        graph: AnyPath,
+        output: AnyPath | None = None,
+        *,
+        inputs: Inputs | None = None,
+        on_progress: OnProgress | None = None,
+        **options: object,
+    ) -> Job[Any]:
+        """As `lowtide.optimize`. Without `output`, the artifacts stay on the server."""
+        source = as_path("graph", graph)
+        folder = None if output is None else as_path("output", output)
+        if folder and parse_options(options).dry_run and earlier_result(folder):
+            folder = None
+        with (
+            as_file(inputs) as sample,
+            publishing(folder, graph=source, inputs=sample) if folder else nullcontext() as staging,
+        ):
+            job = complete(
+                self._connection, Order("optimize", source, sample, options), on_progress
+            )
+            if staging:
+                stage(self._connection, job, job.artifacts, staging, on_progress)
         return job
 
-    def artifact(self, job: Job, name: str) -> bytes:
-        """One of the job's files, such as `plan.json`."""
-        # Not the URL that the job lists: the key goes only to the address that the caller gave.
-        return self._request("GET", f"{_path(job)}/artifacts/{quote(name, safe='')}").content
+    def inspect(
+        self,
+        graph: AnyPath,
+        *,
+        inputs: Inputs | None = None,
+        on_progress: OnProgress | None = None,
+        **options: object,
+    ) -> Job[Inspection]:
+        """As `lowtide.inspect`."""
+        with as_file(inputs) as sample:
+            order = Order("inspect", as_path("graph", graph), sample, options)
+            job: Job[Any] = complete(self._connection, order, on_progress)
+        return job
 
-    def _job(self, method: str, path: str, **request: Any) -> Job:
-        response = self._request(method, path, **request)
+    def run(
+        self,
+        graph: AnyPath | Job,
+        inputs: Inputs | None = None,
+        output: AnyPath | None = None,
+        *,
+        on_progress: OnProgress | None = None,
+        **options: object,
+    ) -> Job[RunResult]:
+        """As `lowtide.run`, with the outputs saved to the .npz `output`.
+
+        `graph` may also be an optimize job, whose model is then run where it lies.
+        """
+        file = None if output is None else as_path("output", output)
+        with (
+            as_file(inputs) as feeds,
+            replacing(file, inputs=feeds) if file else nullcontext() as staged,
+        ):
+            order = Order("run", _source(graph), feeds, options)
+            job: Job[Any] = complete(self._connection, order, on_progress)
+            if staged:
+                download(self._connection, job, OUTPUTS, staged, on_progress)
+        return job
+
+    def submit(
+        self,
+        graph: AnyPath | Job,
+        *,
+        type: Literal["optimize", "inspect", "run"] = "optimize",
+        inputs: Inputs | None = None,
+        labels: Mapping[str, str] | None = None,
+        webhook: str | None = None,
+        on_progress: OnProgress | None = None,
+        **options: object,
+    ) -> Job:
+        """Upload what the server lacks and queue a job, without waiting for it."""
+        envelope = {"labels": dict(labels or {}), "webhook": webhook}
+        with as_file(inputs) as sample:
+            order = Order(type, _source(graph), sample, options, envelope)
+            return submit(self._connection, order, on_progress)
+
+    def wait(
+        self, job: Job | str, *, timeout: float | None = None, on_progress: OnProgress | None = None
+    ) -> Job:
+        """The job once it has succeeded. Raises its error if it fails or is canceled.
+
+        After `timeout` seconds it raises `TimeoutError`, and the job goes on.
+        """
+        deadline = inf if timeout is None else monotonic() + timeout
+        return succeeded(Follower(self._connection, on_progress, deadline).final(job))
+
+    def job(self, job: Job | str) -> Job:
+        """How a job stands now, whatever its status."""
+        return self._connection.ask(Job, "GET", route_of(job))
+
+    def jobs(
+        self,
+        *,
+        status: JobStatus | None = None,
+        type: JobType | None = None,
+        graph_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        created_after: datetime | None = None,
+        created_before: datetime | None = None,
+    ) -> Iterator[Job]:
+        """Those that pass every filter, newest first. Pages are fetched as they are needed."""
+        query = {
+            "status": status,
+            "type": type,
+            "graph_id": graph_id,
+            "label": [f"{name}={value}" for name, value in (labels or {}).items()],
+            "created_after": created_after,
+            "created_before": created_before,
+        }
+        while True:
+            given = {name: value for name, value in query.items() if value is not None}
+            page = self._connection.ask(JobPage, "GET", "/v1/jobs", params=given)
+            yield from page.items
+            if page.next_cursor is None:
+                return
+            query["cursor"] = page.next_cursor
+
+    def cancel(self, job: Job | str) -> Job:
+        """Take a job out of the queue, or stop it if it is running."""
+        return self._connection.ask(Job, "POST", f"{route_of(job)}/cancel")
+
+    def delete(self, job: Job | str) -> None:
+        """Remove a job that has ended, with its artifacts. One that is already gone is no error."""
         try:
-            return Job.model_validate_json(response.content)
-        except ValidationError:
-            raise self._not_understood(response) from None
+            self._connection.exchange(lambda _: None, "DELETE", route_of(job))
+        except ServiceError as error:
+            if error.problem().status != 404:
+                raise
 
-    def _request(self, method: str, path: str, **request: Any) -> httpx.Response:
-        try:
-            response = self._send_patiently(method, path, **request)
-        except httpx.RequestError as error:
-            detail = (
-                f"The server at {self._host} did not answer ({error}). "
-                "Check the address, and that `lowtide serve` is running there."
-            )
-            raise ServiceError(_problem("unavailable", 503, detail)) from error
-        if response.is_success:
-            return response
-        try:
-            problem = Problem.model_validate_json(response.content)
-        except ValidationError:
-            raise self._not_understood(response) from None
-        raise ServiceError(problem)
-
-    def _send_patiently(self, method: str, path: str, **request: Any) -> httpx.Response:
-        """Obeys Retry-After. A write is repeated only after a 429, which says it had no effect."""
-        for _ in range(_MOST_RETRIES):
-            response = self._http.request(method, path, **request)
-            pause = response.headers.get("retry-after", "")
-            if not (pause.isdecimal() and (method == "GET" or response.status_code == 429)):
-                break
-            sleep(min(int(pause), _MOST_RETRY_SECONDS))
-        return response
-
-    def _not_understood(self, response: httpx.Response) -> ServiceError:
-        detail = (
-            f"The server at {self._host} answered {response.status_code}, but not as lowtide does. "
-            "Check the address, and that both ends run the same version."
-        )
-        return ServiceError(_problem("bad-gateway", 502, detail))
-
-    @property
-    def _host(self) -> str:
-        return self._http.base_url.netloc.decode()
+    def download(
+        self, job: Job | str, output: AnyPath, *names: str, on_progress: OnProgress | None = None
+    ) -> list[Path]:
+        """Save a job's artifacts, or those named, in the folder `output`: all of them or none."""
+        folder = as_path("output", output)
+        return save(self._connection, succeeded(self.job(job)), names, folder, on_progress)
 
 
-def _address(url: str) -> httpx.URL:
-    fault = BadOption(f"{url!r} is no server's address. Write it as in http://127.0.0.1:8000.")
-    try:
-        address = httpx.URL(url)
-    except httpx.InvalidURL:
-        raise fault from None
-    if address.scheme not in ("http", "https") or not address.host:
-        raise fault
-    return address
-
-
-def _credentials(api_key: str | None) -> dict[str, str]:
-    if not (key := (os.environ.get("LOWTIDE_API_KEY", "") if api_key is None else api_key).strip()):
-        return {}
-    if not (key.isascii() and key.isprintable()):
-        raise BadOption("The API key has characters that no key has. Copy it again.")
-    return {"Authorization": f"Bearer {key}"}
-
-
-def _path(job: Job) -> str:
-    return f"/v1/jobs/{quote(job.id, safe='')}"
-
-
-def _problem(code: str, status: int, detail: str) -> Problem:
-    title = httpx.codes.get_reason_phrase(status)
-    return Problem(type=f"urn:lowtide:{code}", title=title, status=status, detail=detail)
+def _source(graph: AnyPath | Job) -> Path | Job:
+    return graph if isinstance(graph, Job) else as_path("graph", graph)

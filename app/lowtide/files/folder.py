@@ -87,6 +87,15 @@ def _publish(staging: Path, folder: Path) -> None:
         artifact.replace(folder / artifact.name)
 
 
+def model_in(folder: Path) -> Path:
+    if not (folder / MODEL).is_file():
+        raise BadInput(
+            f"The folder {folder} has no {MODEL}. Name a model, or a folder that lowtide optimize "
+            "wrote for one."
+        )
+    return folder / MODEL
+
+
 def earlier_result(folder: Path) -> Result | None:
     try:
         return Result.model_validate_json((folder / RESULT).read_bytes())

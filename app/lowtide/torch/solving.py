@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,6 +11,8 @@ from lowtide.contract.options import Options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Result
 from lowtide.torch.lowering import Document
+
+_PLAN = "plan.json"
 
 
 @dataclass(frozen=True)
@@ -47,9 +50,10 @@ class Server:
 
 def solve(graph: Document, options: Options, server: Server | None) -> Plan:
     with TemporaryDirectory(prefix="lowtide-") as folder:
-        file = Path(folder, "training-step.json")
+        file, output = Path(folder, "training-step.json"), Path(folder, "output")
         file.write_text(json.dumps(graph))
-        result, plan = _on_server(file, options, server) if server else _here(file, options)
+        result = (partial(_on_server, server) if server else _here)(file, output, options)
+        plan = (output / _PLAN).read_bytes()
     return Plan(
         baseline_bytes=result.planned.before.peak_bytes,
         peak_bytes=result.planned.after.peak_bytes,
@@ -60,17 +64,15 @@ def solve(graph: Document, options: Options, server: Server | None) -> Plan:
     )
 
 
-def _here(file: Path, options: Options) -> tuple[Result, bytes]:
+def _here(file: Path, output: Path, options: Options) -> Result:
     # Imported late: a process that solves on a server never loads the engine.
     from lowtide.pipeline import optimize
 
-    output = file.with_name("output")
-    return Result.model_validate(optimize(file, output, options)), (
-        output / "plan.json"
-    ).read_bytes()
+    return Result.model_validate(optimize(file, output, options))
 
 
-def _on_server(file: Path, options: Options, server: Server) -> tuple[Result, bytes]:
+def _on_server(server: Server, file: Path, output: Path, options: Options) -> Result:
     with server.connect() as client:
-        job = client.wait(client.submit(file, options))
-        return Result.model_validate(job.result), client.artifact(job, "plan.json")
+        job = client.optimize(file, **options.model_dump(exclude_unset=True))
+        client.download(job, output, _PLAN)
+    return Result.model_validate(job.result)

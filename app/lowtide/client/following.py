@@ -1,0 +1,114 @@
+"""Follows a job to its end, through dropped connections and restarts of the server.
+
+The event stream brings the news. Whenever it stops, for any reason, a plain read of the job says
+whether to go on, so a proxy that can't carry the stream costs only the progress.
+"""
+
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from time import monotonic, sleep
+
+import httpx
+from pydantic import ValidationError
+
+from lowtide.client.connection import PASSING_STATUSES, PATIENCE_SECONDS, Connection
+from lowtide.client.errors import ServiceError
+from lowtide.client.jobs import Job, route_of
+from lowtide.contract.progress import OnProgress, Progress
+
+_MOST_SILENCE_SECONDS = 45.0  # Three of the server's keep-alive comments.
+_LEAST_SILENCE_SECONDS = 0.25
+_PAUSE_SECONDS = 0.25
+_MODELS: dict[bytes, type[Job | Progress]] = {b"status": Job, b"progress": Progress}
+
+
+@dataclass
+class Follower:
+    connection: Connection
+    on_progress: OnProgress | None
+    deadline: float
+    """On the monotonic clock."""
+    last_event_id: str = "0"
+
+    def final(self, given: Job | str) -> Job:
+        """The job once it has ended in any way, or TimeoutError."""
+        job = self._read(given) if isinstance(given, str) else given
+        while not job.finished:
+            if ended := self._listen(job):
+                return ended
+            if (job := self._read(job)).finished:
+                self._listen(job)  # For the progress that was missed.
+            elif self._left_seconds() <= 0:
+                raise _late(job)
+            else:
+                sleep(max(0, min(_PAUSE_SECONDS, self._left_seconds())))
+        return job
+
+    def _read(self, job: Job | str) -> Job:
+        patience_seconds = min(PATIENCE_SECONDS, self._left_seconds())
+        try:
+            return self.connection.ask(
+                Job,
+                "GET",
+                route_of(job),
+                patience_seconds=patience_seconds,
+                timeout=max(1, patience_seconds),
+                on_progress=self.on_progress,
+            )
+        except ServiceError as error:
+            cut_short = patience_seconds < PATIENCE_SECONDS and isinstance(job, Job)
+            if cut_short and error.problem().status in PASSING_STATUSES:
+                raise _late(job) from error
+            raise
+
+    def _listen(self, job: Job) -> Job | None:
+        with closing(self._news(job)) as news:
+            for told in news:
+                if isinstance(told, Job) and told.finished:
+                    return told
+                if isinstance(told, Progress) and self.on_progress:
+                    self.on_progress(told)
+        return None
+
+    def _news(self, job: Job) -> Generator[Job | Progress, None, None]:
+        """Until the stream stops, or one more silence could pass the deadline."""
+        silence_seconds = max(
+            _LEAST_SILENCE_SECONDS, min(_MOST_SILENCE_SECONDS, self._left_seconds() / 2)
+        )
+        headers = {"Accept": "text/event-stream", "Last-Event-ID": self.last_event_id}
+        route = f"{route_of(job)}/events"
+        with (
+            suppress(httpx.RequestError, ValidationError),
+            self.connection.stream(route, headers=headers, timeout=silence_seconds) as reply,
+        ):
+            for event in _events(reply.iter_bytes() if reply.is_success else ()):
+                if event.get(b"id", b"").isdigit():
+                    self.last_event_id = event[b"id"].decode()
+                if model := _MODELS.get(event.get(b"event", b"")):
+                    yield model.model_validate_json(event.get(b"data", b""))
+                if not job.finished and self._left_seconds() < silence_seconds:
+                    return
+
+    def _left_seconds(self) -> float:
+        return self.deadline - monotonic()
+
+
+def _events(chunks: Iterable[bytes]) -> Iterator[dict[bytes, bytes]]:
+    """The fields of each whole event. httpx's own lines would also end at U+2028 in a name."""
+    event: dict[bytes, bytes] = {}
+    rest = b""
+    for chunk in chunks:
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            if line.strip():
+                name, _, value = line.partition(b":")
+                event[name] = event.get(name, b"") + value.strip()
+            else:
+                yield event
+                event = {}
+
+
+def _late(job: Job | str) -> TimeoutError:
+    job_id = job if isinstance(job, str) else job.id
+    return TimeoutError(f"Job {job_id} has not ended in the time given. Wait again, or cancel it.")
