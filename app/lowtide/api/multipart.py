@@ -36,6 +36,8 @@ async def read_parts(content_type: str, body: AsyncIterator[bytes]) -> AsyncIter
         if isinstance(piece, _Start):
             _, fields = parse_options_header(piece.disposition)
             name, filename = fields.get(b"name", b""), fields.get(b"filename")
+            # Browsers, curl and httpx all write a quote in a file's name this way.
+            filename = filename and filename.replace(b"%22", b'"')
             yield Part(_text(name), None if filename is None else _text(filename), _content(pieces))
 
 
