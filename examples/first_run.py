@@ -59,7 +59,7 @@ def _welcome(address: str, service: subprocess.Popen[bytes]) -> None:
                 _try_it(api)
         except httpx.HTTPError as error:
             _say(f"The example could not be run: {error}")
-    _say(f"\nlowtide is serving at {address}. Try the API at {address}/docs. Ctrl-C stops it.")
+    _say(f"\nlowtide is serving at {address}. Open it in a browser. Ctrl-C stops it.")
 
 
 def _is_ready(api: httpx.Client) -> bool:

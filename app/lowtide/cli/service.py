@@ -45,7 +45,7 @@ def serve(
             local_workers(workers, stop) as idle,
             upkeep(backends),
         ):
-            typer.echo(f"lowtide is serving at {address(listener)} (API docs at /docs)")
+            typer.echo(f"lowtide is serving at {address(listener)} (open it in a browser)")
             run_server(backends, listener, stop.asked, idle=idle, due=stop.due)
 
 
