@@ -55,7 +55,7 @@ def test_a_missed_budget_is_status_3_with_the_artifacts_written(run, tmp_path):
     ("line", "said"),
     [
         ("optimize absent.onnx -o out", "absent.onnx"),
-        ("optimize . -o out", "not a regular file"),
+        ("optimize . -o out", "is a folder"),
         ("optimize graph.json -o graph.json/out", "can't be written to"),
         ("optimize graph.json -o out --budgit 1", "--budget"),
         ("optimize graph.json -o out --budget lots", "is no budget"),

@@ -1,11 +1,12 @@
 """The `lowtide` command. Each command imports what it needs when it runs, so help is instant."""
 
 import sys
+from itertools import takewhile
 from typing import Annotated
 
 import typer
 
-from lowtide.cli import engine, keys, service
+from lowtide.cli import engine, jobs, keys, service
 from lowtide.cli.exits import explain
 from lowtide.contract.version import VERSION
 
@@ -27,6 +28,7 @@ for command in (
     service.migrate,
 ):
     app.command()(command)
+app.add_typer(jobs.app)
 app.add_typer(keys.app)
 
 
@@ -47,7 +49,9 @@ def _lowtide(
 
 
 def main() -> None:
+    # Read here, since a line that can't be parsed must still be answered in JSON.
+    as_json = "--json" in takewhile(lambda word: word != "--", sys.argv[1:])
     try:
-        app(prog_name="lowtide")
+        sys.exit(app(prog_name="lowtide", standalone_mode=not as_json) or 0)
     except Exception as error:
-        sys.exit(explain(error))
+        sys.exit(explain(error, as_json=as_json))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lowtide.cli.terminal import Terminal
 from lowtide.contract.passes import KIND_NAMES, PASSES, PassInfo
 from lowtide.contract.wording import listing
 
@@ -12,16 +13,19 @@ _HEADINGS = {
 
 
 def print_passes() -> None:
+    terminal = Terminal()
     for changes, heading in _HEADINGS.items():
-        print(heading, end="\n\n")
+        terminal.say(heading, "bold")
+        terminal.line()
         for info in PASSES.values():
             if info.changes == changes:
-                print(f"  {info.name:<12}{info.summary}\n{'':14}{' '.join(_conditions(info))}")
-        print()
+                terminal.say(f"  {info.name:<12}{info.summary}")
+                terminal.say(f"{'':14}{' '.join(_conditions(info))}", "dim")
+        terminal.line()
 
 
 def _conditions(info: PassInfo) -> Iterator[str]:
-    yield f"For {' or '.join(KIND_NAMES[kind] for kind in info.kinds)}."
+    yield f"For {listing([KIND_NAMES[kind] for kind in info.kinds], 'or')}."
     target = [f"target={info.targets[0]}"] if len(info.targets) == 1 else []
     if needs := [*target, *info.needs]:
         yield f"Needs {listing(needs)}."

@@ -1,11 +1,12 @@
 """`lowtide keys`: API keys, kept in the database that the service's settings name."""
 
-import json
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from lowtide.cli.flags import Json
 
 if TYPE_CHECKING:
     from lowtide.store.keys import KeyInfo, Keys
@@ -26,21 +27,21 @@ def create(
 
 
 @app.command("list")
-def list_keys(
-    as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array.")] = False,
-) -> None:
+def list_keys(as_json: Json = False) -> None:
     """Show each key's id and tenant. The keys themselves are not stored."""
+    from pydantic import RootModel
+
+    from lowtide.cli.terminal import Terminal, print_json
+
     with _opened() as keys:
         known = keys.all()
     if as_json:
-        print(json.dumps([key.model_dump(mode="json") for key in known], indent=2))
+        print_json(RootModel[list[Any]](known))
     elif not known:
         print("There are no keys. Make one: lowtide keys create TENANT")
     else:
-        rows = [("id", "tenant", "role", "created (UTC)", "status"), *map(_cells, known)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            print("  ".join(map(str.ljust, row, widths)).rstrip())
+        heading = "id", "tenant", "role", "created (UTC)", "status"
+        Terminal().columns([heading, *map(_cells, known)])
 
 
 @app.command()

@@ -7,12 +7,12 @@ _MOST_LISTED = 8
 _MOST_OFFERED = 30
 
 
-def listing(names: Sequence[str]) -> str:
+def listing(names: Sequence[str], conjunction: str = "and") -> str:
     """`a, b and c`, cut short if there are many."""
     if len(names) > _MOST_LISTED:
         return f"{', '.join(names[:_MOST_LISTED])} and {len(names) - _MOST_LISTED} more"
     if len(names) > 1:
-        return f"{', '.join(names[:-1])} and {names[-1]}"
+        return f"{', '.join(names[:-1])} {conjunction} {names[-1]}"
     return "".join(names)
 
 

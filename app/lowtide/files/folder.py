@@ -16,6 +16,8 @@ RESULT = "result.json"
 REPORT = "report.html"
 MODEL = "model.onnx"
 
+NO_FOLDER = "The job needs a folder for its artifacts. Name one, as in -o out."
+
 _MODEL_FILES = re.compile(r"(model|stage-\d+)\.onnx(\.data)?")
 _OTHER_FILES = re.compile(
     r"plan\.(json|csv)|report\.html|result\.json|dump-\d+-\w+\.(onnx|json|csv)|dump\.data"
