@@ -91,8 +91,14 @@ class Form:
             "schema": {"type": "object", "properties": properties, "required": required}
         }
         if self.takes_options:
-            properties["options"] = {"$ref": "#/components/schemas/Options"}
+            # Swagger UI sends each field's example unless it is changed, so these ask for nothing.
+            properties["options"] = {
+                "$ref": "#/components/schemas/Options",
+                "description": 'As in `{"dims": {"batch": 8}, "budget": "50%"}`.',
+                "examples": [{}],
+            }
             properties |= Envelope.model_json_schema()["properties"]
+            properties["webhook"]["examples"] = [""]
             form["encoding"] = {"options": {"contentType": "application/json"}}
         return {"requestBody": {"required": True, "content": {"multipart/form-data": form}}}
 
