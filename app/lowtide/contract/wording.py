@@ -29,3 +29,10 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     more = f" and {len(names) - _MOST_OFFERED} more" if len(names) > _MOST_OFFERED else ""
     offered = ", ".join(names[:_MOST_OFFERED])
     return f"Choose from {offered}{more}." if names else "There are none to choose from."
+
+
+def printable(text: str) -> str:
+    """Control characters are spelt out, so a name can't move a cursor, or forge or turn a line."""
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

@@ -9,7 +9,7 @@ from lowtide.contract.options import Options
 from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Result, Reuse, Strategy
-from lowtide.files.folder import REPORT, RESULT, earlier_result, publishing
+from lowtide.files.folder import NO_FOLDER, REPORT, RESULT, earlier_result, publishing
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.plans import write_plan
@@ -17,11 +17,12 @@ from lowtide.pipeline.buffer_list import optimize_buffer_list
 from lowtide.pipeline.cache.recalling import keep_search
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.cost_graph import optimize_cost_graph
-from lowtide.pipeline.explaining import peak_of, profile_bytes, weight_warnings
+from lowtide.pipeline.explaining import peak_of, weight_warnings
 from lowtide.pipeline.interrupting import ctrl_c_ends_search
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.records import dump, stages_of
 from lowtide.pipeline.reuse import reuse_columns, reuse_of, takeovers_in
+from lowtide.report.material import Material, Run
 from lowtide.report.page import render_page
 
 _INTERRUPTED = "The search was interrupted. This is the best that it had found; more time may gain."
@@ -44,7 +45,7 @@ def optimize(
     `interruptible` job, Ctrl-C ends the search, and the best result so far is written.
     """
     if output is None and not options.dry_run:
-        raise BadInput("The job needs a folder for its artifacts. Name one, as in -o out.")
+        raise BadInput(NO_FOLDER)
     with ExitStack() as resources:
         staging = scratch = Path(resources.enter_context(TemporaryDirectory(prefix="lowtide-")))
         if output is not None and not (options.dry_run and earlier_result(output)):
@@ -60,7 +61,9 @@ def optimize(
         )
         if interruptible:
             resources.enter_context(ctrl_c_ends_search(context))
-        result = _dry_run(context) if options.dry_run else _write(context, _run_stages(context))
+        result = (
+            _dry_run(context) if options.dry_run else _write(context, _run_stages(context), graph)
+        )
         (staging / RESULT).write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
     keep_search(context)
     return result
@@ -89,20 +92,23 @@ def _run_stages(context: Context) -> Outcome:
             return optimize_model(context, model)
 
 
-def _write(context: Context, outcome: Outcome) -> Result:
+def _write(context: Context, outcome: Outcome, graph: Path) -> Result:
     with context.stage("write") as stage:
         found = takeovers_in(outcome.plan)
         write_plan(outcome.plan, context.output, reuse=reuse_columns(found))
         stage.summary = "Wrote the plan."
         dump(context.stages, context.output)
     result = _result(context, outcome, reuse_of(outcome.plan, found))
-    page = render_page(
-        result,
-        context.options,
-        before_bytes=profile_bytes(outcome.reference.buffers),
-        after_bytes=profile_bytes(outcome.plan.buffers),
+    material = Material(
+        file_name=graph.name,
+        result=result,
+        options=context.options,
+        before=Run(outcome.reference, outcome.reference_graph or outcome.graph),
+        after=Run(outcome.plan, outcome.graph),
+        modules=outcome.modules,
+        has_sample=context.inputs is not None,
     )
-    (context.output / REPORT).write_text(page, encoding="utf-8")
+    (context.output / REPORT).write_text(render_page(material), encoding="utf-8")
     return result
 
 

@@ -1,6 +1,7 @@
 """What the stages for one kind of input hand to the stage that writes the artifacts."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from lowtide.contract.results import Measured, Planned, RecomputedEdge, Verification
 from lowtide.contract.split import Split
@@ -12,10 +13,12 @@ from lowtide.graph.plans import Plan
 class Outcome:
     """`plan` is a validated plan of `graph`, which a buffer list lacks.
 
-    `reference` is the plan that it is compared with: the input as it stands.
+    `reference` is the plan that it is compared with: the input as it stands, which is
+    `reference_graph` if passes have rewritten the graph.
     """
 
     graph: CostGraph | None
+    reference_graph: CostGraph | None = None
     reference: Plan
     plan: Plan
     planned: Planned
@@ -26,3 +29,5 @@ class Outcome:
     weight_bytes: int = 0
     recomputed_edges: tuple[RecomputedEdge, ...] = ()
     split: Split | None = None
+    modules: Mapping[str, str] = field(default_factory=dict)
+    """For a node of the reference, the path of its module, where the exporter recorded one."""

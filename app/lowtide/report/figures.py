@@ -22,6 +22,12 @@ class Figure:
 
 
 @dataclass(frozen=True)
+class MemoryFigure(Figure):
+    before_bytes: int
+    after_bytes: int
+
+
+@dataclass(frozen=True)
 class Verdict:
     good: bool
     text: str
@@ -38,9 +44,9 @@ def figures(result: Result) -> list[Figure]:
     return rows
 
 
-def leading_figure(result: Result, options: Options) -> Figure:
+def leading_figure(result: Result, options: Options) -> MemoryFigure:
     """The figure that the job set out to lower."""
-    by_name = {figure.name: figure for figure in figures(result)}
+    by_name = {each.name: each for each in figures(result) if isinstance(each, MemoryFigure)}
     if result.kind == "cost_graph":
         return by_name["Peak"]
     if result.measured and options.target == "onnxruntime":
@@ -78,9 +84,10 @@ def _measured(measured: Measured) -> list[Figure]:
     ]
 
 
-def _memory(name: str, basis: Basis, before_bytes: int, after_bytes: int) -> Figure:
+def _memory(name: str, basis: Basis, before_bytes: int, after_bytes: int) -> MemoryFigure:
+    before, after = format_bytes(before_bytes), format_bytes(after_bytes)
     change = _change(before_bytes, after_bytes)
-    return Figure(name, basis, format_bytes(before_bytes), format_bytes(after_bytes), change)
+    return MemoryFigure(name, basis, before, after, change, before_bytes, after_bytes)
 
 
 def _change(before_bytes: int, after_bytes: int) -> str:

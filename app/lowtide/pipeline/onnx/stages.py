@@ -9,6 +9,7 @@ from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.checking import check_rewrite
 from lowtide.graph.onnx.files import OnnxModel, save_model, weight_bytes
 from lowtide.graph.onnx.hashing import model_hash
+from lowtide.graph.onnx.modules import module_paths
 from lowtide.graph.onnx.trained import with_defaults
 from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
@@ -69,6 +70,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
     explain_floor(context, subject, baseline, choice, budget)
     return Outcome(
         graph=choice.graph,
+        reference_graph=baseline.graph,
         reference=baseline.plan,
         plan=choice.plan,
         planned=_planned(baseline, choice),
@@ -79,6 +81,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         weight_bytes=weight_bytes(saved),
         recomputed_edges=choice.recomputed_edges,
         split=split,
+        modules=module_paths(subject.model.ir),
     )
 
 

@@ -1,0 +1,69 @@
+"""Gives each family of layers one colour, which it keeps in every picture."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lowtide.report.material import Material, Run
+from lowtide.report.origins import Grouping, Origins, origins_of
+
+COLOURS = 8
+"""The last is the grey of everything else."""
+
+
+@dataclass(frozen=True, eq=False)
+class Painted:
+    run: Run
+    origins: Origins
+    colours: NDArray[np.int64]
+    """By entry of the origins' table."""
+
+    @property
+    def piece_origins(self) -> NDArray[np.int64]:
+        return self.origins.index[self.run.timeline.pieces.row]
+
+
+@dataclass(frozen=True)
+class Painting:
+    grouping: Grouping
+    legend: dict[int, str]
+    before: Painted
+    after: Painted
+
+
+def painting_of(material: Material) -> Painting:
+    grouping, *origins = origins_of(material)
+    runs = list(zip((material.before, material.after), origins, strict=True))
+    weights: Counter[str] = Counter()
+    for run, found in runs:
+        weights.update(_weights(run, found))
+    ranked = [family for family, weight in weights.most_common() if weight]
+    if grouping == "lifetime":
+        ranked = [
+            each.layer.family for each in origins[0].table[::-1] if each.layer.family in ranked
+        ]
+    colour_of = {family: colour for colour, family in enumerate(ranked[: COLOURS - 1])}
+    legend = {colour: family for family, colour in colour_of.items()}
+    if len(ranked) >= COLOURS:
+        legend[COLOURS - 1] = "everything else"
+
+    def painted(run: Run, found: Origins) -> Painted:
+        colours = [colour_of.get(each.layer.family, COLOURS - 1) for each in found.table]
+        return Painted(run, found, np.array(colours, np.int64))
+
+    return Painting(grouping, legend, *(painted(*each) for each in runs))
+
+
+def _weights(run: Run, origins: Origins) -> Counter[str]:
+    """A family's share of the peak, plus its share of all that is live over the run."""
+    timeline, weights = run.timeline, Counter[str]()
+    pieces, held_bytes = timeline.pieces, timeline.held_bytes.astype(float)
+    at_peak = (pieces.lower <= timeline.peak_moment) & (timeline.peak_moment < pieces.upper)
+    for amounts in (held_bytes * at_peak, held_bytes * (pieces.upper - pieces.lower)):
+        totals = np.bincount(origins.index[pieces.row], amounts, len(origins.table))
+        millionths = np.ceil(totals * 1e6 / max(totals.sum(), 1))
+        for origin, share in zip(origins.table, millionths.tolist(), strict=True):
+            weights[origin.layer.family] += int(share)
+    return weights

@@ -1,0 +1,80 @@
+"""What each pass did, and which of them lowered the figure that the job set out to lower."""
+
+from dataclasses import dataclass
+
+from lowtide.contract.options import Options
+from lowtide.contract.passes import PASSES
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import DisabledPass, Result, Stage
+from lowtide.report.figures import leading_figure
+
+
+@dataclass(frozen=True)
+class Deed:
+    name: str
+    purpose: str
+    account: str
+    saved_bytes: int
+    """Of the planned peak, since the baseline."""
+
+
+@dataclass(frozen=True)
+class Cause:
+    name: str
+    purpose: str
+    effect: str
+
+
+def deeds_of(result: Result) -> list[Deed]:
+    names = [stage.name for stage in result.stages]
+    since = result.stages[names.index("baseline") + 1 :] if "baseline" in names else []
+    return [
+        Deed(
+            name=name,
+            purpose=PASSES[name].summary,
+            account=" ".join(dict.fromkeys(s.summary for s in _own(name, result.stages, result))),
+            saved_bytes=-sum(stage.peak_change_bytes for stage in _own(name, since, result)),
+        )
+        for name in result.strategy.applied
+    ]
+
+
+def causes_of(result: Result, options: Options) -> list[Cause]:
+    """The greatest first, and then those that leave the planned peak as it is."""
+    lowering = sorted(deeds_of(result), key=lambda deed: -deed.saved_bytes)
+    effects = {
+        deed.name: f"The planned peak falls by {format_bytes(deed.saved_bytes)}."
+        for deed in lowering
+        if deed.saved_bytes > 0.005 * result.planned.before.peak_bytes
+    }
+    before, after = result.planned.before, result.planned.after
+    unused = [format_bytes(each.arena_bytes - each.peak_bytes) for each in (before, after)]
+    if "release" in result.strategy.applied:
+        effects["release"] = "By itself it keeps dead tensors' memory."
+    if (
+        "pack" in result.strategy.applied
+        and leading_figure(result, options).name == "Arena"
+        and before.arena_bytes - before.peak_bytes > after.arena_bytes - after.peak_bytes
+    ):
+        effects["pack"] = f"Unused space at the peak falls from {unused[0]} to {unused[1]}."
+    return [Cause(name, PASSES[name].summary, effect) for name, effect in effects.items()]
+
+
+def left_out(result: Result) -> tuple[list[DisabledPass], list[DisabledPass]]:
+    """Those that might have run on this input, and those that nobody would expect to."""
+
+    def is_expected(name: str) -> bool:
+        return PASSES[name].changes == "how" and result.kind in PASSES[name].kinds
+
+    disabled = result.strategy.disabled
+    return (
+        [each for each in disabled if is_expected(each.name)],
+        [each for each in disabled if not is_expected(each.name)],
+    )
+
+
+def _own(name: str, stages: list[Stage], result: Result) -> list[Stage]:
+    """A pass has a stage of its name, except for those that are chosen by measurement."""
+    pinned = "recompute" if "recompute" in result.strategy.applied else "order"
+    owners = {"measure": "release", "pin": pinned}
+    return [stage for stage in stages if owners.get(stage.name, stage.name) == name]
