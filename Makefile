@@ -12,7 +12,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 SOLVERS := $(shell find app/lowtide/solvers -name '*.py')
 
-.PHONY: help install run test quick lint lock benchmarks
+.PHONY: help install run test quick lint lock migration benchmarks
 .DELETE_ON_ERROR:
 
 help: ## List the targets.
@@ -43,6 +43,10 @@ lock: | $(BIN)/pip ## Pin pyproject.toml's dependencies in requirements.lock.
 	test -x $(BIN)/uv || $(PIP) install --quiet uv
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
+
+migration: install ## Draft a migration for changed tables (NAME="Add a priority").
+	$(BIN)/python -m lowtide_migrations.drafting "$(or $(NAME),$(error Give NAME="what it does"))"
+	$(BIN)/ruff format --quiet migrations
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "lowtide needs Python 3.11 or later on the path." >&2; exit 1; }

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from lowtide.store.backends import open_backends
 from lowtide.store.settings import Settings
 from lowtide_migrations import migrate
-from tests.api.test_routes import serving
+from tests.api.serving import serving
 
 
 def bearer(key):

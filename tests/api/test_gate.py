@@ -8,7 +8,7 @@ from lowtide.client import Client, ServiceError
 from lowtide.store.errors import BadSetting
 from lowtide.store.keys import Keys
 from tests.api.keyed import bearer, embedded_api, operations
-from tests.api.test_routes import GRAPH, assert_problem, serving
+from tests.api.serving import GRAPH, assert_problem, serving
 
 pytestmark = pytest.mark.slow
 

@@ -8,10 +8,8 @@ import pytest
 
 from lowtide.contract.progress import Progress
 from lowtide.store.queue.claims import Claims
-from tests.api.test_routes import api, assert_problem, shared  # noqa: F401
+from tests.api.serving import assert_problem
 from tests.store.fixtures import INSPECTION, upload
-
-# ruff: noqa: F811
 
 
 @pytest.fixture

@@ -1,7 +1,6 @@
 from datetime import timedelta
 
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
 from lowtide.contract.errors import BadInput
@@ -10,20 +9,10 @@ from lowtide.store.monitoring.metrics import STAGE_SECONDS
 from lowtide.store.queue.claims import Claims
 from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide.store.tables import JobRow, now
-from tests.api.test_routes import GRAPH, serving
+from tests.api.serving import GRAPH, scrape, serving
 from tests.store.fixtures import INSPECTION
 
 pytestmark = pytest.mark.slow
-
-
-def scrape(api):
-    """Each sample's value, by its name and the values of its labels."""
-    text = api.get("/metrics").raise_for_status().text
-    return {
-        (sample.name.removeprefix("lowtide_"), *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(text)
-        for sample in family.samples
-    }
 
 
 def test_any_api_process_reports_what_all_processes_did(backends):

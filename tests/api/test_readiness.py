@@ -5,7 +5,7 @@ import pytest
 from lowtide.store.backends import open_backends
 from lowtide.store.settings import Settings
 from lowtide_migrations import migrate
-from tests.api.test_routes import assert_problem, serving
+from tests.api.serving import assert_problem, serving
 from tests.store.servers import eventually
 
 

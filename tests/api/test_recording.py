@@ -8,7 +8,7 @@ from lowtide.store.jobs import Jobs
 from lowtide.store.keys import Keys
 from lowtide.store.monitoring.logs import JsonFormatter
 from tests.api.keyed import bearer, embedded_api
-from tests.api.test_routes import GRAPH, assert_problem
+from tests.api.serving import GRAPH, assert_problem
 from tests.store.servers import eventually
 
 pytestmark = pytest.mark.slow

@@ -3,54 +3,15 @@
 import hashlib
 import random
 import re
-import threading
-from contextlib import contextmanager
 from dataclasses import replace
 
-import httpx
 import pytest
 
-from lowtide.api.server import address, listen, run_server
-from lowtide.store.backends import open_backends
-from lowtide_migrations import migrate
+from tests.api.serving import GRAPH, MULTIPART, assert_problem, serving
 from tests.store.fixtures import blob_files
 
-GRAPH = {"graph": ("model.onnx", b"some bytes")}
 RUN = {"type": "run", "source_job_id": "\0"}
-MULTIPART = {"content-type": "multipart/form-data; boundary=b"}
 UNFINISHED = b'--b\r\nContent-Disposition: form-data; name="graph"; filename="a"\r\n\r\nabc'
-
-
-@contextmanager
-def serving(backends):
-    stop, listener = threading.Event(), listen("127.0.0.1", 0)
-    with httpx.Client(base_url=address(listener), timeout=60, trust_env=False) as client:
-        server = threading.Thread(target=run_server, args=(backends, listener, stop))
-        server.start()
-        try:
-            yield client
-        finally:
-            stop.set()
-            server.join()
-
-
-@pytest.fixture(scope="module")
-def shared(fresh_settings):
-    with fresh_settings() as settings, open_backends(settings) as backends:
-        migrate(backends.database)
-        yield backends
-
-
-@pytest.fixture(scope="module")
-def api(shared):
-    with serving(shared) as client:
-        yield client
-
-
-def assert_problem(reply, status, words):
-    assert reply.headers["content-type"] == "application/problem+json"
-    assert reply.status_code == reply.json()["status"] == status
-    assert words in reply.json()["detail"]
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,13 @@ import pytest
 
 from lowtide.contract.jobs import JobRequest
 from lowtide.store.caches.plans import Plans
-from lowtide.store.quota import StorageFull
-from tests.api.test_routes import MULTIPART, assert_problem, serving
-from tests.store.fixtures import blob_files, upload
-from tests.store.test_retention import embedded_only, finish, with_settings
+from lowtide.store.errors import StorageFull
+from tests.api.serving import MULTIPART, assert_problem, serving
+from tests.store.fixtures import blob_files, embedded_only, upload
+from tests.store.steps import (
+    finish,
+    with_settings,
+)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from lowtide.store.caches.plans import Plans
 from lowtide.store.keys import Keys
 from lowtide.store.queue.claims import Claims
 from tests.api.keyed import bearer, embedded_api, operations
-from tests.api.test_routes import GRAPH
+from tests.api.serving import GRAPH
 from tests.store.fixtures import INSPECTION
 
 pytestmark = pytest.mark.slow

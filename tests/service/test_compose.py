@@ -16,7 +16,7 @@ from lowtide.store.database import Database
 from lowtide.store.keys import Keys
 from lowtide.store.settings import Settings
 from tests.api.keyed import bearer
-from tests.api.test_metrics import scrape
+from tests.api.serving import scrape
 from tests.service.running import BUFFERS, WAIT, environment
 from tests.store.servers import eventually, free_port, postgres_server
 

@@ -16,11 +16,14 @@ from lowtide.store.blobs import Blobs
 from lowtide.store.errors import BadSetting, Unavailable
 from lowtide.store.settings import Settings
 from lowtide_migrations import migrate
-from tests.api.test_routes import assert_problem, serving
+from tests.api.serving import assert_problem, serving
 from tests.service.running import BUFFERS, WAIT, environment
 from tests.store.seaweed import BUCKET, seaweed_server
 from tests.store.servers import eventually, free_port, postgres_server
-from tests.store.test_retention import STALLED_UPLOAD, retain
+from tests.store.steps import (
+    STALLED_UPLOAD,
+    retain,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -92,7 +95,7 @@ def test_the_parts_of_a_killed_upload_are_swept(seaweed, tmp_path):
                 process.kill()
         retain(backends)
         assert seaweed.unfinished()
-        retain(backends, grace_seconds=0)
+        retain(backends, retention_grace_seconds=0)
         assert seaweed.unfinished() == []
 
 

@@ -22,6 +22,8 @@ INSPECTION = Inspection(
     profile_bytes=[8],
 )
 
+embedded_only = pytest.mark.parametrize("fresh_settings", ["embedded"], indirect=True)
+
 
 @pytest.fixture(
     scope="session", params=["embedded", pytest.param("postgres-redis", marks=pytest.mark.slow)]

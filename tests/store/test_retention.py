@@ -3,17 +3,14 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import func, select, update
+from sqlalchemy import update
 
 from lowtide.contract.jobs import JobQuery, JobRequest
-from lowtide.contract.progress import Progress
 from lowtide.store.caches.plans import Plans
 from lowtide.store.errors import Conflict, NotFound, Unavailable
-from lowtide.store.queue.claims import Claims
 from lowtide.store.retention import Retention
 from lowtide.store.tables import (
     EventRow,
@@ -26,35 +23,18 @@ from lowtide.store.tables import (
 )
 from lowtide.store.uploads import Uploads
 from tests.service.running import environment
-from tests.store.fixtures import INSPECTION, blob_files, upload
+from tests.store.fixtures import blob_files, embedded_only, upload
 from tests.store.servers import eventually
-from tests.store.test_claims import jobs_of, seeded
-from tests.store.test_runs import optimized
-
-embedded_only = pytest.mark.parametrize("fresh_settings", ["embedded"], indirect=True)
-
-STALLED_UPLOAD = """
-import asyncio
-from lowtide.store.backends import open_backends
-from lowtide.store.settings import load_settings
-from lowtide.store.uploads import Uploads
-
-async def chunks():
-    yield bytes(9 << 20)
-    await asyncio.sleep(300)
-
-with open_backends(load_settings()) as backends:
-    asyncio.run(Uploads(backends, "default").receive("graph", "stalled", chunks()))
-"""
-
-
-def with_settings(backends, **changes):
-    return replace(backends, settings=backends.settings.model_copy(update=changes))
-
-
-def retain(backends, **changes):
-    retention = Retention(with_settings(backends, **changes))
-    eventually(lambda: retention.step() == 0)
+from tests.store.steps import (
+    STALLED_UPLOAD,
+    count,
+    finish,
+    jobs_of,
+    optimized,
+    retain,
+    seeded,
+    with_settings,
+)
 
 
 def age_everything(backends):
@@ -67,21 +47,8 @@ def age_everything(backends):
         session.execute(update(PlanRow).values(used_at=long_ago))
 
 
-def count(backends, *tables):
-    with backends.database.transaction() as session:
-        return sum(session.scalar(select(func.count()).select_from(table)) for table in tables)
-
-
 def job_ids(backends, tenant="default"):
     return {job.id for job in jobs_of(backends, tenant).page(JobQuery()).items}
-
-
-def finish(backends, work, file, tenant="default"):
-    job, claims = jobs_of(backends, tenant).submit(work), Claims(backends)
-    claim = claims.claim_next()
-    claims.report(claim, Progress(stage="read"))
-    assert claims.succeed(claim, INSPECTION, [file])
-    return job
 
 
 @pytest.fixture
@@ -129,7 +96,11 @@ def test_size_removes_a_tenants_oldest_and_no_more_than_it_must(backends, file):
     assert job_ids(backends) == set(made)
 
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(lambda _: retain(backends, retention_size=2500, grace_seconds=0), range(3)))
+        list(
+            pool.map(
+                lambda _: retain(backends, retention_size=2500, retention_grace_seconds=0), range(3)
+            )
+        )
     assert (job_ids(backends), job_ids(backends, "other")) == (set(made[4:]), {untouched.id})
     assert len(blob_files(backends.settings)) == 5
 
@@ -187,7 +158,7 @@ def test_what_is_deleted_while_the_store_is_away_goes_when_it_is_back(backends, 
 def test_a_result_that_was_swept_while_it_stalled_is_not_recorded(backends, file, monkeypatch):
     def seal(folder):
         assert len(blob_files(backends.settings)) == 2
-        retain(backends, grace_seconds=0)
+        retain(backends, retention_grace_seconds=0)
         return "seal"
 
     monkeypatch.setattr(backends.blobs, "seal", seal)
@@ -207,5 +178,5 @@ def test_what_a_killed_upload_left_is_swept_after_the_grace_period(backends, set
             process.kill()
     retain(backends)
     assert blob_files(settings)
-    retain(backends, grace_seconds=0)
+    retain(backends, retention_grace_seconds=0)
     assert blob_files(settings) == []

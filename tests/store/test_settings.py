@@ -21,6 +21,7 @@ from tests.store.servers import free_port
         ("LOWTIDE_BLOB_URL", "{file}/blobs"),
         ("LOWTIDE_DATA_DIR", "{file}/data"),
         ("LOWTIDE_JOB_MEMORY", "plenty"),
+        ("LOWTIDE_JOB_SECONDS", "inf"),
     ],
 )
 def test_a_setting_that_cannot_work_is_named_without_its_password(

@@ -18,11 +18,10 @@ from lowtide.store.periodic import periodically
 from lowtide.store.queue.claims import Claim, Claims
 from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
-from lowtide_workers.disk import DiskFull, filled_the_disk
-from lowtide_workers.folders import has_room
+from lowtide_workers.disk import DiskFull, filled_the_disk, has_room
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import KeepPlan, Message, Outcome, RecallPlan, Task
-from lowtide_workers.plans import keep, recalled
+from lowtide_workers.plans import keep_plan, recall_plan
 from lowtide_workers.process import Crashed, JobProcess, Orphaned
 
 MOST_CRASHES = 3
@@ -47,7 +46,7 @@ class _Again:
 
 class Attempt:
     def __init__(
-        self, backends: Backends, claim: Claim, process: JobProcess, stop: threading.Event
+        self, backends: Backends, claim: Claim, process: JobProcess, give_up: threading.Event
     ) -> None:
         self._backends = backends
         self._settings = backends.settings
@@ -57,7 +56,7 @@ class Attempt:
         self._process = process
         self._output = process.folder.path / "output"
         self._checkout: Checkout | None = None
-        self._stop = stop
+        self._give_up = give_up
         self._lost = threading.Event()
 
     def run(self) -> None:
@@ -82,7 +81,7 @@ class Attempt:
         except Orphaned:
             return _Again("lost the process that started it")
         except Crashed as crash:
-            return self._counted(f"died with {crash}", _died_too_often(crash))
+            return self._count_crash(f"died with {crash}", _died_too_often(crash))
         except (LowtideError, OSError) as error:
             if filled_the_disk(error):
                 return self._out_of_disk()
@@ -128,7 +127,7 @@ class Attempt:
         return Limits(memory_bytes=self._settings.job_memory, seconds=seconds)
 
     def _watch(self) -> Outcome | _Again:
-        while not (self._lost.is_set() or self._stop.is_set()):
+        while not (self._lost.is_set() or self._give_up.is_set()):
             message = self._process.receive(_WATCH_SECONDS)
             if isinstance(message, Outcome):
                 return message
@@ -142,18 +141,18 @@ class Attempt:
                 with suppress(Unavailable):
                     self._claims.report(self._claim, message)
             case RecallPlan():
-                self._process.answer(recalled(plans, message))
+                self._process.answer(recall_plan(plans, message))
             case KeepPlan():
-                keep(plans, message)
+                keep_plan(plans, message)
 
     def _out_of_disk(self) -> Problem | _Again:
         """The job is to blame only if there is room without it."""
         self._process.folder.remove()
         if has_room():
-            return self._counted("filled its worker's disk", DiskFull())
+            return self._count_crash("filled its worker's disk", DiskFull())
         return _Again("found its worker's disk full")
 
-    def _counted(self, reason: str, last_error: LowtideError) -> Problem | _Again:
+    def _count_crash(self, reason: str, last_error: LowtideError) -> Problem | _Again:
         if self._claim.crashes + 1 < MOST_CRASHES:
             return _Again(reason, crashed=True)
         return last_error.problem()
@@ -169,7 +168,7 @@ class Attempt:
                 return self._record(outcome)
             except Unavailable as error:
                 log.warning("Job %s waits to record its end. %s", self._claim.job_id, error)
-                if self._stop.wait(pause) or time.monotonic() > deadline:
+                if self._give_up.wait(pause) or time.monotonic() > deadline:
                     raise
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 

@@ -1,4 +1,4 @@
-"""The folders that jobs work in, and the disk that holds them."""
+"""The folders that jobs work in."""
 
 import fcntl
 import os
@@ -7,11 +7,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from lowtide.contract.quantities import format_bytes
-from lowtide.store.errors import Unavailable
-
 _PREFIX = "lowtide-work-"
-_LEAST_FREE_BYTES = 16 << 20
 
 
 class JobFolder:
@@ -36,19 +32,6 @@ def remove_abandoned() -> None:
                 lock = _lock(path)
                 shutil.rmtree(path, ignore_errors=True)
                 os.close(lock)
-
-
-def has_room() -> bool:
-    with suppress(OSError):
-        return shutil.disk_usage(tempfile.gettempdir()).free >= _LEAST_FREE_BYTES
-    return False
-
-
-def no_room(cause: object = f"less than {format_bytes(_LEAST_FREE_BYTES)} is free") -> Unavailable:
-    return Unavailable(
-        f"This worker takes no jobs while it can't write their files: {cause}. "
-        "Make room, or set TMPDIR to another folder."
-    )
 
 
 def _locked_folder() -> tuple[Path, int]:

@@ -15,7 +15,7 @@ from lowtide_workers.process import job_environment
 
 def require_gpu() -> None:
     probe = subprocess.run(
-        [sys.executable, "-P", "-m", "lowtide_workers.gpu"],
+        [sys.executable, "-P", "-m", __name__],
         env=job_environment(os.environ),
         stdout=subprocess.PIPE,
         text=True,

@@ -23,13 +23,13 @@ class RelayedPlans:
         self.send(KeepPlan(keep=key, entry=b64encode(entry).decode()))
 
 
-def recalled(plans: PlanStore, request: RecallPlan) -> bytes:
+def recall_plan(plans: PlanStore, request: RecallPlan) -> bytes:
     """The line that answers the request. With the database away, it is a miss."""
     with suppress(Unavailable):
         return b64encode(plans.get(request.recall) or b"")
     return b""
 
 
-def keep(plans: PlanStore, request: KeepPlan) -> None:
+def keep_plan(plans: PlanStore, request: KeepPlan) -> None:
     with suppress(Unavailable):
         plans.put(request.keep, b64decode(request.entry))

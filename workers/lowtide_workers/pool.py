@@ -68,7 +68,7 @@ def _replace_the_dead(workers: list[_Worker]) -> None:
 
 
 def _drain(workers: list[_Worker], stop: Stop) -> None:
-    """A signal would be a worker's second, if a supervisor has sent one to every process."""
+    """By a byte and not a signal: a worker may have had one already, and a second stops it."""
     for worker in workers:
         assert worker.stdin is not None
         with suppress(BrokenPipeError):

@@ -9,8 +9,8 @@ import threading
 
 from lowtide.contract.errors import LowtideError
 from lowtide.store.backends import open_backends
+from lowtide.store.monitoring.logs import start_logging
 from lowtide.store.settings import load_settings
-from lowtide_workers.lifecycle import start_logging
 from lowtide_workers.stopping import stop_on_signals
 from lowtide_workers.worker import Worker
 

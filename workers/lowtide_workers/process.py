@@ -31,7 +31,7 @@ _INHERITED_PREFIXES = (
     "OPENBLAS_",
     "PYTHON",
 )
-_SAME_BLOW_SECONDS = 1.0
+_KILLED_TOGETHER_SECONDS = 1.0
 """A keeper that dies this soon after its job was killed along with it."""
 
 
@@ -123,13 +123,13 @@ class JobProcess:
         if not isinstance(message, Ended):
             return message
         self._messages.put(message)
-        if (status := message.exit_status) is None or self._keeper_ends(_SAME_BLOW_SECONDS):
+        if (status := message.exit_status) is None or self._keeper_ends(_KILLED_TOGETHER_SECONDS):
             raise Orphaned
         raise Crashed(f"signal {-status}" if status < 0 else f"exit status {status}")
 
     def close(self) -> None:
-        seen_off_by_keeper = self._ended is not None and self._ended.exit_status is not None
-        if self._pid is not None and not seen_off_by_keeper:
+        killed_by_keeper = self._ended is not None and self._ended.exit_status is not None
+        if self._pid is not None and not killed_by_keeper:
             kill_group(self._pid)
         self._lifeline.close()
         with suppress(OSError):

@@ -11,7 +11,7 @@ from lowtide.store.queue.claims import Claims
 REAP_SECONDS = 0.5
 
 _OUTAGE_SECONDS = 3.0
-"""No shorter gap can cost a live worker its lease, and after a longer one it has this to renew."""
+"""A longer loss of contact may have cost live workers their leases. They get this long to renew."""
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,8 @@ from lowtide.store.queue.claims import Claims
 from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide.store.sessions import remove_expired
 from lowtide_workers.attempt import Attempt
-from lowtide_workers.folders import has_room, no_room, remove_abandoned
+from lowtide_workers.disk import has_room, no_room
+from lowtide_workers.folders import remove_abandoned
 from lowtide_workers.process import JobProcess, Nursery
 from lowtide_workers.reaper import REAP_SECONDS, Reaper
 from lowtide_workers.stopping import Stop

@@ -11,7 +11,7 @@ from lowtide.contract import limits
 from lowtide.contract.documents import parse_json
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
-from lowtide.store.uploads import TooLarge
+from lowtide.store.errors import TooLarge
 
 _STREAMED = "lowtide.streamed"
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 
 from lowtide.store.backends import Backends
 from lowtide.store.jobs import Jobs
@@ -46,3 +46,6 @@ async def _sessions(backends: OpenBackends, tenant: Tenant) -> Sessions:
 TenantSessions = Annotated[Sessions, Depends(_sessions)]
 TenantUploads = Annotated[Uploads, Depends(_uploads)]
 TenantJobs = Annotated[Jobs, Depends(tenant_jobs)]
+
+PageLimit = Annotated[int, Query(ge=1, le=1000)]
+PageCursor = Annotated[str | None, Query(description="The last page's `next_cursor`.")]

@@ -12,8 +12,8 @@ from lowtide.api.dependencies import TenantJobs
 from lowtide.api.problems import problems
 from lowtide.api.waiting import follow
 from lowtide.contract.jobs import Job
-from lowtide.store.errors import NotFound, Unavailable
-from lowtide.store.jobs.history import Report, history
+from lowtide.store.errors import NotFound, Unauthorized, Unavailable
+from lowtide.store.jobs.history import ProgressEvent, history
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
@@ -26,7 +26,7 @@ def _existing_job(
 ) -> Job:
     """As a dependency this runs before the stream begins, while its status can still be chosen."""
     job = jobs.get(id)
-    if job.finished and all(n <= last_event_id for n, _ in history(job, jobs.reports(id))):
+    if job.finished and all(n <= last_event_id for n, _ in history(job, jobs.progress(id))):
         response.status_code = 204  # The one reply after which an EventSource stops quietly.
     return job
 
@@ -44,12 +44,12 @@ async def stream_events(
 ) -> AsyncIterable[ServerSentEvent]:
     """From the job's start, each `progress` event, and the job itself in a `status` event for
     each change of status. The stream closes after the job ends."""
-    reports: list[Report] = []
+    progress: list[ProgressEvent] = []
     # The reply has begun, so all that an error can do is close the stream.
-    with suppress(NotFound, Unavailable):
+    with suppress(NotFound, Unauthorized, Unavailable):
         async for latest in follow(request, jobs, job):
-            reports += await run_in_threadpool(jobs.reports, job.id, len(reports))
-            for number, event in history(latest, reports):
+            progress += await run_in_threadpool(jobs.progress, job.id, len(progress))
+            for number, event in history(latest, progress):
                 if number > last_event_id:
                     last_event_id = number
                     kind = "status" if isinstance(event, Job) else "progress"

@@ -18,8 +18,9 @@ from lowtide.contract.limits import MOST_FORM_FIELD_BYTES
 from lowtide.contract.options import Options, parse_options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import suggestion
+from lowtide.store.errors import TooLarge
 from lowtide.store.tables import UploadKind
-from lowtide.store.uploads import Received, TooLarge, Uploads
+from lowtide.store.uploads import Received, Uploads
 
 _FRAMING_BYTES = 64 << 10
 
@@ -40,7 +41,7 @@ GRAPH = FileField(
 
 
 @dataclass(frozen=True)
-class Submission:
+class FilledForm:
     files: Mapping[str, Upload]
     options: Options
     envelope: Envelope
@@ -51,7 +52,7 @@ class Form:
     files: Mapping[str, FileField]
     takes_options: bool = False
 
-    async def read(self, request: Request, uploads: Uploads) -> Submission:
+    async def read(self, request: Request, uploads: Uploads) -> FilledForm:
         """Files are kept only if the whole form is valid."""
         self._check_type(request)
         await self._check_room(request, uploads)
@@ -79,7 +80,7 @@ class Form:
         except Exception:
             await run_in_threadpool(uploads.discard, *received.values())
             raise
-        return Submission(kept, options, envelope)
+        return FilledForm(kept, options, envelope)
 
     def openapi(self) -> dict[str, Any]:
         properties: dict[str, Any] = {

@@ -1,6 +1,7 @@
 """Decides who is calling, before a request is routed or any of its body is read."""
 
 import logging
+from functools import partial
 
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
@@ -62,8 +63,9 @@ class Gate:
             if not (self._guarded or is_local_host(headers)):
                 await run_in_threadpool(self._check_public, headers)
             return
-        caller = await run_in_threadpool(self._identify, scope["method"], headers)
-        scope.setdefault("state", {})["tenant"] = caller.tenant
+        identify = partial(self._identify, scope["method"], headers)
+        caller = await run_in_threadpool(identify)
+        scope.setdefault("state", {}).update(tenant=caller.tenant, identify=identify)
         if path == METRICS_PATH:
             if not caller.operator:
                 raise Forbidden(

@@ -9,8 +9,7 @@ from lowtide.api.dependencies import TenantJobs
 from lowtide.api.problems import problems
 from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
 from lowtide.contract.jobs import Job, JobPage, JobQuery, JobRequest
-from lowtide.store.errors import Conflict, NotFound
-from lowtide.store.quota import StorageFull
+from lowtide.store.errors import Conflict, NotFound, StorageFull
 
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 

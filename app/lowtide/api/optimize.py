@@ -7,7 +7,7 @@ from lowtide.api.forms import GRAPH, FileField, Form
 from lowtide.api.problems import problems
 from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
 from lowtide.contract.jobs import Job, JobRequest
-from lowtide.store.uploads import TooLarge
+from lowtide.store.errors import StorageFull, TooLarge
 
 router = APIRouter(tags=["optimize"])
 
@@ -18,7 +18,7 @@ _FORM = Form({"graph": GRAPH, "inputs": _INPUTS}, takes_options=True)
 @router.post(
     "/optimize",
     status_code=202,
-    responses=SUBMIT_RESPONSES | problems(TooLarge),
+    responses=SUBMIT_RESPONSES | problems(TooLarge, StorageFull),
     openapi_extra=_FORM.openapi(),
 )
 async def optimize(

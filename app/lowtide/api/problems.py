@@ -40,7 +40,11 @@ class Relayed(LowtideError):
 def problems(*errors: type[LowtideError]) -> dict[int | str, dict[str, Any]]:
     """The OpenAPI responses of a route that can raise these."""
     content = {_MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
-    return {error.status: {"description": error.__doc__, "content": content} for error in errors}
+
+    def causes(status: int) -> str:
+        return "\n\n".join(str(error.__doc__) for error in errors if error.status == status)
+
+    return {e.status: {"description": causes(e.status), "content": content} for e in errors}
 
 
 def error_response(error: LowtideError) -> Response:

@@ -1,11 +1,12 @@
 """/v1/sessions: eager evaluation. Each call is a job, so nothing here runs a graph."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from lowtide.api.dependencies import TenantJobs, TenantSessions
+from lowtide.api.dependencies import PageCursor, PageLimit, TenantJobs, TenantSessions
 from lowtide.api.problems import problems
 from lowtide.api.waiting import SUBMIT_RESPONSES, IdempotencyKey, Waiter
 from lowtide.contract.jobs import Job
@@ -19,12 +20,12 @@ from lowtide.contract.sessions import (
     SessionPage,
     SessionState,
 )
-from lowtide.store.errors import Conflict, NotFound, OverLimit
-from lowtide.store.uploads import TooLarge
+from lowtide.store.errors import Conflict, NotFound, OverLimit, StorageFull, TooLarge
+from lowtide.store.sessions import SessionWork
 
 router = APIRouter(prefix="/sessions", tags=["sessions"])
 
-_CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge, OverLimit)
+_CALL_PROBLEMS = problems(NotFound, Conflict, TooLarge, StorageFull, OverLimit)
 _ANSWERS = _CALL_PROBLEMS | {202: {"model": Job, "description": "The job is queued or running."}}
 
 
@@ -40,9 +41,7 @@ def create_session(
 
 @router.get("")
 def list_sessions(
-    sessions: TenantSessions,
-    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-    cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
+    sessions: TenantSessions, limit: PageLimit = 50, cursor: PageCursor = None
 ) -> SessionPage:
     """The sessions that have not expired, newest first."""
     return sessions.page(limit, cursor)
@@ -60,52 +59,37 @@ def delete_session(id: str, sessions: TenantSessions) -> None:
     sessions.delete(id)
 
 
+@dataclass(frozen=True)
+class _Calls:
+    id: str
+    sessions: TenantSessions
+    jobs: TenantJobs
+    idempotency_key: IdempotencyKey = None
+
+    async def queue(self, work: SessionWork) -> Job:
+        job_id = await run_in_threadpool(self.sessions.call, self.id, work, self.idempotency_key)
+        return await run_in_threadpool(self.jobs.get, job_id)
+
+
+Calls = Annotated[_Calls, Depends()]
+
+
 @router.post("/{id}/evaluate", responses=_ANSWERS)
-async def evaluate_in_session(
-    id: str,
-    work: EvaluateRequest,
-    sessions: TenantSessions,
-    jobs: TenantJobs,
-    waiter: Waiter,
-    idempotency_key: IdempotencyKey = None,
-) -> Job:
+async def evaluate_in_session(body: EvaluateRequest, calls: Calls, waiter: Waiter) -> Job:
     """Insert operators, set variables and fetch values. `result.ran` says which nodes ran."""
-    call, options = Call(steps=work.steps), EvaluateOptions(record=work.record, fetch=work.fetch)
-    job_id = await run_in_threadpool(
-        sessions.call, id, call, "evaluate", options, work.inputs_id, idempotency_key
-    )
-    return await waiter.answered(await run_in_threadpool(jobs.get, job_id))
+    options = EvaluateOptions(record=body.record, fetch=body.fetch)
+    work = SessionWork(Call(steps=body.steps), options=options, inputs_id=body.inputs_id)
+    return await waiter.answered(await calls.queue(work))
 
 
 @router.post("/{id}/export", responses=_ANSWERS)
-async def export_session(
-    id: str,
-    work: ExportRequest,
-    sessions: TenantSessions,
-    jobs: TenantJobs,
-    waiter: Waiter,
-    idempotency_key: IdempotencyKey = None,
-) -> Job:
+async def export_session(body: ExportRequest, calls: Calls, waiter: Waiter) -> Job:
     """Write what the outputs need as the artifact `model.onnx`."""
-    call = Call(export=work.outputs)
-    job_id = await run_in_threadpool(
-        sessions.call, id, call, "evaluate", EvaluateOptions(), idempotency_key=idempotency_key
-    )
-    return await waiter.answered(await run_in_threadpool(jobs.get, job_id))
+    return await waiter.answered(await calls.queue(SessionWork(Call(export=body.outputs))))
 
 
 @router.post("/{id}/optimize", status_code=202, responses=SUBMIT_RESPONSES | _CALL_PROBLEMS)
-async def optimize_session(
-    id: str,
-    work: OptimizeRequest,
-    sessions: TenantSessions,
-    jobs: TenantJobs,
-    waiter: Waiter,
-    idempotency_key: IdempotencyKey = None,
-) -> Job:
+async def optimize_session(body: OptimizeRequest, calls: Calls, waiter: Waiter) -> Job:
     """Optimize the export, with the variables' present contents as its sample."""
-    call = Call(export=work.outputs)
-    job_id = await run_in_threadpool(
-        sessions.call, id, call, "optimize", work.options, idempotency_key=idempotency_key
-    )
-    return await waiter.submitted(await run_in_threadpool(jobs.get, job_id))
+    work = SessionWork(Call(export=body.outputs), "optimize", body.options)
+    return await waiter.submitted(await calls.queue(work))

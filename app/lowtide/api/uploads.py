@@ -1,15 +1,12 @@
 """/v1/graphs and /v1/tensors: send a file once, and use it in many jobs."""
 
-from typing import Annotated
+from fastapi import APIRouter, Request, Response
 
-from fastapi import APIRouter, Query, Request, Response
-
-from lowtide.api.dependencies import TenantUploads
+from lowtide.api.dependencies import PageCursor, PageLimit, TenantUploads
 from lowtide.api.forms import GRAPH, FileField, Form
 from lowtide.api.problems import problems
 from lowtide.contract.jobs import Upload, UploadPage
-from lowtide.store.errors import Conflict, NotFound
-from lowtide.store.uploads import TooLarge
+from lowtide.store.errors import Conflict, NotFound, StorageFull, TooLarge
 
 
 def _router(collection: str, file: FileField) -> APIRouter:
@@ -20,7 +17,7 @@ def _router(collection: str, file: FileField) -> APIRouter:
         "",
         name=f"upload_{kind}",
         status_code=201,
-        responses=problems(TooLarge),
+        responses=problems(TooLarge, StorageFull),
         openapi_extra=form.openapi(),
     )
     async def upload(request: Request, response: Response, uploads: TenantUploads) -> Upload:
@@ -31,9 +28,7 @@ def _router(collection: str, file: FileField) -> APIRouter:
 
     @router.get("", name=f"list_{collection}")
     def page(
-        uploads: TenantUploads,
-        limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-        cursor: Annotated[str | None, Query(description="The last page's `next_cursor`.")] = None,
+        uploads: TenantUploads, limit: PageLimit = 50, cursor: PageCursor = None
     ) -> UploadPage:
         """What is stored, with each file's size."""
         return uploads.page(kind, limit, cursor)

@@ -28,7 +28,16 @@ _WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORE
 async def follow(
     request: Request, jobs: Jobs, job: Job, seconds: float = math.inf
 ) -> AsyncIterator[Job]:
-    """The job now and after each poll, until it ends, time is up or the server is stopping."""
+    """The job now and after each poll, until it ends, time is up or the server is stopping.
+
+    Raises Unauthorized once the caller's key is revoked.
+    """
+
+    def reread() -> Job:
+        latest = jobs.get(job.id)
+        request.state.identify()  # After the read, so that nothing later than a revoking is told.
+        return latest
+
     deadline, pause = time.monotonic() + seconds, _FIRST_POLL_SECONDS
     yield job
     while not (job.finished or request.app.state.stop.is_set()):
@@ -36,7 +45,7 @@ async def follow(
             return
         await asyncio.sleep(min(pause, left))
         pause = min(pause * 1.1, _LONGEST_POLL_SECONDS)
-        yield (job := await run_in_threadpool(jobs.get, job.id))
+        yield (job := await run_in_threadpool(reread))
 
 
 @dataclass

@@ -27,8 +27,8 @@ def serve(
     from lowtide.api.server import address, listen, run_server
     from lowtide.store.backends import open_backends
     from lowtide.store.keys import Keys
+    from lowtide.store.monitoring.logs import start_logging
     from lowtide.store.settings import load_settings
-    from lowtide_workers.lifecycle import start_logging
     from lowtide_workers.pool import local_workers
     from lowtide_workers.stopping import stop_on_signals
     from lowtide_workers.upkeep import upkeep
@@ -57,9 +57,9 @@ def worker(
     """Run jobs from the service's queue, one at a time."""
     import lowtide_migrations
     from lowtide.store.backends import open_backends
+    from lowtide.store.monitoring.logs import start_logging
     from lowtide.store.settings import load_settings
     from lowtide_workers.gpu import require_gpu
-    from lowtide_workers.lifecycle import start_logging
     from lowtide_workers.stopping import stop_on_signals
     from lowtide_workers.worker import Worker
 

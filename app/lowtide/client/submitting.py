@@ -13,7 +13,7 @@ from lowtide.client.jobs import Job, route_of, succeeded
 from lowtide.client.parcels import file_parcel, folder_parcel, graph_parcel
 from lowtide.client.transfers import upload
 from lowtide.contract.errors import BadInput, LowtideError
-from lowtide.contract.jobs import JOB_TYPES, JobType
+from lowtide.contract.jobs import JOB_OPTIONS, JobType
 from lowtide.contract.options import checked
 from lowtide.contract.progress import OnProgress, Progress
 
@@ -33,7 +33,7 @@ def submit(connection: Connection, order: Order, on_progress: OnProgress | None)
     """Everything that can be checked here is checked before anything is sent."""
     if order.type not in ("optimize", "inspect", "run"):
         raise BadInput(f"There is no job of type {order.type!r}. Choose optimize, inspect or run.")
-    options = checked(JOB_TYPES[order.type].options, order.options)
+    options = checked(JOB_OPTIONS[order.type], order.options)
     request = {
         "type": order.type,
         "options": options.model_dump(mode="json", exclude_unset=True),

@@ -1,6 +1,5 @@
 """What the service takes and gives on the wire: uploads and jobs."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
@@ -32,40 +31,27 @@ JobStatus = Literal["queued", "running", "succeeded", "failed", "canceled"]
 
 LIVE_STATUSES: tuple[JobStatus, ...] = ("queued", "running")
 
+JOB_OPTIONS: dict[JobType, type[JobOptions]] = {
+    "optimize": Options,
+    "inspect": Options,
+    "run": RunOptions,
+    "evaluate": EvaluateOptions,
+}
 _EXAMPLE_HASH = "9f2c4e71b05a" * 5 + "d3e8"
 _EXAMPLE_TENSORS = "41d7be093c6f" * 5 + "7a25"
 _EXAMPLE_JOB = "5b1f0c9e7a6d4e32a8c4d07f3e91b2a6"
 
 
-@dataclass(frozen=True)
-class Work:
-    """What one type of job takes and does.
-
-    `function` takes a task and a link to its worker. Only a job's process may load it.
-    """
-
-    options: type[JobOptions]
-    function: str
-
-
-JOB_TYPES: dict[JobType, Work] = {
-    "optimize": Work(Options, "lowtide_workers.job.tasks:optimize"),
-    "inspect": Work(Options, "lowtide_workers.job.tasks:inspect"),
-    "run": Work(RunOptions, "lowtide_workers.job.tasks:run"),
-    "evaluate": Work(EvaluateOptions, "lowtide_workers.job.tasks:evaluate"),
-}
-
-
 def _options_of_type(given: object, info: ValidationInfo) -> JobOptions:
     if "type" not in info.data:  # That fault has its own error, and leaves nothing to judge by.
         return Options()
-    return JOB_TYPES[info.data["type"]].options.model_validate(given)
+    return JOB_OPTIONS[info.data["type"]].model_validate(given)
 
 
 def _known_options(given: object, info: ValidationInfo) -> JobOptions:
     """A later server lists options that this release has never heard of."""
     if isinstance(given, dict) and "type" in info.data:
-        known = JOB_TYPES[info.data["type"]].options.model_fields
+        known = JOB_OPTIONS[info.data["type"]].model_fields
         given = {name: value for name, value in given.items() if name in known}
     return _options_of_type(given, info)
 

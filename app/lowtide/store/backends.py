@@ -50,7 +50,7 @@ def open_backends(settings: Settings, *, checked: bool = True) -> Iterator[Backe
 
 def _lists_files(database: Database) -> bool:
     database.check()
-    with database.transaction() as session:
-        return inspect(session.connection()).has_table(UploadRow.__tablename__) and any(
-            session.scalar(select(exists().select_from(table))) for table in (UploadRow, ResultRow)
+    with database.transaction() as tx:
+        return inspect(tx.connection()).has_table(UploadRow.__tablename__) and any(
+            tx.scalar(select(exists().select_from(table))) for table in (UploadRow, ResultRow)
         )

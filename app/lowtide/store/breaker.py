@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 class Breaker:
     """Opens when a call is slow to fail. Calls then fail at once, until a probe is answered.
 
-    A refusal is an answer too: it costs a caller nothing to find that out for itself.
+    A refused connection counts as an answer, since it keeps no caller waiting.
     """
 
     def __init__(

@@ -1,6 +1,7 @@
 """What can go wrong in the service, apart from the graph itself."""
 
 from lowtide.contract.errors import BadInput, LowtideError
+from lowtide.contract.quantities import format_bytes
 from lowtide.store.redaction import redacted
 
 
@@ -48,6 +49,36 @@ class NoGpuWorker(Conflict):
 
     code = "no-gpu-worker"
     title = "No GPU worker"
+
+
+class KeyReused(BadInput):
+    """The `Idempotency-Key` belongs to another request."""
+
+    code = "idempotency-key-reused"
+    title = "Idempotency key reused"
+
+
+class TooLarge(BadInput):
+    """The body is over the limit on one file or on one JSON document."""
+
+    code = "too-large"
+    title = "Upload too large"
+    status = 413
+
+    @classmethod
+    def over(cls, most_bytes: int) -> "TooLarge":
+        return cls(
+            f"The upload is larger than the limit of {format_bytes(most_bytes)}. "
+            "The service's operator can raise LOWTIDE_MAX_UPLOAD_SIZE."
+        )
+
+
+class StorageFull(BadInput):
+    """The tenant stores as much as it may."""
+
+    code = "storage-full"
+    title = "Storage full"
+    status = 413
 
 
 class OverLimit(LowtideError):

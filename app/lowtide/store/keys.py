@@ -53,8 +53,8 @@ class Keys:
             raise BadInput("Name the key's tenant, as in `lowtide keys create default`.")
         key = _new_key()
         row = KeyRow(id=secrets.token_hex(6), digest=_digest(key), tenant=tenant, operator=operator)
-        with self._database.transaction() as session:
-            session.add(row)
+        with self._database.transaction() as tx:
+            tx.add(row)
         return key
 
     def create_first(self) -> str | None:
@@ -68,8 +68,8 @@ class Keys:
             .values(id=_FIRST_ID, digest=_digest(key), tenant=DEFAULT_TENANT, operator=True)
             .on_conflict_do_nothing()
         )
-        with self._database.transaction() as session:
-            return key if session.scalar(insert.returning(KeyRow.id)) else None
+        with self._database.transaction() as tx:
+            return key if tx.scalar(insert.returning(KeyRow.id)) else None
 
     def ever_made(self) -> bool:
         with self._database.connection(atomic=False) as connection:
@@ -82,8 +82,8 @@ class Keys:
         return None if row is None else Caller(*row)
 
     def all(self) -> list[KeyInfo]:
-        with self._database.transaction() as session:
-            rows = session.scalars(select(KeyRow).order_by(KeyRow.created_at))
+        with self._database.transaction() as tx:
+            rows = tx.scalars(select(KeyRow).order_by(KeyRow.created_at))
             return [KeyInfo.model_validate(row, from_attributes=True) for row in rows]
 
     def revoke(self, id_or_key: str) -> KeyInfo:
@@ -93,8 +93,8 @@ class Keys:
             .where((KeyRow.id == given) | (KeyRow.digest == _digest(given)))
             .values(revoked_at=func.coalesce(KeyRow.revoked_at, now()))
         )
-        with self._database.transaction() as session:
-            if given.isprintable() and (row := session.scalar(revoke.returning(KeyRow))):
+        with self._database.transaction() as tx:
+            if given.isprintable() and (row := tx.scalar(revoke.returning(KeyRow))):
                 return KeyInfo.model_validate(row, from_attributes=True)
         raise NotFound(
             f"There is no key {redacted(given)[:80]!r}. "

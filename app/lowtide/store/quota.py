@@ -3,18 +3,16 @@
 Plans count, but give way to everything else: they are only a cache, and no route deletes them.
 """
 
-import zlib
 from dataclasses import dataclass, replace
 
 from sqlalchemy import SQLColumnExpression, delete, func, select
-from sqlalchemy.orm import Session
 
-from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.store.backends import Backends
+from lowtide.store.database import Transaction
+from lowtide.store.database.locks import take_lock
+from lowtide.store.errors import StorageFull
 from lowtide.store.tables import PlanRow, ResultRow, SessionRow, UploadRow
-
-_LOCK_SPACE = int.from_bytes(b"lowq")
 
 SIZES: tuple[tuple[SQLColumnExpression[str], SQLColumnExpression[int]], ...] = (
     (UploadRow.tenant, UploadRow.size_bytes),
@@ -23,14 +21,6 @@ SIZES: tuple[tuple[SQLColumnExpression[str], SQLColumnExpression[int]], ...] = (
     (PlanRow.tenant, func.length(PlanRow.entry)),
 )
 """Each table's owner and size, in the order of `Usage`."""
-
-
-class StorageFull(BadInput):
-    """The tenant stores as much as it may."""
-
-    code = "storage-full"
-    title = "Storage full"
-    status = 413
 
 
 @dataclass(frozen=True)
@@ -42,6 +32,7 @@ class Usage:
 
     @property
     def firm_bytes(self) -> int:
+        """Those that do not give way."""
         return self.upload_bytes + self.result_bytes + self.session_bytes
 
     @property
@@ -55,27 +46,25 @@ class Quota:
         self._tenant = tenant
         self.most_bytes = backends.settings.max_stored_size
 
-    def usage(self, session: Session) -> Usage:
+    def usage(self, tx: Transaction) -> Usage:
         totals = (
             select(func.coalesce(func.sum(size), 0)).where(owner == self._tenant).scalar_subquery()
             for owner, size in SIZES
         )
-        return Usage(*map(int, session.execute(select(*totals)).one()))
+        return Usage(*map(int, tx.execute(select(*totals)).one()))
 
-    def admit(self, session: Session, added_bytes: int) -> None:
+    def admit(self, tx: Transaction, added_bytes: int) -> None:
         """Judge the upload that this transaction has written. Racing ones take turns."""
-        if not self._database.is_sqlite:  # There, the write was the lock.
-            lock = zlib.crc32(self._tenant.encode()) >> 1
-            session.execute(select(func.pg_advisory_xact_lock(_LOCK_SPACE, lock)))
-        self.enforce(session, added_bytes)
+        take_lock(self._database, tx, self._tenant, "storage")
+        self.enforce(tx, added_bytes)
 
-    def enforce(self, session: Session, added_bytes: int = 0) -> None:
+    def enforce(self, tx: Transaction, added_bytes: int = 0) -> None:
         """Refuse to go on while the tenant is past its limit."""
-        usage = self.usage(session)
+        usage = self.usage(tx)
         if usage.firm_bytes > self.most_bytes:
             raise self.refusal(replace(usage, upload_bytes=usage.upload_bytes - added_bytes))
         if usage.total_bytes > self.most_bytes:
-            session.execute(delete(PlanRow).filter_by(tenant=self._tenant))
+            tx.execute(delete(PlanRow).filter_by(tenant=self._tenant))
 
     def refusal(self, usage: Usage) -> StorageFull:
         return StorageFull(

@@ -12,10 +12,11 @@ from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import ColumnElement, Select, delete, exists, func, select, true, tuple_, union_all
-from sqlalchemy.orm import InstrumentedAttribute, Session, aliased
+from sqlalchemy.orm import InstrumentedAttribute, aliased
 
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
+from lowtide.store.database import Transaction
 from lowtide.store.jobs.removal import delete_jobs
 from lowtide.store.quota import SIZES, Quota
 from lowtide.store.tables import JobRow, PlanRow, ResultRow, SessionRow, UploadRow, now
@@ -32,7 +33,7 @@ class _Kind:
     last_used: InstrumentedAttribute[Any]
     size_bytes: ColumnElement[int]
     needless: ColumnElement[bool]
-    delete: Callable[[Backends, Session, ColumnElement[bool]], list[str]]
+    delete: Callable[[Backends, Transaction, ColumnElement[bool]], list[str]]
     """Returns the blob keys that it has released."""
 
 
@@ -43,14 +44,14 @@ class _Candidate:
     size_bytes: int
 
 
-def _delete_uploads(backends: Backends, session: Session, which: ColumnElement[bool]) -> list[str]:
-    keys = list(session.scalars(delete(UploadRow).where(which).returning(UploadRow.blob_key)))
-    LooseBlobs(backends).release(session, *keys)
+def _delete_uploads(backends: Backends, tx: Transaction, which: ColumnElement[bool]) -> list[str]:
+    keys = list(tx.scalars(delete(UploadRow).where(which).returning(UploadRow.blob_key)))
+    LooseBlobs(backends).release(tx, *keys)
     return keys
 
 
-def _delete_plans(_: Backends, session: Session, which: ColumnElement[bool]) -> list[str]:
-    session.execute(delete(PlanRow).where(which))
+def _delete_plans(_: Backends, tx: Transaction, which: ColumnElement[bool]) -> list[str]:
+    tx.execute(delete(PlanRow).where(which))
     return []
 
 
@@ -118,15 +119,15 @@ class Retention:
         ]
         stored = union_all(*sizes).subquery()
         tenants = select(stored.c.tenant).group_by(stored.c.tenant)
-        with self._transaction() as session:
-            return list(session.scalars(tenants.having(func.sum(stored.c.size) > most_bytes)))
+        with self._transaction() as tx:
+            return list(tx.scalars(tenants.having(func.sum(stored.c.size) > most_bytes)))
 
     def _by_size(self, tenant: str) -> int:
         """Remove the oldest rows, all of one kind: their going may free older ones of another."""
-        with self._transaction() as session:
+        with self._transaction() as tx:
             # In this order, what another process removes meanwhile can only lower the excess.
-            candidates = sorted(self._candidates(session, tenant), key=attrgetter("last_used"))
-            usage = Quota(self._backends, tenant).usage(session)
+            candidates = sorted(self._candidates(tx, tenant), key=attrgetter("last_used"))
+            usage = Quota(self._backends, tenant).usage(tx)
         excess_bytes = usage.total_bytes - (self._settings.retention_size or 0)
         if excess_bytes <= 0 or not candidates:
             return 0
@@ -136,20 +137,20 @@ class Retention:
                 break
         return self._remove(kind, (kind.tenant == tenant) & (kind.last_used <= newest.last_used))
 
-    def _candidates(self, session: Session, tenant: str) -> Iterator[_Candidate]:
-        settled = now() - timedelta(seconds=self._settings.grace_seconds)
+    def _candidates(self, tx: Transaction, tenant: str) -> Iterator[_Candidate]:
+        settled = now() - timedelta(seconds=self._settings.retention_grace_seconds)
         for kind in _KINDS:
             query = select(kind.last_used, kind.size_bytes).order_by(kind.last_used)
             query = query.where(kind.tenant == tenant, kind.last_used < settled, kind.needless)
-            for row in session.execute(query.limit(_BATCH_ROWS)):
+            for row in tx.execute(query.limit(_BATCH_ROWS)):
                 yield _Candidate(kind, *row)
 
     def _remove(self, kind: _Kind, which: ColumnElement[bool]) -> int:
         due = which & kind.needless
         batch = select(*kind.identity).where(due).order_by(kind.last_used).limit(_BATCH_ROWS)
-        with self._transaction() as session:
-            if not (locked := session.execute(batch.with_for_update(skip_locked=True)).all()):
+        with self._transaction() as tx:
+            if not (locked := tx.execute(batch.with_for_update(skip_locked=True)).all()):
                 return 0
-            keys = kind.delete(self._backends, session, tuple_(*kind.identity).in_(locked) & due)
+            keys = kind.delete(self._backends, tx, tuple_(*kind.identity).in_(locked) & due)
         self._loose.discard(*keys)
         return len(locked)

@@ -51,10 +51,10 @@ class Settings(BaseSettings):
     max_stored_size: Bytes = 1 << 40
     retention_seconds: float = Field(default=90 * 86400.0, gt=0, le=1e10)
     retention_size: Bytes | None = None
-    grace_seconds: float = Field(default=3600.0, gt=0, le=1e9)
+    retention_grace_seconds: float = Field(default=3600.0, gt=0, le=1e9)
     webhook_allow: Annotated[str, AfterValidator(_hosts)] = ""
     job_memory: Bytes = Field(default_factory=lambda: psutil.virtual_memory().total * 4 // 5)
-    job_seconds: float = Field(default=3600.0, gt=0)
+    job_seconds: float = Field(default=3600.0, gt=0, le=1e9)
     drain_seconds: float = Field(default=25.0, ge=0, le=1e6)
     session_seconds: float = Field(default=86400.0, gt=0, le=1e9)
     max_queued_jobs: int = Field(default=10_000, ge=1, le=10**9)

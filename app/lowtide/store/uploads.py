@@ -10,14 +10,14 @@ from pathlib import Path
 from uuid import uuid4
 
 from sqlalchemy import delete, func, select
-from sqlalchemy.orm import Session
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import LIVE_STATUSES, Upload, UploadPage
-from lowtide.contract.quantities import format_bytes
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
-from lowtide.store.errors import Conflict, NotFound
+from lowtide.store.cursors import bad_cursor
+from lowtide.store.database import Transaction
+from lowtide.store.errors import Conflict, NotFound, TooLarge
 from lowtide.store.quota import Quota
 from lowtide.store.tables import JobRow, UploadKind, UploadRow, now
 
@@ -29,21 +29,6 @@ _EXPECTED = {
     "tensors": "an .npz with an array for each input",
 }
 _JOB_COLUMNS = {"graph": JobRow.graph_id, "tensors": JobRow.inputs_id}
-
-
-class TooLarge(BadInput):
-    """The upload is over the limit on one file, or on all that a tenant stores."""
-
-    code = "too-large"
-    title = "Upload too large"
-    status = 413
-
-    @classmethod
-    def over(cls, most_bytes: int) -> "TooLarge":
-        return cls(
-            f"The upload is larger than the limit of {format_bytes(most_bytes)}. "
-            "The service's operator can raise LOWTIDE_MAX_UPLOAD_SIZE."
-        )
 
 
 @dataclass(frozen=True)
@@ -74,7 +59,7 @@ class Uploads:
         self._loose = LooseBlobs(backends)
         self._quota = Quota(backends, tenant)
         self._tenant = tenant
-        self._renew_seconds = backends.settings.grace_seconds / 4
+        self._renew_seconds = backends.settings.retention_grace_seconds / 4
         self.most_bytes = backends.settings.max_upload_size
 
     def expect(self, kinds: Iterable[UploadKind], least_bytes: int) -> None:
@@ -120,11 +105,11 @@ class Uploads:
             )
             .returning(UploadRow)
         )
-        with self._database.transaction() as session:
-            row = session.scalars(statement).one()
+        with self._database.transaction() as tx:
+            row = tx.scalars(statement).one()
             if is_new := row.blob_key == file.blob_key:
-                self._loose.adopt(session, file.blob_key)
-                self._quota.admit(session, file.size_bytes)
+                self._loose.adopt(tx, file.blob_key)
+                self._quota.admit(tx, file.size_bytes)
         if not is_new:
             self.discard(file)
         return Upload.model_validate(row, from_attributes=True)
@@ -135,58 +120,54 @@ class Uploads:
 
     def page(self, kind: UploadKind, limit: int, cursor: str | None = None) -> UploadPage:
         if cursor and not _HASH.fullmatch(cursor):
-            raise BadInput(f"{cursor[:80]!r} is no cursor. Pass the previous page's next_cursor.")
+            raise bad_cursor(cursor)
         query = select(UploadRow).filter_by(tenant=self._tenant, kind=kind).order_by(UploadRow.id)
-        with self._database.transaction() as session:
-            rows = session.scalars(
-                query.where(UploadRow.id > (cursor or "")).limit(limit + 1)
-            ).all()
+        with self._database.transaction() as tx:
+            rows = tx.scalars(query.where(UploadRow.id > (cursor or "")).limit(limit + 1)).all()
         items = [Upload.model_validate(row, from_attributes=True) for row in rows[:limit]]
         return UploadPage(items=items, next_cursor=items[-1].id if len(rows) > limit else None)
 
     def get(self, kind: UploadKind, upload_id: str) -> Upload:
-        with self._database.transaction() as session:
-            return Upload.model_validate(self._row(session, kind, upload_id), from_attributes=True)
+        with self._database.transaction() as tx:
+            return Upload.model_validate(self._row(tx, kind, upload_id), from_attributes=True)
 
     def copy_into(self, folder: Path, kind: UploadKind, upload_id: str) -> Path:
         """The copy has the sender's name for it, which is what error messages should call it."""
-        with self._database.transaction() as session:
-            row = self._row(session, kind, upload_id)
+        with self._database.transaction() as tx:
+            row = self._row(tx, kind, upload_id)
         folder.mkdir()
         self._blobs.get_file(row.blob_key, folder / row.name)
         return folder / row.name
 
     def delete(self, kind: UploadKind, upload_id: str) -> None:
-        with self._database.transaction() as session:
-            row = self._row(session, kind, upload_id)
-            # Deleting comes first, since it waits for a submit that holds the row. See `removal`.
+        with self._database.transaction() as tx:
+            row = self._row(tx, kind, upload_id)
+            # Deleting first waits for any submit that holds the row. See jobs.removal.
             gone = delete(UploadRow).filter_by(tenant=self._tenant, kind=kind, id=row.id)
-            keys = session.scalars(gone.returning(UploadRow.blob_key)).all()
+            keys = tx.scalars(gone.returning(UploadRow.blob_key)).all()
             readers = select(JobRow.id).where(
                 JobRow.tenant == self._tenant,
                 JobRow.status.in_(LIVE_STATUSES),
                 _JOB_COLUMNS[kind] == upload_id,
             )
-            if job_id := session.scalar(readers.limit(1)):
+            if job_id := tx.scalar(readers.limit(1)):
                 raise Conflict(f"Job {job_id} still needs this file. Wait for it, or cancel it.")
-            self._loose.release(session, *keys)
+            self._loose.release(tx, *keys)
         self._loose.discard(*keys)
 
     def _allowance(self, kind: UploadKind) -> _Allowance:
-        """Until its end, a file may turn out to be one that is stored, and to need no room."""
+        """At least the size of any stored file, since sending that again needs no room."""
         largest = select(func.max(UploadRow.size_bytes)).filter_by(tenant=self._tenant, kind=kind)
-        with self._database.transaction() as session:
-            usage = self._quota.usage(session)
-            room_bytes = max(
-                self._quota.most_bytes - usage.firm_bytes, session.scalar(largest) or 0
-            )
+        with self._database.transaction() as tx:
+            usage = self._quota.usage(tx)
+            room_bytes = max(self._quota.most_bytes - usage.firm_bytes, tx.scalar(largest) or 0)
         if room_bytes < self.most_bytes:
             return _Allowance(room_bytes, self._quota.refusal(usage))
         return _Allowance(self.most_bytes, TooLarge.over(self.most_bytes))
 
-    def _row(self, session: Session, kind: UploadKind, upload_id: str) -> UploadRow:
+    def _row(self, tx: Transaction, kind: UploadKind, upload_id: str) -> UploadRow:
         key = (self._tenant, kind, upload_id)
-        if _HASH.fullmatch(upload_id) and (row := session.get(UploadRow, key)):
+        if _HASH.fullmatch(upload_id) and (row := tx.get(UploadRow, key)):
             return row
         raise NotFound(
             f"There is no {kind} upload {upload_id[:80]!r}. "

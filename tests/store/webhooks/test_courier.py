@@ -16,11 +16,14 @@ from lowtide.store.webhooks.guard import Guard
 from lowtide.store.webhooks.sending import Sender
 from lowtide.store.webhooks.signing import Signer
 from lowtide_workers.upkeep import upkeep
-from tests.api.test_routes import assert_problem, serving
-from tests.store.fixtures import INSPECTION, upload
+from tests.api.serving import assert_problem, serving
+from tests.store.fixtures import INSPECTION, embedded_only, upload
 from tests.store.servers import eventually
-from tests.store.test_claims import jobs_of
-from tests.store.test_retention import count, embedded_only, with_settings
+from tests.store.steps import (
+    count,
+    jobs_of,
+    with_settings,
+)
 from tests.store.webhooks.receiver import receiver
 
 
@@ -65,7 +68,7 @@ def test_every_ending_is_told_once_though_no_courier_ran_at_the_time(allowed, ho
 
     verifier = Webhook(Signer(allowed.database, "default").secret().secret)
     told = [verifier.verify(post.body, post.headers) for post in hooks.posts["/204"]]
-    assert len(told) == 5
+    assert [message["version"] for message in told] == [1] * 5
     assert {message["data"]["id"]: message["type"] for message in told} == {
         failed.id: "job.failed",
         stopped.id: "job.canceled",

@@ -28,7 +28,11 @@ _MOST_MESSAGE_BYTES = 4096
 
 
 def keep(folder: Path, channel: int, lifeline: int) -> None:
-    """Only the worker holds the other end of `lifeline`. It sends the limits as the job starts."""
+    """Fork the job's process, which talks to the worker on `channel`, and see it to its end.
+
+    The worker holds the far end of `lifeline`, and sends the limits on it as the job starts. The
+    keeper holds the far end of the job's `leash`. Each of the two closes when its holder dies.
+    """
     os.dup2(channel, sys.stdin.fileno())
     os.close(channel)
     leash, held = os.pipe()

@@ -10,14 +10,12 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from pkgutil import resolve_name
 
 from lowtide.contract.errors import LowtideError
-from lowtide.contract.jobs import JOB_TYPES
 from lowtide.pipeline import warm_up
 from lowtide.report.page import page_template
 from lowtide_workers.disk import DiskFull, filled_the_disk
-from lowtide_workers.job.tasks import Link
+from lowtide_workers.job.tasks import TASKS, Link
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm
 from lowtide_workers.plans import RelayedPlans
@@ -54,8 +52,7 @@ def main() -> None:
 
 def _outcome(task: Task, link: Link) -> Outcome:
     try:
-        outcome: Outcome = resolve_name(JOB_TYPES[task.type].function)(task, link)
-        return outcome
+        return TASKS[task.type](task, link)
     except Exception as error:
         return _explained(error).problem()
 

@@ -1,8 +1,10 @@
-"""What a job's process does for each type of job. `JOB_TYPES` names these functions."""
+"""What a job's process does for each type of job."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from lowtide import pipeline
+from lowtide.contract.jobs import JobResult, JobType
 from lowtide.contract.options import Options
 from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress
@@ -58,3 +60,11 @@ def run(task: Task, link: Link) -> RunResult:
         inputs=task.inputs,
         on_progress=link.on_progress,
     )
+
+
+TASKS: dict[JobType, Callable[[Task, Link], JobResult]] = {
+    "optimize": optimize,
+    "inspect": inspect,
+    "evaluate": evaluate,
+    "run": run,
+}

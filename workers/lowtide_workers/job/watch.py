@@ -9,7 +9,7 @@ import psutil
 from lowtide.runtime.ort.room import machine_room_bytes
 from lowtide_workers.limits import Limits
 
-_CENSUS_SECONDS = 0.25
+_RECOUNT_SECONDS = 0.25
 
 
 class Watch:
@@ -21,7 +21,7 @@ class Watch:
     def enforce(self) -> None:
         now = time.monotonic()
         # Finding the children reads every process of the machine, so it is done less often.
-        if now - self._counted > _CENSUS_SECONDS:
+        if now - self._counted > _RECOUNT_SECONDS:
             with suppress(psutil.Error):
                 self._family = [self._leader, *self._leader.children(recursive=True)]
             self._counted = now

@@ -47,7 +47,7 @@ def open_bucket(url: str, silence_seconds: float) -> S3Store:
 
 
 def endpoints() -> list[str]:
-    """Those that are set, the one that counts first."""
+    """The endpoint variables' values, in order of precedence."""
     return [os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ]
 
 

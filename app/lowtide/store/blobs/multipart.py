@@ -23,7 +23,7 @@ _TIMEOUT_SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class UnfinishedUploads:
+class UnfinishedParts:
     bucket_url: str
     prefix: str
     region: str
@@ -32,7 +32,7 @@ class UnfinishedUploads:
     token: str | None = field(repr=False)
 
     @classmethod
-    def at(cls, place: str) -> "UnfinishedUploads | None":
+    def at(cls, place: str) -> "UnfinishedParts | None":
         """None unless it is a bucket that is reached with an access key."""
         get = os.environ.get
         key_id, secret = get("AWS_ACCESS_KEY_ID"), get("AWS_SECRET_ACCESS_KEY")
@@ -47,7 +47,7 @@ class UnfinishedUploads:
         )
 
     def abort(self, key: str) -> None:
-        """Those whose keys start so. A store that refuses is left to its lifecycle rule."""
+        """Abort those whose keys start with `key`. If the store refuses, they stay."""
         prefix = f"{self.prefix}/{key}".lstrip("/")
         listing = self._send("GET", "", {"prefix": prefix, "uploads": ""})
         if not listing.is_success:

@@ -14,7 +14,7 @@ from obstore.exceptions import BaseError
 from obstore.store import LocalStore, ObjectStore, from_url
 
 from lowtide.store.blobs.buckets import open_bucket
-from lowtide.store.blobs.multipart import UnfinishedUploads
+from lowtide.store.blobs.multipart import UnfinishedParts
 from lowtide.store.breaker import Breaker
 from lowtide.store.errors import BadSetting, NotFound, Unavailable
 from lowtide.store.settings import Settings
@@ -24,7 +24,7 @@ _PARTS_IN_FLIGHT = 2
 _READ_BYTES = 1 << 20
 _ANSWER_SECONDS = 5.0
 _PART_SECONDS = 30.0
-"""No answer can come before a part is sent, so this bounds the sending too."""
+"""The store is silent while a part is being sent, so this bounds the sending too."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Blobs:
         self._store = _open(place, _ANSWER_SECONDS)
         self._writer = _open(place, _PART_SECONDS)
         self._root = self._store.prefix if isinstance(self._store, LocalStore) else None
-        self._unfinished = UnfinishedUploads.at(place)
+        self._unfinished = UnfinishedParts.at(place)
         self._breaker = Breaker(self._probe, BaseError, slow_seconds=_ANSWER_SECONDS / 2)
 
     async def put_stream(self, key: str, chunks: AsyncIterable[bytes]) -> None:

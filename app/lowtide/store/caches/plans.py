@@ -15,8 +15,8 @@ class Plans:
 
     def get(self, key: str) -> bytes | None:
         touch = update(PlanRow).filter_by(tenant=self._tenant, key=key).values(used_at=now())
-        with self._database.transaction() as session:
-            return session.scalar(touch.returning(PlanRow.entry))
+        with self._database.transaction() as tx:
+            return tx.scalar(touch.returning(PlanRow.entry))
 
     def put(self, key: str, entry: bytes) -> None:
         """An entry for which there is no room is dropped."""
@@ -26,6 +26,6 @@ class Plans:
             .values(tenant=self._tenant, key=key, **fresh)
             .on_conflict_do_update(index_elements=["tenant", "key"], set_=fresh)
         )
-        with self._database.transaction() as session:
-            if self._quota.usage(session).total_bytes + len(entry) <= self._quota.most_bytes:
-                session.execute(statement)
+        with self._database.transaction() as tx:
+            if self._quota.usage(tx).total_bytes + len(entry) <= self._quota.most_bytes:
+                tx.execute(statement)

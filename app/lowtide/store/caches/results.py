@@ -18,8 +18,8 @@ from lowtide.store.blobs import Blobs
 from lowtide.store.database import Database
 from lowtide.store.tables import ResultRow
 
-_KEEP_SECONDS = 7 * 24 * 3600
-_MOST_NEAR = 64
+_REDIS_SECONDS = 7 * 24 * 3600
+_MOST_RECENT = 64
 _VERSIONS = VERSION, version("onnxruntime")
 
 
@@ -28,7 +28,7 @@ class StoredResult(Record):
     document: JobResult
     artifacts: list[str]
     seal: str
-    """Of the artifacts, as they were stored."""
+    """`Blobs.seal` of the artifacts, as they were stored."""
 
     @classmethod
     def of(cls, row: ResultRow) -> "StoredResult":
@@ -58,30 +58,30 @@ class ResultCache:
         self._database = database
         self._blobs = blobs
         self._redis = redis
-        self._near: dict[str, StoredResult] = {}
-        self._nearing = threading.Lock()
+        self._recent: dict[str, StoredResult] = {}
+        self._recent_lock = threading.Lock()
 
     def find(self, tenant: str, key: str) -> StoredResult | None:
         """A result whose artifacts are missing or changed leaves the cache."""
-        if (result := self._near.get(_entry(tenant, key))) and self._is_whole(tenant, result):
+        if (result := self._recent.get(_entry(tenant, key))) and self._is_whole(tenant, result):
             return result
-        if result := self._recall(tenant, key) or self._load(tenant, key):
+        if result := self._from_redis(tenant, key) or self._from_database(tenant, key):
             if self._is_whole(tenant, result):
-                self._keep_near(_entry(tenant, key), result)
+                self._keep_recent(_entry(tenant, key), result)
                 return result
-            with self._database.transaction() as session:
-                session.execute(update(ResultRow).filter_by(id=result.id).values(cache_key=""))
+            with self._database.transaction() as tx:
+                tx.execute(update(ResultRow).filter_by(id=result.id).values(cache_key=None))
             self.forget(tenant, key)
         return None
 
     def remember(self, tenant: str, key: str, result: StoredResult) -> None:
         if self._redis is not None:
             with suppress(RedisError):
-                self._redis.set(_entry(tenant, key), result.model_dump_json(), ex=_KEEP_SECONDS)
+                self._redis.set(_entry(tenant, key), result.model_dump_json(), ex=_REDIS_SECONDS)
 
     def forget(self, tenant: str, key: str) -> None:
-        with self._nearing:
-            self._near.pop(_entry(tenant, key), None)
+        with self._recent_lock:
+            self._recent.pop(_entry(tenant, key), None)
         if self._redis is not None:
             with suppress(RedisError):
                 self._redis.delete(_entry(tenant, key))
@@ -89,22 +89,22 @@ class ResultCache:
     def _is_whole(self, tenant: str, result: StoredResult) -> bool:
         return result.seal == self._blobs.seal(artifact_key(tenant, result.id))
 
-    def _keep_near(self, entry: str, result: StoredResult) -> None:
-        with self._nearing:
-            self._near[entry] = result
-            if len(self._near) > _MOST_NEAR:
-                del self._near[next(iter(self._near))]
+    def _keep_recent(self, entry: str, result: StoredResult) -> None:
+        with self._recent_lock:
+            self._recent[entry] = result
+            if len(self._recent) > _MOST_RECENT:
+                del self._recent[next(iter(self._recent))]
 
-    def _load(self, tenant: str, key: str) -> StoredResult | None:
+    def _from_database(self, tenant: str, key: str) -> StoredResult | None:
         query = select(ResultRow).filter_by(tenant=tenant, cache_key=key).limit(1)
-        with self._database.transaction() as session:
-            row = session.scalar(query)
+        with self._database.transaction() as tx:
+            row = tx.scalar(query)
         if row is None:
             return None
         self.remember(tenant, key, result := StoredResult.of(row))
         return result
 
-    def _recall(self, tenant: str, key: str) -> StoredResult | None:
+    def _from_redis(self, tenant: str, key: str) -> StoredResult | None:
         with suppress(RedisError, ValidationError):
             if self._redis is not None and (text := self._redis.get(_entry(tenant, key))):
                 return StoredResult.model_validate_json(text)

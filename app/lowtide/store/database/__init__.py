@@ -1,5 +1,5 @@
 """The database, on SQLite or Postgres."""
 
-from lowtide.store.database.transactions import Database
+from lowtide.store.database.transactions import Database, Transaction
 
-__all__ = ["Database"]
+__all__ = ["Database", "Transaction"]

@@ -12,12 +12,13 @@ from sqlalchemy import (
     create_engine,
     event,
     exc,
+    func,
     literal_column,
+    orm,
     select,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.engine import make_url
-from sqlalchemy.orm import Session
 
 from lowtide.store.database.postgres import Postgres, patience
 from lowtide.store.errors import BadSetting, Unavailable
@@ -35,13 +36,17 @@ _EPOCH_SECONDS = {
 }
 # InternalError is for a transaction that the server timed out, and for a server that is read-only.
 _OUTAGES = (exc.OperationalError, exc.InterfaceError, exc.InternalError, exc.TimeoutError)
+_SCHEMA_LOCK = int.from_bytes(b"lowtide")
+
+Transaction = orm.Session
+"""Under this name, a session is always an eager one."""
 
 
 class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
         self.is_sqlite = url.drivername == "sqlite"
-        self._variable = "LOWTIDE_DATABASE_URL" if settings.database_url else "LOWTIDE_DATA_DIR"
+        self.variable = "LOWTIDE_DATABASE_URL" if settings.database_url else "LOWTIDE_DATA_DIR"
         self._postgres = None if self.is_sqlite else Postgres(url)
         if self._postgres is None:
             self._engine = create_engine(url, connect_args={"timeout": 30})
@@ -50,14 +55,14 @@ class Database:
             self._engine = self._postgres.engine
 
     @contextmanager
-    def transaction(self) -> Iterator[Session]:
+    def transaction(self) -> Iterator[Transaction]:
         """Must be brief: Postgres ends one that sits idle, or whose statement runs, for seconds."""
         with (
             self._reaching(),
-            Session(self._engine, expire_on_commit=False) as session,
-            session.begin(),
+            Transaction(self._engine, expire_on_commit=False) as tx,
+            tx.begin(),
         ):
-            yield session
+            yield tx
 
     @contextmanager
     def connection(self, *, atomic: bool) -> Iterator[Connection]:
@@ -68,13 +73,27 @@ class Database:
             yield connection
 
     @contextmanager
-    def long_transaction(self) -> Iterator[Session]:
+    def long_transaction(self) -> Iterator[Transaction]:
         """For work that grows with the tables, such as a migration."""
         with (
-            self.transaction() as session,
-            nullcontext() if self.is_sqlite else patience(session.connection()),
+            self.transaction() as tx,
+            nullcontext() if self.is_sqlite else patience(tx.connection()),
         ):
-            yield session
+            yield tx
+
+    @contextmanager
+    def changing_schema(self) -> Iterator[Connection]:
+        """A long transaction, which only one process at a time can be in."""
+        with self.long_transaction() as tx:
+            connection = tx.connection()
+            if self.is_sqlite:
+                # SQLite alters a table by copying it and dropping the old one, which would cascade.
+                connection.detach()
+                connection.exec_driver_sql("PRAGMA foreign_keys = OFF")
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(select(func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+            yield connection
 
     @property
     def epoch_seconds(self) -> ColumnElement[float]:
@@ -86,10 +105,10 @@ class Database:
 
     def check(self) -> None:
         try:
-            with self.transaction() as session:
-                session.execute(select(1))
+            with self.transaction() as tx:
+                tx.execute(select(1))
         except exc.DatabaseError as error:
-            raise Unavailable.because("The database", self._variable, error.orig or error) from None
+            raise Unavailable.because("The database", self.variable, error.orig or error) from None
 
     def close(self) -> None:
         self._engine.dispose()
@@ -102,7 +121,7 @@ class Database:
             yield
         except _OUTAGES as error:
             cause = getattr(error, "orig", error)
-            raise Unavailable.because("The database", self._variable, cause) from error
+            raise Unavailable.because("The database", self.variable, cause) from error
 
 
 def _url(settings: Settings) -> URL:

@@ -12,16 +12,14 @@ from lowtide.contract.progress import Progress
 
 
 @dataclass(frozen=True)
-class Report:
-    """What a worker said of one attempt."""
-
+class ProgressEvent:
     attempt: int
     progress: Progress
 
 
-def history(job: Job, reports: Sequence[Report]) -> Iterator[tuple[int, Job | Progress]]:
-    """`reports` must have been read after `job`. A later reading only adds to the events."""
-    past = [event for n in range(1, job.attempts + 1) for event in _attempt(job, n, reports)]
+def history(job: Job, progress: Sequence[ProgressEvent]) -> Iterator[tuple[int, Job | Progress]]:
+    """`progress` must have been read after `job`. A later reading only adds to the events."""
+    past = [event for n in range(1, job.attempts + 1) for event in _attempt(job, n, progress)]
     yield from enumerate(past, start=1)
     if job.status == "queued":
         yield len(past) + 1, job
@@ -30,10 +28,10 @@ def history(job: Job, reports: Sequence[Report]) -> Iterator[tuple[int, Job | Pr
         yield len(past) + 2, job
 
 
-def _attempt(job: Job, attempt: int, reports: Sequence[Report]) -> Iterator[Job | Progress]:
+def _attempt(job: Job, attempt: int, progress: Sequence[ProgressEvent]) -> Iterator[Job | Progress]:
     yield _as_it_was(job, "queued", attempt - 1)
     yield _as_it_was(job, "running", attempt)
-    yield from (report.progress for report in reports if report.attempt == attempt)
+    yield from (event.progress for event in progress if event.attempt == attempt)
 
 
 def _as_it_was(job: Job, status: JobStatus, attempts: int) -> Job:

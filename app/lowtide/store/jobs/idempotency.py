@@ -9,21 +9,15 @@ from typing import TypeVar
 from sqlalchemy import bindparam, select
 from sqlalchemy.exc import IntegrityError
 
-from lowtide.contract.errors import BadInput, LowtideError
+from lowtide.contract.errors import LowtideError
 from lowtide.store.database import Database
+from lowtide.store.errors import KeyReused
 from lowtide.store.tables import JobRow
 
 _Answer = TypeVar("_Answer")
 _HOLDER = select(JobRow.id, JobRow.request_hash).filter_by(
     tenant=bindparam("tenant"), idempotency_key=bindparam("key")
 )
-
-
-class KeyReused(BadInput):
-    """The `Idempotency-Key` belongs to another request."""
-
-    code = "idempotency-key-reused"
-    title = "Idempotency key reused"
 
 
 @dataclass(frozen=True)

@@ -1,22 +1,18 @@
 """The query for one page of a tenant's history.
 
 Every filter has an index that ends in the order of the listing, so a page costs the same wherever
-it lies. A cursor names a place in that order and no row, so jobs may come and go between pages.
+it lies.
 """
 
-import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from sqlalchemy import Select, select, tuple_
 from sqlalchemy.orm import aliased
 
-from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import JobQuery
 from lowtide.contract.labels import parse_label
+from lowtide.store.cursors import cursor_at, place_of
 from lowtide.store.tables import JobRow, LabelRow, ResultRow
-
-_CURSOR = re.compile("([0-9a-f]{1,14})-([0-9a-f]{1,15})")
-_EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 def matching(tenant: str, query: JobQuery) -> Select[JobRow, ResultRow]:
@@ -39,10 +35,9 @@ def matching(tenant: str, query: JobQuery) -> Select[JobRow, ResultRow]:
 
 
 def cursor_after(job: JobRow) -> str:
-    return f"{(job.created_at - _EPOCH) // _TICK:x}-{job.position:x}"
+    return cursor_at(job.created_at, f"{job.position:x}")
 
 
 def _place(cursor: str) -> tuple[datetime, int]:
-    if not (place := _CURSOR.fullmatch(cursor)):
-        raise BadInput(f"{cursor[:80]!r} is no cursor. Pass the previous page's next_cursor.")
-    return _EPOCH + int(place[1], 16) * _TICK, int(place[2], 16)
+    created_at, position = place_of(cursor, "[0-9a-f]{1,15}")
+    return created_at, int(position, 16)

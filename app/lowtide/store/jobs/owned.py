@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from sqlalchemy import bindparam, select, update
-from sqlalchemy.orm import Session
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import LIVE_STATUSES, Job, JobPage, JobQuery, JobRequest
@@ -16,8 +15,9 @@ from lowtide.contract.wording import suggestion
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.caches.results import StoredResult, artifact_key
+from lowtide.store.database import Transaction
 from lowtide.store.errors import Conflict, NotFound
-from lowtide.store.jobs.history import Report
+from lowtide.store.jobs.history import ProgressEvent
 from lowtide.store.jobs.idempotency import Ticket, once
 from lowtide.store.jobs.listing import cursor_after, matching
 from lowtide.store.jobs.removal import delete_jobs
@@ -68,28 +68,30 @@ class Jobs:
         return self._view(columns | {"options": request.options}, result)
 
     def get(self, job_id: str) -> Job:
-        with self._transaction() as session:
-            job, result = self._find(session, job_id)
+        with self._transaction() as tx:
+            job, result = self._find(tx, job_id)
         return self._view(vars(job), result)
 
     def page(self, query: JobQuery) -> JobPage:
         limit = query.limit
-        with self._transaction() as session:
-            rows = session.execute(matching(self._tenant, query).limit(limit + 1)).all()
+        with self._transaction() as tx:
+            rows = tx.execute(matching(self._tenant, query).limit(limit + 1)).all()
         return JobPage(
             items=[self._view(vars(job), _stored(result)) for job, result in rows[:limit]],
             next_cursor=cursor_after(rows[limit - 1][0]) if len(rows) > limit else None,
         )
 
-    def reports(self, job_id: str, skipped: int = 0) -> list[Report]:
+    def progress(self, job_id: str, skipped: int = 0) -> list[ProgressEvent]:
         query = select(EventRow).filter_by(tenant=self._tenant, job_id=job_id)
-        with self._transaction() as session:
-            rows = session.scalars(query.order_by(EventRow.id).offset(skipped))
-            return [Report(row.attempt, Progress.model_validate(row.progress)) for row in rows]
+        with self._transaction() as tx:
+            rows = tx.scalars(query.order_by(EventRow.id).offset(skipped))
+            return [
+                ProgressEvent(row.attempt, Progress.model_validate(row.progress)) for row in rows
+            ]
 
     def artifact_key(self, job_id: str, name: str) -> str:
-        with self._transaction() as session:
-            job, result = self._find(session, job_id)
+        with self._transaction() as tx:
+            job, result = self._find(tx, job_id)
         if result is None:
             raise NotFound(f"Job {job_id} has no artifacts: its status is {job.status}.")
         if name not in result.artifacts:
@@ -99,9 +101,9 @@ class Jobs:
 
     def cancel(self, job_id: str) -> Job:
         """The row changes at once. Its worker then fails to renew the lease, and kills the job."""
-        with self._transaction() as session:
-            position = self._find(session, job_id)[0].position
-            stopped = session.scalar(
+        with self._transaction() as tx:
+            position = self._find(tx, job_id)[0].position
+            stopped = tx.scalar(
                 update(JobRow)
                 .where(JobRow.position == position, JobRow.status.in_(LIVE_STATUSES))
                 .values(
@@ -116,22 +118,22 @@ class Jobs:
         return job
 
     def delete(self, job_id: str) -> None:
-        with self._transaction() as session:
-            job, _ = self._find(session, job_id)
+        with self._transaction() as tx:
+            job, _ = self._find(tx, job_id)
             if job.status in LIVE_STATUSES:
                 raise Conflict(f"Job {job_id} is {job.status}. Cancel it, then delete it.")
-            keys = delete_jobs(self._backends, session, JobRow.position == job.position)
+            keys = delete_jobs(self._backends, tx, JobRow.position == job.position)
             readers = select(JobRow.id).where(
                 JobRow.status.in_(LIVE_STATUSES), JobRow.source_job_id == job_id
             )
-            if reader := session.scalar(readers.limit(1)):
+            if reader := tx.scalar(readers.limit(1)):
                 raise Conflict(f"Job {reader} still needs this model. Wait for it, or cancel it.")
         LooseBlobs(self._backends).discard(*keys)
 
     def _source(self, job_id: str, graph_id: str | None) -> JobRow:
         """The job, if it has made a model that can be run."""
-        with self._transaction() as session:
-            job, result = self._find(session, job_id)
+        with self._transaction() as tx:
+            job, result = self._find(tx, job_id)
         if result is None:
             raise Conflict(
                 f"Job {job_id} has no model to run: its status is {job.status}. "
@@ -143,9 +145,9 @@ class Jobs:
             raise BadInput(f"Job {job_id} optimized another graph. Leave graph_id out.")
         return job
 
-    def _find(self, session: Session, job_id: str) -> tuple[JobRow, StoredResult | None]:
+    def _find(self, tx: Transaction, job_id: str) -> tuple[JobRow, StoredResult | None]:
         given = {"tenant": self._tenant, "id": job_id}
-        if _JOB_ID.fullmatch(job_id) and (found := session.execute(_ONE, given).first()):
+        if _JOB_ID.fullmatch(job_id) and (found := tx.execute(_ONE, given).first()):
             return found[0], _stored(found[1])
         raise NotFound(f"There is no job {job_id[:80]!r}. GET /v1/jobs lists those that there are.")
 
@@ -162,8 +164,8 @@ class Jobs:
 def copy_artifacts(backends: Backends, tenant: str, job_id: str, folder: Path) -> Path:
     """Make `folder` what the job's own output folder was."""
     query = select(ResultRow).join(JobRow).where(JobRow.tenant == tenant, JobRow.id == job_id)
-    with backends.database.transaction() as session:
-        result = session.scalar(query)
+    with backends.database.transaction() as tx:
+        result = tx.scalar(query)
     if result is None:
         raise NotFound(f"Job {job_id} has been deleted, with its model. Optimize the graph again.")
     folder.mkdir()

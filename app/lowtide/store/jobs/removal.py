@@ -6,17 +6,17 @@ SQLite the first write of each is the lock.
 """
 
 from sqlalchemy import ColumnElement, Select, delete, exists, select
-from sqlalchemy.orm import Session
 
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.caches.results import artifact_key
+from lowtide.store.database import Transaction
 from lowtide.store.errors import NotFound
 from lowtide.store.tables import JobRow, ResultRow, UploadKind, UploadRow
 from lowtide.store.webhooks.deliveries import queue_deliveries
 
 
-def hold_needs(session: Session, job: JobRow, *, in_session: bool = False) -> None:
+def hold_needs(tx: Transaction, job: JobRow, *, in_session: bool = False) -> None:
     """Call in the transaction that queues the job, after it is added."""
 
     def upload(kind: UploadKind, upload_id: str) -> Select[str]:
@@ -29,28 +29,29 @@ def hold_needs(session: Session, job: JobRow, *, in_session: bool = False) -> No
         needs[f"The graph {job.graph_id}"] = upload("graph", job.graph_id)
     if job.inputs_id is not None:
         needs[f"The upload {job.inputs_id}"] = upload("tensors", job.inputs_id)
-    session.flush()
+    tx.flush()
     for name, query in needs.items():
-        if session.scalar(query.with_for_update(read=True, key_share=True)) is None:
+        if tx.scalar(query.with_for_update(read=True, key_share=True)) is None:
             raise NotFound(f"{name} has just been deleted. Send it again, then submit the job.")
 
 
-def delete_jobs(backends: Backends, session: Session, which: ColumnElement[bool]) -> list[str]:
+def delete_jobs(backends: Backends, tx: Transaction, which: ColumnElement[bool]) -> list[str]:
     """Delete ended jobs, and the results that no other shares. Returns the keys to discard.
 
-    An ending that no webhook has told yet is still told.
+    Their webhooks are still delivered.
     """
-    queue_deliveries(session, which)
-    result_ids = session.scalars(delete(JobRow).where(which).returning(JobRow.result_id)).all()
+    queue_deliveries(tx, which)
+    result_ids = tx.scalars(delete(JobRow).where(which).returning(JobRow.result_id)).all()
     theirs = ResultRow.id.in_(set(filter(None, result_ids)))
     # A cache hit that is landing on a result holds it, through its foreign key, until it commits.
-    session.execute(select(ResultRow.id).where(theirs).order_by(ResultRow.id).with_for_update())
+    tx.execute(select(ResultRow.id).where(theirs).order_by(ResultRow.id).with_for_update())
     unshared = delete(ResultRow).where(theirs, ~exists().where(JobRow.result_id == ResultRow.id))
     keys = []
-    for result in session.execute(
+    for result in tx.execute(
         unshared.returning(ResultRow.id, ResultRow.tenant, ResultRow.cache_key)
     ).all():
-        backends.cache.forget(result.tenant, result.cache_key)
+        if result.cache_key:
+            backends.cache.forget(result.tenant, result.cache_key)
         keys.append(artifact_key(result.tenant, result.id))
-    LooseBlobs(backends).release(session, *keys)
+    LooseBlobs(backends).release(tx, *keys)
     return keys

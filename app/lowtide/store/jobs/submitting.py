@@ -88,13 +88,13 @@ class Submission:
             "graph_name": graph_name,
         }
         row = JobRow(**columns)
-        with backends.database.transaction() as session:
-            Quota(backends, tenant).enforce(session)
-            enter_queue(backends, session, tenant)
-            session.add(row)
-            hold_needs(session, row)
+        with backends.database.transaction() as tx:
+            Quota(backends, tenant).enforce(tx)
+            enter_queue(backends, tx, tenant)
+            tx.add(row)
+            hold_needs(tx, row)
             if row.labels:
-                session.execute(insert(LabelRow), _label_rows(row.position, columns))
+                tx.execute(insert(LabelRow), _label_rows(row.position, columns))
         backends.wakeups.send(row.id)
         return columns
 

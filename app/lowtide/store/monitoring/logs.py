@@ -9,8 +9,20 @@ from datetime import UTC, datetime
 from types import MappingProxyType
 
 from lowtide.store.redaction import redacted
+from lowtide.store.settings import load_settings
 
 _SUBJECT: ContextVar[Mapping[str, object]] = ContextVar("subject", default=MappingProxyType({}))
+
+
+def start_logging() -> None:
+    """To stderr. Libraries log nothing below a warning."""
+    level = logging.getLevelNamesMapping()[load_settings().log_level.upper()]
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter())
+    logging.basicConfig(handlers=[handler], level=max(level, logging.WARNING))
+    logging.captureWarnings(True)
+    for name in ("lowtide", "lowtide_workers"):
+        logging.getLogger(name).setLevel(level)
 
 
 @contextmanager

@@ -5,22 +5,20 @@ counting costs a request no round trip. A process that is killed loses that last
 """
 
 import json
-import logging
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from sqlalchemy import select
 
 from lowtide.store.database import Database
 from lowtide.store.errors import Unavailable
+from lowtide.store.periodic import periodically
 from lowtide.store.tables import TallyRow
 
 _FLUSH_SECONDS = 1.0
-
-log = logging.getLogger(__name__)
 
 
 class Series(NamedTuple):
@@ -53,30 +51,12 @@ class Tallies:
 
     def totals(self) -> dict[Series, float]:
         self.flush()
-        with self._database.transaction() as session:
-            rows = session.execute(select(TallyRow.name, TallyRow.labels, TallyRow.total)).all()
+        with self._database.transaction() as tx:
+            rows = tx.execute(select(TallyRow.name, TallyRow.labels, TallyRow.total)).all()
         return {Series(name, tuple(json.loads(labels))): total for name, labels, total in rows}
 
-    @contextmanager
-    def flushed_often(self) -> Iterator[None]:
-        done = threading.Event()
-
-        def repeat() -> None:
-            ending = False
-            while not ending:
-                ending = done.wait(_FLUSH_SECONDS)
-                try:
-                    self.flush()
-                except Exception:
-                    log.exception("Some counts were not written")
-
-        thread = threading.Thread(target=repeat, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join(2 * _FLUSH_SECONDS)
+    def flushed_often(self) -> AbstractContextManager[None]:
+        return periodically(self.flush, _FLUSH_SECONDS, last_call_seconds=2 * _FLUSH_SECONDS)
 
     def _write(self, batch: Mapping[Series, float]) -> None:
         # All writers take rows in one order, so none can deadlock.
@@ -89,5 +69,5 @@ class Tallies:
             index_elements=["name", "labels"],
             set_={"total": TallyRow.total + insert.excluded.total},
         )
-        with self._database.transaction() as session:
-            session.execute(add, rows)
+        with self._database.transaction() as tx:
+            tx.execute(add, rows)

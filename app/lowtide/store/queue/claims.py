@@ -6,30 +6,36 @@ belongs to. So a worker that was frozen, cut off or overtaken by a cancel change
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from sqlalchemy import exists, select, update
+from pydantic import ValidationError
+from sqlalchemy import update
 from sqlalchemy.exc import IntegrityError
-from sqlalchemy.orm import Session, aliased
 
-from lowtide.contract.errors import Problem
+from lowtide.contract.errors import BadOption, Problem
 from lowtide.contract.jobs import JobRequest, JobResult
 from lowtide.contract.progress import Progress
 from lowtide.contract.running import Device
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.caches.results import StoredResult, artifact_key
+from lowtide.store.database import Transaction
 from lowtide.store.monitoring.metrics import RETRIES, count_cache_hits, count_failure, count_success
-from lowtide.store.queue.shares import take_turn, tenants_in_turn
+from lowtide.store.queue.shares import next_position, take_turn, tenants_in_turn
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 
 LEASE_SECONDS = 5.0
 
 _UNHELD: dict[str, Any] = {"lease_expires_epoch": None, "progress": None}
+_OTHER_RELEASE = BadOption(
+    "The job's worker is of another release of lowtide, and does not know its options. Have the "
+    "service's operator run one release everywhere, and submit the job again."
+)
 
-AlongWith = Callable[[Session], None]
+AlongWith = Callable[[Transaction], None]
 """More to write in the transaction that records a success."""
 
 
@@ -39,8 +45,8 @@ class Claim:
     tenant: str
     attempt: int
     crashes: int
-    request: JobRequest
     cache_key: str | None
+    request: JobRequest
 
 
 class Claims:
@@ -62,32 +68,27 @@ class Claims:
         return None
 
     def _claim_oldest(self, tenant: str, device: Device) -> Claim | None:
-        twin = aliased(JobRow)
-        is_twin = (twin.tenant == JobRow.tenant) & (twin.cache_key == JobRow.cache_key)
-        oldest = (
-            select(JobRow.position)
-            .filter_by(status="queued", device=device)
-            # Given an equality, Postgres walks the whole history in the order of its primary key.
-            .where(JobRow.tenant.between(tenant, tenant))
-            .where(~exists().where(is_twin, twin.status == "running"))
-            .order_by(JobRow.tenant, JobRow.position)
-            .limit(1)
-            .with_for_update(skip_locked=True)
-            .correlate(None)
-        )
         take = (
             update(JobRow)
-            .filter_by(position=oldest.scalar_subquery(), status="queued")
+            .filter_by(position=next_position(tenant, device), status="queued")
             .values(status="running", attempt=JobRow.attempt + 1)
             .values(started_at=now(), lease_expires_epoch=self._lease_end)
         )
-        with self._transaction() as session:
-            may_start = take_turn(self._backends, session, tenant, device)
-            if not (may_start and (row := session.scalar(take.returning(JobRow)))):
-                session.rollback()  # The tenant keeps its turn.
+        with self._transaction() as tx:
+            may_start = take_turn(self._backends, tx, tenant, device)
+            if not (may_start and (row := tx.scalar(take.returning(JobRow)))):
+                tx.rollback()  # The tenant keeps its turn.
                 return None
-        request = JobRequest.model_validate(row, from_attributes=True)
-        return Claim(row.id, row.tenant, row.attempt, row.crashes, request, row.cache_key)
+        return self._read(row)
+
+    def _read(self, row: JobRow) -> Claim | None:
+        """Left to its lease, a job that can't be read would return to the queue for ever."""
+        claim = partial(Claim, row.id, row.tenant, row.attempt, row.crashes, row.cache_key)
+        try:
+            return claim(JobRequest.model_validate(row, from_attributes=True))
+        except ValidationError:
+            self.fail(claim(JobRequest(graph_id=row.graph_id)), _OTHER_RELEASE.problem())
+            return None
 
     def renew(self, claim: Claim) -> bool:
         return self._write(claim, lease_expires_epoch=self._lease_end)
@@ -97,9 +98,9 @@ class Claims:
         event = EventRow(
             tenant=claim.tenant, job_id=claim.job_id, attempt=claim.attempt, progress=document
         )
-        with self._transaction() as session:
-            if held := _guarded_update(session, claim, progress=document):
-                session.add(event)
+        with self._transaction() as tx:
+            if held := _guarded_update(tx, claim, progress=document):
+                tx.add(event)
         return held
 
     def succeed(
@@ -150,8 +151,8 @@ class Claims:
     def requeue_expired(self) -> Sequence[str]:
         expired = (JobRow.status == "running") & (JobRow.lease_expires_epoch < self._clock)
         requeue = update(JobRow).where(expired).values(status="queued", **_UNHELD)
-        with self._transaction() as session:
-            job_ids = session.scalars(requeue.returning(JobRow.id)).all()
+        with self._transaction() as tx:
+            job_ids = tx.scalars(requeue.returning(JobRow.id)).all()
         for job_id in job_ids:
             RETRIES.add(self._tallies, "lost-worker")
             self._backends.wakeups.send(job_id)
@@ -162,37 +163,37 @@ class Claims:
     ) -> bool:
         row = ResultRow(
             tenant=claim.tenant,
-            cache_key=claim.cache_key or "",
+            cache_key=claim.cache_key,
             size_bytes=size_bytes,
             **result.model_dump(mode="json"),
         )
         twin_ids: Sequence[str] = ()
-        with self._transaction() as session:
-            session.add(row)
-            session.flush()
-            if not _guarded_update(session, claim, **_succeeded(result)):
-                session.delete(row)
+        with self._transaction() as tx:
+            tx.add(row)
+            tx.flush()
+            if not _guarded_update(tx, claim, **_succeeded(result)):
+                tx.delete(row)
                 return False
-            self._loose.adopt(session, artifact_key(claim.tenant, result.id))
+            self._loose.adopt(tx, artifact_key(claim.tenant, result.id))
             if along_with is not None:
-                along_with(session)
+                along_with(tx)
             if claim.cache_key:
                 twins = update(JobRow).filter_by(tenant=claim.tenant, cache_key=claim.cache_key)
                 ended = twins.filter_by(status="queued").values(cached=True, **_succeeded(result))
-                twin_ids = session.scalars(ended.returning(JobRow.id)).all()
+                twin_ids = tx.scalars(ended.returning(JobRow.id)).all()
         count_success(self._tallies, result.document)
         count_cache_hits(self._tallies, len(twin_ids))
         return True
 
     def _write(self, claim: Claim, **values: object) -> bool:
-        with self._transaction() as session:
-            return _guarded_update(session, claim, **values)
+        with self._transaction() as tx:
+            return _guarded_update(tx, claim, **values)
 
 
 def _succeeded(result: StoredResult) -> dict[str, Any]:
     return {"status": "succeeded", "result_id": result.id, "finished_at": now(), **_UNHELD}
 
 
-def _guarded_update(session: Session, claim: Claim, **values: object) -> bool:
+def _guarded_update(tx: Transaction, claim: Claim, **values: object) -> bool:
     held = update(JobRow).filter_by(id=claim.job_id, attempt=claim.attempt, status="running")
-    return session.scalar(held.values(**values).returning(JobRow.id)) is not None
+    return tx.scalar(held.values(**values).returning(JobRow.id)) is not None

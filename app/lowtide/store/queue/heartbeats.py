@@ -24,14 +24,14 @@ class Heartbeats:
         )
         # Apart, or two late workers could each hold their own row and wait for the other's.
         for statement in (delete(WorkerRow).where(self._expired), renewal):
-            with self._database.transaction() as session:
-                session.execute(statement)
+            with self._database.transaction() as tx:
+                tx.execute(statement)
 
     def retire(self, worker_id: str) -> None:
-        with self._database.transaction() as session:
-            session.execute(delete(WorkerRow).filter_by(id=worker_id))
+        with self._database.transaction() as tx:
+            tx.execute(delete(WorkerRow).filter_by(id=worker_id))
 
     def any_alive(self, device: Device) -> bool:
         alive = select(WorkerRow.id).where(WorkerRow.device == device, ~self._expired)
-        with self._database.transaction() as session:
-            return session.scalar(alive.limit(1)) is not None
+        with self._database.transaction() as tx:
+            return tx.scalar(alive.limit(1)) is not None

@@ -1,26 +1,28 @@
 """Each tenant's share of the queue and of the workers.
 
-A job is queued or started only behind its tenant's gate, a row that the transaction writes first
-and so holds to its end. Counts taken behind a gate are therefore exact, however many race.
+A job is queued or started only under one of its tenant's locks, so the counts are exact. The time
+at which a device's lock was last taken is the tenant's last turn there.
 """
 
 from functools import cache
 
-from sqlalchemy import ColumnElement, Select, bindparam, func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, ScalarSelect, Select, bindparam, exists, func, select
+from sqlalchemy.orm import aliased
 
 from lowtide.contract.running import Device
 from lowtide.contract.wording import counted
 from lowtide.store.backends import Backends
+from lowtide.store.database import Transaction
+from lowtide.store.database.locks import take_lock
 from lowtide.store.errors import OverLimit
-from lowtide.store.tables import GateRow, JobRow
+from lowtide.store.tables import JobRow, LockRow
 
 
-def enter_queue(backends: Backends, session: Session, tenant: str) -> None:
+def enter_queue(backends: Backends, tx: Transaction, tenant: str) -> None:
     """Call this in the transaction that then adds a queued job."""
-    _pass_gate(backends, session, tenant, "queue")
+    take_lock(backends.database, tx, tenant, "queue")
     queued = select(func.count()).where(JobRow.tenant == tenant, JobRow.status == "queued")
-    if session.execute(queued).scalar_one() >= (most := backends.settings.max_queued_jobs):
+    if tx.execute(queued).scalar_one() >= (most := backends.settings.max_queued_jobs):
         raise OverLimit(
             f"You have reached the limit of {counted(most, 'queued job')}. Wait for one to start, "
             "or cancel one. The service's operator can raise LOWTIDE_MAX_QUEUED_JOBS."
@@ -28,23 +30,35 @@ def enter_queue(backends: Backends, session: Session, tenant: str) -> None:
 
 
 def tenants_in_turn(backends: Backends, device: Device) -> list[str]:
-    """Those that wait and may start a job: fewest running first, then longest without a turn."""
+    """Tenants with a job to start: fewest running first, then longest without a turn."""
     given = {"device": device, "most": backends.settings.max_running_jobs}
-    with backends.database.transaction() as session:
-        return list(session.scalars(_in_turn(), given))
+    with backends.database.transaction() as tx:
+        return list(tx.scalars(_in_turn(), given))
 
 
-def take_turn(backends: Backends, session: Session, tenant: str, device: Device) -> bool:
+def take_turn(backends: Backends, tx: Transaction, tenant: str, device: Device) -> bool:
     """Whether this transaction may start one of the tenant's jobs."""
-    _pass_gate(backends, session, tenant, device)
-    running = session.execute(_running(tenant), {"device": device}).scalar_one()
+    take_lock(backends.database, tx, tenant, device)
+    running = tx.execute(_running(tenant), {"device": device}).scalar_one()
     return running < backends.settings.max_running_jobs
 
 
-def _pass_gate(backends: Backends, session: Session, tenant: str, name: str) -> None:
-    passed = {"passed_epoch": backends.database.epoch_seconds}
-    gate = backends.database.upsert(GateRow).values(tenant=tenant, name=name, **passed)
-    session.execute(gate.on_conflict_do_update(index_elements=["tenant", "name"], set_=passed))
+def next_position(tenant: str, device: Device) -> ScalarSelect[int]:
+    """Of the tenant's oldest queued job that has no twin running."""
+    twin = aliased(JobRow)
+    is_twin = (twin.tenant == JobRow.tenant) & (twin.cache_key == JobRow.cache_key)
+    return (
+        select(JobRow.position)
+        .filter_by(status="queued", device=device)
+        # Given an equality, Postgres walks the whole history in the order of its primary key.
+        .where(JobRow.tenant.between(tenant, tenant))
+        .where(~exists().where(is_twin, twin.status == "running"))
+        .order_by(JobRow.tenant, JobRow.position)
+        .limit(1)
+        .with_for_update(skip_locked=True)
+        .correlate(None)
+        .scalar_subquery()
+    )
 
 
 def _running(tenant: str | ColumnElement[str]) -> Select[int]:
@@ -65,7 +79,7 @@ def _in_turn() -> Select[str]:
     running = _running(tenant).scalar_subquery()
     return (
         select(tenant)
-        .outerjoin(GateRow, (GateRow.tenant == tenant) & (GateRow.name == bindparam("device")))
+        .outerjoin(LockRow, (LockRow.tenant == tenant) & (LockRow.name == bindparam("device")))
         .where(tenant.is_not(None), running < bindparam("most"))
-        .order_by(running, GateRow.passed_epoch.nulls_first(), tenant)
+        .order_by(running, LockRow.taken_epoch.nulls_first(), tenant)
     )

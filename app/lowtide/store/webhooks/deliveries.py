@@ -1,4 +1,4 @@
-"""The queue of endings still to be told.
+"""The queue of webhooks that are still to be delivered.
 
 It is filled from the job rows, so no way of ending a job can miss it. A delivery carries its own
 message, and outlives a job that is deleted first. Its row goes once it is delivered or given up.
@@ -11,17 +11,16 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from sqlalchemy import ColumnElement, delete, select, true, update
-from sqlalchemy.orm import Session
 
 from lowtide.contract.webhooks import Delivery
-from lowtide.store.database import Database
-from lowtide.store.tables import UNTOLD, DeliveryRow, JobRow, now
+from lowtide.store.database import Database, Transaction
+from lowtide.store.tables import AWAITS_DELIVERY, DeliveryRow, JobRow, now
 
 RETRY_SECONDS = (1, 5, 20, 60, 300, 1800, 2 * 3600, 5 * 3600, 10 * 3600, 24 * 3600)
 
 _LEASE_SECONDS = 25.0
 _BATCH_ROWS = 500
-_TOLD_COLUMNS = ("id", "type", "status", "cached", "graph_id", "graph_name", "labels", "error")
+_SENT_COLUMNS = ("id", "type", "status", "cached", "graph_id", "graph_name", "labels", "error")
 
 
 @dataclass(frozen=True)
@@ -30,14 +29,16 @@ class Failure:
     final: bool = False
 
 
-def queue_deliveries(session: Session, which: ColumnElement[bool]) -> None:
-    """For a batch of those jobs that have ended untold."""
-    untold = select(JobRow).where(UNTOLD, which).order_by(JobRow.finished_at).limit(_BATCH_ROWS)
-    for job in session.scalars(untold).all():
-        mark = update(JobRow).filter_by(id=job.id).where(UNTOLD)
+def queue_deliveries(tx: Transaction, which: ColumnElement[bool]) -> None:
+    """For a batch of the jobs that have ended, and whose webhook is not yet queued."""
+    ended = (
+        select(JobRow).where(AWAITS_DELIVERY, which).order_by(JobRow.finished_at).limit(_BATCH_ROWS)
+    )
+    for job in tx.scalars(ended).all():
+        mark = update(JobRow).filter_by(id=job.id).where(AWAITS_DELIVERY)
         mark = mark.values(delivery=Delivery(id=message_id(job.id)).model_dump(mode="json"))
-        if session.scalar(mark.returning(JobRow.id)):
-            session.add(
+        if tx.scalar(mark.returning(JobRow.id)):
+            tx.add(
                 DeliveryRow(job_id=job.id, tenant=job.tenant, url=job.webhook, body=_message(job))
             )
 
@@ -59,37 +60,34 @@ class Deliveries:
         self._lease_seconds = lease_seconds
 
     def collect(self) -> None:
-        with self._transaction() as session:
-            queue_deliveries(session, true())
+        with self._transaction() as tx:
+            queue_deliveries(tx, true())
 
     def claim(
         self, busy_urls: Collection[str] = (), busy_tenants: Collection[str] = ()
     ) -> DeliveryRow | None:
-        """The longest due. If its attempt is never recorded, it falls due again."""
+        """The one that is due first. If its attempt is never recorded, it falls due again."""
         due = DeliveryRow.due_epoch <= self._clock
         free = DeliveryRow.url.not_in(busy_urls) & DeliveryRow.tenant.not_in(busy_tenants)
         first = select(DeliveryRow.job_id).where(due, free).order_by(DeliveryRow.due_epoch).limit(1)
         take = update(DeliveryRow).values(
             attempts=DeliveryRow.attempts + 1, due_epoch=self._clock + self._lease_seconds
         )
-        with self._transaction() as session:
-            if job_id := session.scalar(first.with_for_update(skip_locked=True)):
-                return session.scalar(
-                    take.filter_by(job_id=job_id).where(due).returning(DeliveryRow)
-                )
+        with self._transaction() as tx:
+            if job_id := tx.scalar(first.with_for_update(skip_locked=True)):
+                return tx.scalar(take.filter_by(job_id=job_id).where(due).returning(DeliveryRow))
         return None
 
     def record(self, claimed: DeliveryRow, failure: Failure | None) -> Delivery:
         """An attempt that a later one has overtaken changes nothing."""
         wait_seconds = self._wait_seconds(claimed.attempts, failure)
+        retry_at = None if wait_seconds is None else now() + timedelta(seconds=wait_seconds)
         state = Delivery(
             id=message_id(claimed.job_id),
-            status="delivered" if not failure else "failed" if wait_seconds is None else "pending",
+            status="delivered" if not failure else "failed" if retry_at is None else "pending",
             attempts=claimed.attempts,
             error=failure.reason if failure else None,
-            next_attempt_at=None
-            if wait_seconds is None
-            else now() + timedelta(seconds=wait_seconds),
+            next_attempt_at=retry_at,
         )
         change = (
             delete(DeliveryRow)
@@ -97,9 +95,9 @@ class Deliveries:
             else update(DeliveryRow).values(due_epoch=self._clock + wait_seconds)
         ).filter_by(job_id=claimed.job_id, attempts=claimed.attempts)
         shown = update(JobRow).filter_by(id=claimed.job_id)
-        with self._transaction() as session:
-            if session.scalar(change.returning(DeliveryRow.job_id)):
-                session.execute(shown.values(delivery=state.model_dump(mode="json")))
+        with self._transaction() as tx:
+            if tx.scalar(change.returning(DeliveryRow.job_id)):
+                tx.execute(shown.values(delivery=state.model_dump(mode="json")))
         return state
 
     def _wait_seconds(self, attempts: int, failure: Failure | None) -> float | None:
@@ -110,6 +108,8 @@ class Deliveries:
 
 
 def _message(job: JobRow) -> str:
-    data = {name: getattr(job, name) for name in _TOLD_COLUMNS}
+    data = {name: getattr(job, name) for name in _SENT_COLUMNS}
     ended_at = (job.finished_at or now()).isoformat()
-    return json.dumps({"type": f"job.{job.status}", "timestamp": ended_at, "data": data})
+    return json.dumps(
+        {"version": 1, "type": f"job.{job.status}", "timestamp": ended_at, "data": data}
+    )

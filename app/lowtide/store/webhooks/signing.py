@@ -37,8 +37,8 @@ class Signer:
             .values(tenant=self._tenant, secret=fresh)
             .on_conflict_do_update(index_elements=["tenant"], set_=changes)
         )
-        with self._database.transaction() as session:
-            return _view(session.scalars(statement.returning(WebhookSecretRow)).one())
+        with self._database.transaction() as tx:
+            return _view(tx.scalars(statement.returning(WebhookSecretRow)).one())
 
     def headers(self, message_id: str, body: bytes) -> dict[str, str]:
         row, timestamp = self._row(), int(now().timestamp())
@@ -54,11 +54,11 @@ class Signer:
         """The secret is made on first use."""
         first = self._database.upsert(WebhookSecretRow)
         first = first.values(tenant=self._tenant, secret=_new_secret()).on_conflict_do_nothing()
-        with self._database.transaction() as session:
-            if row := session.get(WebhookSecretRow, self._tenant):
+        with self._database.transaction() as tx:
+            if row := tx.get(WebhookSecretRow, self._tenant):
                 return row
-            session.execute(first)
-            return session.scalars(select(WebhookSecretRow).filter_by(tenant=self._tenant)).one()
+            tx.execute(first)
+            return tx.scalars(select(WebhookSecretRow).filter_by(tenant=self._tenant)).one()
 
 
 def _new_secret() -> str:

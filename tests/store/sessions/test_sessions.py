@@ -9,7 +9,6 @@ from lowtide.contract.sessions import (
     MEMO,
     NEXT,
     Call,
-    EvaluateOptions,
     Evaluation,
     Log,
     NewSession,
@@ -18,9 +17,13 @@ from lowtide.store.errors import Conflict, NotFound
 from lowtide.store.jobs import Jobs
 from lowtide.store.queue.claims import Claims
 from lowtide.store.quota import Quota
-from lowtide.store.sessions import Sessions, check_out, remove_expired
+from lowtide.store.sessions import Sessions, SessionWork, check_out, remove_expired
 from lowtide.store.tables import SessionRow, now
 from tests.store.fixtures import blob_files
+from tests.store.steps import (
+    raced,
+    with_settings,
+)
 
 DONE = Evaluation(ran=[], names=[], values={})
 
@@ -30,7 +33,7 @@ def test_a_session_advances_only_with_its_job_and_then_expires(backends, setting
     session_id = sessions.create(NewSession()).id
 
     def call():
-        return sessions.call(session_id, Call(steps=[{"op": "Neg"}]), "evaluate", EvaluateOptions())
+        return sessions.call(session_id, SessionWork(Call(steps=[{"op": "Neg"}])))
 
     def worked(name):
         checkout = check_out(backends, Claims(backends).claim_next(), tmp_path / name)
@@ -101,3 +104,11 @@ def test_a_tenant_has_a_limited_number_of_live_sessions(backends, monkeypatch):
     change(backends, [second], expires_at=now())
     made = {sessions.create(NewSession()).id for _ in range(2)}
     assert {each.id for each in sessions.page(9).items} == made
+
+
+def test_racing_requests_keep_to_the_limit_on_sessions(backends):
+    sessions = Sessions(with_settings(backends, max_sessions=1), "default")
+    for _ in range(5):
+        answers = raced(lambda _: sessions.create(NewSession()))
+        [made] = [answer for answer in answers if not isinstance(answer, Conflict)]
+        sessions.delete(made.id)

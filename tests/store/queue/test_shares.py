@@ -1,21 +1,14 @@
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from itertools import islice
 
 import pytest
 
 from lowtide.contract.jobs import JobQuery, JobRequest
-from lowtide.contract.sessions import Call, EvaluateOptions, NewSession
+from lowtide.contract.sessions import Call, NewSession
 from lowtide.store.errors import OverLimit
-from lowtide.store.jobs.idempotency import KeyReused
 from lowtide.store.queue.claims import Claims
-from lowtide.store.sessions import Sessions
+from lowtide.store.sessions import Sessions, SessionWork
 from tests.store.fixtures import INSPECTION, upload
-from tests.store.test_claims import jobs_of, seeded
-
-
-def limited(backends, **limits):
-    return replace(backends, settings=backends.settings.model_copy(update=limits))
+from tests.store.steps import jobs_of, raced, seeded, with_settings
 
 
 def queue(backends, tenant, count):
@@ -23,15 +16,8 @@ def queue(backends, tenant, count):
     return [jobs_of(backends, tenant).submit(seeded(work, seed)) for seed in range(count)]
 
 
-def raced(action, count=8):
-    """What each call returned or raised."""
-    with ThreadPoolExecutor(count) as pool:
-        calls = [pool.submit(action, number) for number in range(count)]
-    return [call.exception() or call.result() for call in calls]
-
-
 def test_a_full_queue_refuses_only_what_would_lengthen_it(backends):
-    backends = limited(backends, max_queued_jobs=3)
+    backends = with_settings(backends, max_queued_jobs=3)
     jobs, claims, sessions = jobs_of(backends), Claims(backends), Sessions(backends, "default")
     work, session = JobRequest(graph_id=upload(backends)), sessions.create(NewSession())
     jobs.submit(work)
@@ -42,7 +28,7 @@ def test_a_full_queue_refuses_only_what_would_lengthen_it(backends):
     assert sum(isinstance(outcome, OverLimit) for outcome in outcomes) == 6
     assert len(jobs.page(JobQuery(status="queued")).items) == 3
     with pytest.raises(OverLimit, match="3 queued jobs"):
-        sessions.call(session.id, Call(), "evaluate", EvaluateOptions())
+        sessions.call(session.id, SessionWork(Call()))
     assert sessions.get(session.id).job_id is None
     assert jobs.submit(work).cached
     assert jobs.submit(seeded(work, 100), "key") == keyed
@@ -53,7 +39,7 @@ def test_a_full_queue_refuses_only_what_would_lengthen_it(backends):
 
 def test_racing_workers_keep_to_the_limit_on_running_jobs(backends):
     queue(backends, "a", 6), queue(backends, "b", 6)
-    claims = Claims(limited(backends, max_running_jobs=2))
+    claims = Claims(with_settings(backends, max_running_jobs=2))
     taken = list(filter(None, raced(lambda _: claims.claim_next())))
     assert sorted(claim.tenant for claim in taken) == list("aabb")
     claims.succeed(taken[0], INSPECTION, [])
@@ -79,26 +65,3 @@ def test_tenants_take_turns_and_the_one_with_fewest_running_goes_first(backends)
 def test_a_tenant_whose_jobs_wait_for_a_twin_holds_up_no_other(backends):
     queue(backends, "a", 1), queue(backends, "a", 1), queue(backends, "b", 3)
     assert [claim.tenant for claim in iter(Claims(backends).claim_next, None)] == list("abbb")
-
-
-@pytest.mark.parametrize("kind", ["queued", "cached", "session"])
-def test_racing_submits_with_one_key_make_one_job(backends, kind):
-    backends = limited(backends, max_queued_jobs=1)
-    jobs, claims, sessions = jobs_of(backends), Claims(backends), Sessions(backends, "default")
-    work, session = JobRequest(graph_id=upload(backends)), sessions.create(NewSession())
-    if kind == "cached":
-        jobs.submit(work)
-        claims.succeed(claims.claim_next(), INSPECTION, [])
-
-    def submit(_):
-        if kind == "session":
-            return sessions.call(session.id, Call(), "evaluate", EvaluateOptions(), None, "key")
-        return jobs.submit(work, "key").id
-
-    [job_id] = set(raced(submit))
-    newest, *earlier = jobs.page(JobQuery()).items
-    assert (newest.id, newest.cached, len(earlier)) == (job_id, *[kind == "cached"] * 2)
-    with pytest.raises(KeyReused, match=job_id):
-        jobs.submit(seeded(work, 1), "key")
-    theirs = JobRequest(graph_id=upload(backends, tenant="other"))
-    assert jobs_of(backends, "other").submit(theirs, "key").id != job_id
