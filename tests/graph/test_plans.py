@@ -1,3 +1,4 @@
+import csv
 import json
 import random
 from contextlib import nullcontext
@@ -52,10 +53,14 @@ def test_plan_json(tmp_path):
 
 def test_plan_csv_keeps_names_as_text_and_reads_back(tmp_path):
     names = ["=1+1", "'=1+1", "@x", "'plain", 'a,"b"', "a;=1", "two\nlines", "c\rr", "层"]
-    names += ["bell\x07"]
+    names += ["bell\x07", "\t=1", " =1", "a", "a ", " ", "'a ", '="a"', "-7", "'-7", "-7+1", "#"]
+    names = ["x\nid,lower,upper,size\n", *names]
     buffers = BufferList.of(Buffer(name, at, at + 1, 4) for at, name in enumerate(names))
     write_plan(Plan((), buffers, np.zeros(len(names), dtype=np.int64)), tmp_path)
-    assert (tmp_path / "plan.csv").read_text().splitlines()[1] == "'=1+1,0,1,4,0"
+    with (tmp_path / "plan.csv").open(newline="", encoding="utf-8") as file:
+        cells = dict(zip(names, (row["id"] for row in csv.DictReader(file)), strict=True))
+    assert [cell for cell in cells.values() if cell.lstrip(" ")[0] in "=+-@\t\r"] == ["-7"]
+    assert [cells[name] for name in ("=1+1", "a", "层", "'plain")] == ["'=1+1", "a", "层", "'plain"]
     assert list(read_source(tmp_path / "plan.csv", tmp_path).graph) == list(buffers)
 
 

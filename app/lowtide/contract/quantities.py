@@ -14,10 +14,10 @@ _MOST_TYPED_CHARACTERS = 400
 
 
 def _grammar(decimal_mark: str, grouping_mark: str) -> re.Pattern[str]:
-    """Groups have three digits, or in India two before the last."""
+    """Groups have three digits, or in India two before the last. An exponent rules them out."""
     return re.compile(
         rf"(?=[+-]?[{decimal_mark}]?\d)(?P<sign>[+-]?)(?P<whole>\d{{0,30}}|"
-        rf"[1-9]\d{{0,2}}(?P<mark>[{grouping_mark}'_ ])"
+        rf"(?!.*e)[1-9]\d{{0,2}}(?P<mark>[{grouping_mark}'_ ])"
         rf"(?:(?:\d{{3}}(?P=mark)){{0,9}}|(?:\d{{2}}(?P=mark)){{1,9}})\d{{3}})"
         rf"(?:[{decimal_mark}](?P<fraction>\d{{0,30}}))?(?P<exponent>e[+-]?\d{{1,2}})?"
     )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lowtide.contract.errors import LowtideError
 from lowtide.graph.buffers import NO_OFFSET, BufferList, peak_bytes
-from lowtide.graph.formats.buffer_csv import write_buffers
+from lowtide.graph.formats.plan_csv import write_buffers
 from lowtide.graph.layout import Layout
 from lowtide.graph.lifetimes import Schedule
 

@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.passes import Kind
+from lowtide.contract.wording import listing
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.formats.archives import unpack
 from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.formats.cost_json import read_cost_graph
-from lowtide.graph.formats.recognition import head_of, kind_of
-from lowtide.graph.formats.text import read_text
+from lowtide.graph.formats.look_alikes import SAVED_MODEL, binary_look_alike
+from lowtide.graph.formats.recognition import kind_of
+from lowtide.graph.formats.text import head_of, read_text
 
 if TYPE_CHECKING:
     from lowtide.graph.onnx.files import OnnxModel
@@ -36,28 +38,44 @@ def read_source(path: Path, scratch: Path) -> Source:
 
     Archives are unpacked into `scratch`, which must outlive an ONNX model's lazy weights.
     """
-    content_hash = _hash(path)
-    path = unpack(path, scratch)
-    kind = kind_of(head_of(path))
-    graph, warnings = _READERS[kind](path)
-    return Source(kind, graph, content_hash, warnings)
+    _check_readable(path)
+    unpacked = unpack(path, scratch)
+    kind = kind_of(head_of(unpacked))
+    graph, warnings = _READERS[kind](unpacked)
+    # Last, so that a large file of the wrong kind is refused at once.
+    with path.open("rb") as file:
+        return Source(kind, graph, hashlib.file_digest(file, "sha256").hexdigest(), warnings)
 
 
-def _hash(path: Path) -> str:
-    if path.exists() and not path.is_file():
-        raise BadInput(f"{path} is not a regular file. Name the graph's own file, or a zip of it.")
+def _check_readable(path: Path) -> None:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        if path.is_dir():
+            raise _folder_refusal(path)
+        if path.exists() and not path.is_file():
+            raise BadInput(f"{path} is not a regular file. Save the graph to one, and name that.")
+        head_of(path)
     except OSError as error:
         raise BadInput(f"Can't read {path}: {error.strerror}. Check the path.") from error
+
+
+def _folder_refusal(folder: Path) -> BadInput:
+    if models := sorted([*folder.glob("*.onnx"), *folder.glob("*/*.onnx")]):
+        named = listing([str(model) for model in models])
+        return BadInput(f"{folder} is a folder. Name the model's own file: it has {named}.")
+    if (folder / "saved_model.pb").exists():
+        return SAVED_MODEL.refusal(str(folder))
+    for weights in (*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")):
+        if found := binary_look_alike(head_of(weights)):
+            return found.refusal(f"{folder} is a folder with no ONNX model. Its {weights.name}")
+    return BadInput(f"{folder} is a folder. Name the graph's own file, or a zip of it.")
 
 
 def _onnx(path: Path) -> tuple[Graph, tuple[str, ...]]:
     # Importing onnx takes longer than most jobs of the other two kinds.
     from lowtide.graph.onnx.files import load_model
 
-    return load_model(path), ()
+    model = load_model(path)
+    return model, model.warnings
 
 
 def _cost_graph(path: Path) -> tuple[Graph, tuple[str, ...]]:

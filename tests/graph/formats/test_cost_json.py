@@ -26,6 +26,11 @@ def test_every_field_is_read():
     assert graph.values == {"x": Value(), "h": Value(4096), "v": Value(0, "h"), "y": Value(64)}
 
 
+@pytest.mark.parametrize("number", ["4096.0", "4.096e3", '"4096"', '"4,096"'])
+def test_a_size_may_be_written_as_any_whole_number(number):
+    assert read_cost_graph(TEXT.replace("4096", number))[0].values["h"] == Value(4096)
+
+
 def test_a_misspelt_field_is_reported():
     _, [warning] = read_cost_graph(TEXT.replace("recompute", "recomptue"))
     assert "recomptue" in warning
@@ -49,14 +54,18 @@ def test_a_deep_graph_listed_backwards_is_sorted():
     [
         ('"version": 1', '"version": 2', "version 2"),
         ('"version": 1,', "", "version.*required"),
-        ("]\n}", "", "not valid JSON at line"),
+        ("]\n}", "", "not valid JSON: at line 9.*cut short"),
         ('["x"], "outputs": ["h"]', '["y"], "outputs": ["h"]', "cycle: 'up' needs 'down' needs"),
         ('"after": ["up"]', '"after": ["down"]', "cycle"),
         ('"after": ["up"]', '"after": ["h"]', "not a node"),
         ('"inputs": ["v"]', '"inputs": ["w"]', "'w', which is missing"),
         ('"outputs": ["y"],\n', '"outputs": ["z"],', "output 'z'"),
         (', "y": {"bytes": 64}', "", 'missing from "values"'),
-        ('"y": {', '"h": {', "'h' twice"),
+        ('"y": {', '"h": {', "'h' twice, as .*4096.* and .*64"),
+        ('["up"]}', '["up"]},', "line 9, column 3, there is a trailing comma"),
+        ('"nodes": [', '"nodes": [ // in order', "line 4, column 14, there is a comment"),
+        ("false", "False", "spells these true, false and null"),
+        ("4096", '"4.000"', "decimals or a thousands separator"),
         ('"name": "flat"', '"name": "up"', "Two nodes"),
         ('"outputs": ["v"]', '"outputs": ["h"]', "made elsewhere"),
         ('"alias_of": "h"', '"alias_of": "x"', "does not read"),
@@ -68,7 +77,7 @@ def test_a_deep_graph_listed_backwards_is_sorted():
         ("4096", str(2**70), "add up"),
         ("2.5", "1e308", r"nodes.2.cost.*at most 1e\+100"),
         ('"nodes": [', '"nodes": [], "spare": [', "at least one node"),
-        ("2.5", "NaN", "nodes.2.cost"),
+        ("2.5", "NaN", "nodes.2.cost.*NaN.*finite"),
         ('"flat"', '"\\ud800"', "nodes.1.name"),
     ],
 )

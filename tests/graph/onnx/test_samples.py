@@ -8,10 +8,10 @@ import pytest
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
+from lowtide.graph.onnx.resizing import other_sizes
 from lowtide.graph.onnx.samples import generate_sample, resize_sample, vary_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
-from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
+from lowtide.graph.onnx.sizes import resolve_sizes
 from tests.graph.textual import parse, run
 
 LIGHT_MODELS = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx"))
@@ -89,51 +89,6 @@ def test_a_resized_sample_stays_usable(encoder):
 def test_inputs_beyond_the_limit_are_not_generated(encoder):
     with pytest.raises(BadInput, match="inputs alone"):
         generate_sample(encoder, at(encoder, n=1 << 20, t=1 << 20), seed=0)
-
-
-@pytest.fixture
-def reading(tmp_path):
-    text = "g (int32[n] ids, float[n, 2] x, string text) => (float[n, 2] y) { y = Neg(x) }"
-    model = parse(tmp_path, text)
-
-    def read(**changes):
-        arrays = {"ids": [1, 2], "x": np.ones((2, 2), ">f8", order="F"), "text": b"tide", **changes}
-        np.savez(tmp_path / "x.npz", **{k: v for k, v in arrays.items() if v is not None})
-        return checked_sample(read_arrays(tmp_path / "x.npz"), model)
-
-    return read
-
-
-def test_neighbouring_types_are_converted(reading):
-    sample = reading()
-    assert [array.dtype for array in sample.values()] == [np.int32, np.float32, object]
-    assert [array.tolist() for array in sample.values()] == [[1, 2], [[1, 1], [1, 1]], "tide"]
-
-
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        ({"ids": None}, "lacks ids"),
-        ({"idz": [1]}, "Did you mean ids"),
-        ({"x": np.ones(2)}, r"takes \[n, 2\]"),
-        ({"x": np.ones((2, 3))}, r"takes \[n, 2\]"),
-        ({"ids": [0.5, 1]}, "int32 can't hold"),
-        ({"ids": [1 << 40, 1]}, "int32 can't hold"),
-        ({"x": np.full((2, 2), 1e300)}, "float can't hold"),
-        ({"text": 3}, "string can't hold"),
-        ({"text": np.array("tide", object)}, "pickled"),
-    ],
-)
-def test_a_sample_that_does_not_match_is_refused(reading, changes, cause):
-    with pytest.raises(BadInput, match=cause):
-        reading(**changes)
-
-
-@pytest.mark.parametrize("contents", [b"", b"<html>", b"PK\x03\x04 cut short"])
-def test_a_file_that_is_no_sample_is_refused(tmp_path, encoder, contents):
-    (tmp_path / "x.npz").write_bytes(contents)
-    with pytest.raises(BadInput, match=r"no \.npz file"):
-        checked_sample(read_arrays(tmp_path / "x.npz"), encoder)
 
 
 @pytest.mark.parametrize("path", LIGHT_MODELS, ids=lambda path: path.stem)

@@ -6,7 +6,7 @@ The graph's first bytes are judged before anything is written, so junk is refuse
 import gzip
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from pathlib import Path, PurePosixPath
 from zipfile import ZipFile, ZipInfo
@@ -15,25 +15,13 @@ from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import listing
-from lowtide.graph.formats.recognition import (
-    HEAD_BYTES,
-    NUMPY,
-    PYTORCH,
-    SEND,
-    head_of,
-    kind_of,
-    starts_as_onnx,
-)
-from lowtide.graph.formats.text import check_text_size, quoted
+from lowtide.graph.formats.look_alikes import SEND, binary_look_alike, zip_look_alike
+from lowtide.graph.formats.recognition import kind_of, starts_as_onnx, starts_as_text_graph
+from lowtide.graph.formats.text import HEAD_BYTES, check_text_size, head_of, quoted
 from lowtide.graph.formats.zips import BLOCK_BYTES, DAMAGE, Members, blocks_of, files_of, open_zip
 
-_GRAPH_SUFFIXES = (".onnx", ".json", ".csv", ".tsv", ".gz", ".zip")
-_TELLTALE_MEMBERS = {
-    "data.pkl": PYTORCH,
-    "workbook.xml": "an Excel workbook. Save the buffer list as CSV.",
-    "content.xml": "an OpenDocument file. Save the buffer list as CSV.",
-    "model.weights.h5": "a Keras model. Convert it to ONNX with tf2onnx.",
-}
+_TEXT_SUFFIXES = (".json", ".csv", ".tsv")
+_ARCHIVE_SUFFIXES = (".gz", ".zip")
 
 
 def unpack(path: Path, scratch: Path) -> Path:
@@ -105,14 +93,11 @@ def _unzip(path: Path, folder: Path) -> Path:
 def _members(archive: ZipFile) -> Members:
     if not (members := files_of(archive)):
         raise BadInput(f"The zip is empty. {SEND}")
+    if not _named(members, ".onnx") and (found := zip_look_alike(members)):
+        raise found.refusal()
     _check_size(limits.MOST_UNPACKED_BYTES, sum(member.file_size for member in members.values()))
     if any(member.flag_bits & 1 for member in members.values()):
         raise BadInput("The zip is encrypted. Pack it again without a password.")
-    if all(name.suffix == ".npy" for name in members):
-        raise BadInput(f"The file is {NUMPY}")
-    for name in members:
-        if description := _TELLTALE_MEMBERS.get(name.name):
-            raise BadInput(f"The file is {description}")
     return members
 
 
@@ -139,19 +124,32 @@ def _write(blocks: Iterable[bytes], folder: Path, name: PurePosixPath) -> None:
 
 
 def _the_graph(archive: ZipFile, members: Members) -> PurePosixPath:
-    """A model wins over the JSON files that come with it, and a name over mere content."""
     if len(files := list(members)) == 1:
         return files[0]
-    graphs = (
-        [file for file in files if file.suffix.lower() == ".onnx"]
-        or [file for file in files if starts_as_onnx(_head(archive, members[file]))]
-        or [file for file in files if file.suffix.lower() in _GRAPH_SUFFIXES]
-    )
+    graphs = _named(files, ".onnx") or _likeliest({f: _head(archive, members[f]) for f in files})
     if len(graphs) == 1:
         return graphs[0]
-    names = listing([quoted(file.name) for file in graphs or files])
+    names = listing([quoted(str(file)) for file in graphs or files])
     found = f"{len(graphs)} files that could be the graph" if graphs else "no graph"
     raise BadInput(f"The zip has {found} ({names}). Pack one graph, with its external data if any.")
+
+
+def _likeliest(heads: Mapping[PurePosixPath, bytes]) -> list[PurePosixPath]:
+    """A model wins over the JSON that comes with it, and a list over a README that quotes one."""
+    if models := [file for file, head in heads.items() if starts_as_onnx(head)]:
+        return models
+    texts = [file for file, head in heads.items() if starts_as_text_graph(head)]
+    graphs = _named(texts, *_TEXT_SUFFIXES) or _named(heads, *_ARCHIVE_SUFFIXES) or texts
+    if graphs:
+        return graphs
+    for file, head in heads.items():
+        if found := binary_look_alike(head):
+            raise found.refusal(f"The zip has no graph. Its {quoted(str(file))}")
+    return _named(heads, *_TEXT_SUFFIXES)
+
+
+def _named(files: Iterable[PurePosixPath], *suffixes: str) -> list[PurePosixPath]:
+    return [file for file in files if file.suffix.lower() in suffixes]
 
 
 def _check_size(most_bytes: int, size_bytes: int) -> None:

@@ -1,49 +1,97 @@
 """Single CSV cells, as spreadsheets write and read them."""
 
 import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+
+from lowtide.contract.quantities import readings
 
 _MAX_MAGNITUDE = 2**62
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,.'\u2019_\s])\d{3}(\1\d{3})*(?P<zeros>(?!\1)[.,]0+)?")
-_DECIMAL = re.compile(r"[+-]?\d+(?:[.,](?P<fraction>\d*))?(?:[eE](?P<exponent>[+-]?\d{1,2}))?")
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_KEPT_AS_TEXT = re.compile(r'="([^"]*)"')
+_SCIENTIFIC = re.compile(r"[.,](\d+)[eE]\+?(\d+)")
+# Some spreadsheets trim a cell first, or take the full-width signs for the plain ones.
+_FORMULA = re.compile(r"'*[=+\-@\s\uff1d\uff0b\uff0d\uff20]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?")
 
 
-def whole_number(cell: str, *, decimal_mark: str) -> int:
-    """Read `1024`, `1,024`, `1 024`, `1024.0` or `1.024E+03`; else a ValueError says why not.
+@dataclass(frozen=True)
+class Notation:
+    """How one file writes numbers. Its cells are surveyed only if one could be read in two ways."""
 
-    `decimal_mark` is "." where the file's dialect settles it, and empty where it doesn't.
-    """
-    if cell.isascii() and cell.isdigit() and len(cell) < 19:
-        return int(cell)
-    number = _written_number(cell.strip().replace("\u2212", "-"), decimal_mark)
-    if abs(number) > _MAX_MAGNITUDE:
-        raise ValueError("is too large")
-    if number != int(number):
-        raise ValueError("is not a whole number")
-    return int(number)
+    delimiter: str
+    every_cell: Callable[[], Iterable[str]]
+
+    def whole_number(self, cell: str, unit: int = 1) -> int:
+        """Read `1024`, `1,024`, `1024.0` or `1.024E+03`; else a ValueError says why not."""
+        if cell.isdecimal() and len(cell) < 19 and unit == 1:
+            return int(cell)
+        number = self._number(cell, unit) * unit
+        if abs(number) > _MAX_MAGNITUDE:
+            raise ValueError("is too large")
+        if number != int(number):
+            raise ValueError(f"is not a whole number{'' if unit == 1 else ' of bytes'}")
+        return int(number)
+
+    def _number(self, cell: str, unit: int) -> Decimal:
+        if not (values := cell_readings(cell)):
+            raise ValueError("is not a whole number" if cell.strip() else "is empty")
+        if (match := _SCIENTIFIC.search(cell)) and int(match[2]) > len(match[1]):
+            raise ValueError("may have been rounded by a spreadsheet, which drops digits")
+        if len(set(values.values())) == 1:
+            return next(iter(values.values()))
+        if len(marks := self._decimal_marks(cell, unit)) == 1:
+            return values[min(marks)]
+        raise ValueError("could have decimals or a thousands separator, and the file doesn't tell")
+
+    def _decimal_marks(self, cell: str, unit: int) -> set[str]:
+        if self._shown_marks or unit > 1:
+            return self._shown_marks
+        if self.delimiter == ",":  # Its writer has decimal points, so only a comma is a separator.
+            return {"."} if "," in cell else set()
+        return self._likely_marks
+
+    @cached_property
+    def _survey(self) -> list[dict[str, Decimal]]:
+        return [cell_readings(c) for c in {c for c in self.every_cell() if "." in c or "," in c}]
+
+    @cached_property
+    def _shown_marks(self) -> set[str]:
+        """The decimal marks without which some cell is no number, as `1.048.576` or `3,0`."""
+        return {mark for values in self._survey if len(values) == 1 for mark in values}
+
+    @cached_property
+    def _likely_marks(self) -> set[str]:
+        """Those without which some cell is not whole, as `2.048`."""
+        wholes = ([m for m, n in values.items() if n == int(n)] for values in self._survey)
+        return {marks[0] for marks in wholes if len(marks) == 1}
 
 
-def _written_number(text: str, decimal_mark: str) -> Decimal:
-    if grouped := _GROUPED.fullmatch(text):
-        mark, zeros = grouped[1], grouped["zeros"] or ""
-        could_be_decimal = mark in ".," and text.count(mark) == 1 and not zeros
-        if could_be_decimal and not decimal_mark and text.endswith("000"):
-            raise ValueError("could have decimals or a thousands separator")
-        if not (could_be_decimal and mark == decimal_mark):
-            return Decimal(text.removesuffix(zeros).replace(mark, ""))
-    if not (decimal := _DECIMAL.fullmatch(text)):
-        raise ValueError("is not a whole number" if text else "is empty")
-    if decimal["fraction"] and int(decimal["exponent"] or 0) > len(decimal["fraction"]):
-        raise ValueError("may have been rounded by a spreadsheet")
-    return Decimal(text.replace(",", "."))
+def cell_readings(cell: str) -> dict[str, Decimal]:
+    """Also of a number that was kept as text, as `'12` or `="12"`."""
+    return readings(unwrapped(cell).removeprefix("'"))
+
+
+def unwrapped(cell: str) -> str:
+    """Without its padding, or the `="..."` that stops a spreadsheet from converting it."""
+    cell = cell.strip()
+    return match[1] if cell.startswith("=") and (match := _KEPT_AS_TEXT.fullmatch(cell)) else cell
 
 
 def as_text(name: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run as a formula."""
-    return f"'{name}" if _FORMULA.match(name) else name
+    """Put an apostrophe before what a spreadsheet would run as a formula, or a reader trim."""
+    return f"'{name}" if _needs_guard(name) else name
 
 
 def from_text(cell: str) -> str:
     """Undo `as_text`."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    if "'" in cell and (guarded := cell.lstrip()).startswith("'") and _needs_guard(guarded[1:]):
+        return guarded[1:]
+    return unwrapped(cell)
+
+
+def _needs_guard(name: str) -> bool:
+    return name[-1:].isspace() or bool(
+        _FORMULA.match(name) and not _NEGATIVE_NUMBER.fullmatch(name)
+    )

@@ -1,21 +1,22 @@
 """Cost graphs in JSON."""
 
 import json
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
-from pydantic_core import PydanticCustomError
+from pydantic_core import ErrorDetails, PydanticCustomError
 
 from lowtide.contract import limits
+from lowtide.contract.documents import load_json
 from lowtide.contract.errors import BadInput
+from lowtide.contract.quantities import parse_count
 from lowtide.contract.wording import listing
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.formats.cost_rules import check_references, in_runnable_order
-from lowtide.graph.formats.recognition import SEND
+from lowtide.graph.formats.look_alikes import SEND
 from lowtide.graph.formats.text import quoted
 
 COST_GRAPH_VERSION = 1
@@ -25,6 +26,7 @@ _MOST_BRACKETS_PER_NODE = 16
 
 _PLAINER_CAUSES = {
     "model_type": "Input should be an object",
+    "finite_number": "Input should be a finite number. Give a real one, or an estimate",
     "too_short": "Input should list at least one node",
     "less_than_equal": f"Input should be at most {_MOST_COST:g}. Give costs in a larger unit",
 }
@@ -40,12 +42,17 @@ def _not_a_flag(value: object) -> object:
     return value
 
 
+def _count(value: object) -> object:
+    """pydantic would read the text "1.000" as 1."""
+    return parse_count(value) if isinstance(value, str) else _not_a_flag(value)
+
+
 class _Record(BaseModel):
     model_config = ConfigDict(extra="allow")
 
 
 class _Value(_Record):
-    bytes: Annotated[int, Field(ge=0), BeforeValidator(_not_a_flag)] | None = None
+    bytes: Annotated[int, Field(ge=0), BeforeValidator(_count)] | None = None
     alias_of: _Name | None = None
 
 
@@ -106,29 +113,14 @@ def _parse(text: str) -> Any:
     # A list or an object takes some thirty times its text in memory, so they are counted first.
     limits.check_nodes((text.count("[") + text.count("{")) // _MOST_BRACKETS_PER_NODE)
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    except json.JSONDecodeError as error:
-        raise BadInput(
-            f"The file is not valid JSON at line {error.lineno}, column {error.colno} "
-            f"({error.msg}). Correct it there, or check that it is not cut short."
-        ) from error
-    except BadInput:
-        raise
-    except (RecursionError, ValueError) as error:
-        raise BadInput(
-            f"The JSON is nested too deeply, or has too long a number, to be a cost graph. {SEND}"
-        ) from error
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
-        raise BadInput(f"The JSON gives the key {quoted(key)} twice in one object. Remove one.")
-    return fields
+        return load_json(text)
+    except ValueError as error:
+        raise BadInput(f"The file is not valid JSON: {error}. Correct it.") from error
 
 
 def _document(data: Any) -> _Graph:
+    if isinstance(data, dict) and "arena_bytes" in data and "nodes" not in data:
+        raise BadInput("The file is a plan, not a graph. Send its graph, or plan.csv to repack it.")
     if not isinstance(data, dict) or data.keys().isdisjoint(("nodes", "values")):
         raise BadInput(
             f'The file is JSON, but not a cost graph: an object with "values" and "nodes". {SEND}'
@@ -144,10 +136,15 @@ def _document(data: Any) -> _Graph:
     try:
         return _Graph.model_validate(data)
     except ValidationError as error:
-        first = error.errors()[0]
-        place = quoted(".".join(map(str, first["loc"])))
-        cause = _PLAINER_CAUSES.get(first["type"], first["msg"])
-        raise BadInput(f"The cost graph is wrong at {place}: {cause}.") from error
+        raise _refusal(error.errors()[0]) from error
+
+
+def _refusal(fault: ErrorDetails) -> BadInput:
+    place = quoted(".".join(map(str, fault["loc"])))
+    cause = _PLAINER_CAUSES.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    is_short = not isinstance(fault["input"], dict | list)
+    found = f", which is {json.dumps(fault['input']):.40}" if is_short else ""
+    return BadInput(f"The cost graph is wrong at {place}{found}: {cause}.")
 
 
 def _graph(document: _Graph) -> CostGraph:

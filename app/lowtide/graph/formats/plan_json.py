@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, Buffer, BufferList
+from lowtide.graph.formats.text import decoded
 from lowtide.graph.layout import Layout, Place, Step
 from lowtide.graph.plans import Plan
 
@@ -34,7 +35,7 @@ class _Document(BaseModel):
 def read_plan(path: Path) -> Plan:
     """It has no layout unless it was made for the target `arena`."""
     try:
-        document = _Document.model_validate_json(path.read_bytes())
+        document = _Document.model_validate_json(decoded(path.read_bytes()))
     except OSError as error:
         raise BadInput(f"Can't read {path}: {error.strerror}. {_FIX}") from None
     except ValidationError as error:

@@ -7,25 +7,46 @@ from pathlib import Path
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first. Text without a mark
-# shows its width in the zero bytes of its first characters.
-_ENCODINGS = (
-    (rb"\xff\xfe\0\0|\0\0\xfe\xff", "utf-32"),
-    (rb"\xff\xfe|\xfe\xff", "utf-16"),
-    (rb"([\t-~]\0){4}", "utf-16-le"),
-    (rb"(\0[\t-~]){4}", "utf-16-be"),
-)
+# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
+_MARKS = {
+    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
+    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
+}
+_UNIT_BYTES = {"utf-16-le": 2, "utf-16-be": 2, "utf-32-le": 4, "utf-32-be": 4}
+_ASCII = re.compile(r"[\t-~]")
+
+HEAD_BYTES = 4096
+
+
+def head_of(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(HEAD_BYTES)
 
 
 def encoding_of(head: bytes) -> str:
-    return next((name for mark, name in _ENCODINGS if re.match(mark, head)), "utf-8")
+    """Without a byte-order mark, a wide encoding shows in that it makes most of the text ASCII."""
+    for name, marks in _MARKS.items():
+        if head.startswith(marks):
+            return name
+    for name, unit_bytes in _UNIT_BYTES.items():
+        if 2 * unit_bytes * len(_ASCII.findall(head.decode(name, "ignore"))) > len(head):
+            return name
+    return "utf-8"
+
+
+def text_of(head: bytes) -> str:
+    """Good enough to tell what a file is."""
+    return head.decode(encoding_of(head), errors="replace").lstrip("\ufeff").lstrip()
 
 
 def read_text(path: Path) -> str:
-    """The file's text without its byte-order mark. What is not Unicode is read as Windows-1252."""
     check_text_size(path.stat().st_size)
-    data = path.read_bytes()
-    encoding = encoding_of(data)
+    return decoded(path.read_bytes())
+
+
+def decoded(data: bytes) -> str:
+    """Without its byte-order mark. What is not Unicode is read as Windows-1252."""
+    encoding = encoding_of(data[:HEAD_BYTES])
     try:
         return data.decode(encoding).lstrip("\ufeff").removesuffix("\x1a")
     except UnicodeDecodeError as error:

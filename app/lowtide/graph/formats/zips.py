@@ -5,7 +5,7 @@ import lzma
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
@@ -20,6 +20,8 @@ Members = dict[PurePosixPath, ZipInfo]
 
 _MOST_DIRECTORY_BYTES = limits.MOST_ZIP_ENTRIES * 1024
 _SMALL_BLOCK_BYTES = 256
+_LITTER = (".ds_store", "thumbs.db", "desktop.ini")
+_NAME_IS_UTF8 = 1 << 11
 
 
 class _ZipSource(io.BufferedReader):
@@ -46,13 +48,17 @@ def files_of(archive: ZipFile) -> Members:
     """By a path that is safe to write to, without what file managers add."""
     members: Members = {}
     for member in archive.infolist():
-        if member.filename.endswith(("/", "\\")) or _is_litter(name := _safe_name(member)):
+        if member.filename.endswith(("/", "\\")) or is_litter(name := _safe_name(member)):
             continue
         if stat.S_ISLNK(member.external_attr >> 16):
             raise _bad_entry(member, "is a symbolic link. Pack the file that it links to.")
         if members.setdefault(name, member) is not member:
             raise _bad_entry(member, "is there twice. Pack the files into a new zip.")
     return members
+
+
+def is_litter(name: PurePosixPath) -> bool:
+    return "__MACOSX" in name.parts or name.name.lower() in _LITTER or name.name.startswith("._")
 
 
 def is_common(member: ZipInfo) -> bool:
@@ -73,7 +79,7 @@ def blocks_of(archive: ZipFile, member: ZipInfo) -> Iterator[bytes]:
 
 
 def _safe_name(member: ZipInfo) -> PurePosixPath:
-    name = PurePosixPath(member.filename.replace("\\", "/"))
+    name = PurePosixPath(_written_name(member).replace("\\", "/"))
     if name.is_absolute() or PureWindowsPath(str(name)).is_absolute() or ".." in name.parts:
         raise _bad_entry(
             member, "points outside the archive. Pack it again from the model's own folder."
@@ -87,8 +93,12 @@ def _safe_name(member: ZipInfo) -> PurePosixPath:
     return name
 
 
-def _is_litter(name: PurePosixPath) -> bool:
-    return "__MACOSX" in name.parts or name.name == ".DS_Store" or name.name.startswith("._")
+def _written_name(member: ZipInfo) -> str:
+    """macOS writes names in UTF-8 without saying so, and zipfile then reads them as DOS would."""
+    if not member.flag_bits & _NAME_IS_UTF8:
+        with suppress(UnicodeError):
+            return member.filename.encode("cp437").decode()
+    return member.filename
 
 
 def _bad_entry(member: ZipInfo, fault: str) -> BadInput:

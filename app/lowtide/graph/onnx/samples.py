@@ -10,7 +10,7 @@ from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
-from lowtide.graph.onnx.sample_files import check_sample_size
+from lowtide.graph.onnx.sample_matching import check_sample_size
 
 _WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
 _SAFE_LIMIT = 2  # For a table of unknown size.
