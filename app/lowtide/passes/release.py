@@ -31,16 +31,23 @@ from lowtide.passes.near_weights import bring_weights_near
 _INSIDE_BYTES = 1 << 13
 """Weights up to this size move into the branch, where the runtime's fusions look for them."""
 
+_IF_GIVES_SEQUENCES_OPSET = 13
+
 
 def release_obstacle(model: OnnxModel) -> str | None:
     """Why the model can't be wrapped, if it can't."""
     constants = constant_values(model.ir)
-    made = [
-        value for value in model.ir.graph.outputs if value.producer() and value not in constants
-    ]
+    graph = model.ir.graph
+    closing = _closing_nodes(graph)
+    made = [value for value in graph.outputs if value.producer() and value not in constants]
     if not made:
         return "No output is computed from the model's inputs."
-    if others := [str(value.name) for value in made if not isinstance(value.type, ir.TensorType)]:
+    opset = model.ir.opset_imports.get("", 0)
+    kinds = (
+        (ir.TensorType, ir.SequenceType) if opset >= _IF_GIVES_SEQUENCES_OPSET else ir.TensorType
+    )
+    inside = (value for value in made if value.producer() not in closing)
+    if others := [str(value.name) for value in inside if not isinstance(value.type, kinds)]:
         return f"It needs outputs that are declared as tensors, unlike {listing(others)}."
     return None
 
@@ -49,10 +56,11 @@ def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
     model = clone_model(model)
     graph, constants = model.ir.graph, constant_values(model.ir)
     staying = _preparing_weights(graph, constants)
-    own_nodes = [node for node in graph if node not in staying]
+    closing = [node for node in _closing_nodes(graph) if node not in staying]
+    own_nodes = [node for node in graph if node not in staying and node not in closing]
     loop_bodies = list(graph.subgraphs())
     outer = _Writer(FreshNames(graph), graph)
-    graph.remove(own_nodes)
+    graph.remove([*own_nodes, *closing])
     branch = outer.within("model")
     branch.graph.extend(own_nodes)
     zero = _opaque_zero(outer)
@@ -61,7 +69,7 @@ def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
     _move_weights(graph, branch)
     if hide_shapes:
         _hide_shapes(branch, zero, real_inputs(model.ir), constants)
-    _wrap(outer, branch, zero)
+    _wrap(outer, branch, zero, closing)
     bring_weights_near(model.ir)
     return model
 
@@ -87,6 +95,17 @@ class _Writer:
 
     def constant(self, value: object, before: ir.Node | None = None) -> ir.Value:
         return self.add("Constant", before=before, value=ir.tensor(np.array(value)))
+
+
+def _closing_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """A ZipMap at the end, and Identity nodes behind it. They follow the If, which gives no map."""
+    found: list[ir.Node] = []
+    for node in graph:
+        if node.op_type == "ZipMap" or (
+            node.op_type == "Identity" and any(each in found for each in node.predecessors())
+        ):
+            found.append(node)
+    return found if all(each in found for node in found for each in node.successors()) else []
 
 
 def _preparing_weights(graph: ir.Graph, constants: Set[ir.Value]) -> set[ir.Node]:
@@ -138,8 +157,8 @@ def _hide_shapes(
         if is_reshape and node.inputs[0] not in constants and (shape := node.inputs[1]):
             node.replace_input_with(1, branch.add("Add", shape, zero, before=node))
     for value in inputs:
-        uses = [use for use in value.uses() if use.node.op_type != "Shape"]
-        if uses and value.shape is not None and len(value.shape) > 1:
+        uses = [use for use in value.uses() if use.node.op_type not in ("Shape", "ZipMap")]
+        if uses and isinstance(value.type, ir.TensorType) and value.shape and len(value.shape) > 1:
             known = branch.add("Shape", value, before=nodes[0])
             shape = branch.add("Add", known, zero, before=nodes[0])
             hidden = branch.add("Reshape", value, shape, before=nodes[0])
@@ -147,11 +166,14 @@ def _hide_shapes(
                 node.replace_input_with(position, hidden)
 
 
-def _wrap(outer: _Writer, branch: _Writer, zero: ir.Value) -> None:
+def _wrap(outer: _Writer, branch: _Writer, zero: ir.Value, closing: list[ir.Node]) -> None:
     graph, never = outer.graph, outer.within("never")
     listed = list(graph.outputs)
     inside = {value for node in branch.graph for value in node.outputs}
-    made = list(dict.fromkeys(value for value in listed if value in inside))
+    zipped = [value for node in closing for value in node.inputs if value in inside]
+    for value in zipped:
+        value.type = ir.TensorType(ir.DataType.FLOAT)
+    made = list(dict.fromkeys(value for value in (*listed, *zipped) if value in inside))
     results = {
         value: ir.Value(
             name=value.name,
@@ -166,9 +188,17 @@ def _wrap(outer: _Writer, branch: _Writer, zero: ir.Value) -> None:
     for value in made:
         value.name, value.shape = outer.names.like(f"{value.name}:inside"), None
         branch.graph.outputs.append(value)
-        never.graph.outputs.append(never.add("Cast", zero, to=value.dtype))
+        never.graph.outputs.append(
+            never.add("SequenceEmpty", dtype=value.dtype)
+            if isinstance(value.type, ir.SequenceType)
+            else never.add("Cast", zero, to=value.dtype)
+        )
     always = outer.add("Equal", zero, outer.constant(0))
     branches = {"then_branch": branch.graph, "else_branch": never.graph}
     name = outer.names.like("release/If")
     graph.append(ir.node("If", [always], branches, outputs=list(results.values()), name=name))
+    for node in closing:
+        graph.append(node)
+        if (scores := node.inputs[0]) in results:
+            node.replace_input_with(0, results[scores])
     graph.outputs.extend(results.get(value, value) for value in listed)

@@ -1,6 +1,10 @@
 """A run whose outputs go to an .npz."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.running import RunOptions, RunResult
@@ -22,5 +26,18 @@ def run_to_file(
 
         ran = run(graph, inputs or {}, options, on_progress=on_progress)
         with writing(output):
-            write_npz(ran.outputs, staged, role="output")
+            write_npz(dict(_arrays(ran.outputs)), staged, role="output")
     return ran.summary
+
+
+def _arrays(outputs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """A sequence is stacked if its items are alike, and else numbered. A map gives its values."""
+    for name, value in outputs.items():
+        if isinstance(value, list):
+            items = [list(each.values()) if isinstance(each, dict) else each for each in value]
+            if len(set(map(np.shape, items))) > 1:
+                yield from ((f"{name}.{at}", each) for at, each in enumerate(items))
+            else:
+                yield name, items
+        elif value is not None:
+            yield name, value

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import is_zipfile
 
 import numpy as np
 
@@ -16,13 +17,14 @@ from lowtide.contract.progress import OnProgress, Progress
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.running import OutsideValue, RunOptions, RunResult
 from lowtide.contract.wording import counted, listing
-from lowtide.files.folder import MODEL
+from lowtide.files.folder import MODEL, model_in
+from lowtide.graph.formats.archives import unpack
 from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
-from lowtide.graph.onnx.sizes import resolve_sizes
-from lowtide.graph.onnx.trained import without_defaults
+from lowtide.graph.onnx.interface import unfeedable_inputs
+from lowtide.graph.onnx.sample_files import read_arrays
 from lowtide.graph.source import read_source
+from lowtide.pipeline.admitting import admit
 from lowtide.pipeline.feeding import FeedBack
 from lowtide.pipeline.following import plan_for
 from lowtide.runtime import devices
@@ -53,12 +55,15 @@ def run(
     device = devices.start(options.device)
     with TemporaryDirectory(prefix="lowtide-") as scratch:
         report("read")
-        model, defaults = without_defaults(_read_model(graph, Path(scratch)))
+        graph = _unzipped(graph, Path(scratch))
+        model = _read_model(graph, Path(scratch))
         arrays = read_arrays(feeds) if isinstance(feeds, Path) else feeds
-        read = checked_sample(arrays, model, defaults)
+        notes = list(model.warnings)
+        given = admit(model, arrays, Options(), notes.append)
+        model, read = given.model, given.sample or {}
         feed_back = FeedBack.of(model, options)
         report("plan")
-        ready = plan_for(model, resolve_sizes(model, Options(), read), graph)
+        ready = plan_for(model, given.inputs, graph)
         _refuse_too_large(ready.plan.arena_bytes, options)
         executor = Executor(
             ready.model,
@@ -84,22 +89,29 @@ def run(
         outside_arena=outside,
         fallback_operators=sorted(executor.fallbacks),
         scalars=scalars,
-        warnings=[*ready.warnings, *feed_back.warnings, *_warnings(executor, outside)],
+        warnings=[*notes, *ready.warnings, *feed_back.warnings, *_warnings(executor, outside)],
     )
     return Ran(outputs, summary)
 
 
+def _unzipped(graph: Path, scratch: Path) -> Path:
+    """A zip of a folder that `optimize` wrote stands for the folder, plan and all."""
+    if not (graph.is_file() and is_zipfile(graph)) or (inner := unpack(graph, scratch)) == graph:
+        return graph
+    return inner.parent if inner.name == MODEL else inner
+
+
 def _read_model(graph: Path, scratch: Path) -> OnnxModel:
-    if graph.is_dir() and not (graph / MODEL).is_file():
-        raise BadInput(
-            f"The folder {graph} has no {MODEL}. Name a model, or a folder that lowtide optimize "
-            "wrote for one."
-        )
-    source = read_source(graph / MODEL if graph.is_dir() else graph, scratch)
+    source = read_source(model_in(graph) if graph.is_dir() else graph, scratch)
     if not isinstance(source.graph, OnnxModel):
         raise BadInput(
             f"The file is {KIND_NAMES[source.kind]}, which has no operators to run. "
             "Give an ONNX model."
+        )
+    if names := unfeedable_inputs(source.graph.ir):
+        raise BadInput(
+            f"lowtide can't feed {listing(names)}: no array stands for a map. Run the model in "
+            "onnxruntime, or export it with tensors as its inputs."
         )
     return source.graph
 

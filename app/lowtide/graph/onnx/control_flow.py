@@ -16,7 +16,7 @@ from lowtide.graph.onnx.inference import Known, Operator
 Visit = Callable[[ir.Graph, Known], Known]
 """Gives a body's outputs for its inputs, and records the facts within."""
 
-_SCAN_WITHOUT_BATCH_OPSET = 9
+SCAN_WITHOUT_BATCH_OPSET = 9
 
 
 def _if(_: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
@@ -44,7 +44,7 @@ def _loop(node: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Kno
 
 
 def _scan(_: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
-    if operator.version < _SCAN_WITHOUT_BATCH_OPSET:
+    if operator.version < SCAN_WITHOUT_BATCH_OPSET:
         return ()
     split = len(inputs) - operator.attributes["num_scan_inputs"].as_int()
     carried = inputs[:split]

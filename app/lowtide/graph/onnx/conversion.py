@@ -1,5 +1,6 @@
 """The same model in another form: at a later or an earlier opset, or without local functions."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import onnx
@@ -8,12 +9,18 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from lowtide.contract.wording import listing
+from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.inference import find_schema
+from lowtide.graph.onnx.maps import deserialize, serialize
 from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.operators import all_nodes, is_standard
+from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION
+
+BROADCASTING_OPSET = 7
+"""The first that broadcasts as numpy does, and the first that onnxruntime fully runs."""
 
 _MOST_COPIED_BYTES = 1024
 
@@ -38,11 +45,23 @@ def inlined(model: OnnxModel) -> OnnxModel:
     return clone
 
 
-def upgraded(model: OnnxModel, opset: int) -> OnnxModel:
-    """By onnx's converter, which sees large weights only as inputs of their type and shape."""
-    if opset_of(model) >= opset:
+def with_modern_broadcasting(model: OnnxModel, inputs: Mapping[str, Fact]) -> OnnxModel:
+    """At opset 7 or later. That step needs every shape, and keeps nothing of them but ranks."""
+    if not 0 < opset_of(model) < BROADCASTING_OPSET:
         return model
+    model = upgraded(model, BROADCASTING_OPSET - 1)
     outline = model.ir.clone()
+    for value, fact in infer_facts(outline, inputs).items():
+        value.type, value.shape = ir.TensorType(fact.dtype), ir.Shape(fact.shape)
+    return _converted(model, outline, BROADCASTING_OPSET)
+
+
+def upgraded(model: OnnxModel, opset: int) -> OnnxModel:
+    return model if opset_of(model) >= opset else _converted(model, model.ir.clone(), opset)
+
+
+def _converted(model: OnnxModel, outline: ir.Model, opset: int) -> OnnxModel:
+    """By onnx's converter, which sees large weights only as inputs of their type and shape."""
     outline.ir_version = max(outline.ir_version, UNLISTED_WEIGHTS_IR_VERSION)
     weights = outline.graph.initializers
     large = {
@@ -55,10 +74,10 @@ def upgraded(model: OnnxModel, opset: int) -> OnnxModel:
             outline.graph.inputs.append(value)
         value.const_value = None
     try:
-        proto = onnx.version_converter.convert_version(ir.serde.serialize_model(outline), opset)
+        proto = onnx.version_converter.convert_version(serialize(outline), opset)
     except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError):
         raise NotConvertible(f"onnx can't convert it from opset {opset_of(model)}.") from None
-    converted = ir.serde.deserialize_model(proto)
+    converted = deserialize(proto)
     for value in converted.graph.inputs:
         if value.name in large:
             value.const_value = large[value.name]

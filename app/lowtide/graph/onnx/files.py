@@ -24,16 +24,18 @@ class OnnxModel:
     external_data: bool = False
     declared: Annotations = field(default_factory=dict, compare=False)
     """The file's shapes of inner values, which `ir` does not carry until they are checked."""
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """Of what reading had to change."""
 
 
 def load_model(path: Path) -> OnnxModel:
     """A sorted model whose nodes and values have unique names, or a BadInput that says why not."""
-    model, external_data = read_model(Path(path))
+    model, external_data, warnings = read_model(Path(path))
     declared = declared_annotations(model)
     normalize(model)
     check_signatures(model)
     refuse_endless_loops(model.graph)
-    return OnnxModel(model, external_data, declared)
+    return OnnxModel(model, external_data, declared, tuple(warnings))
 
 
 def save_model(model: OnnxModel, folder: Path) -> Path:

@@ -15,6 +15,7 @@ import onnx
 import onnx_ir as ir
 
 from lowtide.contract.limits import MOST_RANK, extent
+from lowtide.graph.onnx.contrib import KNOWN, contrib_facts
 from lowtide.graph.onnx.facts import Array, Fact
 from lowtide.graph.onnx.folding import REARRANGING, RULES
 
@@ -84,7 +85,8 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
     if not operator.domain and (rule := _FROM_FACTS.get(operator.op_type)):
         return [rule(operator.attributes, *inputs)]
     if find_schema(operator.domain, operator.op_type, operator.version) is None:
-        return ()
+        name, first = (operator.domain, operator.op_type), next(iter(inputs), None)
+        return contrib_facts(name, operator.attributes, first) if first and name in KNOWN else ()
     if any(fact and fact.rank > MOST_RANK for fact in inputs):  # Each node could double it.
         return ()
     outputs = _inferred(_signature(operator, inputs, _decides_shapes))

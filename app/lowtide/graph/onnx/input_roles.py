@@ -46,7 +46,8 @@ def input_roles(model: ir.Model, sizes: Mapping[str, Fact]) -> dict[str, Role]:
     longest = max((max(fact.shape[1:], default=1) for fact in sizes.values()), default=1)
     roles = {}
     for value in real_inputs(model):
-        name = name_of(value)
+        if (name := name_of(value)) not in sizes:
+            continue
         uses = [*_uses(value, model, facts), _apparent(name, sizes[name], longest)]
         kind = max(use.kind for use in uses)
         limits = [use.limit for use in uses if use.kind == kind and use.limit is not None]

@@ -1,4 +1,8 @@
-"""What a model declares of the inputs that a caller must feed."""
+"""What a model declares of the inputs that a caller must feed.
+
+Each is given as one array. A sequence's first axis counts its tensors, and an optional input is
+always present.
+"""
 
 from dataclasses import dataclass
 
@@ -42,7 +46,16 @@ class DeclaredInput:
 
 
 def declared_inputs(model: ir.Model) -> list[DeclaredInput]:
-    return [declared_input(value) for value in real_inputs(model)]
+    return [declared_input(value) for value in real_inputs(model) if _fits_an_array(value)]
+
+
+def unfeedable_inputs(model: ir.Model) -> list[str]:
+    """Those that no array can stand for, such as maps."""
+    return [name_of(value) for value in real_inputs(model) if not _fits_an_array(value)]
+
+
+def is_sequence(value: ir.Value) -> bool:
+    return isinstance(_if_present(value), ir.SequenceType)
 
 
 def shape_text(shape: tuple[int | Dynamic, ...]) -> str:
@@ -52,16 +65,27 @@ def shape_text(shape: tuple[int | Dynamic, ...]) -> str:
 
 def declared_input(value: ir.Value) -> DeclaredInput:
     name = name_of(value)
-    if not isinstance(value.type, ir.TensorType) or value.type.dtype == ir.DataType.UNDEFINED:
+    if not _fits_an_array(value) or not value.dtype:
         raise BadInput(
-            f"Input {name} is no tensor of a known type: lowtide can't feed sequences, maps or "
-            "optional values. Export the model with tensors as its inputs."
+            f"Input {name} is no tensor of a known type. Export the model with a type for it."
         )
     if value.shape is None:
-        return DeclaredInput(name, value.type.dtype, None)
-    check_shape([1] * len(value.shape), f"Input {name}")
-    dimensions = (_dimension(size, name, axis) for axis, size in enumerate(value.shape))
-    return DeclaredInput(name, value.type.dtype, tuple(dimensions))
+        return DeclaredInput(name, value.dtype, None)
+    sizes = [-1, *value.shape] if is_sequence(value) else list(value.shape)
+    check_shape([1] * len(sizes), f"Input {name}")
+    dimensions = (_dimension(size, name, axis) for axis, size in enumerate(sizes))
+    return DeclaredInput(name, value.dtype, tuple(dimensions))
+
+
+def _if_present(value: ir.Value) -> ir.TypeProtocol | None:
+    return value.type.elem_type if isinstance(value.type, ir.OptionalType) else value.type
+
+
+def _fits_an_array(value: ir.Value) -> bool:
+    """One with no type passes here, to be refused by name."""
+    kind = _if_present(value)
+    element = kind.elem_type if isinstance(kind, ir.SequenceType) else kind
+    return element is None or isinstance(element, ir.TensorType)
 
 
 def _dimension(size: int | ir.SymbolicDim, name: str, axis: int) -> int | Dynamic:

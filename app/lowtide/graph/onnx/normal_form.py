@@ -10,6 +10,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
+from lowtide.graph.onnx.contrib import KNOWN
 from lowtide.graph.onnx.structure import all_graphs, bodies, graphs_within, name_of
 from lowtide.graph.onnx.validation import INVALID_FIX
 
@@ -87,7 +88,8 @@ def _forget_annotations(graph: ir.Graph, model: ir.Model) -> None:
             value.type = ir.TensorType(value.const_value.dtype)
             value.shape = ir.Shape(value.const_value.shape.numpy())
     for node in graph:
-        if onnx.defs.has(node.op_type, node.domain) or node.op_identifier() in model.functions:
+        is_known = onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in KNOWN
+        if is_known or node.op_identifier() in model.functions:
             for value in node.outputs:
                 if not value.is_graph_output():
                     value.type = value.shape = None

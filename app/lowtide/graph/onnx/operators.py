@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import onnx_ir as ir
 
 from lowtide.contract.passes import BATCH_STATISTICS
-from lowtide.graph.onnx.structure import STANDARD_DOMAINS, all_graphs, bodies
+from lowtide.graph.onnx.structure import all_graphs, bodies
 
 KERNEL_DOMAIN = "lowtide.kernels"
 """Of the local functions that are fused elementwise kernels."""
@@ -35,7 +35,7 @@ RANDOM = frozenset(
 
 
 def is_standard(node: ir.Node) -> bool:
-    return node.domain in STANDARD_DOMAINS
+    return not node.domain
 
 
 def is_elementwise(node: ir.Node) -> bool:

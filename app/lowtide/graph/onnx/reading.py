@@ -11,7 +11,12 @@ from google.protobuf.message import DecodeError
 
 from lowtide.contract.errors import BadInput
 from lowtide.files.protobuf import Field, fields
-from lowtide.graph.onnx.validation import INVALID_FIX, check_model
+from lowtide.graph.formats.look_alikes import refuse_failed_download
+from lowtide.graph.formats.text import head_of
+from lowtide.graph.onnx.expansion import check_expansion
+from lowtide.graph.onnx.maps import deserialize
+from lowtide.graph.onnx.repairs import repair
+from lowtide.graph.onnx.validation import INVALID_FIX, check_fields, check_outline, check_structure
 from lowtide.graph.onnx.weights import MappedTensor, map_file, replace_tensors
 from lowtide.graph.onnx.wire import Piece, TensorEdit
 
@@ -25,15 +30,17 @@ _RAW_LAYOUT_FIELDS = {
 _DATA_FIX = "Keep the data beside the model, or send both in one zip."
 
 
-def read_model(path: Path) -> tuple[ir.Model, bool]:
-    """The model, and whether it has external data."""
+def read_model(path: Path) -> tuple[ir.Model, bool, list[str]]:
+    """The model, whether it has external data, and warnings of what was repaired."""
     mapping = _open(path)
     proto = _parse(mapping)
-    check_model(proto)
-    _declare_like_inputs(proto.graph)
+    check_outline(proto)
+    check_expansion(proto)
+    warnings = [*check_fields(proto), *repair(proto)]
+    check_structure(proto)
     model = _deserialize(proto)
     data_files: set[Path] = set()
-    mapped = cache(map_file)
+    mapped = cache(_map_data)
 
     def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
         if not isinstance(tensor, ir.ExternalTensor):
@@ -44,7 +51,7 @@ def read_model(path: Path) -> tuple[ir.Model, bool]:
         return _external(tensor, data_file, mapped)
 
     replace_tensors(model, attach)
-    return model, bool(data_files)
+    return model, bool(data_files), warnings
 
 
 def _open(path: Path) -> mmap.mmap:
@@ -93,17 +100,9 @@ def _refer_to_contents(mapping: mmap.mmap, tensor: Field) -> list[Piece]:
     return [proto.SerializeToString()]
 
 
-def _declare_like_inputs(graph: onnx.GraphProto) -> None:
-    """An input that is also an output is one value, whose last declaration would win."""
-    types = {value.name: value.type for value in graph.input}
-    for value in graph.output:
-        if value.name in types:
-            value.type.CopyFrom(types[value.name])
-
-
 def _deserialize(proto: onnx.ModelProto) -> ir.Model:
     try:
-        return ir.serde.deserialize_model(proto)
+        return deserialize(proto)
     except (ir.serde.SerdeError, ValueError, TypeError) as error:
         cause: BaseException = error
         while cause.__cause__:
@@ -127,6 +126,11 @@ def _data_file(tensor: ir.ExternalTensor, folder: Path) -> Path:
     return path
 
 
+def _map_data(path: Path) -> mmap.mmap:
+    refuse_failed_download(head_of(path), f"The external data file {path.name}")
+    return map_file(path)
+
+
 def _external(
     tensor: ir.ExternalTensor, path: Path, mapped: Callable[[Path], mmap.mmap]
 ) -> ir.TensorProtocol:
@@ -135,6 +139,8 @@ def _external(
     holder = f"the external data file {tensor.location}"
     try:
         mapping = mapped(path)
+    except BadInput:
+        raise
     except (OSError, ValueError):
         raise BadInput(
             f"Weight {tensor.name} is in {holder}, which is empty or can't be read. {_DATA_FIX}"

@@ -34,7 +34,8 @@ def infer_facts(
     Where inference fails, a value takes its fact from `traced`, by name, and inference goes on.
     A function's own values get no facts, because they differ from call to call.
     """
-    fed = {value: fact for value in real_inputs(model) if (fact := inputs.get(name_of(value)))}
+    tensors = filter(_is_tensor, real_inputs(model))
+    fed = {value: fact for value in tensors if (fact := inputs.get(name_of(value)))}
     walk = _Walk(model, model.opset_imports, traced, _named_sizes(fed))
     walk.facts.update({value: Fact(fact.dtype, fact.shape) for value, fact in fed.items()})
     with np.errstate(all="ignore"):
@@ -129,7 +130,7 @@ class _Walk:
         return Operator(node.domain, node.op_type, self._version(node), attributes, wanted)
 
     def _version(self, node: ir.Node) -> int:
-        return self.opsets.get(node.domain) or self.opsets.get(node.domain or "ai.onnx", 1)
+        return self.opsets.get(node.domain, 1)
 
     def _call(self, function: ir.Function, node: ir.Node, call: Operator, inputs: Known) -> Known:
         defaults = {name: a for name, a in function.attributes.items() if a.value is not None}

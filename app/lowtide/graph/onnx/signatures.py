@@ -11,6 +11,7 @@ import onnx
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.control_flow import SCAN_WITHOUT_BATCH_OPSET
 from lowtide.graph.onnx.inference import find_schema
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.graph.onnx.structure import bodies, graphs_within
@@ -18,7 +19,6 @@ from lowtide.graph.onnx.validation import INVALID_FIX
 
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _RARE_TYPES = (ir.AttributeType.TYPE_PROTO, ir.AttributeType.TYPE_PROTOS)
-_SCAN_WITHOUT_BATCH_OPSET = 9
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def check_signatures(model: ir.Model) -> None:
     for root in (model.graph, *(function.graph for function in model.functions.values())):
         opsets = {**model.opset_imports, **root.opset_imports}
         for node in _nodes(root):
-            version = opsets.get(node.domain) or opsets.get(node.domain or "ai.onnx", 1)
+            version = opsets.get(node.domain, 1)
             signature = calls.get(node.op_identifier()) or _of_operator(
                 node.domain, node.op_type, version
             )
@@ -115,7 +115,7 @@ def _body_misfits(node: ir.Node, version: int) -> Iterator[str]:
     wanted = {
         "If": (0, outputs),
         "Loop": (inputs, outputs + 1),
-        "Scan": (inputs - (version < _SCAN_WITHOUT_BATCH_OPSET), outputs),
+        "Scan": (inputs - (version < SCAN_WITHOUT_BATCH_OPSET), outputs),
     }.get(node.op_type)
     for body in bodies(node):
         found = sum(not value.is_initializer() for value in body.inputs), len(body.outputs)

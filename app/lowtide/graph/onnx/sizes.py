@@ -1,10 +1,8 @@
-"""The sizes of a model's inputs: those to optimize for, and others to verify at."""
+"""The sizes of a model's inputs: those to optimize for."""
 
-import math
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from itertools import count
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
@@ -23,10 +21,6 @@ Sizes = dict[str, Fact]
 """The type and shape of each real input, by name."""
 
 _Shapes = Mapping[str, tuple[int, ...]]
-_Group = tuple[str, int]
-"""Dimensions that change together: their name, if they have one, and their size."""
-
-_STRIDE = 32  # Five halvings, as most convolutional networks have.
 _EXAMPLE_SIZES = (8, 512)
 
 
@@ -69,63 +63,6 @@ def freeze(model: OnnxModel, sizes: Mapping[str, Fact]) -> OnnxModel:
         if fact := facts.get(value):
             value.shape = ir.Shape(fact.shape)
     return frozen
-
-
-def other_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
-    """Distinct further sizes, none larger in total. A model need not run at all of them.
-
-    Dimensions of one size stay equal if they have the same name or none.
-    """
-    groups, at = _resizing(model, sizes)
-    primes = dict(zip(groups, filter(_is_prime, count(3)), strict=False))
-    if _elements(at(primes)) > _elements(sizes):
-        primes = {group: _prime_up_to(min(p, _size(group))) for group, p in primes.items()}
-    choices = [
-        dict.fromkeys(groups, 1),
-        primes,
-        {group: _prime_up_to(_half(group)) for group in groups},
-        {group: _strided_half(group) for group in groups},
-    ]
-    distinct = {tuple(choice[group] for group in groups): choice for choice in choices}
-    distinct.pop(tuple(map(_size, groups)), None)
-    return [at(choice) for choice in distinct.values()]
-
-
-def grown_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
-    """For each dynamic dimension that is 1, sizes in which it is 2 and all else stays."""
-    groups, at = _resizing(model, sizes)
-    same = {group: _size(group) for group in groups}
-    return [at(same | {group: 2}) for group in groups if _size(group) == 1]
-
-
-def halved_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> Iterator[Sizes]:
-    """Ever smaller ones. The longest dimension is halved first, so that all stay long."""
-    groups, at = _resizing(model, sizes)
-    chosen = {group: _size(group) for group in groups}
-    while chosen and chosen[longest := max(chosen, key=chosen.__getitem__)] > 1:
-        halve = _strided_half if chosen[longest] > _STRIDE else _half
-        chosen[longest] = halve((longest[0], chosen[longest]))
-        yield at(chosen)
-
-
-def _resizing(
-    model: OnnxModel, sizes: Mapping[str, Fact]
-) -> tuple[list[_Group], Callable[[Mapping[_Group, int]], Sizes]]:
-    """The dynamic dimensions, shortest first, and the inputs for a choice of their sizes."""
-    layout = {
-        each.name: list(_groups(each, sizes[each.name].shape)) for each in declared_inputs(model.ir)
-    }
-    found = dict.fromkeys(g for each in layout.values() for g in each if isinstance(g, tuple))
-
-    def at(chosen: Mapping[_Group, int]) -> Sizes:
-        return {
-            name: Fact(
-                sizes[name].dtype, tuple(g if isinstance(g, int) else chosen[g] for g in each)
-            )
-            for name, each in layout.items()
-        }
-
-    return sorted(found, key=_size), at
 
 
 def _dynamic(declared: DeclaredInput) -> list[Dynamic]:
@@ -214,39 +151,3 @@ def _flags(declared: DeclaredInput, new: list[Dynamic], examples: Mapping[str, i
 
 def _flag(flag: str, name: str, example: object) -> str:
     return f"{flag} {shlex.quote(f'{name}={example}')}"
-
-
-def _groups(declared: DeclaredInput, shape: tuple[int, ...]) -> Iterator[int | _Group]:
-    """An empty dimension, such as a decoder's past on its first step, stays empty."""
-    for dimension, size in zip(declared.dimensions_at(len(shape)), shape, strict=True):
-        if isinstance(dimension, int) or size == 0:
-            yield size
-        else:
-            yield dimension.name if dimension.named else "", size
-
-
-def _size(group: _Group) -> int:
-    return group[1]
-
-
-def _half(group: _Group) -> int:
-    return -(-_size(group) // 2)
-
-
-def _strided_half(group: _Group) -> int:
-    if _size(group) < _STRIDE:
-        return _half(group)
-    return max(_STRIDE, _half(group) // _STRIDE * _STRIDE)
-
-
-def _elements(sizes: Mapping[str, Fact]) -> int:
-    return sum(fact.elements for fact in sizes.values())
-
-
-def _is_prime(number: int) -> bool:
-    return all(number % factor for factor in range(2, math.isqrt(number) + 1))
-
-
-def _prime_up_to(limit: int) -> int:
-    """Or 1, if the limit is 1."""
-    return next(filter(_is_prime, range(limit, 0, -1)))

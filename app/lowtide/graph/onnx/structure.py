@@ -4,8 +4,6 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-STANDARD_DOMAINS = ("", "ai.onnx")
-
 
 def real_inputs(model: ir.Model) -> list[ir.Value]:
     """Those that a caller must feed. An initializer listed as an input is a weight."""

@@ -3,6 +3,7 @@
 import math
 from collections import ChainMap
 from collections.abc import Sequence
+from typing import cast
 
 import onnx
 import onnx_ir as ir
@@ -10,32 +11,42 @@ from google.protobuf.message import Message
 
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.expansion import bodies_of, check_expansion
+from lowtide.graph.onnx.expansion import bodies_of
 from lowtide.graph.onnx.wire import WAY_TO_WEIGHTS
 
 INVALID_FIX = "Export the model again, and check it with onnx.checker."
 
+_NOT_UTF8 = "Some names or notes in the model are not UTF-8 text. Their bytes are now as in \\xe9."
 _Scope = ChainMap[str, None]
 _DATA_FIELDS = ("float_data", "int32_data", "int64_data", "double_data", "uint64_data")
 _TENSOR_TYPES = {int(dtype) for dtype in ir.DataType} - {int(ir.DataType.UNDEFINED)}
 
 
-def check_model(model: onnx.ModelProto) -> None:
+def check_outline(model: onnx.ModelProto) -> None:
+    """What must hold before anything walks the model."""
     if not model.HasField("graph") or not model.ir_version:
         raise BadInput("The file is no ONNX model: it holds no graph. Export the model to ONNX.")
     if not model.opset_import:
         raise BadInput(f"The model names no opset: the file may be truncated. {INVALID_FIX}")
     if not model.graph.output:
         raise BadInput(f"The model has no outputs. {INVALID_FIX}")
-    check_expansion(model)
-    _check_fields(model)
+
+
+def check_structure(model: onnx.ModelProto) -> None:
     _check_graph(model.graph, ChainMap())
     for function in model.functions:
         _check_scope(function.input, function.node, function.output, ChainMap())
 
 
-def _check_fields(model: onnx.ModelProto) -> None:
-    """Protobuf hands text that is not UTF-8 over as bytes, and later refuses to write it."""
+def check_fields(model: onnx.ModelProto) -> list[str]:
+    """Escapes text that is not UTF-8, which protobuf reads as bytes and won't write, and warns."""
+    for value in (*model.graph.input, *model.graph.output):
+        if isinstance(name := cast(object, value.name), bytes):
+            raise BadInput(
+                f"The name of the input or output {_escaped(name)} is not UTF-8 text, so it "
+                "could not be kept. Rename it, and export the model again."
+            )
+    warnings = []
     pending: list[tuple[Message, bool]] = [(model, True)]
     while pending:
         message, is_weight = pending.pop()
@@ -47,7 +58,17 @@ def _check_fields(model: onnx.ModelProto) -> None:
                 leads_to_weight = is_weight and field.full_name in WAY_TO_WEIGHTS
                 pending += ((entry, leads_to_weight) for entry in entries)
             elif field.type == field.TYPE_STRING and bytes in map(type, entries):
-                raise BadInput(f"A {field.full_name} in the model is not UTF-8 text. {INVALID_FIX}")
+                texts = list(map(_escaped, entries))
+                if field.is_repeated:
+                    value[:] = texts
+                else:
+                    setattr(message, field.name, texts[0])
+                warnings = [_NOT_UTF8]
+    return warnings
+
+
+def _escaped(text: str | bytes) -> str:
+    return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
 
 
 def _check_stray_tensor(tensor: onnx.TensorProto) -> None:
@@ -62,11 +83,6 @@ def _check_stray_tensor(tensor: onnx.TensorProto) -> None:
 
 
 def _check_graph(graph: onnx.GraphProto, outer: _Scope) -> None:
-    if graph.sparse_initializer:
-        raise BadInput(
-            f"Weight {graph.sparse_initializer[0].values.name} is sparse, which lowtide "
-            "does not read. Export the model with dense weights."
-        )
     for tensor in graph.initializer:
         _check_tensor(tensor, f"Weight {tensor.name}")
     inputs = [value.name for value in graph.input]

@@ -8,6 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from lowtide.files.protobuf import Field
+from lowtide.graph.onnx.maps import serialize
 from lowtide.graph.onnx.structure import graphs_within, real_inputs
 from lowtide.graph.onnx.weights import replace_tensors
 from lowtide.graph.onnx.wire import Piece, TensorEdit, sized_field, total_bytes
@@ -103,7 +104,7 @@ def _skeleton(model: ir.Model, data: _DataFile) -> bytes:
     outline = model.clone()
     _allow_unlisted_weights(outline)
     replace_tensors(outline, data.refer)
-    return ir.serde.serialize_model(outline).SerializeToString()
+    return serialize(outline).SerializeToString()
 
 
 def _allow_unlisted_weights(model: ir.Model) -> None:

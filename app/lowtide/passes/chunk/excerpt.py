@@ -34,7 +34,11 @@ def excerpt_of(flow: Dataflow, loop: Loop, constants: Set[ir.Value]) -> Excerpt:
     copies = {node: _copy(node, values) for node in nodes}
     used = (v for v in region.root.outputs if flow.readers[v] or v.is_graph_output())
     graph = ir.Graph(
-        [values[value] for value in region.borders if value.is_graph_input()],
+        [
+            values[value]
+            for value in region.borders
+            if value.is_graph_input() and value not in constants
+        ],
         [values[value] for value in used],
         nodes=copies.values(),
         initializers=[values[value] for value in region.borders if value in constants],

@@ -18,7 +18,7 @@ from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.inference import tensor_fact
-from lowtide.graph.onnx.interface import declared_inputs
+from lowtide.graph.onnx.interface import declared_input
 from lowtide.graph.onnx.operators import is_branch, is_standard, randomness
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
 from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION
@@ -63,7 +63,7 @@ class _Sweep:
     ) -> None:
         self.counts: Counter[str] = Counter()
         self._model, self._may_merge, self._is_random = model, may_merge, randomness(model)
-        self._opset = model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 1)
+        self._opset = model.opset_imports.get("", 1)
         self._stored, self._names = Stored(model), FreshNames(model.graph)
         self._known = Knowledge(_fixed_inputs(model), _dtypes(model, sample))
 
@@ -163,7 +163,10 @@ def _is_used(value: ir.Value) -> bool:
 
 def _fixed_inputs(model: ir.Model) -> dict[ir.Value, Fact]:
     facts = {}
-    for value, declared in zip(real_inputs(model), declared_inputs(model), strict=True):
+    for value in real_inputs(model):
+        if not isinstance(value.type, ir.TensorType):
+            continue
+        declared = declared_input(value)
         shape = tuple(size for size in declared.dimensions or () if isinstance(size, int))
         if shape == declared.dimensions:
             facts[value] = Fact(declared.dtype, shape)

@@ -10,8 +10,9 @@ import onnx_ir as ir
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import results_of
+from lowtide.graph.onnx.resizing import grown_sizes, other_sizes
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.sizes import grown_sizes, is_dynamic, other_sizes
+from lowtide.graph.onnx.sizes import is_dynamic
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.writing import without_weights
 

@@ -14,8 +14,9 @@ from lowtide.contract.results import Measured, Measurement, Verification
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.facts import Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel, save_model
+from lowtide.graph.onnx.resizing import grown_sizes, other_sizes, tolerated_sizes
 from lowtide.graph.onnx.samples import resize_sample, vary_sample
-from lowtide.graph.onnx.sizes import grown_sizes, is_dynamic, other_sizes
+from lowtide.graph.onnx.sizes import Sizes, is_dynamic
 from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import RUN_TIMEOUT_SECONDS, Subject
@@ -76,12 +77,24 @@ class Bench:
     def cases(self) -> list[Case]:
         """The sample, other values of its shape and, for a dynamic model, other shapes."""
         model, inputs = self._subject.model, self._subject.inputs
-        tried = [(inputs, self._sample)]
-        tried.append((inputs, vary_sample(model, self._sample, self._context.options.seed)))
-        others = other_sizes(model, inputs) if is_dynamic(model) else []
-        tried += [(sizes, resize_sample(model, self._sample, sizes)) for sizes in others]
-        cases = [Case(sizes, feeds, self._answer(feeds)) for sizes, feeds in tried]
-        return cases + self._grown(cases) if is_dynamic(model) else cases
+        alike = [self._sample, vary_sample(model, self._sample, self._context.options.seed)]
+        cases = [Case(inputs, feeds, self._answer(feeds)) for feeds in alike]
+        if not is_dynamic(model):
+            return cases
+        cases += map(self._case_at, other_sizes(model, inputs))
+        if all(case.expected is None for case in cases[len(alike) :]):
+
+            def takes(sizes: Sizes) -> bool:
+                cases.append(self._case_at(sizes))  # Random operators have drawn for it.
+                return cases[-1].expected is not None
+
+            tolerated = tolerated_sizes(model, inputs, takes)
+            cases += map(self._case_at, tolerated)
+        return cases + self._grown(cases)
+
+    def _case_at(self, sizes: Sizes) -> Case:
+        feeds = resize_sample(self._subject.model, self._sample, sizes)
+        return Case(sizes, feeds, self._answer(feeds))
 
     def _grown(self, cases: list[Case]) -> list[Case]:
         """A dimension that is 1 in the sample broadcasts, which hides mistakes until it is not."""
@@ -91,8 +104,7 @@ class Bench:
         base = min(varied, key=lambda each: sum(fact.elements for fact in each.values()))
         seen = set().union(*map(_axes_above_one, runnable))
         grown = (sizes for sizes in grown_sizes(model, base) if _axes_above_one(sizes) - seen)
-        tried = ((sizes, resize_sample(model, self._sample, sizes)) for sizes in grown)
-        return [Case(sizes, feeds, self._answer(feeds)) for sizes, feeds in tried]
+        return list(map(self._case_at, grown))
 
     @property
     def sample_case(self) -> Case:

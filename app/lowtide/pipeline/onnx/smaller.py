@@ -6,9 +6,9 @@ from typing import Self
 
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import counted
+from lowtide.graph.onnx.resizing import halved_sizes
 from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
-from lowtide.graph.onnx.sizes import halved_sizes
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.rehearsal import TRIPS, with_short_steps
 from lowtide.pipeline.context import Context

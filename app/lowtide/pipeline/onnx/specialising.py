@@ -13,8 +13,8 @@ from lowtide.graph.onnx.facts import Array, Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.interface import DeclaredInput, declared_input
-from lowtide.graph.onnx.sample_files import converted
-from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.sample_matching import by_input, converted
+from lowtide.graph.onnx.structure import name_of
 from lowtide.pipeline.context import Context
 
 
@@ -25,7 +25,7 @@ def specialised(
     if not (constants := context.options.constants):
         return model, sample
     with context.stage("specialise") as stage:
-        known = _named(model, sample or {})
+        known = by_input(sample or {}, model, context.warn)
         model = clone_model(model)
         inputs = {name_of(value): value for value in model.ir.graph.inputs}
         for name, given in constants.items():
@@ -37,14 +37,9 @@ def specialised(
     return model, {name: array for name, array in known.items() if name not in constants} or None
 
 
-def _named(model: OnnxModel, sample: Feeds) -> Feeds:
-    """numpy's name for an array that was given none stands for a model's only input."""
-    inputs = real_inputs(model.ir)
-    is_nameless = list(sample) == ["arr_0"] and len(inputs) == 1
-    return {name_of(inputs[0]): sample["arr_0"]} if is_nameless else sample
-
-
 def _array(value: ir.Value, given: object, sample: Feeds) -> Array:
+    if not isinstance(value.type, ir.TensorType):
+        raise BadOption(f"Option constants names {value.name}, which is no tensor. Leave it out.")
     declared = declared_input(value)
     name = declared.name
     if given is not None:

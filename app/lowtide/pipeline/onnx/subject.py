@@ -13,21 +13,23 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.graph.onnx.annotations import annotate, borne_out
-from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of, relabelled
+from lowtide.graph.onnx.conversion import NotConvertible, inlined
+from lowtide.graph.onnx.declarations import type_outputs
 from lowtide.graph.onnx.facts import Fact, Facts, Feeds
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.interface import unfeedable_inputs
 from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
+from lowtide.graph.onnx.resizing import other_sizes
+from lowtide.graph.onnx.sample_files import read_arrays
 from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
-from lowtide.graph.onnx.sizes import check_facts, freeze, is_dynamic, other_sizes, resolve_sizes
-from lowtide.graph.onnx.trained import without_defaults
+from lowtide.graph.onnx.sizes import check_facts, freeze, is_dynamic
+from lowtide.pipeline.admitting import admit, old_enough
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import refuse_runaway, too_large_to_measure
 from lowtide.pipeline.onnx.specialising import specialised
-from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported, runtime_version
+from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.trace import is_sized_by_data, trace_facts
-from lowtide.runtime.ort.versions import loadable_ir_version, loadable_opset
 
 RUN_TIMEOUT_SECONDS = 300.0
 
@@ -102,12 +104,12 @@ def size_model(context: Context, model: OnnxModel) -> Subject:
     arrays = read_arrays(context.inputs) if context.inputs else None
     model, arrays = specialised(context, model, arrays)
     with context.stage("size") as stage:
-        model, trained = without_defaults(model)
-        sample = None if arrays is None else checked_sample(arrays, model, trained)
-        inputs = resolve_sizes(model, context.options, sample)
-        subject = sized(context, _loadable(context, model), inputs, sample, trained)
+        given = admit(model, arrays, context.options, context.warn)
+        model = old_enough(given.model, context.warn)
+        subject = sized(context, model, given.inputs, given.sample, given.trained)
         stage.leaves(subject.model, subject.peak_bytes(subject.model))
-        stage.summary = f"Sized {counted(len(subject.facts), 'value')} for {shapes_text(inputs)}."
+        values = counted(len(subject.facts), "value")
+        stage.summary = f"Sized {values} for {shapes_text(given.inputs)}."
     return subject
 
 
@@ -132,8 +134,9 @@ def sized(
     freezes = context.options.freeze_shapes and is_dynamic(unfrozen)
     model = freeze(unfrozen, inputs) if freezes else unfrozen
     check_facts(facts := infer_facts(model.ir, inputs))
-    obstacle = too_large_to_measure(model, facts, context.options.threads)
+    obstacle = _unfed(model) or too_large_to_measure(model, facts, context.options.threads)
     subject = Subject(model, unfrozen, inputs, sample, facts, {}, obstacle, trained)
+    _type_outputs(context, subject)
     try:
         subject = traced(context, subject)
     except (Unsupported, TooLarge) as failure:
@@ -152,23 +155,16 @@ def shapes_text(inputs: Mapping[str, Fact]) -> str:
     return listing(shapes) or "no input"
 
 
-def _loadable(context: Context, model: OnnxModel) -> OnnxModel:
-    """Under versions that onnxruntime loads, if that changes the meaning of no node."""
-    own = opset_of(model), model.ir.ir_version
-    opset, ir_version = loadable_opset(own[0]), loadable_ir_version(own[1])
-    if (opset, ir_version) == own:
-        return model
-    problem = (
-        f"The model has opset {own[0]} and IR version {own[1]}, and onnxruntime "
-        f"{runtime_version()} needs at most opset {opset} and IR version {ir_version} for it."
-    )
-    try:
-        model = relabelled(model, opset, ir_version)
-    except NotConvertible as error:
-        context.warn(f"{problem} {error} Export it at opset {opset}.")
-    else:
-        context.warn(f"{problem} Its operators mean the same there, so it was given those.")
-    return model
+def _type_outputs(context: Context, subject: Subject) -> None:
+    facts = list(map(subject.facts.get, subject.model.ir.graph.outputs))
+    for each in (subject.unfrozen, subject.model):
+        context.warn(*type_outputs(each.ir, facts))
+
+
+def _unfed(model: OnnxModel) -> Unsupported | None:
+    if names := unfeedable_inputs(model.ir):
+        return Unsupported(f"lowtide can't feed {listing(names)}: no array stands for a map.")
+    return None
 
 
 def _restore_annotations(subject: Subject) -> None:

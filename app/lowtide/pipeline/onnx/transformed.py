@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from lowtide.contract.results import Verification
+from lowtide.graph.onnx.resizing import halved_sizes
 from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.sizes import halved_sizes
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.capacity import too_large_to_measure

@@ -7,8 +7,9 @@ from functools import partial
 
 from lowtide.contract.results import Verification
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.resizing import inferable_sizes
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.sizes import freeze, is_dynamic, other_sizes
+from lowtide.graph.onnx.sizes import freeze, is_dynamic
 from lowtide.passes.candidate import Candidate
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Case, Rejected
@@ -84,7 +85,7 @@ def _proposals(
     if subject.source:
         context.warn(_UNVERIFIED)
     source = chunkable(context, subject)
-    others = other_sizes(source.model, source.inputs) if is_dynamic(source.model) else []
+    others = inferable_sizes(source.model, source.inputs) if is_dynamic(source.model) else []
     candidates = propose_chunks(context, source, [Case(sizes, {}, None) for sizes in others])
     if candidates and source.model is not subject.model:
         context.warn("The model was converted before chunking, and that step was not verified.")

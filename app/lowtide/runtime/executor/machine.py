@@ -16,6 +16,7 @@ from lowtide.graph.layout import Step
 from lowtide.graph.onnx.calls import expanded
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import is_branch, reads
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
 from lowtide.graph.plans import InvalidPlan, Plan
@@ -89,8 +90,11 @@ class Executor:
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
         """The outputs where they lie, on the device. The next run writes over them."""
         arena, model = self._arena, self._model.ir
-        for name in map(name_of, real_inputs(model)):
-            arena.slots[name].value = on_device(arena.xp, feeds[name])
+        for value in real_inputs(model):
+            fed = on_device(arena.xp, feeds[name_of(value)])
+            if is_sequence(value) and hasattr(fed, "shape"):
+                fed = [fed[at, ...] for at in range(len(fed))]
+            arena.slots[name_of(value)].value = fed
         if self._check:
             arena.bytes.fill(POISON)
             arena.scratch.block.fill(POISON)

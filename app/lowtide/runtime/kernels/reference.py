@@ -9,7 +9,6 @@ from onnx.reference import ReferenceEvaluator
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.operators import captured
-from lowtide.graph.onnx.structure import STANDARD_DOMAINS
 from lowtide.runtime.devices import to_host
 from lowtide.runtime.kernels.call import Array, Call
 
@@ -18,8 +17,7 @@ _EVALUATOR = "reference evaluator"
 
 
 def require_standard(node: ir.Node) -> None:
-    domain = "" if node.domain in STANDARD_DOMAINS else node.domain
-    if not onnx.defs.has(node.op_type, domain):
+    if not onnx.defs.has(node.op_type, node.domain):
         name = f"{node.domain}.{node.op_type}".lstrip(".")
         raise BadInput(
             f"{name} is not a standard ONNX operator, so lowtide can't run it. Export the model "
@@ -29,6 +27,8 @@ def require_standard(node: ir.Node) -> None:
 
 def reference_kernel(call: Call) -> list[Array]:
     """Inputs that follow the node's own are what its bodies read from outside."""
+    if (call.node.domain, call.node.op_type) == (_ML_DOMAIN, "ZipMap"):
+        return [_zip_map(call)]
     if _EVALUATOR not in call.memo:
         call.memo[_EVALUATOR] = _evaluator(call.node, call.opset)
     evaluator, names, wanted = call.memo[_EVALUATOR]
@@ -37,10 +37,19 @@ def reference_kernel(call: Call) -> list[Array]:
     return [_on_device(call, results.get(name)) for name in wanted]
 
 
+def _zip_map(call: Call) -> Any:
+    """The reference lacks it, and every classifier from scikit-learn ends in it."""
+    attributes = call.node.attributes
+    labels = attributes.get_strings("classlabels_strings") or attributes.get_ints(
+        "classlabels_int64s", ()
+    )
+    rows = np.atleast_2d(to_host(call.inputs[0])).tolist()
+    return [dict(zip(labels, row, strict=True)) for row in rows]
+
+
 def _evaluator(node: ir.Node, opset: int) -> tuple[ReferenceEvaluator, list[str], list[str]]:
     require_standard(node)
-    proto = onnx.NodeProto(op_type=node.op_type)
-    proto.domain = "" if node.domain in STANDARD_DOMAINS else node.domain
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
     proto.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
     proto.input.extend("" if v is None else f"input:{i}" for i, v in enumerate(node.inputs))
     proto.output.extend("" if v.name == "" else f"output:{i}" for i, v in enumerate(node.outputs))

@@ -1,6 +1,6 @@
 """The program that holds one onnxruntime session: a JSON line in, a JSON line out.
 
-It is the only module that imports onnxruntime, and nothing imports it. It leaves out onnx and
+Only this process imports onnxruntime, and nothing imports this module. It leaves out onnx and
 pydantic, because a search starts it many times.
 """
 
@@ -18,6 +18,7 @@ from typing import Any
 import onnxruntime
 
 from lowtide.runtime.ort import resident, wire
+from lowtide.runtime.ort.exchange import Exchange
 
 FOOTPRINT_RUNS = 3
 """onnxruntime allocates its memory pattern on the second run."""
@@ -33,16 +34,18 @@ class Host:
 
     def load(self, model: str, sample: Any, threads: int) -> list[str]:
         self._weights_folder = Path(model).parent
-        self._sample = wire.decode(sample, mapped=False)
+        arrays = wire.decode(sample, mapped=False)
         self._clock = time.process_time if threads == 1 else time.perf_counter
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = FATAL_ONLY
         self._empty_bytes = resident.resident_bytes()
-        self._session = onnxruntime.InferenceSession(
+        session = onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=False
         )
-        return [output.type for output in self._session.get_outputs()]
+        self._exchange = Exchange(session)
+        self._sample = self._exchange.inputs(arrays)
+        return [output.type for output in session.get_outputs()]
 
     def footprint(self) -> dict[str, float]:
         """External weights are mapped, and read in by the first run. They are no activations."""
@@ -62,16 +65,19 @@ class Host:
         }
 
     def run(self, feeds: Any) -> Any:
-        return wire.encode(self._session.run(None, self._feeds(feeds)), self._folder)
+        results = self._exchange.run(self._feeds(feeds))
+        return wire.encode(self._exchange.outputs(results), self._folder)
 
     def time(self, feeds: Any) -> float:
         inputs = self._feeds(feeds)
         start = self._clock()
-        self._session.run(None, inputs)
+        self._exchange.run(inputs)
         return self._clock() - start
 
     def _feeds(self, feeds: Any) -> Any:
-        return self._sample if feeds is None else wire.decode(feeds, mapped=False)
+        if feeds is None:
+            return self._sample
+        return self._exchange.inputs(wire.decode(feeds, mapped=False))
 
 
 def main(folder: Path) -> None:

@@ -47,7 +47,8 @@ def reported(error: str, message: str) -> RunFailed:
     if _FOREIGN_TYPE.search(message):
         return Unsupported(
             "An input or output has a type that onnxruntime can't exchange with numpy, such as "
-            "bfloat16. To have the model run, cast it to float inside the model."
+            "int4, or bfloat16 beside strings or sequences. To have the model run, cast it to "
+            "float inside the model."
         )
     whole = f"{error}: {message}"
     kind = next((kind for kind, sign in _KINDS.items() if sign.search(whole)), RunFailed)

@@ -35,7 +35,7 @@ def decode(description: Any, *, mapped: bool) -> Any:
         case {"strings": strings, "shape": shape}:
             return np.array(strings, dtype=object).reshape(shape)
         case {"file": file, "dtype": dtype, "shape": shape}:
-            return _take(Path(file), mapped).view(_dtype(dtype)).reshape(shape)
+            return _take(Path(file), mapped).view(dtype_named(dtype)).reshape(shape)
         case _:
             return description
 
@@ -63,7 +63,7 @@ def _take(path: Path, mapped: bool) -> NDArray[np.uint8]:
         path.unlink()
 
 
-def _dtype(name: str) -> np.dtype[Any]:
+def dtype_named(name: str) -> np.dtype[Any]:
     if name not in np.sctypeDict:
         import ml_dtypes  # noqa: F401  # Teaches numpy bfloat16 and the like; rarely needed.
     return np.dtype(name)

@@ -2,6 +2,7 @@
 
 from lowtide.graph.onnx.operators import draws_numbers, is_standard
 from lowtide.passes.chunk.rules import algebra, attention, layout, pointwise, reductions, windows
+from lowtide.passes.chunk.rules.contrib import RULES as CONTRIB_RULES
 from lowtide.passes.chunk.rules.folds import FOLD_RULES, Fold
 from lowtide.passes.chunk.rules.split import Blocked, Op, Split
 
@@ -17,8 +18,9 @@ AXIS_RULES = (
 
 def split_along(op: Op, axis: int) -> Split | None:
     """None if the node is a border: it has no rule, or needs the whole of that axis."""
-    rule = AXIS_RULES.get(op.node.op_type)
-    if rule is None or not is_standard(op.node) or draws_numbers(op.node):
+    rule = AXIS_RULES.get(op.node.op_type) if is_standard(op.node) else None
+    rule = rule or CONTRIB_RULES.get((op.node.domain, op.node.op_type))
+    if rule is None or draws_numbers(op.node):
         return None
     try:
         return rule(op, axis)

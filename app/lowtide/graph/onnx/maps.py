@@ -1,0 +1,49 @@
+"""Carries map types, such as a ZipMap's output has, through onnx-ir, which lacks them.
+
+In a loaded model such a type is opaque, and its name spells the real one.
+"""
+
+import onnx
+import onnx_ir as ir
+
+from lowtide.graph.onnx.expansion import bodies_of
+
+_DOMAIN = "lowtide.maps"
+
+
+def deserialize(proto: onnx.ModelProto) -> ir.Model:
+    """Changes `proto`. Only the model's inputs and outputs need their types."""
+    for value in (*proto.graph.input, *proto.graph.output):
+        if _holds_map(value.type):
+            spelled = value.type.SerializeToString().hex()
+            value.ClearField("type")
+            value.type.opaque_type.domain, value.type.opaque_type.name = _DOMAIN, spelled
+    for holder in (proto.graph, *proto.functions):
+        _forget_maps(holder)
+    return ir.serde.deserialize_model(proto)
+
+
+def serialize(model: ir.Model) -> onnx.ModelProto:
+    proto = ir.serde.serialize_model(model)
+    for value in (*proto.graph.input, *proto.graph.output, *proto.graph.value_info):
+        if value.type.opaque_type.domain == _DOMAIN:
+            value.type.ParseFromString(bytes.fromhex(value.type.opaque_type.name))
+    return proto
+
+
+def _forget_maps(holder: onnx.GraphProto | onnx.FunctionProto) -> None:
+    declared = list(holder.value_info)
+    for body in (body for node in holder.node for body in bodies_of(node)):
+        declared += (*body.input, *body.output)
+        _forget_maps(body)
+    for value in declared:
+        if _holds_map(value.type):
+            value.ClearField("type")
+
+
+def _holds_map(kind: onnx.TypeProto) -> bool:
+    """A file's own use of the disguise is wrapped like a map, and so comes back as it was."""
+    which = kind.WhichOneof("value")
+    if which in ("sequence_type", "optional_type"):
+        return _holds_map(getattr(kind, which).elem_type)
+    return which == "map_type" or kind.opaque_type.domain == _DOMAIN

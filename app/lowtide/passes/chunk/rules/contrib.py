@@ -1,0 +1,33 @@
+"""onnxruntime's own operators, by domain and name."""
+
+from collections.abc import Mapping
+
+from lowtide.graph.onnx.contrib import POINTWISE, QUANTIZED_MATMUL, SKIP_NORMS
+from lowtide.passes.chunk.rules.split import Link, Op, Rule, Split, require
+
+
+def _pointwise(op: Op, axis: int) -> Split:
+    return Split(op.broadcast(axis, *op.positions))
+
+
+def _by_rows(op: Op, axis: int) -> Split:
+    require(axis < len(op.out) - 1)
+    return Split({0: Link(axis)})
+
+
+def _norm(op: Op, axis: int) -> Split:
+    require(axis < op.axis(-1) and not op.gives(1))
+    return Split(op.broadcast(axis, *op.positions))
+
+
+def _skip_norm(op: Op, axis: int) -> Split:
+    require(axis < len(op.out) - 1 and not op.gives(1) and not op.gives(2))
+    return Split(op.broadcast(axis, 0, 1))
+
+
+RULES: Mapping[tuple[str, str], Rule] = {
+    **dict.fromkeys(POINTWISE, _pointwise),
+    **dict.fromkeys(SKIP_NORMS, _skip_norm),
+    ("", "SimplifiedLayerNormalization"): _norm,
+    QUANTIZED_MATMUL: _by_rows,
+}

@@ -1,0 +1,70 @@
+"""Takes a model and its sample as they came, and gives them in a form that can be run."""
+
+from dataclasses import dataclass
+
+from lowtide.contract.options import Options
+from lowtide.graph.onnx.conversion import (
+    BROADCASTING_OPSET,
+    NotConvertible,
+    opset_of,
+    relabelled,
+    with_modern_broadcasting,
+)
+from lowtide.graph.onnx.declarations import open_zero_dimensions
+from lowtide.graph.onnx.facts import Feeds
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.sample_matching import Warn, by_input, checked_sample
+from lowtide.graph.onnx.sizes import Sizes, resolve_sizes
+from lowtide.graph.onnx.trained import without_defaults
+from lowtide.runtime.ort.session import runtime_version
+from lowtide.runtime.ort.versions import loadable_ir_version, loadable_opset
+
+
+@dataclass(frozen=True)
+class Admitted:
+    model: OnnxModel
+    inputs: Sizes
+    sample: Feeds | None
+    trained: Feeds
+
+
+def admit(model: OnnxModel, arrays: Feeds | None, options: Options, warn: Warn) -> Admitted:
+    model, trained = without_defaults(model)
+    named = by_input(arrays or {}, model, lambda _: None, optional=trained)
+    shapes = {name: array.shape for name, array in named.items()}
+    for warning in open_zero_dimensions(model.ir, shapes | options.shapes):
+        warn(warning)
+    sample = None if arrays is None else checked_sample(arrays, model, trained, warn)
+    inputs = resolve_sizes(model, options, sample)
+    return Admitted(_new_enough(model, inputs, warn), inputs, sample, trained)
+
+
+def _new_enough(model: OnnxModel, inputs: Sizes, warn: Warn) -> OnnxModel:
+    problem = f"The model has opset {opset_of(model)}, and onnxruntime needs {BROADCASTING_OPSET}"
+    try:
+        converted = with_modern_broadcasting(model, inputs)
+    except NotConvertible as error:
+        warn(f"{problem} or later for most operators. {error} Export it at a later opset.")
+        return model
+    if converted is not model:
+        warn(f"{problem} or later for most operators. The reference is onnx's conversion to that.")
+    return converted
+
+
+def old_enough(model: OnnxModel, warn: Warn) -> OnnxModel:
+    """Under versions that onnxruntime loads, if that changes the meaning of no node."""
+    own = opset_of(model), model.ir.ir_version
+    opset, ir_version = loadable_opset(own[0]), loadable_ir_version(own[1])
+    if (opset, ir_version) == own:
+        return model
+    problem = (
+        f"The model has opset {own[0]} and IR version {own[1]}, and onnxruntime "
+        f"{runtime_version()} needs at most opset {opset} and IR version {ir_version} for it."
+    )
+    try:
+        model = relabelled(model, opset, ir_version)
+    except NotConvertible as error:
+        warn(f"{problem} {error} Export it at opset {opset}.")
+    else:
+        warn(f"{problem} Its operators mean the same there, so it was given those.")
+    return model
