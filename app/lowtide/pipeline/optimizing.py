@@ -103,8 +103,11 @@ def _write(context: Context, outcome: Outcome, graph: Path) -> Result:
         file_name=graph.name,
         result=result,
         options=context.options,
-        before=Run(outcome.reference, outcome.reference_graph or outcome.graph),
-        after=Run(outcome.plan, outcome.graph),
+        before=Run(
+            outcome.opened_reference or outcome.reference, outcome.reference_graph or outcome.graph
+        ),
+        after=Run(outcome.opened_plan or outcome.plan, outcome.graph),
+        written=Run(outcome.plan, outcome.graph) if outcome.opened_plan else None,
         modules=outcome.modules,
         has_sample=context.inputs is not None,
     )

@@ -29,5 +29,8 @@ class Outcome:
     weight_bytes: int = 0
     recomputed_edges: tuple[RecomputedEdge, ...] = ()
     split: Split | None = None
+    opened_reference: Plan | None = None
+    opened_plan: Plan | None = None
+    """The same runs with steps inside their loops, if the plans have loops and no such steps."""
     modules: Mapping[str, str] = field(default_factory=dict)
     """For a node of the reference, the path of its module, where the exporter recorded one."""

@@ -34,15 +34,15 @@ def packed(painting: Painting) -> str:
 
     No name can end the element that holds it, and no number is rounded to a double.
     """
-    columns, before, after = _Columns(), painting.before, painting.after
-    names = [after.run.plan.buffers.ids]
-    if before.run.plan.buffers.ids != names[0]:
-        names.append(before.run.plan.buffers.ids)
-    header = {
-        "names": names,
-        "after": _side(after, columns) | {"names": 0},
-        "before": _side(before, columns) | {"names": len(names) - 1},
+    columns, names = _Columns(), dict[tuple[str, ...], int]()
+    painted = {"before": painting.before, "after": painting.after, "written": painting.written}
+    sides = {
+        name: _side(each, columns)
+        | {"names": names.setdefault(each.run.plan.buffers.ids, len(names))}
+        for name, each in painted.items()
+        if each
     }
+    header = {"sides": sides, "names": list(names)}
     line = json.dumps(header, separators=(",", ":")).encode()
     return b64encode(zlib.compress(b"".join((line, b"\n", *columns.starts)), 1)).decode()
 

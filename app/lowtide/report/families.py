@@ -31,19 +31,16 @@ class Painting:
     legend: dict[int, str]
     before: Painted
     after: Painted
+    written: Painted | None = None
 
 
 def painting_of(material: Material) -> Painting:
-    grouping, *origins = origins_of(material)
-    runs = list(zip((material.before, material.after), origins, strict=True))
-    weights: Counter[str] = Counter()
-    for run, found in runs:
-        weights.update(_weights(run, found))
-    ranked = [family for family, weight in weights.most_common() if weight]
-    if grouping == "lifetime":
-        ranked = [
-            each.layer.family for each in origins[0].table[::-1] if each.layer.family in ranked
-        ]
+    runs = [run for run in (material.before, material.after, material.written) if run]
+    grouping, origins = origins_of(material, runs)
+    weights = _weights(runs[0], origins[0]) + _weights(runs[1], origins[1])
+    ranked = [family for family, _ in weights.most_common()]
+    if grouping == "lifetime":  # The longest lie at the bottom of a stack.
+        ranked.sort(key=[each.layer.family for each in origins[0].table].index, reverse=True)
     colour_of = {family: colour for colour, family in enumerate(ranked[: COLOURS - 1])}
     legend = {colour: family for family, colour in colour_of.items()}
     if len(ranked) >= COLOURS:
@@ -53,7 +50,7 @@ def painting_of(material: Material) -> Painting:
         colours = [colour_of.get(each.layer.family, COLOURS - 1) for each in found.table]
         return Painted(run, found, np.array(colours, np.int64))
 
-    return Painting(grouping, legend, *(painted(*each) for each in runs))
+    return Painting(grouping, legend, *map(painted, runs, origins))
 
 
 def _weights(run: Run, origins: Origins) -> Counter[str]:

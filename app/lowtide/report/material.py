@@ -28,6 +28,12 @@ class Run:
         named = {node.name: node for node in self.graph.nodes} if self.graph else {}
         return tuple(named[name] for name in self.plan.step_nodes)
 
+    @cached_property
+    def inner_names(self) -> tuple[str, ...]:
+        """Of the node at each step, which may be in the body of the one in `nodes`."""
+        layout = self.plan.layout
+        return tuple(step.node for step in layout.steps) if layout else self.plan.schedule
+
 
 @dataclass(frozen=True, kw_only=True)
 class Material:
@@ -36,6 +42,8 @@ class Material:
     options: Options
     before: Run
     after: Run
+    written: Run | None = None
+    """The run of plan.csv, if that holds as one buffer each loop that `after` opens."""
     modules: Mapping[str, str] = field(default_factory=dict)
     """For a node, the path of its module, where the exporter recorded one."""
     has_sample: bool = False

@@ -1,6 +1,6 @@
 """Says what each buffer is in terms of the user's own graph, whatever the passes renamed."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
@@ -18,8 +18,6 @@ Grouping = Literal["layer", "operator", "lifetime"]
 _LEAST_NAMED_SHARE = 0.3
 _SAMPLED_NAMES = 200
 _TOP_LEVEL = Layer.plain("top level")
-_ADDED = Layer.plain("added by a pass")
-_MICRO_BATCH = Layer.plain("one micro-batch")
 
 _LIFETIMES = {
     0.0: "live under 1% of the run",
@@ -48,14 +46,13 @@ class Origins:
         return cls(tuple(places), index)
 
 
-def origins_of(material: Material) -> tuple[Grouping, Origins, Origins]:
-    """Before and after, by layer if the graph names its layers."""
-    before, after = material.before, material.after
-    if before.graph is None:
-        grouping, origins = _of_buffer_list(before)
-        return grouping, origins, origins
-    reference = _Reference(before.graph, material.modules)
-    return reference.grouping, reference.origins(before), reference.origins(after)
+def origins_of(material: Material, runs: Sequence[Run]) -> tuple[Grouping, list[Origins]]:
+    """By layer, if the graph names its layers."""
+    if material.before.graph is None:
+        grouping, origins = _of_buffer_list(material.before)
+        return grouping, [origins for _ in runs]
+    reference = _Reference(material.before, material.modules)
+    return reference.grouping, [reference.origins(run) for run in runs]
 
 
 def _of_buffer_list(run: Run) -> tuple[Grouping, Origins]:
@@ -75,37 +72,52 @@ def _mostly_named(layers: list[Layer | None]) -> bool:
 class _Reference:
     """The graph before any pass, to which names are traced back."""
 
-    def __init__(self, graph: CostGraph, modules: Mapping[str, str]) -> None:
+    def __init__(self, run: Run, modules: Mapping[str, str]) -> None:
+        assert (graph := run.graph) is not None
         self._graph, self._modules = graph, modules
         self._nodes = {node.name: node for node in graph.nodes}
         self._makers = {name: node for node in graph.nodes for name in node.outputs}
-        self._layers = {node.name: self._named_layer(node) for node in graph.nodes}
+        self._layers = {name: self._named_layer(name) for name in run.inner_names}
         named = _mostly_named(list(self._layers.values()))
         self.grouping: Grouping = "layer" if named else "operator"
 
     def origins(self, run: Run) -> Origins:
-        assert (graph := run.graph) is not None
+        """What a pass added, such as a slice or an index, goes with the next buffer that is known."""
         buffers = run.plan.buffers
         steps = zip(buffers.ids, buffers.lower.tolist(), strict=True)
-        return Origins.of(self._origin(name, run.nodes[step], graph) for name, step in steps)
+        origins, layer = [], _TOP_LEVEL
+        for origin in reversed([self._origin(name, step, run) for name, step in steps]):
+            layer = origin.layer if origin else layer
+            origins.append(origin or Origin(layer, "added by a pass"))
+        return Origins.of(reversed(origins))
 
-    def _origin(self, name: str, running: Node, graph: CostGraph) -> Origin:
-        is_scratch = name.endswith(":scratch")
-        if is_scratch and running.op == "Loop" and running.name.startswith("accumulate"):
-            return Origin(_MICRO_BATCH, "the activations and gradients of one trip of the loop")
+    def _origin(self, name: str, step: int, run: Run) -> Origin | None:
+        assert (graph := run.graph) is not None
+        outer, inner = run.nodes[step], run.inner_names[step]
+        is_scratch, is_nested = name.endswith(":scratch"), inner != outer.name
         if value := _first_in(self._makers, stems(name)):
             maker = self._makers[value]
-            what = "working space" if is_scratch else graph.forms.get(name.partition("#")[0], "")
-            copy = "" if value == name else _copy_note(name[len(value) :], running)
-            return Origin(self._layer(maker), ", ".join(filter(None, (maker.op, what, copy))))
-        if (root := _first_in(self._nodes, stems(running.name))) is None:
-            return Origin(_ADDED, running.op)
-        layer = self._layer(self._nodes[root])
-        if running.op != "Scan" or root == running.name:
-            return Origin(layer, f"{running.op}, working space" if is_scratch else running.op)
-        if is_scratch:
-            return self._inside_loop(self._nodes[root], graph)
-        return Origin(layer, f"the result of {root}, which a loop fills piece by piece")
+            what = "working space" if is_scratch else self._form(value, name, is_nested)
+            op = maker.op if self.grouping == "layer" else ""
+            return Origin(self._layer(maker), ", ".join(filter(None, (op, what))))
+        if root := _first_in(self._nodes, stems(inner)):
+            node = self._nodes[root]
+            if ":loop" not in inner[len(root) :]:
+                return Origin(self._layer(node), "working space" if is_scratch else node.op)
+            if is_scratch:
+                return self._inside_loop(node, graph)
+            return Origin(self._layer(node), f"the loop that computes {root}")
+        if self.grouping == "layer" and (layer := self._named_layer(inner)):
+            return Origin(layer, f"in one trip of {outer.name}" if is_nested else "")
+        if inner in self._layers:  # In a body that the reference has too.
+            return Origin(self._layer(outer), f"inside {outer.name}")
+        return None
+
+    def _form(self, value: str, name: str, is_nested: bool) -> str:
+        form = self._graph.forms.get(value, "").lower()
+        if name.startswith(("#", ".again"), len(value)):
+            return f"{form} recomputed".strip()
+        return f"one piece of {form or value}" if is_nested else form
 
     def _inside_loop(self, root: Node, graph: CostGraph) -> Origin:
         """A loop's working space belongs to the largest tensor that now exists only in pieces."""
@@ -137,19 +149,14 @@ class _Reference:
     def _layer(self, node: Node) -> Layer:
         if self.grouping == "operator":
             return Layer.plain(node.op or "no operator")
-        return self._layers[node.name] or _TOP_LEVEL
+        return self._layers.get(node.name) or _TOP_LEVEL
 
-    def _named_layer(self, node: Node) -> Layer | None:
-        if self._modules and (known := _first_in(self._modules, stems(node.name))):
+    def _named_layer(self, name: str) -> Layer | None:
+        if self._modules and (known := _first_in(self._modules, stems(name))):
             return layer_at(self._modules[known])
-        return next(filter(None, map(layer_in, (node.name, *node.outputs[:1]))), None)
+        outputs = self._nodes[name].outputs[:1] if name in self._nodes else ()
+        return next(filter(None, map(layer_in, (name, *outputs))), None)
 
 
 def _first_in(known: Mapping[str, object], names: Iterable[str]) -> str | None:
     return next((name for name in names if name in known), None)
-
-
-def _copy_note(ending: str, running: Node) -> str:
-    if ending.startswith(("#", ".again")):
-        return "recomputed"
-    return "one piece of it" if running.op == "Scan" else ""

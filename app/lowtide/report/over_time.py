@@ -116,6 +116,6 @@ def _apart(lines: list[Tick]) -> list[Tick]:
 
 
 def _reading(painted: Painted, moment: int) -> tuple[str, str]:
-    timeline, nodes = painted.run.timeline, painted.run.nodes
+    timeline, names = painted.run.timeline, painted.run.inner_names
     reading = f"{format_bytes(int(timeline.live_bytes[moment]))} at step {timeline.steps[moment]:,}"
-    return reading, nodes[moment].name if nodes else ""
+    return reading, names[moment] if names else ""

@@ -50,7 +50,7 @@ def causes_of(result: Result, options: Options) -> list[Cause]:
     before, after = result.planned.before, result.planned.after
     unused = [format_bytes(each.arena_bytes - each.peak_bytes) for each in (before, after)]
     if "release" in result.strategy.applied:
-        effects["release"] = "By itself it keeps dead tensors' memory."
+        effects["release"] = ""
     if (
         "pack" in result.strategy.applied
         and leading_figure(result, options).name == "Arena"

@@ -7,7 +7,6 @@ from operator import attrgetter
 
 import numpy as np
 
-from lowtide.graph.costs import Node
 from lowtide.report.families import COLOURS, Painted
 from lowtide.report.layers import Layer
 
@@ -37,7 +36,7 @@ class Holder:
 @dataclass(frozen=True)
 class Breakdown:
     step: int
-    node: Node | None
+    node: str | None
     live_bytes: int
     count: int
     holders: list[Holder]
@@ -76,7 +75,7 @@ def breakdown_of(painted: Painted) -> Breakdown | None:
         holders.append(holder(f"{len(names) - shown:,} others", rest, COLOURS - 1))
     return Breakdown(
         step=int(timeline.steps[moment]),
-        node=run.nodes[moment] if run.nodes else None,
+        node=run.inner_names[moment] if run.graph else None,
         live_bytes=int(sizes.sum()),
         count=len(live),
         holders=holders,

@@ -39,3 +39,5 @@ class Choice:
     verification: Verification
     measured: Measured | None = None
     recomputed_edges: tuple[RecomputedEdge, ...] = ()
+    unwrapped: OnnxModel | None = None
+    """The model that `graph` is of, where `model` may have the release pass's If around it."""

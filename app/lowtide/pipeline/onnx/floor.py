@@ -1,8 +1,13 @@
 """Says what stands in the way when a model gains little, or misses its budget."""
 
+import math
+
+from lowtide.contract.options import allowed_overhead
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import listing
+from lowtide.graph.costs import Node
 from lowtide.graph.lifetimes import floor
+from lowtide.graph.onnx.structure import bodies
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.subject import Subject
@@ -41,8 +46,19 @@ def _holder(context: Context, subject: Subject, choice: Choice) -> str:
     size, node = floor(choice.graph, in_place=context.passes.wants("in_place"))
     if node is None:
         return "The model makes no tensor of known size."
-    remedy = "Enabling chunk" if "chunk" in context.options.disable else "A higher max_overhead"
-    return (
-        f"The floor is {node.name} ({node.op}), which needs {format_bytes(size)} at once and was "
-        f"not split further. {remedy} may allow that."
-    )
+    needs = f"{node.name} ({node.op}), which needs {format_bytes(size)} at once"
+    return f"The floor is {needs}. {_remedy(context, subject, node)}"
+
+
+def _remedy(context: Context, subject: Subject, node: Node) -> str:
+    """Chunking splits no loop or branch that the reference came with."""
+    options = context.options
+    if any(each.name == node.name and bodies(each) for each in subject.model.ir.graph):
+        if options.accumulate > 1:
+            return "That is one micro-batch. A higher accumulate makes those smaller."
+        return "No pass splits what runs inside it. To go lower, use smaller inputs."
+    if "chunk" in options.disabled:
+        return "Enabling chunk may split it."
+    if math.isfinite(allowed_overhead(options)) and "chunk" in context.trail:
+        return "It was not split further. A higher max_overhead may allow that."
+    return "No loop that was tried splits it further. To go lower, use smaller inputs."

@@ -49,6 +49,7 @@ def choose_for_runtime(
         int(winner.figures.memory_bytes),
         bench.verification(winner.candidate.shipped, winner.max_error or 0.0),
         bench.measured(winner.footprint, 1 + winner.figures.overhead),
+        unwrapped=winner.candidate.model,
     )
 
 

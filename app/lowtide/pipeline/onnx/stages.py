@@ -22,6 +22,7 @@ from lowtide.pipeline.onnx.effects import check_effects, order_effects
 from lowtide.pipeline.onnx.floor import explain_floor
 from lowtide.pipeline.onnx.for_arena import choose_for_arena
 from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
+from lowtide.pipeline.onnx.opening import with_loops_opened
 from lowtide.pipeline.onnx.placing import pooled_reference
 from lowtide.pipeline.onnx.precision import in_mixed_precision
 from lowtide.pipeline.onnx.simplifying import (
@@ -81,7 +82,11 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         weight_bytes=weight_bytes(saved),
         recomputed_edges=choice.recomputed_edges,
         split=split,
-        modules=module_paths(subject.model.ir),
+        opened_reference=with_loops_opened(context, subject, subject.model, baseline.graph),
+        opened_plan=with_loops_opened(
+            context, subject, choice.unwrapped or choice.model, choice.graph
+        ),
+        modules=module_paths((subject.forward or subject).model.ir),
     )
 
 

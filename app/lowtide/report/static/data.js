@@ -8,11 +8,11 @@ async function unpackSides(base64) {
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   const lineEnd = bytes.indexOf(10);
   const header = JSON.parse(new TextDecoder().decode(bytes.subarray(0, lineEnd)));
-  const side = (name) => new Side(header[name], header.names, bytes.subarray(lineEnd + 1));
-  return { before: side("before"), after: side("after") };
+  const side = ([name, fields]) => [name, new Side(fields, header.names, bytes.subarray(lineEnd + 1))];
+  return Object.fromEntries(Object.entries(header.sides).map(side));
 }
 
-/** The arena before or after. Doubles are for drawing; what is written out is exact. */
+/** One arena. Doubles are for drawing; what is written out is exact. */
 class Side {
   #planes;
   #boxes;

@@ -20,7 +20,7 @@ from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.lower import needs_of
 from lowtide.graph.onnx.overwriting import overwritable
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
-from lowtide.graph.onnx.work import tiled_scratch_bytes
+from lowtide.graph.onnx.work import ScratchRule, tiled_scratch_bytes
 
 
 @dataclass(frozen=True)
@@ -44,11 +44,13 @@ class _Block:
     tenants: list[str] = field(default_factory=list)
 
 
-def storage_of(model: OnnxModel, facts: Facts, *, in_place: bool) -> Storage:
+def storage_of(
+    model: OnnxModel, facts: Facts, *, in_place: bool, scratch: ScratchRule = tiled_scratch_bytes
+) -> Storage:
     """For the nodes in their listed order. Time is linear, for each level of bodies."""
     constants = constant_values(model.ir)
     line = timeline_of(model.ir.graph, facts, constants)
-    sharer = _Sharer(model, line, constants, in_place)
+    sharer = _Sharer(model, line, constants, in_place, scratch)
     steps = tuple(map(sharer.step, line.moments))
     blocks = [block for block in sharer.blocks if block.tenants]
     places = _outside(model.ir, constants) | sharer.places
@@ -72,12 +74,17 @@ class _Sharer:
     """Takes the moments in order."""
 
     def __init__(
-        self, model: OnnxModel, line: Timeline, constants: set[ir.Value], in_place: bool
+        self,
+        model: OnnxModel,
+        line: Timeline,
+        constants: set[ir.Value],
+        in_place: bool,
+        scratch: ScratchRule,
     ) -> None:
         self.blocks: list[_Block] = []
         self.places: dict[str, Place] = {}
         self._model, self._line, self._constants = model, line, constants
-        self._in_place = in_place
+        self._in_place, self._scratch_rule = in_place, scratch
         self._names = FreshNames(model.ir.graph)
         self._block_of: dict[str, _Block] = {}
         self._branch_at: dict[ir.Node, int] = {}
@@ -105,7 +112,7 @@ class _Sharer:
 
     def _run(self, moment: Moment, step: Step) -> Step:
         node, facts = moment.node, self._line.facts
-        needs = needs_of(self._model, node, facts, tiled_scratch_bytes)
+        needs = needs_of(self._model, node, facts, self._scratch_rule)
         taken: set[ir.Value] = set()
         for value in moment.writes:
             if (source := self._line.views.get(value)) is not None:
@@ -230,7 +237,7 @@ class _Sharer:
         """What the bodies of an unfamiliar operator need."""
         if not bodies(node) or node.graph is None:
             return 0
-        return body_peaks(node.graph, self._line.facts, self._constants, tiled_scratch_bytes)[node]
+        return body_peaks(node.graph, self._line.facts, self._constants, self._scratch_rule)[node]
 
     def _find(self, value: ir.Value) -> _Block | None:
         return self._block_of.get(name_of(value))
