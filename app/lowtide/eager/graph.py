@@ -20,7 +20,7 @@ from lowtide.eager import operators
 from lowtide.eager.arrays import digest, fact_of, fitted, owned
 from lowtide.eager.nodes import CONSTANT, SOURCE, VARIABLE, Node, Slot, ancestry
 from lowtide.graph.onnx.facts import Array
-from lowtide.graph.onnx.inference import Known
+from lowtide.graph.onnx.schemas import Known
 from lowtide.runtime import kernels
 
 

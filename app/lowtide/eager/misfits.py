@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.inference import Known
+from lowtide.graph.onnx.schemas import Known
 
 Shape = tuple[int, ...]
 

@@ -16,8 +16,9 @@ from lowtide.eager.arrays import digest, owned
 from lowtide.eager.misfits import misfit
 from lowtide.eager.nodes import Node, Slot
 from lowtide.graph.onnx.facts import Array
-from lowtide.graph.onnx.inference import Known, Operator, find_schema, infer_operator, objection
+from lowtide.graph.onnx.inference import infer_operator
 from lowtide.graph.onnx.operators import RANDOM
+from lowtide.graph.onnx.schemas import Known, Operator, find_schema, objection
 
 Schema = onnx.defs.OpSchema
 

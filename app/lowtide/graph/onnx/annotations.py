@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Fact, Facts
+from lowtide.graph.onnx.shapes import named_sizes
 from lowtide.graph.onnx.structure import name_of, real_inputs
 
 Annotations = Mapping[str, tuple[ir.DataType, ir.Shape]]
@@ -42,13 +43,7 @@ def annotate(model: ir.Model, annotations: Annotations) -> None:
 
 def _contradicted(model: ir.Model, declared: Annotations, facts: Mapping[str, Fact]) -> set[str]:
     """A symbol has the size that the inputs give it or, failing that, one size everywhere."""
-    given = {
-        dimension.value: size
-        for value in real_inputs(model)
-        if (fact := facts.get(name_of(value)))
-        for dimension, size in zip(value.shape or (), fact.shape, strict=False)
-        if isinstance(dimension, ir.SymbolicDim) and dimension.value
-    }
+    given = named_sizes({v: facts[name_of(v)] for v in real_inputs(model) if name_of(v) in facts})
     stale = set()
     bearers: defaultdict[str, defaultdict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
     for name, (dtype, shape) in declared.items():

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.inference import Known, Operator
+from lowtide.graph.onnx.schemas import Known, Operator
 
 Visit = Callable[[ir.Graph, Known], Known]
 """Gives a body's outputs for its inputs, and records the facts within."""

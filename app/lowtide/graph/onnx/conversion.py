@@ -11,10 +11,10 @@ from onnx_ir.passes.common import InlinePass
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.inference import find_schema
 from lowtide.graph.onnx.maps import deserialize, serialize
 from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.operators import all_nodes, is_standard
+from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION

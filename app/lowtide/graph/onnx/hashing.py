@@ -10,7 +10,7 @@ import onnx_ir as ir
 from lowtide.graph.hashing import Numbering, digest
 from lowtide.graph.onnx.deciding import deciding_values
 from lowtide.graph.onnx.facts import Facts
-from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.operators import is_constant
 
 _MOST_READ_ELEMENTS = 1024
 _SETTING_TYPES = frozenset({ir.DataType.INT64, ir.DataType.BOOL})
@@ -44,7 +44,7 @@ class _Walk:
 
     def graph(self, graph: ir.Graph) -> object:
         inputs = [self._declared(value) for value in graph.inputs if not value.is_initializer()]
-        nodes = [self._node(node) for node in graph if not _is_constant(node)]
+        nodes = [self._node(node) for node in graph if not is_constant(node)]
         return inputs, nodes, [(self._read(value), self._type(value)) for value in graph.outputs]
 
     def function(self, function: ir.Function) -> object:
@@ -85,7 +85,7 @@ class _Walk:
         if value is None:
             return None
         node, decides = value.producer(), value in self._deciding
-        if node and _is_constant(node):
+        if node and is_constant(node):
             return self._constant(next(iter(node.attributes.values())), decides)
         if value.const_value is not None and value.is_initializer():
             return _tensor(value.const_value, decides)
@@ -106,10 +106,6 @@ class _Walk:
         if isinstance(item, ir.Graph):
             return self.graph(item)
         return _tensor(item, decides=True) if isinstance(item, ir.TensorProtocol) else repr(item)
-
-
-def _is_constant(node: ir.Node) -> bool:
-    return node.op_type == "Constant" and is_standard(node)
 
 
 def _items(attribute: ir.Attr) -> Iterator[object]:

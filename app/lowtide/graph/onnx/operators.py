@@ -38,6 +38,10 @@ def is_standard(node: ir.Node) -> bool:
     return not node.domain
 
 
+def is_constant(node: ir.Node) -> bool:
+    return is_standard(node) and node.op_type == "Constant"
+
+
 def is_elementwise(node: ir.Node) -> bool:
     """Whether each element of the one output follows from one element of each input."""
     return is_standard(node) and node.op_type in ELEMENTWISE

@@ -7,10 +7,13 @@ from types import MappingProxyType
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx import control_flow
+from lowtide.graph.onnx import containers, control_flow
+from lowtide.graph.onnx.containers import Held, infer_container, stacked_items
 from lowtide.graph.onnx.facts import Fact, Facts
-from lowtide.graph.onnx.inference import Known, Operator, find_schema, infer_operator, tensor_fact
+from lowtide.graph.onnx.inference import infer_operator, tensor_fact
+from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import draws_numbers
+from lowtide.graph.onnx.schemas import Known, Operator, find_schema
 from lowtide.graph.onnx.structure import name_of, real_inputs
 
 _NOTHING_TRACED: Mapping[str, Fact] = MappingProxyType({})
@@ -34,10 +37,12 @@ def infer_facts(
     Where inference fails, a value takes its fact from `traced`, by name, and inference goes on.
     A function's own values get no facts, because they differ from call to call.
     """
-    tensors = filter(_is_tensor, real_inputs(model))
-    fed = {value: fact for value in tensors if (fact := inputs.get(name_of(value)))}
-    walk = _Walk(model, model.opset_imports, traced, _named_sizes(fed))
-    walk.facts.update({value: Fact(fact.dtype, fact.shape) for value, fact in fed.items()})
+    given = ((value, inputs.get(name_of(value))) for value in real_inputs(model))
+    fed = {value: Fact(fact.dtype, fact.shape) for value, fact in given if fact}
+    tensors = {value: fact for value, fact in fed.items() if _is_tensor(value)}
+    walk = _Walk(model, model.opset_imports, traced, named_sizes(tensors), facts=tensors)
+    for value in fed.keys() - tensors.keys():
+        walk.held[value] = stacked_items(fed[value]) if is_sequence(value) else fed[value]
     with np.errstate(all="ignore"):
         walk.visit(model.graph, ())
     return walk.facts
@@ -65,7 +70,8 @@ def _is_tensor(value: ir.Value) -> bool:
     return node.op_type not in _SEQUENCE_MAKERS
 
 
-def _named_sizes(fed: Facts) -> dict[str, int]:
+def named_sizes(fed: Facts) -> dict[str, int]:
+    """The sizes that these inputs give their dimensions' names."""
     return {
         dimension.value: size
         for value, fact in fed.items()
@@ -85,6 +91,8 @@ class _Walk:
     arguments: Mapping[str, ir.Attr] | None = None
     left_out: frozenset[ir.Value] = frozenset()
     facts: Facts = field(default_factory=dict)
+    held: dict[ir.Value, Held | None] = field(default_factory=dict)
+    """What each sequence and optional value holds."""
 
     def visit(self, graph: ir.Graph, inputs: Known) -> Known:
         facts = self.facts
@@ -111,9 +119,20 @@ class _Walk:
                 return rule(node, operator, inputs, self.visit)
             except (LookupError, TypeError, ValueError):  # The node does not fit its bodies.
                 return ()
+        if not node.domain and node.op_type in containers.RULES:
+            return self._through_container(node, operator)
         if None in inputs and inputs.count(None) > sum(map(self._is_left_out, node.inputs)):
             return ()
         return infer_operator(operator, inputs, fold=not draws_numbers(node))
+
+    def _through_container(self, node: ir.Node, operator: Operator) -> Known:
+        given = (value for value in node.inputs if value and not self._is_left_out(value))
+        inputs = [self.facts.get(value) or self.held.get(value) for value in given]
+        result = infer_container(node.op_type, operator.attributes, inputs)
+        if isinstance(result, Fact) and node.op_type not in _SEQUENCE_MAKERS:
+            return [result]
+        self.held[node.outputs[0]] = result
+        return ()
 
     def _is_left_out(self, value: ir.Value | None) -> bool:
         return value is None or value in self.left_out
@@ -143,6 +162,7 @@ class _Walk:
             arguments={**defaults, **call.attributes},
             left_out=frozenset(function.inputs) - given,
             facts={},
+            held={},
         )
         return callee.visit(function.graph, inputs)
 

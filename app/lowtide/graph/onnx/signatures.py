@@ -12,8 +12,8 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.control_flow import SCAN_WITHOUT_BATCH_OPSET
-from lowtide.graph.onnx.inference import find_schema
 from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.validation import INVALID_FIX
 

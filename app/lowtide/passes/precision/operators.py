@@ -6,8 +6,8 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Facts
-from lowtide.graph.onnx.inference import find_schema
 from lowtide.graph.onnx.operators import ELEMENTWISE, VIEWS, draws_numbers, is_standard
+from lowtide.graph.onnx.schemas import find_schema
 
 
 class Need(Enum):

@@ -10,9 +10,10 @@ from collections.abc import Hashable, Iterator
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.operators import is_constant
 from lowtide.graph.onnx.structure import graphs_within, name_of
 from lowtide.passes.simplify.editing import discard
-from lowtide.passes.simplify.stored import Stored, is_constant
+from lowtide.passes.simplify.stored import Stored
 
 
 def without_duplicate_weights(model: OnnxModel) -> tuple[OnnxModel, dict[str, str]]:

@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array, Fact, Facts
 from lowtide.graph.onnx.folding import REARRANGING, RULES
-from lowtide.graph.onnx.inference import Known, Operator, infer_operator
-from lowtide.graph.onnx.operators import draws_numbers, is_standard
+from lowtide.graph.onnx.inference import infer_operator
+from lowtide.graph.onnx.operators import draws_numbers, is_constant, is_standard
+from lowtide.graph.onnx.schemas import Known, Operator
 from lowtide.graph.onnx.structure import bodies
-from lowtide.passes.simplify.stored import Stored, is_constant
+from lowtide.passes.simplify.stored import Stored
 
 _NODE_BYTES = 64
 """About what a node takes in a file, so a result of this size never makes the file larger."""

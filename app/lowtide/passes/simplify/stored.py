@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
-from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.operators import is_constant
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.gradient import GRADIENT_SUFFIX
 
@@ -36,7 +36,7 @@ class Stored:
     def tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
         if (node := value.producer()) is None:
             return None if self.is_replaceable(value) else value.const_value
-        if not is_constant(node) or "sparse_value" in node.attributes:
+        if not is_constant(node):
             return None
         return ir.convenience.get_const_tensor(value)
 
@@ -61,10 +61,6 @@ class Stored:
         if place == len(alike):
             alike.append(tensor)
         return head, place
-
-
-def is_constant(node: ir.Node) -> bool:
-    return node.op_type == "Constant" and is_standard(node)
 
 
 def _is_comparable(tensor: ir.TensorProtocol) -> bool:

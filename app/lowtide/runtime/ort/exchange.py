@@ -28,7 +28,7 @@ class Exchange:
         self._session = session
         self._sequences = {each.name for each in session.get_inputs() if "seq(" in each.type}
         self._is_foreign = any(each.type in _SPELLINGS for each in session.get_outputs()) and all(
-            each.type.startswith("tensor(") and each.type != "tensor(string)"
+            not any(kind in each.type for kind in ("string", "seq(", "map("))
             for each in (*session.get_inputs(), *session.get_outputs())
         )
         """Such outputs come only from a call that exchanges nothing but tensors of numbers."""

@@ -5,20 +5,17 @@ Every read compares the two. Both branches of an If run from the same memory, an
 leave intact survives. A loop takes two trips, and its results are checked after none, one and two.
 """
 
-from bisect import bisect_left
 from collections.abc import Iterable, Sequence
-from typing import NoReturn
 
 import onnx_ir as ir
 
-from lowtide.graph.layout import Layout, Place, Step
+from lowtide.graph.layout import Layout, Step
+from lowtide.graph.onnx.arena.tags import Memory, Tag, TaggedBytes, overlap
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import is_elementwise, is_view, reads
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.plans import InvalidPlan, Plan
 
-_Span = tuple[int, int]
-_Tag = object
 _Values = Iterable[ir.Value | None]
 
 
@@ -29,50 +26,29 @@ def replay(model: ir.Model, facts: Facts, plan: Plan) -> None:
     _Machine(model, facts, plan, plan.layout).run()
 
 
-class _Memory:
-    """Disjoint spans, in order. A write to any part of one destroys all of it."""
-
-    def __init__(self, held: Iterable[tuple[_Span, _Tag]] = ()) -> None:
-        self.held = list(held)
-
-    def write(self, span: _Span, tag: _Tag) -> None:
-        first = bisect_left(self.held, span[0] + 1, key=lambda each: each[0][1])
-        last = bisect_left(self.held, span[1], key=lambda each: each[0][0])
-        self.held[first:last] = [(span, tag)]
-
-    def read(self, span: _Span) -> _Tag:
-        at = bisect_left(self.held, span[0], key=lambda each: each[0][0])
-        return next((tag for where, tag in self.held[at : at + 1] if where == span), None)
-
-
 class _Machine:
     def __init__(self, model: ir.Model, facts: Facts, plan: Plan, layout: Layout) -> None:
         self._model, self._facts, self._layout = model, facts, layout
-        self._buffers = {
-            b.id: (b, at) for b, at in zip(plan.buffers, plan.offsets.tolist(), strict=True)
-        }
-        self._memory = _Memory()
-        self._outside: dict[str, _Tag] = {}
-        self._meaning: dict[ir.Value, _Tag] = {}
-        self._at = -1
+        self._bytes = TaggedBytes(plan, layout)
+        self._meaning: dict[ir.Value, Tag] = {}
 
     def run(self) -> None:
         graph = self._model.graph
         for value in graph.inputs:
             self._give(value)
         self._graph(graph, trips=2)
-        if self._at + 1 != len(self._layout.steps):
-            self._fail("The model ends before the plan does")
+        if self._bytes.at + 1 != len(self._layout.steps):
+            self._bytes.fail("The model ends before the plan does")
         self._check(graph.outputs)
-        spans = [span for value in set(graph.outputs) if (span := self._span(name_of(value)))]
+        spans = [span for value in set(graph.outputs) if (span := self._bytes.span(name_of(value)))]
         if len(set(spans)) < len(spans):
-            self._fail("Two of the model's outputs share their bytes")
+            self._bytes.fail("Two of the model's outputs share their bytes")
 
     def _graph(self, graph: ir.Graph, trips: int) -> None:
         for value in graph.initializers.values():
             self._give(value)
         for node in graph:
-            following = self._layout.steps[self._at + 1 : self._at + 2]
+            following = self._layout.steps[self._bytes.at + 1 : self._bytes.at + 2]
             kind = next((step.kind for step in following if step.node == node.name), None)
             if kind is None:
                 self._fold(node)
@@ -87,8 +63,8 @@ class _Machine:
         """A node with no step is computed ahead of time."""
         made = [value for value in node.outputs if value.name]
         names = map(name_of, [*reads(node), *made] if made else [])
-        if any(self._place(name).storage != "constant" for name in names):
-            self._fail(f"{node.name!r} is left out, though it needs more than weights")
+        if any(self._bytes.place(name).storage != "constant" for name in names):
+            self._bytes.fail(f"{node.name!r} is left out, though it needs more than weights")
         for value in made:
             self._give(value)
 
@@ -100,22 +76,22 @@ class _Machine:
             is_same = is_view(node) and value is node.outputs[0]
             self._check_overlap(node, value, given, is_same=is_same)
             self._define(value, self._meaning[given[0]] if is_same else object())
-        room = self._buffer_span(step.scratch) if step.scratch else (0, 0)
-        if any(_overlap(room, self._span(name_of(value))) for value in given):
-            self._fail(f"The scratch space of {node.name!r} lies on one of its inputs")
+        room = self._bytes.buffer_span(step.scratch) if step.scratch else (0, 0)
+        if any(overlap(room, self._bytes.span(name_of(value))) for value in given):
+            self._bytes.fail(f"The scratch space of {node.name!r} lies on one of its inputs")
         if step.scratch:
-            self._memory.write(room, object())
+            self._bytes.memory.write(room, object())
         self._check(made)
 
     def _check_overlap(
         self, node: ir.Node, result: ir.Value, given: Sequence[ir.Value], *, is_same: bool
     ) -> None:
-        span = self._span(name_of(result))
+        span = self._bytes.span(name_of(result))
         for value in given:
-            if not _overlap(span, other := self._span(name_of(value))):
+            if not overlap(span, other := self._bytes.span(name_of(value))):
                 continue
             if span != other or not (is_same or self._is_in_step(node, value, result)):
-                self._fail(f"{node.name!r} writes {result.name!r} over {value.name!r}")
+                self._bytes.fail(f"{node.name!r} writes {result.name!r} over {value.name!r}")
 
     def _is_in_step(self, node: ir.Node, source: ir.Value, result: ir.Value) -> bool:
         """Whether each element of the result is made from the one that it replaces."""
@@ -148,24 +124,24 @@ class _Machine:
     def _if(self, node: ir.Node, trips: int) -> None:
         self._advance("test", node)
         self._check(node.inputs)
-        before, tags = self._memory.held, {v: object() for v in node.outputs if v.name}
+        before, tags = self._bytes.memory.held, {v: object() for v in node.outputs if v.name}
         waiting, outcomes = {"then_branch", "else_branch"}, []
         while waiting:
             start = self._advance("branch", node)
             if start.body not in waiting:
-                self._fail(f"{node.name!r} has no further branch {start.body!r}")
+                self._bytes.fail(f"{node.name!r} has no further branch {start.body!r}")
             waiting.remove(start.body)
             body = node.attributes[start.body].as_graph()
-            self._memory = _Memory(before)
+            self._bytes.memory = Memory(before)
             self._graph(body, trips)
             self._copy(self._advance("join", node))
-            self._expect_jump(start, self._at + 1)
+            self._expect_jump(start, self._bytes.at + 1)
             self._receive(node.outputs, [self._meaning[value] for value in body.outputs])
             for value, tag in tags.items():
                 self._define(value, tag)
-            outcomes.append(self._memory.held)
+            outcomes.append(self._bytes.memory.held)
         intact = set(outcomes[0])
-        self._memory = _Memory(each for each in outcomes[1] if each in intact)
+        self._bytes.memory = Memory(each for each in outcomes[1] if each in intact)
 
     def _loop(self, node: ir.Node, trips: int) -> None:
         """Loops within take one trip during the second, so nesting costs only its square."""
@@ -190,14 +166,16 @@ class _Machine:
         for value in (*stacks, *(each for each in carried if starts.get(each) is None)):
             self._define(value, object())
         self._receive(carried, [self._meaning[starts.get(value) or value] for value in carried])
-        head = self._at + 1
+        head = self._bytes.at + 1
         for trip in range(trips):
-            self._at = head - 1
+            self._bytes.at = head - 1
             start = self._advance("trip", node)
             self._check([*drivers, *stacks])
             for last, final in zip(kept, node.outputs, strict=False):
-                if final.name and self._span(name_of(last)) != self._where(name_of(final)):
-                    self._fail(f"{final.name!r} is not where the loop leaves it")
+                if final.name and self._bytes.span(name_of(last)) != self._bytes.where(
+                    name_of(final)
+                ):
+                    self._bytes.fail(f"{final.name!r} is not where the loop leaves it")
             for value in fresh:
                 self._define(value, object())
             self._check([*drivers, *carried])
@@ -208,21 +186,21 @@ class _Machine:
             self._receive(carried, [self._meaning[value] for value in body.outputs])
             self._check([*drivers, *stacks])
             self._expect_jump(repeat, head)
-            self._expect_jump(start, self._at + 1)
+            self._expect_jump(start, self._bytes.at + 1)
         self._advance("leave", node)
         self._check(stacks)
         for last, final in zip(kept, node.outputs, strict=False):
             if final.name:
-                self._outside[name_of(final)] = self._outside.get(name_of(last))
+                self._bytes.outside[name_of(final)] = self._bytes.outside.get(name_of(last))
                 self._receive([final], [self._meaning[last]])
 
     def _copy(self, step: Step) -> None:
         for source, target in step.copies:
-            if _overlap(self._span(source), self._span(target)):
-                self._fail(f"The copy of {source!r} to {target!r} overlaps itself")
-            self._store(target, self._load(source))
+            if overlap(self._bytes.span(source), self._bytes.span(target)):
+                self._bytes.fail(f"The copy of {source!r} to {target!r} overlaps itself")
+            self._bytes.store(target, self._bytes.load(source))
 
-    def _receive(self, values: Iterable[ir.Value], tags: Iterable[_Tag]) -> None:
+    def _receive(self, values: Iterable[ir.Value], tags: Iterable[Tag]) -> None:
         """The plan must have brought the tags there. Each then stands for this hand-over alone."""
         named = {value: tag for value, tag in zip(values, tags, strict=False) if value.name}
         self._meaning.update(named)
@@ -232,77 +210,35 @@ class _Machine:
         self._check(named)
 
     def _give(self, value: ir.Value) -> None:
-        if self._place(name_of(value)).storage not in ("input", "constant"):
-            self._fail(f"{value.name!r} is given to the model, and can't be in the arena")
-        self._meaning[value] = self._outside[name_of(value)] = object()
+        if self._bytes.place(name_of(value)).storage not in ("input", "constant"):
+            self._bytes.fail(f"{value.name!r} is given to the model, and can't be in the arena")
+        self._meaning[value] = self._bytes.outside[name_of(value)] = object()
 
-    def _define(self, value: ir.Value, tag: _Tag) -> None:
+    def _define(self, value: ir.Value, tag: Tag) -> None:
         name = name_of(value)
-        place, fact = self._place(name), self._facts.get(value)
+        place, fact = self._bytes.place(name), self._facts.get(value)
         if place.storage == "arena" and fact and (place.size or 0) < fact.nbytes:
-            self._fail(f"{name!r} needs {fact.nbytes} bytes, and has {place.size}")
+            self._bytes.fail(f"{name!r} needs {fact.nbytes} bytes, and has {place.size}")
         self._meaning[value] = tag
         if place.storage in ("input", "constant"):
-            self._outside[name] = self._outside.get(place.source or "")
+            self._bytes.outside[name] = self._bytes.outside.get(place.source or "")
         else:
-            self._store(name, tag)
+            self._bytes.store(name, tag)
 
     def _check(self, values: _Values) -> None:
         for value in values:
-            if value is None or self._place(name_of(value)).size == 0:
+            if value is None or self._bytes.place(name_of(value)).size == 0:
                 continue
-            if self._load(name_of(value)) is not self._meaning[value]:
-                self._fail(f"{value.name!r} is needed, and its bytes hold something else")
-
-    def _store(self, name: str, tag: _Tag) -> None:
-        if span := self._span(name):
-            self._memory.write(span, tag)
-        else:
-            self._outside[name] = tag
-
-    def _load(self, name: str) -> _Tag:
-        return self._memory.read(span) if (span := self._span(name)) else self._outside.get(name)
-
-    def _span(self, name: str) -> _Span | None:
-        """Of a value that is used now."""
-        if span := self._where(name):
-            self._buffer_span(self._place(name).buffer or "")
-        return span
-
-    def _where(self, name: str) -> _Span | None:
-        place = self._place(name)
-        if place.storage != "arena" or not place.size:
-            return None
-        if place.buffer not in self._buffers or place.size > self._buffers[place.buffer][0].size:
-            self._fail(f"{name!r} has no buffer that holds it")
-        start = self._buffers[place.buffer][1]
-        return start, start + place.size
-
-    def _buffer_span(self, name: str) -> _Span:
-        buffer, start = self._buffers[name]
-        if not buffer.lower <= self._at < buffer.upper:
-            self._fail(f"Buffer {name!r} is used outside its lifetime")
-        return start, start + buffer.size
-
-    def _place(self, name: str) -> Place:
-        if name not in self._layout.values:
-            self._fail(f"{name!r} has no place")
-        return self._layout.values[name]
+            if self._bytes.load(name_of(value)) is not self._meaning[value]:
+                self._bytes.fail(f"{value.name!r} is needed, and its bytes hold something else")
 
     def _advance(self, kind: str, node: ir.Node) -> Step:
-        self._at += 1
-        found = self._layout.steps[self._at : self._at + 1]
+        self._bytes.at += 1
+        found = self._layout.steps[self._bytes.at : self._bytes.at + 1]
         if [(step.kind, step.node) for step in found] != [(kind, node.name)]:
-            self._fail(f"The {kind} step of {node.name!r} is missing")
+            self._bytes.fail(f"The {kind} step of {node.name!r} is missing")
         return found[0]
 
     def _expect_jump(self, step: Step, target: int) -> None:
         if step.jump != target:
-            self._fail(f"The {step.kind} step of {step.node!r} must jump to step {target}")
-
-    def _fail(self, fault: str) -> NoReturn:
-        raise InvalidPlan(f"{fault}, at step {self._at} of the plan.")
-
-
-def _overlap(a: _Span | None, b: _Span | None) -> bool:
-    return a is not None and b is not None and max(a[0], b[0]) < min(a[1], b[1])
+            self._bytes.fail(f"The {step.kind} step of {step.node!r} must jump to step {target}")

@@ -1,0 +1,164 @@
+"""What onnx says of one operator: its schema, and the types and shapes of its outputs.
+
+Answers are remembered by the operator's signature, so the repeated layers of a model, and the many
+candidate rewrites of it, cost one dictionary look-up.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from lowtide.graph.onnx.facts import Array, Fact
+
+Known = Sequence[Fact | None]
+"""One entry for each input or output: None if it is unknown or left out."""
+
+MOST_REMEMBERED = 1 << 14
+_MOST_SCALES = 32  # Floats decide shapes only as a Resize's scales or a Range's bounds.
+_POOLS = ("AveragePool", "MaxPool")
+_SAME_SHAPE = {"GroupNormalization", "MeanVarianceNormalization"}  # onnx infers nothing for them.
+_FIRST_INFERRED_OPSET = {"GreaterOrEqual": 16, "LessOrEqual": 16}
+_SCALAR_ATTRIBUTES = {ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING}
+_LIST_ATTRIBUTES = {ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS}
+_INFERENCE_ERRORS = (
+    onnx.shape_inference.InferenceError,
+    onnx.checker.ValidationError,
+    ValueError,
+    IndexError,
+    RuntimeError,
+)
+
+
+class Operator(NamedTuple):
+    """A node apart from its values, with any reference to a function's attribute resolved."""
+
+    domain: str
+    op_type: str
+    version: int
+    attributes: Mapping[str, ir.Attr]
+    outputs: tuple[bool, ...]
+    """Whether each is asked for."""
+
+
+_Operand = tuple[ir.DataType, tuple[int, ...], bytes | None]
+
+
+class Signature(NamedTuple):
+    domain: str
+    op_type: str
+    version: int
+    attributes: tuple[tuple[str, ir.AttributeType, Any], ...]
+    inputs: tuple[_Operand | None, ...]
+    outputs: tuple[bool, ...]
+
+
+@cache
+def find_schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(
+            op_type, max(version, _FIRST_INFERRED_OPSET.get(op_type, 1)), domain
+        )
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+
+
+def objection(operator: Operator, inputs: Known) -> str | None:
+    """Why inference gave nothing, in onnx's words."""
+    if schema := find_schema(operator.domain, operator.op_type, operator.version):
+        try:
+            _by_schema(schema, signature_of(operator, inputs))
+        except _INFERENCE_ERRORS as error:
+            return str(error)
+    return None
+
+
+def _decides_shapes(data: Array) -> bool:
+    return data.size <= _MOST_SCALES or (data.ndim == 1 and data.dtype.kind == "i")
+
+
+def signature_of(
+    operator: Operator, inputs: Known, matters: Callable[[Array], bool] = _decides_shapes
+) -> Signature:
+    """It holds the contents of those inputs that `matters` accepts."""
+    attributes = [(name, a.type, _hashable(a)) for name, a in operator.attributes.items()]
+    operands = [None if fact is None else _operand(fact, matters) for fact in inputs]
+    return Signature(*operator[:3], tuple(attributes), tuple(operands), operator.outputs)
+
+
+def _operand(fact: Fact, matters: Callable[[Array], bool]) -> _Operand:
+    data = fact.data
+    return fact.dtype, fact.shape, data.tobytes() if data is not None and matters(data) else None
+
+
+def _hashable(attribute: ir.Attr) -> Any:
+    if attribute.type in _SCALAR_ATTRIBUTES:
+        return attribute.value
+    if attribute.type in _LIST_ATTRIBUTES:
+        return tuple(attribute.value)
+    return ir.serde.serialize_attribute(attribute).SerializeToString()
+
+
+def node_of(signature: Signature) -> onnx.NodeProto:
+    node = onnx.helper.make_node(
+        signature.op_type,
+        [f"in{at}" if operand else "" for at, operand in enumerate(signature.inputs)],
+        [f"out{at}" if wanted else "" for at, wanted in enumerate(signature.outputs)],
+        domain=signature.domain,
+    )
+    for name, kind, value in signature.attributes:
+        if kind in _SCALAR_ATTRIBUTES or kind in _LIST_ATTRIBUTES:
+            node.attribute.append(ir.serde.serialize_attribute(ir.Attr(name, kind, value)))
+        else:
+            node.attribute.add().ParseFromString(value)
+            node.attribute[-1].name = name
+    return node
+
+
+def arrays_of(signature: Signature) -> dict[str, Array]:
+    return {
+        f"in{at}": np.frombuffer(operand[2], operand[0].numpy()).reshape(operand[1])
+        for at, operand in enumerate(signature.inputs)
+        if operand and operand[2] is not None
+    }
+
+
+@lru_cache(MOST_REMEMBERED)
+def inferred_by_onnx(signature: Signature) -> Known:
+    domain, op_type, version = signature[:3]
+    # Before opset 22 the standard counts a last window that lies wholly in the padding.
+    # onnxruntime drops it at every opset, as the standard now does.
+    schema = find_schema(domain, op_type, max(version, 22) if op_type in _POOLS else version)
+    first = signature.inputs[0] if signature.inputs else None
+    if first and signature.op_type in _SAME_SHAPE:
+        return [Fact(*first[:2])]
+    if schema is None:
+        return ()
+    try:
+        return _by_schema(schema, signature)
+    except _INFERENCE_ERRORS:
+        return ()
+
+
+def _by_schema(schema: onnx.defs.OpSchema, signature: Signature) -> Known:
+    node = node_of(signature)
+    operands = {name: each for name, each in zip(node.input, signature.inputs, strict=True) if each}
+    types = onnx.shape_inference.infer_node_outputs(
+        schema,
+        node,
+        {name: onnx.helper.make_tensor_type_proto(*each[:2]) for name, each in operands.items()},
+        {name: onnx.numpy_helper.from_array(a, name) for name, a in arrays_of(signature).items()},
+        opset_imports=[onnx.helper.make_opsetid(signature.domain, signature.version)],
+    )
+    return [_concrete(types[name]) if name in types else None for name in node.output]
+
+
+def _concrete(inferred: onnx.TypeProto) -> Fact | None:
+    tensor = inferred.tensor_type
+    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
+    if not tensor.elem_type or not tensor.HasField("shape") or min(sizes, default=0) < 0:
+        return None
+    return Fact(ir.DataType(tensor.elem_type), tuple(sizes))
