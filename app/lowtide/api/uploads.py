@@ -36,7 +36,7 @@ def _router(collection: str, file: FileField) -> APIRouter:
     @router.get("/{id}", name=f"get_{kind}", responses=problems(NotFound))
     def get(id: str, uploads: TenantUploads) -> Upload:
         """Look a file up by its SHA-256, to learn whether it needs sending."""
-        return uploads.get(kind, id)
+        return uploads.look_up(kind, id)
 
     @router.delete(
         "/{id}", name=f"delete_{kind}", status_code=204, responses=problems(NotFound, Conflict)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, func, select, update
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import LIVE_STATUSES, Upload, UploadPage
@@ -111,6 +111,8 @@ class Uploads:
                 self._loose.adopt(tx, file.blob_key)
                 self._quota.admit(tx, file.size_bytes)
         if not is_new:
+            if self._blobs.is_missing(row.blob_key):
+                self._replace_blob(row.blob_key, file)
             self.discard(file)
         return Upload.model_validate(row, from_attributes=True)
 
@@ -130,6 +132,14 @@ class Uploads:
     def get(self, kind: UploadKind, upload_id: str) -> Upload:
         with self._database.transaction() as tx:
             return Upload.model_validate(self._row(tx, kind, upload_id), from_attributes=True)
+
+    def look_up(self, kind: UploadKind, upload_id: str) -> Upload:
+        """For a sender: an upload whose blob is lost must be sent again, and so is not found."""
+        with self._database.transaction() as tx:
+            row = self._row(tx, kind, upload_id)
+        if self._blobs.is_missing(row.blob_key):
+            raise _no_upload(kind, upload_id)
+        return Upload.model_validate(row, from_attributes=True)
 
     def copy_into(self, folder: Path, kind: UploadKind, upload_id: str) -> Path:
         """The copy has the sender's name for it, which is what error messages should call it."""
@@ -155,6 +165,13 @@ class Uploads:
             self._loose.release(tx, *keys)
         self._loose.discard(*keys)
 
+    def _replace_blob(self, lost_key: str, file: Received) -> None:
+        lost = update(UploadRow).filter_by(tenant=self._tenant, id=file.id, blob_key=lost_key)
+        with self._database.transaction() as tx:
+            if tx.scalar(lost.values(blob_key=file.blob_key).returning(UploadRow.id)):
+                self._loose.adopt(tx, file.blob_key)
+                self._loose.release(tx, lost_key)
+
     def _allowance(self, kind: UploadKind) -> _Allowance:
         """At least the size of any stored file, since sending that again needs no room."""
         largest = select(func.max(UploadRow.size_bytes)).filter_by(tenant=self._tenant, kind=kind)
@@ -169,10 +186,14 @@ class Uploads:
         key = (self._tenant, kind, upload_id)
         if _HASH.fullmatch(upload_id) and (row := tx.get(UploadRow, key)):
             return row
-        raise NotFound(
-            f"There is no {kind} upload {upload_id[:80]!r}. "
-            f"Send the file to POST {_ROUTES[kind]} and use the id that comes back."
-        )
+        raise _no_upload(kind, upload_id)
+
+
+def _no_upload(kind: UploadKind, upload_id: str) -> NotFound:
+    return NotFound(
+        f"There is no {kind} upload {upload_id[:80]!r}. "
+        f"Send the file to POST {_ROUTES[kind]} and use the id that comes back."
+    )
 
 
 def _plain_name(name: str) -> str:

@@ -76,6 +76,15 @@ class Blobs:
             with path.open("wb") as file:
                 file.writelines(obstore.get(self._store, key).stream(_READ_BYTES))
 
+    def is_missing(self, key: str) -> bool:
+        """False also if the store can't say."""
+        with suppress(Unavailable), self._reaching():
+            try:
+                obstore.head(self._store, key)
+            except FileNotFoundError:
+                return True
+        return False
+
     def seal(self, folder: str) -> str:
         """A hash of the names, sizes and entity tags there. It changes if any blob does."""
         with self._reaching():
