@@ -1,13 +1,19 @@
 """Models that never end, or never stop growing, on a service with tight limits."""
 
 import io
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx.parser
 import pytest
 
+from lowtide.store.backends import open_backends
+from lowtide_migrations import migrate
 from lowtide_workers.limits import Limits, OutOfMemory
-from tests.service.running import BUFFERS, WAIT, embedded, endless_model, serve
+from lowtide_workers.stopping import Stop
+from lowtide_workers.worker import Worker
+from tests.api.serving import serving
+from tests.service.running import BUFFERS, WAIT, Service, embedded, endless_model
 
 
 def greedy_model():
@@ -24,25 +30,47 @@ def greedy_model():
         }""").SerializeToString()
 
 
+@pytest.fixture(scope="module")
+def settings(tmp_path_factory):
+    return embedded(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="module")
+def service(settings):
+    """The API and the worker are threads, so that a test can change their limits."""
+    with open_backends(settings) as backends, ThreadPoolExecutor() as threads:
+        migrate(backends.database)
+        threads.submit(Worker(backends, stop := Stop(drain_seconds=0)).run)
+        try:
+            with serving(backends) as api:
+                api.timeout = 300
+                yield Service(None, api)
+        finally:
+            stop.now()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "limit", "variable"),
     [
         (endless_model, {"job_seconds": 1}, "LOWTIDE_JOB_SECONDS"),
-        (greedy_model, {"job_memory": "600MiB"}, "LOWTIDE_JOB_MEMORY"),
+        (greedy_model, {"job_memory": 600 << 20}, "LOWTIDE_JOB_MEMORY"),
     ],
 )
-def test_a_job_past_a_limit_fails_once_and_the_next_one_runs(tmp_path, model, limit, variable):
+def test_a_job_past_a_limit_fails_once_and_the_next_one_runs(
+    settings, service, monkeypatch, model, limit, variable
+):
+    for name, value in limit.items():
+        monkeypatch.setitem(vars(settings), name, value)
     np.savez(inputs := io.BytesIO(), x=np.ones(64, np.float32))
-    with serve(embedded(tmp_path, **limit)) as service:
-        graph = service.api.post("/v1/graphs", files={"graph": model()}).json()
-        tensors = service.api.post("/v1/tensors", files={"t": inputs.getvalue()}).json()
-        files = {"graph_id": graph["id"], "inputs_id": tensors["id"]}
-        run, optimized = (
-            service.api.post("/v1/jobs", json=work | files, headers=WAIT).json()
-            for work in ({"type": "run"}, {"options": {"time_limit": 0.5}})
-        )
-        assert service.optimize(BUFFERS)["status"] == "succeeded"
+    graph = service.api.post("/v1/graphs", files={"graph": model()}).json()
+    tensors = service.api.post("/v1/tensors", files={"t": inputs.getvalue()}).json()
+    files = {"graph_id": graph["id"], "inputs_id": tensors["id"]}
+    run, optimized = (
+        service.api.post("/v1/jobs", json=work | files, headers=WAIT).json()
+        for work in ({"type": "run"}, {"options": {"time_limit": 0.5}})
+    )
+    assert service.optimize(BUFFERS, '{"cache": false}')["status"] == "succeeded"
     for job in (run, optimized):
         assert (job["status"], job["attempts"]) == ("failed", 1)
         assert variable in job["error"]["detail"]
