@@ -35,7 +35,7 @@ async function* connection(job, lastId, signal) {
 
 async function* eventsOf(reader) {
   let unread = "";
-  for (let text; (text = await nextText(reader)) !== undefined; ) {
+  for (let text; (text = await nextText(reader)) !== undefined;) {
     const blocks = (unread + text).split(/\r?\n\r?\n/);
     unread = blocks.pop();
     yield* blocks.map(fieldsOf).filter((fields) => fields.data);

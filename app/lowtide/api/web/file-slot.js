@@ -60,7 +60,11 @@ export class FileSlot {
   /** Takes an upload that the server has already, or null for none. */
   hold(stored) {
     if (!stored) this.#show(null);
-    else this.#show(localName(stored), element("span.hint", {}, `${bytes(stored.size_bytes)}, uploaded`));
+    else
+      this.#show(
+        localName(stored),
+        element("span.hint", {}, `${bytes(stored.size_bytes)}, uploaded`),
+      );
     this.stored = Promise.resolve(stored);
     this.#onChange();
   }

@@ -21,11 +21,13 @@ export async function showHistory({ status = "", cursor }, signal) {
   fill(byId("paging"));
   const refresh = async () => {
     const page = await listJobs({ status, cursor, limit: PAGE_SIZE }, signal);
-    keepingFocus(() => showRows(page.items, () => refresh().catch(showFault)), () => heading);
+    const place = [...list.children].findIndex((row) => row.contains(document.activeElement));
+    const successor = () => (list.children[place] ?? list.lastChild)?.querySelector("a") ?? heading;
+    keepingFocus(() => showRows(page.items, () => refresh().catch(showFault)), successor);
     showPaging(status, cursor, page.next_cursor);
     return page.items;
   };
-  for (let jobs = await refresh(); ; ) {
+  for (let jobs = await refresh(); ;) {
     await pause(REFRESH_SECONDS[jobs.some(isLive) ? "live" : "settled"], signal);
     if (!document.hidden) jobs = await refresh();
   }
@@ -74,4 +76,5 @@ function address(filters) {
   return `#/history?${query}`.replace(/\?$/, "");
 }
 
-byId("status-filter").onchange = ({ target }) => (location.hash = address({ status: target.value }));
+byId("status-filter").onchange = ({ target }) =>
+  (location.hash = address({ status: target.value }));

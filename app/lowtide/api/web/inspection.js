@@ -31,7 +31,14 @@ export function findingsView(findings) {
     element("span.hint", {}, "Peak as it stands (planned)"),
     element("strong.figure", {}, bytes(peak_bytes)),
     peak_bytes > 0 && profileChart(profile_bytes),
-    element("p.hint", {}, `Live memory over ${counted(steps, "step")}`, weights, ". ", peak?.summary),
+    element(
+      "p.hint",
+      {},
+      `Live memory over ${counted(steps, "step")}`,
+      weights,
+      ". ",
+      peak?.summary,
+    ),
     warningNotices(warnings),
   );
 }

@@ -52,7 +52,9 @@ function showHeading(job) {
   const facts = [
     job.type !== "optimize" && `${capitalized(job.type)} job`,
     moment(job.created_at),
-    job.cached ? "From the cache" : job.started_at && job.finished_at && `Took ${duration(seconds)}`,
+    job.cached
+      ? "From the cache"
+      : job.started_at && job.finished_at && `Took ${duration(seconds)}`,
   ];
   const spans = facts.filter(Boolean).map((fact) => element("span", {}, fact));
   fill(byId("job-facts"), statusBadge(job), spans);
@@ -66,7 +68,10 @@ function showActions(job) {
     if (!isLive(job)) location.replace("#/history");
   });
   const actions = [job.type === "optimize" && !isLive(job) && again, ending];
-  keepingFocus(() => fill(byId("job-actions"), actions), () => byId("job-name"));
+  keepingFocus(
+    () => fill(byId("job-actions"), actions),
+    () => byId("job-name"),
+  );
 }
 
 async function showCode(job, signal) {

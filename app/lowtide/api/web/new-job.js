@@ -11,11 +11,15 @@ import { announce, problemNotice, showFault } from "./notices.js";
 import * as options from "./options.js";
 import { bytes, counted } from "./words.js";
 
-const EXAMPLE = { name: "attention.onnx", options: { dims: { batch: 2, sequence: 1024 } } };
+const EXAMPLE = {
+  name: "attention.onnx",
+  options: { dims: { batch: 2, sequence: 1024 }, budget: "50%" },
+};
 const TYPING_SECONDS = 0.8;
 // An inspection may be queued behind long jobs, and must not hold a submit up for as long.
 const MOST_DISCOVERY_SECONDS = 8;
-const SHAPES_HINT = 'Here, add sample inputs, or give shapes under Advanced: {"shapes": {"x": [8, 512]}}';
+const SHAPES_HINT =
+  'Here, add sample inputs, or give shapes under Advanced: {"shapes": {"x": [8, 512]}}';
 
 const form = byId("request");
 const graph = new FileSlot(byId("graph-slot"), "graphs", () => startOver({}));
@@ -63,15 +67,16 @@ async function tryExample() {
 
 function startOver(dims) {
   options.writeSizes(dims);
-  options.offerOptionsFor(undefined);
+  options.offerOptionsFor("onnx");
   fill(byId("refusal"));
+  showFindings();
   discovery = inspectAgain();
   refresh();
 }
 
 function refresh() {
   byId("example").hidden = graph.name !== null;
-  options.showDefaults();
+  options.adaptFields();
   code.refresh();
 }
 
@@ -83,17 +88,22 @@ async function uploads() {
 async function inspectAgain() {
   inspecting.abort();
   const { signal } = (inspecting = new AbortController());
-  const say = (text) => fill(byId("findings"), element("p.hint.busy", {}, text));
+  // Earlier findings stay, dimmed, so that nothing moves under the pointer.
+  byId("findings").ariaBusy = true;
+  const say = (text) =>
+    byId("findings").querySelector(".findings") ?? showFindings(element("p.hint.busy", {}, text));
   const onStatus = ({ status }) =>
     say(status === "queued" ? "Waiting for a worker to read the file…" : "Reading the file…");
-  fill(byId("findings"));
   const files = await uploads();
-  if (!files || signal.aborted || !options.areSizesGiven()) return;
+  if (!files || signal.aborted || !options.isSizingValid()) return;
   try {
     say("Reading the file…");
-    const findings = await inspect({ ...files, options: options.readSizing() }, { signal, onStatus });
+    const findings = await inspect(
+      { ...files, options: options.readSizing() },
+      { signal, onStatus },
+    );
     options.offerOptionsFor(findings.kind);
-    fill(byId("findings"), findingsView(findings));
+    showFindings(findingsView(findings));
     announce(`The peak is ${bytes(findings.peak_bytes)} as it stands.`);
   } catch (problem) {
     if (!signal.aborted) showObstacle(problem);
@@ -101,14 +111,18 @@ async function inspectAgain() {
   refresh();
 }
 
+function showFindings(content) {
+  fill(byId("findings"), content).ariaBusy = false;
+}
+
 function showObstacle(problem) {
   const { dimensions } = problem;
   if (dimensions?.length) {
     options.askForSizes(dimensions);
-    fill(byId("findings"));
+    showFindings();
     announce(`The model has ${counted(dimensions.length, "dynamic dimension")} to give sizes for.`);
   } else {
-    fill(byId("findings"), problemNotice(problem, dimensions && element("p", {}, SHAPES_HINT)));
+    showFindings(problemNotice(problem, dimensions && element("p", {}, SHAPES_HINT)));
     announce(problem.detail);
   }
 }
@@ -119,11 +133,11 @@ async function submit() {
     graph.complain({ title: "No file yet", detail: "Drop or choose a file to optimize." });
     return graph.focus();
   }
-  const hadInputs = inputs.name !== null;
-  await uploads();
-  await Promise.race([discovery, pause(MOST_DISCOVERY_SECONDS)]);
+  const [graphBefore, inputsBefore] = [graph.stored, inputs.stored];
   const files = await uploads();
-  if (!files || (hadInputs && !files.inputs_id)) return; // The file's slot says why.
+  await Promise.race([discovery, pause(MOST_DISCOVERY_SECONDS)]);
+  // An upload has failed, or a file was changed meanwhile.
+  if (graph.stored !== graphBefore || inputs.stored !== inputsBefore) return;
   const work = { ...files, options: options.readOptions() };
   if (!byId("more-options").validity.valid) byId("advanced").open = true;
   if (form.reportValidity()) location.hash = `#/jobs/${(await submitJob(work)).id}`;
@@ -144,13 +158,9 @@ form.onsubmit = async (event) => {
   showSubmitting(false);
 };
 form.oninput = refresh;
-byId("sizes").oninput = () => {
+byId("sizes").oninput = byId("more-options").oninput = () => {
   clearTimeout(typing);
   typing = setTimeout(inspectAgain, TYPING_SECONDS * 1000);
-};
-byId("more-options").onchange = () => {
-  options.forgetEmptySizes();
-  discovery = inspectAgain();
 };
 byId("example").querySelector("button").onclick = () => tryExample().catch(showFault);
 fill(byId("draft-code"), code.element);

@@ -32,7 +32,7 @@ export function readOptions() {
 
 /** The options that may bear on the graph's sizes: the dimensions, and the advanced ones. */
 export function readSizing() {
-  const filled = [...sizeFields].filter(([, field]) => field.validity.valid);
+  const filled = [...sizeFields].filter(([, field]) => field.value && field.validity.valid);
   const dims = Object.fromEntries(filled.map(([name, field]) => [name, field.valueAsNumber]));
   const advanced = readAdvanced();
   if (isObject(advanced.dims)) return { ...advanced, dims: { ...dims, ...advanced.dims } };
@@ -63,24 +63,21 @@ export function askForSizes(names) {
     byId("size-fields").append(element("label.field", {}, element("span.name", {}, name), field));
   }
   byId("sizes").hidden = !sizeFields.size;
+  byId("unnamed-hint").hidden = ![...sizeFields.keys()].some((name) => /\[\d+\]$/.test(name));
 }
 
-/** Drops the fields that are still empty, since a sample or an option may now answer for them. */
-export function forgetEmptySizes() {
-  const filled = [...sizeFields].filter(([, field]) => field.value);
-  writeSizes(Object.fromEntries(filled.map(([name, field]) => [name, field.value])));
+export function isSizingValid() {
+  return [byId("more-options"), ...sizeFields.values()].every((field) => field.validity.valid);
 }
 
-export function areSizesGiven() {
-  return [...sizeFields.values()].every((field) => field.validity.valid);
-}
-
-/** `kind` is the graph's, once it is known. */
-export function offerOptionsFor(kind = "onnx") {
+export function offerOptionsFor(kind) {
   byId("onnx-options").hidden = byId("onnx-options").disabled = kind !== "onnx";
 }
 
-export function showDefaults() {
+/** What an empty field means depends on the other fields. */
+export function adaptFields() {
+  const { dims, shapes, constants } = readAdvanced();
+  for (const field of sizeFields.values()) field.required = !(dims || shapes || constants);
   byId("time_limit").placeholder = defaults.time_limit;
   byId("max_overhead").placeholder = byId("budget").value.trim() ? "No limit" : "10%";
 }

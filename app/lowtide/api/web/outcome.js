@@ -2,7 +2,7 @@
 
 import { element } from "./dom.js";
 import { warningNotices } from "./notices.js";
-import { bytes, change, duration } from "./words.js";
+import { bytes, capitalized, change, duration } from "./words.js";
 
 /** One line, or none for a job that has no such result. */
 export function headline(job) {
@@ -18,7 +18,7 @@ export function outcomeView(job) {
     "div.outcome",
     {},
     element("span.hint", {}, name),
-    element("strong.figure", {}, change(before, after)),
+    element("strong.figure", {}, capitalized(change(before, after))),
     element("div.bars", {}, bar("Before", before, most), bar("After", after, most)),
     element("ul.verdicts", {}, verdicts(job.result)),
     warningNotices(job.result.warnings),

@@ -30,7 +30,11 @@ const STAGE_TITLES = {
 export function progressView(job) {
   const [title, clock, stages] = [element("h2"), element("span.hint"), element("ol.stages")];
   const bar = element("progress", { "aria-label": "The job is under way" });
-  const note = element("p.hint", {}, "You can leave this page. The job goes on, and is in the history.");
+  const note = element(
+    "p.hint",
+    {},
+    "You can leave this page. The job goes on, and is in the history.",
+  );
   const card = element("div.card", {}, element("div.heading", {}, title, clock), bar, stages, note);
   let since;
   let current;

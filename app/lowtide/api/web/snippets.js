@@ -2,7 +2,11 @@
 
 // Legal in JSON, but they hide or reorder the text around them.
 const INVISIBLE = /[\u007f-\u009f\u200b-\u200f\u2028-\u202e\u2066-\u2069]/g;
-const PYTHON_WORDS = new Map([[true, "True"], [false, "False"], [null, "None"]]);
+const PYTHON_WORDS = new Map([
+  [true, "True"],
+  [false, "False"],
+  [null, "None"],
+]);
 const JSON_WORDS = new Map();
 
 export function curlSnippet({ serviceUrl, hasKey, graphName, inputsName, options }) {
@@ -58,7 +62,9 @@ function literal(value, words) {
   const inner = (item) => literal(item, words);
   if (Array.isArray(value)) return `[${value.map(inner).join(", ")}]`;
   if (typeof value === "object" && value !== null) {
-    return `{${Object.entries(value).map((pair) => pair.map(inner).join(": ")).join(", ")}}`;
+    return `{${Object.entries(value)
+      .map((pair) => pair.map(inner).join(": "))
+      .join(", ")}}`;
   }
   return words.get(value) ?? JSON.stringify(value).replace(INVISIBLE, escaped);
 }

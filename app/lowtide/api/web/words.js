@@ -1,6 +1,11 @@
 // Numbers and times in words. Sizes read as they do in the report and the terminal.
 
-const BYTE_UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]];
+const BYTE_UNITS = [
+  ["TiB", 2 ** 40],
+  ["GiB", 2 ** 30],
+  ["MiB", 2 ** 20],
+  ["KiB", 2 ** 10],
+];
 const SAME_WITHIN = 0.005;
 
 export function bytes(size) {
