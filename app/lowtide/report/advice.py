@@ -46,7 +46,7 @@ def _weights(job: Material) -> Iterator[Advice]:
         can_cut = options.stages == options.accumulate == 1
         yield Advice(
             "Weights are what fills memory now",
-            f"They take {format_bytes(weight_bytes)}, and activations {format_bytes(memory_bytes)}. "
+            f"They take {format_bytes(weight_bytes)}, against {format_bytes(memory_bytes)}. "
             "Quantizing shrinks float weights, which no schedule can."
             + (" A pipeline spreads them over several devices." if can_cut else ""),
             "--stages 2" if can_cut else "",
@@ -205,7 +205,7 @@ def _points(job: Material) -> list[Point]:
 def _found(point: Point) -> str:
     size = format_bytes(point.memory_bytes)
     about = "about " if point.role == "unverified" else ""
-    return f"The search also found {size}, at {about}{point.overhead:+.1%} overhead."
+    return f"The search also found {size}, at {about}{point.overhead:+z.1%} overhead."
 
 
 def _budget_flag(point: Point) -> str:

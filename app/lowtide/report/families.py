@@ -11,6 +11,7 @@ from lowtide.report.origins import Grouping, Origins, origins_of
 
 COLOURS = 8
 """The last is the grey of everything else."""
+_LEAST_WEIGHT = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +39,12 @@ def painting_of(material: Material) -> Painting:
     runs = [run for run in (material.before, material.after, material.written) if run]
     grouping, origins = origins_of(material, runs)
     weights = _weights(runs[0], origins[0]) + _weights(runs[1], origins[1])
-    ranked = [family for family, _ in weights.most_common()]
+    ranked = [name for name, weight in weights.most_common() if weight >= _LEAST_WEIGHT]
     if grouping == "lifetime":  # The longest lie at the bottom of a stack.
         ranked.sort(key=[each.layer.family for each in origins[0].table].index, reverse=True)
     colour_of = {family: colour for colour, family in enumerate(ranked[: COLOURS - 1])}
     legend = {colour: family for family, colour in colour_of.items()}
-    if len(ranked) >= COLOURS:
+    if len(weights) > len(colour_of):
         legend[COLOURS - 1] = "everything else"
 
     def painted(run: Run, found: Origins) -> Painted:
@@ -54,7 +55,7 @@ def painting_of(material: Material) -> Painting:
 
 
 def _weights(run: Run, origins: Origins) -> Counter[str]:
-    """A family's share of the peak, plus its share of all that is live over the run."""
+    """A family's share of the peak, plus that of all that is ever live, in millionths."""
     timeline, weights = run.timeline, Counter[str]()
     pieces, held_bytes = timeline.pieces, timeline.held_bytes.astype(float)
     at_peak = (pieces.lower <= timeline.peak_moment) & (timeline.peak_moment < pieces.upper)

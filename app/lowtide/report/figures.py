@@ -40,7 +40,7 @@ def figures(result: Result) -> list[Figure]:
     rows.append(_memory("Arena", "planned", before.arena_bytes, after.arena_bytes))
     if result.kind == "cost_graph" or after.overhead:
         cost = f"{1 + after.overhead:.1%}"
-        rows.append(Figure("Cost", "planned", f"{1:.1%}", cost, f"{after.overhead:+.1%}"))
+        rows.append(Figure("Cost", "planned", f"{1:.1%}", cost, f"{after.overhead:+z.1%}"))
     return rows
 
 

@@ -10,7 +10,7 @@ _MOST_ENDINGS = 5
 
 _DOTTED = re.compile(r"[A-Za-z]\.\d+\.[A-Za-z]")
 _UNDERSCORED = re.compile(r"(.*?(?:layer|block|stage)s?_?\d+)_([a-z]*)", re.IGNORECASE)
-_NUMBERED = re.compile(r"(.*?[^\d./][./_]?)(\d+)(?=$|[./])([./][^./\d][^./]*(?:\.\d+)?)?")
+_NUMBERED = re.compile(r"(.*?(?:[^./][./_]|[A-Za-z]{2}))(\d+)(?=$|[./])([./][^./\d][^./]*(?:\.\d+)?)?")
 _OUTERMOST = re.compile(r"[^./]*(?:[./][^./]+)?")
 _ENDING = re.compile(r"[.:/#][^.:/#]*$")
 
@@ -28,8 +28,8 @@ class Layer(NamedTuple):
 
 
 def layer_in(name: str) -> Layer | None:
-    """Of a node or a value, if its name has a path."""
-    name = name[:_MOST_CHARACTERS].lstrip("/")
+    """Of a node or a value, if its name has a path. A gradient goes with its own node."""
+    name = name[:_MOST_CHARACTERS].lstrip("/").partition("/grad/")[0]
     if "/" in name:
         return layer_at(name.rpartition("/")[0])
     if _DOTTED.search(name):

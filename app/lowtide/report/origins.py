@@ -73,7 +73,8 @@ class _Reference:
     """The graph before any pass, to which names are traced back."""
 
     def __init__(self, run: Run, modules: Mapping[str, str]) -> None:
-        assert (graph := run.graph) is not None
+        graph = run.graph
+        assert graph is not None
         self._graph, self._modules = graph, modules
         self._nodes = {node.name: node for node in graph.nodes}
         self._makers = {name: node for node in graph.nodes for name in node.outputs}
@@ -82,7 +83,7 @@ class _Reference:
         self.grouping: Grouping = "layer" if named else "operator"
 
     def origins(self, run: Run) -> Origins:
-        """What a pass added, such as a slice or an index, goes with the next buffer that is known."""
+        """What a pass added, such as a slice, goes with the next buffer that is known."""
         buffers = run.plan.buffers
         steps = zip(buffers.ids, buffers.lower.tolist(), strict=True)
         origins, layer = [], _TOP_LEVEL
@@ -92,7 +93,7 @@ class _Reference:
         return Origins.of(reversed(origins))
 
     def _origin(self, name: str, step: int, run: Run) -> Origin | None:
-        assert (graph := run.graph) is not None
+        assert run.graph is not None
         outer, inner = run.nodes[step], run.inner_names[step]
         is_scratch, is_nested = name.endswith(":scratch"), inner != outer.name
         if value := _first_in(self._makers, stems(name)):
@@ -103,9 +104,11 @@ class _Reference:
         if root := _first_in(self._nodes, stems(inner)):
             node = self._nodes[root]
             if ":loop" not in inner[len(root) :]:
-                return Origin(self._layer(node), "working space" if is_scratch else node.op)
+                return Origin(
+                    self._layer(node), f"{'working space of' if is_scratch else 'for'} {root}"
+                )
             if is_scratch:
-                return self._inside_loop(node, graph)
+                return self._inside_loop(node, run.graph)
             return Origin(self._layer(node), f"the loop that computes {root}")
         if self.grouping == "layer" and (layer := self._named_layer(inner)):
             return Origin(layer, f"in one trip of {outer.name}" if is_nested else "")

@@ -15,7 +15,7 @@ class Deed:
     purpose: str
     account: str
     saved_bytes: int
-    """Of the planned peak, since the baseline."""
+    """Of the planned peak."""
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,12 @@ class Cause:
 
 
 def deeds_of(result: Result) -> list[Deed]:
-    names = [stage.name for stage in result.stages]
-    since = result.stages[names.index("baseline") + 1 :] if "baseline" in names else []
     return [
         Deed(
             name=name,
             purpose=PASSES[name].summary,
-            account=" ".join(dict.fromkeys(s.summary for s in _own(name, result.stages, result))),
-            saved_bytes=-sum(stage.peak_change_bytes for stage in _own(name, since, result)),
+            account=" ".join(dict.fromkeys(s.summary for s in _own(name, result))),
+            saved_bytes=-sum(stage.peak_change_bytes for stage in _own(name, result)),
         )
         for name in result.strategy.applied
     ]
@@ -43,7 +41,7 @@ def causes_of(result: Result, options: Options) -> list[Cause]:
     """The greatest first, and then those that leave the planned peak as it is."""
     lowering = sorted(deeds_of(result), key=lambda deed: -deed.saved_bytes)
     effects = {
-        deed.name: f"The planned peak falls by {format_bytes(deed.saved_bytes)}."
+        deed.name: _saving(deed)
         for deed in lowering
         if deed.saved_bytes > 0.005 * result.planned.before.peak_bytes
     }
@@ -73,8 +71,14 @@ def left_out(result: Result) -> tuple[list[DisabledPass], list[DisabledPass]]:
     )
 
 
-def _own(name: str, stages: list[Stage], result: Result) -> list[Stage]:
+def _saving(deed: Deed) -> str:
+    saved = f"It takes {format_bytes(deed.saved_bytes)} off the planned peak"
+    is_transform = PASSES[deed.name].changes == "what"
+    return f"{saved}, and “before” already includes that." if is_transform else f"{saved}."
+
+
+def _own(name: str, result: Result) -> list[Stage]:
     """A pass has a stage of its name, except for those that are chosen by measurement."""
     pinned = "recompute" if "recompute" in result.strategy.applied else "order"
     owners = {"measure": "release", "pin": pinned}
-    return [stage for stage in stages if owners.get(stage.name, stage.name) == name]
+    return [stage for stage in result.stages if owners.get(stage.name, stage.name) == name]

@@ -7,6 +7,7 @@ from lowtide.contract.options import alignment_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.work import scratch_bytes
 from lowtide.graph.plans import Plan
@@ -24,9 +25,18 @@ def with_loops_opened(
     """`graph` is the model's. None if it has no loop, or if its own plan opens them already."""
     if context.options.target == "arena" or not any(node.op in _LOOPS for node in graph.nodes):
         return None
-    storage = storage_of(model, subject.facts_of(model), in_place=False, scratch=scratch_bytes)
-    alignment = alignment_bytes(context.options, "onnx")
-    found = pack(
-        storage.buffers, alignment=alignment, budget_bytes=None, effort=Effort(iterations=1)
-    )
-    return Plan(listed(graph), storage.buffers, found.offsets, storage.layout)
+    try:
+        return _opened(
+            model, subject.facts_of(model), graph, alignment_bytes(context.options, "onnx")
+        )
+    except Exception:  # A picture's detail is not worth a finished job.
+        if context.strict:
+            raise
+        return None
+
+
+def _opened(model: OnnxModel, facts: Facts, graph: CostGraph, alignment: int) -> Plan:
+    storage = storage_of(model, facts, in_place=False, scratch=scratch_bytes)
+    briefly = Effort(iterations=1)
+    packed = pack(storage.buffers, alignment=alignment, budget_bytes=None, effort=briefly)
+    return Plan(listed(graph), storage.buffers, packed.offsets, storage.layout)

@@ -58,7 +58,8 @@ def listing_of(context: Context, subject: Subject, model: OnnxModel) -> Listing:
 def pooled_reference(context: Context, subject: Subject, graph: CostGraph) -> Plan:
     """What the classic planner makes of the model as it came."""
     storage = storage_of(subject.model, subject.facts, in_place=False)
-    return pooled(context, listed(graph), storage.buffers, storage.forms)
+    plan = pooled(context, listed(graph), storage.buffers, storage.forms)
+    return replace(plan, layout=storage.layout)
 
 
 def scheduled(

@@ -188,7 +188,7 @@ class ArenaMap {
   }
 
   #drawMarks(pen, theme) {
-    Object.assign(pen, { fillStyle: theme.ink, strokeStyle: theme.ink, textBaseline: "bottom" });
+    Object.assign(pen, { fillStyle: theme.ink, strokeStyle: theme.faint, textBaseline: "bottom" });
     pen.setLineDash([4, 3]);
     const x = this.#x(this.side.peakMoment + 0.5), y = this.#y(this.sides.after.arenaBytes);
     if (x >= 0 && x <= this.width) {

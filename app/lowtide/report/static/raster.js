@@ -6,6 +6,11 @@ const LEAST_OUTLINED_PIXELS = 4;
 const LEAST_MATCH_PIXELS = 3;
 const MOST_LABELS = 300;
 
+// Neighbours too small for an outline take turns in two shades. A hairline is pale, since it
+// covers far less than its pixels.
+const [OUTLINED, HAIRLINE] = [2, 3];
+const STRENGTHS = [1, 0.8, 1, 0.45];
+
 class Raster {
   constructor(width, height, density) {
     Object.assign(this, { width, height, density });
@@ -21,7 +26,7 @@ class Raster {
 
   /** Returns the boxes that have room for a label. */
   paint(side, across, up, matches, theme) {
-    if (this.outlined?.length !== side.count) this.outlined = new Uint8Array(side.count);
+    if (this.looks?.length !== side.count) this.looks = new Uint8Array(side.count);
     this.owners.fill(NOBODY);
     const roomy = this.#claim(side, across, up, null);
     if (matches) this.#claim(side, across, up, matches);
@@ -31,7 +36,7 @@ class Raster {
 
   /** A box thinner than a pixel gets one, unless another has it. A match always shows. */
   #claim(side, across, up, only) {
-    const { width, height, density, owners, outlined } = this;
+    const { width, height, density, owners, looks } = this;
     const { lower, lifetime, offset, size } = side.boxes;
     const [xScale, yScale] = [width / across.length, height / up.length];
     const [xOrigin, yOrigin] = [across.start, up.end];
@@ -51,7 +56,8 @@ class Raster {
         if (!yields) owners.fill(box, row + left, row + right);
         else for (let at = row + left; at < row + right; at++) if (owners[at] === NOBODY) owners[at] = box;
       }
-      outlined[box] = Math.min(wide, tall) >= LEAST_OUTLINED_PIXELS * density;
+      const thickness = Math.min(wide, tall);
+      looks[box] = thickness >= LEAST_OUTLINED_PIXELS * density ? OUTLINED : thickness < 0.3 ? HAIRLINE : box & 1;
       if (right - left > 56 * density && bottom - top > 17 * density && roomy.length < MOST_LABELS) {
         roomy.push(box);
       }
@@ -60,20 +66,19 @@ class Raster {
   }
 
   #colour(side, matches, theme) {
-    const { width, owners, outlined } = this;
+    const { width, owners, looks } = this;
     const pixels = new Uint32Array(this.image.data.buffer);
     const { origin } = side.boxes;
     const paper = pixelOf(theme.page), empty = pixelOf(theme.card);
     const inks = (strength) => theme.colours.map((colour) => pixelOf(colour, theme.card, strength));
-    // Neighbours too small for an outline are told apart by their shade.
-    const [full, shaded, faded] = [inks(1), inks(0.8), inks(0.2)];
+    const byLook = STRENGTHS.map(inks), faded = inks(0.15), full = inks(1);
     let previous = NOBODY, ink = empty, hasOutline = false;
     for (let at = 0; at < pixels.length; at++) {
       const box = owners[at];
       if (box !== previous) {
         previous = box;
-        hasOutline = box !== NOBODY && outlined[box] === 1;
-        const shades = matches && !matches[box] ? faded : hasOutline || box & 1 ? full : shaded;
+        hasOutline = box !== NOBODY && looks[box] === OUTLINED;
+        const shades = matches ? (matches[box] ? full : faded) : byLook[looks[box]];
         ink = box === NOBODY ? empty : shades[side.origins[origin[box]][2]];
       }
       const isEdge = hasOutline && (owners[at + 1] !== box || (at >= width && owners[at - width] !== box));
