@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -119,6 +120,75 @@ def test_names_stay_text(run, tmp_path, line):
     assert "\x1b" not in out + err
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "optimize --json",
+        "inspect graph.json --json --dims",
+        "jobs --json show",
+        "keys list --json x",
+    ],
+)
+def test_with_json_a_usage_error_is_a_problem_document(run, line):
+    status, out, _ = run(line)
+    assert (status, json.loads(out)["type"]) == (2, "urn:lowtide:bad-option")
+
+
+def test_a_pipe_gets_no_escape_codes_even_if_colour_is_forced(run, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    _, out, err = run("inspect graph.json")
+    assert not {"\x1b", "\r"} & set(out + err)
+
+
+@pytest.mark.parametrize(("no_color", "styled"), [("", True), ("1", False)])
+def test_a_terminal_gets_styles_unless_asked_not_to(run, monkeypatch, no_color, styled):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("NO_COLOR", no_color)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert ("\x1b" in run("passes")[1]) == styled
+
+
+def test_passes_are_listed_in_plain_words(run):
+    assert "For an ONNX model, a cost graph or a buffer list." in run("passes")[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["passes", "passes --json", "optimize --help"])
+def test_a_reader_that_has_left_causes_no_error(line):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "lowtide", *line.split()]
+    ended = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (ended.returncode, ended.stderr) == (0, b"")
+
+
+_EVERY_HELP = """
+import contextlib, sys
+from typer.main import get_command
+from lowtide.cli import app, main
+
+def visit(command, words):
+    sys.argv = ["lowtide", *words, "--help"]
+    with contextlib.suppress(SystemExit):
+        main()
+    for name, inner in getattr(command, "commands", {}).items():
+        visit(inner, [*words, name])
+
+visit(get_command(app), [])
+print(*sys.modules, file=sys.stderr)
+"""
+
+
+@pytest.mark.slow
+def test_no_help_imports_anything_slow():
+    ended = subprocess.run([sys.executable, "-c", _EVERY_HELP], capture_output=True, text=True)
+    assert "Usage: lowtide jobs download" in ended.stdout
+    imported = set(ended.stderr.split())
+    assert "typer" in imported
+    assert not imported & {"pydantic", "rich", "httpx", "numpy", "sqlalchemy", "fastapi"}
+
+
 def test_version(run):
     assert run("--version") == (0, f"lowtide {lowtide.__version__}\n", "")
 
@@ -127,7 +197,6 @@ def test_version(run):
 @pytest.mark.parametrize(
     ("line", "unwanted"),
     [
-        ("--help", {"numpy", "numba", "pydantic", "fastapi", "sqlalchemy", "onnx"}),
         ("optimize graph.json -o out", {"onnx", "onnx_ir", "onnxruntime", "fastapi"}),
         ("optimize buffers.csv -o out", {"onnx", "onnx_ir", "onnxruntime", "fastapi"}),
     ],

@@ -1,6 +1,7 @@
 """The `lowtide` command. Each command imports what it needs when it runs, so help is instant."""
 
 import sys
+from contextlib import suppress
 from itertools import takewhile
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from lowtide.cli import engine, jobs, keys, service
 from lowtide.cli.exits import explain
+from lowtide.cli.help import HELP_FLAGS, help_asked_by
 from lowtide.contract.version import VERSION
 
 app = typer.Typer(
@@ -15,7 +17,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    context_settings={"help_option_names": HELP_FLAGS, "max_content_width": 100},
 )
 
 for command in (
@@ -49,9 +51,14 @@ def _lowtide(
 
 
 def main() -> None:
+    words = sys.argv[1:]
+    if text := help_asked_by(words, app):
+        with suppress(BrokenPipeError):
+            typer.echo(text)
+        sys.exit(0)
     # Read here, since a line that can't be parsed must still be answered in JSON.
-    as_json = "--json" in takewhile(lambda word: word != "--", sys.argv[1:])
+    as_json = "--json" in takewhile(lambda word: word != "--", words)
     try:
-        sys.exit(app(prog_name="lowtide", standalone_mode=not as_json) or 0)
+        sys.exit(app(words, prog_name="lowtide", standalone_mode=not as_json) or 0)
     except Exception as error:
         sys.exit(explain(error, as_json=as_json))

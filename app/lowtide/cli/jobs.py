@@ -28,7 +28,7 @@ _Status = Annotated[
 _Labels = Annotated[
     list[str] | None, flag("--label", "NAME=VALUE", "List only those so labelled. Repeatable.")
 ]
-_Limit = Annotated[int, typer.Option(min=1, max=1 << 31, metavar="N", help="The most to list.")]
+_Limit = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="The most to list.")]
 
 app = typer.Typer(name="jobs")
 
@@ -98,7 +98,7 @@ def download(
     job_id: _Id,
     names: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[NAME]...", help="Only these files, such as report.html."),
+        typer.Argument(metavar="NAME", help="Only these files, such as report.html."),
     ] = None,
     output: Annotated[
         Path | None,
