@@ -1,13 +1,10 @@
 """The one model of options that HTTP, the command line and Python share."""
 
 from collections.abc import Mapping
-from math import inf
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
-    BeforeValidator,
     ConfigDict,
     Field,
     ValidationError,
@@ -17,16 +14,22 @@ from pydantic import (
 
 from lowtide.contract.documents import parse_json
 from lowtide.contract.errors import BadOption
-from lowtide.contract.limits import MOST_RANK
+from lowtide.contract.option_values import (
+    Budget,
+    Constant,
+    KnownStrategy,
+    Overhead,
+    PassNames,
+    Shape,
+    Size,
+    Threshold,
+    typed_bytes,
+    typed_count,
+)
 from lowtide.contract.passes import PASSES, Kind, Target
 from lowtide.contract.quantities import (
-    MOST_BYTES,
-    parse_bytes,
-    parse_count,
-    parse_shape,
     parse_share,
 )
-from lowtide.contract.results import Strategy
 from lowtide.contract.wording import listing, suggestion
 
 _DEFAULT_OVERHEAD = 0.1
@@ -35,75 +38,6 @@ _MOST_FAULTS = 8
 _COUNTS = ("accumulate", "iterations", "loop_size", "seed")
 
 _Named = TypeVar("_Named", bound="NamedOptions")
-
-
-def _budget(given: object) -> int | str:
-    """One spelling for each budget, so that equal requests have equal cache keys."""
-    if (share := parse_share(str(given))) and share.fraction > 0:
-        return str(share)
-    if (size := parse_bytes(str(given))) and size <= MOST_BYTES:
-        return size
-    raise ValueError(
-        f"{given!r} is no budget. Give a positive size (512MiB, 2 GB, 1048576) "
-        "or a share of the baseline (50%)"
-    )
-
-
-def _overhead(given: object) -> str:
-    if share := parse_share("0%" if str(given) in ("0", "0.0") else str(given)):
-        return str(share)
-    raise ValueError(f"{given!r} is no percentage. Write it with its sign, as in 10%")
-
-
-def _bytes(given: object) -> int:
-    if (size := parse_bytes(str(given))) is not None and size <= MOST_BYTES:
-        return size
-    raise ValueError(f"{given!r} is no size. Write it as in 64KiB, 2 MB or 1048576")
-
-
-def _count(given: object) -> object:
-    return parse_count(given) if isinstance(given, str) else given
-
-
-def _shape(given: object) -> object:
-    return parse_shape(given) if isinstance(given, str) else given
-
-
-def _constant(given: Any) -> object:
-    given = given.tolist() if hasattr(given, "tolist") else given
-    level = [] if given is None else [given]
-    for _ in range(MOST_RANK):
-        if not all(isinstance(each, list | tuple) for each in level):
-            break
-        if len({len(each) for each in level}) > 1:
-            raise ValueError("its lists differ in length. Give the rows of one array")
-        level = [item for each in level for item in each]
-    if not all(isinstance(each, int | float) and -inf < each < inf for each in level):
-        raise ValueError("it must be a finite number, true, false, a nested list of them, or null")
-    return given
-
-
-def _pass_names(names: tuple[str, ...]) -> tuple[str, ...]:
-    for name in names:
-        if name not in PASSES:
-            raise ValueError(f"there is no pass {name!r}. {suggestion(name, PASSES)}")
-    return tuple(name for name in PASSES if name in names)
-
-
-def _strategy(given: Strategy) -> Strategy:
-    _pass_names((*given.applied, *(each.name for each in given.disabled)))
-    return given
-
-
-def _as_list(given: object) -> object:
-    return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
-
-
-Size = Annotated[int, Field(ge=0, le=1 << 40), BeforeValidator(_count)]
-Shape = Annotated[tuple[Size, ...], Field(max_length=MOST_RANK), BeforeValidator(_shape)]
-Threshold = Annotated[int, BeforeValidator(_bytes, json_schema_input_type=int | str)]
-Constant = Annotated[bool | int | float | list[Any] | None, BeforeValidator(_constant)]
-PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]
 
 
 class NamedOptions(BaseModel):
@@ -123,7 +57,7 @@ class NamedOptions(BaseModel):
     @field_validator(*_COUNTS, mode="before", check_fields=False)
     @classmethod
     def _typed_count(cls, given: object) -> object:
-        return _count(given)
+        return typed_count(given)
 
 
 class Options(NamedOptions):
@@ -133,12 +67,12 @@ class Options(NamedOptions):
         json_schema_extra={"examples": [{"dims": {"batch": 8}, "freeze_shapes": True}]}
     )
 
-    budget: Annotated[int | str, BeforeValidator(_budget)] | None = Field(
+    budget: Budget | None = Field(
         default=None,
         description="Memory to fit in, with the least overhead: a size (512MiB, 2 GB, 1048576) "
         "or a share of the baseline (50%).",
     )
-    max_overhead: Annotated[str, BeforeValidator(_overhead)] | None = Field(
+    max_overhead: Overhead | None = Field(
         default=None,
         description="Extra latency or cost allowed. The default is 10%, or no limit with a budget.",
     )
@@ -198,7 +132,7 @@ class Options(NamedOptions):
     )
     enable: PassNames = Field(default=(), description="Passes to run, where they can.")
     disable: PassNames = Field(default=(), description="Passes to leave out.")
-    strategy: Annotated[Strategy, AfterValidator(_strategy)] | None = Field(
+    strategy: KnownStrategy | None = Field(
         default=None,
         description="An earlier result's, to run the same passes. `enable` and `disable` "
         "overrule it.",
@@ -252,7 +186,7 @@ class Options(NamedOptions):
     @field_validator("alignment", mode="before")
     @classmethod
     def _typed_size(cls, given: object) -> object:
-        return _bytes(given) if isinstance(given, str) else given
+        return typed_bytes(given) if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:
