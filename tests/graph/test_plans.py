@@ -54,7 +54,7 @@ def test_plan_json(tmp_path):
 def test_plan_csv_keeps_names_as_text_and_reads_back(tmp_path):
     names = ["=1+1", "'=1+1", "@x", "'plain", 'a,"b"', "a;=1", "two\nlines", "c\rr", "层"]
     names += ["bell\x07", "\t=1", " =1", "a", "a ", " ", "'a ", '="a"', "-7", "'-7", "-7+1", "#"]
-    names = ["x\nid,lower,upper,size\n", *names]
+    names = ["[\nid,lower,upper,size\n", *names]
     buffers = BufferList.of(Buffer(name, at, at + 1, 4) for at, name in enumerate(names))
     write_plan(Plan((), buffers, np.zeros(len(names), dtype=np.int64)), tmp_path)
     with (tmp_path / "plan.csv").open(newline="", encoding="utf-8") as file:

@@ -117,11 +117,10 @@ def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
 
 def _header(text: str) -> Header:
     if not (found := best_header(text)):
+        first_line, *_ = text.lstrip()[:100].splitlines() or [""]
         raise BadInput(
-            f"The file is text that starts with {quoted(text.lstrip()[:100].splitlines()[0])}. It "
-            f"is not JSON, and has no header with the columns id, lower, upper and size. {SEND}"
-            if text.strip()
-            else f"The file is empty. {SEND}"
+            f"The file is text that starts with {quoted(first_line)}. It is not JSON, and has "
+            f"no header with the columns id, lower, upper and size. {SEND}"
         )
     header = checked_header(found, text)
     breaks = text.count("\n") + text.count("\r") - text.count("\r\n")

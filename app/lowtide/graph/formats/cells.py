@@ -25,8 +25,8 @@ class Notation:
 
     def whole_number(self, cell: str, unit: int = 1) -> int:
         """Read `1024`, `1,024`, `1024.0` or `1.024E+03`; else a ValueError says why not."""
-        if cell.isdecimal() and len(cell) < 19 and unit == 1:
-            return int(cell)
+        if (digits := cell.strip().removesuffix(".0")).isdecimal() and len(cell) < 19 and unit == 1:
+            return int(digits)
         number = self._number(cell, unit) * unit
         if abs(number) > _MAX_MAGNITUDE:
             raise ValueError("is too large")

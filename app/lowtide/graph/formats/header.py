@@ -28,7 +28,6 @@ _LOOSE_NAMES = {"name": "id", "bytes": "size", "buffer size": "size"}
 _BYTES = {"": 1, "b": 1, "byte": 1, "bytes": 1, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 _UNIT = r"[kmg]?i?b|bytes?|steps?|bound|(?:in|ex)clusive"
 _TITLE = re.compile(rf"(.*?)(?: ?[(\[](.*)[)\]]|(?: in|,| ?/)? ?\b({_UNIT}))?")
-_DIGIT = re.compile(r"\d")
 _LONE_UNIT = re.compile(rf"[(\[].*|{_UNIT}", re.IGNORECASE)
 
 
@@ -88,11 +87,8 @@ class Header:
     def with_units(self, row: Sequence[str]) -> Self:
         """Joined to the next row, if that has only units or dashes."""
         units = dict(enumerate(plain(cell).strip("()[]-:\u2013\u2014 ") for cell in row))
-        found = {name: units.get(column.at, "") for name, column in self.columns.items()}
-        is_blank = not (found["id"] or found["size"])
-        if _DIGIT.search("".join(found.values())) or not (
-            is_blank or _LONE_UNIT.fullmatch(found["size"])
-        ):
+        name, size = (units.get(self.columns[each].at, "") for each in ("id", "size"))
+        if (name or size) and not _LONE_UNIT.fullmatch(size):
             return self
         titles = (title._replace(unit=units.get(title.at) or title.unit) for title in self.titles)
         return replace(self, line=self.line + 1, titles=tuple(titles))
@@ -123,18 +119,27 @@ def checked_header(header: Header, text: str) -> Header:
         raise BadInput(
             f"The header on line {header.line} makes lower exclusive. Give the first live step."
         )
-    rows = [_cells(line, header.delimiter) for line in _first_lines(text)[: header.line + 1]]
-    for number, row in enumerate(rows[: header.line - 1], 1):
+    lines = _first_lines(text)
+    _check_titles(lines[: header.line - 1], header)
+    below = lines[header.line : header.line + 1]
+    if below and not _may_be_a_buffer(below[0], header):
+        return header.with_units(_cells(below[0], header.delimiter))
+    return header
+
+
+def is_comment(row: Sequence[str]) -> bool:
+    return row[0].lstrip().startswith(_COMMENT_MARKS)
+
+
+def _check_titles(lines: list[str], header: Header) -> None:
+    """Sorting a whole sheet moves its header down, and the buffers above must not be lost."""
+    for number, line in enumerate(lines, 1):
+        row = _cells(line, header.delimiter)
         if all(map(cell_readings, header.number_cells(row))) and not is_comment(row):
             raise BadInput(
                 f"Line {number} looks like a buffer, but the header is below it, on line "
                 f"{header.line}. Move the header to the top, or start line {number} with #."
             )
-    return header.with_units(rows[header.line]) if header.line < len(rows) else header
-
-
-def is_comment(row: Sequence[str]) -> bool:
-    return row[0].lstrip().startswith(_COMMENT_MARKS)
 
 
 def _first_lines(text: str) -> list[str]:
@@ -159,7 +164,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _may_be_a_buffer(line: str, header: Header) -> bool:
     """An open quote may start a name that goes on over lines."""
     cells = header.number_cells(_cells(line, header.delimiter))
-    return line.count('"') % 2 == 1 or _DIGIT.search("".join(cells)) is not None
+    return line.count('"') % 2 == 1 or any(map(str.isdigit, "".join(cells)))
 
 
 def _titles(row: Sequence[str], delimiter: str) -> tuple[Column, ...]:

@@ -72,8 +72,8 @@ _BY_BYTES = {
     rb"\x80[\x02-\x05]": LookAlike("a Python pickle, such as a PyTorch checkpoint", _LOAD),
     rb"..\0\0TFL3": LookAlike("a TFLite model", _tf2onnx("--tflite model.tflite")),
     rb"..\0\0ORTM": LookAlike(
-        "in onnxruntime's .ort format, which can't be converted back",
-        "Send the .onnx file that it was made from.",
+        "a model in onnxruntime's .ort format",
+        "It can't be converted back, so send the .onnx file that it was made from.",
     ),
     rb"..\0\0ET\d\d": LookAlike(
         "a PyTorch ExecuTorch program", f"Export the original model to ONNX: {_EXPORT}"
@@ -97,6 +97,7 @@ _BY_BYTES = {
     ),
 }
 
+_NO_COST_GRAPH = r'\{(?!.*"(version|inputs|outputs|values|nodes)"\s*:).*?'
 _BY_TEXT = {
     r"version https://(git-lfs|hawser)": LookAlike(
         "a Git LFS pointer, not the file itself",
@@ -114,12 +115,12 @@ _BY_TEXT = {
     r"<(!doctype|html|head|body|title|meta|script|div|h1|error|\?xml|!--)[\s>]": LookAlike(
         "an HTML or XML page, probably from a download that failed", _AGAIN, is_failed_download=True
     ),
-    r'\{(?!.*"(nodes|values|inputs|outputs)"\s*:).*?"(error|errors|message|detail)"\s*:'
+    rf'{_NO_COST_GRAPH}"(error|errors|message|detail)"\s*:'
     r"|[^,;\t|\n]{0,40}(not found|unauthorized|forbidden|access denied|invalid username)[^\n]*\s*\Z"
     r"|access to \w+ \S+ is restricted": LookAlike(
         "a server's error reply, from a download that failed", _AGAIN, is_failed_download=True
     ),
-    r'\{(?!.*"(nodes|values|inputs|outputs)"\s*:).*?"(architectures|model_type)"\s*:': LookAlike(
+    rf'{_NO_COST_GRAPH}"(architectures|model_type)"\s*:': LookAlike(
         "a model's config.json, not a cost graph", _HUB
     ),
 }

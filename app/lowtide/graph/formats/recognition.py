@@ -48,7 +48,9 @@ def kind_of(head: bytes) -> Kind:
 
 
 def _has_header(text: str) -> bool:
-    """Markup or JSON may quote the columns' names."""
+    """Markup or JSON may quote the columns' names, and most files are not worth parsing."""
     if re.match(r'<(!doctype|html|\?xml)|\{\s*"', text, re.IGNORECASE):
+        return False
+    if not re.search("size|bytes", text, re.IGNORECASE):
         return False
     return (header := best_header(text)) is not None and not header.missing

@@ -22,11 +22,12 @@ def rows_of(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
     """Each row that says anything, with its line number."""
     lines = islice(io.StringIO(text, newline=""), header.line, None)
     reader = csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True)
+    width = len(header.titles)
     titled = max(title.at for title in header.titles if title.word) + 1
     try:
         for row in reader:
             line = header.line + reader.line_num
-            if len(row) > titled and not is_comment(row):
+            if (len(row) > width or any(row[titled:])) and not is_comment(row):
                 _check_width(row, header, line)
             if "".join(row).strip():
                 yield line, row
