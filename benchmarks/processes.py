@@ -58,5 +58,6 @@ def optimize(graph: Path, flags: Sequence[str], scratch: Path) -> Job:
         text=True,
     )
     if ended.returncode not in (0, _BUDGET_NOT_MET):
-        raise RuntimeError(f"lowtide optimize failed on {graph}: {ended.stderr.strip()}")
+        *_, last_line = ended.stderr.splitlines() or [f"It ended with {ended.returncode}."]
+        raise RuntimeError(f"lowtide optimize failed on {graph}. {last_line}")
     return Job(output, Result.model_validate_json((output / "result.json").read_bytes()))

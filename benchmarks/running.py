@@ -33,7 +33,7 @@ def run(suite: Suite[Any], cases: Iterable[str], folders: Folders, page: Path) -
         else:
             print(render(suite, entries), flush=True)
             replace_entries(page, suite, entries)
-            misses = "; ".join(filter(None, (entry.cells[MISSES] for entry in entries)))
+            misses = ", ".join(sorted({entry.cells[MISSES] for entry in entries} - {""}))
             yield Outcome(label, "missed" if misses else "measured", misses)
 
 

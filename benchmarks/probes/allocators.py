@@ -17,6 +17,7 @@ from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.plans import Plan, validate
 from lowtide.passes.pack import pack
 from lowtide.passes.warm import warm_up_packing
+from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 
 Place = Callable[[], list[int]]
@@ -39,7 +40,7 @@ def _ours(buffers: BufferList, limit_seconds: float) -> Place:
     warm_up_packing(constrained=False)
 
     def place() -> list[int]:
-        effort = Effort(time.monotonic() + limit_seconds, usable_cores())
+        effort = Effort(NEVER.within(limit_seconds), usable_cores())
         return list(pack(buffers, alignment=1, budget_bytes=None, effort=effort).offsets)
 
     return place

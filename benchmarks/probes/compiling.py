@@ -35,18 +35,19 @@ from lowtide.passes.order import best_order
 from lowtide.passes.pack import pack
 from lowtide.passes.pin import pin
 from lowtide.passes.release import release
+from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 
-_NO_LIMITS = Limits({"long_term": None, "short_term": None}, None, math.inf, math.inf)
+_NO_LIMITS = Limits({"long_term": None, "short_term": None}, None, math.inf, NEVER)
 
 
 def seconds_by_depth(name: str, depths: Sequence[int]) -> list[dict[str, float]]:
     """Of each stage."""
-    _stage_seconds(STACKS[name](2))  # Imports and compiled solvers would flatter the ratio.
-    return [_stage_seconds(STACKS[name](layers)) for layers in depths]
+    stage_seconds(STACKS[name](2))  # Imports and compiled solvers would flatter the ratio.
+    return [stage_seconds(STACKS[name](layers)) for layers in depths]
 
 
-def _stage_seconds(model: onnx.ModelProto) -> dict[str, float]:
+def stage_seconds(model: onnx.ModelProto) -> dict[str, float]:
     with TemporaryDirectory() as folder:
         onnx.save(model, path := Path(folder, "model.onnx"))
         seconds, started = {}, time.process_time()
@@ -67,14 +68,14 @@ def _stages(path: Path) -> Iterator[str]:
     yield "lower"
     flat = inlined(model)
     sizes = Sizes.of([infer_facts(flat.ir, inputs)], constant_values(flat.ir), fixed=True)
-    candidates = find_candidates(flat, sizes, deadline=math.inf)
+    candidates = find_candidates(flat, sizes, deadline=NEVER)
     yield "chunk"
     chunked = min(candidates, key=lambda candidate: candidate.planned_overhead).model
     yield "loops"
     released = release(chunked, hide_shapes=True)
     yield "release"
     facts = infer_facts(chunked.ir, inputs)
-    pin(chunked, facts, best_order(lower(chunked, facts)), deadline=math.inf)
+    pin(chunked, facts, best_order(lower(chunked, facts)), deadline=NEVER)
     yield "pin"
     plain = flatten(model, lambda each: infer_facts(each.ir, inputs))
     cloner = Cloner(plain)

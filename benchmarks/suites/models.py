@@ -23,7 +23,7 @@ class Subject:
 
 SUBJECTS = {
     "minilm": Subject("minilm", "all-MiniLM-L6-v2, 8 x 512 tokens", "--freeze-shapes"),
-    "minilm_dynamic": Subject("minilm", "the same, for any size"),
+    "minilm_dynamic": Subject("minilm", "all-MiniLM-L6-v2, 8 x 512 tokens, for any size"),
 } | {
     subject.model: subject
     for subject in (

@@ -62,5 +62,5 @@ SERVICE = Suite[Figure](
         for case in ("hits", "small", "transfer", "history", "workers", "kills")
     },
     libraries=("fastapi", "sqlalchemy"),
-    targets={"missed": lambda row: row.is_met},
+    targets={"its target": lambda row: row.is_met},
 )

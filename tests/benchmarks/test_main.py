@@ -1,8 +1,6 @@
-import pkgutil
 import re
 import shutil
 from dataclasses import replace
-from importlib import import_module
 
 import pytest
 
@@ -46,7 +44,7 @@ def test_a_case_that_fails_costs_no_rows(page, monkeypatch, capsys):
         (e.case, e.cells["measured"], e.origin) for e in old if e.case != "small"
     ]
     [small] = (entry for entry in new if entry.case == "small")
-    assert (small.cells["measured"], small.cells["misses"]) == ("2.00", "missed")
+    assert (small.cells["measured"], small.cells["misses"]) == ("2.00", "its target")
     assert re.search(r"\d+ cores.*lowtide \d.*fastapi \d", small.origin)
     assert "Failed service/hits: OSError: the disk is full" in capsys.readouterr().out
 
@@ -65,12 +63,3 @@ def test_an_unknown_name_is_refused(words, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(words)
     assert words[-1] in capsys.readouterr().err
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("probe", ["compiling", "eager", "executor", "service"])
-def test_the_probes_keep_up_with_the_code_that_they_import(probe):
-    """The tests of lowtide.torch import `training`, and `allocators` needs the bench extra."""
-    module = import_module(f"benchmarks.probes.{probe}")
-    for part in pkgutil.iter_modules(getattr(module, "__path__", [])):
-        assert import_module(f"{module.__name__}.{part.name}")

@@ -69,7 +69,7 @@ class Fleet:
 
 
 def kills(fresh: Fresh) -> Iterator[Figure]:
-    settings = fresh()
+    settings = fresh().model_copy(update={"log_level": "error"})
     (scratch := settings.data_dir / "scratch").mkdir()
     with (
         mock.patch.dict(os.environ, TMPDIR=str(scratch)),

@@ -29,7 +29,6 @@ def fresh_services() -> Iterator[Fresh]:
                 redis_url=stack.enter_context(redis_server()),
                 blob_url=None,
                 max_request_rate=100_000,
-                log_level="error",
             )
     except pytest.skip.Exception as absence:
         raise Missing(
