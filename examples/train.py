@@ -10,7 +10,7 @@ def block(width: int) -> nn.Module:
     return nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.GELU())
 
 
-def main() -> None:
+def main(steps: int = 41) -> None:
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(8, 128), *(block(128) for _ in range(10)), nn.Linear(128, 1))
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
@@ -18,7 +18,7 @@ def main() -> None:
     backend = lowtide.torch.backend(budget="50%")
     compiled = torch.compile(model, backend=backend)
 
-    for step in range(41):
+    for step in range(steps):
         points = torch.randn(4096, 8)
         loss = nn.functional.mse_loss(compiled(points), points.sin().sum(1, keepdim=True))
         loss.backward()
