@@ -1,5 +1,6 @@
 """The forms that carry files: reading one into the blob store, and describing it in OpenAPI."""
 
+import json
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -158,10 +159,10 @@ class Form:
 
 def _with_field(envelope: Envelope, name: str, text: bytes) -> Envelope:
     """A field holds a JSON object or plain text. An empty one counts as left out."""
-    if not (text := text.strip()):
-        return envelope
     try:
-        value = parse_json(text) if text.startswith(b"{") else text.decode()
+        if not (plain := text.decode(json.detect_encoding(text)).strip()):
+            return envelope
+        value = parse_json(plain) if plain.startswith("{") else plain
     except ValueError as error:
         raise BadInput(f"The field {name} is not JSON in UTF-8: {error}.") from None
     try:

@@ -31,7 +31,7 @@ def load_json(text: str | bytes) -> Any:
     except RecursionError:
         raise ValueError(_TOO_DEEP) from None
     except UnicodeDecodeError as error:
-        raise ValueError(f"byte {error.start} is not {error.encoding.upper()}") from None
+        raise ValueError(f"byte {error.start} is not valid {error.encoding}") from None
     except json.JSONDecodeError as error:
         raise ValueError(f"at line {error.lineno}, column {error.colno}, {_slip(error)}") from None
 

@@ -32,7 +32,7 @@ def is_npz(path: Path) -> bool:
 
 def plain_array(given: ArrayLike, subject: str) -> NDArray[Any]:
     """In a type that the format has a name for. float32 holds every value of the narrow types."""
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, RuntimeError):  # PyTorch's, for a tensor with a gradient.
         array = np.asarray(given)
         if array.dtype.isbuiltin == _ADDED_TO_NUMPY:
             return array.astype(np.float32)
@@ -40,4 +40,7 @@ def plain_array(given: ArrayLike, subject: str) -> NDArray[Any]:
             return array
         if all(isinstance(each, str) for each in array.flat):
             return array.astype(object).astype(str)
-    raise BadInput(f"{subject} is no array of numbers or text, and only those can be used.")
+    raise BadInput(
+        f"{subject} is no array of numbers or text, and only those can be used. "
+        "Give a PyTorch tensor as tensor.detach().cpu().numpy()."
+    )
