@@ -64,7 +64,9 @@ def test_serve(programs, away):
     ):
         try:
             wait_until_ready(api, service)
-            assert api.get("/docs").is_success
+            page_files = (CHECKOUT / "app/lowtide/api/web").glob("[!.]*")
+            for path in ("/", "/docs", *(f"/web/{file.name}" for file in page_files)):
+                assert api.get(path).is_success, path
             files = {"graph": ("buffers.csv", BUFFERS.encode())}
             job = api.post("/v1/optimize", files=files, headers={"Prefer": "wait=60"}).json()
             assert job["status"] == "succeeded", job

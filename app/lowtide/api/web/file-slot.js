@@ -50,7 +50,8 @@ export class FileSlot {
     const fail = (error) => {
       if (signal.aborted) return null;
       this.hold(null);
-      this.complain(error, !error.type && button("Try again", () => this.send(file)));
+      const isFileAtFault = [413, 422].includes(error.status);
+      this.complain(error, !isFileAtFault && button("Try again", () => this.send(file)));
       return null;
     };
     this.stored = upload(this.#collection, file, { signal, onProgress }).then(succeed, fail);

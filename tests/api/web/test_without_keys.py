@@ -1,0 +1,99 @@
+"""The page on a `lowtide serve` as it first starts: a worker, and no keys."""
+
+import json
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.api.web.using import (
+    MARKUP,
+    PHONE,
+    assert_fits,
+    choose,
+    expect_status,
+    press,
+    shown_job,
+    tab_to,
+    visit,
+)
+from tests.browser import chromium, tab  # noqa: F401
+from tests.pipeline.graphs import branches
+from tests.service.running import embedded, serve
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def service(tmp_path_factory):
+    with serve(embedded(tmp_path_factory.mktemp("data"))) as service:
+        yield service
+
+
+@pytest.fixture
+def page(chromium, service):  # noqa: F811
+    with tab(chromium, **PHONE) as page:
+        page.goto(str(service.api.base_url))
+        yield page
+
+
+def test_by_keyboard_alone_on_a_narrow_screen(page, service, tmp_path):
+    graph = tmp_path / f"{'a_long_name' * 12}.json"
+    graph.write_text(json.dumps(branches()))
+    tab_to(page, page.get_by_label("Model file"))
+    with page.expect_file_chooser() as chooser:
+        page.keyboard.press("Space")
+    chooser.value.set_files(graph)
+    expect(page.locator("#findings .figure")).to_have_text("257 KiB")
+    expect(page.get_by_role("button", name="Remove")).to_be_focused()
+    expect(page.get_by_label("Freeze shapes")).to_be_hidden()
+    assert_fits(page)
+
+    tab_to(page, page.get_by_label("Memory budget"))
+    page.keyboard.type("50 %\n")
+    expect_status(page, "Succeeded")
+    expect(page.get_by_role("heading", level=1)).to_be_focused()
+    expect(page.locator("#announcer")).to_contain_text("257 KiB → 68.0 KiB")
+    expect(page.get_by_text("Within the budget")).to_be_visible()
+    assert_fits(page)
+
+    tab_to(page, page.get_by_role("link", name="plan.json"))
+    with page.expect_download() as download:
+        page.keyboard.press("Enter")
+    plan = service.api.get(shown_job(page, service.api)["artifacts"]["plan.json"])
+    assert download.value.path().read_bytes() == plan.content
+
+    page.go_back()
+    expect(page.get_by_label("Memory budget")).to_have_value("50 %")
+    visit(page, "History")
+    expect(page.get_by_role("listitem").filter(has_text=graph.name)).to_contain_text("3.8x less")
+    assert_fits(page)
+
+
+def test_a_running_job_shows_its_stages_and_can_be_canceled(page, service):
+    job = service.start_endless_job()
+    page.goto(f"{page.url}#/jobs/{job['id']}")
+    expect(page.get_by_text("The file is an ONNX model.")).to_be_visible()
+    expect_status(page, "Running")
+    press(page, "Cancel")
+    expect(page.get_by_text("This job was canceled.")).to_be_visible()
+    assert service.job(job)["status"] == "canceled"
+
+
+def test_what_is_wrong_with_a_file_or_an_option_is_said_in_text(page):
+    choose(page, "buffers.csv", f"id,lower,upper,size\na,0,2,{MARKUP}\n".encode())
+    expect(page.locator("#findings")).to_contain_text(re.compile("Bad input.*<img src=x"))
+    page.get_by_label("Memory budget").fill(MARKUP)
+    press(page, "Optimize")
+    expect(page.locator("#refusal")).to_contain_text(re.compile("<img src=x.*is no budget"))
+    assert page.locator("main img").count() == 0
+
+    page.get_by_text("Advanced", exact=True).click()
+    page.get_by_label("More options").fill("{threads: 4")
+    press(page, "Optimize")
+    expect(page.get_by_label("More options")).to_be_focused()
+
+
+def test_the_example_is_ready_to_optimize(page):
+    press(page, "Try an attention layer")
+    expect(page.locator("#findings .figure")).to_have_text("128 MiB")

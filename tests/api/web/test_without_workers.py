@@ -1,0 +1,140 @@
+"""The page on an API alone, where jobs stay queued: the history, and a server's bad days."""
+
+import threading
+from contextlib import contextmanager
+
+import pytest
+from playwright.sync_api import expect
+
+from lowtide.api.server import listen, run_server
+from tests.api.keyed import embedded_api
+from tests.api.test_routes import serving
+from tests.api.web.using import MARKUP, choose, drop, expect_status, press, visit
+from tests.browser import chromium, tab  # noqa: F401
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def started(tmp_path):
+    with embedded_api(tmp_path, max_upload_size=1 << 10) as started:
+        yield started
+
+
+@pytest.fixture
+def api(started):
+    return started[1]
+
+
+@pytest.fixture
+def page(chromium, api):  # noqa: F811
+    with tab(chromium) as page:
+        yield page
+
+
+@contextmanager
+def serving_again(backends, port):
+    stop = threading.Event()
+    server = threading.Thread(target=run_server, args=(backends, listen("127.0.0.1", port), stop))
+    server.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        server.join()
+
+
+def submitted(api, name):
+    return api.post("/v1/optimize", files={"graph": (name, name.encode())}).json()
+
+
+def test_the_history_is_paged_filtered_and_acted_on(page, api):
+    names = [f"{number} {MARKUP}" for number in range(22)]
+    oldest, *_ = [submitted(api, name) for name in names]
+    rows = page.get_by_role("list", name="Jobs").get_by_role("link")
+    page.goto(f"{api.base_url}/#/history")
+    expect(rows).to_have_text(names[:1:-1])
+    visit(page, "Older")
+    expect(rows).to_have_text(names[1::-1])
+
+    press(page, f"Cancel the job for {names[0]}")
+    expect(rows.last).to_be_focused()
+    page.get_by_label("Status").select_option("Canceled")
+    expect(rows).to_have_text(names[:1])
+    page.reload()
+    rows.click()
+    expect_status(page, "Canceled")
+    page.go_back()
+
+    press(page, "Delete the job")
+    press(page, "Keep it")
+    assert api.get(f"/v1/jobs/{oldest['id']}").is_success
+    press(page, "Delete the job")
+    press(page.get_by_role("dialog"), "Delete")
+    expect(page.get_by_text("No jobs here")).to_be_visible()
+    page.go_forward()
+    expect(page.locator("#fault")).to_contain_text(
+        api.get(f"/v1/jobs/{oldest['id']}").json()["detail"]
+    )
+
+
+def test_a_job_is_followed_across_a_restart(page, started):
+    backends, api = started
+    job = submitted(api, "graph")
+    with serving(backends) as first:
+        with page.expect_response("**/events"):
+            page.goto(f"{first.base_url}/#/jobs/{job['id']}")
+        expect_status(page, "Queued")
+    expect(page.locator("#delay")).to_contain_text("not answering")
+    api.post(f"/v1/jobs/{job['id']}/cancel").raise_for_status()
+    with serving_again(backends, first.base_url.port):
+        expect_status(page, "Canceled")
+        expect(page.locator("#delay")).to_be_empty()
+
+
+def test_a_submit_that_is_refused_or_unanswered_still_makes_one_job(page, api):
+    def refuse(route):
+        route.fulfill(status=429, json={"detail": "Slow down."}, headers={"retry-after": "0.1"})
+
+    def lose_the_reply(route):
+        route.fetch()
+        route.abort()
+
+    page.goto(f"{api.base_url}/#/?from={submitted(api, 'graph')['id']}")
+    expect(page.get_by_text("Waiting for a worker")).to_be_visible()
+    [inspection] = api.get("/v1/jobs?type=inspect").json()["items"]
+    with page.expect_response(lambda reply: reply.request.method == "DELETE"):
+        api.post(f"/v1/jobs/{inspection['id']}/cancel")
+    page.route("**/v1/jobs", lose_the_reply, times=1)
+    page.route("**/v1/jobs", refuse, times=1)
+    press(page, "Optimize")
+    expect_status(page, "Queued")
+    assert [job["type"] for job in api.get("/v1/jobs").json()["items"]] == ["optimize"] * 2
+
+
+def test_files_that_cannot_be_taken_are_explained(page, api):
+    page.goto(str(api.base_url))
+    alert = page.locator("#graph-slot").get_by_role("alert")
+    drop(page, {"model.onnx": b"graph", "my weights.data": b"weights"})
+    expect(alert).to_contain_text("zip -0 model.zip model.onnx 'my weights.data'")
+    choose(page, "empty.onnx", b"")
+    expect(alert).to_contain_text("is empty")
+    choose(page, "large.onnx", bytes(100 << 10))
+    expect(alert).to_contain_text("1.00 KiB")
+
+
+def test_it_works_under_a_proxys_prefix(page, api):
+    prefix, outside = f"{api.base_url}/tools/lowtide", []
+
+    def forward(route):
+        if not route.request.url.startswith(f"{prefix}/"):
+            outside.append(route.request.url)
+        route.continue_(url=route.request.url.replace(prefix, str(api.base_url)))
+
+    page.route(f"{api.base_url}/**", forward)
+    page.goto(f"{prefix}/")
+    choose(page, "graph", b"graph")
+    expect(page.get_by_text("Waiting for a worker")).to_be_visible()
+    page.locator("#draft-code summary").click()
+    expect(page.get_by_role("figure", name="curl")).to_contain_text(f"{prefix}/v1/optimize")
+    assert not outside
