@@ -56,8 +56,8 @@ def test_a_weight_that_is_made_from_another_stays_outside(tmp_path):
     assert [node.op_type for node in graph.node][:2] == ["Transpose", "Reshape"]
 
 
-def test_a_model_that_returns_a_sequence_is_left_alone(tmp_path):
-    s = Sketch()
+def test_a_model_that_returns_a_sequence_is_left_alone_before_opset_13(tmp_path):
+    s = Sketch(opset=12)
     model = s.model(s.SequenceConstruct(s.input("x", 2)))
     model.graph.output[0].type.CopyFrom(
         onnx.helper.make_sequence_type_proto(onnx.helper.make_tensor_type_proto(1, [2]))

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import psutil
 import pytest
@@ -121,10 +122,20 @@ def test_what_onnxruntime_lacks_is_unsupported(tmp_path, text, opset, cause):
         start(write(tmp_path, text, opset=opset), {})
 
 
+def test_bfloat16_goes_in_and_comes_out(tmp_path):
+    text = """g (bfloat16[3] x) => (bfloat16[3] y, float[3] z) {
+        wide = Cast <to = 1> (x) z = Neg(wide) y = Cast <to = 16> (z)
+    }"""
+    x = np.array([1, -2.5, 300], ml_dtypes.bfloat16)
+    with start(write(tmp_path, text), {"x": x}) as session:
+        y, z = session.run()
+    assert (y.dtype, y.tolist(), z.tolist()) == (x.dtype, [-1, 2.5, -300], [-1, 2.5, -300])
+
+
 def test_an_output_that_numpy_lacks_is_named_plainly(tmp_path):
-    path = write(tmp_path, "g (float[3] x) => (bfloat16[3] y) { y = Cast <to = 16> (x) }")
-    session = start(path, {"x": np.ones(3, np.float32)})
-    with session, pytest.raises(Unsupported, match="such as bfloat16"):
+    text = "g (float[3] x, string[1] s) => (bfloat16[3] y) { y = Cast <to = 16> (x) }"
+    session = start(write(tmp_path, text), {"x": np.ones(3, np.float32), "s": np.array(["a"])})
+    with session, pytest.raises(Unsupported, match="bfloat16 beside strings"):
         session.run()
 
 

@@ -22,6 +22,7 @@ import onnx_ir as ir
 
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.conversion import BROADCASTING_OPSET, opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_standard
@@ -42,7 +43,8 @@ def release_obstacle(model: OnnxModel) -> str | None:
     made = [value for value in graph.outputs if value.producer() and value not in constants]
     if not made:
         return "No output is computed from the model's inputs."
-    opset = model.ir.opset_imports.get("", 0)
+    if (opset := opset_of(model)) < BROADCASTING_OPSET:
+        return f"It needs opset {BROADCASTING_OPSET} or later."
     kinds = (
         (ir.TensorType, ir.SequenceType) if opset >= _IF_GIVES_SEQUENCES_OPSET else ir.TensorType
     )

@@ -44,4 +44,6 @@ def on_device(xp: Any, value: Any) -> Any:
     array: Any = np.require(np.asarray(value), requirements=["C", "A"])
     if array.dtype.kind == "S":
         return np.asarray(np.strings.decode(array, "utf-8", "replace")).astype(object)
+    if array.dtype.kind == "O" and isinstance(next(array.flat, None), bytes):
+        return np.vectorize(lambda text: text.decode(errors="replace"), [object])(array)
     return array if array.dtype.kind in "OU" else xp.asarray(array)

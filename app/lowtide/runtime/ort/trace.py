@@ -13,6 +13,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model, save_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import Session
+from lowtide.runtime.ort.versions import SURE_OPSET
 
 SMALL_ELEMENTS = 64
 INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
@@ -34,6 +35,7 @@ def trace_facts(
         return {}
     if (probed := seeded(model, 0)) is model:
         probed = clone_model(model)
+    probed.ir.opset_imports.setdefault("", SURE_OPSET)
     values = [value for node in probed.ir.graph for value in node.outputs if value.name in wanted]
 
     @contextmanager
