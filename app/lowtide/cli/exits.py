@@ -50,8 +50,8 @@ def explain(error: Exception, *, as_json: bool) -> Status:
 
 
 def _problem_of(error: Exception) -> "Problem":
-    from lowtide.cli.terminal import printable
     from lowtide.contract.errors import BadOption, LowtideError
+    from lowtide.contract.wording import printable
 
     if isinstance(error, typer.TyperException):
         error = BadOption(error.format_message())

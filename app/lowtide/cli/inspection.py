@@ -3,11 +3,11 @@
 from rich.table import Column, Table
 
 from lowtide.cli import profile
-from lowtide.cli.terminal import Terminal, printable
+from lowtide.cli.terminal import Terminal
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Inspection, Peak
-from lowtide.contract.wording import counted
+from lowtide.contract.wording import counted, printable
 
 
 def print_inspection(inspection: Inspection) -> None:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from rich.progress import Progress as Spinner
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from lowtide.cli.terminal import Terminal, printable
+from lowtide.cli.terminal import Terminal
 from lowtide.contract.progress import OnProgress, Progress
+from lowtide.contract.wording import printable
 
 
 @contextmanager

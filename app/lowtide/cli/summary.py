@@ -5,7 +5,7 @@ from pathlib import Path
 
 from rich.table import Column, Table
 
-from lowtide.cli.terminal import Terminal, printable
+from lowtide.cli.terminal import Terminal
 from lowtide.contract.options import Options
 from lowtide.contract.passes import PASSES
 from lowtide.contract.quantities import format_bytes
@@ -18,7 +18,7 @@ from lowtide.contract.results import (
 )
 from lowtide.contract.running import RunResult
 from lowtide.contract.split import Split
-from lowtide.contract.wording import counted, listing
+from lowtide.contract.wording import counted, listing, printable
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 
 _MOST_EDGES = 5

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from rich.cells import cell_len
 from rich.console import Console
 
+from lowtide.contract.wording import printable
+
 
 class Terminal(Console):
     """Only a real terminal gets escape codes, even where a CI system has set FORCE_COLOR."""
@@ -50,10 +52,3 @@ class Terminal(Console):
 
 def print_json(document: BaseModel) -> None:
     Terminal().out(document.model_dump_json(indent=2, ensure_ascii=True), highlight=False)
-
-
-def printable(text: str) -> str:
-    """Control characters are spelt out, so a name can't move the cursor or forge a line."""
-    return "".join(
-        character if character.isprintable() else ascii(character)[1:-1] for character in text
-    )
