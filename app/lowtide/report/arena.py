@@ -49,7 +49,7 @@ def packed(painting: Painting) -> str:
 
 def _side(painted: Painted, columns: _Columns) -> dict[str, object]:
     plan, timeline = painted.run.plan, painted.run.timeline
-    drawn = _drawn(timeline)
+    drawn = drawn_pieces(timeline)
     rows, lower, upper, bottom, top = (column[drawn] for column in timeline.pieces)
     origins = zip(painted.origins.table, painted.colours.tolist(), strict=True)
     numbers = {
@@ -69,8 +69,8 @@ def _side(painted: Painted, columns: _Columns) -> dict[str, object]:
     }
 
 
-def _drawn(timeline: Timeline) -> NDArray[np.intp] | slice:
+def drawn_pieces(timeline: Timeline) -> NDArray[np.intp]:
     if len(timeline.held_bytes) <= MOST_DRAWN:
-        return slice(None)
+        return np.arange(len(timeline.held_bytes))
     area = timeline.held_bytes.astype(float) * (timeline.pieces.upper - timeline.pieces.lower)
     return np.sort(np.argpartition(-area, MOST_DRAWN)[:MOST_DRAWN])

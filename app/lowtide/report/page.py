@@ -13,7 +13,7 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.version import VERSION
 from lowtide.contract.wording import counted, printable
 from lowtide.report.advice import advice_for
-from lowtide.report.arena import MOST_DRAWN, packed
+from lowtide.report.arena import drawn_pieces, packed
 from lowtide.report.families import painting_of
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 from lowtide.report.frontier import HEIGHT_PIXELS, frontier_of, plot_of, why_no_frontier
@@ -82,7 +82,7 @@ def page_template() -> Template:
             "base-uri 'none'; form-action 'none'"
         ),
         version=VERSION,
-        most_drawn=MOST_DRAWN,
+        drawn_pieces=drawn_pieces,
         plot_height=HEIGHT_PIXELS,
     )
     return {name: templates.get_template(name) for name in templates.list_templates()}["page.html"]

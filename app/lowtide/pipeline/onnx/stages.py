@@ -86,7 +86,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         opened_plan=with_loops_opened(
             context, subject, choice.unwrapped or choice.model, choice.graph
         ),
-        modules=module_paths((subject.forward or subject).model.ir),
+        modules=module_paths(model.ir),
     )
 
 
