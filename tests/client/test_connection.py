@@ -67,6 +67,7 @@ def test_what_is_wrong_here_is_refused_before_any_request(graph, tmp_path):
             (lambda: client.inspect(tmp_path), "not a regular file"),
             (lambda: client.run(tmp_path), "has no model.onnx"),
             (lambda: client.submit(graph, type="train"), "Choose optimize"),
+            (lambda: client.submit(graph, labels={"a=b": "c"}), "no label's name"),
             (lambda: client.job("../graphs"), "no job's id"),
         ]:
             with pytest.raises(BadInput, match=said):

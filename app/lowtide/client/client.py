@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from datetime import datetime
+from http import HTTPStatus
 from math import inf
 from pathlib import Path
 from time import monotonic
@@ -197,7 +198,7 @@ class Client:
         try:
             self._connection.exchange(lambda _: None, "DELETE", route_of(job))
         except ServiceError as error:
-            if error.problem().status != 404:
+            if error.problem().status != HTTPStatus.NOT_FOUND:
                 raise
 
     def download(

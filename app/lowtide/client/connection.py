@@ -110,6 +110,8 @@ class Connection:
                 error = self._error_in(reply)
         except httpx.RequestError as cause:
             raise _Setback(self._unreachable(cause)) from cause
+        if reply.status_code == HTTPStatus.UNAUTHORIZED:
+            error.add_note("Put the key in LOWTIDE_API_KEY or, in Python, pass api_key=.")
         if reply.status_code in PASSING_STATUSES:
             raise _Setback(error, reply.headers.get("retry-after", ""))
         raise error

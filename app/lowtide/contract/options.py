@@ -37,7 +37,7 @@ _ONNX_ALIGNMENT = 64
 _MOST_FAULTS = 8
 _COUNTS = ("accumulate", "iterations", "loop_size", "seed")
 
-_Named = TypeVar("_Named", bound="NamedOptions")
+_Model = TypeVar("_Model", bound=BaseModel)
 
 
 class NamedOptions(BaseModel):
@@ -212,7 +212,7 @@ def parse_options(given: Mapping[str, object] | str | bytes) -> Options:
     return checked(Options, given)
 
 
-def checked(model: type[_Named], given: Mapping[str, object]) -> _Named:
+def checked(model: type[_Model], given: Mapping[str, object]) -> _Model:
     """Options of that model, or a BadOption that says what is wrong with them."""
     try:
         return model.model_validate(given)
