@@ -1,8 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lowtide.passes.dataflow import dataflow_of, numbered
-from lowtide.solvers.dataflow import trace
+from lowtide.passes.arrays import dataflow_of
+from lowtide.passes.decisions import positions_of
+from lowtide.solvers.dataflow import ints_of, trace
 from tests.graph.examples import cost_graphs, live_bytes, schedules, seeded
 
 
@@ -10,5 +11,5 @@ from tests.graph.examples import cost_graphs, live_bytes, schedules, seeded
 @given(cost_graphs(), st.data())
 def test_the_estimator_is_exact(graph, data):
     schedule = data.draw(schedules(graph))
-    replayed = trace(dataflow_of(graph), numbered(graph, schedule))
+    replayed = trace(dataflow_of(graph), ints_of(positions_of(graph, schedule)))
     assert replayed.live_bytes.tolist() == live_bytes(graph, schedule)

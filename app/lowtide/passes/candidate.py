@@ -12,8 +12,12 @@ from lowtide.passes.release import release
 
 
 class Release(Enum):
+    """The forms that `release` gives a model."""
+
     NO_PATTERN = auto()
+    """onnxruntime allocates no block for all tensors at once."""
     NO_REUSE = auto()
+    """Nor does it keep a dead tensor's buffer for a later one."""
 
 
 @dataclass(frozen=True, eq=False)

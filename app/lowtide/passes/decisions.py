@@ -3,7 +3,7 @@
 Nothing here is a name or a weight: nodes, kernels and buffers go by their positions.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lowtide.graph.costs import CostGraph
@@ -77,5 +77,5 @@ def positions_of(graph: CostGraph, schedule: Schedule) -> Positions:
     return tuple(position[name] for name in schedule)
 
 
-def schedule_at(graph: CostGraph, positions: Positions) -> Schedule:
+def schedule_at(graph: CostGraph, positions: Iterable[int]) -> Schedule:
     return tuple(graph.nodes[at].name for at in positions)

@@ -4,6 +4,8 @@ onnxruntime uses its blocked convolutions only for weights of the node's own gra
 weight that is written into a body twice. So the body reads it through a Concat of one input, which
 onnxruntime folds when it loads the model: the file and the session each hold the weight once. The
 same would double a MatMul's weight, which is packed ahead of time, so those stay where they are.
+
+Postcondition: the model, changed in place, has the same interface and the same function.
 """
 
 import onnx_ir as ir

@@ -1,8 +1,14 @@
-"""Reorder nodes so that fewer bytes are live at once. No node is run twice."""
+"""Reorder nodes so that fewer bytes are live at once. No node is run twice.
+
+Heuristics give a start, which an exact search improves one segment at a time.
+
+Postcondition: each node runs once, after all that it reads and all that its `after` names.
+"""
 
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, listed
-from lowtide.passes.dataflow import dataflow_of, named
+from lowtide.passes.arrays import dataflow_of
+from lowtide.passes.decisions import schedule_at
 from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.ordering import least_peak_order
@@ -34,7 +40,7 @@ def order_peak_bytes(graph: CostGraph, order: Schedule, *, in_place: bool) -> in
 
 
 def _by_heuristics(graph: CostGraph) -> Schedule:
-    return named(graph, least_peak_order(dataflow_of(graph)))
+    return schedule_at(graph, least_peak_order(dataflow_of(graph)).tolist())
 
 
 def _searched(
@@ -74,7 +80,7 @@ def _tasks(graph: CostGraph, order: Schedule, *, in_place: bool) -> list[Task]:
             needs=tuple(needs.union(number[name] for name in node.after)),
             holds=freeable(node.inputs),
             written_bytes=sum(size for _, size in own),
-            kept_bytes=sum(block[1] for block in own if block in kept),
+            kept_bytes=sum(size for block, size in own if (block, size) in kept),
             overwrites=tuple(freeable(overwrites[n]) for n in node.outputs if n in overwrites),
         )
 

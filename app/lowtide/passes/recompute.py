@@ -1,4 +1,8 @@
-"""Drop values over the peak, and compute them again where they are needed."""
+"""Drop values over the peak, and compute them again where they are needed.
+
+Precondition: the given order is a valid schedule that runs each node once.
+Postcondition: a valid schedule within `max_overhead`, in which only nodes that allow it run again.
+"""
 
 import math
 from dataclasses import dataclass
@@ -6,7 +10,9 @@ from dataclasses import dataclass
 from lowtide.contract.results import FrontierPoint, LowerBound
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, listed
-from lowtide.passes.dataflow import dataflow_of, named, numbered
+from lowtide.passes.arrays import dataflow_of
+from lowtide.passes.decisions import positions_of, schedule_at
+from lowtide.solvers.dataflow import ints_of
 from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.recompute.problem import Problem
@@ -36,15 +42,15 @@ def search_schedule(
 
     `max_overhead` may be infinite, and is the firmer limit. `order` comes back unless it is beaten.
     """
-    once = math.fsum(node.cost for node in graph.nodes)
+    plain_cost = math.fsum(node.cost for node in graph.nodes)
     # The margin keeps rounding from carrying the reported overhead past its limit.
-    max_extra_cost = max(max_overhead - 1e-12, 0.0) * once if once else 0.0
+    max_extra_cost = max(max_overhead - 1e-12, 0.0) * plain_cost if plain_cost else 0.0
     problem = Problem(dataflow_of(graph), budget_bytes or 0, max_extra_cost)
-    orders = [numbered(graph, each) for each in dict.fromkeys([order, listed(graph)])]
+    orders = [ints_of(positions_of(graph, each)) for each in dict.fromkeys([order, listed(graph)])]
     answer = search(problem, orders, effort, frontier=frontier, reorder=reorder)
-    share = 1 / once if once else 0.0
+    share = 1 / plain_cost if plain_cost else 0.0
     return Searched(
-        named(graph, answer.best.schedule),
+        schedule_at(graph, answer.best.schedule.tolist()),
         LowerBound(peak_bytes=answer.least_peak_bytes, overhead=answer.least_extra_cost * share),
         [FrontierPoint(peak_bytes=size, overhead=cost * share) for size, cost in answer.frontier],
     )

@@ -12,7 +12,7 @@ from lowtide.graph.buffers import BufferList, peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, buffers_of, listed, overhead
 from lowtide.graph.plans import Plan, validate
-from lowtide.passes.pool import pool_by_form
+from lowtide.passes.pack import pool_by_form
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.records import Scheduled
 from lowtide.pipeline.solving import find_offsets, find_order, find_recomputation, lowers_arena

@@ -13,11 +13,11 @@ from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.growing import grow
 from lowtide.passes.chunk.plan import Loop, Policy
-from lowtide.passes.chunk.region import grow
 from lowtide.passes.chunk.rewrite import rewrite
-from lowtide.passes.chunk.rules import folds_of
+from lowtide.passes.chunk.rules import reductions_of
+from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 from tests.onnx_models import Sketch, saved, session
 
@@ -129,13 +129,13 @@ def subject_of(draft, outputs):
 
 def forced_loops(model, sizes, draft):
     """Each region that ends in the first output, and the model with a loop around it."""
-    flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
+    scope = Scope.of(model, sizes)
     root = model.ir.graph.outputs[0].producer()
-    hidden = {node for node in flow.nodes if flow.output_bytes[node] > 64}
-    for along in (*range(len(sizes[root.outputs[0]].shape)), *folds_of(flow.op(root))):
-        region = grow(flow, root, along, hidden)
+    hidden = {node for node in scope.nodes if scope.output_bytes[node] > 64}
+    for along in (*range(len(sizes[root.outputs[0]].shape)), *reductions_of(scope.op(root))):
+        region = grow(scope, root, along, hidden)
         if region and region.extent.size > region.granule:
             step = region.granule * draft.pick(1, 1, 2, 3, 5)
             step = step if step < region.extent.size else region.granule
             loop = Loop(region, step, region.granule, root)
-            yield region, rewrite(model, flow, _NO_NESTING, [loop]).model
+            yield region, rewrite(model, scope, _NO_NESTING, [loop]).model

@@ -5,11 +5,11 @@ import math
 import pytest
 
 from lowtide.passes.chunk.candidates import find_candidates
-from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.plan import Policy
 from lowtide.passes.chunk.planner import plan_loops
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import rewrite
+from lowtide.passes.chunk.scope import Scope
 from lowtide.solvers.deadline import NEVER
 from tests.passes.chunk.random_graphs import flat_feed_forward, image_network, token_network
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
@@ -34,12 +34,12 @@ def test_every_candidate_gives_the_same_answers():
 def test_any_policy_gives_the_same_answers(network, seed):
     subject = drawn(network, seed)
     model, sizes = prepared(*subject.sized()) or subject.sized()
-    flow, pick = Dataflow(model.ir.graph, sizes, subject.draft.opset), subject.draft.pick
+    scope, pick = Scope(model.ir.graph, sizes, subject.draft.opset), subject.draft.pick
     for share in (2, 4, 9):
-        keep_bytes = max(flow.output_bytes.values()) // share
+        keep_bytes = max(scope.output_bytes.values()) // share
         policy = Policy(keep_bytes, keep_bytes // pick(1, 3, 8), pick(2, math.inf), pick(0.3, 9))
         print(policy)
-        subject.assert_matched_by(rewrite(model, flow, policy, plan_loops(flow, policy)).model)
+        subject.assert_matched_by(rewrite(model, scope, policy, plan_loops(scope, policy)).model)
 
 
 @pytest.mark.parametrize("seed", range(100, 100 + 6 * SWEEP))

@@ -10,18 +10,18 @@ import pytest
 from lowtide.passes.chunk import candidates, forecast, likeness, planner
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.cost import estimate
-from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.forecast import Forecaster
 from lowtide.passes.chunk.plan import Policy
 from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.rewrite import rewrite
+from lowtide.passes.chunk.scope import Scope
 from lowtide.solvers.deadline import NEVER
 from tests.passes.chunk.random_graphs import repeating_network
 from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
 
 
-def flow_of(model, sizes):
-    return Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
+def scope_of(model, sizes):
+    return Scope.of(model, sizes)
 
 
 def described(loops):
@@ -39,10 +39,10 @@ def described(loops):
 def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
     draft = Draft((17, 24, 11)[seed % 3], seed, dynamic=seed % 4 > 1)
     model, sizes = subject_of(draft, repeating_network(draft, images=seed % 2)).sized()
-    flow, solved = flow_of(model, sizes), Solved()
-    forecaster = Forecaster(model, flow, solved)
+    scope, solved = scope_of(model, sizes), Solved()
+    forecaster = Forecaster(model, scope, solved)
     for share, pieces in product((2, 5), (1, 6)):
-        keep_bytes = max(flow.output_bytes.values()) // share
+        keep_bytes = max(scope.output_bytes.values()) // share
         policy = Policy(
             keep_bytes, keep_bytes // pieces, draft.pick(2, math.inf), draft.pick(0.3, 9)
         )
@@ -50,8 +50,8 @@ def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
         bill, outline = forecaster.forecast(policy, loops)
         with monkeypatch.context() as without_reuse:
             without_reuse.setattr(likeness, "_MOST_NODES", 0)
-            alone = plan_loops(flow, policy)
-            written = rewrite(model, flow, policy, alone)
+            alone = plan_loops(scope, policy)
+            written = rewrite(model, scope, policy, alone)
         assert described(loops) == described(alone)
         assert outline == written.loops
         assert astuple(bill.total()) == pytest.approx(
@@ -90,10 +90,10 @@ def stack(*changes):
 def test_a_block_is_like_another_up_to_its_weights(change, kinds):
     subject = stack({}, change, {})
     model, sizes = subject.sized()
-    flow, policy, solved = flow_of(model, sizes), Policy(2000, 2000), Solved()
-    loops = plan_loops(flow, policy, solved)
+    scope, policy, solved = scope_of(model, sizes), Policy(2000, 2000), Solved()
+    loops = plan_loops(scope, policy, solved)
     assert (len(solved.found), len(solved.regions)) == (3, kinds)
-    subject.assert_matched_by(rewrite(model, flow, policy, loops, solved).model)
+    subject.assert_matched_by(rewrite(model, scope, policy, loops, solved).model)
 
 
 @pytest.mark.slow

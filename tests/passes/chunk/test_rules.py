@@ -5,7 +5,7 @@ import pytest
 
 from lowtide.graph.onnx.operators import ELEMENTWISE
 from lowtide.passes.chunk.rules import AXIS_RULES
-from lowtide.passes.chunk.rules.folds import FOLD_RULES
+from lowtide.passes.chunk.rules.partials import REDUCTION_RULES
 from tests.passes.chunk.operator_cases import CASES
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
 
@@ -20,7 +20,7 @@ def opsets(op):
 
 
 def test_every_rule_has_a_case():
-    assert set(CASES) == set(AXIS_RULES) | set(FOLD_RULES)
+    assert set(CASES) == set(AXIS_RULES) | set(REDUCTION_RULES)
 
 
 @pytest.mark.parametrize("op", sorted(CASES))
@@ -33,5 +33,5 @@ def test_pieces_make_the_whole(op):
             print(f"seed {seed}, along {region.direction}")
             subject.assert_matched_by(model)
             if any(node.op_type == op for node in region.members):
-                kinds.add("fold" if region.fold else "axis")
-    assert kinds == ({"axis", "fold"} if op in FOLD_RULES else {"axis"})
+                kinds.add("fold" if region.reduction else "axis")
+    assert kinds == ({"axis", "fold"} if op in REDUCTION_RULES else {"axis"})

@@ -43,6 +43,19 @@ def test_a_gradient_passes_through_one_part_of_a_sequence(split, position, colum
     np.testing.assert_array_equal(gradient, 2 * x * np.isin(range(5), columns))
 
 
+def test_a_part_that_is_an_output_keeps_what_the_model_says_of_it():
+    model = parsed("""g (float[2, 5] x) => (float loss, float[2, 1] part) <int64 at = {1}> {
+        parts = SplitToSequence <axis = 1> (x)
+        part = SequenceAt (parts, at)
+        loss = ReduceSumSquare <keepdims = 0> (part)
+    }""")
+    model.graph.outputs[1].doc_string = "A column"
+    model.graph.outputs[1].metadata_props["unit"] = "m"
+    facts = infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (2, 5))})
+    part = with_gradients(OnnxModel(model), facts, "loss", ["x"], None).ir.graph.outputs[1]
+    assert (part.name, part.doc_string, part.metadata_props) == ("part", "A column", {"unit": "m"})
+
+
 def test_merged_and_folded_weights_are_warned_of_and_tied_ones_are_not():
     graph = parsed("""g (float[2] x) => (float[2] y)
         <float[2] norm = {1, 1}, float[2] tied = {1, 2}, float[2] bias = {0, 0},

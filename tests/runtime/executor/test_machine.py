@@ -8,7 +8,7 @@ from lowtide.graph.onnx.arena.sharing import storage_of
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.plans import Plan
-from lowtide.passes.pool import pool_by_form
+from lowtide.passes.pack import pool_by_form
 from lowtide.runtime.executor import Executor, planned, unplanned
 from tests.graph.onnx.arena.random_models import random_model
 from tests.graph.textual import facts_of, parse, run

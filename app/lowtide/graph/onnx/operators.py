@@ -10,6 +10,12 @@ from lowtide.graph.onnx.structure import all_graphs, bodies
 KERNEL_DOMAIN = "lowtide.kernels"
 """Of the local functions that are fused elementwise kernels."""
 
+FAR = 2**63 - 1
+"""The end of a Slice that takes all the rest of an axis."""
+
+LEAST_FAR = 2**31 - 1
+"""Exporters write this, or more, for such an end."""
+
 VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
 
 ELEMENTWISE = frozenset(
@@ -20,6 +26,22 @@ ELEMENTWISE = frozenset(
     Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
     Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
     """.split()  # noqa: SIM905
+)
+
+REDUCTIONS = frozenset(
+    f"Reduce{name}"
+    for name in (
+        "L1",
+        "L2",
+        "LogSum",
+        "LogSumExp",
+        "Max",
+        "Mean",
+        "Min",
+        "Prod",
+        "Sum",
+        "SumSquare",
+    )
 )
 
 RANDOM = frozenset(
@@ -38,8 +60,13 @@ def is_standard(node: ir.Node) -> bool:
     return not node.domain
 
 
+def is_operator(node: ir.Node, *op_types: str) -> bool:
+    """Whether it is one of these standard operators, and no custom one of the same name."""
+    return node.op_type in op_types and is_standard(node)
+
+
 def is_constant(node: ir.Node) -> bool:
-    return is_standard(node) and node.op_type == "Constant"
+    return is_operator(node, "Constant")
 
 
 def is_elementwise(node: ir.Node) -> bool:

@@ -3,6 +3,10 @@
 The loss is some function of sums over the examples, and of the weights. That function, the *tail*,
 is differentiated once, outside the loop. Its derivative by each sum then seeds the backward pass
 of every micro-batch, so the gradients add up to the whole batch's whatever the tail does.
+
+Precondition: the model treats each example alone until its loss adds them up. Otherwise it is
+refused, with the node that mixes them.
+Postcondition: the interface and, up to rounding and random draws, the results of the whole batch.
 """
 
 from lowtide.passes.accumulate.backward import MicroBatches

@@ -10,15 +10,16 @@ from lowtide.contract.wording import counted
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.accumulate.batch import find_flow
+from lowtide.passes.accumulate.body import Trips
 from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable
 from lowtide.passes.accumulate.forms import write_out
-from lowtide.passes.accumulate.loops import Trips, write_loops
-from lowtide.passes.accumulate.micro import Micro
-from lowtide.passes.chunk.editing import drop_unused
+from lowtide.passes.accumulate.loops import write_loops
+from lowtide.passes.accumulate.micro import Micro, Total
+from lowtide.passes.editing import drop_unused
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient
 from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.joint import Training
-from lowtide.passes.gradient.terms import Term, Writer
+from lowtide.passes.terms import Term, Writer
 
 
 @dataclass
@@ -30,25 +31,26 @@ class MicroBatches:
 
     def __call__(self, training: Training) -> dict[ir.Value, Term]:
         graph, writer = training.model.ir.graph, training.writer
-        position = list(graph.outputs).index(training.loss)
         known = {name_of(value): fact for value, fact in training.extents.given.items()}
+        # Each rewrite may put another value in the loss's place among the outputs.
+        loss_at = list(graph.outputs).index(training.loss)
         write_out(graph, training.extents.given, writer)
-        _prune(graph, training.sources)
-        survey, flow = find_flow(training, known, graph.outputs[position])
-        if graph.outputs[position] not in flow.totals:
+        drop_unused(graph, training.sources)
+        survey, flow = find_flow(training, known, graph.outputs[loss_at])
+        if graph.outputs[loss_at] not in flow.totals:
             raise Unsplittable("the loss adds up nothing over the inputs' first axis.")
         size = self._size(flow)
         micro, trips = self._micro(survey, flow, writer, size)
         micro.rewrite()
         extents = _extents(training, micro, known, size)
-        gradients, shares = _gradients(training, micro, extents, graph.outputs[position])
+        gradients, shares = _gradients(training, micro, extents, graph.outputs[loss_at])
         graph.extend(writer.taken())
         weights = {Term(v, extents.given[v].dtype, writer): share for v, share in shares.items()}
         for value, total in zip(shares, write_loops(micro, trips, weights), strict=True):
             gradients[value] = total + gradients[value] if value in gradients else total
         graph.extend(writer.taken())
         graph.sort()
-        _prune(graph, [*training.sources, *(term.value for term in gradients.values())])
+        drop_unused(graph, [*training.sources, *(term.value for term in gradients.values())])
         writer.forget()
         return gradients
 
@@ -110,19 +112,10 @@ def _gradients(
     one = writer.filled(1, extents.given[loss].dtype, extents.given[loss].shape)
     wholes = [total.whole for total in totals]
     tail = gradients_of(graph, {loss: one}, [*sources, *wholes], writer, extents)
-    seeds = {
-        total.part.value: micro.piece(slope, total.place)
-        if total.place
-        else slope * unit_gradient(total.part)
-        for total in totals
-        if (slope := tail.pop(total.whole, None))
-    }
+
+    def seed(total: Total, slope: Term) -> Term:
+        return micro.piece(slope, total.place) if total.place else slope * unit_gradient(total.part)
+
+    slopes = ((total, tail.pop(total.whole, None)) for total in totals)
+    seeds = {total.part.value: seed(total, slope) for total, slope in slopes if slope}
     return tail, gradients_of(graph, seeds, sources, writer, extents)
-
-
-def _prune(graph: ir.Graph, kept: list[ir.Value]) -> None:
-    count = len(graph.outputs)
-    graph.outputs.extend(kept)
-    drop_unused(graph)
-    for _ in range(len(graph.outputs) - count):
-        graph.outputs.pop()

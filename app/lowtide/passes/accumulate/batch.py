@@ -1,6 +1,6 @@
 """Finds the inputs that hold a training graph's batch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 import onnx_ir as ir
@@ -52,10 +52,11 @@ def _batch_axes(training: Training, known: Mapping[str, Fact], for_loss: set[ir.
     data = [value for value in read if value not in training.sources] or read
     named = [value for value in data if _named_axis(value) is not None]
     lengths = {value: facts[value].shape[axis] for value, axis in axes.items()}
-    leader = max(
-        named or data,
-        key=lambda v: (lengths[v] > 1, sum(lengths[o] == lengths[v] for o in data), -data.index(v)),
-    )
+
+    def likelihood(value: ir.Value) -> tuple[bool, int]:
+        return lengths[value] > 1, sum(lengths[other] == lengths[value] for other in data)
+
+    leader = max(named or data, key=likelihood)
     alike = (value for value in axes if lengths[value] == lengths[leader])
     batched = [value for value in alike if value in data or value not in training.sources]
     return {value: axes[value] for value in sorted(batched, key=lambda v: -facts[v].elements)}
@@ -77,18 +78,19 @@ def _other_sizes(
         for axis, size in enumerate(each.dimensions_at(known[each.name].rank))
         if isinstance(size, Dynamic)
     }
-    for changed, factor, more in ((dynamic & batched, 1, 1), (dynamic - batched, 2, 0)):
-        if changed:
-            yield {
-                name: Fact(
-                    known[name].dtype,
-                    tuple(
-                        size * factor + more if (name, axis) in changed else size
-                        for axis, size in enumerate(known[name].shape)
-                    ),
-                )
-                for name in map(name_of, real_inputs(model))
-            }
+
+    def resized(changed: set[tuple[str, int]], to: Callable[[int], int]) -> dict[str, Fact]:
+        def fact(name: str) -> Fact:
+            sizes = enumerate(known[name].shape)
+            shape = (to(size) if (name, axis) in changed else size for axis, size in sizes)
+            return Fact(known[name].dtype, tuple(shape))
+
+        return {name: fact(name) for name in map(name_of, real_inputs(model))}
+
+    if changed := dynamic & batched:
+        yield resized(changed, lambda size: size + 1)
+    if changed := dynamic - batched:
+        yield resized(changed, lambda size: 2 * size)
 
 
 def _meets_weights_whole(survey: Survey, flow: Flow, spared: ir.Value) -> bool:

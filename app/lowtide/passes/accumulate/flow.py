@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.operators import captured, is_standard, reads
+from lowtide.graph.onnx.operators import captured, is_operator, reads
 from lowtide.passes.accumulate.places import Passage, Place, passage_of
+from lowtide.passes.chunk.rules.op import Blocked, Op
 from lowtide.passes.chunk.rules.reductions import reduced_axes
-from lowtide.passes.chunk.rules.split import Blocked, Op
 from lowtide.passes.chunk.sizes import Extent, Sizes
 
 _SUMS = ("ReduceL1", "ReduceMean", "ReduceSum", "ReduceSumSquare")
@@ -75,7 +75,7 @@ def follow_batch(survey: Survey, batch: Extent, inputs: Mapping[ir.Value, int]) 
         totals = [value for value in reads(node) if value in flow.totals]
         if not flow.places.keys().isdisjoint(captured(node)):
             raise Unsplittable(f"the batch enters the body of {_named(node)}.")
-        if given and not (is_standard(node) and node.op_type == "Shape"):
+        if given and not is_operator(node, "Shape"):
             _follow(survey, flow, Op(node, survey.sizes, survey.opset), given, totals)
         elif totals:
             flow.defer(node)
@@ -127,7 +127,7 @@ def _is_statistic(flow: Flow, total: ir.Value) -> bool:
 
 
 def _adds_examples(op: Op, given: Mapping[int, Place]) -> bool:
-    if not is_standard(op.node) or op.node.op_type not in _SUMS or list(given) != [0]:
+    if not is_operator(op.node, *_SUMS) or list(given) != [0]:
         return False
     try:
         is_exact = op.node.op_type != "ReduceMean" or op.dtype().is_floating_point()

@@ -6,7 +6,9 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import is_standard
-from lowtide.passes.gradient.terms import Term, Writer
+from lowtide.passes.editing import heir_to
+from lowtide.passes.gradient.rules.losses import label_weights
+from lowtide.passes.terms import Term, Writer
 
 _Form = Callable[[ir.Node, list[Term], Facts], Term | None]
 """Gets the node's inputs, and gives what replaces its first output, if anything does."""
@@ -18,17 +20,21 @@ def write_out(graph: ir.Graph, facts: Facts, writer: Writer) -> None:
         form = _FORMS.get(node.op_type) if is_standard(node) else None
         if form is None or not all(value in facts for value in given):
             continue
-        writer.stem, old = node.name or "", node.outputs[0]
+        writer.stem = node.name or ""
         if new := form(node, [Term(value, facts[value].dtype, writer) for value in given], facts):
-            name, old.name = old.name, writer.names.like(f"{old.name}:replaced")
-            result = ir.Value(name=name, type=old.type, shape=old.shape, doc_string=old.doc_string)
-            if old in facts:
-                facts[result] = facts[old]
-            old.replace_all_uses_with(result, replace_graph_outputs=True)
-            same = ir.node(
-                "Identity", [new.value], outputs=[result], name=writer.names.like("same")
-            )
-            graph.insert_after(node, [*writer.taken(), same])
+            _replace(graph, node, new, facts)
+
+
+def _replace(graph: ir.Graph, node: ir.Node, new: Term, facts: Facts) -> None:
+    """The node stays, for its other outputs."""
+    old, names = node.outputs[0], new.writer.names
+    heir = heir_to(old)
+    old.name = names.like(f"{old.name}:replaced")
+    if old in facts:
+        facts[heir] = facts[old]
+    old.replace_all_uses_with(heir, replace_graph_outputs=True)
+    same = ir.node("Identity", [new.value], outputs=[heir], name=names.like("same"))
+    graph.insert_after(node, [*new.writer.taken(), same])
 
 
 def _loss(node: ir.Node, inputs: list[Term], facts: Facts) -> Term | None:
@@ -43,12 +49,7 @@ def _loss(node: ir.Node, inputs: list[Term], facts: Facts) -> Term | None:
         return each.sum(axes)
     if ignored is None and not classes:
         return each.op("ReduceMean", keepdims=0)
-    counts = (
-        labels.op("Equal", labels) if ignored is None else labels.op("Equal", ignored).op("Not")
-    )
-    weights = counts.cast(scores.dtype)
-    if classes:
-        weights *= classes[0].op("Gather", counts.pick(labels, 0))
+    weights = label_weights(labels, ignored, classes[0] if classes else None, scores.dtype)
     return each.sum(axes) / weights.sum(axes)
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import captured, reads
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.operators import FAR, captured, reads
 from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable
 from lowtide.passes.accumulate.places import Place
-from lowtide.passes.gradient.terms import FAR, Term, Writer
+from lowtide.passes.editing import heir_to
+from lowtide.passes.terms import Term, Writer
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,8 @@ class Micro:
 
     def piece(self, whole: Term, place: Place) -> Term:
         """The micro-batch's rows of a value that exists for the whole batch."""
-        extent = self.survey.sizes.get(whole.value)
-        if extent and extent.shape[place.axis] == self.flow.batch:
+        tensor = self.survey.sizes.get(whole.value)
+        if tensor and tensor.shape[place.axis] == self.flow.batch:
             return whole.op("Gather", self.examples, axis=place.axis)
         if place.rounds.varies:
             raise Unsplittable(f"{whole.value.name} has the examples interleaved.")
@@ -141,10 +141,9 @@ class Micro:
         return self._stand_in(value, part, place)
 
     def _stand_in(self, value: ir.Value, part: Term, place: Place | None) -> ir.Value:
-        """It takes over the value's name, which may be an output's."""
-        sizes, name = self.survey.sizes, name_of(value)
-        value.name = self.writer.names.like(f"{name}:part")
-        whole = ir.Value(name=name, type=value.type, shape=value.shape, doc_string=value.doc_string)
+        """It inherits from the value, which may be an output."""
+        sizes, whole = self.survey.sizes, heir_to(value)
+        value.name = self.writer.names.like(f"{value.name}:part")
         sizes[value] = sizes[whole]
         self.totals[value] = Total(whole, part, place)
         return whole

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.passes.chunk.rules import split_along
-from lowtide.passes.chunk.rules.split import Blocked, Op, require
+from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.sizes import Extent
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from lowtide.passes.chunk.builder import FAR, Builder, Index
-from lowtide.passes.chunk.dataflow import reads_shape
+from lowtide.graph.onnx.operators import FAR
+from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.region import Cut, Member, Span
+from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.trip import Trip, whole_length
 
 _INLINED_BYTES = 64
@@ -30,6 +31,8 @@ class Held:
 
 @dataclass
 class _Piece:
+    """The `Piece` that a rule's patch is given."""
+
     trip: Trip
     span: Span
     inputs: list[ir.Value | None]
@@ -54,6 +57,8 @@ class _Piece:
 
 
 class Body:
+    """The nodes of one trip. Each slice of a border, and each crop of a piece, is made once."""
+
     def __init__(self, trip: Trip) -> None:
         self._trip, self._build, self._sizes = trip, trip.build, trip.build.sizes
         self._region = trip.loop.region
@@ -64,7 +69,7 @@ class Body:
     def write(self, nodes: list[ir.Node]) -> None:
         """`nodes` are the region's, in the graph's order."""
         for node in nodes:
-            if node is self._region.root and self._region.fold:
+            if node is self._region.root and self._region.reduction:
                 continue
             if member := self._region.members.get(node):
                 self._write_member(node, member)
@@ -127,12 +132,8 @@ class Body:
             need, stride = member.needs[position], link.ratio.numerator
             spare = spans[position].rows(step) / max(need.rows(step), 1) - 1
             wasteful = node.op_type in _CONVOLUTIONS and spare > _MOST_SPARE_ROWS
-            if (
-                wasteful
-                or link.elastic
-                or before % stride
-                or (after % stride and not link.is_window)
-            ):
+            is_off_stride = before % stride or (after % stride and not link.is_window)
+            if wasteful or link.elastic or is_off_stride:
                 return member.needs
         return spans
 
@@ -159,10 +160,9 @@ class Body:
         if (value, span) not in self._crops:
             trip, build = self._trip, self._build
             origin = trip.first_row(held.span)
-            first = (
-                0 if span.before == held.span.before else build.sub(trip.first_row(span), origin)
-            )
-            stop = FAR if span.after == held.span.after else build.sub(trip.stop_row(span), origin)
+            same_start, same_end = span.before == held.span.before, span.after == held.span.after
+            first = 0 if same_start else build.sub(trip.first_row(span), origin)
+            stop = FAR if same_end else build.sub(trip.stop_row(span), origin)
             like = trip.piece_of(self._sizes[value], span)
             cropped = build.slice(held.value, span.cut.axis, first, stop, like)
             self._crops[value, span] = Held(cropped, span)

@@ -1,4 +1,7 @@
-"""Writes new nodes, and the integer arithmetic that finds a chunk's bounds."""
+"""Writes new nodes, and the integer arithmetic that finds a chunk's bounds.
+
+Unlike `terms.Writer`, it records the sizes of all that it writes, since a body is planned again.
+"""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +13,12 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import FAR
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
+from lowtide.passes.editing import inherit
 
 Index = int | ir.Value
 """An integer: known now, or an int64 tensor of shape [1] that the model computes."""
-
-FAR = np.iinfo(np.int64).max
 
 
 @dataclass
@@ -49,10 +52,8 @@ class Builder:
         own = {old: self._own(new) for old, new in results.items()}
         node.graph.insert_before(node, self.nodes)
         for old, new in own.items():
-            name, old.name = old.name, self.names.like(f"{old.name}:replaced")
-            new.name, new.type, new.shape = name, old.type, old.shape
-            new.doc_string = old.doc_string
-            new.metadata_props.update(old.metadata_props)
+            inherit(new, old)
+            old.name = self.names.like(f"{old.name}:replaced")
             old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def op(self, op_type: str, *inputs: ir.Value | None, like: Tensor, **attrs: Any) -> ir.Value:
@@ -90,13 +91,17 @@ class Builder:
         return self.small("Concat", *parts, length=len(parts), axis=0)
 
     def add(self, a: Index, b: Index) -> Index:
-        return a if b == 0 else b if a == 0 else self._binary("Add", operator.add, a, b)
+        if b == 0:
+            return a
+        return b if a == 0 else self._binary("Add", operator.add, a, b)
 
     def sub(self, a: Index, b: Index) -> Index:
         return a if b == 0 else self._binary("Sub", operator.sub, a, b)
 
     def mul(self, a: Index, b: Index) -> Index:
-        return a if b == 1 else b if a == 1 else self._binary("Mul", operator.mul, a, b)
+        if b == 1:
+            return a
+        return b if a == 1 else self._binary("Mul", operator.mul, a, b)
 
     def div(self, a: Index, b: Index) -> Index:
         """Rounds towards zero, as ONNX does."""

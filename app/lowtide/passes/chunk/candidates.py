@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, partial
-from itertools import product, zip_longest
+from itertools import pairwise, product, zip_longest
 
 from pydantic import TypeAdapter
 
@@ -13,12 +13,12 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.cost import Estimate, estimate
-from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.forecast import Forecaster
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Planner, Solved
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
+from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.decisions import Chunking
 from lowtide.passes.near_weights import bring_weights_near
@@ -31,8 +31,12 @@ _GRACE_SECONDS = 2.0
 
 _SIZE_CLASSES = 8
 _CLASS_RATIO = 1.2
+"""Tensors within this ratio of each other are of one class."""
+
+# The rungs of the ladder, the likeliest first. A piece is 2 ** shift times the largest kept tensor.
 _BRIDGINGS = (2.0, float("inf"))
 _HALOS = (0.3, 0.1, 1.0)
+_SHIFTS = (0, -1, 1, -2, *range(2, 12))
 
 
 @dataclass(frozen=True)
@@ -67,9 +71,10 @@ def candidate_of(model: OnnxModel, sizes: Sizes, chunking: Chunking) -> Candidat
     """The one that an earlier search chose, for a model of the same structure."""
     baseline, solved = estimate(model, sizes), Solved()
     policy = TypeAdapter(Policy).validate_python(chunking.policy)
-    model, sizes = (chunking.prepared and prepared(model, sizes)) or (model, sizes)
-    flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
-    written = rewrite(model, flow, policy, Planner(flow, solved).loops(policy), solved)
+    if chunking.prepared and (form := prepared(model, sizes)):
+        model, sizes = form
+    scope = Scope.of(model, sizes)
+    written = rewrite(model, scope, policy, Planner(scope, solved).loops(policy), solved)
     return _candidate(_written_out(policy, written), baseline, chunking.prepared)
 
 
@@ -96,14 +101,14 @@ def _finished(write: Callable[[], Rewrite]) -> OnnxModel:
 
 def _proposals(model: OnnxModel, sizes: Sizes, solved: Solved) -> Iterator[_Proposal | None]:
     """One for each policy; None if it gives nothing new."""
-    flow = Dataflow(model.ir.graph, sizes, model.ir.opset_imports[""])
-    planner = Planner(flow, solved)
-    forecaster = None if any(map(bodies, flow.nodes)) else Forecaster(model, flow, solved)
+    scope = Scope.of(model, sizes)
+    planner = Planner(scope, solved)
+    forecaster = None if any(map(bodies, scope.nodes)) else Forecaster(model, scope, solved)
     seen: set[object] = set()
-    for policy in _policies(model, flow):
+    for policy in _policies(model, scope):
         loops = planner.loops(policy)
-        key = (tuple(map(_outline, loops)), _nesting(loops, policy) if forecaster else policy)
-        write = partial(rewrite, model, flow, policy, loops, solved)
+        key = (tuple(map(_identity, loops)), _nesting(loops, policy) if forecaster else policy)
+        write = partial(rewrite, model, scope, policy, loops, solved)
         if key in seen or (forecaster and not loops):
             yield None
         elif forecaster:
@@ -120,21 +125,21 @@ def _written_out(policy: Policy, written: Rewrite) -> _Proposal:
     return _Proposal(policy, lambda: written, cost, written.loops)
 
 
-def _policies(model: OnnxModel, flow: Dataflow) -> Iterator[Policy]:
+def _policies(model: OnnxModel, scope: Scope) -> Iterator[Policy]:
     """The likeliest first, since the deadline may cut the list short."""
-    classes = _size_classes(model, flow)
-    for bridging, halo in product(_BRIDGINGS, _HALOS):
-        for shift in (0, -1, 1, -2, *range(2, 12)):
-            for larger, keep_bytes in zip(classes, [*classes[1:], classes[-1] // 2], strict=True):
-                chunk_bytes = int(keep_bytes * 2.0**shift)
-                if 0 < chunk_bytes < (classes[0] if shift <= 2 else larger):
-                    yield Policy(keep_bytes, chunk_bytes, bridging, halo)
+    classes = _size_classes(model, scope)
+    gaps = list(pairwise([*classes, classes[-1] // 2]))
+    for bridging, halo, shift in product(_BRIDGINGS, _HALOS, _SHIFTS):
+        for hidden_bytes, keep_bytes in gaps:
+            chunk_bytes = int(keep_bytes * 2.0**shift)
+            if 0 < chunk_bytes < (classes[0] if shift <= 2 else hidden_bytes):
+                yield Policy(keep_bytes, chunk_bytes, bridging, halo)
 
 
-def _size_classes(model: OnnxModel, flow: Dataflow) -> list[int]:
+def _size_classes(model: OnnxModel, scope: Scope) -> list[int]:
     """The largest sizes that tensors come in, falling."""
     outputs = (value for node in model.ir.graph.all_nodes() for value in node.outputs)
-    sizes = {*map(flow.sizes.activation_bytes, outputs), *flow.scratch_bytes.values()}
+    sizes = {*map(scope.sizes.activation_bytes, outputs), *scope.scratch_bytes.values()}
     classes: list[int] = []
     for size in sorted(sizes, reverse=True):
         if not classes or size * _CLASS_RATIO < classes[-1]:
@@ -142,7 +147,7 @@ def _size_classes(model: OnnxModel, flow: Dataflow) -> list[int]:
     return classes[:_SIZE_CLASSES] or [0]
 
 
-def _outline(loop: Loop) -> object:
+def _identity(loop: Loop) -> object:
     return loop.region.root, loop.region.direction, loop.step, len(loop.region.members)
 
 

@@ -21,7 +21,6 @@ from lowtide.passes.chunk.sizes import Sizes
 DISPATCH_WORK = 50_000.0
 """Starting any node takes a microsecond or two: about this many flops."""
 
-
 _CACHE_BYTES = 8 << 20
 _CACHED_SHARE = 0.4
 """Of the time that the same bytes take from memory: why small pieces are often faster."""
@@ -37,8 +36,11 @@ class Estimate:
     """The peak without the model's outputs."""
     output_bytes: int
     prepared_bytes: int
+    """The copies of weights that a runtime makes for its kernels."""
     work: float
+    """In flops, with dispatch and caches counted."""
     planned_cost: float
+    """As the cost graph counts it."""
 
 
 class Item(NamedTuple):
@@ -92,9 +94,8 @@ def itemized(model: OnnxModel, sizes: Sizes) -> Bill:
         read = step.inputs if step else tuple(map(name_of, reads(node)))
         made = tuple(map(name_of, results_of(node)))
         planned = step.cost if step else cost(node, facts)
-        return Item(
-            read, made, step, planned, node_work(node, facts, sizes), _prepared_bytes(node, sizes)
-        )
+        work = node_work(node, facts, sizes)
+        return Item(read, made, step, planned, work, _prepared_bytes(node, sizes))
 
     return Bill(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 from lowtide.graph.costs import Node, Value
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.chunk.cost import Bill, Item
-from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.plan import Loop
+from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 
 
@@ -22,29 +22,26 @@ class Excerpt:
     loop: Loop
 
 
-def excerpt_of(flow: Dataflow, loop: Loop, constants: Set[ir.Value]) -> Excerpt:
+def excerpt_of(scope: Scope, loop: Loop, constants: Set[ir.Value]) -> Excerpt:
     """The graph captures those borders that are neither inputs nor constants."""
     region = loop.region
-    nodes = sorted([*region.members, *region.whole], key=flow.position.__getitem__)
+    nodes = sorted([*region.members, *region.whole], key=scope.position.__getitem__)
     inner = (value for node in nodes if node is not region.root for value in node.outputs)
     values = {
         value: ir.Value(name=f"#{at}" if value.name else "")
         for at, value in enumerate([*_interface(loop), *inner])
     }
     copies = {node: _copy(node, values) for node in nodes}
-    used = (v for v in region.root.outputs if flow.readers[v] or v.is_graph_output())
+    used = (v for v in region.root.outputs if scope.readers[v] or v.is_graph_output())
+    fed = (value for value in region.borders if value.is_graph_input() and value not in constants)
     graph = ir.Graph(
-        [
-            values[value]
-            for value in region.borders
-            if value.is_graph_input() and value not in constants
-        ],
+        [values[value] for value in fed],
         [values[value] for value in used],
         nodes=copies.values(),
         initializers=[values[value] for value in region.borders if value in constants],
     )
-    tensors = {new.name: tensor for old, new in values.items() if (tensor := flow.sizes.get(old))}
-    return Excerpt(graph, Sizes(tensors, flow.sizes.probes), loop.onto(copies))
+    tensors = {new.name: tensor for old, new in values.items() if (tensor := scope.sizes.get(old))}
+    return Excerpt(graph, Sizes(tensors, scope.sizes.probes), loop.onto(copies))
 
 
 def billed_to(loop: Loop, bill: Bill) -> Bill:
@@ -64,7 +61,7 @@ def billed_to(loop: Loop, bill: Bill) -> Bill:
                 base = bill.values[own].alias_of
                 values[name] = Value(alias_of=names((base,))[0]) if base else bill.values[own]
             step = Node(prefix + step.name, step.op, reads, outputs, step.cost)
-        items.append(Item(reads, names(item.made), step, *item[3:]))
+        items.append(Item(reads, names(item.made), step, item.cost, item.work, item.prepared_bytes))
     return Bill(tuple(items), values, names(bill.outputs))
 
 

@@ -16,11 +16,11 @@ from lowtide.graph.costs import Value
 from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.passes.chunk.cost import Bill, Item, itemized
-from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.excerpt import billed_to, excerpt_of
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Planner, Solved
 from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopSummary, write_loops
+from lowtide.passes.chunk.scope import Scope
 
 
 class Forecast(NamedTuple):
@@ -33,7 +33,7 @@ class Forecaster:
     """For a graph whose nodes have no bodies. `levels` is how deep its loops may nest."""
 
     model: OnnxModel
-    flow: Dataflow
+    scope: Scope
     solved: Solved
     levels: int = MOST_NESTING
 
@@ -43,11 +43,11 @@ class Forecaster:
 
     @cached_property
     def planner(self) -> Planner:
-        return Planner(self.flow, self.solved)
+        return Planner(self.scope, self.solved)
 
     @cached_property
     def bill(self) -> Bill:
-        return itemized(self.model, self.flow.sizes)
+        return itemized(self.model, self.scope.sizes)
 
     def forecast(self, policy: Policy, loops: list[Loop]) -> Forecast:
         """The bill and the outline that `rewrite` would lead to."""
@@ -57,7 +57,7 @@ class Forecaster:
         for loop in reversed(loops):
             root, pattern = loop.region.root, self._pattern(policy.within(), loop)
             bill = billed_to(loop, pattern.bill)
-            stand_ins[self.flow.position[root]] = bill.items
+            stand_ins[self.scope.position[root]] = bill.items
             values.update(bill.values)
             outline += (replace(each, root=str(root.name)) for each in pattern.outline)
         items = [new for at, own in enumerate(self.bill.items) for new in stand_ins.get(at, (own,))]
@@ -91,15 +91,15 @@ class Forecaster:
 
     def _written(self, policy: Policy, loop: Loop, levels: int) -> tuple[Forecast, "Forecaster"]:
         """The loop's forecast, and a forecaster for its body."""
-        excerpt, opset = excerpt_of(self.flow, loop, self._constants), self.flow.opset
+        excerpt, opset = excerpt_of(self.scope, loop, self._constants), self.scope.opset
         graph, sizes = excerpt.graph, excerpt.sizes
         outline = write_loops(graph, sizes, opset, policy, [excerpt.loop], self.solved, levels)
         written = Forecast(itemized(self._model_of(graph), sizes), outline)
         body = next(iter(graph.subgraphs()))
         for name in list(graph.initializers):  # So that the body alone knows its constants.
             body.initializers[name] = graph.initializers.pop(name)
-        flow = Dataflow(body, sizes, opset)
-        return written, Forecaster(self._model_of(body), flow, self.solved, self.levels - 1)
+        scope = Scope(body, sizes, opset)
+        return written, Forecaster(self._model_of(body), scope, self.solved, self.levels - 1)
 
     def _model_of(self, graph: ir.Graph) -> OnnxModel:
         return OnnxModel(ir.Model(graph, ir_version=self.model.ir.ir_version))
@@ -107,7 +107,7 @@ class Forecaster:
 
 def _carries(loop: Loop) -> bool:
     """A carried value lives across the edge of a body, which no bill of that body shows."""
-    return loop.region.fold is not None and loop.region.fold.combine == "carry"
+    return loop.region.reduction is not None and loop.region.reduction.combine == "carry"
 
 
 def _with_body(bill: Bill, trips: int, old: Bill, new: Bill) -> Bill:

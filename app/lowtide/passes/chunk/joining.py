@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.plan import Loop
-from lowtide.passes.chunk.rules.folds import Combine
+from lowtide.passes.chunk.rules.partials import Combine
 from lowtide.passes.chunk.sizes import Tensor
 from lowtide.passes.chunk.trip import Trip
 
@@ -34,9 +34,8 @@ def stackable(trip: Trip, piece: ir.Value) -> ir.Value:
         return build.op("Pad", piece, pads, like=tensor)
     numbers = Tensor(ir.DataType.UINT8, tensor.shape)  # Pad takes booleans only from opset 13.
     piece = build.op("Cast", piece, like=numbers, to=numbers.dtype)
-    return build.op(
-        "Cast", build.op("Pad", piece, pads, like=numbers), like=tensor, to=tensor.dtype
-    )
+    padded = build.op("Pad", piece, pads, like=numbers)
+    return build.op("Cast", padded, like=tensor, to=tensor.dtype)
 
 
 def joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
@@ -64,9 +63,8 @@ def _merged(build: Builder, stack: ir.Value, axis: int, rows: Index, whole: Tens
     sizes = [extent.size if extent.fixed else 0 for extent in whole.shape]
     shape = build.with_entry(build.ints(*sizes[: axis + 1], 1, *sizes[axis + 1 :]), axis, rows)
     like = Tensor(whole.dtype, (*before, whole.shape[axis], build.one, *after))
-    return build.with_axes(
-        "Squeeze", build.op("Reshape", stack, shape, like=like), [axis + 1], whole
-    )
+    reshaped = build.op("Reshape", stack, shape, like=like)
+    return build.with_axes("Squeeze", reshaped, [axis + 1], whole)
 
 
 def weighted(trip: Trip, partial: ir.Value, combine: Combine) -> ir.Value:

@@ -12,8 +12,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import draws_numbers
-from lowtide.passes.chunk.dataflow import Dataflow, reads_shape
-from lowtide.passes.chunk.region import Region, unpacks_weight
+from lowtide.passes.chunk.growing import unpacks_weight
+from lowtide.passes.chunk.region import Region
+from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Tensor
 
 _MOST_NODES = 256
@@ -40,11 +41,11 @@ class Cone:
 class Cones:
     """Those of one graph. Graphs that share `kinds` can be compared."""
 
-    def __init__(self, flow: Dataflow, kinds: Kinds) -> None:
-        self._flow, self._kinds = flow, kinds
+    def __init__(self, scope: Scope, kinds: Kinds) -> None:
+        self._scope, self._kinds = scope, kinds
         self._node_kinds: dict[ir.Node, int] = {}
         self._cones: dict[Hashable, Cone] = {}
-        self._uncut = flow.measures | {node for node in flow.nodes if unpacks_weight(flow, node)}
+        self._uncut = scope.measures | {node for node in scope.nodes if unpacks_weight(scope, node)}
 
     def behind(self, root: ir.Node, hidden: frozenset[ir.Node]) -> Cone:
         if (nodes := self._reach(root, hidden)) is None:
@@ -57,7 +58,7 @@ class Cones:
     def kind_of(self, region: Region) -> int:
         """Unlike cones may still grow like regions."""
         nodes = (*region.members, *region.whole)
-        order = tuple(sorted(range(len(nodes)), key=lambda at: self._flow.position[nodes[at]]))
+        order = tuple(sorted(range(len(nodes)), key=lambda at: self._scope.position[nodes[at]]))
         return self._kinds[region.direction, len(region.whole), order, self._fingerprint(nodes)]
 
     def _reach(self, root: ir.Node, hidden: Set[ir.Node]) -> tuple[ir.Node, ...] | None:
@@ -65,11 +66,11 @@ class Cones:
         for node in nodes:
             if len(nodes) > _MOST_NODES:
                 return None
-            for source in () if reads_shape(node) else self._flow.sources[node]:
+            for source in () if reads_shape(node) else self._scope.sources[node]:
                 if source not in seen and (source in hidden or source in self._uncut):
                     seen.add(source)
                     nodes.append(source)
-        return tuple(sorted(nodes, key=self._flow.position.__getitem__))
+        return tuple(sorted(nodes, key=self._scope.position.__getitem__))
 
     def _fingerprint(self, nodes: tuple[ir.Node, ...]) -> Hashable:
         made = (value for node in nodes for value in node.outputs)
@@ -79,24 +80,24 @@ class Cones:
 
     def _node_kind(self, node: ir.Node) -> int:
         if node not in self._node_kinds:
-            flow = self._flow
+            scope = self._scope
             self._node_kinds[node] = self._kinds[
                 node.op_identifier(),
                 tuple((name, _setting(node.attributes[name])) for name in sorted(node.attributes)),
                 tuple(None if value is None else self._input(value) for value in node.inputs),
                 tuple(map(self._output, node.outputs)),
-                flow.op(node).settings,
-                (draws_numbers(node), node in flow.measures, node in self._uncut),
+                scope.op(node).settings,
+                (draws_numbers(node), node in scope.measures, node in self._uncut),
             ]
         return self._node_kinds[node]
 
     def _input(self, value: ir.Value) -> Hashable:
-        flow = self._flow
-        return _form(flow.sizes.get(value)), flow.producer(value) is None, value.is_graph_input()
+        scope = self._scope
+        return _form(scope.sizes.get(value)), scope.producer(value) is None, value.is_graph_input()
 
     def _output(self, value: ir.Value) -> Hashable:
-        is_used = bool(self._flow.readers[value]), value.is_graph_output()
-        return _form(self._flow.sizes.get(value)), bool(value.name), is_used
+        is_used = bool(self._scope.readers[value]), value.is_graph_output()
+        return _form(self._scope.sizes.get(value)), bool(value.name), is_used
 
 
 def _setting(attribute: ir.Attr) -> Hashable:

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.work import FLOPS_PER_BYTE
 from lowtide.passes.chunk.cost import DISPATCH_WORK
-from lowtide.passes.chunk.dataflow import Dataflow
 from lowtide.passes.chunk.region import Region
+from lowtide.passes.chunk.scope import Scope
 
 _PADDABLE = frozenset(
     ir.DataType[name]
@@ -41,6 +41,7 @@ class Loop:
     step: int
     """Rows of the root for each trip, at the sample's sizes."""
     least_step: int
+    """Below it, halos would add too much work. A dynamic model keeps to it at other sizes."""
     widest: ir.Node
     """The member with the largest piece, which `step` was chosen for."""
     kind: int | None = None
@@ -59,31 +60,40 @@ class Loop:
         return replace(self, region=self.region.onto(twins), widest=twins[self.widest])
 
 
-def sized(flow: Dataflow, policy: Policy, region: Region) -> Loop | None:
+def sized(scope: Scope, policy: Policy, region: Region) -> Loop | None:
     """The longest step that keeps pieces within the policy. None if a loop would gain nothing."""
-    sizes = {node: flow.footprint_bytes(node) for node in region.members}
-    sizes[region.root] = flow.scratch_bytes[region.root]
-    widest = max(sizes, key=sizes.__getitem__)
-    rows, granule = region.extent.size, region.granule
-    if sizes[widest] <= max(policy.chunk_bytes, flow.output_bytes[region.root]) or rows <= granule:
+    made_bytes = {node: scope.footprint_bytes(node) for node in region.members}
+    made_bytes[region.root] = scope.scratch_bytes[region.root]
+    widest = max(made_bytes, key=made_bytes.__getitem__)
+    gains = made_bytes[widest] > max(policy.chunk_bytes, scope.output_bytes[region.root])
+    if not gains or not (steps := range(region.granule, region.extent.size, region.granule)):
         return None
-    steps = range(granule, rows, granule)
-    members = ((size, region.members[node]) for node, size in sizes.items())
-    wide = {(size, it.span, it.rows): it for size, it in members if size > policy.chunk_bytes}
+    least = _least_step(scope, policy, region, steps)
+    longest = max(least, _longest_step(policy, region, made_bytes, steps))
+    loop = Loop(region, _balanced(region, longest), least, widest)
+    dtypes = {scope.sizes[value].dtype for value in region.root.outputs if scope.sizes.get(value)}
+    return loop if loop.is_even or region.reduction or dtypes <= _PADDABLE else None
+
+
+def _least_step(scope: Scope, policy: Policy, region: Region, steps: range) -> int:
+    """The shortest whose halos the policy allows, or else the longest of all."""
+    allowed_work = policy.most_halo * sum(scope.work[node] for node in region.members)
+    at = bisect_left(steps, True, key=lambda step: _halo_work(scope, region, step) <= allowed_work)
+    return steps[min(at, len(steps) - 1)]
+
+
+def _longest_step(
+    policy: Policy, region: Region, made_bytes: Mapping[ir.Node, int], steps: range
+) -> int:
+    """The longest whose pieces the policy allows, or else the shortest of all."""
+    members = ((size, region.members[node]) for node, size in made_bytes.items())
+    unlike = {(size, it.span, it.rows): it for size, it in members if size > policy.chunk_bytes}
 
     def too_wide(step: int) -> bool:
-        pieces = (size * member.share(step) for (size, *_), member in wide.items())
+        pieces = (size * member.share(step) for (size, *_), member in unlike.items())
         return max(pieces) > policy.chunk_bytes
 
-    def worthwhile(step: int) -> bool:
-        return _halo_work(flow, region, step) <= policy.most_halo * work
-
-    work = sum(flow.work[node] for node in region.members)
-    least = min(bisect_left(steps, True, key=worthwhile), len(steps) - 1)
-    longest = steps[max(least, bisect_left(steps, True, key=too_wide) - 1)]
-    loop = Loop(region, _balanced(region, longest), steps[least], widest)
-    dtypes = {flow.sizes[value].dtype for value in region.root.outputs if flow.sizes.get(value)}
-    return loop if loop.is_even or region.fold or dtypes <= _PADDABLE else None
+    return steps[max(bisect_left(steps, True, key=too_wide) - 1, 0)]
 
 
 def _balanced(region: Region, longest: int) -> int:
@@ -94,25 +104,27 @@ def _balanced(region: Region, longest: int) -> int:
     return next((step for step in near if rows % step == 0), shortest)
 
 
-def _halo_work(flow: Dataflow, region: Region, step: int) -> float:
+def _halo_work(scope: Scope, region: Region, step: int) -> float:
     """What the trips compute twice."""
     trips = region.extent.size / step
-    return sum(flow.work[node] * (trips * it.share(step) - 1) for node, it in region.with_halos)
+    return sum(scope.work[node] * (trips * it.share(step) - 1) for node, it in region.with_halos)
 
 
-def price(flow: Dataflow, policy: Policy, loop: Loop) -> tuple[int, float]:
+def price(scope: Scope, policy: Policy, loop: Loop) -> tuple[int, float]:
     """First the largest value that the axis forces to be whole, then the work that it adds."""
     region = loop.region
-    made = (flow.sizes.activation_bytes(value) for value in region.borders if flow.producer(value))
+    made = (
+        scope.sizes.activation_bytes(value) for value in region.borders if scope.producer(value)
+    )
     reread_bytes = copied_bytes = 0
     for value, slices in region.borders.items():
-        size = tensor.nbytes if (tensor := flow.sizes.get(value)) else 0
+        size = tensor.nbytes if (tensor := scope.sizes.get(value)) else 0
         reread_bytes += 0 if slices else size
         copied_bytes += 2 * size * len(slices)
-    if region.fold:
-        reread_bytes += 2 * flow.output_bytes[region.root]
+    if region.reduction:
+        reread_bytes += 2 * scope.output_bytes[region.root]
     each_trip = DISPATCH_WORK * len(region.members) + FLOPS_PER_BYTE * reread_bytes
-    added = _halo_work(flow, region, loop.step) + loop.trips * each_trip
-    stacked = region.fold and region.fold.combine != "carry"
-    partials_bytes = loop.trips * flow.output_bytes[region.root] if stacked else 0
+    added = _halo_work(scope, region, loop.step) + loop.trips * each_trip
+    stacked = region.reduction and region.reduction.combine != "carry"
+    partials_bytes = loop.trips * scope.output_bytes[region.root] if stacked else 0
     return max([policy.keep_bytes, partials_bytes, *made]), added + FLOPS_PER_BYTE * copied_bytes

@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.growing import grow, ways_of
 from lowtide.passes.chunk.hiding import hidden_nodes, widest_behind
 from lowtide.passes.chunk.likeness import Cone, Cones, Kinds
 from lowtide.passes.chunk.plan import Loop, Policy, price, sized
-from lowtide.passes.chunk.region import Region, grow
-from lowtide.passes.chunk.rules import folds_of
-from lowtide.passes.chunk.rules.folds import Fold
+from lowtide.passes.chunk.region import Region
+from lowtide.passes.chunk.scope import Scope
 
 _MOST_REPEATED_WORK = 3.0
 """A plan that does the graph's work more often than this is given up."""
@@ -55,20 +54,20 @@ class _Site(NamedTuple):
     work: float
 
 
-def plan_loops(flow: Dataflow, policy: Policy, solved: Solved | None = None) -> list[Loop]:
-    return Planner(flow, solved or Solved()).loops(policy)
+def plan_loops(scope: Scope, policy: Policy, solved: Solved | None = None) -> list[Loop]:
+    return Planner(scope, solved or Solved()).loops(policy)
 
 
 class Planner:
     """Plans one graph under any number of policies."""
 
-    def __init__(self, flow: Dataflow, solved: Solved) -> None:
-        self._flow, self._solved = flow, solved
-        self._hidden_nodes = cache(partial(hidden_nodes, flow))
-        self._widest_behind = cache(partial(widest_behind, flow))
+    def __init__(self, scope: Scope, solved: Solved) -> None:
+        self._scope, self._solved = scope, solved
+        self._hidden_nodes = cache(partial(hidden_nodes, scope))
+        self._widest_behind = cache(partial(widest_behind, scope))
         self._cones_under: dict[frozenset[ir.Node], dict[ir.Node, Cone]] = {}
         self._sites: dict[Hashable, _Site] = {}
-        self._widest_bytes = max(map(flow.footprint_bytes, flow.nodes), default=0)
+        self._widest_bytes = max(map(scope.footprint_bytes, scope.nodes), default=0)
 
     def loops(self, policy: Policy) -> list[Loop]:
         """Latest first."""
@@ -86,18 +85,18 @@ class Planner:
         self, policy: Policy, hidden: frozenset[ir.Node]
     ) -> tuple[list[Loop], set[ir.Node]] | None:
         """The loops, and the nodes inside them whose outputs must exist whole all the same."""
-        flow, widest_bytes = self._flow, self._widest_behind(hidden)
+        scope, widest_bytes = self._scope, self._widest_behind(hidden)
         cones = self._cones_under.setdefault(hidden, {})
-        kept = {node for value in flow.graph.outputs if (node := flow.producer(value))}
+        kept = {node for value in scope.graph.outputs if (node := scope.producer(value))}
         loops, inside = [], set[ir.Node]()
-        work_left = _MOST_REPEATED_WORK * sum(flow.work.values())
-        for node in filter(kept.__contains__, reversed(flow.nodes)):
+        work_left = _MOST_REPEATED_WORK * sum(scope.work.values())
+        for node in filter(kept.__contains__, reversed(scope.nodes)):
             choice = None
             if widest_bytes.get(node, 0) > policy.chunk_bytes:
                 cone = cones.get(node) or cones.setdefault(node, self._cone(node, hidden))
                 choice = self._choice(policy, node, cone)
             if choice is None:
-                kept.update(flow.sources[node])
+                kept.update(scope.sources[node])
                 continue
             site = self._site(node, cone, choice.kind)
             if (work_left := work_left - site.work) < 0:
@@ -110,25 +109,25 @@ class Planner:
 
     @cached_property
     def _cones(self) -> Cones:
-        return Cones(self._flow, self._solved.kinds)
+        return Cones(self._scope, self._solved.kinds)
 
     def _cone(self, root: ir.Node, hidden: frozenset[ir.Node]) -> Cone:
         """With its kind's regions grown, if it is the first of that kind."""
         cone = self._cones.behind(root, hidden)
         self._solved.found.add((root, cone.kind))
         if cone.kind not in self._solved.regions:
-            grown = (grow(self._flow, root, way, hidden) for way in ways_of(self._flow, root))
+            grown = (grow(self._scope, root, way, hidden) for way in ways_of(self._scope, root))
             regions = {self._cones.kind_of(region): region for region in grown if region}
             self._solved.regions[cone.kind] = cone, regions
         return cone
 
     def _site(self, root: ir.Node, cone: Cone, kind: int) -> _Site:
         if (key := (root, kind)) not in self._sites:
-            flow, (first, regions) = self._flow, self._solved.regions[cone.kind]
+            scope, (first, regions) = self._scope, self._solved.regions[cone.kind]
             twins = dict(zip(first.nodes, cone.nodes, strict=True))
             region = regions[kind].onto(twins) if twins else regions[kind]
-            sources = tuple(filter(None, map(flow.producer, region.borders)))
-            work = sum(map(flow.work.__getitem__, region.members))
+            sources = tuple(filter(None, map(scope.producer, region.borders)))
+            work = sum(map(scope.work.__getitem__, region.members))
             self._sites[key] = _Site(region, tuple(region.members), sources, work)
         return self._sites[key]
 
@@ -137,22 +136,14 @@ class Planner:
         key = (kinds, policy.keep_bytes, policy.chunk_bytes, policy.most_halo)
         if key not in self._solved.choices:
             regions = {kind: self._site(root, cone, kind).region for kind in kinds}
-            self._solved.choices[key] = _cheapest(self._flow, policy, regions)
+            self._solved.choices[key] = _cheapest(self._scope, policy, regions)
         return self._solved.choices[key]
 
 
-def ways_of(flow: Dataflow, root: ir.Node) -> list[int | Fold]:
-    """The axes that a loop could run along."""
-    if (tensor := flow.sizes.get(root.outputs[0])) is None:
-        return []
-    axes = (axis for axis, extent in enumerate(tensor.shape) if extent.size > 1)
-    return [*axes, *folds_of(flow.op(root))]
-
-
-def _cheapest(flow: Dataflow, policy: Policy, regions: Mapping[int, Region]) -> _Choice | None:
-    loops = {kind: loop for kind, it in regions.items() if (loop := sized(flow, policy, it))}
+def _cheapest(scope: Scope, policy: Policy, regions: Mapping[int, Region]) -> _Choice | None:
+    loops = {kind: loop for kind, it in regions.items() if (loop := sized(scope, policy, it))}
     if not loops:
         return None
-    kind = min(loops, key=lambda kind: price(flow, policy, loops[kind]))
+    kind = min(loops, key=lambda kind: price(scope, policy, loops[kind]))
     best = loops[kind]
     return _Choice(kind, best.step, best.least_step, list(best.region.members).index(best.widest))

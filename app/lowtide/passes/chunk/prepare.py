@@ -6,17 +6,18 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.passes.chunk.builder import Builder
-from lowtide.passes.chunk.editing import drop_unused
 from lowtide.passes.chunk.forms.attention import plain_attention
 from lowtide.passes.chunk.forms.norms import written_out_norm
 from lowtide.passes.chunk.forms.reshapes import without_round_trip
 from lowtide.passes.chunk.forms.resizing import blended_rows
-from lowtide.passes.chunk.rules.split import Blocked, Op
+from lowtide.passes.chunk.rules.op import Blocked, Op
 from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.editing import drop_unused
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,13 @@ _FORMS = {
 def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
     """A clone with the same interface and function. None if no node has a better form."""
     model, sizes = clone_model(model), sizes.copy()
-    graph, opset = model.ir.graph, model.ir.opset_imports[""]
+    graph, opset = model.ir.graph, opset_of(model)
     names = FreshNames(graph)
-    made = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in graph}
-    largest, changed = max(made.values(), default=0), False
-    for node, size in made.items():
+    made_bytes = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in graph}
+    largest_bytes, changed = max(made_bytes.values(), default=0), False
+    for node, size_bytes in made_bytes.items():
         form = _FORMS.get(node.op_type)
-        if form and is_standard(node) and size > form.least_share * largest:
+        if form and is_standard(node) and size_bytes > form.least_share * largest_bytes:
             with suppress(Blocked):
                 build = Builder(opset, names, sizes)
                 build.splice(node, form.write(build, Op(node, sizes, opset)))

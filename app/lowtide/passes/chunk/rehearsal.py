@@ -7,13 +7,12 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.passes.chunk.dataflow import Dataflow
+from lowtide.passes.chunk.growing import grow, ways_of
 from lowtide.passes.chunk.plan import Loop, Policy
-from lowtide.passes.chunk.planner import ways_of
 from lowtide.passes.chunk.prepare import prepared
-from lowtide.passes.chunk.region import grow
 from lowtide.passes.chunk.rewrite import LoopSummary, rewrite
 from lowtide.passes.chunk.scan import TRIP_COUNT
+from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 
 TRIPS = 3
@@ -41,27 +40,39 @@ def with_short_steps(model: OnnxModel) -> OnnxModel:
 
 def written_again(region: OnnxModel, sizes: Sizes, like: Sequence[LoopSummary]) -> OnnxModel | None:
     """A model with a loop along the same axes as `like`: one loop, then those within it."""
-    wanted = {(each.depth, each.along) for each in like}
-    for model, known in filter(None, [(region, sizes), prepared(region, sizes)]):
-        flow = Dataflow(model.ir.graph, known, model.ir.opset_imports[""])
-        roots = [node for node in flow.nodes if node.name == like[0].root] or flow.nodes[::-1]
-        if loop := next(filter(None, (_loop_like(flow, root, like[0]) for root in roots)), None):
-            whole_bytes = max(map(flow.footprint_bytes, flow.nodes))
-            for halvings in range(_MOST_HALVINGS):
-                piece_bytes = max(whole_bytes >> halvings, 1)
-                written = rewrite(model, flow, Policy(piece_bytes, piece_bytes), [loop])
-                if wanted <= {(each.depth, each.along) for each in written.loops}:
-                    return written.model
+    for form in filter(None, [(region, sizes), prepared(region, sizes)]):
+        if written := _written_like(*form, like):
+            return written
     return None
 
 
-def _loop_like(flow: Dataflow, root: ir.Node, like: LoopSummary) -> Loop | None:
-    hidden = {node for node in flow.nodes if node is not root and flow.output_bytes[node]}
-    for way in ways_of(flow, root):
-        region = grow(flow, root, way, hidden)
+def _written_like(model: OnnxModel, sizes: Sizes, like: Sequence[LoopSummary]) -> OnnxModel | None:
+    """Pieces are halved until the planner nests the same loops in the outer one."""
+    scope, outer = Scope.of(model, sizes), like[0]
+    roots = [node for node in scope.nodes if node.name == outer.root] or scope.nodes[::-1]
+    loops = (_loop_like(scope, root, outer) for root in roots)
+    if (loop := next(filter(None, loops), None)) is None:
+        return None
+    whole_bytes = max(map(scope.footprint_bytes, scope.nodes))
+    for halvings in range(_MOST_HALVINGS):
+        piece_bytes = max(whole_bytes >> halvings, 1)
+        written = rewrite(model, scope, Policy(piece_bytes, piece_bytes), [loop])
+        if _axes(like) <= _axes(written.loops):
+            return written.model
+    return None
+
+
+def _axes(loops: Sequence[LoopSummary]) -> set[tuple[int, str]]:
+    return {(each.depth, each.along) for each in loops}
+
+
+def _loop_like(scope: Scope, root: ir.Node, like: LoopSummary) -> Loop | None:
+    hidden = {node for node in scope.nodes if node is not root and scope.output_bytes[node]}
+    for way in ways_of(scope, root):
+        region = grow(scope, root, way, hidden)
         if region and region.direction == like.along and len(region.members) >= like.nodes:
             granules = -(-region.extent.size // region.granule)
             step = 1 if like.trips >= granules else -(-granules // TRIPS)
-            widest = max(region.members, key=flow.footprint_bytes)
+            widest = max(region.members, key=scope.footprint_bytes)
             return Loop(region, step * region.granule, region.granule, widest)
     return None

@@ -8,12 +8,12 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.chunk.builder import Builder
-from lowtide.passes.chunk.dataflow import Dataflow
-from lowtide.passes.chunk.editing import drop_unused
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.scan import write_loop
+from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.editing import drop_unused
 
 MOST_NESTING = 3
 
@@ -39,16 +39,16 @@ class Rewrite:
 
 def rewrite(
     model: OnnxModel,
-    flow: Dataflow,
+    scope: Scope,
     policy: Policy,
     loops: list[Loop],
     solved: Solved | None = None,
 ) -> Rewrite:
-    """`loops` were planned on `flow`, which is the main graph's."""
-    clone, sizes = clone_model(model), flow.sizes.copy()
-    twins = dict(zip(flow.nodes, clone.ir.graph, strict=True))
+    """`loops` were planned on `scope`, which is the main graph's."""
+    clone, sizes = clone_model(model), scope.sizes.copy()
+    twins = dict(zip(scope.nodes, clone.ir.graph, strict=True))
     moved = [loop.onto(twins) for loop in loops]
-    outline = write_loops(clone.ir.graph, sizes, flow.opset, policy, moved, solved or Solved())
+    outline = write_loops(clone.ir.graph, sizes, scope.opset, policy, moved, solved or Solved())
     return Rewrite(clone, sizes, outline)
 
 
@@ -96,5 +96,5 @@ class _Rewriter:
             self.summaries.append(LoopSummary(roots[0], along, nodes, loop.trips, len(around)))
 
     def _plan_inside(self, body: ir.Graph, policy: Policy, around: tuple[str, ...]) -> None:
-        loops = plan_loops(Dataflow(body, self.sizes, self.opset), policy, self.solved)
+        loops = plan_loops(Scope(body, self.sizes, self.opset), policy, self.solved)
         self.apply(body, policy, loops, around)

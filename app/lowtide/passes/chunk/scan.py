@@ -3,7 +3,7 @@
 Scan writes each trip's result straight into one buffer, where Loop would keep them all and copy.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,8 @@ from lowtide.passes.chunk.body import Body
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.joining import combined, joined, stackable, weighted
 from lowtide.passes.chunk.plan import Loop
-from lowtide.passes.chunk.sizes import Extent, Tensor
+from lowtide.passes.chunk.region import Region
+from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 from lowtide.passes.chunk.trip import Trip, whole_length
 
 TRIP_COUNT = "trip_count"
@@ -39,11 +40,11 @@ def write_loop(build: Builder, loop: Loop, position: Mapping[ir.Node, int]) -> W
     body = Body(trip)
     body.write(sorted([*region.members, *region.whole], key=position.__getitem__))
     outputs = [value for value in region.root.outputs if value.uses() or value.is_graph_output()]
-    if region.fold is None:
+    if region.reduction is None:
         span = region.members[region.root].span
         graph, stacks = _scan(trip, [stackable(trip, body.piece(old, span)) for old in outputs])
         new = [joined(trip, stack, sizes[old]) for old, stack in zip(outputs, stacks, strict=True)]
-    elif (combine := region.fold.combine) == "carry":
+    elif (combine := region.reduction.combine) == "carry":
         carried = ir.Value(name=build.names.like("carried"))
         sizes[carried] = sizes[outputs[0]]
         graph, new = _scan(trip, [body.partial_result(carried)], carried)
@@ -69,11 +70,10 @@ def _scan(
     inputs = [*root.inputs[: len(given) - 1], _starts(trip)]
     scan = ir.node("Scan", inputs, attributes, num_outputs=len(results), name=f"{root.name}:loop")
     build.add_node(scan, ["pieces"] * len(results))
-    trips = (
-        () if carried else (Extent((trip.loop.trips,) * sizes.probes, isinstance(trip.step, int)),)
-    )
+    trips = Extent((trip.loop.trips,) * sizes.probes, fixed=isinstance(trip.step, int))
+    leading = () if carried else (trips,)
     for output, result in zip(scan.outputs, results, strict=True):
-        sizes[output] = Tensor(sizes[result].dtype, trips + sizes[result].shape)
+        sizes[output] = Tensor(sizes[result].dtype, leading + sizes[result].shape)
     return graph, list(scan.outputs)
 
 
@@ -87,20 +87,28 @@ def _step_for_shapes(build: Builder, loop: Loop, length: Index) -> Index:
     region = loop.region
     axis = region.members[loop.widest].span.cut.axis
     shape = build.sizes[loop.widest.outputs[0]].shape
-    borders = [(value, tensor) for value in region.borders if (tensor := build.sizes.get(value))]
     at_sample = loop.step
     row: Index = 1
     for extent in (extent for own, extent in enumerate(shape) if own != axis and extent.varies):
-        like = ((v, a) for v, t in borders for a, other in enumerate(t.shape) if other.over(extent))
-        if found := next(like, None):
-            at_sample *= build.sizes[found[0]].shape[found[1]].size
-            row = build.mul(row, build.length(*found))
+        if found := next(_axes_growing_with(extent, region, build.sizes), None):
+            border, own = found
+            at_sample *= build.sizes[border].shape[own].size
+            row = build.mul(row, build.length(border, own))
     longest = build.max(build.div(at_sample, build.max(row, 1)), loop.least_step)
     rows = build.max(length, 1)
     if isinstance(trips := build.ceil_div(rows, longest), ir.Value):
         trips.meta[TRIP_COUNT] = True
     balanced = build.ceil_div(rows, trips)
     return build.mul(build.ceil_div(balanced, region.granule), region.granule)
+
+
+def _axes_growing_with(
+    extent: Extent, region: Region, sizes: Sizes
+) -> Iterator[tuple[ir.Value, int]]:
+    """Those of the borders, which can be measured before the loop runs."""
+    for value in region.borders:
+        if tensor := sizes.get(value):
+            yield from ((value, axis) for axis, own in enumerate(tensor.shape) if own.over(extent))
 
 
 def _starts(trip: Trip) -> ir.Value:

@@ -1,7 +1,11 @@
-"""Reverse-mode differentiation of an ONNX model, in standard operators."""
+"""Reverse-mode differentiation of an ONNX model, in standard operators.
+
+Precondition: the output is one float, and each operator between it and a weight has a rule.
+Postcondition: the model's own outputs are unchanged, and the gradients hold at every input size.
+"""
 
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
-from lowtide.passes.gradient.folded import export_warnings
+from lowtide.passes.gradient.exporters import export_warnings
 from lowtide.passes.gradient.joint import LEAST_OPSET, with_gradients
 
 __all__ = ["GRADIENT_SUFFIX", "LEAST_OPSET", "export_warnings", "with_gradients"]

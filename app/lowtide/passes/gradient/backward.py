@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.facts import Facts
-from lowtide.graph.onnx.operators import is_standard, reads
+from lowtide.graph.onnx.operators import is_operator, is_standard, reads
 from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules import FLAT, RULES
 from lowtide.passes.gradient.step import NoRule, Step
-from lowtide.passes.gradient.terms import Term, Writer
+from lowtide.passes.terms import Term, Writer
 
 
 def unit_gradient(of: Term) -> Term:
@@ -46,7 +46,7 @@ def varying_with(graph: ir.Graph, sources: Iterable[ir.Value], facts: Facts) -> 
     """Quantized numbers count, so that they are refused and don't silently end a gradient."""
     varying = set(sources)
     for node in graph:
-        if not varying.isdisjoint(reads(node)) and not (is_standard(node) and node.op_type in FLAT):
+        if not varying.isdisjoint(reads(node)) and not is_operator(node, *FLAT):
             varying.update(
                 value
                 for value in node.outputs

@@ -17,7 +17,7 @@ from lowtide.passes.gradient.backward import gradients_of, unit_gradient
 from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.rules import SETTINGS
 from lowtide.passes.gradient.sequences import read_parts_directly
-from lowtide.passes.gradient.terms import Term, Writer
+from lowtide.passes.terms import Term, Writer
 
 LEAST_OPSET = 16  # The first in which a scatter can add.
 
@@ -170,8 +170,7 @@ def _insert(graph: ir.Graph, nodes: list[ir.Node]) -> None:
         if any(value.uses() or value.is_graph_output() for value in node.outputs):
             needed.append(node)
         else:
-            for index in range(len(node.inputs)):
-                node.replace_input_with(index, None)
+            node.resize_inputs(0)
     for node in reversed(needed):
         measured = node.inputs[0] if node.op_type == "Shape" else None
         if measured is not None and (producer := measured.producer()) is not None:

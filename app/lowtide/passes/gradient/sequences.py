@@ -4,28 +4,27 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.gradient.terms import Term, Writer
+from lowtide.passes.editing import inherit
+from lowtide.passes.terms import Term, Writer
 
 
 def read_parts_directly(graph: ir.Graph, facts: Facts, opset: int) -> bool:
     """Replace each `SequenceAt` of a `SplitToSequence`, and say whether there was one."""
     names = FreshNames(graph)
-    splits = [node for node in graph if _is(node, "SplitToSequence") and _is_sized(node, facts)]
+    splits = [
+        node for node in graph if is_operator(node, "SplitToSequence") and _is_sized(node, facts)
+    ]
     for split in reversed(splits):  # So that a part of a part is read while it has a fact.
         sequence = split.outputs[0]
         for reader in sequence.consumers():
-            if _is(reader, "SequenceAt") and reader.graph is graph:
+            if is_operator(reader, "SequenceAt") and reader.graph is graph:
                 writer = Writer(opset, names, stem=name_of(reader.outputs[0]))
                 _replace(graph, reader, _part(split, reader, facts, writer))
         if not sequence.uses() and not sequence.is_graph_output():
             graph.remove(split, safe=True)
     return bool(splits)
-
-
-def _is(node: ir.Node, op_type: str) -> bool:
-    return node.op_type == op_type and is_standard(node)
 
 
 def _is_sized(split: ir.Node, facts: Facts) -> bool:
@@ -54,6 +53,7 @@ def _part(split: ir.Node, reader: ir.Node, facts: Facts, writer: Writer) -> Term
 
 def _replace(graph: ir.Graph, reader: ir.Node, part: Term) -> None:
     """The part takes over the name and the uses of what `reader` gave."""
+    inherit(part.value, reader.outputs[0])
     ir.convenience.replace_nodes_and_values(
         graph, reader, [reader], part.writer.nodes, reader.outputs, [part.value]
     )

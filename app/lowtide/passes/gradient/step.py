@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Fact
 from lowtide.passes.gradient.extents import Extents, Stretch
-from lowtide.passes.gradient.terms import Ints, Term, Writer
+from lowtide.passes.terms import Ints, Term, Writer
 
 
 class NoRule(Exception):
@@ -22,8 +22,8 @@ class Step:
     gradients: Sequence[Term | None]
     writer: Writer
     extents: Extents
-    memo: list[Ints] = field(default_factory=list)
-    """For a rule that would otherwise go over all inputs for each of them."""
+    bounds: list[Ints] = field(default_factory=list)
+    """Where each input of a Concat begins: found once, and not again for each input."""
 
     @property
     def g(self) -> Term:
@@ -129,12 +129,3 @@ def summed_at_run_time(gradient: Term, operand: Term) -> Term:
 
 Rule = Callable[[Step, int], Term | None]
 """The gradient of the input at an index, or None if it is zero. Inputs share equal expressions."""
-
-
-class RuleTable(dict[str, Rule]):
-    def rule(self, *op_types: str) -> Callable[[Rule], Rule]:
-        def register(function: Rule) -> Rule:
-            self.update(dict.fromkeys(op_types, function))
-            return function
-
-        return register

@@ -14,15 +14,17 @@ from lowtide.contract.results import RecomputedEdge
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.gates import GATE_TYPES
 from lowtide.passes.kernels.edges import Edge
 from lowtide.passes.kernels.flat import Flat
 from lowtide.passes.kernels.program import Kernel, Op, Program
-from lowtide.passes.pin.gates import GATE_TYPES
 
 _GATE_TYPES = GATE_TYPES | {ir.DataType.FLOAT16}
 
 
 class Cloner:
+    """For one flat model. Its copies get names that are unique across all trials."""
+
     def __init__(self, flat: Flat) -> None:
         self._names = FreshNames(flat.model.ir.graph)
         touched = (v for node in flat.nodes.values() for v in (*reads(node), *node.outputs))
@@ -44,10 +46,11 @@ class Cloner:
         for edge in edges:
             names = self._fresh_names(edge)
             values.update({new: values[old] for old, new in names.items()})
-            if (done := self._served(draft, groups[edge.target].pop(), edge, names)) is None:
+            if (served := self._served(draft, groups[edge.target].pop(), edge, names)) is None:
                 return None
-            groups[edge.target] += done[0]
-            records.append(done[1])
+            kernels, record = served
+            groups[edge.target] += kernels
+            records.append(record)
         return replace(draft, kernels=tuple(chain.from_iterable(groups.values()))), records
 
     def _served(

@@ -39,7 +39,7 @@ class Edges:
             for name in kernel.inputs:
                 self._read_at[name].append(at)
         buffers = program.buffers
-        self._upper = dict(zip(buffers.ids, buffers.upper.tolist(), strict=True))
+        self._dead_from = dict(zip(buffers.ids, buffers.upper.tolist(), strict=True))
 
     def cuts(self, step: int) -> Iterator[list[Edge]]:
         """For each value that is live at the step, the edges that keep it so. Largest first."""
@@ -88,7 +88,9 @@ class Edges:
     def _kept_bytes(self, names: tuple[str, ...], step: int) -> int:
         """Of those that would be dead by that step. The caller's inputs never are."""
         owners = set(map(self._program.storage, names))
-        dead = (name for name in owners if name in self._upper and self._upper[name] <= step)
+        dead = (
+            name for name in owners if name in self._dead_from and self._dead_from[name] <= step
+        )
         return sum(map(self._program.size_bytes, dead))
 
     def _has_detour(self, source: int, target: int) -> bool:

@@ -12,7 +12,13 @@ from lowtide.graph.onnx.conversion import inlined
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.operators import all_nodes, is_elementwise, is_standard, is_view
+from lowtide.graph.onnx.operators import (
+    all_nodes,
+    is_elementwise,
+    is_operator,
+    is_standard,
+    is_view,
+)
 from lowtide.graph.onnx.structure import name_of
 
 _CALL_TAG = "lowtide.call"
@@ -89,7 +95,7 @@ def _sparse_gathers(nodes: Mapping[str, ir.Node]) -> frozenset[str]:
     for name, node in reversed(list(nodes.items())):
         inputs = _addends(node)
         if any(name_of(value) in summed for value in node.outputs):
-            if is_standard(node) and node.op_type in _GATHERS:
+            if is_operator(node, *_GATHERS):
                 gathers.add(name)
             elif is_elementwise(node) or is_view(node):
                 inputs = list(node.inputs)

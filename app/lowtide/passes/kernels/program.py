@@ -28,6 +28,7 @@ class Kernel:
     ops: tuple[Op, ...]
     tiled: bool
     sparse: bool = False
+    """It gathers rows that end in a sum, and may be repeated like a tiled one."""
     awaits: tuple[str, ...] = ()
     """A value that it does not read, but must not run before."""
 

@@ -29,14 +29,14 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Rewrite:
+class Recomputation:
     program: Program
     edges: tuple[RecomputedEdge, ...] = ()
     rounds: tuple[tuple[EdgePlace, ...], ...] = ()
 
 
-def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Rewrite:
-    best = current = Rewrite(program)
+def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Recomputation:
+    best = current = Recomputation(program)
     while best.program.peak_bytes > (limits.budget_bytes or 0):
         if (lowered := _round(current, cloner, limits)) is None:
             break
@@ -48,9 +48,9 @@ def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Rewrite
 
 def repeat_rounds(
     program: Program, cloner: Cloner, rounds: Iterable[Iterable[EdgePlace]]
-) -> Rewrite:
+) -> Recomputation:
     """An earlier search's `rounds`, on a program of the same structure."""
-    current = Rewrite(program)
+    current = Recomputation(program)
     for places in rounds:
         edges = list(map(Edges(current.program).at, places))
         if (applied := _applied(current, edges, cloner)) is None:
@@ -59,7 +59,7 @@ def repeat_rounds(
     return current
 
 
-def _round(start: Rewrite, cloner: Cloner, limits: Limits) -> Rewrite | None:
+def _round(start: Recomputation, cloner: Cloner, limits: Limits) -> Recomputation | None:
     index = Edges(start.program)
     for edges in _proposals(start.program, index, limits):
         if limits.deadline.has_passed:
@@ -82,11 +82,11 @@ def _proposals(program: Program, edges: Edges, limits: Limits) -> Iterator[list[
     yield from candidates(steps[0])
 
 
-def _applied(start: Rewrite, edges: list[Edge], cloner: Cloner) -> Rewrite | None:
+def _applied(start: Recomputation, edges: list[Edge], cloner: Cloner) -> Recomputation | None:
     if (done := cloner.recomputed(start.program, edges)) is None:
         return None
     program, records = done
-    return Rewrite(program.pruned(), (*start.edges, *records))
+    return Recomputation(program.pruned(), (*start.edges, *records))
 
 
 def _height(program: Program) -> tuple[int, int]:

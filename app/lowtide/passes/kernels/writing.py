@@ -5,12 +5,13 @@ from collections.abc import Container, Mapping, Sequence
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads, with_nested
+from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.writing import raise_ir_version
+from lowtide.passes.editing import heir_to, redirect
+from lowtide.passes.gates import Gate, insert_gates
 from lowtide.passes.kernels.flat import Flat
 from lowtide.passes.kernels.program import Kernel, Op, Program
-from lowtide.passes.pin.gates import Gate, insert_gates
 
 LEAST_OPSET = 7
 """Before it, elementwise operators broadcast by other rules."""
@@ -22,13 +23,13 @@ _MOST_NAMED_OPS = 4
 def write_program(flat: Flat, program: Program, gateable: Container[str]) -> OnnxModel:
     model = clone_model(flat.model)
     graph = model.ir.graph
-    writer = _Writer(flat, model.ir)
+    kernels = _KernelNodes(flat, model.ir)
     constant_nodes = [node for node in graph if node.name not in flat.nodes]
     pairs = zip(program.kernels, program.graph.nodes, strict=True)
-    nodes = [writer.node(kernel, step.outputs) for kernel, step in pairs]
+    nodes = [kernels.node(kernel, step.outputs) for kernel, step in pairs]
     graph.remove(list(graph))
     graph.extend([*constant_nodes, *nodes])
-    graph.outputs[:] = [writer.values[name_of(value)] for value in graph.outputs]
+    graph.outputs[:] = [kernels.values[name_of(value)] for value in graph.outputs]
     insert_gates(graph, [_gate(each, gateable) for each in program.kernels if each.awaits])
     if model.ir.functions:
         model.ir.opset_imports[KERNEL_DOMAIN] = 1
@@ -41,8 +42,8 @@ def _gate(kernel: Kernel, gateable: Container[str]) -> Gate:
     return Gate(f"{kernel.name}.gate", kernel.name, held, kernel.awaits[0])
 
 
-class _Writer:
-    """`values` has the latest bearer of each name in the main graph."""
+class _KernelNodes:
+    """Makes each kernel's node. `values` has the latest bearer of each name in the main graph."""
 
     def __init__(self, flat: Flat, model: ir.Model) -> None:
         self._flat, self._model = flat, model
@@ -65,19 +66,13 @@ class _Writer:
     def _relinked(self, op: Op) -> ir.Node:
         node = self._nodes[op.origin]
         latest = dict(zip(reads(node), (self.values[n] for n in op.step.inputs), strict=True))
-        for reader in with_nested(node):
-            for index, value in enumerate(reader.inputs):
-                if value in latest:
-                    reader.replace_input_with(index, latest[value])
+        redirect(node, latest)
         return node
 
     def _result(self, name: str) -> ir.Value:
-        value = ir.Value(name=name)
-        if (old := self.values.get(name)) is not None:
-            value.type, value.shape, value.doc_string = old.type, old.shape, old.doc_string
-            value.metadata_props.update(old.metadata_props)
-        self.values[name] = value
-        return value
+        old = self.values.get(name)
+        self.values[name] = ir.Value(name=name) if old is None else heir_to(old)
+        return self.values[name]
 
     def _copy(
         self, op: Op, name: str, scope: Mapping[str, ir.Value], results: Sequence[ir.Value]

@@ -8,9 +8,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
+import onnx_ir as ir
+
 from lowtide.graph.buffers import peak_bytes
-from lowtide.graph.costs import CostGraph
+from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, buffers_of, listed
+from lowtide.graph.onnx.facts import Facts
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.lower import lower
+from lowtide.graph.onnx.sizes import is_dynamic
 
 Step = TypeVar("Step", bound=Hashable)
 
@@ -46,15 +52,27 @@ def peak_in(graph: CostGraph, schedule: Schedule) -> int:
     return peak_bytes(buffers_of(graph, schedule))
 
 
-def as_runtime_sees(graph: CostGraph, folded: set[str]) -> CostGraph:
-    """Only data orders its nodes, and those that it folds while loading keep nothing live."""
-    nodes = (
-        replace(node, after=(), inputs=())
-        if node.name in folded and not any(graph.values[name].alias_of for name in node.outputs)
-        else replace(node, after=())
-        for node in graph.nodes
-    )
-    return replace(graph, nodes=tuple(nodes))
+def runtime_graph(model: OnnxModel, facts: Facts) -> CostGraph:
+    """The lowered graph as onnxruntime sees it.
+
+    Only data orders its nodes, and those that it folds while loading keep nothing live.
+    """
+    graph, folded = lower(model, facts), {node.name for node in folded_nodes(model, facts)}
+
+    def as_seen(node: Node) -> Node:
+        is_view = any(graph.values[name].alias_of for name in node.outputs)
+        inputs = () if node.name in folded and not is_view else node.inputs
+        return replace(node, inputs=inputs, after=())
+
+    return replace(graph, nodes=tuple(map(as_seen, graph.nodes)))
+
+
+def folded_nodes(model: OnnxModel, facts: Facts) -> set[ir.Node]:
+    """With fixed shapes, what follows from sizes is computed once, while loading."""
+    if is_dynamic(model):
+        return set()
+    known = {value for value, fact in facts.items() if fact.data is not None}
+    return {node for node in model.ir.graph if known.issuperset(node.outputs)}
 
 
 def _producers(graph: CostGraph) -> Mapping[str, list[str]]:

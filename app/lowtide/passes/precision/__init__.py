@@ -1,4 +1,8 @@
-"""Mixed precision: fp16 wherever an operator and its values tolerate it."""
+"""Mixed precision: fp16 wherever an operator and its values tolerate it.
+
+Precondition: `plain_casts` has run, and the facts are those of the model that it left.
+Postcondition: the same interface, and the same function up to rounding. Trained weights stay fp32.
+"""
 
 from lowtide.passes.precision.casting import in_half
 from lowtide.passes.precision.choosing import half_nodes, plain_casts

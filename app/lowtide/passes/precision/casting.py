@@ -1,6 +1,6 @@
 """Gives the chosen nodes fp16 operands. A value is cast at most once, and never cast back."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,10 @@ from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
 from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION, raise_ir_version
-from lowtide.passes.chunk.editing import drop_unused
+from lowtide.passes.editing import drop_unused, return_instead
 from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
 
@@ -23,6 +23,8 @@ _MOST_REPEATED_BYTES = 1024
 _TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
 
 _Use = tuple[ir.Node, int]
+_Positions = Mapping[str, list[int]]
+"""Of inputs, by the name of their node."""
 
 
 class _HalvedTensor(ir.LazyTensor):
@@ -44,22 +46,14 @@ class _HalvedTensor(ir.LazyTensor):
 
 def in_half(model: OnnxModel, facts: Facts, chosen: Set[str], masters: Set[str]) -> OnnxModel:
     """A clone in which the nodes of those names compute in fp16. Each graph keeps its interface."""
-    operands = {
-        node.name: (positions, list(map(name_of, results)))
-        for node in model.ir.graph.all_nodes()
-        if node.name in chosen
-        for positions, results in [float_operands(node, facts, opset_of(model))]
-    }
-    halves = {name for _, results in operands.values() for name in results}
+    positions, halves = _halved_operands(model, facts, chosen)
     clone = replace(clone_model(model), declared={})
     raise_ir_version(clone.ir, UNLISTED_WEIGHTS_IR_VERSION)
     caster = _Caster(clone.ir.graph, masters)
     for graph in list(graphs_within(clone.ir.graph)):
         made = [value for node in graph for value in node.outputs]
         for value in dict.fromkeys([*graph.inputs, *graph.initializers.values(), *made]):
-            uses = [(node, at) for node, at in value.uses()]
-            half = [(n, at) for n, at in uses if n.name in operands and at in operands[n.name][0]]
-            full = [use for use in uses if use not in half and not _takes_any_type(use[0])]
+            half, full = _uses_by_type(value, positions)
             if value.name in halves:
                 caster.widen(value, full)
             elif half:
@@ -68,8 +62,27 @@ def in_half(model: OnnxModel, facts: Facts, chosen: Set[str], masters: Set[str])
     return clone
 
 
-def _takes_any_type(node: ir.Node) -> bool:
-    return is_standard(node) and node.op_type in _TAKE_ANY_TYPE
+def _halved_operands(
+    model: OnnxModel, facts: Facts, chosen: Set[str]
+) -> tuple[_Positions, set[str]]:
+    """The inputs that the chosen nodes take in fp16, and the values that they then make in it."""
+    positions, halves = {}, set[str]()
+    for node in model.ir.graph.all_nodes():
+        if node.name in chosen:
+            positions[node.name or ""], results = float_operands(node, facts, opset_of(model))
+            halves.update(map(name_of, results))
+    return positions, halves
+
+
+def _uses_by_type(value: ir.Value, positions: _Positions) -> tuple[list[_Use], list[_Use]]:
+    """Those that need fp16, and those that need fp32."""
+    half, full = [], []
+    for node, position in value.uses():
+        if position in positions.get(node.name or "", ()):
+            half.append((node, position))
+        elif not is_operator(node, *_TAKE_ANY_TYPE):
+            full.append((node, position))
+    return half, full
 
 
 class _Caster:
@@ -83,16 +96,19 @@ class _Caster:
         if uses or value.is_graph_output():
             wide = self._cast(value, _FULL, value, uses)
             if value.is_graph_output():
-                self._return_instead(wide, value)
+                assert value.graph is not None
+                return_instead(value.graph, value, wide)
+                value.name = self._names.like(f"{value.name}:fp16")
         value.type = value.type and ir.TensorType(_HALF)
 
     def narrow(self, value: ir.Value, uses: list[_Use], *, is_only_use: bool) -> None:
+        """The value is in fp32, and these uses need fp16. A constant is stored so, and not cast."""
         is_fed = value.is_graph_input() or value.name in self._masters
         tensor = None if is_fed else ir.convenience.get_const_tensor(value)
         maker = value.producer()
         if tensor is not None and (is_only_use or tensor.nbytes <= _MOST_REPEATED_BYTES):
             self._store(value, tensor, uses, keeps_name=is_only_use)
-        elif maker is not None and is_standard(maker) and maker.op_type == "Cast":
+        elif maker is not None and is_operator(maker, "Cast"):
             self._cast(maker.inputs[0] or value, _HALF, value, uses)
         else:
             self._cast(value, _HALF, value, uses)
@@ -131,13 +147,3 @@ class _Caster:
         while node.graph is not graph and node.graph is not None:
             node = self._owners[node.graph]
         return node
-
-    def _return_instead(self, wide: ir.Value, value: ir.Value) -> None:
-        graph = value.graph
-        assert graph is not None
-        wide.name, value.name = value.name, self._names.like(f"{value.name}:fp16")
-        wide.type, wide.shape, wide.doc_string = value.type, value.shape, value.doc_string
-        wide.metadata_props.update(value.metadata_props)
-        for position, output in enumerate(graph.outputs):
-            if output is value:
-                graph.outputs[position] = wide

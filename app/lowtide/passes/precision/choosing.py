@@ -42,6 +42,8 @@ def half_nodes(model: ir.Model, facts: Facts, misfits: Set[str], masters: Set[st
 
 @dataclass
 class _Choice:
+    """Grows in two sweeps: forwards from the products, then backwards through mere moves."""
+
     facts: Facts
     opset: int
     constants: Set[ir.Value]
@@ -62,8 +64,9 @@ class _Choice:
             return
         positions, results = float_operands(node, self.facts, self.opset)
         operands = [value for at, value in enumerate(node.inputs) if at in positions and value]
-        sizes = [magnitude(t) for v in operands if (t := ir.convenience.get_const_tensor(v))]
-        if max(sizes, default=0) > LARGEST or not self._huge.isdisjoint(operands):
+        tensors = map(ir.convenience.get_const_tensor, operands)
+        magnitudes = [magnitude(tensor) for tensor in tensors if tensor]
+        if max(magnitudes, default=0) > LARGEST or not self._huge.isdisjoint(operands):
             if need is not Need.HALF and node.op_type != "Clip":
                 self._huge.update(results)
             return
@@ -71,7 +74,7 @@ class _Choice:
             if all(v in self._statistics or v in self.constants for v in operands):
                 self._statistics.update(results)
             return
-        is_tiny = any(0 < size < SMALLEST for size in sizes)
+        is_tiny = any(0 < each < SMALLEST for each in magnitudes)
         if not operands or is_tiny or any(name_of(v) in misfits for v in (*operands, *results)):
             return
         if need is Need.HALF or self._follows(node, operands, results):
@@ -93,9 +96,7 @@ class _Choice:
         if any(value.is_graph_output() for value in (*operands, *results)):
             return False
         table = operands[0]
-        looks_up = (
-            node.op_type == "Gather" and table.is_initializer() and not table.is_graph_input()
-        )
-        return (looks_up and table.name not in self.masters) or not self._halves.isdisjoint(
-            operands
-        )
+        is_stored = table.is_initializer() and not table.is_graph_input()
+        if node.op_type == "Gather" and is_stored and table.name not in self.masters:
+            return True
+        return not self._halves.isdisjoint(operands)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Facts
-from lowtide.graph.onnx.operators import ELEMENTWISE, VIEWS, draws_numbers, is_standard
+from lowtide.graph.onnx.operators import ELEMENTWISE, REDUCTIONS, VIEWS, draws_numbers, is_standard
 from lowtide.graph.onnx.schemas import find_schema
 
 
@@ -23,7 +23,6 @@ class Need(Enum):
     """Sensitive, and so is the arithmetic that reads its result, as in a written-out norm."""
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
 _MOVES = """
     Concat DepthToSpace Dropout Expand Gather GatherElements GatherND Pad Slice SpaceToDepth Split
     Tile Transpose Trilu
@@ -36,7 +35,7 @@ _NEEDS: Mapping[str, Need] = {
     **dict.fromkeys(("Cast", "Ceil", "Cos", "Floor", "Mod", "Round", "Sin", "Tan"), Need.FULL),
     **dict.fromkeys(("Cosh", "Sinh", "Softplus"), Need.FULL),
     **dict.fromkeys(("Exp", "Log", "Pow", "Reciprocal", "Sqrt"), Need.STATISTIC),
-    **dict.fromkeys((f"Reduce{name}" for name in _REDUCTIONS), Need.STATISTIC),
+    **dict.fromkeys(REDUCTIONS, Need.STATISTIC),
 }
 
 

@@ -10,10 +10,10 @@ from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.facts import Array, Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies, name_of
-from lowtide.passes.gradient.terms import Term, Writer
 from lowtide.passes.precision.operators import is_full
+from lowtide.passes.terms import Term, Writer
 
 LARGEST = float(np.finfo(np.float16).max)
 SMALLEST = float(np.finfo(np.float16).smallest_normal)
@@ -62,7 +62,7 @@ def _probes(
     for node in list(graph):
         if node.op_type != "Constant":
             values |= {name_of(value): value for value in node.outputs if name_of(value) in wanted}
-        if is_standard(node) and node.op_type in ("If", "Loop", "Scan"):
+        if is_operator(node, "If", "Loop", "Scan"):
             values |= _handed_out(node, wanted, opset, names)
     writer, found = Writer(opset, names, stem="probe"), {}
     for name, value in reversed(values.items()):

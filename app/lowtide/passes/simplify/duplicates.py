@@ -12,7 +12,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import is_constant
 from lowtide.graph.onnx.structure import graphs_within, name_of
-from lowtide.passes.simplify.editing import discard
+from lowtide.passes.simplify.removal import discard
 from lowtide.passes.simplify.stored import Stored
 
 

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array, Facts
-from lowtide.graph.onnx.operators import is_standard, is_view
-
-_WHOLE_AXIS = (1 << 31) - 1
+from lowtide.graph.onnx.operators import LEAST_FAR, is_standard, is_view
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ def _takes_all(node: ir.Node, known: Knowledge) -> bool:
     if steps is not None and ((by := known.data(steps)) is None or (by != 1).any()):
         return False
     first, last = known.data(starts), known.data(ends)
-    if first is not None and last is not None and not first.any() and (last >= _WHOLE_AXIS).all():
+    if first is not None and last is not None and not first.any() and (last >= LEAST_FAR).all():
         return True
     return _keeps_shape(node, known)
 
@@ -75,8 +73,10 @@ def _takes_all(node: ir.Node, known: Knowledge) -> bool:
 def _transposed(node: ir.Node, _: Knowledge) -> ir.Value | None:
     """By no permutation, or by one and its inverse."""
     source, order = node.inputs[0], list(node.attributes.get_ints("perm", []))
-    if source is None or not order or order == sorted(order):
-        return source if order else None
+    if source is None or not order:
+        return None
+    if order == sorted(order):
+        return source
     earlier = source.producer()
     if earlier is None or earlier.op_identifier() != node.op_identifier():
         return None

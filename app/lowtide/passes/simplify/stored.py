@@ -9,7 +9,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.operators import is_constant
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.gradient import GRADIENT_SUFFIX
+from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 
 _HEAD_BYTES = 256
 _BLOCK_BYTES = 1 << 20

@@ -22,10 +22,10 @@ from lowtide.graph.onnx.interface import declared_input
 from lowtide.graph.onnx.operators import is_branch, is_standard, randomness
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
 from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION
-from lowtide.passes.simplify.editing import bypass, can_return, discard, graph_of, hoist
 from lowtide.passes.simplify.folding import certain_facts, folded
 from lowtide.passes.simplify.merging import Expressions
 from lowtide.passes.simplify.no_ops import Knowledge, handed_on
+from lowtide.passes.simplify.removal import bypass, can_return, discard, graph_of, hoist
 from lowtide.passes.simplify.stored import Stored
 
 _SMALL_BYTES = 1 << 10

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.excerpts import cone
-from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower, results_of
 from lowtide.graph.onnx.operators import reads
@@ -42,24 +42,30 @@ def anatomy_of(model: OnnxModel, inputs: Mapping[str, Fact], traced: Mapping[str
     graph = replace(graph, nodes=tuple(node for node in graph.nodes if node.name in by_name))
     steps = [by_name[node.name] for node in graph.nodes]
     made = [value for node in steps for value in results_of(node)]
+    holdings = Holdings(model.ir, constant_values(model.ir))
+    declared = declarations(model, inputs, facts, sized_by_data=bool(traced))
+    return Anatomy(
+        model,
+        graph,
+        size_bytes=_size_bytes(model, graph, steps, facts),
+        weights={node.name or "": holdings.of_node(node) for node in steps},
+        returned_weights=holdings.of_values(source.outputs),
+        declarations=declared,
+        portable=frozenset(name_of(value) for value in made if _is_portable(value, declared)),
+    )
+
+
+def _size_bytes(
+    model: OnnxModel, graph: CostGraph, steps: list[ir.Node], facts: Facts
+) -> dict[str, int]:
     sizes = {name: value.size_bytes for name, value in graph.values.items()}
     sizes |= {name_of(value): fact.nbytes for value, fact in facts.items()}
     for node in steps:
         # A sequence has no size of its own. It is about as large as what it is made from.
         guess = max((sizes[name_of(value)] for value in reads(node)), default=0)
         sizes |= {name_of(value): guess for value in results_of(node) if value not in facts}
-    kept = [*map(name_of, real_inputs(model.ir)), *(n for x in graph.nodes for n in x.outputs)]
-    holdings = Holdings(model.ir, constant_values(model.ir))
-    declared = declarations(model, inputs, facts, sized_by_data=bool(traced))
-    return Anatomy(
-        model,
-        graph,
-        size_bytes={name: sizes[name] for name in kept},
-        weights={node.name or "": holdings.of_node(node) for node in steps},
-        returned_weights=holdings.of_values(source.outputs),
-        declarations=declared,
-        portable=frozenset(name_of(value) for value in made if _is_portable(value, declared)),
-    )
+    made = (name for node in graph.nodes for name in node.outputs)
+    return {name: sizes[name] for name in (*map(name_of, real_inputs(model.ir)), *made)}
 
 
 def _is_portable(value: ir.Value, declared: Mapping[str, Declaration]) -> bool:

@@ -90,7 +90,9 @@ def _at_any_size(
     """ONNX wants the rank of a model's tensors, so one whose rank may vary gets no type."""
     if isinstance(inferred.type, ir.SequenceType):
         return Declaration(inferred.type)
-    ranks = {fact.rank for fact in seen} or {len(s) for s in [inferred.shape] if s is not None}
+    ranks = {fact.rank for fact in seen}
+    if not ranks and inferred.shape is not None:
+        ranks = {len(inferred.shape)}
     kind = ir.TensorType(seen[0].dtype) if seen else inferred.type
     if len(ranks) != 1 or not isinstance(kind, ir.TensorType):
         return Declaration()

@@ -19,30 +19,26 @@ def stage_models(cut: Cut) -> list[OnnxModel]:
     The last one also gives the outputs that are inputs or constants.
     """
     model, graph = cut.anatomy.model, cut.anatomy.graph
+    steps = [(stage, node) for stage, part in enumerate(cut.parts) for node in part.nodes]
+    home = {name: stage for stage, node in steps for name in node.outputs}
+    read = ((stage, name) for stage, node in steps for name in node.inputs)
+    crossing = [name for stage, name in read if home.get(name, stage) != stage]
     values = ir.convenience.create_value_mapping(model.ir.graph)
-    home = {n: at for at, part in enumerate(cut.parts) for x in part.nodes for n in x.outputs}
-    crossing = [
-        name
-        for at, part in enumerate(cut.parts)
-        for node in part.nodes
-        for name in node.inputs
-        if home.get(name, at) != at
-    ]
-    outputs: list[list[ir.Value]] = [[] for _ in cut.parts]
-    for name in dict.fromkeys([*graph.outputs, *crossing]):
-        outputs[home.get(name, -1)].append(values[name])
-    place = {node.name: at for at, node in enumerate(x for p in cut.parts for x in p.nodes)}
+    given = dict.fromkeys([*graph.outputs, *crossing])
+    place = {node.name: at for at, (_, node) in enumerate(steps)}
     # The nodes that make constants have no place, and come first.
     ordered = sorted(model.ir.graph, key=lambda node: place.get(node.name or "", -1))
-    stages = []
-    for at, gives in enumerate(outputs):
-        nodes, needs = cone(gives, {name for name in crossing if home[name] != at})
+
+    def stage_model(stage: int) -> OnnxModel:
+        gives = [values[name] for name in given if home.get(name, len(cut.parts) - 1) == stage]
+        nodes, needs = cone(gives, {name for name in crossing if home[name] != stage})
         needs.update(value for value in gives if value.producer() is None)
         carved = _carved(model.ir, [node for node in ordered if node in nodes], needs, gives)
-        carved.graph.name = f"{model.ir.graph.name or 'model'}.stage-{at}"
+        carved.graph.name = f"{model.ir.graph.name or 'model'}.stage-{stage}"
         _declare(carved.graph, cut.anatomy.declarations)
-        stages.append(replace(model, ir=carved))
-    return stages
+        return replace(model, ir=carved)
+
+    return list(map(stage_model, range(len(cut.parts))))
 
 
 def _carved(

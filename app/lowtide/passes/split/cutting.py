@@ -70,7 +70,11 @@ def best_cuts(
             "for a cut. Anywhere else, a value would cross that has no known type and rank, has "
             f"a type that numpy lacks, or is inside a quantized operator. {_advice(most)}"
         )
-    return [_cut(anatomy, *each, stages) for each in chains if len(each[1].cost) >= stages]
+    return [
+        _cut(anatomy, order, chain, places, stages)
+        for order, chain, places in chains
+        if len(chain.cost) >= stages
+    ]
 
 
 def _advice(most: int) -> str:

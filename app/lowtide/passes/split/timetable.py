@@ -33,5 +33,5 @@ def fill_and_drain(costs: Sequence[float]) -> MicroBatchSchedule:
 
 
 def waiting_copies(maker: int, reader: int) -> int:
-    """Of a value, how many micro-batches' wait while the stage that reads it runs another's."""
+    """How many micro-batches' copies of a value are under way between these two stages."""
     return reader - maker - 1

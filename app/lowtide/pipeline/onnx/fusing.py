@@ -14,7 +14,7 @@ from lowtide.passes.kernels.cloning import Cloner
 from lowtide.passes.kernels.flat import Flat, flatten
 from lowtide.passes.kernels.fusion import fuse
 from lowtide.passes.kernels.program import Program
-from lowtide.passes.kernels.search import Limits, Rewrite, recompute_edges, repeat_rounds
+from lowtide.passes.kernels.search import Limits, Recomputation, recompute_edges, repeat_rounds
 from lowtide.passes.kernels.writing import LEAST_OPSET, write_program
 from lowtide.passes.order import best_order
 from lowtide.passes.warm import warm_up_ordering
@@ -100,7 +100,7 @@ def _fused_sizes(program: Program) -> list[int]:
     return [len(kernel.ops) for kernel in program.kernels if len(kernel.ops) > 1]
 
 
-def _summary(start: Program, rewrite: Rewrite) -> str:
+def _summary(start: Program, rewrite: Recomputation) -> str:
     sizes = _fused_sizes(start)
     joined = (
         f"Joined {counted(sum(sizes), 'node')} into {counted(len(sizes), 'kernel')}, "

@@ -1,13 +1,12 @@
 """Matrix products and Einsum."""
 
 import math
-import string
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from lowtide.graph.onnx.einsum import spelled_out
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles, widened, working_type
 
@@ -71,7 +70,7 @@ def _gemm(call: Call) -> Array:
 @KERNELS.kernel("Einsum")
 def _einsum(call: Call) -> Array:
     operands: Sequence[Array] = call.inputs
-    terms, result = _spelled_out(call.attr("equation"), [x.ndim for x in operands])
+    terms, result = spelled_out(call.attr("equation"), [x.ndim for x in operands])
     sizes: dict[str, int] = {}
     for term, x in zip(terms, operands, strict=True):
         for label, length in zip(term, x.shape, strict=True):
@@ -86,20 +85,3 @@ def _einsum(call: Call) -> Array:
         ]
         out[tile] = call.xp.einsum(equation, *pieces, optimize=True)
     return out
-
-
-def _spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """The labels of each operand and of the result, with letters for the ellipsis."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    terms = left.split(",")
-    hidden = [rank - len(term.replace(".", "")) for term, rank in zip(terms, ranks, strict=True)]
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-    spare = spare[: max(hidden)]
-    if not arrow:
-        once = (label for label, n in Counter(left).items() if n == 1 and label.isalpha())
-        result = "..." + "".join(sorted(once))
-    spelled = [
-        term.replace("...", spare[len(spare) - count :])
-        for term, count in zip(terms, hidden, strict=True)
-    ]
-    return spelled, result.replace("...", spare)

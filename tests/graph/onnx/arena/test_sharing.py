@@ -9,7 +9,7 @@ from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.arena.sharing import storage_of
 from lowtide.graph.onnx.structure import graphs_within
 from lowtide.graph.plans import InvalidPlan, Plan
-from lowtide.passes.pool import pool_by_form
+from lowtide.passes.pack import pool_by_form
 from tests.graph.examples import overlaps
 from tests.graph.onnx.arena.random_models import random_model
 from tests.graph.textual import facts_of, parse, run

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.rules.attention import MASK, PAST_KEY, SCORE_SETTINGS, is_positionless
-from lowtide.passes.chunk.rules.split import Op, require
+from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.sizes import Extent, Tensor
 
 _SWAP_HEADS_AND_ROWS = [0, 2, 1, 3]

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.passes.chunk.builder import Builder
-from lowtide.passes.chunk.rules.split import Op, require
+from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.sizes import Tensor
 
 

@@ -10,8 +10,8 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import ELEMENTWISE, draws_numbers, is_standard
 from lowtide.passes.chunk.builder import Builder
-from lowtide.passes.chunk.dataflow import reads_shape
-from lowtide.passes.chunk.rules.split import Blocked, Op, require
+from lowtide.passes.chunk.rules.op import Blocked, Op, require
+from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.sizes import Shape, Sizes, Tensor
 
 
@@ -29,9 +29,8 @@ def without_round_trip(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
     for node in steps:
         inputs = [value and flat.get(value, value) for value in node.inputs]
         like = Tensor(op.sizes[node.outputs[0]].dtype, op.out)
-        flat[node.outputs[0]] = result = build.op(
-            node.op_type, *inputs, like=like, **node.attributes
-        )
+        result = build.op(node.op_type, *inputs, like=like, **node.attributes)
+        flat[node.outputs[0]] = result
     if len(entries) == 1:
         _answer_shapes(build, others, entries[0])
     return {op.node.outputs[0]: result}

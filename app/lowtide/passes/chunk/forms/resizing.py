@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.passes.chunk.builder import Builder, Index
-from lowtide.passes.chunk.rules.split import Op, require
+from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.sizes import Extent, Tensor
 
 _ROWS = 2

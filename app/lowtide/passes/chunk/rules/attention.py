@@ -1,8 +1,10 @@
 """Attention and its position embedding. `forms/attention.py` brings more nodes within reach."""
 
-from lowtide.passes.chunk.rules.split import Blocked, Link, Op, RuleTable, Split, require
+from lowtide.passes.chunk.rules.op import Blocked, Op, require
+from lowtide.passes.chunk.rules.split import Link, Rule, Split
+from lowtide.passes.rule_table import RuleTable
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 
 MASK, PAST_KEY = 3, 4
 SCORE_SETTINGS = ("scale", "softcap", "softmax_precision")

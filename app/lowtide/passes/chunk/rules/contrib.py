@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from lowtide.graph.onnx.contrib import POINTWISE, QUANTIZED_MATMUL, SKIP_NORMS
-from lowtide.passes.chunk.rules.split import Link, Op, Rule, Split, require
+from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
 
 
 def _pointwise(op: Op, axis: int) -> Split:
-    return Split(op.broadcast(axis, *op.positions))
+    return Split(broadcast(op, axis, *op.positions))
 
 
 def _by_rows(op: Op, axis: int) -> Split:
@@ -17,12 +18,12 @@ def _by_rows(op: Op, axis: int) -> Split:
 
 def _norm(op: Op, axis: int) -> Split:
     require(axis < op.axis(-1) and not op.gives(1))
-    return Split(op.broadcast(axis, *op.positions))
+    return Split(broadcast(op, axis, *op.positions))
 
 
 def _skip_norm(op: Op, axis: int) -> Split:
     require(axis < len(op.out) - 1 and not op.gives(1) and not op.gives(2))
-    return Split(op.broadcast(axis, 0, 1))
+    return Split(broadcast(op, axis, 0, 1))
 
 
 RULES: Mapping[tuple[str, str], Rule] = {

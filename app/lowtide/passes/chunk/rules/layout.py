@@ -3,9 +3,11 @@
 from fractions import Fraction
 from functools import partial
 
-from lowtide.passes.chunk.rules.split import Blocked, Link, Op, Piece, RuleTable, Split, require
+from lowtide.passes.chunk.rules.op import Blocked, Op, require
+from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast
+from lowtide.passes.rule_table import RuleTable
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 
 
 @RULES.rule("Transpose")
@@ -23,9 +25,10 @@ def _unsqueeze(op: Op, axis: int) -> Split:
 @RULES.rule("Squeeze")
 def _squeeze(op: Op, axis: int) -> Split:
     """Without `axes` it would also drop the axis of a chunk of one row."""
-    removed = op.axes(1)
+    removed = op.axes(1) or []
     require(removed)
-    return Split({0: Link([a for a in range(len(op.shape())) if a not in (removed or ())][axis])})
+    kept = [own for own in range(len(op.shape())) if own not in removed]
+    return Split({0: Link(kept[axis])})
 
 
 def _regrouped(op: Op, axis: int) -> Link:
@@ -41,8 +44,9 @@ def _regrouped(op: Op, axis: int) -> Link:
 
 @RULES.rule("Flatten")
 def _flatten(op: Op, axis: int) -> Split:
-    link, cut = _regrouped(op, axis), op.attr("axis", 1)
-    require((link.axis >= (cut + len(op.shape()) if cut < 0 else cut)) == (axis == 1))
+    link, seam = _regrouped(op, axis), op.attr("axis", 1)
+    is_in_columns = link.axis >= (seam + len(op.shape()) if seam < 0 else seam)
+    require(is_in_columns == (axis == 1))
     return Split({0: link})
 
 
@@ -77,13 +81,13 @@ def _make_fewer_rows(position: int, entry: int, piece: Piece) -> None:
 
 @RULES.rule("ConstantOfShape")
 def _constant_of_shape(op: Op, axis: int) -> Split:
-    op.shape(0)
+    require(op.is_sized(0))
     return Split({}, partial(_make_fewer_rows, 0, axis))
 
 
 @RULES.rule("Expand")
 def _expand(op: Op, axis: int) -> Split:
-    links, entry = op.broadcast(axis, 0), axis - (len(op.out) - op.shape(1)[0].size)
+    links, entry = broadcast(op, axis, 0), axis - (len(op.out) - op.shape(1)[0].size)
 
     def leave_as_given(piece: Piece) -> None:
         piece.inputs[1] = piece.build.with_entry(piece.input(1), entry, 1)
@@ -95,7 +99,7 @@ def _expand(op: Op, axis: int) -> Split:
 
 @RULES.rule("Tile")
 def _tile(op: Op, axis: int) -> Split:
-    op.shape(1)
+    require(op.is_sized(1))
     if op.shape()[axis].is_one:
         return Split({}, partial(_make_fewer_rows, 1, axis))
     require(op.shape()[axis] == op.out[axis])

@@ -1,14 +1,16 @@
 """Operators that work on each element alone."""
 
 from lowtide.graph.onnx.operators import ELEMENTWISE
-from lowtide.passes.chunk.rules.split import Link, Op, Piece, RuleTable, Split, require
+from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast
+from lowtide.passes.rule_table import RuleTable
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 
 
 @RULES.rule(*ELEMENTWISE, "Dropout", "Identity")
 def _elementwise(op: Op, axis: int) -> Split:
-    return Split(op.broadcast(axis, *op.positions))
+    return Split(broadcast(op, axis, *op.positions))
 
 
 @RULES.rule("CastLike")

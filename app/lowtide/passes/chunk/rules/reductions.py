@@ -1,10 +1,11 @@
 """Operators that need some axes whole, and treat each index of the others alone."""
 
-from lowtide.passes.chunk.rules.split import Link, Op, RuleTable, Split, require
+from lowtide.graph.onnx.operators import REDUCTIONS
+from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
+from lowtide.passes.rule_table import RuleTable
 
-RULES = RuleTable()
-
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+RULES = RuleTable[Rule]()
 
 
 def reduced_axes(op: Op) -> list[int]:
@@ -16,7 +17,7 @@ def reduced_axes(op: Op) -> list[int]:
     return op.axes(1) or ([] if op.attr("noop_with_empty_axes", 0) else list(range(rank)))
 
 
-@RULES.rule(*(f"Reduce{name}" for name in _REDUCTIONS), "ArgMax", "ArgMin")
+@RULES.rule(*REDUCTIONS, "ArgMax", "ArgMin")
 @RULES.rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _reduce(op: Op, axis: int) -> Split:
     reduced = reduced_axes(op)
@@ -35,7 +36,7 @@ def _softmax(op: Op, axis: int) -> Split:
 @RULES.rule("LayerNormalization", "RMSNormalization")
 def _layer_normalization(op: Op, axis: int) -> Split:
     require(axis < op.axis(-1))
-    return Split(op.broadcast(axis, *op.positions))
+    return Split(broadcast(op, axis, *op.positions))
 
 
 @RULES.rule("InstanceNormalization")

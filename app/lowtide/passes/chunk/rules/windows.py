@@ -4,13 +4,12 @@ from fractions import Fraction
 
 import onnx_ir as ir
 
-from lowtide.passes.chunk.builder import FAR
-from lowtide.passes.chunk.rules.split import Link, Op, Piece, RuleTable, Split, require
+from lowtide.graph.onnx.operators import FAR, LEAST_FAR
+from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split
+from lowtide.passes.rule_table import RuleTable
 
-RULES = RuleTable()
-
-_TO_THE_END = 2**31 - 1
-"""Exporters write this, or more, for a Slice's open end."""
+RULES = RuleTable[Rule]()
 
 
 def _kernel(op: Op, weight: int) -> list[int]:
@@ -112,49 +111,6 @@ def _blocks(op: Op, axis: int) -> Split:
     return Split({0: Link(axis, block if op.node.op_type == "SpaceToDepth" else 1 / block)})
 
 
-_REACH = {"nearest": 1, "linear": 1, "cubic": 2}
-_SHIFTABLE = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
-_REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")}
-
-
-@RULES.rule("Resize")
-def _resize(op: Op, axis: int) -> Split:
-    """Along an axis that is multiplied by a whole number, or divided by a power of two."""
-    resized = op.axes(4) or list(range(len(op.out)))
-    require(not op.attr("coordinate_transformation_mode", "").startswith("tf_"))
-    if axis not in resized:
-        return Split({0: Link(axis)})
-    entry = resized.index(axis)
-    if not (op.has(3) and op.shape(3)[0].size):
-        return Split({0: _scaled(op, axis, Fraction(float(op.data(2)[entry])))})
-    require(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
-    factor = op.out[axis].over(op.shape()[axis]) or Fraction(0)
-    require(factor >= 1 or op.shape()[axis].fixed)
-
-    def resize_fewer_rows(piece: Piece) -> None:
-        build = piece.build
-        rows = build.mul(build.length(piece.input(0), axis), factor.numerator)
-        rows = build.div(rows, factor.denominator)
-        piece.inputs[3] = build.with_entry(piece.input(3), entry, rows)
-
-    return Split({0: _scaled(op, axis, factor)}, resize_fewer_rows)
-
-
-def _scaled(op: Op, axis: int, factor: Fraction) -> Link:
-    grid, mode = op.attr("coordinate_transformation_mode", "half_pixel"), op.attr("mode", "nearest")
-    if factor == 1:
-        return Link(axis)
-    if factor.denominator == 1:
-        require(factor and grid in _SHIFTABLE)
-        rounding = op.attr("nearest_mode", "round_prefer_floor")
-        reach = 0 if mode == "nearest" and (grid, rounding) in _REPEATING else _REACH[mode]
-        return Link(axis, 1 / factor, reach, reach)
-    require(factor.numerator == 1 and factor.denominator.bit_count() == 1)
-    require(grid in ("asymmetric", "half_pixel") and not op.attr("antialias", 0))
-    reach = _REACH[mode] - 1
-    return Link(axis, 1 / factor, reach, reach, rounds=True)
-
-
 def _shifted(axis: int, front: int, back: int, mirrored: int = 0) -> Link:
     """Rows are added at the two ends or, if negative, taken away. Mirroring needs some more."""
     return Link(
@@ -187,7 +143,7 @@ def _slice(op: Op, axis: int) -> Split:
     entry, extent = sliced.index(axis), op.shape()[axis]
     start, stop = int(op.data(1)[entry]), int(op.data(2)[entry])
     stride = int(op.data(4)[entry]) if op.has(4) else 1
-    require(stride > 0 and (extent.fixed or (start >= 0 and not 0 <= stop < _TO_THE_END)))
+    require(stride > 0 and (extent.fixed or (start >= 0 and not 0 <= stop < LEAST_FAR)))
     first, last, _ = slice(start, stop).indices(extent.size)
     cut_off = extent.size - last
     require(first < last)

@@ -1,4 +1,8 @@
-"""The derivative of each operator, as the nodes that carry a gradient back through it."""
+"""The derivative of each operator, as the nodes that carry a gradient back through it.
+
+In a rule, `s` is the `Step`: `s.x` is its first input, `s.y` its first output, and `s.g` the
+gradient of that output. A rule raises NoRule for a form of its operator that it does not cover.
+"""
 
 from collections.abc import Mapping
 

@@ -1,12 +1,14 @@
 """Products of matrices and tensors."""
 
-import string
-from collections import Counter
+from itertools import chain
+from typing import NamedTuple
 
-from lowtide.passes.gradient.step import NoRule, RuleTable, Step
-from lowtide.passes.gradient.terms import Term
+from lowtide.graph.onnx.einsum import spelled_out
+from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Term
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 
 
 @RULES.rule("MatMul")
@@ -27,20 +29,28 @@ def _matmul(s: Step, index: int) -> Term:
     return s.unbroadcast(a.swapped(-1, -2, a_rank) @ s.g, 1, core=2)
 
 
+class _Factor(NamedTuple):
+    """An operand of a Gemm, which transposes it at no cost."""
+
+    matrix: Term
+    is_transposed: int
+
+    @property
+    def transposed(self) -> "_Factor":
+        return _Factor(self.matrix, int(not self.is_transposed))
+
+
 @RULES.rule("Gemm")
 def _gemm(s: Step, index: int) -> Term:
     if index == 2:
         return s.unbroadcast(s.g, 2) * float(s.attr("beta", 1.0))
-    a, b, g = (s.x, s.attr("transA", 0)), (s.input(1), s.attr("transB", 0)), (s.g, 0)
-    left, right = (_flipped(a), g) if index else (g, _flipped(b))
-    if (a, b)[index][1]:
-        left, right = _flipped(right), _flipped(left)
-    alpha = s.attr("alpha", 1.0)
-    return left[0].op("Gemm", right[0], transA=left[1], transB=right[1], alpha=alpha)
-
-
-def _flipped(matrix: tuple[Term, int]) -> tuple[Term, int]:
-    return matrix[0], int(not matrix[1])
+    a, b = _Factor(s.x, s.attr("transA", 0)), _Factor(s.input(1), s.attr("transB", 0))
+    g = _Factor(s.g, 0)
+    left, right = (a.transposed, g) if index else (g, b.transposed)
+    if (b if index else a).is_transposed:
+        left, right = right.transposed, left.transposed
+    flags = {"transA": left.is_transposed, "transB": right.is_transposed}
+    return left.matrix.op("Gemm", right.matrix, **flags, alpha=s.attr("alpha", 1.0))
 
 
 @RULES.rule("Einsum")
@@ -62,22 +72,9 @@ def _einsum(s: Step, index: int) -> Term:
 
 def _subscripts(s: Step) -> tuple[list[str], str]:
     """Of the inputs and of the output, with a letter for every axis."""
-    equation: str = s.attr("equation").replace(" ", "")
-    left, arrow, right = equation.partition("->")
-    if not arrow:
-        right = "..." + "".join(sorted(c for c, n in Counter(left).items() if n == 1 and c != ","))
-    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
-
-    def spelled(subscript: str, term: Term) -> str:
-        count = s.rank(term) - len(subscript.replace("...", ""))
-        return subscript.replace("...", spare[:count][::-1])
-
-    inputs = [spelled(each, s.input(at)) for at, each in enumerate(left.split(","))]
-    sizes = {
-        pair
-        for at, each in enumerate(inputs)
-        for pair in zip(each, s.fact(s.input(at).value).shape, strict=True)
-    }
-    if len(sizes) > len(dict(sizes)):
+    shapes = [s.fact(s.input(at).value).shape for at in range(len(s.node.inputs))]
+    inputs, result = spelled_out(s.attr("equation"), list(map(len, shapes)))
+    lengths = set(zip("".join(inputs), chain(*shapes), strict=True))
+    if len(lengths) > len(dict(lengths)):
         raise NoRule("that broadcasts")
-    return inputs, spelled(right, s.y)
+    return inputs, result

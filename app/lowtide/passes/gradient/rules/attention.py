@@ -1,9 +1,10 @@
 """The fused operators of transformers."""
 
-from lowtide.passes.gradient.step import NoRule, RuleTable, Step, summed_at_run_time
-from lowtide.passes.gradient.terms import Term
+from lowtide.passes.gradient.step import NoRule, Rule, Step, summed_at_run_time
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Term
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 _QUERY, _KEY, _VALUE, _MASK = range(4)
 _PLAIN_SETTINGS = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softmax_precision"}
 _HIDDEN_SCORE = -6e4  # Finite in half precision too, so that a row with nothing visible is no NaN.

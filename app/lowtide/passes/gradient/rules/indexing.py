@@ -6,10 +6,12 @@ Sums use ScatterElements, since a runtime may share a ScatterND's repeated indic
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.passes.gradient.step import NoRule, RuleTable, Step
-from lowtide.passes.gradient.terms import FAR, Ints, Term
+from lowtide.graph.onnx.operators import FAR
+from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Ints, Term
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 _GATHERS = {"ScatterElements": "GatherElements", "ScatterND": "GatherND"}
 _RESIZING = (
     "antialias",

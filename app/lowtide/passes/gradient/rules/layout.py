@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from lowtide.passes.gradient.step import RuleTable, Step
-from lowtide.passes.gradient.terms import Term
+from lowtide.passes.gradient.step import Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Term
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 
 
 @RULES.rule("Flatten", "Reshape", "Squeeze", "Unsqueeze")
@@ -22,7 +23,7 @@ def _transpose(s: Step, _: int) -> Term:
 @RULES.rule("Concat")
 def _concat(s: Step, index: int) -> Term:
     axis = s.axis(0)
-    if not (bounds := s.memo):
+    if not (bounds := s.bounds):
         bounds.append(s.writer.joined(0))
         for at in range(len(s.node.inputs)):
             bounds.append(bounds[-1] + s.size(s.input(at), axis))

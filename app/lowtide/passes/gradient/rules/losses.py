@@ -2,10 +2,25 @@
 
 import onnx_ir as ir
 
-from lowtide.passes.gradient.step import NoRule, RuleTable, Step
-from lowtide.passes.gradient.terms import Term
+from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Term
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
+
+
+def label_weights(
+    labels: Term, ignored: int | None, class_weights: Term | None, dtype: ir.DataType
+) -> Term:
+    """What each label counts for: 0 if it is ignored, and otherwise its class's weight or 1."""
+    if ignored is None:
+        counts = labels.op("Equal", labels)
+    else:
+        counts = labels.op("Equal", ignored).op("Not")
+    weights = counts.cast(dtype)
+    if class_weights is None:
+        return weights
+    return weights * class_weights.op("Gather", counts.pick(labels, 0))
 
 
 @RULES.rule("NegativeLogLikelihoodLoss")
@@ -27,13 +42,8 @@ def _by_label(s: Step, index: int) -> Term:
     """The gradient of each label's unweighted loss."""
     if index:
         raise NoRule("with respect to its class weights")
-    labels, ignored = s.input(1), s.attr("ignore_index")
-    counts = (
-        labels.op("Equal", labels) if ignored is None else labels.op("Equal", ignored).op("Not")
-    )
-    weights = counts.cast(s.x.dtype)
-    if s.has(2):
-        weights *= s.input(2).op("Gather", counts.pick(labels, 0))
+    labels, classes = s.input(1), s.input(2) if s.has(2) else None
+    weights = label_weights(labels, s.attr("ignore_index"), classes, s.x.dtype)
     is_mean = s.attr("reduction", "mean") == "mean"
     g = s.g / weights.sum(range(s.rank(labels))) if is_mean else s.g
     return (weights * g).unsqueezed([1])

@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lowtide.passes.gradient.step import NoRule, RuleTable, Step
-from lowtide.passes.gradient.terms import Term
+from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Term
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 _EPSILON = 1e-5
-_SCALE, _BIAS, _MEAN = 1, 2, 3
+_SCALE, _BIAS, _MEAN, _VARIANCE = 1, 2, 3, 4
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ def _group(s: Step, index: int) -> Term:
 def _batch(s: Step, index: int) -> Term | None:
     if s.attr("training_mode", 0):
         return _over(s, index, _all_but_channels(s)) if index < _MEAN else None
-    variance = _by_channel(s, 4) + s.attr("epsilon", _EPSILON)
+    variance = _by_channel(s, _VARIANCE) + s.attr("epsilon", _EPSILON)
     slope = _by_channel(s, _SCALE) / variance.op("Sqrt")
     centred = s.x - _by_channel(s, _MEAN)
     by_input = (

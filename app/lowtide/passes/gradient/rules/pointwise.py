@@ -6,8 +6,9 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from lowtide.passes.gradient.step import NoRule, Rule, RuleTable, Step
-from lowtide.passes.gradient.terms import Term
+from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Term
 
 _GELU_CUBIC = 0.044715
 _SELU_ALPHA, _SELU_GAMMA = 1.6732632423543772, 1.0507009873554805
@@ -132,7 +133,7 @@ def _summed_back(gradient: Callable[[Step, int], Term]) -> Rule:
     return lambda s, index: s.unbroadcast(gradient(s, index), index)
 
 
-RULES = RuleTable(
+RULES = RuleTable[Rule](
     {op_type: _of_first(each) for op_type, each in _UNARY.items()}
     | {op_type: _summed_back(each) for op_type, each in _BROADCASTING.items()}
 )

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from lowtide.passes.gradient.step import Rule, RuleTable, Step
-from lowtide.passes.gradient.terms import Term
+from lowtide.passes.gradient.step import Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Term
 
 
 def _spread(s: Step, g: Term) -> Term:
@@ -55,7 +56,7 @@ def _with_axes_kept(reduction: _Reduction) -> Rule:
     return rule
 
 
-RULES = RuleTable({op_type: _with_axes_kept(each) for op_type, each in _REDUCTIONS.items()})
+RULES = RuleTable[Rule]({op_type: _with_axes_kept(each) for op_type, each in _REDUCTIONS.items()})
 
 
 @RULES.rule("Softmax")

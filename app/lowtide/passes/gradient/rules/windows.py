@@ -7,10 +7,11 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
 from lowtide.passes.gradient.rules.indexing import added_at
-from lowtide.passes.gradient.step import RuleTable, Step
-from lowtide.passes.gradient.terms import Ints, Term
+from lowtide.passes.gradient.step import Rule, Step
+from lowtide.passes.rule_table import RuleTable
+from lowtide.passes.terms import Ints, Term
 
-RULES = RuleTable()
+RULES = RuleTable[Rule]()
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import with_nested
 from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.passes.editing import return_instead
 
 
 def graph_of(node: ir.Node) -> ir.Graph:
@@ -19,7 +20,8 @@ def bypass(node: ir.Node, heirs: Sequence[ir.Value]) -> None:
         for reader, position in value.uses():
             reader.replace_input_with(position, heir)
         if value.is_graph_output():
-            _succeed(value, heir if can_return(heir, node) else _copy(heir, node), graph_of(node))
+            returned = heir if can_return(heir, node) else _copy(heir, node)
+            return_instead(graph_of(node), value, returned)
     discard(node)
 
 
@@ -55,13 +57,3 @@ def _copy(value: ir.Value, node: ir.Node) -> ir.Value:
     copy = ir.node("Identity", [value], name=f"{name_of(node.outputs[0])}:{name_of(value)}")
     graph_of(node).insert_before(node, copy)
     return copy.outputs[0]
-
-
-def _succeed(output: ir.Value, heir: ir.Value, graph: ir.Graph) -> None:
-    heir.name, heir.doc_string = output.name, output.doc_string
-    heir.type, heir.shape = output.type, output.shape
-    heir.metadata_props.clear()
-    heir.metadata_props.update(output.metadata_props)
-    for position, value in enumerate(graph.outputs):
-        if value is output:
-            graph.outputs[position] = heir

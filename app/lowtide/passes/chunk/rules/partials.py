@@ -10,15 +10,18 @@ from typing import Literal
 
 import onnx_ir as ir
 
+from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.reductions import reduced_axes
-from lowtide.passes.chunk.rules.split import Link, Op, Split, require
+from lowtide.passes.chunk.rules.split import Link, Split
 from lowtide.passes.chunk.sizes import Extent
 
 Combine = Literal["ReduceSum", "ReduceMax", "ReduceMin", "mean", "carry"]
 
 
 @dataclass(frozen=True)
-class Fold:
+class Reduction:
+    """A way to split: the length of the axis, the inputs that have it, and how trips combine."""
+
     extent: Extent
     split: Split
     combine: Combine
@@ -36,21 +39,21 @@ _COMBINES: dict[str, Combine] = {
 }
 
 
-def _reduction(op: Op) -> Iterator[Fold]:
+def _reduction(op: Op) -> Iterator[Reduction]:
     """Half precision would round each partial result, and an integer mean truncate it."""
     require(op.sizes[op.node.outputs[0]].dtype in (ir.DataType.FLOAT, ir.DataType.DOUBLE))
     for axis in reduced_axes(op):
-        yield Fold(op.shape()[axis], Split({0: Link(axis)}), _COMBINES[op.node.op_type])
+        yield Reduction(op.shape()[axis], Split({0: Link(axis)}), _COMBINES[op.node.op_type])
 
 
-def _scatter(op: Op) -> Iterator[Fold]:
+def _scatter(op: Op) -> Iterator[Reduction]:
     """Trips run in order, so later rows still overwrite earlier ones."""
     elementwise = op.node.op_type == "ScatterElements"
     for axis in [op.axis(0)] if elementwise else range(len(op.shape(1)) - 1):
-        yield Fold(op.shape(2)[axis], Split({1: Link(axis), 2: Link(axis)}), "carry")
+        yield Reduction(op.shape(2)[axis], Split({1: Link(axis), 2: Link(axis)}), "carry")
 
 
-FOLD_RULES: dict[str, Callable[[Op], Iterator[Fold]]] = {
+REDUCTION_RULES: dict[str, Callable[[Op], Iterator[Reduction]]] = {
     **dict.fromkeys(_COMBINES, _reduction),
     "ScatterElements": _scatter,
     "ScatterND": _scatter,

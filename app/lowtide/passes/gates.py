@@ -13,22 +13,14 @@ import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import reads, with_nested
+from lowtide.graph.onnx.operators import reads
+from lowtide.passes.editing import redirect
 
 GATE_TYPES = frozenset(
-    {
-        ir.DataType.BOOL,
-        ir.DataType.DOUBLE,
-        ir.DataType.FLOAT,
-        ir.DataType.INT8,
-        ir.DataType.INT16,
-        ir.DataType.INT32,
-        ir.DataType.INT64,
-        ir.DataType.UINT8,
-        ir.DataType.UINT16,
-        ir.DataType.UINT32,
-        ir.DataType.UINT64,
-    }
+    ir.DataType[name]
+    for name in """
+    BOOL DOUBLE FLOAT INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64
+    """.split()  # noqa: SIM905
 )
 """Those that onnxruntime's Size and Reshape both take without a Cast."""
 
@@ -65,10 +57,7 @@ def insert_gates(graph: ir.Graph, gates: Sequence[Gate]) -> None:
         reader, held = nodes[gate.reader], values[gate.held]
         steps = _steps(gate.name, held, values[gate.awaited], names)
         graph.insert_before(reader, steps)
-        for node in with_nested(reader):
-            for index, value in enumerate(node.inputs):
-                if value is held:
-                    node.replace_input_with(index, steps[-1].outputs[0])
+        redirect(reader, {held: steps[-1].outputs[0]})
 
 
 def _steps(stem: str, held: ir.Value, awaited: ir.Value, names: FreshNames) -> list[ir.Node]:

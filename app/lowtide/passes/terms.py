@@ -10,8 +10,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.folding import RULES as FOLDS
 from lowtide.graph.onnx.fresh import FreshNames
-
-FAR = int(np.iinfo(np.int64).max)
+from lowtide.graph.onnx.operators import FAR
 
 _RESULT_TYPES = dict.fromkeys(
     ("And", "Equal", "Greater", "Less", "Not"), ir.DataType.BOOL
@@ -20,7 +19,7 @@ _RESULT_TYPES = dict.fromkeys(
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """A tensor of the joint graph. Arithmetic on it writes nodes."""
+    """A tensor of the graph that is being written. Arithmetic on it writes nodes."""
 
     value: ir.Value
     dtype: ir.DataType
@@ -106,6 +105,8 @@ Operand = Term | Array | float | Sequence[int]
 
 @dataclass
 class Writer:
+    """Collects new nodes, for the caller to place in a graph."""
+
     opset: int
     names: FreshNames
     nodes: list[ir.Node] = field(default_factory=list)
@@ -119,7 +120,7 @@ class Writer:
         inputs = tuple(None if x is None else self.term(x, dtype).value for x in operands)
         key = (op_type, inputs, tuple(attributes.items()))
         if key not in self._made:
-            if op_type != "Where" and isinstance(first := operands[0], Term):
+            if op_type != "Where" and operands and isinstance(first := operands[0], Term):
                 dtype = first.dtype
             dtype = _RESULT_TYPES.get(op_type, ir.DataType(attributes.get("to", dtype)))
             self._made[key] = self._add(ir.node(op_type, inputs, attributes), dtype)
@@ -136,6 +137,10 @@ class Writer:
             tensor = ir.tensor(data.copy())
             self._made[key] = self._add(ir.node("Constant", (), {"value": tensor}), tensor.dtype)
         return self._made[key]
+
+    def of(self, value: ir.Value) -> Term:
+        """A value that the graph already has, with the type that it declares, if any."""
+        return Term(value, value.dtype or ir.DataType.UNDEFINED, self)
 
     def ints(self, op_type: str, *operands: Operand, **attributes: Any) -> Ints:
         """A step of size arithmetic."""
@@ -164,6 +169,10 @@ class Writer:
         output = node.outputs[1]
         output.name = output.name or self.names.like(f"{term.value.name}/second")
         return Term(output, dtype, self)
+
+    def apart(self) -> "Writer":
+        """For nodes that go elsewhere, where none of this one's may be in sight."""
+        return Writer(self.opset, self.names, stem=self.stem)
 
     def taken(self) -> list[ir.Node]:
         """The nodes written since the last call, for the caller to place."""

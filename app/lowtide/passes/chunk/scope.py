@@ -1,28 +1,32 @@
-"""One graph's dependencies, with what the search asks of them again and again."""
+"""One graph, the main one or a body, with what the search asks of it again and again."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Self
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.facts import Facts
-from lowtide.graph.onnx.operators import draws_numbers, is_standard, reads
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.operators import draws_numbers, is_operator, reads
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.work import scratch_bytes
 from lowtide.passes.chunk.cost import node_work
 from lowtide.passes.chunk.rules import split_along
-from lowtide.passes.chunk.rules.split import Op, Split
+from lowtide.passes.chunk.rules.op import Op
+from lowtide.passes.chunk.rules.split import Split
 from lowtide.passes.chunk.sizes import Sizes
 
 _TINY_BYTES = 512
 
 
 def reads_shape(node: ir.Node) -> bool:
-    return node.op_type == "Shape" and is_standard(node)
+    return is_operator(node, "Shape")
 
 
-class Dataflow:
+class Scope:
     """Valid for as long as the graph is not changed."""
 
     def __init__(self, graph: ir.Graph, sizes: Sizes, opset: int) -> None:
@@ -35,6 +39,11 @@ class Dataflow:
             for value in values:
                 self.readers[value].append(node)
         self._splits: dict[tuple[ir.Node, int], Split | None] = {}
+
+    @classmethod
+    def of(cls, model: OnnxModel, sizes: Sizes) -> Self:
+        """The main graph's."""
+        return cls(model.ir.graph, sizes, opset_of(model))
 
     def op(self, node: ir.Node) -> Op:
         return Op(node, self.sizes, self.opset)

@@ -1,9 +1,10 @@
 import numpy as np
 import onnx
+import onnx_ir as ir
 import pytest
 
 from examples import transformer
-from lowtide.graph.onnx.files import load_model, save_model
+from lowtide.graph.onnx.files import OnnxModel, load_model, save_model
 from lowtide.passes.release import release, release_obstacle
 from lowtide.runtime.ort.session import Session
 from tests.graph.textual import parse
@@ -80,3 +81,12 @@ def test_onnxruntime_holds_much_less(tmp_path):
         with Session(path, feeds, threads=1, timeout_seconds=60) as session:
             held.append(session.footprint().run_bytes)
     assert held[1] < 0.75 * held[0]
+
+
+def test_a_model_that_only_makes_a_map_has_nothing_to_wrap():
+    proto = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "ai.onnx.ml" : 1]>
+        g (float[1, 2] x) => (seq(map(int64, float)) y) {
+        y = ai.onnx.ml.ZipMap <classlabels_int64s = [0, 1]> (x)
+    }""")
+    proto.graph.output[0].ClearField("type")  # onnx-ir reads no map types.
+    assert "No output is computed" in release_obstacle(OnnxModel(ir.from_proto(proto)))

@@ -12,7 +12,7 @@ from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.passes.order import best_order
-from lowtide.passes.pin import peak_in, pin, pinning, runtime_order
+from lowtide.passes.pin import peak_in, pin, pinning, runtime_order, thinning
 from lowtide.passes.recompute import recompute
 from lowtide.runtime.ort.session import Session
 from lowtide.solvers.deadline import NEVER
@@ -163,7 +163,7 @@ def test_a_deep_model_is_pinned_in_a_bounded_number_of_walks(tmp_path, monkeypat
         x = sketch.MatMul(total, sketch.weight(64 * WIDTH, WIDTH))
     model, _, facts = loaded(sketch.model(x), tmp_path, 8)
     graph, walks, gated = lower(model, facts), [], pinning.gated_graph
-    monkeypatch.setattr(pinning, "_MOST_WALKS", 4)
+    monkeypatch.setattr(thinning, "_MOST_WALKS", 4)
     monkeypatch.setattr(pinning, "gated_graph", lambda *given: walks.append(1) or gated(*given))
     pinned = pin(model, facts, listed(graph))
     assert pinned.peak_bytes <= 1.02 * peak_in(graph, listed(graph))

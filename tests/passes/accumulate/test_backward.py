@@ -42,6 +42,15 @@ def test_what_mixes_examples_is_refused(build, batch, tmp_path):
         joint(build(batch), tmp_path, MicroBatches(2))
 
 
+def test_outputs_keep_what_the_model_says_of_them(tmp_path):
+    proto = mean(BATCH)
+    for output in proto.graph.output:
+        output.doc_string = f"About {output.name}"
+        output.metadata_props.add(key="unit", value=output.name)
+    looped = joint(proto, tmp_path, MicroBatches(2))
+    assert looped.graph.output[:2] == proto.graph.output[:]
+
+
 def test_there_are_no_more_micro_batches_than_examples(tmp_path):
     with pytest.raises(BadInput, match="7 micro-batches, but x has a batch of 6"):
         joint(mean(BATCH), tmp_path, MicroBatches(7))

@@ -1,21 +1,20 @@
-"""A cost graph and its schedules, to and from the arrays that solvers take."""
+"""A cost graph as the arrays that solvers take. Its nodes keep their positions."""
 
 import numpy as np
 
 from lowtide.graph.costs import CostGraph
-from lowtide.graph.lifetimes import Schedule
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.dataflow import NONE, Dataflow, ints_of, starts_of
 
 
 def dataflow_of(graph: CostGraph) -> Dataflow:
-    nodes, node_number = graph.nodes, _node_numbers(graph)
+    nodes = graph.nodes
+    position = {node.name: at for at, node in enumerate(nodes)}
     made = [name for node in nodes for name in node.outputs]
     number: dict[str | None, int] = {name: at for at, name in enumerate(made)}
     values = [graph.values[name] for name in made]
     read_start, reads = starts_of([[number[n] for n in it.inputs if n in number] for it in nodes])
     write_start, _ = starts_of([[number[name] for name in node.outputs] for node in nodes])
-    after_start, after = starts_of([[node_number[name] for name in node.after] for node in nodes])
+    after_start, after = starts_of([[position[name] for name in node.after] for node in nodes])
     return Dataflow(
         read_start=read_start,
         reads=reads,
@@ -29,15 +28,3 @@ def dataflow_of(graph: CostGraph) -> Dataflow:
         alias_of=ints_of(number.get(value.alias_of, NONE) for value in values),
         outputs=ints_of(number[name] for name in graph.outputs if name in number),
     )
-
-
-def numbered(graph: CostGraph, schedule: Schedule) -> Ints:
-    return ints_of(map(_node_numbers(graph).__getitem__, schedule))
-
-
-def named(graph: CostGraph, schedule: Ints) -> Schedule:
-    return tuple(graph.nodes[at].name for at in schedule.tolist())
-
-
-def _node_numbers(graph: CostGraph) -> dict[str, int]:
-    return {node.name: at for at, node in enumerate(graph.nodes)}
