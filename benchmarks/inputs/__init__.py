@@ -11,7 +11,7 @@ from benchmarks.inputs import moccasin, published
 from benchmarks.processes import in_fresh_process
 from benchmarks.suite import Folders, Missing
 
-CLONES = {
+_CLONES = {
     "minimalloc": ("google/minimalloc", "9f5cf81"),
     "idealloc": ("cappadokes/idealloc", "a21f84d"),
     "moccasin": ("haoming-codes/moccasin", "ff7ad8b"),
@@ -24,16 +24,18 @@ _FOLDERS_IN_CLONES = ("challenging", "iopddl", "somas_tensors")
 
 
 def onnx_model(folders: Folders, name: str) -> Path:
-    """Its sample lies beside it. The sample is put there last, so a pair is always whole."""
+    """Its sample lies beside it. A model that is already there is never replaced."""
     model = folders.models / f"{name}.onnx"
-    if not (model.exists() and model.with_suffix(".npz").exists()):
+    if not model.exists():
         make: Callable[[Path], None] = published.fetch if name in published.MODELS else _export
         print(f"Making {model}", flush=True)
         folders.models.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folders.models) as drafts:
             in_fresh_process(make, draft := Path(drafts, model.name))
-            for suffix in (".onnx", ".npz"):
+            for suffix in (".npz", ".onnx"):
                 draft.with_suffix(suffix).replace(model.with_suffix(suffix))
+    if not (sample := model.with_suffix(".npz")).exists():
+        raise Missing(f"{model} has no sample. Add {sample.name}, or remove the model to get both.")
     return model
 
 
@@ -69,7 +71,7 @@ def unpublished_graph(folders: Folders, name: str) -> Path:
     found = folders.graphs.rglob(f"{name}.json.gz") if folders.graphs else ()
     if path := next((each for each in found if each.parent.name != "moccasin"), None):
         return path
-    raise Missing("This cost graph is not published. Those traced here are of the same kind.")
+    raise Missing("This cost graph is not published. half_resnet and small_gpt2 are of its kind.")
 
 
 def saved(graph: object, folder: Path, name: str) -> Path:
@@ -85,7 +87,7 @@ def _clone(folders: Folders, name: str) -> Path:
 
 
 def _how_to_clone(name: str) -> str:
-    repository, commit = CLONES[name]
+    repository, commit = _CLONES[name]
     return (
         f"Run `git clone https://github.com/{repository} FOLDER/{name}`, check out {commit}, "
         "and pass GRAPHS=FOLDER to make, or --graphs FOLDER."

@@ -63,3 +63,10 @@ def test_an_unknown_name_is_refused(words, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(words)
     assert words[-1] in capsys.readouterr().err
+
+
+def test_a_model_without_its_sample_is_not_replaced(page, tmp_path, capsys):
+    (model := tmp_path / "unet.onnx").write_bytes(b"mine")
+    assert main(["models", "--rows", "unet", "--models", str(tmp_path), "--page", str(page)]) == 1
+    assert "Add unet.npz" in capsys.readouterr().out
+    assert model.read_bytes() == b"mine"
