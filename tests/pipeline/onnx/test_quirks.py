@@ -163,6 +163,15 @@ def test_a_model_with_a_map_input_is_chunked_without_a_whole_run(tmp_path):
         lowtide.run(path, arrays_of(case))
 
 
+def test_a_batch_is_not_split_beside_a_sequence(tmp_path):
+    case = with_quirks(attention, "sequence_input")
+    loss = case.add("ReduceMean", [case.graph.output[0].name], "loss", keepdims=0)
+    case.returns(loss, tensor(shape=[]))
+    path, sample = saved(case.model, tmp_path), arrays_of(case, (2, 4, 8))
+    with pytest.raises(BadInput, match="offsets is no tensor"):
+        lowtide.optimize(path, tmp_path / "out", inputs=sample, gradient=loss, accumulate=2)
+
+
 def test_a_size_of_zero_is_empty_unless_a_shape_says_otherwise(tmp_path):
     path = saved(with_quirks(attention, "dims_zero").model, tmp_path)
     empty = lowtide.inspect(path)

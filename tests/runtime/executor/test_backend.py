@@ -15,7 +15,7 @@ from onnx.backend.test.runner import Runner
 from lowtide.contract.running import RunOptions
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, load_model
-from lowtide.graph.onnx.normal_form import normalize
+from lowtide.graph.onnx.loading.normal_form import normalize
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.pipeline.running import run

@@ -11,8 +11,8 @@ from onnx_ir.passes.common import InlinePass
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.loading.normal_form import normalize
 from lowtide.graph.onnx.maps import deserialize, serialize
-from lowtide.graph.onnx.normal_form import normalize
 from lowtide.graph.onnx.operators import all_nodes, is_standard
 from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.shapes import infer_facts

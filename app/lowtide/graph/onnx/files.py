@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx_ir as ir
 
 from lowtide.graph.onnx.annotations import Annotations, declared_annotations
-from lowtide.graph.onnx.endless import refuse_endless_loops
 from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.normal_form import normalize
-from lowtide.graph.onnx.reading import read_model
-from lowtide.graph.onnx.signatures import check_signatures
+from lowtide.graph.onnx.loading.endless import refuse_endless_loops
+from lowtide.graph.onnx.loading.normal_form import normalize
+from lowtide.graph.onnx.loading.reading import read_model
+from lowtide.graph.onnx.loading.signatures import check_signatures
 from lowtide.graph.onnx.weights import stored_tensors
 from lowtide.graph.onnx.writing import SharedWeights, write_model
 

@@ -6,7 +6,7 @@ In a loaded model such a type is opaque, and its name spells the real one.
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.expansion import bodies_of
+from lowtide.graph.onnx.loading.expansion import bodies_of
 
 _DOMAIN = "lowtide.maps"
 
@@ -18,8 +18,9 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
             spelled = value.type.SerializeToString().hex()
             value.ClearField("type")
             value.type.opaque_type.domain, value.type.opaque_type.name = _DOMAIN, spelled
-    for holder in (proto.graph, *proto.functions):
-        _forget_maps(holder)
+    _forget_maps(proto.graph)
+    for function in proto.functions:
+        _forget_maps(function)
     return ir.serde.deserialize_model(proto)
 
 

@@ -45,7 +45,10 @@ def find_flow(training: Training, known: Mapping[str, Fact], loss: ir.Value) -> 
 
 def _batch_axes(training: Training, known: Mapping[str, Fact], for_loss: set[ir.Value]) -> _Axes:
     """The largest input first. An axis that is named so is the batch, and otherwise the first."""
-    facts = {value: known[name_of(value)] for value in real_inputs(training.model.ir)}
+    inputs = real_inputs(training.model.ir)
+    if others := [value for value in inputs if not isinstance(value.type, ir.TensorType)]:
+        raise Unsplittable(f"the input {others[0].name} is no tensor.")
+    facts = {value: known[name_of(value)] for value in inputs}
     axes = {value: _named_axis(value) or 0 for value, fact in facts.items() if fact.rank}
     if not (read := [value for value in axes if value in for_loss]):
         raise Unsplittable("the loss reads no input that has an axis.")

@@ -9,7 +9,7 @@ from lowtide.graph.buffers import BufferList
 from lowtide.graph.onnx.arena.sharing import storage_of
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.normal_form import normalize
+from lowtide.graph.onnx.loading.normal_form import normalize
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, is_standard
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.plans import Plan, validate

@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.expansion import bodies_of
+from lowtide.graph.onnx.loading.expansion import bodies_of
 from lowtide.graph.onnx.wire import WAY_TO_WEIGHTS
 
 INVALID_FIX = "Export the model again, and check it with onnx.checker."

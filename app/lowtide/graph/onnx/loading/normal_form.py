@@ -11,8 +11,8 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.contrib import KNOWN
+from lowtide.graph.onnx.loading.validation import INVALID_FIX
 from lowtide.graph.onnx.structure import all_graphs, bodies, graphs_within, name_of
-from lowtide.graph.onnx.validation import INVALID_FIX
 
 
 def normalize(model: ir.Model) -> None:

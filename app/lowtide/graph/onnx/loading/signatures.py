@@ -12,10 +12,10 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.control_flow import SCAN_WITHOUT_BATCH_OPSET
+from lowtide.graph.onnx.loading.validation import INVALID_FIX
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.structure import bodies, graphs_within
-from lowtide.graph.onnx.validation import INVALID_FIX
 
 _Option = onnx.defs.OpSchema.FormalParameterOption
 _RARE_TYPES = (ir.AttributeType.TYPE_PROTO, ir.AttributeType.TYPE_PROTOS)

@@ -10,8 +10,8 @@ from onnx import AttributeProto, numpy_helper
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted
-from lowtide.graph.onnx.expansion import bodies_of
-from lowtide.graph.onnx.validation import INVALID_FIX
+from lowtide.graph.onnx.loading.expansion import bodies_of
+from lowtide.graph.onnx.loading.validation import INVALID_FIX
 
 _MOST_DENSE_BYTES = 1 << 30
 _TYPE_OF_FIELD = {
@@ -33,7 +33,7 @@ def repair(model: onnx.ModelProto) -> list[str]:
             if entry.domain == "ai.onnx":
                 entry.domain = ""
     graphs = list(_graphs(model))
-    nodes = [node for holder in (*graphs, *model.functions) for node in holder.node]
+    nodes = [*_function_nodes(model), *(node for graph in graphs for node in graph.node)]
     for node in nodes:
         _type_attributes(node)
     for graph in graphs:
@@ -44,10 +44,14 @@ def repair(model: onnx.ModelProto) -> list[str]:
     return _densify(graphs, nodes)
 
 
+def _function_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    return (node for function in model.functions for node in function.node)
+
+
 def _graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
     """The main graph first."""
     yield model.graph
-    pending = [node for holder in (model.graph, *model.functions) for node in holder.node]
+    pending = [*model.graph.node, *_function_nodes(model)]
     while pending:
         for body in bodies_of(pending.pop()):
             yield body
@@ -72,7 +76,7 @@ def _drop_repeated_weights(graph: onnx.GraphProto) -> None:
 def _return_own_values(body: onnx.GraphProto) -> None:
     """A body may read an outer value, but needs a node of its own to return it."""
     own = {name for node in body.node for name in node.output}
-    own.update(each.name for each in (*body.input, *body.initializer))
+    own.update((each.name for each in body.input), (each.name for each in body.initializer))
     own.update(each.values.name for each in body.sparse_initializer)
     for at, output in enumerate(body.output):
         if output.name and output.name not in own:

@@ -13,10 +13,15 @@ from lowtide.contract.errors import BadInput
 from lowtide.files.protobuf import Field, fields
 from lowtide.graph.formats.look_alikes import refuse_failed_download
 from lowtide.graph.formats.text import head_of
-from lowtide.graph.onnx.expansion import check_expansion
+from lowtide.graph.onnx.loading.expansion import check_expansion
+from lowtide.graph.onnx.loading.repairs import repair
+from lowtide.graph.onnx.loading.validation import (
+    INVALID_FIX,
+    check_fields,
+    check_outline,
+    check_structure,
+)
 from lowtide.graph.onnx.maps import deserialize
-from lowtide.graph.onnx.repairs import repair
-from lowtide.graph.onnx.validation import INVALID_FIX, check_fields, check_outline, check_structure
 from lowtide.graph.onnx.weights import MappedTensor, map_file, replace_tensors
 from lowtide.graph.onnx.wire import Piece, TensorEdit
 
