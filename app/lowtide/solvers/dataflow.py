@@ -56,6 +56,10 @@ def ints_of(items: Iterable[int]) -> Ints:
     return np.fromiter(items, dtype=np.int64)
 
 
+def nones(length: int) -> Ints:
+    return np.full(length, NONE, np.int64)
+
+
 def starts_of(rows: list[list[int]]) -> tuple[Ints, Ints]:
     """Ragged rows as where each starts, and all their items."""
     return ints_of(accumulate(map(len, rows), initial=0)), ints_of(chain.from_iterable(rows))
@@ -66,6 +70,22 @@ def rows_of(start: Ints, items: Ints) -> list[list[int]]:
     return [flat[begin:end] for begin, end in pairwise(start.tolist())]
 
 
+def transposed(rows: list[list[int]], columns: int) -> list[list[int]]:
+    """For each column, the rows that list it."""
+    flipped: list[list[int]] = [[] for _ in range(columns)]
+    for at, row in enumerate(rows):
+        for column in row:
+            flipped[column].append(at)
+    return flipped
+
+
+def needs_of(flow: Dataflow) -> list[list[int]]:
+    """For each node, rising, those that make what it reads and those that it follows."""
+    makers = rows_of(flow.read_start, flow.maker[flow.reads])
+    after = rows_of(flow.after_start, flow.after)
+    return [sorted({*read, *followed}) for read, followed in zip(makers, after, strict=True)]
+
+
 def peak_bytes(flow: Dataflow, schedule: Ints) -> int:
     return int(trace(flow, schedule).live_bytes.max(initial=0))
 
@@ -74,9 +94,17 @@ def trace(flow: Dataflow, schedule: Ints) -> Trace:
     """Replay a valid schedule, in time linear in its reads and writes."""
     copies = int(np.diff(flow.write_start)[schedule].sum())
     reads = int(np.diff(flow.read_start)[schedule].sum()) + len(flow.outputs)
-    lengths = (*[copies] * 6, len(flow.maker), reads, reads)
-    blank = Trace._make(
-        [*(np.full(n, NONE, np.int64) for n in lengths), np.zeros(len(schedule) + 1, np.int64)]
+    blank = Trace(
+        value=nones(copies),
+        made_at=nones(copies),
+        storage=nones(copies),
+        last_read=nones(copies),
+        last_use=nones(copies),
+        earlier=nones(copies),
+        latest=nones(len(flow.maker)),
+        read_step=nones(reads),
+        read_copy=nones(reads),
+        live_bytes=np.zeros(len(schedule) + 1, np.int64),
     )
     _replay(flow, schedule, blank)
     return blank._replace(live_bytes=np.cumsum(blank.live_bytes[:-1]))

@@ -7,16 +7,17 @@ import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import count, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from lowtide.solvers.compiling import Ints
-from lowtide.solvers.dataflow import NONE, Dataflow, peak_bytes, rows_of
+from lowtide.solvers.dataflow import NONE, Dataflow, needs_of, peak_bytes, rows_of, transposed
+from lowtide.solvers.walks import post_order
 
-# From a ready node's number, the bytes that running it adds, and how many nodes had run when
-# it became ready, to a key. The least key runs next.
 Priority = Callable[[int, int, int], tuple[int, ...]]
+"""A key for a ready node, from its number, the bytes that running it adds, and how many nodes had
+run when it became ready. The least key runs next."""
 
 _PRIORITIES: dict[str, Priority] = {
     "listed, but free first": lambda node, growth, ready_at: (growth > 0, node),
@@ -28,12 +29,12 @@ _PRIORITIES: dict[str, Priority] = {
 
 @dataclass(frozen=True)
 class _Links:
-    """Who waits for whom, with views folded into their storage."""
+    """Who waits for whom, with each view standing for its storage."""
 
     needs: list[list[int]]
     needed_by: list[list[int]]
-    # For each node, the storage that it reads and that is freed after its last reader.
     holds: list[set[int]]
+    """For each node, the storage that it reads and that is freed after its last reader."""
     readers: dict[int, set[int]]
     size_bytes: list[int]
     made_bytes: list[int]
@@ -57,18 +58,8 @@ def _orders(flow: Dataflow) -> Iterator[list[int]]:
 
 def _depth_first(links: _Links, reverse: bool) -> list[int]:
     """Run a node only when a final one needs it, taking its needs in or against their order."""
-    order: list[int] = []
-    seen: set[int] = set()
-    stack = [(node, False) for node, users in enumerate(links.needed_by) if not users][::-1]
-    while stack:
-        node, expanded = stack.pop()
-        if expanded:
-            order.append(node)
-        elif node not in seen:
-            seen.add(node)
-            stack.append((node, True))
-            stack.extend((need, False) for need in sorted(links.needs[node], reverse=not reverse))
-    return order
+    finals = [node for node, users in enumerate(links.needed_by) if not users]
+    return list(post_order(finals, lambda node: sorted(links.needs[node], reverse=reverse)))
 
 
 def _by_priority(links: _Links, priority: Priority) -> list[int]:
@@ -109,24 +100,20 @@ def _by_priority(links: _Links, priority: Priority) -> list[int]:
 
 
 def _links(flow: Dataflow) -> _Links:
-    maker, size_bytes = flow.maker.tolist(), flow.size_bytes.tolist()
+    size_bytes = flow.size_bytes.tolist()
     storage: list[int] = []
     for value, base in enumerate(flow.alias_of.tolist()):
         storage.append(value if base == NONE else storage[base])
     kept = {storage[value] for value in flow.outputs}
-    reads, after = rows_of(flow.read_start, flow.reads), rows_of(flow.after_start, flow.after)
-
-    needs = [list({*(maker[v] for v in r), *a}) for r, a in zip(reads, after, strict=True)]
+    reads = rows_of(flow.read_start, flow.reads)
     holds = [{storage[value] for value in values} - kept for values in reads]
-    needed_by: list[list[int]] = [[] for _ in needs]
     readers: dict[int, set[int]] = {}
-    for node, needed, held in zip(count(), needs, holds):
-        for need in needed:
-            needed_by[need].append(node)
+    for node, held in enumerate(holds):
         for value in held:
             readers.setdefault(value, set()).add(node)
     made_bytes = [
         sum(size_bytes[value] for value in range(*span) if value in readers or value in kept)
         for span in pairwise(flow.write_start.tolist())
     ]
-    return _Links(needs, needed_by, holds, readers, size_bytes, made_bytes)
+    needs = needs_of(flow)
+    return _Links(needs, transposed(needs, len(needs)), holds, readers, size_bytes, made_bytes)

@@ -17,6 +17,7 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.sizes import is_dynamic
+from lowtide.solvers.walks import post_order
 
 Step = TypeVar("Step", bound=Hashable)
 
@@ -27,20 +28,12 @@ def depth_first(listing: Sequence[Step], producers: Callable[[Step], Iterable[St
     On a tree it is its own inverse, so the walk of a schedule is the listing that yields it.
     """
     place = {step: at for at, step in enumerate(listing)}
-    needs = {step: sorted(set(producers(step)), key=place.__getitem__) for step in listing}
+    needs = {
+        step: sorted(set(producers(step)), key=place.__getitem__, reverse=True) for step in listing
+    }
     needed = {producer for each in needs.values() for producer in each}
-    pending = [(step, False) for step in listing if step not in needed]
-    entered: set[Step] = set()
-    order = []
-    while pending:
-        step, is_ready = pending.pop()
-        if is_ready:
-            order.append(step)
-        elif step not in entered:
-            entered.add(step)
-            pending.append((step, True))
-            pending += ((producer, False) for producer in needs[step])
-    return order
+    unread = [step for step in reversed(listing) if step not in needed]
+    return list(post_order(unread, needs.__getitem__))
 
 
 def runtime_order(graph: CostGraph, listing: Schedule | None = None) -> Schedule:

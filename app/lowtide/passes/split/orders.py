@@ -1,9 +1,10 @@
 """Orders whose cuts compete. Branches lie side by side in one, and one after another in another."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import pairwise
 
 from lowtide.graph.costs import CostGraph, Node
+from lowtide.solvers.walks import post_order
 
 Order = tuple[Node, ...]
 _Needs = Mapping[str, list[Node]]
@@ -12,7 +13,7 @@ _Needs = Mapping[str, list[Node]]
 def orders_of(graph: CostGraph) -> list[Order]:
     """Each once, and the listed one first."""
     needs = _needs(graph)
-    orders = (graph.nodes, tuple(_depth_first(graph, needs)), _by_depth(graph, needs))
+    orders = (graph.nodes, _depth_first(graph, needs), _by_depth(graph, needs))
     return list(dict.fromkeys(orders))
 
 
@@ -27,18 +28,11 @@ def _needs(graph: CostGraph) -> _Needs:
     }
 
 
-def _depth_first(graph: CostGraph, needs: _Needs) -> Iterator[Node]:
+def _depth_first(graph: CostGraph, needs: _Needs) -> Order:
     """Each node runs only when an output has to wait for it."""
     returned = set(graph.outputs)
-    pending = [(node, False) for node in reversed(graph.nodes) if returned & set(node.outputs)]
-    seen = set()
-    while pending:
-        node, is_ready = pending.pop()
-        if is_ready:
-            yield node
-        elif node.name not in seen:
-            seen.add(node.name)
-            pending += [(node, True), *((each, False) for each in reversed(needs[node.name]))]
+    finals = [node for node in graph.nodes if not returned.isdisjoint(node.outputs)]
+    return tuple(post_order(finals, lambda node: needs[node.name]))
 
 
 def _by_depth(graph: CostGraph, needs: _Needs) -> Order:

@@ -27,9 +27,8 @@ def best_fit(problem: Problem, order: Ints, limit_bytes: int, deadline: Deadline
         starts[:count].sort()
         ends[:count].sort()
         top = _place(problem, offsets, latest_upper, buffer, starts[:count], ends[:count])
-        if top >= limit_bytes or (
-            done % _BATCH == 0 and _late(started, done / len(order), deadline)
-        ):
+        is_late = done % _BATCH == 0 and _late(started, done / len(order), deadline)
+        if top >= limit_bytes or is_late:
             return None
     return offsets
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -59,13 +60,19 @@ def other_packings(problem: Problem, effort: Effort) -> Iterator[Ints]:
             yield offsets
 
 
-_Packer = Callable[[Problem, Ints, int, Deadline], Ints | None]
-_ENTRANTS: tuple[tuple[_Packer, Callable[[Problem], Ints], bool, float], ...] = (
-    (skyline, _earliest, True, _SKYLINE_SHARE),
+class _Entrant(NamedTuple):
+    packer: Callable[[Problem, Ints, int, Deadline], Ints | None]
+    ranking: Callable[[Problem], Ints]
+    backwards: bool
+    time_share: float
+
+
+_ENTRANTS = (
+    _Entrant(skyline, _earliest, True, _SKYLINE_SHARE),
     *(
-        (skyline, ranking, backwards, _SKYLINE_SHARE)
+        _Entrant(skyline, ranking, backwards, _SKYLINE_SHARE)
         for backwards in (False, True)
         for ranking in (_most_area, _longest, _latest, _largest)
     ),
-    *((best_fit, ranking, False, _BEST_FIT_SHARE) for ranking in (_largest, _most_area)),
+    *(_Entrant(best_fit, ranking, False, _BEST_FIT_SHARE) for ranking in (_largest, _most_area)),
 )

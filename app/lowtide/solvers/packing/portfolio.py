@@ -85,5 +85,4 @@ def _search(problem: Problem, offsets: Ints, enough_bytes: int, effort: Effort) 
     if not is_searchable(problem):
         return Packed(shake(problem, packer, offsets, enough_bytes, effort), 0)
     offsets = shake(problem, packer, offsets, enough_bytes, effort.share(_SHAKING_SHARE), _PATIENCE)
-    found = tighten(problem, offsets, enough_bytes, effort)
-    return Packed(found.offsets, found.least_bytes)
+    return tighten(problem, offsets, enough_bytes, effort)

@@ -16,28 +16,20 @@ from lowtide.solvers.compiling import Floats, Ints, compiled, inner
 from lowtide.solvers.dataflow import NONE
 from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.recompute import profile
+from lowtide.solvers.recompute.edits import EDITS, Move, blank_move, commit, undo, weigh
+from lowtide.solvers.recompute.graph import Graph
 from lowtide.solvers.recompute.moves import propose
 from lowtide.solvers.recompute.problem import Problem, Solution
-from lowtide.solvers.recompute.slots import (
-    EDITS,
-    SPACING,
-    Graph,
-    Move,
-    Slots,
-    blank_move,
-    blank_slots,
-    commit,
-    lay_out,
-    undo,
-    weigh,
-)
+from lowtide.solvers.recompute.slots import SPACING, Slots, blank_slots, lay_out
 
 _SPARE_RUNS = 4
+"""How much more often than in the start any node may come to run."""
 _SWEEPS_PER_EPOCH = 8
 _LEAST_EPOCH = 2000
 _LEAST_EPOCHS = 40
 _WEIGHT_STEP = 1.15
 _COOLING = 0.05
+"""The last temperature of a round, as a share of its first."""
 _ADDING = 0.15
 _AIM_LOWER = 0.004
 """With no budget in reach, the share below the best peak so far to aim for."""

@@ -2,6 +2,8 @@
 
 When a node first runs, its ancestors have run and its descendants have not. So for any price p,
 `extra cost + p * peak` is at least p times the node's own values plus that moment's minimum cut.
+
+A bound costs a few dozen minimum cuts for each node that is asked.
 """
 
 import math
@@ -11,7 +13,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, compiled
+from lowtide.solvers.compiling import Flags, Ints, compiled
 from lowtide.solvers.dataflow import Dataflow, reads_of
 from lowtide.solvers.recompute.cuts import Moment
 
@@ -21,6 +23,8 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True)
 class _Witness:
+    """One node's first run. `total` gives its minimum cut at a price."""
+
     moment: Moment
     own_bytes: int
     total: Callable[[float], float]
@@ -54,7 +58,8 @@ class Bounds:
         return max([self.floor_bytes, *(math.ceil(size * (1 - 1e-9)) for size in found)])
 
 
-def _own_bytes(flow: Dataflow) -> np.typing.NDArray[np.int64]:
+def _own_bytes(flow: Dataflow) -> Ints:
+    """For each node, its inputs and its outputs."""
     own = np.zeros(len(flow.cost), np.int64)
     readers = np.repeat(np.arange(len(own)), np.diff(flow.read_start))
     np.add.at(own, readers, flow.size_bytes[flow.reads])

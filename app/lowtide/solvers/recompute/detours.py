@@ -3,6 +3,8 @@
 A detour starts as the storage's own node and its views. Inputs of theirs that were dead at the
 peak would have to stay alive, which eats into the gain, so the largest of those is made again
 too, and so on. Of the chains met on the way, the one that frees most per unit of cost wins.
+
+A chain's length is capped, so finding one costs the same on a graph of any size.
 """
 
 from typing import NamedTuple
@@ -10,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from lowtide.solvers.compiling import Floats, Ints, compiled
-from lowtide.solvers.dataflow import NONE, Dataflow, Trace, reads_of
+from lowtide.solvers.dataflow import NONE, Dataflow, Trace, nones, reads_of
 
-_MAX_CHAIN = 64
-_MAX_WANTED = 512
+_MOST_NODES = 64
+_MOST_WANTED = 512
 
 
 class Peak(NamedTuple):
@@ -77,8 +79,13 @@ def detour(flow: Dataflow, trace: Trace, peak: Peak, storage: int) -> tuple[floa
 
 
 def _blank_chain(flow: Dataflow, trace: Trace) -> _Chain:
-    lengths = (_MAX_CHAIN, _MAX_WANTED, len(flow.cost), len(trace.value), len(trace.value))
-    return _Chain._make(np.full(length, NONE, np.int64) for length in lengths)
+    return _Chain(
+        nodes=nones(_MOST_NODES),
+        wanted=nones(_MOST_WANTED),
+        taken=nones(len(flow.cost)),
+        remade=nones(len(trace.value)),
+        counted=nones(len(trace.value)),
+    )
 
 
 @compiled
@@ -107,7 +114,7 @@ def _grow(
 ) -> tuple[float, int]:
     """The best chain's score and length. Its nodes are the first of `chain.nodes`."""
     wanted, copy = 0, target
-    while copy != NONE and wanted < _MAX_WANTED:
+    while copy != NONE and wanted < _MOST_WANTED:
         chain.wanted[wanted] = copy
         wanted, copy = wanted + 1, peak.next_view[copy]
 
@@ -126,7 +133,7 @@ def _grow(
                 continue
             reads = reads_of(flow, node)
             cost += flow.cost[node]
-            full = length == _MAX_CHAIN or wanted + len(reads) > _MAX_WANTED
+            full = length == _MOST_NODES or wanted + len(reads) > _MOST_WANTED
             if full or not flow.repeatable[node] or cost > peak.spare_cost:
                 return best_score, best_length
             chain.taken[node], chain.nodes[length] = target, node

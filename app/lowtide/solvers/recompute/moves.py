@@ -7,16 +7,9 @@ lifetimes along. So each move may take a chain of nodes with it.
 from lowtide.solvers.chance import Dice, below, uniform
 from lowtide.solvers.compiling import inner
 from lowtide.solvers.dataflow import NONE
-from lowtide.solvers.recompute.slots import (
-    EDITS,
-    MOST_EDITS,
-    SPACING,
-    Graph,
-    Move,
-    Slots,
-    insert,
-    remove,
-)
+from lowtide.solvers.recompute.edits import EDITS, MOST_EDITS, Move, insert, remove
+from lowtide.solvers.recompute.graph import Graph
+from lowtide.solvers.recompute.slots import SPACING, Slots
 
 _NEAR_SLOTS = 24 * SPACING
 _HUNTS = 12

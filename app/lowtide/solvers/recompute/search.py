@@ -16,14 +16,15 @@ from lowtide.solvers.compiling import Ints
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.recompute.anneal import Round, anneal
 from lowtide.solvers.recompute.bounds import Bounds
-from lowtide.solvers.recompute.folding import fold_views
+from lowtide.solvers.recompute.graph import Graph, graph_of
 from lowtide.solvers.recompute.greedy import greedy
 from lowtide.solvers.recompute.problem import Problem, Solution
-from lowtide.solvers.recompute.slots import Graph, graph_of
 from lowtide.solvers.recompute.starts import Starts
+from lowtide.solvers.recompute.views import without_views
 
 _HEATS = (0.03, 0.3, 0.1, 0.01)
 _FIRST_SWEEPS = 100
+"""The moves of a first round, for each step of the schedule."""
 _LEAST_MOVES = 1000
 _PATIENCE = 5
 """Rounds in a row that may gain nothing."""
@@ -55,26 +56,26 @@ def search(
     Annealing moves nodes, so without `reorder` the search ends with its starts.
     """
     given = problem.solution(orders[0])
-    folded = fold_views(problem.flow)
-    if not folded.flow.size_bytes.any():
+    viewless = without_views(problem.flow)
+    if not viewless.flow.size_bytes.any():
         return Answer(given, 0, 0.0, [])
-    plain = replace(problem, flow=folded.flow)
-    starts = Starts(plain, [folded.fold(order) for order in orders])
-    bounds = Bounds(folded.relaxed, starts.peak_nodes)
+    plain = replace(problem, flow=viewless.flow)
+    starts = Starts(plain, [viewless.order_of(order) for order in orders])
+    bounds = Bounds(viewless.relaxed, starts.peak_nodes)
     least_bytes = bounds.peak_bytes(problem.max_extra_cost)
     aim_bytes = max(problem.budget_bytes, least_bytes)
     plain = replace(plain, budget_bytes=aim_bytes, least_extra_cost=bounds.extra_cost(aim_bytes))
 
     with ThreadPoolExecutor(effort.cores) as pool:
-        searcher = _Searcher(graph_of(folded.flow), starts, pool, reorder)
+        searcher = _Searcher(graph_of(viewless.flow), starts, pool, reorder)
         early = effort.share(_FRONTIER_SHARE)
         points = searcher.frontier(plain, bounds.floor_bytes, early) if frontier else []
         was_cut_short = frontier and early.seconds_left < _FRONTIER_SHARE * effort.seconds_left / 4
         best = searcher.solve(plain, points, effort)
         if was_cut_short and effort.seconds_left > 0:
             points += searcher.frontier(plain, bounds.floor_bytes, effort.share(0.5))
-    rivals = [given, problem.solution(folded.unfold(best.schedule))]
-    if folded.restricts and effort.seconds_left > -1:
+    rivals = [given, problem.solution(viewless.with_views(best.schedule))]
+    if viewless.restricts and effort.seconds_left > -1:
         rivals.append(problem.solution(greedy(problem, orders[0], effort.deadline.moved(1))))
     best = min(rivals, key=problem.rank)
     least_cost = bounds.extra_cost(max(best.peak_bytes, problem.budget_bytes))
@@ -92,7 +93,7 @@ class _Searcher:
     def solve(self, problem: Problem, known: list[Solution], effort: Effort) -> Solution:
         best = self.starts.best(problem, effort.share(_START_SHARE).deadline)
         best = min([best, *known], key=problem.rank)
-        moves = max(_FIRST_SWEEPS * len(best.schedule), _LEAST_MOVES)
+        moves = _first_moves(best)
         moves_left = effort.iterations or math.inf
         number = idle = 0
         while idle < _PATIENCE and moves_left > 0 and effort.seconds_left > 0:
@@ -120,7 +121,7 @@ class _Searcher:
             part = effort.share(1 / (rungs - done))
             start = self.starts.best(step, part.share(0.6).deadline)
             start = min(start, points[-1], key=step.rank)
-            moves = max(_FIRST_SWEEPS * len(start.schedule), _LEAST_MOVES)
+            moves = _first_moves(start)
             points.append(self._round(step, start, moves, done, part))
         return [*points, *self.starts.seen()]
 
@@ -137,13 +138,15 @@ class _Searcher:
         return min(self.pool.map(run, range(effort.workers)), key=problem.rank)
 
 
+def _first_moves(start: Solution) -> int:
+    return max(_FIRST_SWEEPS * len(start.schedule), _LEAST_MOVES)
+
+
 def _gains(problem: Problem, new: Solution, old: Solution) -> bool:
-    if old.peak_bytes > problem.budget_bytes and new.peak_bytes < old.peak_bytes * (
-        1 - _LEAST_GAIN
-    ):
-        return True
-    newly_fits = new.peak_bytes <= problem.budget_bytes < old.peak_bytes
-    return newly_fits or new.extra_cost < old.extra_cost * (1 - _LEAST_GAIN)
+    missed = old.peak_bytes > problem.budget_bytes
+    is_lower = new.peak_bytes < old.peak_bytes * (1 - _LEAST_GAIN)
+    is_cheaper = new.extra_cost < old.extra_cost * (1 - _LEAST_GAIN)
+    return is_cheaper or (missed and (is_lower or new.peak_bytes <= problem.budget_bytes))
 
 
 def _described(problem: Problem, solution: Solution) -> str:

@@ -1,7 +1,5 @@
 """A schedule spread over slots with gaps between, so that a run can be put in or moved in place.
 
-A move is a few edits. `weigh` then finds what they do to the lifetimes of the values that they
-touch, and `commit` or `undo` ends the move. Its cost follows those values' readers, not the graph.
 Invariant: each node's first run comes after the first runs of all that it needs.
 """
 
@@ -9,39 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Floats, Ints, inner
-from lowtide.solvers.dataflow import NONE, Dataflow, rows_of, starts_of
+from lowtide.solvers.compiling import Ints, inner
+from lowtide.solvers.dataflow import NONE, nones
 from lowtide.solvers.recompute import profile
+from lowtide.solvers.recompute.graph import Graph
 from lowtide.solvers.recompute.profile import Profile
 
 SPACING = 4
-MOST_EDITS = 48
-
-EDITS, TOUCHED, EVENTS = range(3)
-
-
-class Graph(NamedTuple):
-    """A dataflow without views, with its edges both ways. Row n of `x` starts at `x_start[n]`."""
-
-    read_start: Ints
-    reads: Ints
-    write_start: Ints
-    reader_start: Ints
-    readers: Ints
-    need_start: Ints
-    needs: Ints
-    user_start: Ints
-    users: Ints
-    maker: Ints
-    size_bytes: Ints
-    is_output: Flags
-    cost: Floats
-    repeatable: Flags
 
 
 class Slots(NamedTuple):
-    """Node n runs at `runs[n, :run_count[n]]`, rising. `born` and `last` give each copy of a
-    value as the profile holds it, and `copies` how many there are."""
+    """Node n runs at `runs[n, :run_count[n]]`, rising.
+
+    `born` and `last` give each copy of a value as the profile holds it, and `copies` their number.
+    """
 
     node_at: Ints
     runs: Ints
@@ -52,62 +31,16 @@ class Slots(NamedTuple):
     profile: Profile
 
 
-class Move(NamedTuple):
-    """An edit is a node and a slot, negated by ~ for a removal. An event is a slot and the bytes
-    that become live there. `used` counts the edits, the touched values and the events."""
-
-    edits: Ints
-    touched: Ints
-    is_touched: Flags
-    new_last: Ints
-    events: Ints
-    used: Ints
-
-
-def graph_of(flow: Dataflow) -> Graph:
-    reads, after = rows_of(flow.read_start, flow.reads), rows_of(flow.after_start, flow.after)
-    maker = flow.maker.tolist()
-    needs = [sorted({*(maker[v] for v in r), *a}) for r, a in zip(reads, after, strict=True)]
-    is_output = np.zeros(len(maker), np.bool_)
-    is_output[flow.outputs] = True
-    reader_start, readers = starts_of(_transposed(reads, len(maker)))
-    need_start, all_needs = starts_of(needs)
-    user_start, users = starts_of(_transposed(needs, len(needs)))
-    edges = (reader_start, readers, need_start, all_needs, user_start, users)
-    facts = (flow.maker, flow.size_bytes, is_output, flow.cost, flow.repeatable)
-    return Graph._make((flow.read_start, flow.reads, flow.write_start, *edges, *facts))
-
-
-def _transposed(rows: list[list[int]], columns: int) -> list[list[int]]:
-    flipped: list[list[int]] = [[] for _ in range(columns)]
-    for at, row in enumerate(rows):
-        for column in row:
-            flipped[column].append(at)
-    return flipped
-
-
-def blank_move(graph: Graph, most_runs: int) -> Move:
-    values = len(graph.maker)
-    return Move(
-        edits=np.zeros((MOST_EDITS, 2), np.int64),
-        touched=np.zeros(values, np.int64),
-        is_touched=np.zeros(values, np.bool_),
-        new_last=np.zeros((values, most_runs), np.int64),
-        events=np.zeros((4 * most_runs * values + 1, 2), np.int64),
-        used=np.zeros(3, np.int64),
-    )
-
-
 def blank_slots(graph: Graph, steps: int, most_runs: int) -> Slots:
     nodes, values, slots = len(graph.cost), len(graph.maker), (steps + 2) * SPACING
     return Slots(
-        np.full(slots, NONE, np.int64),
-        np.zeros((nodes, most_runs), np.int64),
-        np.zeros(nodes, np.int64),
-        np.zeros((values, most_runs), np.int64),
-        np.zeros((values, most_runs), np.int64),
-        np.zeros(values, np.int64),
-        profile.blank_profile(slots),
+        node_at=nones(slots),
+        runs=np.zeros((nodes, most_runs), np.int64),
+        run_count=np.zeros(nodes, np.int64),
+        born=np.zeros((values, most_runs), np.int64),
+        last=np.zeros((values, most_runs), np.int64),
+        copies=np.zeros(values, np.int64),
+        profile=profile.blank_profile(slots),
     )
 
 
@@ -115,9 +48,9 @@ def blank_slots(graph: Graph, steps: int, most_runs: int) -> Slots:
 def lay_out(graph: Graph, slots: Slots, schedule: Ints) -> None:
     """Fill blank slots."""
     for step in range(len(schedule)):
-        _put(slots, schedule[step], (step + 1) * SPACING)
+        put(slots, schedule[step], (step + 1) * SPACING)
     for value in range(len(graph.maker)):
-        _find_last_reads(graph, slots, value, slots.last)
+        find_last_reads(graph, slots, value, slots.last)
         slots.copies[value] = slots.run_count[graph.maker[value]]
         for copy in range(slots.copies[value]):
             born = slots.born[value, copy] = slots.runs[graph.maker[value], copy]
@@ -125,78 +58,7 @@ def lay_out(graph: Graph, slots: Slots, schedule: Ints) -> None:
 
 
 @inner
-def insert(slots: Slots, move: Move, node: int, slot: int) -> None:
-    _put(slots, node, slot)
-    _log(move, node, slot)
-
-
-@inner
-def remove(slots: Slots, move: Move, node: int, slot: int) -> None:
-    _take(slots, node, slot)
-    _log(move, node, ~slot)
-
-
-@inner
-def weigh(graph: Graph, slots: Slots, move: Move, budget_bytes: int) -> float:
-    """What the edits add to the profile's excess over the budget."""
-    for edit in range(move.used[EDITS]):
-        node = move.edits[edit, 0]
-        for value in range(graph.write_start[node], graph.write_start[node + 1]):
-            _touch(graph, slots, move, value)
-        for at in range(graph.read_start[node], graph.read_start[node + 1]):
-            _touch(graph, slots, move, graph.reads[at])
-    total, change = 0.0, 0
-    for event in range(move.used[EVENTS] - 1):
-        first, stop = move.events[event, 0], move.events[event + 1, 0]
-        change += move.events[event, 1]
-        if change and first < stop:
-            total += profile.added_excess(slots.profile, first, stop, change, budget_bytes)
-    return total
-
-
-@inner
-def commit(graph: Graph, slots: Slots, move: Move) -> None:
-    change = 0
-    for event in range(move.used[EVENTS] - 1):
-        first, stop = move.events[event, 0], move.events[event + 1, 0]
-        change += move.events[event, 1]
-        if change and first < stop:
-            profile.add(slots.profile, first, stop, change)
-    for at in range(move.used[TOUCHED]):
-        value = move.touched[at]
-        slots.copies[value] = slots.run_count[graph.maker[value]]
-        for copy in range(slots.copies[value]):
-            slots.born[value, copy] = slots.runs[graph.maker[value], copy]
-            slots.last[value, copy] = move.new_last[value, copy]
-    _clear(move)
-
-
-@inner
-def undo(slots: Slots, move: Move) -> None:
-    for edit in range(move.used[EDITS] - 1, -1, -1):
-        node, slot = move.edits[edit, 0], move.edits[edit, 1]
-        if slot < 0:
-            _put(slots, node, ~slot)
-        else:
-            _take(slots, node, slot)
-    _clear(move)
-
-
-@inner
-def _clear(move: Move) -> None:
-    for at in range(move.used[TOUCHED]):
-        move.is_touched[move.touched[at]] = False
-    move.used[EDITS] = move.used[TOUCHED] = move.used[EVENTS] = 0
-
-
-@inner
-def _log(move: Move, node: int, slot: int) -> None:
-    move.edits[move.used[EDITS], 0], move.edits[move.used[EDITS], 1] = node, slot
-    move.used[EDITS] += 1
-
-
-@inner
-def _put(slots: Slots, node: int, slot: int) -> None:
+def put(slots: Slots, node: int, slot: int) -> None:
     at = slots.run_count[node]
     while at and slots.runs[node, at - 1] > slot:
         slots.runs[node, at] = slots.runs[node, at - 1]
@@ -206,7 +68,7 @@ def _put(slots: Slots, node: int, slot: int) -> None:
 
 
 @inner
-def _take(slots: Slots, node: int, slot: int) -> None:
+def take(slots: Slots, node: int, slot: int) -> None:
     slots.run_count[node] -= 1
     slots.node_at[slot] = NONE
     for at in range(slots.run_count[node]):
@@ -215,7 +77,7 @@ def _take(slots: Slots, node: int, slot: int) -> None:
 
 
 @inner
-def _find_last_reads(graph: Graph, slots: Slots, value: int, last: Ints) -> None:
+def find_last_reads(graph: Graph, slots: Slots, value: int, last: Ints) -> None:
     maker = graph.maker[value]
     copies = slots.run_count[maker]
     for copy in range(copies):
@@ -229,35 +91,3 @@ def _find_last_reads(graph: Graph, slots: Slots, value: int, last: Ints) -> None
             last[value, copy] = max(last[value, copy], slot)
     if graph.is_output[value]:
         last[value, copies - 1] = len(slots.node_at) - 1
-
-
-@inner
-def _touch(graph: Graph, slots: Slots, move: Move, value: int) -> None:
-    """Record events for the ends of the value's lifetimes that have moved."""
-    if move.is_touched[value]:
-        return
-    move.is_touched[value], move.touched[move.used[TOUCHED]] = True, value
-    move.used[TOUCHED] += 1
-    _find_last_reads(graph, slots, value, move.new_last)
-    maker, size = graph.maker[value], graph.size_bytes[value]
-    old, new = slots.copies[value], slots.run_count[maker]
-    for copy in range(max(old, new) if size else 0):
-        for end in range(2):
-            was = slots.last[value, copy] + 1 if end else slots.born[value, copy]
-            now = move.new_last[value, copy] + 1 if end else slots.runs[maker, copy]
-            if was != now or copy >= min(old, new):
-                live = -size if end else size
-                _add_event(move, was, -live if copy < old else 0)
-                _add_event(move, now, live if copy < new else 0)
-
-
-@inner
-def _add_event(move: Move, slot: int, change: int) -> None:
-    if not change:
-        return
-    at = move.used[EVENTS]
-    while at and move.events[at - 1, 0] > slot:
-        move.events[at, 0], move.events[at, 1] = move.events[at - 1, 0], move.events[at - 1, 1]
-        at -= 1
-    move.events[at, 0], move.events[at, 1] = slot, change
-    move.used[EVENTS] += 1

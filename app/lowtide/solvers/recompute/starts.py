@@ -1,4 +1,7 @@
-"""Schedules to start annealing from: minimum cuts across each order's peak, finished greedily."""
+"""Schedules to start annealing from: minimum cuts across each order's peak, finished greedily.
+
+Cuts are kept by price, so a further budget costs only a bisection and a few greedy passes.
+"""
 
 import math
 from collections.abc import Iterator
@@ -38,9 +41,11 @@ class Starts:
             for cut in self._cuts:
                 found += self._cuts_near(cut, problem, deadline)
         best = min(found, key=problem.rank)
+        if problem.is_settled_by(best):
+            return best
         affordable = (each for each in found if each.extra_cost <= problem.max_extra_cost)
         unfinished = [each for each in affordable if each.peak_bytes > problem.budget_bytes]
-        for start in self._spread(unfinished, best) if not problem.is_settled_by(best) else ():
+        for start in self._spread(unfinished, best):
             finished = problem.solution(greedy(problem, start.schedule, deadline))
             best = min(best, finished, key=problem.rank)
         return best
@@ -53,7 +58,8 @@ class Starts:
             if price not in ladder:
                 ladder[price] = self._problem.solution(cut.schedule(price))
             found = ladder[price]
-            return found.peak_bytes <= problem.budget_bytes or problem.rank(found)[0]
+            too_dear = found.extra_cost > problem.max_extra_cost
+            return too_dear or found.peak_bytes <= problem.budget_bytes
 
         low, highest = cut.moment.prices
         rungs = math.ceil(_PRICES_PER_DECADE * math.log10(highest / low)) + 1

@@ -29,15 +29,8 @@ def takeovers(lower: Ints, offset: Ints, size: Ints) -> Takeovers:
     leaves = 1 << len(edges).bit_length()
     found = np.empty((3 * len(rows), 4), dtype=np.int64)
     owner, run_end = np.full(leaves, _NOBODY), np.full(leaves, leaves)
-    count = _paint(
-        rows,
-        at[: len(rows)],
-        at[len(rows) :],
-        owner,
-        run_end,
-        np.zeros(2 * leaves, np.bool_),
-        found,
-    )
+    tree = np.zeros(2 * leaves, np.bool_)
+    count = _paint(rows, at[: len(rows)], at[len(rows) :], owner, run_end, tree, found)
     heir, previous, start, end = found[:count].T
     return Takeovers(heir, previous, edges[start], edges[end] - edges[start])
 

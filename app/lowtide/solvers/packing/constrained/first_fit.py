@@ -10,7 +10,7 @@ import numpy as np
 
 from lowtide.solvers.compiling import Ints, compiled, inner
 from lowtide.solvers.deadline import Deadline
-from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, owners
+from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, fixed_first, owners
 from lowtide.solvers.packing.problem import leaf_count
 
 _BATCH = 256
@@ -40,11 +40,11 @@ def first_fit(layout: Layout, order: Ints, limit_bytes: int, deadline: Deadline)
     tree, leaf_of = np.zeros(2 * leaves, np.int64), leaves + np.argsort(by_time)
     placed = _Placed(layout.fixed.copy(), owners(layout), by_time, leaf_of, tree)
     ranges = _Ranges(*np.zeros((4, len(layout.size)), np.int64))
-    fixed_first = order[np.argsort(layout.fixed[order] == FREE, kind="stable")]
+    queue = fixed_first(layout, order)
     for done in range(0, len(order), _BATCH):
         if deadline.has_passed:
             return None
-        if _place(layout, placed, ranges, fixed_first[done : done + _BATCH]) >= limit_bytes:
+        if _place(layout, placed, ranges, queue[done : done + _BATCH]) >= limit_bytes:
             return None
     return placed.offsets
 

@@ -33,6 +33,11 @@ def owners(layout: Layout) -> Ints:
     return np.repeat(np.arange(len(layout.size)), np.diff(layout.first_piece))
 
 
+def fixed_first(layout: Layout, order: Ints) -> Ints:
+    """Otherwise in the same order. A free buffer must see every fixed one to keep clear of it."""
+    return order[np.argsort(layout.fixed[order] == FREE, kind="stable")]
+
+
 def least_bytes(layout: Layout) -> int:
     load = load_bytes(Problem(layout.lower, layout.upper, layout.top - layout.bottom))
     return int(max(load.max(), (np.maximum(layout.fixed, 0) + layout.size).max()))

@@ -1,4 +1,7 @@
-"""The smallest arena under constraints: first fit in several orders, then shaking and search."""
+"""The smallest arena under constraints: first fit in several orders, then shaking and search.
+
+Each stage starts from the best packing so far, so there is a valid one whenever effort runs out.
+"""
 
 import math
 from collections.abc import Sequence
@@ -21,6 +24,7 @@ from lowtide.solvers.packing.problem import Packed, Problem, arena_bytes
 from lowtide.solvers.packing.shaking import shake
 
 _GREEDY_SHARE = 0.4
+_FIRST_LOOK_SHARE = 0.1
 _PLAIN_SHARE = 0.3
 _SHAKING_SHARE = 0.25
 _PATIENCE = 300
@@ -44,7 +48,9 @@ def smallest_arena(
     best, can_search = Packed(offsets, least), search.is_searchable(layout)
     if can_search:
         steps = min(effort.iterations or _FIRST_LOOK_STEPS, _FIRST_LOOK_STEPS)
-        best = tighten(layout, best, budget_bytes, replace(effort.share(0.1), iterations=steps))
+        best = tighten(
+            layout, best, budget_bytes, replace(effort.share(_FIRST_LOOK_SHARE), iterations=steps)
+        )
     if height(best.offsets) <= (enough_bytes := max(best.least_bytes, budget_bytes)):
         return best
 
@@ -76,7 +82,7 @@ def tighten(layout: Layout, best: Packed, budget_bytes: int, effort: Effort) -> 
         steps_left -= steps
         if outcome == search.PACKED:
             offsets = descent.offsets
-        elif outcome == search.EXHAUSTED:
+        elif outcome == search.IMPOSSIBLE:
             ruled_out = capacity
     return Packed(offsets, ruled_out + 1 if rules.is_complete else best.least_bytes)
 

@@ -12,7 +12,7 @@ import numpy as np
 from lowtide.solvers.compiling import Ints, compiled, inner
 from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, owners
 
-PAUSED, PACKED, EXHAUSTED = range(3)
+PAUSED, PACKED, IMPOSSIBLE = range(3)
 
 _MOST_BUFFERS = 1000
 _MOST_PIECES = 2000
@@ -82,7 +82,7 @@ def descend(layout: Layout, rules: Rules, search: Descent, capacity: int, steps:
         buffer = _next_choice(layout, search, depth, capacity)
         if buffer == FREE:
             if depth == 0:
-                return EXHAUSTED
+                return IMPOSSIBLE
             depth -= 1
             search.offsets[search.chosen[depth]] = FREE
             continue

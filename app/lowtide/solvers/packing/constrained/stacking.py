@@ -7,15 +7,15 @@ each node, the height that covers all of its range and the greatest height withi
 import numpy as np
 
 from lowtide.solvers.compiling import Ints, compiled, inner
-from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned
+from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, fixed_first
 from lowtide.solvers.packing.problem import leaf_count
 
 
 def stack(layout: Layout, order: Ints) -> Ints:
-    fixed_first = order[np.argsort(layout.fixed[order] == FREE, kind="stable")]
+    queue = fixed_first(layout, order)
     nodes = 2 * leaf_count(int(layout.upper.max(initial=0)) + 1)
     offsets = layout.fixed.copy()
-    _drop_all(layout, fixed_first, np.zeros(nodes, np.int64), np.zeros(nodes, np.int64), offsets)
+    _drop_all(layout, queue, np.zeros(nodes, np.int64), np.zeros(nodes, np.int64), offsets)
     return offsets
 
 

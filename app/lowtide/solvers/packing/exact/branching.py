@@ -38,8 +38,10 @@ class Valley(NamedTuple):
 
 @inner
 def choose(instance: Instance, state: State, taste: Taste, capacity: int) -> tuple[Valley, int]:
-    """A valley and a section of it. The section is -1 if no buffer can sit in the valley, and the
-    valley is empty if all are placed."""
+    """A valley and a section of it.
+
+    The section is -1 if no buffer can sit in the valley, and the valley is empty if all are placed.
+    """
     sections = len(state.floor) - 1
     best, best_section, best_score = Valley(sections, sections, sections), -1, 1e300
     end = 0

@@ -26,11 +26,11 @@ from lowtide.solvers.packing.exact.state import (
     Instance,
     State,
     assign,
-    has_room,
     lift,
     overfull_section,
     place,
     rewind,
+    trail_has_room,
 )
 
 PACKED, IMPOSSIBLE, GAVE_UP = range(3)
@@ -71,7 +71,7 @@ def descend(
     entering = True
     rewind(state, depth)
     for steps in range(most_steps):
-        if depth + 2 >= len(stack.steps) or not has_room(state):
+        if depth + 2 >= len(stack.steps) or not trail_has_room(state):
             break
         if entering and not _open_step(instance, state, stack, taste, depth, capacity):
             return PACKED, steps
@@ -93,13 +93,8 @@ def _open_step(
 ) -> bool:
     valley, section = choose(instance, state, taste, capacity)
     step = stack.steps[depth]
-    step[_BEGIN], step[_END], step[_RIM], step[_SECTION] = (
-        valley.begin,
-        valley.end,
-        valley.rim,
-        section,
-    )
-    step[_TRIED] = _NOTHING_YET
+    step[_BEGIN], step[_END], step[_RIM] = valley.begin, valley.end, valley.rim
+    step[_SECTION], step[_TRIED] = section, _NOTHING_YET
     step[_ENTRY] = step[_RETRY] = state.trail_length[0]
     for word in range(stack.causes.shape[1]):
         stack.causes[depth, word] = 0
@@ -162,8 +157,7 @@ def _holds(
 
 @inner
 def _mark_why_overfull(state: State, stack: Stack, depth: int, section: int, capacity: int) -> None:
-    """Every buffer that waits in the section reaches a floor that is too high: so the nearest such
-    floor on one side or the other."""
+    """The section, and the nearest floor on each side that is too high for its waiting buffers."""
     highest = capacity - state.waiting_bytes[section]
     left = right = section
     while state.crossing[left] and state.floor[left] <= highest:

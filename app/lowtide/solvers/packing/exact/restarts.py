@@ -19,7 +19,7 @@ from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.exact.branching import Taste
 from lowtide.solvers.packing.exact.descent import IMPOSSIBLE, PACKED, blank_stack, descend
 from lowtide.solvers.packing.exact.state import Instance, blank_state, instance_of
-from lowtide.solvers.packing.problem import Problem, load_bytes
+from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
 
 _MOST_BUFFERS = 4000
 _MOST_COVERED_SECTIONS = 3_000_000
@@ -36,13 +36,6 @@ _KNOBS = np.array(
 _AIMS = (0.0, 0.5, 0.0, 0.85, 0.0, 0.25, 1.0)
 """Capacities to try, from the least that would do to just below the best so far. The tightest is
 often the easiest, since every wasted byte shows at once."""
-
-
-@dataclass(frozen=True)
-class Tightened:
-    offsets: Ints
-    least_bytes: int
-    """Proven: no arena is smaller."""
 
 
 @dataclass(frozen=True)
@@ -66,14 +59,14 @@ def is_searchable(problem: Problem) -> bool:
     return int((upper - lower).sum()) <= _MOST_COVERED_SECTIONS
 
 
-def tighten(problem: Problem, offsets: Ints, enough_bytes: int, effort: Effort) -> Tightened:
+def tighten(problem: Problem, offsets: Ints, enough_bytes: int, effort: Effort) -> Packed:
     """Improve on a valid packing until it is small enough, proven optimal, or effort runs out."""
     unit = int(np.gcd.reduce(problem.size))
     plain = Problem(*_in_cliques(problem), problem.size // unit)
     arena = math.ceil((offsets + problem.size).max() / unit)
     best = _Standing(offsets, arena, int(load_bytes(plain).max()), enough_bytes // unit)
     if best.is_settled:
-        return Tightened(offsets, best.least * unit)
+        return Packed(offsets, best.least * unit)
     instance = instance_of(plain)
     workers = [_Worker(instance, unit, effort, number) for number in range(effort.workers)]
     with ThreadPoolExecutor(effort.cores) as pool:
@@ -83,7 +76,7 @@ def tighten(problem: Problem, offsets: Ints, enough_bytes: int, effort: Effort) 
             if lowest.arena < best.arena:
                 effort.report(f"The best arena so far is {lowest.arena * unit:,} bytes.")
             best = replace(lowest, least=max(standing.least for standing in found))
-    return Tightened(best.offsets, best.least * unit)
+    return Packed(best.offsets, best.least * unit)
 
 
 def warm_up() -> None:
@@ -92,6 +85,8 @@ def warm_up() -> None:
 
 
 class _Worker:
+    """One thread's restarts. Its number sets it apart in the cycles of aims, merits and knobs."""
+
     def __init__(self, instance: Instance, unit: int, effort: Effort, number: int) -> None:
         self._instance, self._unit, self._effort, self._number = instance, unit, effort, number
         self._state, self._stack = blank_state(instance), blank_stack(instance)
@@ -109,9 +104,8 @@ class _Worker:
 
     @property
     def is_spent(self) -> bool:
-        return self._effort.seconds_left <= 0 or self._steps >= (
-            self._effort.iterations or math.inf
-        )
+        most_steps = self._effort.iterations or math.inf
+        return self._effort.seconds_left <= 0 or self._steps >= most_steps
 
     def improve(self, standing: _Standing) -> _Standing:
         for _ in range(_RESTARTS_PER_ROUND):
@@ -132,10 +126,8 @@ class _Worker:
         outcome, steps = descend(
             self._instance, self._state, self._stack, taste, self._dice, capacity, self._limit()
         )
-        self._steps, self._seconds = (
-            self._steps + steps + 1,
-            self._seconds + time.monotonic() - started,
-        )
+        self._steps += steps + 1
+        self._seconds += time.monotonic() - started
         if outcome == PACKED:
             arena = int((self._state.offset + self._instance.size).max())
             return replace(standing, offsets=self._state.offset * self._unit, arena=arena)

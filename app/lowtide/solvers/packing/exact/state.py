@@ -14,8 +14,10 @@ UNPLACED = -1
 
 
 class Instance(NamedTuple):
-    """Buffers from `first_from[s]` on start in section s or later. Row s of `covers`, which begins
-    at `cover_start[s]`, has the buffers that are live in it."""
+    """Buffers from `first_from[s]` on start in section s or later.
+
+    Row s of `covers`, which begins at `cover_start[s]`, has the buffers that are live in it.
+    """
 
     lower: Ints
     upper: Ints
@@ -85,7 +87,7 @@ def rewind(state: State, length: int) -> None:
 
 
 @inner
-def has_room(state: State) -> bool:
+def trail_has_room(state: State) -> bool:
     """Whether the trail can take any one more step."""
     return bool(state.trail_length[0] + 2 * len(state.cells) < len(state.trail))
 
