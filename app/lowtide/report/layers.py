@@ -10,7 +10,9 @@ _MOST_ENDINGS = 5
 
 _DOTTED = re.compile(r"[A-Za-z]\.\d+\.[A-Za-z]")
 _UNDERSCORED = re.compile(r"(.*?(?:layer|block|stage)s?_?\d+)_([a-z]*)", re.IGNORECASE)
-_NUMBERED = re.compile(r"(.*?(?:[^./][./_]|[A-Za-z]{2}))(\d+)(?=$|[./])([./][^./\d][^./]*(?:\.\d+)?)?")
+_NUMBERED = re.compile(
+    r"(.*?(?:[^./][./_]|[A-Za-z]{2}))(\d+)(?=$|[./])([./][^./\d][^./]*(?:\.\d+)?)?"
+)
 _OUTERMOST = re.compile(r"[^./]*(?:[./][^./]+)?")
 _ENDING = re.compile(r"[.:/#][^.:/#]*$")
 

@@ -23,7 +23,16 @@ from lowtide.report.passes import causes_of, deeds_of, left_out
 from lowtide.report.peaks import breakdown_of
 
 _STYLES = ("page.css", "pictures.css")
-_SCRIPTS = ("words.js", "data.js", "view.js", "raster.js", "arena.js", "controls.js", "page.js")
+_SCRIPTS = (
+    "words.js",
+    "data.js",
+    "view.js",
+    "raster.js",
+    "overlay.js",
+    "arena.js",
+    "controls.js",
+    "page.js",
+)
 _MOST_NAME_CHARACTERS = 200
 _MOST_SENTENCE_CHARACTERS = 2000
 
@@ -31,7 +40,8 @@ _MOST_SENTENCE_CHARACTERS = 2000
 def render_page(material: Material) -> str:
     result, options = material.result, material.options
     painting, frontier = painting_of(material), frontier_of(result)
-    return page_template().render(
+    template = _templates().get_template("page.html")
+    return template.render(
         job=material,
         result=result,
         kind=KIND_NAMES[result.kind],
@@ -54,9 +64,14 @@ def render_page(material: Material) -> str:
     )
 
 
-@cache
 def page_template() -> Template:
-    """With every section compiled, so that a process can do it before its job arrives."""
+    """With every section compiled, so that a process can do that before its job arrives."""
+    templates = _templates()
+    return {name: templates.get_template(name) for name in templates.list_templates()}["page.html"]
+
+
+@cache
+def _templates() -> Environment:
     templates = Environment(
         loader=PackageLoader("lowtide.report"),
         autoescape=True,
@@ -85,7 +100,7 @@ def page_template() -> Template:
         drawn_pieces=drawn_pieces,
         plot_height=HEIGHT_PIXELS,
     )
-    return {name: templates.get_template(name) for name in templates.list_templates()}["page.html"]
+    return templates
 
 
 def _inlined(names: tuple[str, ...]) -> Markup:

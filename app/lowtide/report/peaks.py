@@ -67,7 +67,9 @@ def breakdown_of(painted: Painted) -> Breakdown | None:
         return Holder(name, colour, int(sizes[among].sum()), len(among), largest)
 
     entry_bytes = np.bincount(entries, sizes)
-    groups = _grouped({int(n): painted.origins.table[n].layer for n in np.unique(entries)})
+    groups = _grouped(
+        {n: painted.origins.table[n].layer for n in np.flatnonzero(entry_bytes).tolist()}
+    )
     names = sorted(groups, key=lambda name: -entry_bytes[groups[name]].sum())
     shown = len(names) if len(names) <= _MOST_HOLDERS else _MOST_HOLDERS - 1
     holders = [holder(name, groups[name]) for name in names[:shown]]
@@ -79,7 +81,7 @@ def breakdown_of(painted: Painted) -> Breakdown | None:
         live_bytes=int(sizes.sum()),
         count=len(live),
         holders=holders,
-        colour_bytes={int(n): int(sizes[colours == n].sum()) for n in np.unique(colours)},
+        colour_bytes={n: size for n in range(COLOURS) if (size := int(sizes[colours == n].sum()))},
     )
 
 

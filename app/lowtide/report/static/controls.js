@@ -45,7 +45,11 @@ function followPointer(map) {
   canvas.addEventListener("pointermove", (event) => {
     if (!drag) return point(event);
     const [right, down] = [drag.x - event.clientX, drag.y - event.clientY];
-    drag = { x: event.clientX, y: event.clientY, travelled: drag.travelled + Math.hypot(right, down) };
+    drag = {
+      x: event.clientX,
+      y: event.clientY,
+      travelled: drag.travelled + Math.hypot(right, down),
+    };
     hideTip();
     map.pan(right, down);
   });
@@ -78,7 +82,10 @@ function followWheel(map) {
 function followToolbar(map) {
   const search = byId("search");
   search.addEventListener("input", () => map.search(search.value.trim()));
-  search.addEventListener("keydown", ({ key, shiftKey }) => key === "Enter" && map.walk(shiftKey ? -1 : 1));
+  search.addEventListener(
+    "keydown",
+    ({ key, shiftKey }) => key === "Enter" && map.walk(shiftKey ? -1 : 1),
+  );
   for (const control of document.querySelectorAll("[data-key], [data-side]")) {
     const { key, side, row } = control.dataset;
     control.addEventListener("click", () => {
@@ -99,4 +106,3 @@ function followSurroundings(map) {
     matchMedia(medium).addEventListener("change", repaint);
   }
 }
-

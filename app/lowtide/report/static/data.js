@@ -8,7 +8,10 @@ async function unpackSides(base64) {
   const bytes = new Uint8Array(await new Response(stream).arrayBuffer());
   const lineEnd = bytes.indexOf(10);
   const header = JSON.parse(new TextDecoder().decode(bytes.subarray(0, lineEnd)));
-  const side = ([name, fields]) => [name, new Side(fields, header.names, bytes.subarray(lineEnd + 1))];
+  const side = ([name, fields]) => [
+    name,
+    new Side(fields, header.names, bytes.subarray(lineEnd + 1)),
+  ];
   return Object.fromEntries(Object.entries(header.sides).map(side));
 }
 
@@ -32,7 +35,9 @@ class Side {
 
   get bySize() {
     const { size } = this.boxes;
-    return (this.#bySize ??= Uint32Array.from(size.keys()).sort((a, b) => size[b] - size[a] || a - b));
+    return (this.#bySize ??= Uint32Array.from(size.keys()).sort(
+      (a, b) => size[b] - size[a] || a - b,
+    ));
   }
 
   name(box) {
@@ -50,7 +55,9 @@ class Side {
     return [
       this.name(box),
       `${formatBytes(size[box])} (${grouped(this.#exact("size", box))} bytes)`,
-      end - first === 1n ? `step ${grouped(first)}` : `steps ${grouped(first)} to ${grouped(end - 1n)}`,
+      end - first === 1n
+        ? `step ${grouped(first)}`
+        : `steps ${grouped(first)} to ${grouped(end - 1n)}`,
       `offset ${grouped(this.#exact("offset", box))}`,
       layer,
       note,
@@ -84,4 +91,3 @@ class Side {
     return BigInt.asIntN(64, number);
   }
 }
-

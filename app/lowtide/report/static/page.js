@@ -35,7 +35,13 @@ async function openMap() {
   byId("map-missing").hidden = true;
   byId("map").hidden = false;
   const map = new ArenaMap(document.querySelector("canvas"), sides);
-  for (const follow of [followKeys, followPointer, followWheel, followToolbar, followSurroundings]) {
+  for (const follow of [
+    followKeys,
+    followPointer,
+    followWheel,
+    followToolbar,
+    followSurroundings,
+  ]) {
     follow(map);
   }
 }

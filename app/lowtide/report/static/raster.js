@@ -44,8 +44,10 @@ class Raster {
     const roomy = [];
     for (let box = 0; box < side.count; box++) {
       if (only && !only[box]) continue;
-      const x = (lower[box] - xOrigin) * xScale, wide = lifetime[box] * xScale;
-      const y = (yOrigin - offset[box] - size[box]) * yScale, tall = size[box] * yScale;
+      const x = (lower[box] - xOrigin) * xScale,
+        wide = lifetime[box] * xScale;
+      const y = (yOrigin - offset[box] - size[box]) * yScale,
+        tall = size[box] * yScale;
       if (x >= width || x + wide <= 0 || y >= height || y + tall <= 0) continue;
       const left = clamp(Math.round(x), 0, width - least);
       const top = clamp(Math.round(y), 0, height - least);
@@ -54,11 +56,22 @@ class Raster {
       const yields = !only && (wide < 1 || tall < 1);
       for (let row = top * width; row < bottom * width; row += width) {
         if (!yields) owners.fill(box, row + left, row + right);
-        else for (let at = row + left; at < row + right; at++) if (owners[at] === NOBODY) owners[at] = box;
+        else
+          for (let at = row + left; at < row + right; at++)
+            if (owners[at] === NOBODY) owners[at] = box;
       }
       const thickness = Math.min(wide, tall);
-      looks[box] = thickness >= LEAST_OUTLINED_PIXELS * density ? OUTLINED : thickness < 0.3 ? HAIRLINE : box & 1;
-      if (right - left > 56 * density && bottom - top > 17 * density && roomy.length < MOST_LABELS) {
+      looks[box] =
+        thickness >= LEAST_OUTLINED_PIXELS * density
+          ? OUTLINED
+          : thickness < 0.3
+            ? HAIRLINE
+            : box & 1;
+      if (
+        right - left > 56 * density &&
+        bottom - top > 17 * density &&
+        roomy.length < MOST_LABELS
+      ) {
         roomy.push(box);
       }
     }
@@ -69,10 +82,15 @@ class Raster {
     const { width, owners, looks } = this;
     const pixels = new Uint32Array(this.image.data.buffer);
     const { origin } = side.boxes;
-    const paper = pixelOf(theme.page), empty = pixelOf(theme.card);
+    const paper = pixelOf(theme.page),
+      empty = pixelOf(theme.card);
     const inks = (strength) => theme.colours.map((colour) => pixelOf(colour, theme.card, strength));
-    const byLook = STRENGTHS.map(inks), faded = inks(0.15), full = inks(1);
-    let previous = NOBODY, ink = empty, hasOutline = false;
+    const byLook = STRENGTHS.map(inks),
+      faded = inks(0.15),
+      full = inks(1);
+    let previous = NOBODY,
+      ink = empty,
+      hasOutline = false;
     for (let at = 0; at < pixels.length; at++) {
       const box = owners[at];
       if (box !== previous) {
@@ -81,7 +99,8 @@ class Raster {
         const shades = matches ? (matches[box] ? full : faded) : byLook[looks[box]];
         ink = box === NOBODY ? empty : shades[side.origins[origin[box]][2]];
       }
-      const isEdge = hasOutline && (owners[at + 1] !== box || (at >= width && owners[at - width] !== box));
+      const isEdge =
+        hasOutline && (owners[at + 1] !== box || (at >= width && owners[at - width] !== box));
       pixels[at] = isEdge ? paper : ink;
     }
   }
@@ -90,7 +109,8 @@ class Raster {
 /** `#rrggbb`, thinned with another such colour, as an opaque pixel. */
 function pixelOf(colour, thinner = colour, strength = 1) {
   const channel = (hex, at) => parseInt(hex.padEnd(7, "f").slice(at, at + 2), 16);
-  const mixed = [1, 3, 5].map((at) => strength * channel(colour, at) + (1 - strength) * channel(thinner, at));
+  const mixed = [1, 3, 5].map(
+    (at) => strength * channel(colour, at) + (1 - strength) * channel(thinner, at),
+  );
   return new Uint32Array(Uint8ClampedArray.of(...mixed, 255).buffer)[0];
 }
-

@@ -51,4 +51,3 @@ class Span {
     return Array.from({ length: count }, (_, n) => (first + n) * spacing);
   }
 }
-

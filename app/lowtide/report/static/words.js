@@ -1,6 +1,11 @@
 // Sizes and names as the rest of the page writes them, and the tip that follows the pointer.
 
-const UNITS = [["TiB", 2 ** 40], ["GiB", 2 ** 30], ["MiB", 2 ** 20], ["KiB", 2 ** 10]];
+const UNITS = [
+  ["TiB", 2 ** 40],
+  ["GiB", 2 ** 30],
+  ["MiB", 2 ** 20],
+  ["KiB", 2 ** 10],
+];
 const MOST_NAME_CHARACTERS = 200;
 
 const byId = (id) => document.getElementById(id);
@@ -24,7 +29,8 @@ function printable(name) {
 
 function showTip(lines, { clientX, clientY }) {
   const tip = byId("tip");
-  const line = (text) => Object.assign(document.createElement("div"), { textContent: printable(text) });
+  const line = (text) =>
+    Object.assign(document.createElement("div"), { textContent: printable(text) });
   tip.replaceChildren(...lines.filter(Boolean).map(line));
   tip.hidden = false;
   const room = document.documentElement.clientWidth - tip.offsetWidth - 8;
@@ -36,4 +42,3 @@ function showTip(lines, { clientX, clientY }) {
 function hideTip() {
   byId("tip").hidden = true;
 }
-
