@@ -9,13 +9,7 @@ from uuid import uuid4
 from sqlalchemy import select, update
 
 from lowtide.contract.jobs import JobResult
-from lowtide.contract.sessions import (
-    CALL,
-    LOG,
-    MEMO,
-    NEXT,
-    Log,
-)
+from lowtide.contract.sessions import CALL, LOG, MEMO, NEXT, Log
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.database import Transaction
