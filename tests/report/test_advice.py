@@ -61,6 +61,12 @@ def test_more_time_is_advised_only_if_it_ran_out_above_the_bound(job, seconds, b
     ) == helps
 
 
+@pytest.mark.parametrize(("rows", "helps"), [("a,0,1,8\nb,1,2,9", True), ("a,0,1,8", False)])
+def test_packing_is_advised_only_if_the_pool_wastes_bytes(tmp_path, rows, helps):
+    pooled = reported(tmp_path, f"id,lower,upper,size\n{rows}", disable="pack")
+    assert ("Let pack run" in said(pooled)) == helps
+
+
 def test_a_node_that_no_schedule_gets_below_is_named(job):
     assert "Split make_" in said(job)
 

@@ -191,8 +191,17 @@ def _could_help(name: str, job: Material) -> bool:
         and options.target in info.targets
         and all(map(info.goes_with, transforms))
         and not (options.accumulate > 1 and name in _BLIND_TO_LOOPS)
-        and (name != "pack" or leading_figure(job.result, options).name == "Arena")
+        and _has_room(name, job)
     )
+
+
+def _has_room(name: str, job: Material) -> bool:
+    """Packing can't go below the peak, nor scheduling below the widest node."""
+    after, graph = job.result.planned.after, job.after.graph
+    if name == "pack":
+        is_goal = leading_figure(job.result, job.options).name == "Arena"
+        return is_goal and after.arena_bytes > after.peak_bytes
+    return not (graph and name in ("order", "recompute") and floor(graph)[0] >= after.peak_bytes)
 
 
 def _points(job: Material) -> list[Point]:

@@ -14,6 +14,7 @@ _TALLEST_PIXELS = 190
 _MOST_SPANS = 500
 _MOST_GRID_LINES = 5
 _LEAST_PIXELS_APART = 14
+_MOST_NAME_CHARACTERS = 200
 
 
 @dataclass(frozen=True)
@@ -118,4 +119,4 @@ def _apart(lines: list[Tick]) -> list[Tick]:
 def _reading(painted: Painted, moment: int) -> tuple[str, str]:
     timeline, names = painted.run.timeline, painted.run.inner_names
     reading = f"{format_bytes(int(timeline.live_bytes[moment]))} at step {timeline.steps[moment]:,}"
-    return reading, names[moment] if names else ""
+    return reading, names[moment][-_MOST_NAME_CHARACTERS:] if names else ""
