@@ -18,7 +18,7 @@ from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.sizes import check_facts
 from lowtide.graph.onnx.structure import graphs_within, name_of
 from lowtide.graph.plans import InvalidPlan, Plan, validate
-from lowtide.runtime.executor import planned, simplified
+from lowtide.runtime.executor import plannable, planned
 
 _OTHER_SIZES = (
     "plan.json is for other sizes than those of these inputs, so the arena was planned afresh."
@@ -48,7 +48,7 @@ def plan_for(model: OnnxModel, inputs: Mapping[str, Fact], graph: Path) -> Ready
                 ) from None
             return Ready(model, facts, plan)
         warnings.append(_OTHER_SIZES)
-    model = simplified(model)
+    model = plannable(model)
     check_facts(facts := infer_facts(model.ir, inputs))
     return Ready(model, facts, planned(model, facts), tuple(warnings))
 

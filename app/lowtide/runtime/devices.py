@@ -37,6 +37,18 @@ def start(device: str) -> Future[Any]:
     return started
 
 
+def to_device(xp: Any, value: Any) -> Any:
+    """Dense and aligned: a weight may lie at any byte of its file, where BLAS can't read it."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    array: Any = np.require(np.asarray(value), requirements=["C", "A"])
+    if array.dtype.kind == "S":
+        return np.asarray(np.strings.decode(array, "utf-8", "replace")).astype(object)
+    if array.dtype.kind == "O" and isinstance(next(array.flat, None), bytes):
+        return np.vectorize(lambda text: text.decode(errors="replace"), [object])(array)
+    return array if array.dtype.kind in "OU" else xp.asarray(array)
+
+
 def to_host(value: Any) -> Any:
     """A value as numpy sees it. Nothing is copied that is on the CPU already."""
     if isinstance(value, list):

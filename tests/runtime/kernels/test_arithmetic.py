@@ -19,7 +19,7 @@ from lowtide.runtime.kernels.tiles import tiles
 OPSET = 23
 TILED = (
     "attention convolution elementwise fused normalization pooling products quantization "
-    "reductions resizing sampling softmax"
+    "ranking reductions resizing rotary sampling softmax"
 )
 
 

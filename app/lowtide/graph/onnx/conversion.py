@@ -1,6 +1,6 @@
 """The same model in another form: at a later or an earlier opset, or without local functions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import onnx
@@ -33,12 +33,12 @@ def opset_of(model: OnnxModel) -> int:
     return model.ir.opset_imports.get("", 0)
 
 
-def inlined(model: OnnxModel) -> OnnxModel:
-    if not model.ir.functions:
+def inlined(model: OnnxModel, which: Callable[[ir.Function], bool] = lambda _: True) -> OnnxModel:
+    if not any(map(which, model.ir.functions.values())):
         return model
     clone = clone_model(model)
     try:
-        InlinePass()(clone.ir)
+        InlinePass(criteria=which)(clone.ir)
     except (ir.passes.PassError, ir.passes.InvariantError, ValueError, RuntimeError) as error:
         raise NotConvertible(f"Its functions could not be inlined: {error}") from None
     normalize(clone.ir)

@@ -1,7 +1,6 @@
 """Proves an arena's plan by running the model inside it, with freed bytes poisoned."""
 
 import math
-import time
 from typing import Any
 
 from lowtide.contract.errors import BadInput
@@ -12,6 +11,7 @@ from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.runtime.executor import Executor, unplanned
 from lowtide.runtime.ort.room import room_bytes
+from lowtide.solvers.deadline import NEVER
 
 _MOST_FLOPS = 3e11
 _MOST_SECONDS = 20.0
@@ -29,7 +29,7 @@ def prove_plan(model: OnnxModel, facts: Facts, graph: CostGraph, plan: Plan, ben
         return f"{_NOT_RUN} the model is too large."
     if math.fsum(node.cost for node in graph.nodes) > _MOST_FLOPS:
         return f"{_NOT_RUN} it would take too long."
-    case, deadline = bench.sample_case, time.monotonic() + _MOST_SECONDS
+    case, deadline = bench.sample_case, NEVER.within(_MOST_SECONDS)
 
     def answer(followed: Plan) -> list[Any] | None:
         try:

@@ -4,9 +4,8 @@ A plan leaves out a copy between two values of one buffer. It is still tried, la
 source may have outgrown the buffer, and it costs nothing if not.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, repeat
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -16,7 +15,8 @@ from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.loops import roles
 from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.runtime.executor.memory import Arena, Slot
-from lowtide.runtime.kernels.call import Array, fitted
+from lowtide.runtime.executor.stacks import Direction, Stack
+from lowtide.runtime.kernels.call import Array
 
 Action = Callable[[], int | None]
 
@@ -49,19 +49,12 @@ class Trips:
         self._roles = parts = roles(node, self._body)
         self._is_scan = node.op_type == "Scan"
         self._carried = _slots(arena, parts.carried)
+        """A Loop's first is its condition."""
         self._drivers = _slots(arena, parts.every_trip)
+        """A Scan's scanned inputs, or a Loop's trip count if it has one."""
         self._fed = _slots(arena, parts.slices if self._is_scan else self._body.inputs[:1])
-        rows = self._body.outputs[len(parts.carried) :]
-        self._stacks = [
-            _Stack(
-                arena.slots[name_of(row)],
-                arena.slots[stacked.name],
-                facts.get(row) or _declared(row),
-                *along,
-            )
-            for row, stacked, along in zip(rows, parts.stacked, self._axes("output"), strict=False)
-            if stacked.name
-        ]
+        """What each trip is given: its rows, or its number."""
+        self._stacks = list(self._make_stacks(facts))
         self._scanned: list[Array] = []
         self._trip, self._most_trips = 0, 0.0
 
@@ -81,8 +74,8 @@ class Trips:
     def _enter(self, start: Action) -> None:
         self._trip = 0
         if self._is_scan:
-            pairs = zip(self._drivers, self._axes("input"), strict=False)
-            self._scanned = [_rows(self._arena.xp, slot.value, *along) for slot, along in pairs]
+            pairs = zip(self._drivers, self._directions("input"), strict=False)
+            self._scanned = [way.rows(self._arena.xp, slot.value) for slot, way in pairs]
             if len(lengths := {len(rows) for rows in self._scanned}) > 1:
                 raise ValueError(f"its scanned inputs have different lengths, {sorted(lengths)}")
             self._most_trips = lengths.pop()
@@ -120,63 +113,19 @@ class Trips:
             stack.end()
         self._scanned = []
 
-    def _axes(self, side: str) -> Iterable[tuple[int, int]]:
-        """The axis of each scanned input or output, and whether it is taken backwards."""
-        given = (self._node.attributes.get_ints(f"scan_{side}_{n}") for n in ("axes", "directions"))
-        axes, directions = (chain(each or (), repeat(0)) for each in given)
-        return zip(axes, directions, strict=False)
+    def _make_stacks(self, facts: Facts) -> Iterator[Stack]:
+        slots, rows = self._arena.slots, self._body.outputs[len(self._carried) :]
+        outputs = zip(rows, self._roles.stacked, self._directions("output"), strict=False)
+        for row, stacked, direction in outputs:
+            if stacked.name:
+                fact = facts.get(row) or _declared(row)
+                yield Stack(slots[name_of(row)], slots[stacked.name], fact, direction)
 
-
-class _Stack:
-    """An output that gains a row on each trip. Rows go straight to their place while they fit."""
-
-    def __init__(self, row: Slot, whole: Slot, form: Fact, axis: int, backwards: int) -> None:
-        self._row, self._whole, self._form = row, whole, form
-        self._axis, self._backwards = axis, backwards
-        self._xp = whole.arena.xp
-        self._trips: int | None = None
-        self._count = 0
-        self._stack: Any = None
-
-    def begin(self, trips: int | None) -> None:
-        self._trips, self._count, self._stack = trips, 0, None
-
-    def add(self, trip: int) -> None:
-        row = self._row.value
-        if self._stack is None:
-            self._stack = self._opened(row)
-        elif self._trips is None and trip == len(self._stack):
-            self._stack = self._xp.concatenate((self._stack, self._xp.empty_like(self._stack)))
-        target = _rows(self._xp, self._stack, self._axis, self._backwards)[trip, ...]
-        if target.shape != row.shape:
-            raise ValueError(f"{self._row.name} changes shape from {target.shape} to {row.shape}")
-        target[...] = row
-        self._count = trip + 1
-
-    def end(self) -> None:
-        if self._stack is None:
-            stack = self._xp.empty(self._shape(self._form.shape, 0), self._form.dtype.numpy())
-        else:
-            stack = self._stack[: self._count] if self._trips is None else self._stack
-        self._whole.store(stack)
-        self._stack = None
-
-    def _opened(self, row: Array) -> Array:
-        """With no trip count, as many rows as the place holds."""
-        home = self._whole.home
-        room_rows = 0 if home is None else home.nbytes // max(row.nbytes, 1)
-        shape = self._shape(row.shape, self._trips or max(room_rows, 1))
-        room = None if home is None else fitted(home, shape, row.dtype)
-        return self._xp.empty(shape, row.dtype) if room is None else room
-
-    def _shape(self, row: tuple[int, ...], count: int) -> tuple[int, ...]:
-        axis = self._axis % (len(row) + 1)
-        return (*row[:axis], count, *row[axis:])
-
-
-def _rows(xp: Any, array: Array, axis: int, backwards: int) -> Array:
-    rows = xp.moveaxis(array, axis, 0) if axis else array
-    return rows[::-1] if backwards else rows
+    def _directions(self, side: str) -> Iterator[Direction]:
+        """Of each scanned input or output. It never ends: the default is forwards along axis 0."""
+        axes = chain(self._node.attributes.get_ints(f"scan_{side}_axes") or (), repeat(0))
+        flags = chain(self._node.attributes.get_ints(f"scan_{side}_directions") or (), repeat(0))
+        return map(Direction, axes, map(bool, flags))
 
 
 def _declared(row: ir.Value) -> Fact:
@@ -192,11 +141,15 @@ def _handing(
     arena: Arena, step: Step, sources: Sequence[ir.Value | None], targets: Sequence[ir.Value]
 ) -> Action:
     """Every target takes what its source was before the first copy."""
-    hands = [(name_of(a), b.name) for a, b in zip(sources, targets, strict=False) if a and b.name]
+    handed = [
+        (name_of(source), target.name)
+        for source, target in zip(sources, targets, strict=False)
+        if source and target.name
+    ]
     copied = {target for _, target in step.copies}
-    moves = [*step.copies, *(hand for hand in hands if hand[1] not in copied)]
-    pairs = [(arena.slots[source], arena.slots[target]) for source, target in moves]
-    givers = [arena.slots[source] for source, _ in hands]
+    left_out = [(source, target) for source, target in handed if target not in copied]
+    pairs = [(arena.slots[a], arena.slots[b]) for a, b in (*step.copies, *left_out)]
+    givers = [arena.slots[source] for source, _ in handed]
 
     def hand_over() -> None:
         before = {slot: slot.value for slot in givers}

@@ -1,7 +1,5 @@
 """Takes a plan's steps. Each is bound once, to its kernel and to its bytes in the arena."""
 
-import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
@@ -18,22 +16,25 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import is_branch, reads
-from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs
 from lowtide.graph.plans import InvalidPlan, Plan
-from lowtide.runtime.executor.constants import fold_constants, on_device
+from lowtide.runtime.devices import to_device
+from lowtide.runtime.executor.constants import fold_constants
 from lowtide.runtime.executor.control import Action, Branches, Trips
-from lowtide.runtime.executor.memory import POISON, Arena, Memory, Slot, allocated
+from lowtide.runtime.executor.lifetimes import dying_slots, last_steps
+from lowtide.runtime.executor.memory import POISON, Arena, Memory, allocated
 from lowtide.runtime.executor.operators import Library, Operation
 from lowtide.runtime.executor.planning import planned
 from lowtide.runtime.kernels.call import Array, Call, Kernel
+from lowtide.solvers.deadline import NEVER, Deadline
 
 
 class Executor:
     """A model, ready to run any number of times.
 
     `device` is what `devices.start` gives. With `check`, bytes are poisoned as they are freed.
-    Past `deadline`, on time.monotonic()'s clock, a run raises TimeoutError. A function's executor
-    is lent its `memory`; any other allocates its own.
+    Past `deadline`, a run raises TimeoutError. A function's executor is lent its `memory`; any
+    other allocates its own.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class Executor:
         device: Future[Any] | None = None,
         check: bool = False,
         seed: int = 0,
-        deadline: float = math.inf,
+        deadline: Deadline = NEVER,
         memory: Memory | None = None,
     ) -> None:
         if plan.layout is None:
@@ -53,17 +54,17 @@ class Executor:
         self._model, self._facts, self._steps = model, facts, plan.layout.steps
         self._device, self._check, self._deadline = device, check, deadline
         self._nodes = {n.name: n for graph in graphs_within(model.ir.graph) for n in graph}
-        self._library = Library(model.ir, seed, self._function_kernel, deadline < math.inf)
+        self._library = Library(model.ir, seed, self._function_kernel, deadline is not NEVER)
         self._controls: dict[ir.Node, Branches | Trips] = {}
         self._callees: list[Executor] = []
         self._rooms = {step.node: step.scratch for step in self._steps if step.scratch}
         xp = device.result() if device else np
         self._arena = Arena(xp, memory or allocated(xp, plan.arena_bytes), plan, plan.layout)
         self._actions = [self._bind(step) for step in self._steps]
-        last_reads = self._last_reads()
-        self._dying = self._deaths(last_reads)
+        last = last_steps(model.ir.graph, [self._nodes[step.node] for step in self._steps])
+        self._dying = dying_slots(self._arena, last, len(self._steps))
         with np.errstate(all="ignore"):
-            fold_constants(model.ir, self._arena, last_reads, self._fold)
+            fold_constants(model.ir, self._arena, last, self._fold)
 
     @property
     def outside(self) -> dict[str, int]:
@@ -91,7 +92,7 @@ class Executor:
         """The outputs where they lie, on the device. The next run writes over them."""
         arena, model = self._arena, self._model.ir
         for value in real_inputs(model):
-            fed = on_device(arena.xp, feeds[name_of(value)])
+            fed = to_device(arena.xp, feeds[name_of(value)])
             if is_sequence(value) and hasattr(fed, "shape"):
                 fed = [fed[at, ...] for at in range(len(fed))]
             arena.slots[name_of(value)].value = fed
@@ -107,7 +108,7 @@ class Executor:
 
     def _take_steps(self) -> None:
         actions, dying, end = self._actions, self._dying, len(self._actions)
-        is_watched = self._check or self._deadline < math.inf
+        is_watched = self._check or self._deadline is not NEVER
         at = 0
         with _blaming(lambda: self._nodes[self._steps[at].node]):
             while at < end:
@@ -120,7 +121,7 @@ class Executor:
                 at = following
 
     def _watch(self, step: int, following: int) -> None:
-        if time.monotonic() > self._deadline:
+        if self._deadline.has_passed:
             raise TimeoutError("it takes too long")
         if self._check:
             self._arena.poison_scratch()
@@ -140,45 +141,11 @@ class Executor:
         with _blaming(lambda: node):
             Operation(node, self._library, self._arena)()
 
-    def _last_reads(self) -> dict[str, int]:
-        """Whatever a body reads from outside it lasts to the last step of the body's node."""
-        last: dict[str, int] = {}
-        for at, step in enumerate(self._steps):
-            node = self._nodes[step.node]
-            borders = (value for body in bodies(node) for value in (*body.inputs, *body.outputs))
-            last |= dict.fromkeys(map(name_of, (*reads(node), *node.outputs, *borders)), at)
-        returned = map(name_of, self._model.ir.graph.outputs)
-        return last | dict.fromkeys(returned, len(self._steps) - 1)
-
-    def _deaths(self, last_reads: Mapping[str, int]) -> list[list[Slot]]:
-        """The slots to empty ahead of each step, which frees what lies outside the arena."""
-        dying: list[list[Slot]] = [[] for _ in range(len(self._steps) + 1)]
-        for name, at in last_reads.items():
-            if (slot := self._arena.slots.get(name)) and slot.place.storage != "constant":
-                dying[at + 1].append(slot)
-        return dying
-
     def _function_kernel(self, node: ir.Node) -> Kernel:
-        """The function's values are planned inside the buffer that its step was given."""
-        if (call := expanded(self._model, node, self._argument_facts(node))) is None:
-            raise BadInput(
-                f"Node {node.name} calls the function {node.op_type}, which can't be expanded. "
-                "Export the model without local functions."
-            )
         room = self._arena.buffer(self._rooms.get(node.name or ""))
-        returned = call.model.ir.graph.outputs
-        facts = {} if room is None else {v: f for v, f in call.facts.items() if v not in returned}
-        callee = Executor(
-            call.model,
-            planned(call.model, facts),
-            facts,
-            memory=Memory(self._arena.bytes[:0] if room is None else room, self._arena.scratch),
-            device=self._device,
-            seed=self._library.seed + len(self._callees) + 1,
-            deadline=self._deadline,
-        )
+        callee = self._callee(node, room)
         self._callees.append(callee)
-        names = [(value and value.name) or "" for value in node.inputs]
+        names = [name_of(value) if value else "" for value in node.inputs]
 
         def kernel(call: Call) -> Sequence[Array]:
             if room is not None:  # A call that has none is elementwise, and may be in place.
@@ -189,10 +156,30 @@ class Executor:
 
         return kernel
 
+    def _callee(self, node: ir.Node, room: Array | None) -> "Executor":
+        """The function's values are planned inside `room`, the buffer that its step was given."""
+        if (body := expanded(self._model, node, self._argument_facts(node))) is None:
+            raise BadInput(
+                f"Node {node.name} calls the function {node.op_type}, which can't be expanded. "
+                "Export the model without local functions."
+            )
+        returned = body.model.ir.graph.outputs
+        inner = {value: fact for value, fact in body.facts.items() if value not in returned}
+        facts = {} if room is None else inner
+        return Executor(
+            body.model,
+            planned(body.model, facts),
+            facts,
+            memory=Memory(self._arena.bytes[:0] if room is None else room, self._arena.scratch),
+            device=self._device,
+            seed=self._library.seed + len(self._callees) + 1,
+            deadline=self._deadline,
+        )
+
     def _argument_facts(self, node: ir.Node) -> Facts:
         """Only a constant keeps its contents: any other's may differ from one run to the next."""
         facts = {value: self._facts[value] for value in reads(node) if value in self._facts}
-        varying = (v for v in facts if self._arena.slots[name_of(v)].place.storage != "constant")
+        varying = (v for v in facts if not self._arena.is_constant(name_of(v)))
         return facts | {value: replace(facts[value], data=None) for value in varying}
 
     def _write_results_to(self, homes: Sequence[Array | None]) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lowtide.graph.layout import Layout, Place
 from lowtide.graph.plans import Plan
-from lowtide.runtime.kernels.call import Array, fitted
+from lowtide.runtime.kernels.call import Array, viewed_as
 from lowtide.runtime.kernels.scratch import CACHE_LINE_BYTES, Scratch, scratch_bytes
 
 POISON = 0xFF
@@ -48,6 +48,9 @@ class Arena:
     def buffer(self, name: str | None) -> Array | None:
         return None if name is None else self._buffers[name]
 
+    def is_constant(self, name: str) -> bool:
+        return self.slots[name].place.storage == "constant"
+
     def apart(self, value: Any) -> Any:
         """The value, dense and with none of its bytes in the arena."""
         if isinstance(value, list):
@@ -63,10 +66,10 @@ class Arena:
 
     def note_scratch(self, node: str | None) -> None:
         """Count what a node's kernel took. What did not fit came from the heap."""
-        wanted, size_bytes = self.scratch.peak_bytes, self.scratch.size_bytes
-        self.scratch_peak_bytes = max(self.scratch_peak_bytes, min(wanted, size_bytes))
-        if wanted > size_bytes:
-            self.note_outside(f"{node}:scratch", wanted)
+        wanted_bytes, size_bytes = self.scratch.peak_bytes, self.scratch.size_bytes
+        self.scratch_peak_bytes = max(self.scratch_peak_bytes, min(wanted_bytes, size_bytes))
+        if wanted_bytes > size_bytes:
+            self.note_outside(f"{node}:scratch", wanted_bytes)
 
     def poison_scratch(self) -> None:
         """Overwrite what the last kernel took, so that no later one can rely on it."""
@@ -104,7 +107,7 @@ class Slot:
         home = self.home
         if home is None or (home.shape == shape and home.dtype == dtype):
             return home
-        view = fitted(home, shape, dtype)
+        view = viewed_as(home, shape, dtype)
         if view is not None and view.nbytes == home.nbytes:
             self.home = view
         return view

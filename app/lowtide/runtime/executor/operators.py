@@ -9,14 +9,14 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, captured, draws_numbers
-from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.structure import bodies
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.kernels import as_results, kernel_for
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
 from lowtide.runtime.kernels.fused import fused_kernel
 from lowtide.runtime.kernels.reference import reference_kernel, require_standard
 
-_MOST_HURRIED_REFERENCE_BYTES = 1 << 14
+_MOST_QUICK_REFERENCE_BYTES = 1 << 14
 
 
 @dataclass
@@ -26,8 +26,8 @@ class Library:
     model: ir.Model
     seed: int
     function_kernel: Callable[[ir.Node], Kernel]
-    is_hurried: bool = False
-    """The reference can take minutes over one node, and can't be stopped."""
+    has_deadline: bool
+    """Then the reference gets only small nodes: it can take minutes, and can't be stopped."""
     fallbacks: set[str] = field(default_factory=set)
 
     @property
@@ -58,7 +58,7 @@ class Library:
 
     def _reference(self, call: Call) -> Sequence[Array]:
         size_bytes = sum(getattr(x, "nbytes", 0) for x in call.inputs)
-        if self.is_hurried and size_bytes > _MOST_HURRIED_REFERENCE_BYTES:
+        if self.has_deadline and size_bytes > _MOST_QUICK_REFERENCE_BYTES:
             raise TimeoutError(f"{call.node.op_type} has no fast kernel")
         self.fallbacks.add(call.node.op_type)
         return reference_kernel(call)
@@ -68,26 +68,17 @@ class Operation:
     """Calling it computes the node."""
 
     def __init__(self, node: ir.Node, library: Library, arena: Arena) -> None:
-        def slot(value: ir.Value | None) -> Slot | None:
-            return arena.slots[name_of(value)] if value is not None and value.name else None
-
         self._arena, self._library, self._kernel = arena, library, library.kernel(node)
-        self._inputs = [slot(v) for v in (*node.inputs, *(captured(node) if bodies(node) else ()))]
-        self._outputs = [slot(value) for value in node.outputs]
-        for index, value in enumerate(node.outputs):
-            made = self._outputs[index]
-            if made and made.home is None and not (value.uses() or value.is_graph_output()):
-                self._outputs[index] = None  # It has no place, and nobody would miss it.
+        self._fallback: Kernel | None = None
+        read = (*node.inputs, *(captured(node) if bodies(node) else ()))
+        self._inputs = [_slot(arena, value) for value in read]
+        self._outputs = [_result_slot(arena, value) for value in node.outputs]
         self._overwritten = [
-            arena.slots[each.place.source or ""]
-            for each in self._outputs
-            if each and each.place.sharing == "in_place"
+            arena.slots[slot.place.source or ""]
+            for slot in self._outputs
+            if slot and slot.place.sharing == "in_place"
         ]
-        constants = {i for i, s in enumerate(self._inputs) if s and s.place.storage == "constant"}
-        constants -= {i for i in constants if (s := self._inputs[i]) and s.place.sharing}
-        self._call = Call(
-            arena.xp, node, library.opset, (), (), arena.scratch, constants, library.rng(node)
-        )
+        self._call = Call(arena.xp, node, library.opset, space=arena.scratch, rng=library.rng(node))
 
     def __call__(self) -> None:
         call = self._call
@@ -110,9 +101,8 @@ class Operation:
         try:
             return self._kernel(self._call)
         except Unsupported:
-            if (fallback := self._call.memo.get(Unsupported)) is None:
-                fallback = self._call.memo[Unsupported] = self._library.fallback(self._call.node)
-            return fallback(self._call)
+            self._fallback = self._fallback or self._library.fallback(self._call.node)
+            return self._fallback(self._call)
 
     def _can_overwrite(self) -> bool:
         """An input that is smaller than planned may now broadcast, and be read more than once."""
@@ -121,3 +111,14 @@ class Operation:
         shapes = (x.shape for x in self._call.inputs if x is not None)
         elements = math.prod(np.broadcast_shapes(*shapes))
         return all(source.value.size == elements for source in self._overwritten)
+
+
+def _slot(arena: Arena, value: ir.Value | None) -> Slot | None:
+    return arena.slots[value.name] if value is not None and value.name else None
+
+
+def _result_slot(arena: Arena, value: ir.Value) -> Slot | None:
+    """None too for a result that has no home, and that nobody would miss."""
+    slot = _slot(arena, value)
+    is_missed = value.uses() or value.is_graph_output()
+    return slot if slot and (slot.home is not None or is_missed) else None

@@ -1,17 +1,11 @@
 """A plan made on the spot: the listed order, results in place, and greedy packing."""
 
 import numpy as np
-import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
-from lowtide.contract.errors import BadInput
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.onnx.arena.sharing import storage_of
 from lowtide.graph.onnx.facts import Facts
-from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.loading.normal_form import normalize
-from lowtide.graph.onnx.operators import KERNEL_DOMAIN, is_standard
-from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.plans import Plan, validate
 from lowtide.solvers.compiling import Ints
 from lowtide.solvers.deadline import NEVER
@@ -19,14 +13,14 @@ from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.greedy import first_packing, other_packings
 from lowtide.solvers.packing.problem import Problem, arena_bytes, load_bytes
 
-_ALIGNMENT = 64
+_ALIGNMENT_BYTES = 64
 _PACKING_SECONDS = 0.5
 
 
 def planned(model: OnnxModel, facts: Facts) -> Plan:
     storage = storage_of(model, facts, in_place=True)
     plan = Plan((), storage.buffers, _offsets(storage.buffers), storage.layout)
-    validate(plan, _ALIGNMENT)
+    validate(plan, _ALIGNMENT_BYTES)
     return plan
 
 
@@ -35,41 +29,12 @@ def unplanned(model: OnnxModel) -> Plan:
     return planned(model, {})
 
 
-def simplified(model: OnnxModel) -> OnnxModel:
-    """The same function, in a form in which more values can be given a place."""
-    model = clone_model(model)
-    if any(function.domain != KERNEL_DOMAIN for function in model.ir.functions.values()):
-        try:
-            InlinePass(criteria=lambda function: function.domain != KERNEL_DOMAIN)(model.ir)
-        except (ir.passes.PassError, ir.passes.InvariantError, ValueError, RuntimeError) as error:
-            raise BadInput(
-                f"The model's functions can't be expanded: {error}. Export it without them."
-            ) from None
-        normalize(model.ir)
-    for node in model.ir.graph:
-        if node.op_type == "Loop" and is_standard(node):
-            _bypass_unchanged(node)
-    return model
-
-
-def _bypass_unchanged(loop: ir.Node) -> None:
-    """A value that a loop only hands on is what it began as, and sizes may follow from that."""
-    [body] = bodies(loop)
-    carried = zip(loop.inputs[2:], body.inputs[2:], body.outputs[1:], loop.outputs, strict=False)
-    for initial, given, returned, final in carried:
-        maker = returned.producer()
-        is_handed_on = maker and maker.op_type == "Identity" and maker.inputs[0] is given
-        if is_handed_on and initial is not None:
-            for reader, position in tuple(final.uses()):
-                reader.replace_input_with(position, initial)
-
-
 def _offsets(buffers: BufferList) -> Ints:
     offsets, rows = np.zeros(len(buffers), np.int64), np.flatnonzero(buffers.occupying)
     if not len(rows):
         return offsets
     rows = rows[np.argsort(buffers.lower[rows], kind="stable")]
-    padded = -(-buffers.size[rows] // _ALIGNMENT) * _ALIGNMENT
+    padded = -(-buffers.size[rows] // _ALIGNMENT_BYTES) * _ALIGNMENT_BYTES
     problem = Problem.in_sections(buffers.lower[rows], buffers.upper[rows], padded)
     least_bytes, best = load_bytes(problem).max(), first_packing(problem)
     others = other_packings(problem, Effort(NEVER.within(_PACKING_SECONDS)))

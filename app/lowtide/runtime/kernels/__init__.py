@@ -13,10 +13,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_standard
-from lowtide.runtime.devices import namespace
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
 from lowtide.runtime.kernels.reference import reference_kernel
-from lowtide.runtime.kernels.scratch import Scratch, scratch_bytes
 
 
 @cache
@@ -36,21 +34,23 @@ def as_results(returned: Any) -> Sequence[Array]:
     return returned if isinstance(returned, tuple | list) else (returned,)
 
 
+def run_alone(call: Call) -> list[Array]:
+    """For a node that no executor has bound: by its kernel or, failing that, the reference."""
+    try:
+        return list(as_results(kernel_for(call.node)(call)))
+    except Unsupported:
+        return reference_kernel(call)
+
+
 def evaluate(
     node: ir.Node,
     inputs: Sequence[Array | None],
     *,
     opset: int,
-    device: str = "cpu",
     rng: np.random.Generator | None = None,
 ) -> list[Array]:
-    """One node, outside any arena. A result may be a view of an input."""
-    xp = namespace(device)
-    operands = [x if x is None or isinstance(x, list) else xp.asarray(x) for x in inputs]
-    call = Call(xp, node, opset, operands, space=Scratch(scratch_bytes(xp)), rng=rng)
+    """One node on the CPU, outside any arena. A result may be a view of an input."""
+    operands = [x if x is None or isinstance(x, list) else np.asarray(x) for x in inputs]
     with np.errstate(all="ignore"):
-        try:
-            results = as_results(kernel_for(node)(call))
-        except Unsupported:
-            results = reference_kernel(call)
-    return [xp.asarray(x) if isinstance(x, np.generic) else x for x in results[: len(node.outputs)]]
+        results = run_alone(Call(np, node, opset, operands, rng=rng))
+    return [np.asarray(x) if isinstance(x, np.generic) else x for x in results[: len(node.outputs)]]

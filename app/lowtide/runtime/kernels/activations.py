@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call
-from lowtide.runtime.kernels.tiles import spare
+from lowtide.runtime.kernels.working import spare
 
 
 def chosen(call: Call, out: Array, condition: Array, a: Array, b: Array) -> Array:

@@ -1,60 +1,59 @@
-"""Attention, a block of queries at a time, and rotary position embeddings."""
+"""Attention, a block of queries at a time. Arrays are (batch, heads, rows, features)."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
-from lowtide.runtime.kernels.tiles import (
-    BLOCK_ELEMENTS,
-    WHOLE,
-    Tile,
-    extents,
-    part,
-    spare,
-    staged,
-    statistic,
-    tiles,
-    wants,
-    working_type,
-)
+from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, Tile, extents, part, tiles
+from lowtide.runtime.kernels.working import staged, statistic, working_type
 
 KERNELS = KernelTable()
 
 _MASK_BYTES = 4
 """For each score: a flag from the mask, the lengths, and each side of the window."""
+_MASK, _PAST_KEYS, _PAST_VALUES, _LENGTHS = 3, 4, 5, 6
+"""The positions of the optional inputs."""
 
 
 @KERNELS.kernel("Attention")
 def _attention(call: Call) -> list[Array | None]:
-    operands: Sequence[Array] = call.inputs
-    query = _by_head(operands[0], call.attr("q_num_heads"))
-    keys, values = (
-        _with_past(call, _by_head(operands[i], call.attr("kv_num_heads")), i) for i in (1, 2)
-    )
+    query = by_head(call.operand(0), call.attr("q_num_heads"))
+    keys, values = _with_past(call, 1, _PAST_KEYS), _with_past(call, 2, _PAST_VALUES)
     batch, heads, rows, depth = query.shape
-    length, width, dtype = keys.shape[2], values.shape[3], query.dtype
-    flat = operands[0].ndim == 3
-    out = call.out(0, (batch, rows, heads * width) if flat else (batch, heads, rows, width), dtype)
-    shown = call.out(3, (batch, heads, rows, length), dtype) if wants(call, 3) else None
-    target, sharing = _by_head(out, heads), heads // keys.shape[1]
-    bytes_each = _bytes_per_score(query, values)
-    # Each tile has the heads of one key head, or all heads when each has its own.
-    for shared in range(keys.shape[1]) if sharing > 1 else [None]:
-        shape = (batch, heads if shared is None else sharing, rows, length)
-        for b, h, r, columns in tiles(call, shape, [3], BLOCK_ELEMENTS, bytes_each):
-            source = (b, h if shared is None else slice(shared, shared + 1))
-            first = (shared or 0) * sharing
-            tile = (b, slice(first + h.start, first + h.stop), r, columns)
-            asked, known = staged(call, query[tile[:3]]), staged(call, keys[source])
-            scores = call.scratch(extents(tile), asked.dtype)
-            call.xp.matmul(asked, known.swapaxes(2, 3), out=scores)
-            scores *= call.attr("scale", 1 / math.sqrt(depth))
-            weights = _weights(call, scores, tile, rows, shown)
-            mixed = call.scratch((*scores.shape[:3], width), scores.dtype)
-            target[tile[:3]] = call.xp.matmul(weights, staged(call, values[source]), out=mixed)
+    width, dtype = values.shape[3], query.dtype
+    is_flat = call.operand(0).ndim == 3
+    shape = (batch, rows, heads * width) if is_flat else (batch, heads, rows, width)
+    out = call.out(0, shape, dtype)
+    shown = call.out(3, (batch, heads, rows, keys.shape[2]), dtype) if call.wants(3) else None
+    target = by_head(out, heads)
+    for tile, key_tile in _score_tiles(call, query, values):
+        asked, known = staged(call, query[tile[:3]]), staged(call, keys[key_tile])
+        scores = call.scratch(extents(tile), asked.dtype)
+        call.xp.matmul(asked, known.swapaxes(2, 3), out=scores)
+        scores *= call.attr("scale", 1 / math.sqrt(depth))
+        weights = _weights(call, scores, tile, rows, shown)
+        mixed = call.scratch((*scores.shape[:3], width), scores.dtype)
+        target[tile[:3]] = call.xp.matmul(weights, staged(call, values[key_tile]), out=mixed)
     return [out, keys, values, shown][: len(call.node.outputs)]
+
+
+def _score_tiles(call: Call, query: Array, values: Array) -> Iterator[tuple[Tile, Tile]]:
+    """Each with the batches and heads of its keys. Where heads share keys, it has only one's."""
+    batch, heads, rows, _ = query.shape
+    key_heads, length = values.shape[1:3]
+    group, bytes_each = heads // key_heads, _bytes_per_score(query, values)
+    if group <= 1:
+        for tile in tiles(call, (batch, heads, rows, length), [3], BLOCK_ELEMENTS, bytes_each):
+            yield tile, tile[:2]
+        return
+    shape = (batch, group, rows, length)
+    for key_head in range(key_heads):
+        first = key_head * group
+        for batches, members, *rest in tiles(call, shape, [3], BLOCK_ELEMENTS, bytes_each):
+            tile = (batches, slice(first + members.start, first + members.stop), *rest)
+            yield tile, (batches, slice(key_head, key_head + 1))
 
 
 def _bytes_per_score(query: Array, values: Array) -> float:
@@ -66,13 +65,15 @@ def _bytes_per_score(query: Array, values: Array) -> float:
     return float(dtype.itemsize * (1 + share) + _MASK_BYTES)
 
 
-def _by_head(x: Array, heads: int) -> Array:
+def by_head(x: Array, heads: int) -> Array:
+    """A view of an array that may be (batch, rows, heads * features)."""
     return x if x.ndim == 4 else x.reshape(*x.shape[:2], heads, x.shape[2] // heads).swapaxes(1, 2)
 
 
-def _with_past(call: Call, new: Array, index: int) -> Array:
-    past = call.input(index + 3)
-    if past is None:
+def _with_past(call: Call, index: int, past_index: int) -> Array:
+    """Keys or values, after those of the cache. Their input and their output have one index."""
+    new = by_head(call.operand(index), call.attr("kv_num_heads"))
+    if (past := call.optional(past_index)) is None:
         return new
     shape = (*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3])
     return call.xp.concatenate([past, new], axis=2, out=call.out(index, shape, new.dtype))
@@ -80,31 +81,45 @@ def _with_past(call: Call, new: Array, index: int) -> Array:
 
 def _weights(call: Call, scores: Array, tile: Tile, rows: int, shown: Array | None) -> Array:
     """Scores become weights in place. The fourth output shows them after one of the stages."""
-    for stage, change in enumerate((None, _cap, _mask, _normalize)):
-        if change is not None:
-            change(call, scores, tile, rows)
+
+    def show(stage: int) -> None:
         if shown is not None and stage == call.attr("qk_matmul_output_mode", 0):
             shown[tile] = scores
+
+    show(0)
+    _cap(call, scores)
+    show(1)
+    _mask(call, scores, tile)
+    _hide_by_position(call, scores, tile, rows)
+    show(2)
+    _normalize(call, scores)
+    show(3)
     return scores
 
 
-def _cap(call: Call, scores: Array, tile: Tile, rows: int) -> None:
+def _cap(call: Call, scores: Array) -> None:
     if cap := call.attr("softcap"):
         scores /= cap
         call.xp.tanh(scores, out=scores)
         scores *= cap
 
 
-def _mask(call: Call, scores: Array, tile: Tile, rows: int) -> None:
-    xp, mask, past, lengths = call.xp, call.input(3), call.input(4), call.input(6)
-    if mask is not None:
-        piece = part(mask, (*tile[:3], WHOLE))
-        covered = scores[..., : piece.shape[-1]]
-        if piece.dtype == bool:
-            _hide(call, covered, xp.logical_not, piece)
-        else:
-            covered += piece
-        scores[..., piece.shape[-1] :] = -np.inf
+def _mask(call: Call, scores: Array, tile: Tile) -> None:
+    """Keys past the end of the mask are hidden."""
+    if (mask := call.optional(_MASK)) is None:
+        return
+    piece = part(mask, (*tile[:3], WHOLE))
+    covered = scores[..., : piece.shape[-1]]
+    if piece.dtype == bool:
+        _hide(call, covered, call.xp.logical_not, piece)
+    else:
+        covered += piece
+    scores[..., piece.shape[-1] :] = -np.inf
+
+
+def _hide_by_position(call: Call, scores: Array, tile: Tile, rows: int) -> None:
+    """The keys that are padding, or outside a query's window."""
+    xp, past, lengths = call.xp, call.optional(_PAST_KEYS), call.optional(_LENGTHS)
     keys = xp.arange(scores.shape[3])
     offset = 0 if past is None else past.shape[2]
     if lengths is not None:
@@ -125,7 +140,7 @@ def _hide(call: Call, scores: Array, test: Callable[..., Array], *operands: Arra
     call.xp.copyto(scores, -np.inf, where=test(*operands, out=hidden))
 
 
-def _normalize(call: Call, scores: Array, tile: Tile, rows: int) -> None:
+def _normalize(call: Call, scores: Array) -> None:
     """A query that may see no key gets zeros."""
     xp, limits = call.xp, np.finfo(scores.dtype)
     largest = statistic(call, "max", scores, [3])
@@ -133,36 +148,3 @@ def _normalize(call: Call, scores: Array, tile: Tile, rows: int) -> None:
     xp.exp(scores, out=scores)
     total = statistic(call, "sum", scores, [3])
     scores /= xp.maximum(total, limits.tiny, out=total)
-
-
-@KERNELS.kernel("RotaryEmbedding")
-def _rotary(call: Call) -> Array:
-    operands: Sequence[Array] = call.inputs
-    xp, x, positions = call.xp, operands[0], call.input(3)
-    out = call.out(0, x.shape, x.dtype)
-    source, target = (_by_head(a, call.attr("num_heads")) for a in (x, out))
-    turned = call.attr("rotary_embedding_dim") or source.shape[3]
-    half = turned // 2
-    if operands[1].shape[-1] != half:
-        raise Unsupported
-    interleaved = call.attr("interleaved")
-    real = slice(0, turned, 2) if interleaved else slice(0, half)
-    imaginary = slice(1, turned, 2) if interleaved else slice(half, turned)
-    target[..., turned:] = source[..., turned:]
-    for b, h, r, _ in tiles(call, source.shape, whole=[3]):
-        cos, sin = (
-            staged(
-                call, part(t, (b, r, WHOLE)) if positions is None else t[part(positions, (b, r))]
-            )
-            for t in operands[1:3]
-        )
-        cos, sin = cos[:, None], sin[:, None]
-        u, v = staged(call, source[b, h, r, real]), staged(call, source[b, h, r, imaginary])
-        left, right = spare(call, u), spare(call, u)
-        for half_of_pair, combine, of_u, of_v in (
-            (real, xp.subtract, cos, sin),
-            (imaginary, xp.add, sin, cos),
-        ):
-            combine(xp.multiply(of_u, u, out=left), xp.multiply(of_v, v, out=right), out=left)
-            target[b, h, r, half_of_pair] = left
-    return out

@@ -1,12 +1,13 @@
 """What a kernel is given, and the table that names it."""
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 import onnx_ir as ir
+from numpy.lib.array_utils import normalize_axis_index
 
 from lowtide.runtime.kernels.scratch import Scratch
 
@@ -36,10 +37,9 @@ class Call:
     outputs: Sequence[Array | None] = ()
     """The planned places in the arena, of any shape and type. Take one with `out`."""
     space: Scratch = field(default_factory=Scratch)
-    constants: Collection[int] = ()
     rng: np.random.Generator | None = None
     memo: dict[Any, Any] = field(default_factory=dict)
-    """Kept from one run of this node to the next, for prepared weights."""
+    """Kept from one run of this node to the next, such as a random stream or an evaluator."""
     _attributes: dict[str, Any] | None = None
 
     def attr(self, name: str, default: Any = None) -> Any:
@@ -52,13 +52,25 @@ class Call:
         """An input that the operator requires."""
         return self.inputs[index]
 
-    def input(self, index: int) -> Array | None:
-        """An optional input."""
+    def optional(self, index: int) -> Array | None:
+        """An input that may be left out."""
         return self.inputs[index] if index < len(self.inputs) else None
 
-    def is_constant(self, index: int) -> bool:
-        """Whether this input is the same in every run."""
-        return index in self.constants
+    def integers(self, index: int, attribute: str = "") -> list[int] | None:
+        """Numbers that are an input or, at earlier opsets, an attribute."""
+        if (given := self.optional(index)) is not None:
+            return list(given.reshape(-1).tolist())
+        listed = self.attr(attribute)
+        return None if listed is None else list(listed)
+
+    def axis(self, default: int) -> int:
+        """The attribute `axis`, counted from the front of the first input."""
+        return normalize_axis_index(self.attr("axis", default), self.operand(0).ndim)
+
+    def wants(self, index: int) -> bool:
+        """Whether the node has this optional output."""
+        outputs = self.node.outputs
+        return index < len(outputs) and outputs[index].name != ""
 
     def out(self, index: int, shape: Sequence[int], dtype: Any) -> Array:
         """Where to write a result, dense and in C order: its planned place, if it fits there."""
@@ -66,7 +78,7 @@ class Call:
         if place is not None:
             if place.shape == shape and place.dtype == dtype:
                 return place
-            if (view := fitted(place, shape, dtype)) is not None:
+            if (view := viewed_as(place, shape, dtype)) is not None:
                 return view
         return self.xp.empty(shape, dtype)
 
@@ -89,13 +101,13 @@ class KernelTable(dict[str, Kernel]):
         return register
 
 
-def fitted(place: Array, shape: Sequence[int], dtype: Any) -> Array | None:
+def viewed_as(place: Array, shape: Sequence[int], dtype: Any) -> Array | None:
     """The first bytes of a dense array as another, or None if they are too few."""
     kind = np.dtype(dtype)
-    nbytes = math.prod(shape) * kind.itemsize
-    if nbytes > place.nbytes or nbytes == 0 or kind.kind in "OUST":
+    size_bytes = math.prod(shape) * kind.itemsize
+    if not 0 < size_bytes <= place.nbytes or kind.kind in "OUST":
         return None
-    return place.reshape(-1).view(np.uint8)[:nbytes].view(kind).reshape(shape)
+    return place.reshape(-1).view(np.uint8)[:size_bytes].view(kind).reshape(shape)
 
 
 def _plain(attribute: ir.Attr) -> Any:

@@ -9,18 +9,9 @@ import numpy as np
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.cpu import planes
 from lowtide.runtime.kernels.cpu.rows import add_to_rows
-from lowtide.runtime.kernels.tiles import (
-    BLOCK_ELEMENTS,
-    WHOLE,
-    Tile,
-    extents,
-    is_tuned,
-    spare,
-    staged,
-    tiles,
-    widened,
-)
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, Tile, extents, tiles
 from lowtide.runtime.kernels.windows import Windows, sliding, spreading
+from lowtide.runtime.kernels.working import is_tuned, spare, staged, widened
 
 KERNELS = KernelTable()
 
@@ -33,7 +24,7 @@ _RUN_TERMS = 64
 
 @KERNELS.kernel("Conv")
 def _conv(call: Call) -> Array:
-    x, weights, bias = call.operand(0), call.operand(1), call.input(2)
+    x, weights, bias = call.operand(0), call.operand(1), call.optional(2)
     _require_fit(x, weights, bias, call.attr("group", 1))
     windows = sliding(call, x.shape[2:], weights.shape[2:])
     out = call.out(0, (len(x), len(weights), *windows.counts), x.dtype)
@@ -43,14 +34,14 @@ def _conv(call: Call) -> Array:
     filters = _grouped(call, widened(weights))
     for image, tile, columns in unfolded(call, windows, x, filters.dtype, len(weights)):
         target = out[image, :, *tile].reshape(*filters.shape[:2], -1)
-        direct = target.dtype == filters.dtype and call.xp is np
-        product = _product_in_runs(call, filters, columns, target if direct else None)
+        is_direct = target.dtype == filters.dtype and call.xp is np
+        product = _product_in_runs(call, filters, columns, target if is_direct else None)
         if bias is not None and is_tuned(out, bias):
             start = int(np.ravel_multi_index([cut.start for cut in tile], windows.counts))
             add_to_rows(out[image].reshape(len(bias), -1), bias, start, start + target.shape[2])
         elif bias is not None:
             product += bias.reshape(len(filters), -1, 1)
-        if not direct:
+        if not is_direct:
             target[...] = product
     return out
 
@@ -81,17 +72,17 @@ def _require_fit(x: Array, weights: Array, bias: Array | None, groups: int) -> N
 
 
 def unfolded(
-    call: Call, windows: Windows, x: Array, dtype: Any, filters: int, padding: Any = 0
+    call: Call, windows: Windows, x: Array, dtype: Any, filter_count: int, padding: Any = 0
 ) -> Iterator[tuple[int, Tile, Array]]:
     """Each image's strips, as (groups, depth, positions), with room left for their products."""
     groups, depth = call.attr("group", 1), x.shape[1] * math.prod(windows.kernel)
-    is_unfolded = _is_pointwise(windows) and x.dtype == dtype
-    rows = 0 if is_unfolded else depth
-    bytes_each = np.dtype(dtype).itemsize * (rows + 2 * filters)
-    positions = _positions(max(rows, filters))
+    is_own_matrix = _is_pointwise(windows) and x.dtype == dtype
+    rows = 0 if is_own_matrix else depth
+    bytes_each = np.dtype(dtype).itemsize * (rows + 2 * filter_count)
+    positions = _positions(max(rows, filter_count))
     for image in range(len(x)):
         for tile in tiles(call, windows.counts, elements=positions, bytes_each=bytes_each):
-            if is_unfolded:
+            if is_own_matrix:
                 columns = x[image, :, *tile]
             else:
                 columns = call.scratch((x.shape[1], *windows.kernel, *extents(tile)), dtype)
@@ -101,17 +92,15 @@ def unfolded(
 
 @KERNELS.kernel("ConvTranspose")
 def _conv_transpose(call: Call) -> Array:
-    x, weights, bias = call.operand(0), call.operand(1), call.input(2)
+    x, weights, bias = call.operand(0), call.operand(1), call.optional(2)
     windows = spreading(call, x.shape[2:], weights.shape[2:])
     filters = _grouped(call, widened(weights)).swapaxes(1, 2)
     channels = len(filters) * weights.shape[1]
     out = call.out(0, (len(x), channels, *windows.image), x.dtype)
     out[...] = 0 if bias is None else bias.reshape(-1, *(1,) * len(windows.image))
     depth = channels * math.prod(windows.kernel)
-    positions, bytes_each = (
-        _positions(max(x.shape[1], depth)),
-        filters.itemsize * (x.shape[1] + depth),
-    )
+    positions = _positions(max(x.shape[1], depth))
+    bytes_each = filters.itemsize * (x.shape[1] + depth)
     for source, target in zip(x, out, strict=True):
         for tile in tiles(call, windows.counts, elements=positions, bytes_each=bytes_each):
             strip = staged(call, source[:, *tile]).reshape(len(filters), filters.shape[2], -1)
@@ -142,7 +131,7 @@ def _unfold(windows: Windows, image: Array, tile: Tile, columns: Array, padding:
         return
     columns[...] = padding
     for tap in windows.taps(tile):
-        columns[(WHOLE, *tap.index, *tap.windows)] = image[:, *tap.pixels]
+        columns[:, *tap.index, *tap.windows] = image[:, *tap.pixels]
 
 
 def _depthwise(

@@ -6,14 +6,8 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.formulas import FORMULAS, UFUNCS, result_type
-from lowtide.runtime.kernels.tiles import (
-    TILE_ELEMENTS,
-    is_tuned,
-    part,
-    staged,
-    stand_in,
-    tiles,
-)
+from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, part, tiles
+from lowtide.runtime.kernels.working import is_tuned, staged, stand_in
 
 KERNELS = KernelTable()
 

@@ -16,7 +16,7 @@ import onnx_ir as ir
 from lowtide.runtime.kernels.activations import ACTIVATIONS, chosen
 from lowtide.runtime.kernels.call import Array, Call, Unsupported
 from lowtide.runtime.kernels.cpu import rows
-from lowtide.runtime.kernels.tiles import is_tuned, spare
+from lowtide.runtime.kernels.working import is_tuned, spare
 
 Formula: TypeAlias = Callable[..., Array]
 

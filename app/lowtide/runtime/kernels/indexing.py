@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
-from lowtide.runtime.kernels.layout import along, axis_of
-from lowtide.runtime.kernels.tiles import Tile, tiles
+from lowtide.runtime.kernels.tiles import Tile, along, tiles
 
 KERNELS = KernelTable()
 
@@ -15,7 +14,7 @@ _REDUCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimu
 
 @KERNELS.kernel("Gather")
 def _gather(call: Call) -> Array:
-    x, indices, axis = call.operand(0), call.operand(1), axis_of(call, 0)
+    x, indices, axis = call.operand(0), call.operand(1), call.axis(0)
     if indices.ndim == 0:
         return x[(*along(axis, indices.item()), ...)]
     size = x.shape[axis]
@@ -60,7 +59,7 @@ def _scatter_nd(call: Call) -> Array:
 def _element_index(call: Call, tile: Tile) -> tuple[Any, ...]:
     """Each element's own position, but for the index that it holds along the axis."""
     index = _positions(call, tile)
-    index[axis_of(call, 0)] = call.operand(1)[tile]
+    index[call.axis(0)] = call.operand(1)[tile]
     return tuple(index)
 
 

@@ -3,30 +3,13 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.runtime.kernels.tiles import along
 
 KERNELS = KernelTable()
-
-
-def integers(call: Call, index: int, attribute: str = "") -> list[int] | None:
-    """Numbers that are an input or, at earlier opsets, an attribute."""
-    if (given := call.input(index)) is not None:
-        return list(given.reshape(-1).tolist())
-    listed = call.attr(attribute)
-    return None if listed is None else list(listed)
-
-
-def axis_of(call: Call, default: int) -> int:
-    return normalize_axis_index(call.attr("axis", default), call.operand(0).ndim)
-
-
-def along(axis: int, index: Any) -> tuple[Any, ...]:
-    return (*[slice(None)] * axis, index)
 
 
 @KERNELS.kernel("Identity")
@@ -36,7 +19,7 @@ def _identity(call: Call) -> Sequence[Array]:
 
 @KERNELS.kernel("Reshape")
 def _reshape(call: Call) -> Array:
-    x, shape = call.operand(0), integers(call, 1, "shape") or []
+    x, shape = call.operand(0), call.integers(1, "shape") or []
     if 0 in shape and not call.attr("allowzero"):
         shape = [size or x.shape[axis] for axis, size in enumerate(shape)]
     return x.reshape(shape)
@@ -50,13 +33,13 @@ def _flatten(call: Call) -> Array:
 
 @KERNELS.kernel("Squeeze")
 def _squeeze(call: Call) -> Array:
-    axes = integers(call, 1, "axes")
+    axes = call.integers(1, "axes")
     return call.operand(0).squeeze(tuple(axes) if axes else None)
 
 
 @KERNELS.kernel("Unsqueeze")
 def _unsqueeze(call: Call) -> Array:
-    return call.xp.expand_dims(call.operand(0), tuple(integers(call, 1, "axes") or ()))
+    return call.xp.expand_dims(call.operand(0), tuple(call.integers(1, "axes") or ()))
 
 
 @KERNELS.kernel("Transpose")
@@ -66,7 +49,7 @@ def _transpose(call: Call) -> Array:
 
 @KERNELS.kernel("Concat")
 def _concat(call: Call) -> Array:
-    first, axis = call.operand(0), axis_of(call, 1)
+    first, axis = call.operand(0), call.axis(1)
     parts = [x for x in call.inputs if x is not None]
     shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
     if first.dtype.kind == "U":
@@ -76,8 +59,8 @@ def _concat(call: Call) -> Array:
 
 @KERNELS.kernel("Split")
 def _split(call: Call) -> Sequence[Array]:
-    x, axis, count = call.operand(0), axis_of(call, 0), len(call.node.outputs)
-    sizes = integers(call, 1, "split")
+    x, axis, count = call.operand(0), call.axis(0), len(call.node.outputs)
+    sizes = call.integers(1, "split")
     if sizes and sum(sizes) != x.shape[axis]:
         raise ValueError(f"parts of {sizes} don't add up to {x.shape[axis]}")
     ends = accumulate(sizes or [-(-x.shape[axis] // count)] * count, initial=0)
@@ -87,9 +70,9 @@ def _split(call: Call) -> Sequence[Array]:
 @KERNELS.kernel("Slice")
 def _slice(call: Call) -> Array:
     x = call.operand(0)
-    starts, ends = integers(call, 1, "starts") or [], integers(call, 2, "ends") or []
-    axes = integers(call, 3, "axes") or range(len(starts))
-    steps = integers(call, 4) or [1] * len(starts)
+    starts, ends = call.integers(1, "starts") or [], call.integers(2, "ends") or []
+    axes = call.integers(3, "axes") or range(len(starts))
+    steps = call.integers(4) or [1] * len(starts)
     index = [slice(None)] * x.ndim
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
         # Going backwards, Python takes nothing from before the first element, and ONNX takes it.
@@ -100,52 +83,22 @@ def _slice(call: Call) -> Array:
 @KERNELS.kernel("Expand")
 def _expand(call: Call) -> Array:
     x = call.operand(0)
-    return call.xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(integers(call, 1) or ())))
+    return call.xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(call.integers(1) or ())))
 
 
 @KERNELS.kernel("Tile")
 def _tile(call: Call) -> Array:
     x = call.operand(0)
-    pairs = list(zip(integers(call, 1) or (), x.shape, strict=True))
+    pairs = list(zip(call.integers(1) or (), x.shape, strict=True))
     out = call.out(0, tuple(map(math.prod, pairs)), x.dtype)
     spread = x.reshape([each for size in x.shape for each in (1, size)])
     out.reshape([each for pair in pairs for each in pair])[...] = spread
     return out
 
 
-@KERNELS.kernel("Pad")
-def _pad(call: Call) -> Array:
-    x, mode = call.operand(0), call.attr("mode", "constant")
-    pads = integers(call, 1, "pads") or integers(call, 1, "paddings") or []
-    axes = integers(call, 3) or range(x.ndim)
-    widths = [(0, 0)] * x.ndim
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        widths[axis] = before, after
-    if any(max(-a, 0) + max(-b, 0) > n for (a, b), n in zip(widths, x.shape, strict=True)):
-        raise Unsupported
-    kept = (slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(widths, x.shape, strict=True))
-    x, widths = x[(*kept, ...)], [(max(a, 0), max(b, 0)) for a, b in widths]
-    shape = tuple(a + n + b for (a, b), n in zip(widths, x.shape, strict=True))
-    inside = [slice(a, a + n) for (a, _), n in zip(widths, x.shape, strict=True)]
-    out = call.out(0, shape, x.dtype)
-    out[(*inside, ...)] = x
-    given = call.input(2)
-    fill = call.attr("value", 0) if given is None or not given.size else given.reshape(())
-    for axis, middle in enumerate(inside):
-        sources = (
-            None
-            if mode == "constant"
-            else np.pad(np.arange(middle.start, middle.stop), widths[axis], mode)
-        )
-        for margin in (slice(middle.start), slice(middle.stop, None)):
-            edge = fill if sources is None else out.take(call.xp.asarray(sources[margin]), axis)
-            out[along(axis, margin)] = edge
-    return out
-
-
 @KERNELS.kernel("Trilu")
 def _trilu(call: Call) -> Array:
-    x, xp, [diagonal] = call.operand(0), call.xp, integers(call, 1) or [0]
+    x, xp, [diagonal] = call.operand(0), call.xp, call.integers(1) or [0]
     columns, border = xp.arange(x.shape[-1]), xp.arange(x.shape[-2])[:, None] + diagonal
     out = call.out(0, x.shape, x.dtype)
     out[...] = 0

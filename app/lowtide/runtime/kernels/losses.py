@@ -6,7 +6,8 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.softmax import log_softmax
-from lowtide.runtime.kernels.tiles import extents, tiles, wants, widened, working_type
+from lowtide.runtime.kernels.tiles import extents, tiles
+from lowtide.runtime.kernels.working import widened, working_type
 
 KERNELS = KernelTable()
 
@@ -17,9 +18,9 @@ _REDUCTIONS = ("mean", "none", "sum")
 def _loss(call: Call) -> list[Array]:
     scores, labels = call.operand(0), call.operand(1)
     reduction = call.attr("reduction", "mean")
-    _require_fit(scores, labels, call.input(2), reduction)
+    _require_fit(scores, labels, call.optional(2), reduction)
     out = call.out(0, labels.shape if reduction == "none" else (), scores.dtype)
-    kept = [call.out(1, scores.shape, scores.dtype)] if wants(call, 1) else []
+    kept = [call.out(1, scores.shape, scores.dtype)] if call.wants(1) else []
     shape = (*scores.shape[:2], math.prod(scores.shape[2:]))
     by_label = (shape[0], 1, shape[2])
     scores, labels = scores.reshape(shape), labels.reshape(by_label)
@@ -43,7 +44,7 @@ def _loss(call: Call) -> list[Array]:
 
 def _weighted(call: Call, logs: Array, labels: Array) -> tuple[Array, Array]:
     """Each label's loss and weight. Both are zero for an ignored label, whatever its scores."""
-    xp, ignored, class_weights = call.xp, call.attr("ignore_index"), call.input(2)
+    xp, ignored, class_weights = call.xp, call.attr("ignore_index"), call.optional(2)
     counts = xp.ones(labels.shape, bool) if ignored is None else labels != ignored
     classes = xp.where(counts, labels, 0)
     if (strays := classes[(classes < 0) | (classes >= logs.shape[1])]).size:

@@ -4,19 +4,17 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
 from lowtide.runtime.kernels.cpu.rows import normalize_rows
-from lowtide.runtime.kernels.reductions import normalized
-from lowtide.runtime.kernels.tiles import (
+from lowtide.runtime.kernels.tiles import part, tiles
+from lowtide.runtime.kernels.working import (
     is_tuned,
-    part,
     spare,
     staged,
     stand_in,
     statistic,
-    tiles,
-    wants,
     widened,
     working_type,
 )
@@ -28,8 +26,8 @@ _EPSILON = 1e-5
 
 @KERNELS.kernel("LayerNormalization", "RMSNormalization")
 def _layer(call: Call) -> list[Array]:
-    x, scale, bias = call.operand(0), call.operand(1), call.input(2)
-    axis = normalized(call.attr("axis", -1), x.ndim)
+    x, scale, bias = call.operand(0), call.operand(1), call.optional(2)
+    axis = call.axis(-1)
     centred = call.node.op_type == "LayerNormalization"
     out = call.out(0, x.shape, scale.dtype)
     if bias is None:
@@ -106,7 +104,7 @@ def _moments(
 def _batch(call: Call) -> list[Array]:
     operands: Sequence[Array] = call.inputs
     x, training = operands[0], call.attr("training_mode", 0)
-    if x.ndim < 2 or operands[1].ndim != 1 or (wants(call, 1) and not training):
+    if x.ndim < 2 or operands[1].ndim != 1 or (call.wants(1) and not training):
         raise Unsupported
     scale, bias, mean, variance = map(widened, operands[1:])
     out = call.out(0, x.shape, x.dtype)
@@ -141,7 +139,9 @@ def _channel_moments(call: Call, x: Array) -> tuple[Array, Array]:
 @KERNELS.kernel("MeanVarianceNormalization")
 def _mean_variance(call: Call) -> Array:
     x = call.operand(0)
-    axes = tuple(normalized(axis, x.ndim) for axis in call.attr("axes", (0, 2, 3)) or range(x.ndim))
+    axes = tuple(
+        normalize_axis_index(axis, x.ndim) for axis in call.attr("axes", (0, 2, 3)) or range(x.ndim)
+    )
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=axes):
         work = stand_in(call, out[tile])
@@ -156,7 +156,7 @@ def _mean_variance(call: Call) -> Array:
 @KERNELS.kernel("LpNormalization")
 def _lp(call: Call) -> Array:
     x = call.operand(0)
-    axis, power = normalized(call.attr("axis", -1), x.ndim), call.attr("p", 2)
+    axis, power = call.axis(-1), call.attr("p", 2)
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=[axis]):
         work = call.xp.abs(x[tile], out=stand_in(call, out[tile]))

@@ -8,8 +8,9 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.reductions import lowest
-from lowtide.runtime.kernels.tiles import Tile, extents, spare, stand_in, tiles, wants
+from lowtide.runtime.kernels.tiles import Tile, extents, tiles
 from lowtide.runtime.kernels.windows import Windows, sliding
+from lowtide.runtime.kernels.working import spare, stand_in
 
 KERNELS = KernelTable()
 
@@ -17,7 +18,7 @@ KERNELS = KernelTable()
 @KERNELS.kernel("MaxPool")
 def _max_pool(call: Call) -> list[Array]:
     x, windows, out = _prepare(call)
-    indices = call.out(1, out.shape, np.int64) if wants(call, 1) else None
+    indices = call.out(1, out.shape, np.int64) if call.wants(1) else None
     for tile in tiles(call, out.shape):
         best = out[tile]
         best[...] = lowest(x.dtype)

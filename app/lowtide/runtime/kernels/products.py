@@ -8,7 +8,8 @@ import numpy as np
 
 from lowtide.graph.onnx.einsum import spelled_out
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
-from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles, widened, working_type
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles
+from lowtide.runtime.kernels.working import widened, working_type
 
 KERNELS = KernelTable()
 
@@ -54,7 +55,7 @@ def _multiply(call: Call, a: Array, b: Array, out: Array) -> None:
 
 @KERNELS.kernel("Gemm")
 def _gemm(call: Call) -> Array:
-    a, b, c = call.operand(0), call.operand(1), call.input(2)
+    a, b, c = call.operand(0), call.operand(1), call.optional(2)
     a = a.swapaxes(-1, -2) if call.attr("transA") and a.ndim > 1 else a
     alpha, beta = call.attr("alpha", 1.0), call.attr("beta", 1.0)
     out = _product(call, a, b.T if call.attr("transB") else b)

@@ -1,7 +1,6 @@
 """Quantized operators. Integer products run on float BLAS, in pieces small enough to be exact."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,7 @@ import onnx_ir as ir
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
 from lowtide.runtime.kernels.convolution import unfolded
 from lowtide.runtime.kernels.products import as_matrices
-from lowtide.runtime.kernels.reductions import normalized
-from lowtide.runtime.kernels.tiles import WHOLE, Tile, extents, part, tiles
+from lowtide.runtime.kernels.tiles import WHOLE, Tile, even_cuts, extents, part, tiles
 from lowtide.runtime.kernels.windows import sliding
 
 KERNELS = KernelTable()
@@ -23,24 +21,24 @@ _BLOCK_SIDE = 512
 
 @KERNELS.kernel("QuantizeLinear")
 def _quantize(call: Call) -> Array:
-    x, scale, zero = call.operand(0), call.operand(1), call.input(2)
+    x, scale, zero = call.operand(0), call.operand(1), call.optional(2)
     dtype = _named_type(call, np.uint8) if zero is None else zero.dtype
     if call.attr("precision"):
         raise Unsupported
     _require_integers(dtype)
     out = call.out(0, x.shape, dtype)
     for tile in tiles(call, x.shape):
-        step, offset = (_parameter(call, p, x.ndim, tile) for p in (scale, zero))
+        step, offset = (_parameter(call, p, tile) for p in (scale, zero))
         out[tile] = _rounded(call, (x[tile] / step).astype(np.float32, copy=False), offset, dtype)
     return out
 
 
 @KERNELS.kernel("DequantizeLinear")
 def _dequantize(call: Call) -> Array:
-    x, scale, zero = call.operand(0), call.operand(1), call.input(2)
+    x, scale, zero = call.operand(0), call.operand(1), call.optional(2)
     out = call.out(0, x.shape, _named_type(call, scale.dtype))
     for tile in tiles(call, x.shape):
-        step, offset = (_parameter(call, p, x.ndim, tile) for p in (scale, zero))
+        step, offset = (_parameter(call, p, tile) for p in (scale, zero))
         out[tile] = _centred(x[tile], offset) * step.astype(np.float32)
     return out
 
@@ -61,7 +59,9 @@ def _dynamic_quantize(call: Call) -> list[Array]:
 @KERNELS.kernel("MatMulInteger")
 def _matmul_integer(call: Call) -> Array:
     out, a, b, target = as_matrices(call, call.operand(0), call.operand(1), np.int32)
-    for tile, sums in _products(call, a, _by_row(call.input(2)), b, call.input(3), target.shape):
+    for tile, sums in _products(
+        call, a, _by_row(call.optional(2)), b, call.optional(3), target.shape
+    ):
         target[tile] = sums
     return out
 
@@ -80,14 +80,16 @@ def _qlinear_matmul(call: Call) -> Array:
 
 @KERNELS.kernel("ConvInteger")
 def _conv_integer(call: Call) -> Array:
-    return _convolve(call, call.operand(0), call.input(2), call.operand(1), call.input(3), np.int32)
+    return _convolve(
+        call, call.operand(0), call.optional(2), call.operand(1), call.optional(3), np.int32
+    )
 
 
 @KERNELS.kernel("QLinearConv")
 def _qlinear_conv(call: Call) -> Array:
     operands: Sequence[Array] = call.inputs
     x, x_scale, x_zero, weights, w_scale, w_zero, scale, zero = operands[:8]
-    factor, bias = (x_scale * w_scale / scale).reshape(-1, 1), call.input(8)
+    factor, bias = (x_scale * w_scale / scale).reshape(-1, 1), call.optional(8)
 
     def requantize(sums: Array) -> Array:
         biased = sums if bias is None else sums + bias[:, None]
@@ -103,7 +105,7 @@ def _convolve(
     weights: Array,
     w_zero: Array | None,
     dtype: Any,
-    finish: Any = lambda sums: sums,
+    finish: Callable[[Array], Array] = lambda sums: sums,
 ) -> Array:
     windows = sliding(call, x.shape[2:], weights.shape[2:])
     out = call.out(0, (len(x), len(weights), *windows.counts), dtype)
@@ -113,7 +115,7 @@ def _convolve(
     for image, tile, columns in unfolded(call, windows, x, x.dtype, len(weights), padding):
         sums = sum(
             (filters[..., cut] @ _centred(columns[:, cut], x_zero)).astype(np.int32)
-            for cut in _exact_cuts(filters.shape[2])
+            for cut in even_cuts(filters.shape[2], _EXACT_DEPTH)
         )
         result = finish(call.xp.reshape(sums, (len(weights), -1)))
         out[image, :, *tile] = result.reshape(-1, *extents(tile))
@@ -126,16 +128,11 @@ def _products(
     for rows in tiles(call, shape[:-1], elements=_BLOCK_SIDE):
         for (columns,) in tiles(call, shape[-1:], elements=_BLOCK_SIDE):
             sums = call.xp.zeros(extents((*rows, columns)), np.int32)
-            for cut in _exact_cuts(a.shape[-1]):
+            for cut in even_cuts(a.shape[-1], _EXACT_DEPTH):
                 across, down = (*rows, cut), (*rows[:-1], cut, columns)
                 left = _centred(part(a, across), part(a_zero, across))
                 sums += (left @ _centred(part(b, down), part(b_zero, down))).astype(np.int32)
             yield (*rows, columns), sums
-
-
-def _exact_cuts(depth: int) -> list[slice]:
-    step = math.ceil(depth / math.ceil(depth / _EXACT_DEPTH)) if depth else 1
-    return [slice(start, start + step) for start in range(0, depth, step)]
 
 
 def _by_row(parameter: Array | None) -> Array:
@@ -155,15 +152,15 @@ def _rounded(call: Call, x: Array, zero: Array | None, dtype: Any) -> Array:
     return shifted.clip(float(limits.min), float(limits.max))
 
 
-def _parameter(call: Call, parameter: Array | None, rank: int, tile: Tile) -> Array:
+def _parameter(call: Call, parameter: Array | None, tile: Tile) -> Array:
     """A tile's scales or zero points: one in all, one for each index of an axis, or each block."""
     if parameter is None or parameter.size == 1:
         return None if parameter is None else parameter.reshape(())
-    axis = normalized(call.attr("axis", 1), rank)
+    axis = call.axis(1)
     if block := call.attr("block_size"):
         blocks = call.xp.arange(tile[axis].start, tile[axis].stop) // block
         return parameter[*tile[:axis], WHOLE, *tile[axis + 1 :]].take(blocks, axis)
-    return parameter[tile[axis]].reshape(-1, *(1,) * (rank - axis - 1))
+    return parameter[tile[axis]].reshape(-1, *(1,) * (len(tile) - axis - 1))
 
 
 def _named_type(call: Call, default: Any) -> Any:

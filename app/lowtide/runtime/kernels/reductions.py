@@ -1,4 +1,4 @@
-"""Reductions, global pools, running sums and rankings."""
+"""Reductions, global pools and running sums."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,19 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
-from lowtide.runtime.kernels.tiles import (
-    BLOCK_ELEMENTS,
-    part,
-    spare,
-    staged,
-    stand_in,
-    statistic,
-    tiles,
-    widened,
-    working_type,
-)
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles
+from lowtide.runtime.kernels.working import spare, staged, stand_in, statistic, working_type
 
 KERNELS = KernelTable()
 
@@ -88,24 +80,26 @@ _FOLDS = {
 def _reduce(call: Call) -> Array:
     x = call.operand(0)
     fold, axes = _FOLDS[call.node.op_type], _axes(call, x.ndim)
-    out, kept = _reduced(call, x.shape, axes, x.dtype)
+    out, kept = reduced_output(call, x.shape, axes, x.dtype)
     count = math.prod(x.shape[axis] for axis in axes)
     dtype = working_type(x.dtype)
     if fold.reduce == "log_sum_exp" and dtype.kind != "f":
         dtype = np.dtype(np.float64)
     for outer in tiles(call, kept.shape):
-        source = x[tuple(slice(None) if a in axes else cut for a, cut in enumerate(outer))]
+        source = x[tuple(WHOLE if axis in axes else cut for axis, cut in enumerate(outer))]
         total = call.scratch(kept[outer].shape, dtype)
         total[...] = fold.identity(dtype)
         for tile in tiles(call, source.shape, (), BLOCK_ELEMENTS, bytes_each=3 * dtype.itemsize):
             piece = fold.prepare(call, staged(call, call.xp.asarray(source[tile]), dtype))
             so_far = part(total, tile)
-            getattr(call.xp, fold.combine)(so_far, _over(call, fold, piece, axes), out=so_far)
+            getattr(call.xp, fold.combine)(
+                so_far, _partial_result(call, fold, piece, axes), out=so_far
+            )
         kept[outer] = fold.finish(call, total, count)
     return out
 
 
-def _over(call: Call, fold: _Fold, x: Array, axes: tuple[int, ...]) -> Array:
+def _partial_result(call: Call, fold: _Fold, x: Array, axes: tuple[int, ...]) -> Array:
     xp = call.xp
     if fold.reduce != "log_sum_exp":
         return statistic(call, fold.reduce, x, axes)
@@ -118,19 +112,12 @@ def _over(call: Call, fold: _Fold, x: Array, axes: tuple[int, ...]) -> Array:
 def _axes(call: Call, rank: int) -> tuple[int, ...]:
     if call.node.op_type.startswith("Global"):
         return tuple(range(2, rank))
-    given = call.input(1)
-    axes = call.attr("axes") if given is None else given.reshape(-1).tolist()
-    if axes:
-        return tuple({normalized(axis, rank) for axis in axes})
+    if axes := call.integers(1, "axes"):
+        return tuple({normalize_axis_index(axis, rank) for axis in axes})
     return () if call.attr("noop_with_empty_axes") else tuple(range(rank))
 
 
-def normalized(axis: int, rank: int) -> int:
-    """Counted from the front. One that is out of range raises an error."""
-    return int(np.lib.array_utils.normalize_axis_index(axis, rank))
-
-
-def _reduced(
+def reduced_output(
     call: Call, shape: Sequence[int], axes: Sequence[int], dtype: Any
 ) -> tuple[Array, Array]:
     """The output, and a view of it that has every axis of the input."""
@@ -138,21 +125,6 @@ def _reduced(
     dropped = tuple(length for axis, length in enumerate(shape) if axis not in axes)
     out = call.out(0, kept if call.attr("keepdims", 1) else dropped, dtype)
     return out, out.reshape(kept)
-
-
-@KERNELS.kernel("ArgMax", "ArgMin")
-def _arg_extreme(call: Call) -> Array:
-    x = call.operand(0)
-    axis = normalized(call.attr("axis", 0), x.ndim)
-    out, kept = _reduced(call, x.shape, [axis], np.int64)
-    find = getattr(call.xp, call.node.op_type.lower())
-    for tile in tiles(call, x.shape, whole=[axis]):
-        if call.attr("select_last_index"):
-            found = x.shape[axis] - 1 - find(call.xp.flip(x[tile], axis), axis, keepdims=True)
-        else:
-            found = find(x[tile], axis, keepdims=True)
-        part(kept, tile)[...] = found
-    return out
 
 
 @KERNELS.kernel("CumSum")
@@ -169,26 +141,3 @@ def _cumulative_sum(call: Call) -> Array:
         sums = stand_in(call, target[tile])
         target[tile] = call.xp.cumsum(staged(call, source[tile]), -1, sums.dtype, sums)
     return out
-
-
-@KERNELS.kernel("TopK")
-def _top_k(call: Call) -> list[Array]:
-    """Of equal elements the first wins. Sorting a reversed row keeps that for the largest."""
-    xp, given = call.xp, call.input(1)
-    x = call.operand(0)
-    k = call.attr("k") if given is None else int(given.item())
-    axis = normalized(call.attr("axis", -1), x.ndim)
-    if not 0 <= k <= x.shape[axis]:
-        raise ValueError(f"k is {k}, and axis {axis} has {x.shape[axis]} entries")
-    shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
-    outs = [call.out(0, shape, x.dtype), call.out(1, shape, np.int64)]
-    source, values, indices = (xp.moveaxis(a, axis, -1) for a in (x, *outs))
-    for tile in tiles(call, source.shape, whole=[x.ndim - 1]):
-        rows = widened(source[tile])
-        if call.attr("largest", 1):
-            order = x.shape[axis] - 1 - xp.argsort(rows[..., ::-1], kind="stable")[..., ::-1]
-        else:
-            order = xp.argsort(rows, kind="stable")
-        indices[tile[:-1]] = order[..., :k]
-        values[tile[:-1]] = xp.take_along_axis(rows, order[..., :k], -1)
-    return outs

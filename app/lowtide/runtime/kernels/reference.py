@@ -9,7 +9,8 @@ from onnx.reference import ReferenceEvaluator
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.operators import captured
-from lowtide.runtime.devices import to_host
+from lowtide.graph.onnx.structure import name_of
+from lowtide.runtime.devices import to_device, to_host
 from lowtide.runtime.kernels.call import Array, Call
 
 _ML_DOMAIN = "ai.onnx.ml"
@@ -34,7 +35,7 @@ def reference_kernel(call: Call) -> list[Array]:
     evaluator, names, wanted = call.memo[_EVALUATOR]
     feeds = {name: to_host(x) for name, x in zip(names, call.inputs, strict=True) if name}
     results = dict(zip(filter(None, wanted), evaluator.run(None, feeds), strict=True))
-    return [_on_device(call, results.get(name)) for name in wanted]
+    return [to_device(call.xp, results.get(name)) for name in wanted]
 
 
 def _zip_map(call: Call) -> Any:
@@ -53,7 +54,7 @@ def _evaluator(node: ir.Node, opset: int) -> tuple[ReferenceEvaluator, list[str]
     proto.attribute.extend(ir.serde.serialize_attribute(a) for a in node.attributes.values())
     proto.input.extend("" if v is None else f"input:{i}" for i, v in enumerate(node.inputs))
     proto.output.extend("" if v.name == "" else f"output:{i}" for i, v in enumerate(node.outputs))
-    names = [*proto.input, *(value.name or "" for value in captured(node))]
+    names = [*proto.input, *map(name_of, captured(node))]
     values = [*node.inputs, *captured(node)]
     graph = onnx.helper.make_graph(
         [proto],
@@ -75,7 +76,3 @@ def _declared(name: str, value: ir.Value | None) -> onnx.ValueInfoProto:
     info = ir.serde.serialize_value(value) if value and typed else onnx.ValueInfoProto()
     info.name = name
     return info
-
-
-def _on_device(call: Call, result: Any) -> Any:
-    return call.xp.asarray(result) if isinstance(result, np.ndarray | np.generic) else result

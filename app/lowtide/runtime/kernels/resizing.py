@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
-from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, Tile, tiles, widened
+from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, Tile, tiles
+from lowtide.runtime.kernels.working import widened
 
 KERNELS = KernelTable()
 
@@ -68,7 +69,7 @@ def _transformation(call: Call) -> str:
 
 
 def _axes(call: Call, shape: tuple[int, ...]) -> list[_Axis]:
-    scales, sizes = call.input(1 if call.opset < 11 else 2), call.input(3)
+    scales, sizes = call.optional(1 if call.opset < 11 else 2), call.optional(3)
     chosen = call.attr("axes") or range(len(shape))
     lengths = [shape[axis] for axis in chosen]
     if sizes is not None and sizes.size:

@@ -6,7 +6,8 @@ import math
 import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
-from lowtide.runtime.kernels.tiles import tiles, widened
+from lowtide.runtime.kernels.tiles import tiles
+from lowtide.runtime.kernels.working import widened
 
 KERNELS = KernelTable()
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.cpu.rows import softmax_rows
-from lowtide.runtime.kernels.reductions import normalized
-from lowtide.runtime.kernels.tiles import is_tuned, spare, staged, stand_in, statistic, tiles
+from lowtide.runtime.kernels.tiles import tiles
+from lowtide.runtime.kernels.working import is_tuned, spare, staged, stand_in, statistic
 
 KERNELS = KernelTable()
 
@@ -46,7 +46,7 @@ def _family(call: Call) -> Array:
     if x.size == 0:
         return out
     flattens = call.opset < 13
-    axis = normalized(call.attr("axis", 1 if flattens else -1), x.ndim)
+    axis = call.axis(1 if flattens else -1)
     shape = (math.prod(x.shape[:axis]), -1, 1 if flattens else math.prod(x.shape[axis + 1 :]))
     source, target = x.reshape(shape), out.reshape(shape)
     if call.node.op_type == "Softmax" and shape[2] == 1 and is_tuned(source):

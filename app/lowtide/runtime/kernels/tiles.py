@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,29 +31,42 @@ def tiles(
     A box is larger only if the `whole` axes alone are. With no whole axes, each is one run of a
     dense array. The scratch space that a tile takes is freed when the next is asked for.
     """
-    room = elements if call.xp is np else max(elements, _GPU_ELEMENTS)
+    most_elements = elements if call.xp is np else max(elements, _GPU_ELEMENTS)
     if bytes_each:
-        room = min(room, int(call.space.free_bytes / bytes_each))
+        most_elements = min(most_elements, int(call.space.free_bytes / bytes_each))
     top = call.space.top
-    for tile in _boxes(shape, whole, room):
+    for tile in _boxes(shape, whole, most_elements):
         yield tile
         call.space.top = top
 
 
-def _boxes(shape: Sequence[int], whole: Collection[int], room: int) -> Iterator[Tile]:
+def _boxes(shape: Sequence[int], whole: Collection[int], most_elements: int) -> Iterator[Tile]:
+    """Inner axes are taken whole while they fit. The first that does not is cut evenly."""
     if 0 in (length for axis, length in enumerate(shape) if axis not in whole):
         return iter(())
-    room //= max(1, math.prod(shape[axis] for axis in whole))
+    most_length = most_elements // max(1, math.prod(shape[axis] for axis in whole))
     cuts = []
     for axis, length in reversed(list(enumerate(shape))):
-        if axis in whole or length <= room:
+        if axis in whole or length <= most_length:
             cuts.append([slice(0, length)])
-            room //= 1 if axis in whole else length
+            most_length //= 1 if axis in whole else length
         else:
-            step = math.ceil(length / math.ceil(length / max(1, room)))
-            cuts.append([slice(at, min(at + step, length)) for at in range(0, length, step)])
-            room = 1
+            cuts.append(even_cuts(length, max(1, most_length)))
+            most_length = 1
     return itertools.product(*reversed(cuts))
+
+
+def even_cuts(length: int, most_length: int) -> list[slice]:
+    """The fewest runs that cover an axis, of about one length."""
+    step = math.ceil(length / math.ceil(length / most_length)) if length else 1
+    return [slice(at, min(at + step, length)) for at in range(0, length, step)]
+
+
+def filled(call: Call, out: Array, make: Callable[[Tile], Array]) -> Array:
+    """Tiles come in the order of the elements, so their size changes no number that is drawn."""
+    for tile in tiles(call, out.shape):
+        out[tile] = call.xp.asarray(make(tile))
+    return out
 
 
 def part(array: Array | None, tile: Tile) -> Array:
@@ -68,51 +81,6 @@ def extents(tile: Tile) -> tuple[int, ...]:
     return tuple([cut.stop - cut.start for cut in tile])
 
 
-def working_type(dtype: Any) -> np.dtype[Any]:
-    """Floats of under 32 bits are computed in float32, and rounded once."""
-    kind: np.dtype[Any] = np.dtype(dtype)
-    return np.dtype(np.float32) if kind.itemsize < 4 and "float" in kind.name else kind
-
-
-def widened(array: Array) -> Array:
-    return array.astype(working_type(array.dtype), copy=False)
-
-
-def staged(call: Call, array: Array, dtype: Any = None) -> Array:
-    """The array in its working type, or in `dtype`: itself, or a copy in the scratch space."""
-    copy = stand_in(call, array, dtype)
-    if copy is not array:
-        copy[...] = array
-    return copy
-
-
-def stand_in(call: Call, target: Array, dtype: Any = None) -> Array:
-    """Where to compute a tile in its working type, or in `dtype`: in its own place if it can be.
-
-    Assign it to the target afterwards, which costs nothing if they are one.
-    """
-    kind = working_type(target.dtype) if dtype is None else dtype
-    return target if target.dtype == kind else call.scratch(target.shape, kind)
-
-
-def spare(call: Call, like: Array) -> Array:
-    return call.scratch(like.shape, like.dtype)
-
-
-def statistic(call: Call, name: str, x: Array, axes: Sequence[int]) -> Array:
-    """A reduction such as `sum` or `max` in the scratch space, with its axes kept."""
-    kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
-    return getattr(x, name)(axis=tuple(axes), keepdims=True, out=call.scratch(kept, x.dtype))
-
-
-def is_tuned(*arrays: Array) -> bool:
-    """Whether the compiled CPU loops take these: dense float32 arrays in main memory."""
-    return all(
-        isinstance(x, np.ndarray) and x.dtype == np.float32 and x.flags.c_contiguous for x in arrays
-    )
-
-
-def wants(call: Call, index: int) -> bool:
-    """Whether the node has this optional output."""
-    outputs = call.node.outputs
-    return index < len(outputs) and outputs[index].name != ""
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """Indexes one axis, and takes the others whole."""
+    return (*[WHOLE] * axis, index)

@@ -50,7 +50,7 @@ class Windows:
 
 def sliding(call: Call, image: Sequence[int], kernel: Sequence[int]) -> Windows:
     """The windows of a convolution or a pool: one for each position of its output."""
-    strides, dilations, pads = _steps(call, len(image))
+    strides, dilations, pads = _spacing(call, len(image))
     mode = call.attr("auto_pad", "NOTSET")
     axes = []
     for axis, (length, stride) in enumerate(zip(image, strides, strict=True)):
@@ -61,7 +61,8 @@ def sliding(call: Call, image: Sequence[int], kernel: Sequence[int]) -> Windows:
             before, after = _halves(max(0, (count - 1) * stride + span - length), mode)
         elif call.attr("ceil_mode") and mode != "VALID":
             count = -((span - length - before - after) // stride) + 1
-            count -= (count - 1) * stride >= length + before
+            if (count - 1) * stride >= length + before:  # The last would start in the padding.
+                count -= 1
         else:
             count = (length + before + after - span) // stride + 1
         axes.append((before, after, max(0, count)))
@@ -71,7 +72,7 @@ def sliding(call: Call, image: Sequence[int], kernel: Sequence[int]) -> Windows:
 def spreading(call: Call, counts: Sequence[int], kernel: Sequence[int]) -> Windows:
     """The windows of a transposed convolution: one for each position of its input."""
     rank = len(counts)
-    strides, dilations, pads = _steps(call, rank)
+    strides, dilations, pads = _spacing(call, rank)
     mode, asked = call.attr("auto_pad", "NOTSET"), call.attr("output_shape")
     extra = call.attr("output_padding") or (0,) * rank
     axes = []
@@ -87,7 +88,8 @@ def spreading(call: Call, counts: Sequence[int], kernel: Sequence[int]) -> Windo
     return Windows(image, tuple(kernel), strides, dilations, befores, afters, tuple(counts))
 
 
-def _steps(call: Call, rank: int) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+def _spacing(call: Call, rank: int) -> tuple[tuple[int, ...], tuple[int, ...], tuple[int, ...]]:
+    """Strides, dilations and pads."""
     pads = call.attr("pads") if call.attr("auto_pad") != "VALID" else None
     ones = (1,) * rank
     strides, dilations = call.attr("strides") or ones, call.attr("dilations") or ones
