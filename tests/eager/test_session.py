@@ -285,3 +285,26 @@ def test_a_session_goes_straight_into_optimize(tmp_path):
     result = session.optimize({"y": session.op("Tanh", x) * x}, tmp_path / "out", time_limit=5)
     assert result.kind == "onnx"
     assert onnx.load(tmp_path / "out" / "model.onnx").graph.output[0].name == "y"
+
+
+@pytest.mark.parametrize("count", ["2", 2.0, 0])
+def test_a_count_of_outputs_must_be_a_positive_integer(count):
+    session = Session()
+    with pytest.raises(BadInput, match="Ask for 1 to"):
+        session.multi_op("TopK", session.variable([1.0, 2.0]), [1], outputs=count)
+
+
+def test_a_constants_name_must_be_text():
+    with pytest.raises(BadInput, match="can't be a name"):
+        Session().constant([1.0], name=["x"])
+
+
+def test_the_public_surface_is_what_the_manual_teaches():
+    session = Session()
+    taught = {
+        session: "constant export flush gradients multi_op op optimize ran record source variable",
+        session.constant(1.0): "dtype name numpy shape version",
+        session.variable(1.0): "dtype name numpy set shape version",
+    }
+    for thing, public in taught.items():
+        assert [name for name in dir(thing) if not name.startswith("_")] == public.split()

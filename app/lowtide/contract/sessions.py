@@ -142,7 +142,9 @@ class Entry(Record):
 
 
 class Log(Record):
-    format: Literal[1] = 1
+    """With the memo that its keys point into, all that a session stores."""
+
+    format: Literal[1] = Field(default=1, description="The version of the stored form.")
     seed: int
     opset: int
     nodes: list[Entry] = Field(default_factory=list)

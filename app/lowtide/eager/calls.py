@@ -1,9 +1,8 @@
 """One call on a stored session, as a job's process carries it out in its folder."""
 
+import math
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from lowtide.contract import sessions
 from lowtide.contract.errors import BadInput
@@ -12,9 +11,9 @@ from lowtide.contract.sessions import Call, EvaluateOptions, Evaluation, Fetched
 from lowtide.eager.arrays import owned, storable
 from lowtide.eager.exporting import Exported, exported
 from lowtide.eager.gradients import record_gradients
-from lowtide.eager.log import logged, read_attributes, restored
-from lowtide.eager.nodes import CONSTANT, VARIABLE, Slot
-from lowtide.eager.tensors import from_tensor, to_json
+from lowtide.eager.log import logged, restored
+from lowtide.eager.nodes import CONSTANT, VARIABLE, Slot, output_name
+from lowtide.eager.tensors import from_tensor, read_attributes, to_json
 from lowtide.files.npz import write_npz
 from lowtide.graph.onnx.facts import Array, Feeds
 from lowtide.graph.onnx.files import save_model
@@ -53,7 +52,7 @@ class _StoredSession:
 
     def take(self, at: int, record: bool) -> str:
         try:
-            name = self._stepped(self.call.steps[at], record).name
+            name = self._carry_out(self.call.steps[at], record).name
         except BadInput as error:
             raise BadInput(f"steps.{at}: {error}") from None
         if len(self.graph.nodes) > sessions.MOST_NODES:
@@ -86,7 +85,7 @@ class _StoredSession:
         (folder / sessions.LOG).write_bytes(text)
         write_npz(memo, folder / sessions.MEMO, role="value")
 
-    def _stepped(self, step: Step, record: bool) -> Slot:
+    def _carry_out(self, step: Step, record: bool) -> Slot:
         if step.op == "set":
             self.graph.assign(variable := self._find(step.name or ""), self._data(step))
             return variable
@@ -101,8 +100,9 @@ class _StoredSession:
             made = self.graph.insert(
                 step.op, inputs, attributes, outputs=step.outputs, name=step.name, record=record
             )
-        for at, slot in enumerate(made.outputs if step.name else ()):
-            self._call_it(f"{step.name}:{at}" if at else str(step.name), slot)
+        if step.name:
+            for slot in made.outputs:
+                self._add_alias(output_name(step.name, slot.position), slot)
         return made.outputs[0]
 
     def _differentiate(self, names: list[str]) -> Slot:
@@ -111,11 +111,11 @@ class _StoredSession:
         gradients = record_gradients(self.graph, loss, weights)
         for name, gradient in zip(names[1:], gradients, strict=True):
             self._aliases.pop(f"{name}.grad", None)
-            self._call_it(f"{name}.grad", gradient)
+            self._add_alias(f"{name}.grad", gradient)
         return gradients[0]
 
-    def _call_it(self, name: str, slot: Slot) -> None:
-        if self._aliases.get(name, name if name in self.graph.slots else slot.name) != slot.name:
+    def _add_alias(self, name: str, slot: Slot) -> None:
+        if self._named(name) not in (None, slot):
             raise BadInput(f"The session already has a value named {name}. Choose another name.")
         if name != slot.name:
             self._aliases[name] = slot.name
@@ -137,17 +137,21 @@ class _StoredSession:
             return from_tensor(given, "An input")
         return None if given is None else self._find(given)
 
+    def _named(self, name: str) -> Slot | None:
+        return self.graph.slots.get(self._aliases.get(name, name))
+
     def _find(self, name: str) -> Slot:
-        if (slot := self.graph.slots.get(self._aliases.get(name, name))) is None:
+        if (slot := self._named(name)) is None:
             raise BadInput(f"The session has no value {name}. Insert it, or use a name in its log.")
         return slot
 
 
 def _fetched(slot: Slot, array: Array) -> Fetched:
-    small = np.prod(np.maximum(array.shape, 1), dtype=float) <= sessions.MOST_INLINE_ELEMENTS
+    # An empty array of shape [10**9, 0] would still be that many lists.
+    is_small = math.prod(max(size, 1) for size in array.shape) <= sessions.MOST_INLINE_ELEMENTS
     return Fetched(
         dtype=array.dtype.name,
         shape=list(array.shape),
         version=slot.node.version,
-        data=to_json(array.tolist()) if small else None,
+        data=to_json(array.tolist()) if is_small else None,
     )

@@ -18,10 +18,10 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.sessions import LEAST_OPSET
 from lowtide.eager import operators
 from lowtide.eager.arrays import digest, fact_of, fitted, owned
+from lowtide.eager.computing import computed
 from lowtide.eager.nodes import CONSTANT, SOURCE, VARIABLE, Node, Slot, ancestry
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.schemas import Known
-from lowtide.runtime import kernels
 
 
 class Graph:
@@ -39,7 +39,7 @@ class Graph:
         self._by_identity: dict[Hashable, Node] = {}
 
     def constant(self, array: Array, name: str | None = None) -> Slot:
-        identity = (name, digest(array))
+        identity = (_checked_name(name), digest(array))
         node = self._by_identity.get(identity) or self._leaf(CONSTANT, array, name, identity)
         return node.outputs[0]
 
@@ -91,11 +91,11 @@ class Graph:
 
     def evaluate(self, wanted: Sequence[Slot], *, redraw: bool = True) -> list[Array]:
         """Run what `wanted` needs, and free each recorded value after its last reader."""
-        plan = ancestry(wanted, stop=lambda slot: self._is_current(slot, redraw))
-        reads_left = Counter(slot for node in plan for slot in node.operands())
+        due = ancestry(wanted, stop=lambda slot: self._is_current(slot, redraw))
+        reads_left = Counter(slot for node in due for slot in node.operands())
         reads_left.update(wanted)
-        made = set(plan)
-        for node in plan:
+        made = set(due)
+        for node in due:
             self._run(node)
             reads_left.subtract(node.operands())
             for slot in (*node.operands(), *node.outputs):
@@ -118,7 +118,7 @@ class Graph:
         return slot.array is not None and not node.stale and not (redraw and node.volatile)
 
     def _run(self, node: Node) -> None:
-        for slot, array in zip(node.outputs, self._computed(node), strict=True):
+        for slot, array in zip(node.outputs, computed(node, self.opset, self.seed), strict=True):
             slot.array = array
         self.ran.append(node.name)
         self._settle(node)
@@ -137,27 +137,6 @@ class Graph:
                     if not reader.stale:
                         reader.stale = True
                         pending.append(reader)
-
-    def _computed(self, node: Node) -> list[Array]:
-        if node.read is not None:
-            assert node.outputs[0].fact is not None
-            return [fitted(node.read(), node.name, node.outputs[0].fact)]
-        arrays = [slot.held() if slot else None for slot in node.inputs]
-        if any(slot.fact is None for slot in node.outputs):
-            operators.checked(node, _facts(arrays), len(node.outputs), self.opset)
-        draw = [self.seed, node.index, node.version]
-        rng = np.random.default_rng(draw) if node.mutable else None
-        try:
-            results = kernels.evaluate(_alone(node), arrays, opset=self.opset, rng=rng)
-        except MemoryError:
-            raise
-        except Exception as error:  # Kernels raise whatever numpy does, as for an index too large.
-            raise operators.refusal(node, _facts(arrays), str(error) or repr(error)) from error
-        if not all(
-            isinstance(each, np.ndarray) and each.dtype.kind not in "OSU" for each in results
-        ):
-            raise operators.refusal(node, _facts(arrays), "a session holds only tensors of numbers")
-        return results
 
     def _leaf(self, op: str, array: Array, name: str | None, identity: Hashable) -> Node:
         node = Node(len(self.nodes), self._name(name, op), op, stale=False, version=1)
@@ -190,9 +169,7 @@ class Graph:
             while name in self.slots:
                 name += "_"
             return name
-        if not isinstance(given, str) or not given or ":" in given:
-            raise BadInput(f"{given!r} can't be a name. Give text that has no colon.")
-        if given in self.slots:
+        if _checked_name(given) in self.slots:
             raise BadInput(f"The session already has a value named {given}. Choose another name.")
         return given
 
@@ -213,13 +190,7 @@ class Graph:
             slot.readers.pop()
 
 
-def _facts(arrays: Sequence[Array | None]) -> Known:
-    return [None if array is None else fact_of(array, with_data=True) for array in arrays]
-
-
-def _alone(node: Node) -> ir.Node:
-    """The node as kernels take it. Its `seed` only tells it apart: each run draws afresh."""
-    inputs = [None if slot is None else ir.Value(name=slot.name) for slot in node.inputs]
-    attributes = [attribute for name, attribute in node.attributes.items() if name != "seed"]
-    outputs = [ir.Value(name=slot.name) for slot in node.outputs]
-    return ir.Node("", node.op, inputs, attributes, outputs=outputs, name=node.name)
+def _checked_name(name: str | None) -> str | None:
+    if name is not None and (not isinstance(name, str) or not name or ":" in name):
+        raise BadInput(f"{name!r} can't be a name. Give text that has no colon.")
+    return name

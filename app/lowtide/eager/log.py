@@ -1,17 +1,13 @@
 """A session's graph, written as a log of operators and read back from one."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import onnx_ir as ir
-from pydantic import JsonValue, ValidationError
+from pydantic import JsonValue
 
-from lowtide.contract.errors import BadInput
-from lowtide.contract.sessions import Entry, Log, Tensor
+from lowtide.contract.sessions import Entry, Log
 from lowtide.eager.arrays import storable
 from lowtide.eager.memo import MemoisedGraph
 from lowtide.eager.nodes import CONSTANT, VARIABLE, Node
-from lowtide.eager.tensors import from_tensor, to_json, to_tensor
+from lowtide.eager.tensors import read_attributes, to_json, to_tensor
 from lowtide.graph.onnx.facts import Feeds
 
 
@@ -28,21 +24,6 @@ def restored(log: Log, memo: Feeds) -> MemoisedGraph:
 def logged(graph: MemoisedGraph, aliases: dict[str, str]) -> Log:
     nodes = [_entry(graph, node) for node in graph.nodes]
     return Log(seed=graph.seed, opset=graph.opset, nodes=nodes, aliases=aliases)
-
-
-def read_attributes(attributes: Mapping[str, JsonValue]) -> dict[str, Any]:
-    """An object stands for a tensor."""
-    try:
-        return {
-            name: from_tensor(Tensor.model_validate(value), f"The attribute {name[:80]!r}")
-            if isinstance(value, dict)
-            else value
-            for name, value in attributes.items()
-        }
-    except ValidationError:
-        raise BadInput(
-            'An attribute is no tensor. Write one as {"data": [1], "dtype": "float32"}.'
-        ) from None
 
 
 def _inserted(graph: MemoisedGraph, entry: Entry, memo: Feeds) -> Node:

@@ -1,7 +1,7 @@
 """A graph that remembers values by content, so that it can be put away between calls."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from lowtide.contract.errors import BadInput
@@ -12,6 +12,9 @@ from lowtide.eager.arrays import digest, is_storable, storable
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Node, Slot, ancestry
 from lowtide.graph.onnx.facts import Array, Feeds
+
+_VERSIONS_KEPT = 4
+"""Of each value, on average."""
 
 
 class MemoisedGraph(Graph):
@@ -30,7 +33,7 @@ class MemoisedGraph(Graph):
 
     def assign(self, variable: Slot, data: Any) -> None:
         super().assign(variable, data)
-        # A recalled value is fresh below stale ones, where marking would stop short of it.
+        # Marking stops at stale nodes, and a recalled value may follow one. So mark them all.
         for node in self.nodes:
             if node is variable.node or not node.is_stored:
                 self._keys.pop(node, None)
@@ -50,7 +53,7 @@ class MemoisedGraph(Graph):
         return f"{self._keys[slot.node]}.{slot.position}"
 
     def worth_keeping(self, most_bytes: int) -> Feeds:
-        """Every constant and variable, and as many of the latest other values as fit again."""
+        """Every constant and variable, and up to `most_bytes` more of the latest other values."""
         leaves = (node.outputs[0] for node in self.nodes if node.is_stored)
         stored = {self.key(slot): storable(slot.held(), slot.name) for slot in leaves}
         if (size_bytes := sum(array.nbytes for array in stored.values())) > most_bytes:
@@ -58,17 +61,17 @@ class MemoisedGraph(Graph):
                 f"The session's constants and variables would take {format_bytes(size_bytes)}, "
                 f"and the limit is {format_bytes(most_bytes)}. Upload a model this large instead."
             )
-        latest: list[tuple[str, Array]] = []
-        room_bytes = most_bytes
+        return stored | self._latest(most_bytes, apart_from=stored)
+
+    def _latest(self, room_bytes: int, apart_from: Container[str]) -> Feeds:
+        latest: Feeds = {}
         for key, array in reversed(self._memo.items()):
-            if (
-                key not in stored
-                and array.nbytes <= room_bytes
-                and len(latest) < 4 * len(self.slots)
-            ):
-                latest.append((key, array))
+            if len(latest) == _VERSIONS_KEPT * len(self.slots):
+                break
+            if key not in apart_from and array.nbytes <= room_bytes:
+                latest[key] = array
                 room_bytes -= array.nbytes
-        return stored | dict(reversed(latest))
+        return dict(reversed(latest.items()))
 
     def _is_current(self, slot: Slot, redraw: bool) -> bool:
         if slot.node.volatile or slot.node.is_stored:
@@ -84,8 +87,9 @@ class MemoisedGraph(Graph):
             super()._settle(node)
             return
         self._count_version(node)
-        for slot in node.outputs if node.kept else ():
-            self._remember(slot)
+        if node.kept:
+            for slot in node.outputs:
+                self._remember(slot)
 
     def _count_version(self, node: Node) -> None:
         if self.contents.get(node) != (key := self.key(node.outputs[0])):

@@ -59,11 +59,15 @@ class Slot:
 
     @property
     def name(self) -> str:
-        return f"{self.node.name}:{self.position}" if self.position else self.node.name
+        return output_name(self.node.name, self.position)
 
     def held(self) -> Array:
         assert self.array is not None
         return self.array
+
+
+def output_name(node_name: str, position: int) -> str:
+    return f"{node_name}:{position}" if position else node_name
 
 
 def ancestry(slots: Iterable[Slot], stop: Callable[[Slot], bool] = lambda _: False) -> list[Node]:

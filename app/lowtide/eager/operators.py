@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from difflib import get_close_matches
 from numbers import Real
 from operator import index
 from typing import Any, SupportsInt, cast
@@ -32,25 +33,31 @@ def schema_of(op: str, opset: int) -> Schema:
     if not isinstance(op, str):
         raise BadInput(f'{op!r:.80} is no operator. Name one first, as in op("Relu", x).')
     if (schema := find_schema("", op, opset)) is None or schema.deprecated:
-        known = {each.name for each in onnx.defs.get_all_schemas() if not each.domain}
-        spelt = {name.lower(): name for name in known if name != op}
-        nearest = suggestion(op, spelt).removeprefix("Did you mean ").removesuffix("?")
-        hint = f"Did you mean {spelt[nearest]}?" if nearest in spelt else "Check its spelling."
-        fix = "Start a session with another opset." if op in known else hint
-        raise BadInput(f"Opset {opset} has no operator {op[:80]!r}. {fix}")
+        raise BadInput(f"Opset {opset} has no operator {op[:80]!r}. {_fix_for_unknown(op)}")
     if any(each.type == Schema.AttrType.GRAPH for each in schema.attributes.values()):
         raise BadInput(f"{op} has a body, which a session can't hold. Branch or loop around it.")
     return schema
 
 
+def _fix_for_unknown(op: str) -> str:
+    known = {
+        each.name.lower(): each.name for each in onnx.defs.get_all_schemas() if not each.domain
+    }
+    if op in known.values():
+        return "Start a session with another opset."
+    nearest = get_close_matches(op.lower(), known, n=1)
+    return f"Did you mean {known[nearest[0]]}?" if nearest else "Check its spelling."
+
+
 def output_count(schema: Schema, attributes: Mapping[str, ir.Attr], asked: int | None) -> int:
     """A Dropout always has its mask, or its gradient would need a second, different draw."""
     parts = attributes.get("num_outputs")
-    count = asked if asked is not None else parts.as_int() if parts else 1
+    default = parts.as_int() if parts else 1
+    count = default if asked is None else asked
     most = min(schema.max_output, MOST_OUTPUTS)
-    if not 1 <= count <= most:
-        raise BadInput(f"{schema.name} can't have {count} outputs. Ask for 1 to {most}.")
-    return max(count, 2 if schema.name == "Dropout" else schema.min_output)
+    if not isinstance(count, int | np.integer) or not 1 <= count <= most:
+        raise BadInput(f"{schema.name} can't have {count!r:.80} outputs. Ask for 1 to {most}.")
+    return max(int(count), 2 if schema.name == "Dropout" else schema.min_output)
 
 
 def typed_attributes(schema: Schema, given: Mapping[str, Any]) -> dict[str, ir.Attr]:
@@ -66,18 +73,24 @@ def identity(attributes: Mapping[str, ir.Attr]) -> tuple[Hashable, ...]:
 
 def literal(schema: Schema, position: int, given: Sequence[Any]) -> Array:
     """A number or a list takes the type of any value that the operator ties it to."""
-    data, what = given[position], f"Input {position} of {schema.name}"
-    if schema.inputs and (isinstance(data, np.number) or not hasattr(data, "dtype")):
-        types = [
-            schema.inputs[min(at, len(schema.inputs) - 1)].type_str for at in range(len(given))
-        ]
-        for other, type_name in zip(given, types, strict=True):
-            if isinstance(other, Slot) and type_name == types[position]:
-                if other.fact is not None:
-                    return owned(data, what, other.fact.dtype.numpy())
-                if other.array is not None:
-                    return owned(data, what, other.array.dtype)
-    return owned(data, what)
+    data = given[position]
+    is_typed = hasattr(data, "dtype") and not isinstance(data, np.number)
+    dtype = None if is_typed else _tied_type(schema, position, given)
+    return owned(data, f"Input {position} of {schema.name}", dtype)
+
+
+def _tied_type(schema: Schema, position: int, given: Sequence[Any]) -> np.dtype[Any] | None:
+    if not (declared := [each.type_str for each in schema.inputs]):
+        return None
+    variadic = declared[-1:] * len(given)
+    type_names = declared + variadic
+    for other, type_name in zip(given, type_names, strict=False):
+        if isinstance(other, Slot) and type_name == type_names[position]:
+            if other.fact is not None:
+                return other.fact.dtype.numpy()
+            if other.array is not None:
+                return other.array.dtype
+    return None
 
 
 def is_random(op: str, inputs: Sequence[Slot | None]) -> bool:
@@ -139,7 +152,7 @@ def _real(value: Any) -> float:
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError
-    return value.encode().decode()
+    return value.encode().decode()  # Refuses a lone surrogate, which no model can hold.
 
 
 _CONVERSIONS: Mapping[ir.AttributeType, Callable[[Any], Any]] = {

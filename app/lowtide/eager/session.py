@@ -1,13 +1,11 @@
-"""The public face of eager evaluation: a session, and handles on its values."""
+"""The public face of eager evaluation."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.progress import OnProgress
@@ -18,86 +16,11 @@ from lowtide.eager.exporting import Exported, exported
 from lowtide.eager.gradients import record_gradients
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Slot
+from lowtide.eager.values import Operand, Value, Variable
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.writing import write_model
 from lowtide.pipeline.library import AnyPath, optimize
-
-Operand: TypeAlias = "Value | ArrayLike"
-
-
-def _binary(op: str, *, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
-    def method(self: "Value", other: Operand) -> "Value":
-        return self._session.op(op, *((other, self) if reflected else (self, other)))
-
-    return method
-
-
-class Value:
-    """A tensor in a session. `+`, `-`, `*`, `/`, `**` and `@` insert operators."""
-
-    __array_ufunc__ = None  # So that `array + value` comes here too.
-
-    def __init__(self, session: "Session", slot: Slot) -> None:
-        self._session, self._slot = session, slot
-
-    @property
-    def name(self) -> str:
-        return self._slot.name
-
-    @property
-    def version(self) -> int:
-        """How many times it has been set or computed anew. 0 if it is only recorded."""
-        return self._slot.node.version
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """A shape that depends on contents, as NonZero's does, takes an evaluation."""
-        return fact.shape if (fact := self._slot.fact) else self.numpy().shape
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return fact.dtype.numpy() if (fact := self._slot.fact) else self.numpy().dtype
-
-    def numpy(self) -> Array:
-        """Its contents, brought up to date. The array is read-only, and never changes."""
-        return self._session.flush(self)[0]
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        return np.array(self.numpy(), dtype, copy=copy)
-
-    def __bool__(self) -> bool:
-        return bool(self.numpy())
-
-    def __float__(self) -> float:
-        return float(self.numpy().item())
-
-    def __int__(self) -> int:
-        return int(self.numpy().item())
-
-    def __repr__(self) -> str:
-        form = self._slot.fact.form if self._slot.fact else "shaped by contents"
-        return f"<{type(self).__name__} {self.name}: {form}, version {self.version}>"
-
-    def __neg__(self) -> "Value":
-        return self._session.op("Neg", self)
-
-    def __rpow__(self, base: ArrayLike) -> "Value":
-        """Pow's result has its base's type, which would make `2 ** x` an integer."""
-        return self._session.op("Pow", owned(base, "The base", self.dtype), self)
-
-    __add__, __radd__ = _binary("Add"), _binary("Add", reflected=True)
-    __sub__, __rsub__ = _binary("Sub"), _binary("Sub", reflected=True)
-    __mul__, __rmul__ = _binary("Mul"), _binary("Mul", reflected=True)
-    __truediv__, __rtruediv__ = _binary("Div"), _binary("Div", reflected=True)
-    __matmul__, __rmatmul__ = _binary("MatMul"), _binary("MatMul", reflected=True)
-    __pow__ = _binary("Pow")
-
-
-class Variable(Value):
-    def set(self, data: Operand) -> None:
-        """Copy in new contents of the same shape. Readers run again when they are asked for."""
-        self._session._call().assign(self._slot, data)
 
 
 class Session:
@@ -114,16 +37,18 @@ class Session:
         return tuple(self._graph.ran)
 
     def constant(self, data: ArrayLike, *, name: str | None = None) -> Value:
-        return self._value(self._call().constant(owned(data, name or "The constant"), name))
+        return self._value(self._begin_call().constant(owned(data, name or "The constant"), name))
 
     def variable(self, data: ArrayLike, *, name: str | None = None) -> Variable:
-        slot = self._call().variable(owned(data, name or "The variable"), name)
+        slot = self._begin_call().variable(owned(data, name or "The variable"), name)
         variable = self._values[slot] = Variable(self, slot)
         return variable
 
     def source(self, data: Callable[[], ArrayLike] | Array, *, name: str | None = None) -> Value:
         """A callback, or a buffer that others write to. It is read now, and on every request."""
-        return self._value(self._call().source(data if callable(data) else lambda: data, name))
+        return self._value(
+            self._begin_call().source(data if callable(data) else lambda: data, name)
+        )
 
     def op(
         self, op: str, /, *inputs: "Operand | None", name: str | None = None, **attributes: object
@@ -157,7 +82,9 @@ class Session:
 
     def flush(self, *values: Value) -> list[Array]:
         """The contents of `values`, from one evaluation that runs only what they need."""
-        views = [array.view() for array in self._call().evaluate([*map(self._slot, values)])]
+        views = [
+            array.view() for array in self._begin_call().evaluate([*map(self._slot_of, values)])
+        ]
         for view in views:
             view.flags.writeable = False
         return views
@@ -166,7 +93,9 @@ class Session:
         """Record the gradient of a scalar by each variable. They follow later changes too."""
         if isinstance(variables, Value):
             raise BadInput("Give the variables in a list, as in gradients(loss, [w]).")
-        slots = record_gradients(self._call(), self._slot(loss), [*map(self._slot, variables)])
+        slots = record_gradients(
+            self._begin_call(), self._slot_of(loss), [*map(self._slot_of, variables)]
+        )
         return [*map(self._value, slots)]
 
     def export(self, outputs: Mapping[str, Value], path: AnyPath) -> None:
@@ -194,7 +123,7 @@ class Session:
             sample = export.feeds or None
             return optimize(path, folder, inputs=sample, on_progress=on_progress, **options)
 
-    def _call(self) -> Graph:
+    def _begin_call(self) -> Graph:
         """The graph, at the start of a call that `ran` will describe."""
         self._graph.ran.clear()
         return self._graph
@@ -207,8 +136,8 @@ class Session:
         outputs: int | None,
         name: str | None,
     ) -> tuple[Value, ...]:
-        given = [self._slot(each) if _holds_value(each) else each for each in inputs]
-        node = self._call().insert(
+        given = [self._slot_of(each) if _holds_value(each) else each for each in inputs]
+        node = self._begin_call().insert(
             op, given, attributes, outputs=outputs, name=name, record=self._recording
         )
         return tuple(map(self._value, node.outputs))
@@ -216,12 +145,14 @@ class Session:
     def _exported(self, outputs: Mapping[str, Value]) -> Exported:
         if not isinstance(outputs, Mapping):
             raise BadInput('Give the outputs by name, as in {"y": y}.')
-        return exported(self._call(), {name: self._slot(each) for name, each in outputs.items()})
+        return exported(
+            self._begin_call(), {name: self._slot_of(each) for name, each in outputs.items()}
+        )
 
     def _value(self, slot: Slot) -> Value:
         return self._values.setdefault(slot, Value(self, slot))
 
-    def _slot(self, value: object) -> Slot:
+    def _slot_of(self, value: object) -> Slot:
         if isinstance(value, list | tuple) and _holds_value(value):
             raise BadInput("Values are in a list. Pass each by itself, or join them with Concat.")
         if not isinstance(value, Value) or value._session is not self:

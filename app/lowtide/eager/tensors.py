@@ -1,10 +1,11 @@
 """Arrays as JSON, which has no NaN and no infinity."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from pydantic import JsonValue
+from pydantic import JsonValue, ValidationError
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.sessions import Tensor
@@ -40,6 +41,21 @@ def from_tensor(tensor: Tensor, what: str) -> Any:
     except (ValueError, OverflowError):
         raise BadInput(
             f"{what} has {array.size} elements, which don't fill its shape. Correct one of them."
+        ) from None
+
+
+def read_attributes(attributes: Mapping[str, JsonValue]) -> dict[str, Any]:
+    """An object stands for a tensor."""
+    try:
+        return {
+            name: from_tensor(Tensor.model_validate(value), f"The attribute {name[:80]!r}")
+            if isinstance(value, dict)
+            else value
+            for name, value in attributes.items()
+        }
+    except ValidationError:
+        raise BadInput(
+            'An attribute is no tensor. Write one as {"data": [1], "dtype": "float32"}.'
         ) from None
 
 
