@@ -211,7 +211,8 @@ def test_swagger_ui_authorizes_and_optimizes_with_its_default_values(page, servi
     operation.locator("input[type=file]").first.set_input_files(file)
     with page.expect_response("**/v1/optimize") as reply:
         press(operation, "Execute")
-    job = reply.value.json()
-    assert (job.get("webhook", job), job["labels"], job["options"]["dims"]) == (None, {}, {})
+    assert reply.value.ok
+    [job] = service.api.get("/v1/jobs").json()["items"]
+    assert (job["webhook"], job["labels"], job["options"]["dims"]) == (None, {}, {})
     service.assert_succeeds(job, attempts=1)
     expect(operation.locator(".live-responses-table")).to_contain_text(job["id"])
