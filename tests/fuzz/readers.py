@@ -29,7 +29,7 @@ from lowtide.graph.onnx.sample_matching import checked_sample
 from lowtide.graph.onnx.samples import vary_sample
 from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.graph.source import read_source
-from lowtide.pipeline.running import run
+from lowtide.pipeline.run.running import run
 from tests.fuzz import seeds
 from tests.fuzz.mutations import damaged_bytes, damaged_json, damaged_message
 

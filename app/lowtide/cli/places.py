@@ -45,7 +45,7 @@ class Here:
         return pipeline.inspect(graph, options, inputs=inputs, on_progress=self.show)
 
     def run(self, graph: Path, output: Path, options: RunOptions, inputs: Path | None) -> RunResult:
-        from lowtide.pipeline.outputs import run_to_file
+        from lowtide.pipeline.run.outputs import run_to_file
 
         return run_to_file(graph, output, options, inputs=inputs, on_progress=self.show)
 

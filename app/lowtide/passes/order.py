@@ -5,6 +5,8 @@ Heuristics give a start, which an exact search improves one segment at a time.
 Postcondition: each node runs once, after all that it reads and all that its `after` names.
 """
 
+import math
+
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.passes.arrays import dataflow_of
@@ -55,7 +57,7 @@ def _allowance(effort: Effort | None) -> Allowance:
     if effort is None:
         return Allowance(_QUICK_TRIES, NEVER)
     if effort.iterations:
-        return Allowance(min(effort.iterations, _MOST_TRIES), NEVER)
+        return Allowance(min(effort.iterations, _MOST_TRIES), effort.deadline.moved(math.inf))
     return Allowance(_MOST_TRIES, effort.deadline)
 
 

@@ -13,7 +13,7 @@ from lowtide.files.npz import plain_array
 from lowtide.pipeline.cache.folder_store import local_plans
 
 if TYPE_CHECKING:
-    from lowtide.pipeline.running import Ran
+    from lowtide.pipeline.run.running import Ran
 
 
 @overload
@@ -93,7 +93,7 @@ def run(
     parsed = checked(RunOptions, options)
     path = as_path("graph", graph)
     # Importing onnx takes longer than most jobs that need none.
-    from lowtide.pipeline import running
+    from lowtide.pipeline.run import running
 
     if inputs is not None and not isinstance(inputs, Mapping):
         return running.run(path, as_path("inputs", inputs), parsed, on_progress=on_progress)

@@ -26,7 +26,7 @@ from lowtide.passes.kernels.flat import flatten
 from lowtide.passes.kernels.fusion import fuse
 from lowtide.passes.kernels.search import Limits, recompute_edges
 from lowtide.passes.kernels.writing import write_program
-from lowtide.pipeline.onnx import fusing
+from lowtide.pipeline.onnx.for_arena import fusing
 from lowtide.solvers.deadline import NEVER
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "own": 1]>\n'

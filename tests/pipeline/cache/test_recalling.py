@@ -9,7 +9,7 @@ import lowtide
 from lowtide import pipeline
 from lowtide.contract.data_folder import data_folder
 from lowtide.contract.options import parse_options
-from lowtide.pipeline import optimizing, solving
+from lowtide.pipeline import solving, writing
 from tests.pipeline.cache.checkpoints import renamed
 from tests.pipeline.graphs import BUFFERS, arena, branches, replay, saved, training
 
@@ -129,7 +129,7 @@ def test_without_the_option_nothing_is_read_or_written(optimize):
     assert not optimize(BUFFERS, cache=False)[0].plan_reused
 
 
-@pytest.mark.parametrize(("module", "name"), [(solving, "pack"), (optimizing, "render_page")])
+@pytest.mark.parametrize(("module", "name"), [(solving, "pack"), (writing, "render_page")])
 def test_an_interrupted_job_leaves_no_entry(optimize, monkeypatch, module, name):
     def interrupt(*_, **__):
         raise KeyboardInterrupt

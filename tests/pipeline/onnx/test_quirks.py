@@ -17,8 +17,8 @@ from lowtide.passes.release import release, release_obstacle
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Case
 from lowtide.pipeline.onnx.chunking import propose_chunks
-from lowtide.pipeline.onnx.subject import size_model
-from lowtide.pipeline.outputs import run_to_file
+from lowtide.pipeline.onnx.sizing import size_model
+from lowtide.pipeline.run.outputs import run_to_file
 from tests.graph.onnx.quirks import QUIRKS, attention, convolutions, tensor, with_quirks
 from tests.onnx_models import Sketch, saved, session
 

@@ -24,7 +24,7 @@ CAN_FORK = sys.platform == "linux"
 """Elsewhere the system's libraries don't survive a fork, so each job loads the engine anew."""
 
 # The pipeline would load these on first use, in the job's own time.
-_LAZY_MODULES = ("lowtide.pipeline.onnx", "lowtide.pipeline.running")
+_LAZY_MODULES = ("lowtide.pipeline.onnx", "lowtide.pipeline.run.running")
 
 
 def load_engine() -> None:

@@ -12,7 +12,7 @@ from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import OUTPUTS, RunOptions, RunResult
 from lowtide.contract.sessions import EvaluateOptions, Evaluation
 from lowtide.eager import calls
-from lowtide.pipeline.outputs import run_to_file
+from lowtide.pipeline.run.outputs import run_to_file
 from lowtide_workers.messages import Task
 
 

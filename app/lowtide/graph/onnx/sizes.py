@@ -1,8 +1,10 @@
 """The sizes of a model's inputs: those to optimize for."""
 
+import json
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
@@ -116,12 +118,12 @@ def _dimension_sizes(
 
 def _check_complete(inputs: list[DeclaredInput], known: Mapping[str, int]) -> None:
     sentences: list[str] = []
-    flags: list[str] = []
+    examples: list[_Example] = []
     missing: dict[str, int] = {}
     for each in inputs:
         if each.dimensions is None:
             sentences.append(f"{each.name} has no declared shape.")
-            flags.append(_flag("--shape", each.name, "x".join(map(str, _EXAMPLE_SIZES))))
+            examples.append(_Example("shapes", each.name, "x".join(map(str, _EXAMPLE_SIZES))))
             continue
         new = [
             d
@@ -133,21 +135,33 @@ def _check_complete(inputs: list[DeclaredInput], known: Mapping[str, int]) -> No
         missing |= {d.name: _EXAMPLE_SIZES[each.dimensions.index(d) > 0] for d in new}
         noun = "dynamic dimensions" if len(new) > 1 else "the dynamic dimension"
         sentences.append(f"{each.name} has {noun} {listing([d.name for d in new])}.")
-        flags += _flags(each, new, {**missing, **known})
+        examples += _examples(each, new, {**missing, **known})
     if sentences:
-        raise MissingDimensions(
-            f"{' '.join(sentences)} Give the sizes to optimize for: {' '.join(flags)}, "
-            "or --inputs sample.npz.",
-            list(missing),
-        )
+        raise MissingDimensions(f"{' '.join(sentences)} {_how_to_give(examples)}", list(missing))
 
 
-def _flags(declared: DeclaredInput, new: list[Dynamic], examples: Mapping[str, int]) -> list[str]:
+class _Example(NamedTuple):
+    option: Literal["dims", "shapes"]
+    name: str
+    size: int | str
+
+
+def _examples(
+    declared: DeclaredInput, new: list[Dynamic], sizes: Mapping[str, int]
+) -> list[_Example]:
     if all(dimension.named for dimension in new):
-        return [_flag("--dim", dimension.name, examples[dimension.name]) for dimension in new]
-    shape = (d if isinstance(d, int) else examples[d.name] for d in declared.dimensions or ())
-    return [_flag("--shape", declared.name, "x".join(map(str, shape)))]
+        return [_Example("dims", dimension.name, sizes[dimension.name]) for dimension in new]
+    shape = (d if isinstance(d, int) else sizes[d.name] for d in declared.dimensions or ())
+    return [_Example("shapes", declared.name, "x".join(map(str, shape)))]
 
 
-def _flag(flag: str, name: str, example: object) -> str:
-    return f"{flag} {shlex.quote(f'{name}={example}')}"
+def _how_to_give(examples: list[_Example]) -> str:
+    flags: list[str] = []
+    options: dict[str, dict[str, int | str]] = {}
+    for option, name, size in examples:
+        flags += f"--{option.removesuffix('s')}", f"{name}={size}"
+        options.setdefault(option, {})[name] = size
+    return (
+        f"Give the sizes to optimize for: {shlex.join(flags)}, or --inputs sample.npz. "
+        f"Over HTTP or in Python, the options are {json.dumps(options, ensure_ascii=False)}."
+    )

@@ -19,7 +19,8 @@ from lowtide.graph.onnx.samples import resize_sample, vary_sample
 from lowtide.graph.onnx.sizes import Sizes, is_dynamic
 from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.subject import RUN_TIMEOUT_SECONDS, Subject
+from lowtide.pipeline.onnx.capacity import RUN_TIMEOUT_SECONDS
+from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.compare import holds_no_number, outputs_error, tolerance
 from lowtide.runtime.ort.latency import Ratio, latency_ratio
 from lowtide.runtime.ort.seeding import seeded

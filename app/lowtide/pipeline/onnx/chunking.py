@@ -15,7 +15,8 @@ from lowtide.passes.chunk.planner import Solved
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Case
-from lowtide.pipeline.onnx.subject import Subject, traced
+from lowtide.pipeline.onnx.sizing import traced
+from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import RunFailed
 
 _SEARCH_SHARE = 0.5

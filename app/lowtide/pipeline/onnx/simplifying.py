@@ -14,7 +14,8 @@ from lowtide.passes.simplify import simplify, without_duplicate_weights
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
-from lowtide.pipeline.onnx.subject import Subject, traced
+from lowtide.pipeline.onnx.sizing import traced
+from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import RunFailed
 
 _NOTHING_TO_DO = "It found nothing to fold, merge or drop."

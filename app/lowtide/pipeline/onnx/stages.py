@@ -13,32 +13,32 @@ from lowtide.graph.onnx.modules import module_paths
 from lowtide.graph.onnx.trained import with_defaults
 from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.accumulating import accumulated
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.capacity import refuse_runaway
 from lowtide.pipeline.onnx.choice import Baseline, Choice
-from lowtide.pipeline.onnx.differentiating import differentiated
 from lowtide.pipeline.onnx.effects import check_effects, order_effects
 from lowtide.pipeline.onnx.floor import explain_floor
-from lowtide.pipeline.onnx.for_arena import choose_for_arena
-from lowtide.pipeline.onnx.for_runtime import choose_for_runtime
+from lowtide.pipeline.onnx.for_arena.choosing import choose_for_arena
+from lowtide.pipeline.onnx.for_arena.placing import pooled_reference
+from lowtide.pipeline.onnx.for_runtime.choosing import choose_for_runtime
 from lowtide.pipeline.onnx.opening import with_loops_opened
-from lowtide.pipeline.onnx.placing import pooled_reference
-from lowtide.pipeline.onnx.precision import in_mixed_precision
 from lowtide.pipeline.onnx.simplifying import (
     choose_simplified,
     disable_if_idle,
     with_weights_merged,
 )
-from lowtide.pipeline.onnx.splitting import reference_cuts, split_choice
-from lowtide.pipeline.onnx.subject import Subject, does_not_run, inline_functions, size_model
-from lowtide.pipeline.onnx.transformed import overall
+from lowtide.pipeline.onnx.sizing import does_not_run, inline_functions, size_model
+from lowtide.pipeline.onnx.subject import Subject
+from lowtide.pipeline.onnx.transforms.accumulating import accumulated
+from lowtide.pipeline.onnx.transforms.checks import overall
+from lowtide.pipeline.onnx.transforms.differentiating import differentiated
+from lowtide.pipeline.onnx.transforms.precision import in_mixed_precision
+from lowtide.pipeline.onnx.transforms.splitting import reference_cuts, split_choice
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import planned_memory, reference_plan
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 
 _CHOOSERS = {"onnxruntime": choose_for_runtime, "arena": choose_for_arena}
-
 
 _TRANSFORMS = (differentiated, accumulated, in_mixed_precision)
 """Each takes the reference to a new one, if it is asked for."""

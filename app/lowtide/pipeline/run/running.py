@@ -25,8 +25,8 @@ from lowtide.graph.onnx.interface import unfeedable_inputs
 from lowtide.graph.onnx.sample_files import read_arrays
 from lowtide.graph.source import read_source
 from lowtide.pipeline.admitting import admit
-from lowtide.pipeline.feeding import FeedBack
-from lowtide.pipeline.following import plan_for
+from lowtide.pipeline.run.feeding import FeedBack
+from lowtide.pipeline.run.following import plan_for
 from lowtide.runtime import devices
 from lowtide.runtime.executor import Executor
 from lowtide.runtime.ort.room import room_bytes

@@ -17,12 +17,12 @@ from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
-from lowtide.pipeline.onnx.fusing import fuse_kernels
+from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
+from lowtide.pipeline.onnx.for_arena.placing import listing_of, placed, scheduled
+from lowtide.pipeline.onnx.for_arena.proving import prove_plan
 from lowtide.pipeline.onnx.goal import Figures, Goal
-from lowtide.pipeline.onnx.placing import listing_of, placed, scheduled
-from lowtide.pipeline.onnx.proving import prove_plan
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
+from lowtide.pipeline.onnx.unmeasured.choosing import chunk_unmeasured
 from lowtide.pipeline.records import StageRecord
 from lowtide.runtime.ort.session import Footprint
 
@@ -193,9 +193,7 @@ def _chunked(
         context.passes.disable("chunk", "The peak is already within the budget.")
     reference = Candidate(subject.model, peak_bytes)
     candidates = [reference, *propose_chunks(context, subject, bench.resized_cases)]
-    best = min(
-        candidates, key=lambda c: goal.rank(Figures(c.peak_bytes, max(c.planned_overhead, 0)))
-    )
+    best = min(candidates, key=goal.planned_rank)
     if best is reference:
         context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")
     else:

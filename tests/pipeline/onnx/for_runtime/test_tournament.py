@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 from lowtide.passes.candidate import Candidate
 from lowtide.pipeline.onnx.bench import Rejected
+from lowtide.pipeline.onnx.for_runtime.tournament import Tournament
 from lowtide.pipeline.onnx.goal import Goal
-from lowtide.pipeline.onnx.tournament import Tournament
 from lowtide.runtime.ort.session import Footprint
 from lowtide.solvers.deadline import NEVER
 

@@ -18,8 +18,9 @@ from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 from lowtide.passes.precision import half_nodes, in_half, misfits, plain_casts, with_magnitudes
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Rejected
-from lowtide.pipeline.onnx.subject import Subject, sized
-from lowtide.pipeline.onnx.transformed import open_bench, runnable, unchecked, with_check
+from lowtide.pipeline.onnx.sizing import sized
+from lowtide.pipeline.onnx.subject import Subject
+from lowtide.pipeline.onnx.transforms.checks import open_bench, runnable, unchecked, with_check
 from lowtide.runtime.ort.compare import HALF_PRECISION_TOLERANCE
 from lowtide.runtime.ort.session import RunFailed
 

@@ -12,7 +12,8 @@ from lowtide.graph.onnx.trained import without_defaults
 from lowtide.passes.gradient import GRADIENT_SUFFIX, export_warnings, with_gradients
 from lowtide.passes.gradient.joint import Backward, whole_batch
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.subject import Subject, sized
+from lowtide.pipeline.onnx.sizing import sized
+from lowtide.pipeline.onnx.subject import Subject
 
 
 def differentiated(context: Context, forward: Subject) -> Subject:

@@ -11,7 +11,8 @@ from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.capacity import too_large_to_measure
-from lowtide.pipeline.onnx.subject import Subject, does_not_run
+from lowtide.pipeline.onnx.sizing import does_not_run
+from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 
 

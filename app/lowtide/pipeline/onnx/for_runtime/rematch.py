@@ -8,35 +8,31 @@ from lowtide.pipeline.cache.entry import Misfit
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.chunking import propose_chunks
+from lowtide.pipeline.onnx.for_runtime.releasing import as_it_is, in_form
+from lowtide.pipeline.onnx.for_runtime.rescheduling import propose_schedules
+from lowtide.pipeline.onnx.for_runtime.tournament import Tournament, Trial, is_fragile, noise_bytes
 from lowtide.pipeline.onnx.goal import Figures, Goal
-from lowtide.pipeline.onnx.releasing import as_it_is, in_form
-from lowtide.pipeline.onnx.rescheduling import propose_schedules
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.tournament import Tournament, Trial, is_fragile, noise_bytes
 from lowtide.runtime.ort.session import activation_bytes
 
 
-def verdict_of(winner: Trial, tournament: Tournament, goal: Goal) -> Verdict:
+def verdict_of(winner: Trial, tournament: Tournament) -> Verdict:
     form = winner.candidate.release
     return Verdict(
         reference_won=winner is tournament.reference,
         release=form.name if form else None,
-        fits_budget=goal.fits(winner.figures),
+        fits_budget=tournament.goal.fits(winner.figures),
         small_overhead=winner.small_overhead,
     )
 
 
 def rematch(
-    context: Context,
-    subject: Subject,
-    bench: Bench,
-    goal: Goal,
-    unchanged: Candidate,
-    tournament: Tournament,
+    context: Context, subject: Subject, unchanged: Candidate, tournament: Tournament
 ) -> Trial:
     """Raises Misfit or Rejected unless the winner does as well as it takes."""
     if not (verdict := context.recalled and context.recalled.verdict):
         raise Misfit("It names no winner.")
+    bench, goal = tournament.bench, tournament.goal
     winner = reference = tournament.reference
     if not verdict.reference_won:
         candidate = _remade(context, subject, bench, goal, unchanged, verdict)

@@ -5,7 +5,7 @@ import pytest
 import lowtide
 from lowtide.cli.summary import print_result
 from lowtide.contract.options import Options
-from lowtide.pipeline.onnx import splitting
+from lowtide.pipeline.onnx.transforms import splitting
 from tests.onnx_models import Sketch, saved, session
 from tests.passes.split.test_cutting import chained, rows
 

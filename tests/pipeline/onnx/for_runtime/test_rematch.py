@@ -8,8 +8,10 @@ import pytest
 
 import lowtide
 from lowtide.pipeline.cache.folder_store import FolderStore
-from lowtide.pipeline.onnx import chunking, fusing, placing, rescheduling
+from lowtide.pipeline.onnx import chunking
 from lowtide.pipeline.onnx.bench import Bench, Rejected
+from lowtide.pipeline.onnx.for_arena import fusing, placing
+from lowtide.pipeline.onnx.for_runtime import rescheduling
 from lowtide.runtime.ort.latency import Ratio
 from lowtide.runtime.ort.session import Footprint
 from tests.onnx_models import Sketch, assert_same_answers, saved

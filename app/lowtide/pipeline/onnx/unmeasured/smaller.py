@@ -14,7 +14,8 @@ from lowtide.passes.chunk.rehearsal import TRIPS, with_short_steps
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench, Case
 from lowtide.pipeline.onnx.capacity import is_quick_to_check
-from lowtide.pipeline.onnx.subject import Subject, shapes_text
+from lowtide.pipeline.onnx.sizing import shapes_text
+from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 
 _MOST_ATTEMPTS = 3

@@ -11,13 +11,13 @@ from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
+from lowtide.pipeline.onnx.for_runtime.releasing import as_it_is, released
+from lowtide.pipeline.onnx.for_runtime.rematch import rematch, verdict_of
+from lowtide.pipeline.onnx.for_runtime.rescheduling import propose_schedules
+from lowtide.pipeline.onnx.for_runtime.tournament import Tournament, Trial
 from lowtide.pipeline.onnx.goal import Figures, Goal
-from lowtide.pipeline.onnx.releasing import as_it_is, released
-from lowtide.pipeline.onnx.rematch import rematch, verdict_of
-from lowtide.pipeline.onnx.rescheduling import propose_schedules
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.tournament import Tournament, Trial
-from lowtide.pipeline.onnx.unmeasured import chunk_unmeasured
+from lowtide.pipeline.onnx.unmeasured.choosing import chunk_unmeasured
 from lowtide.pipeline.planning import order_graph, plan_schedule
 from lowtide.solvers.deadline import Deadline
 
@@ -66,8 +66,8 @@ def _winner(
     reference = as_it_is(replace(unchanged, source=subject.unfrozen))
     tournament = Tournament(context, bench, goal, reference)
     contest = rematch if context.recalled else _contested
-    winner = contest(context, subject, bench, goal, unchanged, tournament)
-    best, verdict = winner.candidate, verdict_of(winner, tournament, goal)
+    winner = contest(context, subject, unchanged, tournament)
+    best, verdict = winner.candidate, verdict_of(winner, tournament)
     context.decide(chunk=best.chunking, pin=best.pinning, verdict=verdict)
     if winner is tournament.reference and subject.is_frozen:
         context.warn("Freezing the shapes made the model worse, so they stay dynamic.")
@@ -80,13 +80,9 @@ def _winner(
 
 
 def _contested(
-    context: Context,
-    subject: Subject,
-    bench: Bench,
-    goal: Goal,
-    unchanged: Candidate,
-    tournament: Tournament,
+    context: Context, subject: Subject, unchanged: Candidate, tournament: Tournament
 ) -> Trial:
+    bench, goal = tournament.bench, tournament.goal
     chunked = propose_chunks(context, subject, bench.resized_cases)
     candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
     limits = (context.options.time_limit, Options().time_limit)

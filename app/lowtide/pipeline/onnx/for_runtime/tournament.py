@@ -66,7 +66,7 @@ class Trial:
 
 class Tournament:
     def __init__(self, context: Context, bench: Bench, goal: Goal, reference: Candidate) -> None:
-        self._context, self._bench, self._goal = context, bench, goal
+        self._context, self.bench, self.goal = context, bench, goal
         self.reference = Trial(reference, bench.footprint, Figures(bench.footprint.run_bytes, 0), 0)
         self.trials = [self.reference]
         self._untried: list[Candidate] = []
@@ -139,8 +139,8 @@ class Tournament:
         if (trial := self.trials[-1]).candidate is candidate:
             self._confirm(trial)
         trial, memory_bytes = self.trials[-1], self.reference.figures.memory_bytes
-        jitter = _JITTER_SECONDS / max(self._bench.footprint.seconds, 1e-9)
-        in_time = trial.figures.overhead <= max(self._goal.max_overhead, jitter)
+        jitter = _JITTER_SECONDS / max(self.bench.footprint.seconds, 1e-9)
+        in_time = trial.figures.overhead <= max(self.goal.max_overhead, jitter)
         in_memory = trial.figures.memory_bytes <= memory_bytes + noise_bytes(memory_bytes)
         return trial if trial.candidate is candidate and in_time and in_memory else self.reference
 
@@ -153,7 +153,7 @@ class Tournament:
         return leader
 
     def _beats(self, figures: Figures, leader: Trial, doubt: float) -> bool:
-        goal, best = self._goal, leader.figures
+        goal, best = self.goal, leader.figures
         if figures.overhead - doubt > goal.max_overhead:
             return False
         if goal.fits(best):
@@ -169,7 +169,7 @@ class Tournament:
             return self._beats(_hoped(figures), leader, _LATENCY_NOISE)
 
         def rank(figures: Figures) -> tuple[bool, float, float]:
-            return self._goal.rank(replace(figures, overhead=figures.overhead - _LATENCY_NOISE))
+            return self.goal.rank(replace(figures, overhead=figures.overhead - _LATENCY_NOISE))
 
         predicted = {candidate: self._predicted(candidate) for candidate in pool}
         hopeful = (candidate for candidate, figures in predicted.items() if could_lead(figures))
@@ -191,7 +191,7 @@ class Tournament:
 
     def _passes_audition(self, candidate: Candidate) -> bool:
         with self._dropping_failures():
-            overhead = self._bench.small_latency(candidate.shipped) - 1
+            overhead = self.bench.small_latency(candidate.shipped) - 1
             self._small_overheads[candidate] = overhead
             if overhead <= self._small_input_limit:
                 return True
@@ -203,9 +203,9 @@ class Tournament:
         started = time.monotonic()
         self._tries += 1
         with self._dropping_failures():
-            with self._bench.open(candidate.shipped) as session:
-                footprint, ratio = self._bench.try_out(session)
-            figures = Figures(activation_bytes(footprint, self._bench.footprint), ratio - 1)
+            with self.bench.open(candidate.shipped) as session:
+                footprint, ratio = self.bench.try_out(session)
+            figures = Figures(activation_bytes(footprint, self.bench.footprint), ratio - 1)
             small_overhead = self._small_overheads.get(candidate, 0.0)
             self.trials.append(Trial(candidate, footprint, figures, small_overhead=small_overhead))
             self._report(f"Candidate {self._tries}", figures)
@@ -229,20 +229,20 @@ class Tournament:
     def _outweighs(self, figures: Figures, best: Figures) -> bool:
         """Whether the gain over `best` is worth slowing small inputs for."""
         far_less = figures.memory_bytes * _WORTH_SLOWING < best.memory_bytes
-        return not self._goal.fits(best) and (far_less or self._goal.fits(figures))
+        return not self.goal.fits(best) and (far_less or self.goal.fits(figures))
 
     def _confirm(self, trial: Trial) -> None:
-        place, limit = self.trials.index(trial), self._goal.max_overhead
+        place, limit = self.trials.index(trial), self.goal.max_overhead
         del self.trials[place]
         threshold = 1 + limit if math.isfinite(limit) else None
         try:
-            error, ratio = self._bench.confirm(trial.candidate.shipped, threshold=threshold)
+            error, ratio = self.bench.confirm(trial.candidate.shipped, threshold=threshold)
         except Rejected as rejection:
             self._context.warn(str(rejection))
             if trial.candidate.release is Release.NO_REUSE:
                 self._forget(Release.NO_REUSE)
             return
-        if is_fragile(trial.candidate, error, self._bench):
+        if is_fragile(trial.candidate, error, self.bench):
             self._forget(Release.NO_REUSE)
             return
         figures = replace(trial.figures, overhead=ratio - 1)

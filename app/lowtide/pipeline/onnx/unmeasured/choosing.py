@@ -16,10 +16,10 @@ from lowtide.pipeline.onnx.bench import Case, Rejected
 from lowtide.pipeline.onnx.choice import Baseline
 from lowtide.pipeline.onnx.chunking import chunkable, propose_chunks
 from lowtide.pipeline.onnx.goal import Figures, Goal
-from lowtide.pipeline.onnx.regions import verify_regions
 from lowtide.pipeline.onnx.simplifying import simpler
-from lowtide.pipeline.onnx.smaller import SmallerShapes
 from lowtide.pipeline.onnx.subject import Subject
+from lowtide.pipeline.onnx.unmeasured.regions import verify_regions
+from lowtide.pipeline.onnx.unmeasured.smaller import SmallerShapes
 from lowtide.runtime.ort.session import TooLarge
 
 _MOST_VERIFICATIONS = 4
@@ -45,7 +45,7 @@ def chunk_unmeasured(
         simplified = [each for each in candidates if not each.changes]  # It wins a tie.
         ranked = sorted(
             [*simplified, reference, *(each for each in candidates if each.changes)],
-            key=lambda each: goal.rank(Figures(each.peak_bytes, max(each.planned_overhead, 0))),
+            key=goal.planned_rank,
         )
         if better := ranked[: ranked.index(reference)]:
             with context.stage("verify") as stage:

@@ -3,21 +3,16 @@
 from contextlib import ExitStack
 from dataclasses import replace
 
-import numpy as np
-import onnx_ir as ir
-
 from lowtide.contract.errors import BadInput
 from lowtide.contract.results import Verification
-from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import all_nodes, draws_numbers
+from lowtide.graph.onnx.files import OnnxModel
 from lowtide.passes.accumulate import MicroBatches
-from lowtide.passes.accumulate.places import DRAWN_ALIKE
+from lowtide.passes.accumulate.draws import without_draws
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.bench import Rejected
-from lowtide.pipeline.onnx.differentiating import joint_subject
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.transformed import open_bench, runnable, unchecked, with_check
+from lowtide.pipeline.onnx.transforms.checks import open_bench, runnable, unchecked, with_check
+from lowtide.pipeline.onnx.transforms.differentiating import joint_subject
 from lowtide.runtime.ort.session import RunFailed
 
 _MOST_ROUNDING = 1e-2
@@ -47,7 +42,7 @@ def accumulated(context: Context, whole: Subject) -> Subject:
 
 
 def _checked(context: Context, whole: Subject, looped: OnnxModel) -> Verification:
-    reference, calm = runnable(context, whole), _without_draws(whole.unfrozen)
+    reference, calm = runnable(context, whole), without_draws(whole.unfrozen)
     notes = " at smaller sizes" if reference is not whole else ""
     if calm is not whole.unfrozen:
         reference = replace(reference, model=calm, unfrozen=calm)
@@ -57,7 +52,7 @@ def _checked(context: Context, whole: Subject, looped: OnnxModel) -> Verificatio
             return unchecked("Accumulating", bench)
         usual, bench.tolerance = bench.tolerance, _MOST_ROUNDING
         try:
-            error = bench.verify(_without_draws(looped))
+            error = bench.verify(without_draws(looped))
         except Rejected as rejection:
             raise BadInput(
                 f"The micro-batches don't give the whole batch's results. {rejection} The model "
@@ -73,27 +68,3 @@ def _checked(context: Context, whole: Subject, looped: OnnxModel) -> Verificatio
         f"{error:.1e}, with a tolerance of {_MOST_ROUNDING if error > usual else usual:g}."
     )
     return Verification(status="passed", max_error=error, method=method)
-
-
-def _without_draws(model: OnnxModel) -> OnnxModel:
-    """A micro-batch draws other numbers than its rows of the whole batch would."""
-
-    def drawing(each: OnnxModel) -> list[ir.Node]:
-        return [n for n in all_nodes(each.ir) if n.op_type in DRAWN_ALIKE and draws_numbers(n)]
-
-    if not drawing(model):
-        return model
-    calm = clone_model(model)
-    names = FreshNames(calm.ir.graph)
-    for node in drawing(calm):
-        if node.op_type == "Dropout":
-            off = ir.node("Constant", (), {"value": ir.tensor(np.array(False))})
-            off.name = off.outputs[0].name = names.like("off")
-            node.prepend(off)
-            node.replace_input_with(2, off.outputs[0])
-        else:
-            dtype = node.attributes.get_int("dtype")
-            node.op_type = "Cast" if dtype else "Identity"
-            node.attributes.clear()
-            node.attributes.update({"to": ir.AttrInt64("to", dtype)} if dtype else {})
-    return calm

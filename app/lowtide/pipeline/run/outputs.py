@@ -22,7 +22,7 @@ def run_to_file(
 ) -> RunResult:
     with replacing(output, inputs=inputs) as staged:
         # Importing onnx takes longer than most jobs that need none.
-        from lowtide.pipeline.running import run
+        from lowtide.pipeline.run.running import run
 
         ran = run(graph, inputs or {}, options, on_progress=on_progress)
         with writing(output):

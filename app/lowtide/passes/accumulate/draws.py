@@ -1,0 +1,33 @@
+"""Switches random operators off, so that micro-batches can be compared with the whole batch."""
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import all_nodes, draws_numbers
+from lowtide.passes.accumulate.places import DRAWN_ALIKE
+
+
+def without_draws(model: OnnxModel) -> OnnxModel:
+    """A micro-batch draws other numbers than its rows of the whole batch would."""
+
+    def drawing(each: OnnxModel) -> list[ir.Node]:
+        return [n for n in all_nodes(each.ir) if n.op_type in DRAWN_ALIKE and draws_numbers(n)]
+
+    if not drawing(model):
+        return model
+    calm = clone_model(model)
+    names = FreshNames(calm.ir.graph)
+    for node in drawing(calm):
+        if node.op_type == "Dropout":
+            off = ir.node("Constant", (), {"value": ir.tensor(np.array(False))})
+            off.name = off.outputs[0].name = names.like("off")
+            node.prepend(off)
+            node.replace_input_with(2, off.outputs[0])
+        else:
+            dtype = node.attributes.get_int("dtype")
+            node.op_type = "Cast" if dtype else "Identity"
+            node.attributes.clear()
+            node.attributes.update({"to": ir.AttrInt64("to", dtype)} if dtype else {})
+    return calm

@@ -1,0 +1,1 @@
+"""The stages that change what a model computes, each only if its option asks for it."""
