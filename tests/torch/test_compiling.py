@@ -199,6 +199,8 @@ def test_a_server_solves(tmp_path):
     [
         ({"budget": "lots"}, "no budget"),
         ({"budgte": "5%"}, "budget"),
+        ({"dry_run": True}, "does not apply"),
+        ({"gradient": "loss"}, "does not apply"),
         ({"server": "localhost:8000"}, "http://"),
         ({"api_key": "key"}, "server="),
     ],

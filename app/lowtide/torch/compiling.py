@@ -2,7 +2,7 @@
 
 import logging
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import fx
@@ -20,6 +20,17 @@ from lowtide.torch.splitting import split
 
 # Paid for each graph that is compiled, while the user waits for the first step.
 _TIME_LIMIT_SECONDS = 10
+_OPTIONS = (
+    "budget",
+    "max_overhead",
+    "time_limit",
+    "seed",
+    "iterations",
+    "cores",
+    "cache",
+    "enable",
+    "disable",
+)
 
 _log = logging.getLogger("lowtide.torch")
 
@@ -51,7 +62,7 @@ class Backend:
         static_lifetime_input_indices: list[int] | None = None,
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         try:
-            joint = read_joint(module, num_fwd_outputs, set(static_lifetime_input_indices or ()))
+            joint = read_joint(module, num_fwd_outputs, static_lifetime_input_indices or ())
         except Unschedulable as cause:
             _warn(f"A graph will train with nothing recomputed, because {cause}.")
             return default_partition(module, inputs, num_fwd_outputs=num_fwd_outputs)
@@ -66,13 +77,11 @@ class Backend:
 def backend(*, server: str | None = None, api_key: str | None = None, **options: object) -> Backend:
     """A backend for `torch.compile` that recomputes activations to fit a memory budget.
 
-    `options` are those of `lowtide.optimize`, as in `budget="40%"` or `max_overhead="5%"`. With
-    `server`, that lowtide service does the solving, and is sent only the cost graph. Its key is
-    `api_key`, or else the variable LOWTIDE_API_KEY.
+    `options` are `budget`, `max_overhead`, `time_limit`, `seed`, `iterations`, `cores`, `cache`,
+    `enable` and `disable`, as for `lowtide.optimize`. With `server`, that lowtide service does the
+    solving, and is sent only the cost graph. Its key is `api_key`, or else LOWTIDE_API_KEY.
     """
-    parsed = parse_options({"time_limit": _TIME_LIMIT_SECONDS} | options)
-    if "pack" not in parsed.enable:  # PyTorch's allocator places the tensors.
-        parsed = parsed.model_copy(update={"disable": tuple({*parsed.disable, "pack"})})
+    parsed = _parsed(options)
     if server is None:
         if api_key is not None:
             raise BadOption("An api_key is for a server. Give server= too, or leave the key out.")
@@ -80,6 +89,17 @@ def backend(*, server: str | None = None, api_key: str | None = None, **options:
     remote = Server(server, api_key)
     remote.connect().close()  # Refuses a malformed address now, not in the first step.
     return Backend(parsed, remote)
+
+
+def _parsed(options: Mapping[str, object]) -> Options:
+    for name in options:
+        if name in Options.model_fields and name not in _OPTIONS:
+            raise BadOption(f"The option {name} does not apply to PyTorch. Leave it out.")
+    parsed = parse_options({"time_limit": _TIME_LIMIT_SECONDS, **options})
+    if "pack" in (*parsed.enable, *parsed.disable):
+        return parsed
+    # PyTorch's allocator places the tensors.
+    return parsed.model_copy(update={"disable": (*parsed.disable, "pack")})
 
 
 def _runner(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:

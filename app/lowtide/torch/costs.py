@@ -30,7 +30,7 @@ _CPU = _Device(5e-6, 1e11, 2e11, 2e10)
 _ACCELERATOR = _Device(8e-6, 4e13, 4e14, 2e12)
 
 # Kernels that take this many times as long as moving their bytes does.
-_PASSES: dict[object, int] = {
+_SLOWDOWNS: dict[object, int] = {
     aten._log_softmax: 2,
     aten._softmax: 2,
     aten.erf: 3,
@@ -90,9 +90,10 @@ def seconds(node: fx.Node) -> float:
     results = tensors_in(traced(node))
     device = _CPU if _on_cpu(node) else _ACCELERATOR
     is_half = any(tensor.element_size() <= 2 for tensor in results)
-    speed = device.half_flops_per_second if is_half else device.flops_per_second
-    traffic_bytes = sum(map(_distinct_bytes, operands + results)) * _PASSES.get(_family(node), 1)
-    return device.dispatch_seconds + _flops(node) / speed + traffic_bytes / device.bytes_per_second
+    flops_per_second = device.half_flops_per_second if is_half else device.flops_per_second
+    moved_bytes = sum(map(_distinct_bytes, operands + results))
+    traffic_seconds = moved_bytes * _SLOWDOWNS.get(_family(node), 1) / device.bytes_per_second
+    return device.dispatch_seconds + _flops(node) / flops_per_second + traffic_seconds
 
 
 def scratch_bytes(node: fx.Node) -> int:

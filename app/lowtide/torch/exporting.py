@@ -69,8 +69,7 @@ def _capture(
     num_fwd_outputs: int,
     static_lifetime_input_indices: list[int] | None = None,
 ) -> NoReturn:
-    static = set(static_lifetime_input_indices or ())
-    raise _Traced(lower(read_joint(module, num_fwd_outputs, static)))
+    raise _Traced(lower(read_joint(module, num_fwd_outputs, static_lifetime_input_indices or ())))
 
 
 def _refuse(*_: object) -> NoReturn:

@@ -58,7 +58,7 @@ class Joint:
         return _values_behind(self.storage, arguments)
 
 
-def read_joint(module: fx.GraphModule, result_count: int, static: Collection[int] = ()) -> Joint:
+def read_joint(module: fx.GraphModule, result_count: int, static: Collection[int]) -> Joint:
     """`static` holds the positions of the inputs that are parameters or buffers."""
     nodes = list(module.graph.nodes)
     for node in nodes:
@@ -67,10 +67,11 @@ def read_joint(module: fx.GraphModule, result_count: int, static: Collection[int
     inputs = [node for node in placeholders if not _is_tangent(node)]
     outputs = tree_leaves(nodes[-1].args)
     results = outputs[:result_count]
-    targets = [_mutated_by(role) for role in tree_leaves(nodes[-1].meta["desc"])[:result_count]]
-    mutated = {node.name for node in inputs if _whole(node.meta["desc"]) in targets}
-    copyable = [(place, node.name) for place, node in enumerate(inputs) if _is_copyable(node)]
-    snapshots = {name for place, name in copyable if name in mutated or place not in static}
+    roles = tree_leaves(nodes[-1].meta["desc"])[:result_count]
+    written_back = [_mutated_by(role) for role in roles]
+    returned = [node for node, target in zip(results, written_back, strict=True) if not target]
+    mutated = {node.name for node in inputs if _whole(node.meta["desc"]) in written_back}
+    snapshots = _snapshots(inputs, mutated, set(static))
     storage = _storage(nodes)
     operators = [_operator(storage, node) for node in nodes if _is_operator(node)]
     forward = _forward_nodes(nodes, results)
@@ -82,10 +83,8 @@ def read_joint(module: fx.GraphModule, result_count: int, static: Collection[int
         backward=[each for each in operators if each.node not in forward],
         results=results,
         gradients=outputs[result_count:],
-        returned=_values_behind(
-            storage, (node for node, target in zip(results, targets, strict=True) if not target)
-        ),
-        snapshots=frozenset(snapshots),
+        returned=_values_behind(storage, returned),
+        snapshots=snapshots,
         perishable=frozenset(mutated - snapshots),
         storage=storage,
     )
@@ -103,6 +102,15 @@ def _check(node: fx.Node) -> None:
         for leaf in tree_leaves(traced(node)):
             if not isinstance(leaf, Tensor | int | float | None) and type(leaf) not in py_sym_types:
                 raise Unschedulable(f"{node.name} is a {type(leaf).__name__}, not a tensor")
+
+
+def _snapshots(inputs: Sequence[fx.Node], mutated: set[str], static: set[int]) -> frozenset[str]:
+    """The small inputs that the step overwrites, or that the caller may before `backward()`."""
+    return frozenset(
+        node.name
+        for position, node in enumerate(inputs)
+        if (node.name in mutated or position not in static) and _is_copyable(node)
+    )
 
 
 def _storage(nodes: Iterable[fx.Node]) -> dict[fx.Node, tuple[str, ...]]:

@@ -41,7 +41,7 @@ def _forward(joint: Joint) -> Iterator[Document]:
 
 
 def _barrier(joint: Joint) -> Document:
-    """Follows every forward operator: those that nothing else leads to it, by name."""
+    """Follows every forward operator. `after` need only name those that nothing reads."""
     results = joint.values_behind(joint.results)
     read = {name for operator in joint.forward for name in operator.reads}.union(results)
     return {
@@ -56,6 +56,7 @@ def _barrier(joint: Joint) -> Document:
 
 
 def _backward(joint: Joint) -> Iterator[Document]:
+    """An operator that no tangent reaches is held behind the barrier by name."""
     late = {tangent.name for tangent in joint.tangents}
     for operator, after in _effects_in_order(joint.backward):
         yield _node(operator, [*after, BARRIER] if late.isdisjoint(operator.reads) else after)

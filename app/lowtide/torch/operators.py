@@ -7,6 +7,8 @@ from torch import fx
 from torch._ops import OpOverload
 from torch.fx.operator_schemas import normalize_function
 
+from lowtide.torch.tensors import traced
+
 aten = torch.ops.aten
 
 
@@ -25,7 +27,7 @@ def is_in_place(node: fx.Node) -> bool:
 def is_repeatable(node: fx.Node) -> bool:
     """A rerun gives the same result and has no effect. Foreign operators promise neither."""
     if not isinstance(node.target, OpOverload):
-        return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool)
+        return isinstance(traced(node), torch.SymInt | torch.SymFloat | torch.SymBool)
     return (
         node.target.namespace in ("aten", "prims")
         and bool(node.target._schema.returns)
