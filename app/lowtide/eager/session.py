@@ -17,10 +17,11 @@ from lowtide.eager.gradients import record_gradients
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Slot
 from lowtide.eager.values import Operand, Value, Variable
+from lowtide.files.arguments import AnyPath
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.writing import write_model
-from lowtide.pipeline.library import AnyPath, optimize
+from lowtide.pipeline.library import optimize
 
 
 class Session:

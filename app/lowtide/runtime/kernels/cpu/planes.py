@@ -49,9 +49,8 @@ def depthwise(
         for j in range(weights.shape[2]):
             down, row_phase = divmod(i * dilations[0], strides[0])
             across, column_phase = divmod(j * dilations[1], strides[1])
-            starts[i, j] = (
-                (row_phase * strides[1] + column_phase) * height + down
-            ) * width + across
+            phase = row_phase * strides[1] + column_phase
+            starts[i, j] = (phase * height + down) * width + across
     multiplier = out.shape[0] // x.shape[0]
     for channel in range(out.shape[0]):
         for i in range(strides[0]):
