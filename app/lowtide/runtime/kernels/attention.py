@@ -17,7 +17,7 @@ _MASK, _PAST_KEYS, _PAST_VALUES, _LENGTHS = 3, 4, 5, 6
 """The positions of the optional inputs."""
 
 
-@KERNELS.kernel("Attention")
+@KERNELS.rule("Attention")
 def _attention(call: Call) -> list[Array | None]:
     query = by_head(call.operand(0), call.attr("q_num_heads"))
     keys, values = _with_past(call, 1, _PAST_KEYS), _with_past(call, 2, _PAST_VALUES)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.lib.array_utils import normalize_axis_index
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.runtime.kernels.scratch import Scratch
 
 Array: TypeAlias = Any
@@ -91,14 +92,7 @@ class Call:
 Kernel: TypeAlias = Callable[[Call], Array | Sequence[Array]]
 """Returns one array, or a tuple or list. A result that is not in its place is copied there."""
 
-
-class KernelTable(dict[str, Kernel]):
-    def kernel(self, *op_types: str) -> Callable[[Kernel], Kernel]:
-        def register(kernel: Kernel) -> Kernel:
-            self.update(dict.fromkeys(op_types, kernel))
-            return kernel
-
-        return register
+KernelTable = RuleTable[Kernel]
 
 
 def viewed_as(place: Array, shape: Sequence[int], dtype: Any) -> Array | None:

@@ -22,7 +22,7 @@ _RUN_TERMS = 64
 """BLAS adds hundreds of terms one after another, and a deep network amplifies the rounding."""
 
 
-@KERNELS.kernel("Conv")
+@KERNELS.rule("Conv")
 def _conv(call: Call) -> Array:
     x, weights, bias = call.operand(0), call.operand(1), call.optional(2)
     _require_fit(x, weights, bias, call.attr("group", 1))
@@ -90,7 +90,7 @@ def unfolded(
             yield image, tile, columns.reshape(groups, depth // groups, -1)
 
 
-@KERNELS.kernel("ConvTranspose")
+@KERNELS.rule("ConvTranspose")
 def _conv_transpose(call: Call) -> Array:
     x, weights, bias = call.operand(0), call.operand(1), call.optional(2)
     windows = spreading(call, x.shape[2:], weights.shape[2:])

@@ -15,19 +15,19 @@ KERNELS = KernelTable()
 _BOOL_MASK_OPSET = 10
 
 
-@KERNELS.kernel("RandomNormal", "RandomNormalLike")
+@KERNELS.rule("RandomNormal", "RandomNormalLike")
 def _random_normal(call: Call) -> Array:
     out, mean, scale = call.out(0, *_form(call)), call.attr("mean", 0.0), call.attr("scale", 1.0)
     return filled(call, out, lambda tile: _rng(call).normal(mean, scale, extents(tile)))
 
 
-@KERNELS.kernel("RandomUniform", "RandomUniformLike")
+@KERNELS.rule("RandomUniform", "RandomUniformLike")
 def _random_uniform(call: Call) -> Array:
     out, low, high = call.out(0, *_form(call)), call.attr("low", 0.0), call.attr("high", 1.0)
     return filled(call, out, lambda tile: _rng(call).uniform(low, high, extents(tile)))
 
 
-@KERNELS.kernel("Bernoulli")
+@KERNELS.rule("Bernoulli")
 def _bernoulli(call: Call) -> Array:
     def drawn(tile: Tile) -> Array:
         return call.xp.asarray(_rng(call).random(extents(tile))) < call.operand(0)[tile]
@@ -35,7 +35,7 @@ def _bernoulli(call: Call) -> Array:
     return filled(call, call.out(0, *_form(call)), drawn)
 
 
-@KERNELS.kernel("Multinomial")
+@KERNELS.rule("Multinomial")
 def _multinomial(call: Call) -> Array:
     logits = to_host(call.operand(0)).astype(np.float64)
     bounds = np.exp(logits - logits.max(axis=1, keepdims=True)).cumsum(axis=1)
@@ -45,7 +45,7 @@ def _multinomial(call: Call) -> Array:
     return call.xp.asarray(np.reshape(classes, draws.shape), dtype)
 
 
-@KERNELS.kernel("Dropout")
+@KERNELS.rule("Dropout")
 def _dropout(call: Call) -> Sequence[Array]:
     x, xp, ratio, training = call.operand(0), call.xp, call.optional(1), call.optional(2)
     if training is None or not training.item():

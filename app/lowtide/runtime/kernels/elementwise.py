@@ -12,7 +12,7 @@ from lowtide.runtime.kernels.working import is_tuned, staged, stand_in
 KERNELS = KernelTable()
 
 
-@KERNELS.kernel(*FORMULAS)
+@KERNELS.rule(*FORMULAS)
 def _elementwise(call: Call) -> Array:
     dtype = result_type(call, [None if x is None else x.dtype for x in call.inputs])
     operands = list(call.inputs)

@@ -12,7 +12,7 @@ KERNELS = KernelTable()
 _REDUCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
 
-@KERNELS.kernel("Gather")
+@KERNELS.rule("Gather")
 def _gather(call: Call) -> Array:
     x, indices, axis = call.operand(0), call.operand(1), call.axis(0)
     if indices.ndim == 0:
@@ -25,7 +25,7 @@ def _gather(call: Call) -> Array:
     return x.take(indices, axis, out, **({"mode": "wrap"} if call.xp is np else {}))
 
 
-@KERNELS.kernel("GatherElements")
+@KERNELS.rule("GatherElements")
 def _gather_elements(call: Call) -> Array:
     x = call.operand(0)
     out = call.out(0, call.operand(1).shape, x.dtype)
@@ -34,7 +34,7 @@ def _gather_elements(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("GatherND")
+@KERNELS.rule("GatherND")
 def _gather_nd(call: Call) -> Array:
     x, indices, batch_axes = call.operand(0), call.operand(1), call.attr("batch_dims", 0)
     lead = indices.ndim - 1
@@ -45,13 +45,13 @@ def _gather_nd(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("Scatter", "ScatterElements")
+@KERNELS.rule("Scatter", "ScatterElements")
 def _scatter_elements(call: Call) -> Array:
     everything = tuple(slice(0, length) for length in call.operand(1).shape)
     return _scattered(call, _element_index(call, everything))
 
 
-@KERNELS.kernel("ScatterND")
+@KERNELS.rule("ScatterND")
 def _scatter_nd(call: Call) -> Array:
     return _scattered(call, tuple(call.xp.moveaxis(call.operand(1), -1, 0)))
 
@@ -80,7 +80,7 @@ def _scattered(call: Call, index: tuple[Any, ...]) -> Array:
     return out
 
 
-@KERNELS.kernel("OneHot")
+@KERNELS.rule("OneHot")
 def _one_hot(call: Call) -> Array:
     xp, indices, values = call.xp, call.operand(0).astype(np.int64), call.operand(2)
     depth, axis = int(call.operand(1).item()), call.attr("axis", -1) % (indices.ndim + 1)
@@ -92,7 +92,7 @@ def _one_hot(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("NonZero")
+@KERNELS.rule("NonZero")
 def _non_zero(call: Call) -> Array:
     xp = call.xp
     return xp.stack(xp.nonzero(xp.atleast_1d(call.operand(0)))).astype(np.int64, copy=False)

@@ -12,12 +12,12 @@ from lowtide.runtime.kernels.tiles import along
 KERNELS = KernelTable()
 
 
-@KERNELS.kernel("Identity")
+@KERNELS.rule("Identity")
 def _identity(call: Call) -> Sequence[Array]:
     return (call.inputs[0],)
 
 
-@KERNELS.kernel("Reshape")
+@KERNELS.rule("Reshape")
 def _reshape(call: Call) -> Array:
     x, shape = call.operand(0), call.integers(1, "shape") or []
     if 0 in shape and not call.attr("allowzero"):
@@ -25,29 +25,29 @@ def _reshape(call: Call) -> Array:
     return x.reshape(shape)
 
 
-@KERNELS.kernel("Flatten")
+@KERNELS.rule("Flatten")
 def _flatten(call: Call) -> Array:
     x, axis = call.operand(0), call.attr("axis", 1)
     return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
-@KERNELS.kernel("Squeeze")
+@KERNELS.rule("Squeeze")
 def _squeeze(call: Call) -> Array:
     axes = call.integers(1, "axes")
     return call.operand(0).squeeze(tuple(axes) if axes else None)
 
 
-@KERNELS.kernel("Unsqueeze")
+@KERNELS.rule("Unsqueeze")
 def _unsqueeze(call: Call) -> Array:
     return call.xp.expand_dims(call.operand(0), tuple(call.integers(1, "axes") or ()))
 
 
-@KERNELS.kernel("Transpose")
+@KERNELS.rule("Transpose")
 def _transpose(call: Call) -> Array:
     return call.operand(0).transpose(call.attr("perm"))
 
 
-@KERNELS.kernel("Concat")
+@KERNELS.rule("Concat")
 def _concat(call: Call) -> Array:
     first, axis = call.operand(0), call.axis(1)
     parts = [x for x in call.inputs if x is not None]
@@ -57,7 +57,7 @@ def _concat(call: Call) -> Array:
     return call.xp.concatenate(parts, axis, out=call.out(0, shape, first.dtype))
 
 
-@KERNELS.kernel("Split")
+@KERNELS.rule("Split")
 def _split(call: Call) -> Sequence[Array]:
     x, axis, count = call.operand(0), call.axis(0), len(call.node.outputs)
     sizes = call.integers(1, "split")
@@ -67,7 +67,7 @@ def _split(call: Call) -> Sequence[Array]:
     return [x[along(axis, slice(start, end))] for start, end in pairwise(ends)]
 
 
-@KERNELS.kernel("Slice")
+@KERNELS.rule("Slice")
 def _slice(call: Call) -> Array:
     x = call.operand(0)
     starts, ends = call.integers(1, "starts") or [], call.integers(2, "ends") or []
@@ -80,13 +80,13 @@ def _slice(call: Call) -> Array:
     return x[(*index, ...)]
 
 
-@KERNELS.kernel("Expand")
+@KERNELS.rule("Expand")
 def _expand(call: Call) -> Array:
     x = call.operand(0)
     return call.xp.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(call.integers(1) or ())))
 
 
-@KERNELS.kernel("Tile")
+@KERNELS.rule("Tile")
 def _tile(call: Call) -> Array:
     x = call.operand(0)
     pairs = list(zip(call.integers(1) or (), x.shape, strict=True))
@@ -96,7 +96,7 @@ def _tile(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("Trilu")
+@KERNELS.rule("Trilu")
 def _trilu(call: Call) -> Array:
     x, xp, [diagonal] = call.operand(0), call.xp, call.integers(1) or [0]
     columns, border = xp.arange(x.shape[-1]), xp.arange(x.shape[-2])[:, None] + diagonal
@@ -106,7 +106,7 @@ def _trilu(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("DepthToSpace")
+@KERNELS.rule("DepthToSpace")
 def _depth_to_space(call: Call) -> Array:
     x, block = call.operand(0), call.attr("blocksize")
     batch, channels, height, width = x.shape
@@ -118,7 +118,7 @@ def _depth_to_space(call: Call) -> Array:
     return _merged(call, blocks, (batch, depth, height * block, width * block))
 
 
-@KERNELS.kernel("SpaceToDepth")
+@KERNELS.rule("SpaceToDepth")
 def _space_to_depth(call: Call) -> Array:
     x, block = call.operand(0), call.attr("blocksize")
     batch, channels, height, width = x.shape[0], x.shape[1], *(n // block for n in x.shape[2:])

@@ -14,7 +14,7 @@ KERNELS = KernelTable()
 _REDUCTIONS = ("mean", "none", "sum")
 
 
-@KERNELS.kernel("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+@KERNELS.rule("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def _loss(call: Call) -> list[Array]:
     scores, labels = call.operand(0), call.operand(1)
     reduction = call.attr("reduction", "mean")

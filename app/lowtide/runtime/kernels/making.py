@@ -18,17 +18,17 @@ _CONSTANT_TYPES = {
 }
 
 
-@KERNELS.kernel("Shape")
+@KERNELS.rule("Shape")
 def _shape(call: Call) -> Array:
     return call.xp.array(call.operand(0).shape[call.attr("start") : call.attr("end")], np.int64)
 
 
-@KERNELS.kernel("Size")
+@KERNELS.rule("Size")
 def _size(call: Call) -> Array:
     return call.xp.array(call.operand(0).size, np.int64)
 
 
-@KERNELS.kernel("Constant")
+@KERNELS.rule("Constant")
 def _constant(call: Call) -> Array:
     [name] = call.node.attributes
     if name not in _CONSTANT_TYPES:
@@ -39,7 +39,7 @@ def _constant(call: Call) -> Array:
     return call.xp.asarray(value)
 
 
-@KERNELS.kernel("ConstantOfShape")
+@KERNELS.rule("ConstantOfShape")
 def _constant_of_shape(call: Call) -> Array:
     value = call.attr("value", np.zeros(1, np.float32))
     out = call.out(0, tuple(call.integers(0) or ()), value.dtype)
@@ -47,7 +47,7 @@ def _constant_of_shape(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("Range")
+@KERNELS.rule("Range")
 def _range(call: Call) -> Array:
     start, limit, delta = (call.operand(index).item() for index in range(3))
     count = -((start - limit) // delta) if isinstance(delta, int) else (limit - start) / delta

@@ -24,7 +24,7 @@ KERNELS = KernelTable()
 _EPSILON = 1e-5
 
 
-@KERNELS.kernel("LayerNormalization", "RMSNormalization")
+@KERNELS.rule("LayerNormalization", "RMSNormalization")
 def _layer(call: Call) -> list[Array]:
     x, scale, bias = call.operand(0), call.operand(1), call.optional(2)
     axis = call.axis(-1)
@@ -44,7 +44,7 @@ def _layer(call: Call) -> list[Array]:
     return [out, *statistics]
 
 
-@KERNELS.kernel("GroupNormalization", "InstanceNormalization")
+@KERNELS.rule("GroupNormalization", "InstanceNormalization")
 def _group(call: Call) -> Array:
     """Before opset 21, GroupNormalization has one scale for each group."""
     operands: Sequence[Array] = call.inputs
@@ -100,7 +100,7 @@ def _moments(
     return mean, variance
 
 
-@KERNELS.kernel("BatchNormalization")
+@KERNELS.rule("BatchNormalization")
 def _batch(call: Call) -> list[Array]:
     operands: Sequence[Array] = call.inputs
     x, training = operands[0], call.attr("training_mode", 0)
@@ -136,7 +136,7 @@ def _channel_moments(call: Call, x: Array) -> tuple[Array, Array]:
     return mean.astype(dtype), (squares / (x.shape[0] * x.shape[2])).astype(dtype)
 
 
-@KERNELS.kernel("MeanVarianceNormalization")
+@KERNELS.rule("MeanVarianceNormalization")
 def _mean_variance(call: Call) -> Array:
     x = call.operand(0)
     axes = tuple(
@@ -153,7 +153,7 @@ def _mean_variance(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("LpNormalization")
+@KERNELS.rule("LpNormalization")
 def _lp(call: Call) -> Array:
     x = call.operand(0)
     axis, power = call.axis(-1), call.attr("p", 2)
@@ -168,7 +168,7 @@ def _lp(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("LRN")
+@KERNELS.rule("LRN")
 def _local_response(call: Call) -> Array:
     x = call.operand(0)
     size, out = call.attr("size"), call.out(0, x.shape, x.dtype)

@@ -11,7 +11,7 @@ _Widths = list[tuple[int, int]]
 """What each axis gains before and after. A negative width crops."""
 
 
-@KERNELS.kernel("Pad")
+@KERNELS.rule("Pad")
 def _pad(call: Call) -> Array:
     widths = _widths(call)
     x = _cropped(call.operand(0), widths)

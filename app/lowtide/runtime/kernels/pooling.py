@@ -15,7 +15,7 @@ from lowtide.runtime.kernels.working import spare, stand_in
 KERNELS = KernelTable()
 
 
-@KERNELS.kernel("MaxPool")
+@KERNELS.rule("MaxPool")
 def _max_pool(call: Call) -> list[Array]:
     x, windows, out = _prepare(call)
     indices = call.out(1, out.shape, np.int64) if call.wants(1) else None
@@ -33,7 +33,7 @@ def _max_pool(call: Call) -> list[Array]:
     return [out] if indices is None else [out, indices]
 
 
-@KERNELS.kernel("AveragePool")
+@KERNELS.rule("AveragePool")
 def _average_pool(call: Call) -> Array:
     x, windows, out = _prepare(call)
     for tile in tiles(call, out.shape):
@@ -46,7 +46,7 @@ def _average_pool(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("LpPool")
+@KERNELS.rule("LpPool")
 def _lp_pool(call: Call) -> Array:
     x, windows, out = _prepare(call)
     power = call.attr("p", 2)

@@ -14,7 +14,7 @@ from lowtide.runtime.kernels.working import widened, working_type
 KERNELS = KernelTable()
 
 
-@KERNELS.kernel("MatMul")
+@KERNELS.rule("MatMul")
 def _matmul(call: Call) -> Array:
     return _product(call, call.operand(0), call.operand(1))
 
@@ -53,7 +53,7 @@ def _multiply(call: Call, a: Array, b: Array, out: Array) -> None:
             out[*rows, columns] = left @ widened(part(b, (*rows[:-1], WHOLE, columns)))
 
 
-@KERNELS.kernel("Gemm")
+@KERNELS.rule("Gemm")
 def _gemm(call: Call) -> Array:
     a, b, c = call.operand(0), call.operand(1), call.optional(2)
     a = a.swapaxes(-1, -2) if call.attr("transA") and a.ndim > 1 else a
@@ -68,7 +68,7 @@ def _gemm(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("Einsum")
+@KERNELS.rule("Einsum")
 def _einsum(call: Call) -> Array:
     operands: Sequence[Array] = call.inputs
     terms, result = spelled_out(call.attr("equation"), [x.ndim for x in operands])

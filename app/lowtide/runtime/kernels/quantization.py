@@ -19,7 +19,7 @@ _EXACT_DEPTH = 256
 _BLOCK_SIDE = 512
 
 
-@KERNELS.kernel("QuantizeLinear")
+@KERNELS.rule("QuantizeLinear")
 def _quantize(call: Call) -> Array:
     x, scale, zero = call.operand(0), call.operand(1), call.optional(2)
     dtype = _named_type(call, np.uint8) if zero is None else zero.dtype
@@ -33,7 +33,7 @@ def _quantize(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("DequantizeLinear")
+@KERNELS.rule("DequantizeLinear")
 def _dequantize(call: Call) -> Array:
     x, scale, zero = call.operand(0), call.operand(1), call.optional(2)
     out = call.out(0, x.shape, _named_type(call, scale.dtype))
@@ -43,7 +43,7 @@ def _dequantize(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("DynamicQuantizeLinear")
+@KERNELS.rule("DynamicQuantizeLinear")
 def _dynamic_quantize(call: Call) -> list[Array]:
     xp = call.xp
     x = call.operand(0)
@@ -56,7 +56,7 @@ def _dynamic_quantize(call: Call) -> list[Array]:
     return [out, scale, zero]
 
 
-@KERNELS.kernel("MatMulInteger")
+@KERNELS.rule("MatMulInteger")
 def _matmul_integer(call: Call) -> Array:
     out, a, b, target = as_matrices(call, call.operand(0), call.operand(1), np.int32)
     for tile, sums in _products(
@@ -66,7 +66,7 @@ def _matmul_integer(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("QLinearMatMul")
+@KERNELS.rule("QLinearMatMul")
 def _qlinear_matmul(call: Call) -> Array:
     operands: Sequence[Array] = call.inputs
     a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = operands
@@ -78,14 +78,14 @@ def _qlinear_matmul(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("ConvInteger")
+@KERNELS.rule("ConvInteger")
 def _conv_integer(call: Call) -> Array:
     return _convolve(
         call, call.operand(0), call.optional(2), call.operand(1), call.optional(3), np.int32
     )
 
 
-@KERNELS.kernel("QLinearConv")
+@KERNELS.rule("QLinearConv")
 def _qlinear_conv(call: Call) -> Array:
     operands: Sequence[Array] = call.inputs
     x, x_scale, x_zero, weights, w_scale, w_zero, scale, zero = operands[:8]

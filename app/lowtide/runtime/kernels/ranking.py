@@ -10,7 +10,7 @@ from lowtide.runtime.kernels.working import widened
 KERNELS = KernelTable()
 
 
-@KERNELS.kernel("ArgMax", "ArgMin")
+@KERNELS.rule("ArgMax", "ArgMin")
 def _arg_extreme(call: Call) -> Array:
     x = call.operand(0)
     axis = call.axis(0)
@@ -25,7 +25,7 @@ def _arg_extreme(call: Call) -> Array:
     return out
 
 
-@KERNELS.kernel("TopK")
+@KERNELS.rule("TopK")
 def _top_k(call: Call) -> list[Array]:
     """Of equal elements the first wins. Sorting a reversed row keeps that for the largest."""
     xp, given = call.xp, call.optional(1)

@@ -76,7 +76,7 @@ _FOLDS = {
 }
 
 
-@KERNELS.kernel(*_FOLDS)
+@KERNELS.rule(*_FOLDS)
 def _reduce(call: Call) -> Array:
     x = call.operand(0)
     fold, axes = _FOLDS[call.node.op_type], _axes(call, x.ndim)
@@ -127,7 +127,7 @@ def reduced_output(
     return out, out.reshape(kept)
 
 
-@KERNELS.kernel("CumSum")
+@KERNELS.rule("CumSum")
 def _cumulative_sum(call: Call) -> Array:
     x, given = call.operand(0), call.operand(1)
     out = call.out(0, x.shape, x.dtype)

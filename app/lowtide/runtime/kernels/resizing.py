@@ -47,7 +47,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-@KERNELS.kernel("Resize", "Upsample")
+@KERNELS.rule("Resize", "Upsample")
 def _resize(call: Call) -> Array:
     x = call.operand(0)
     if _transformation(call) not in _COORDINATES:

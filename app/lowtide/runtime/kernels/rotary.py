@@ -8,7 +8,7 @@ from lowtide.runtime.kernels.working import spare, staged
 KERNELS = KernelTable()
 
 
-@KERNELS.kernel("RotaryEmbedding")
+@KERNELS.rule("RotaryEmbedding")
 def _rotary(call: Call) -> Array:
     xp, x, heads = call.xp, call.operand(0), call.attr("num_heads")
     out = call.out(0, x.shape, x.dtype)

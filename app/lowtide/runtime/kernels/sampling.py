@@ -12,7 +12,7 @@ from lowtide.runtime.kernels.working import widened
 KERNELS = KernelTable()
 
 
-@KERNELS.kernel("GridSample")
+@KERNELS.rule("GridSample")
 def _grid_sample(call: Call) -> Array:
     x, grid = call.operand(0), call.operand(1)
     if "cubic" in call.attr("mode", "linear") or x.dtype.kind != "f":

@@ -38,7 +38,7 @@ def _hardmax(call: Call, x: Array, out: Array) -> None:
 _ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": log_softmax, "Softmax": _softmax}
 
 
-@KERNELS.kernel(*_ALONG_MIDDLE_AXIS)
+@KERNELS.rule(*_ALONG_MIDDLE_AXIS)
 def _family(call: Call) -> Array:
     """Before opset 13, every axis from `axis` on counts as one."""
     x = call.operand(0)

@@ -1,9 +1,9 @@
 """Matrix products."""
 
 from lowtide.graph.onnx.einsum import spelled_out
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
-from lowtide.passes.rule_table import RuleTable
 
 RULES = RuleTable[Rule]()
 

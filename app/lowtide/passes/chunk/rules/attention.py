@@ -1,8 +1,8 @@
 """Attention and its position embedding. `forms/attention.py` brings more nodes within reach."""
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.rules.split import Link, Rule, Split
-from lowtide.passes.rule_table import RuleTable
 
 RULES = RuleTable[Rule]()
 

@@ -3,9 +3,9 @@
 from fractions import Fraction
 from functools import partial
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast
-from lowtide.passes.rule_table import RuleTable
 
 RULES = RuleTable[Rule]()
 

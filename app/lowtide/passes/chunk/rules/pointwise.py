@@ -1,9 +1,9 @@
 """Operators that work on each element alone."""
 
 from lowtide.graph.onnx.operators import ELEMENTWISE
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast
-from lowtide.passes.rule_table import RuleTable
 
 RULES = RuleTable[Rule]()
 

@@ -2,9 +2,9 @@
 
 from fractions import Fraction
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split
-from lowtide.passes.rule_table import RuleTable
 
 RULES = RuleTable[Rule]()
 

@@ -5,9 +5,9 @@ from fractions import Fraction
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, LEAST_FAR
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split
-from lowtide.passes.rule_table import RuleTable
 
 RULES = RuleTable[Rule]()
 

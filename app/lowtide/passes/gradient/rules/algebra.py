@@ -4,8 +4,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from lowtide.graph.onnx.einsum import spelled_out
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()

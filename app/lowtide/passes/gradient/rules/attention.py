@@ -1,7 +1,7 @@
 """The fused operators of transformers."""
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import NoRule, Rule, Step, summed_at_run_time
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()

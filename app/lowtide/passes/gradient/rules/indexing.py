@@ -7,8 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import Rule, Step
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()

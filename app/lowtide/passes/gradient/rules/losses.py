@@ -2,8 +2,8 @@
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()

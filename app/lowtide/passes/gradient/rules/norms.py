@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()

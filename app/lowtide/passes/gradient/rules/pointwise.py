@@ -6,8 +6,8 @@ from functools import reduce
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Term
 
 _GELU_CUBIC = 0.044715

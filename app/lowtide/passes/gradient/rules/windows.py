@@ -6,9 +6,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.rules.indexing import added_at
 from lowtide.passes.gradient.step import Rule, Step
-from lowtide.passes.rule_table import RuleTable
 from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
