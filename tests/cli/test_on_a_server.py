@@ -15,6 +15,7 @@ from tests.cli.test_engine import run  # noqa: F401
 from tests.client.servers import server  # noqa: F401
 from tests.pipeline.doubling import doubling_model
 from tests.pipeline.graphs import BUFFERS_PEAK, arena
+from tests.programs import needs
 from tests.service.running import endless_model
 
 pytestmark = pytest.mark.slow
@@ -122,7 +123,10 @@ def example(url, *words):
 @pytest.mark.usefixtures("command")
 @pytest.mark.parametrize(
     "script",
-    [[EXAMPLES / "optimize.sh"], [sys.executable, EXAMPLES / "optimize.py"]],
+    [
+        pytest.param([EXAMPLES / "optimize.sh"], marks=needs("curl", "jq")),
+        [sys.executable, EXAMPLES / "optimize.py"],
+    ],
     ids=["curl", "python"],
 )
 def test_the_examples_that_optimize(url, script):

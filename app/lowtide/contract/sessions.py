@@ -1,5 +1,6 @@
 """Eager sessions on the wire and in store: calls, their results, and the log of operators."""
 
+from collections.abc import Sequence
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -127,28 +128,35 @@ class Call(_Request):
     export: list[str] = Field(default_factory=list)
 
 
-class Entry(Record):
-    """One node of the log."""
-
+class SessionNode(Record):
     name: str
     op: str
     inputs: list[str | None] = Field(default_factory=list)
     attributes: dict[str, JsonValue] = Field(default_factory=dict)
     outputs: int = 1
+    version: int = Field(description="For a random node, also the number of its next draw.")
+
+
+class SessionLog(Record):
+    seed: int
+    opset: int
+    nodes: Sequence[SessionNode] = Field(default_factory=list)
+    aliases: dict[str, str] = Field(default_factory=dict, description="Further names of values.")
+
+
+class Entry(SessionNode):
+    """A node as it is stored."""
+
     named: bool = Field(description="Its name is the user's.")
     kept: bool = Field(description="False if it is only recorded, and so not memoised unasked.")
-    version: int = Field(description="For a random node, also the number of its next draw.")
-    content: str | None = Field(description="The key of that version in the memo.")
+    content: str | None = Field(description="The key of its version in the memo.")
 
 
-class Log(Record):
+class Log(SessionLog):
     """With the memo that its keys point into, all that a session stores."""
 
     format: Literal[1] = Field(default=1, description="The version of the stored form.")
-    seed: int
-    opset: int
     nodes: list[Entry] = Field(default_factory=list)
-    aliases: dict[str, str] = Field(default_factory=dict, description="Further names of values.")
 
 
 class SessionSummary(Record):
@@ -160,7 +168,7 @@ class SessionSummary(Record):
 
 
 class SessionState(SessionSummary):
-    log: Log
+    log: SessionLog
 
 
 class SessionPage(Record):

@@ -18,6 +18,7 @@ from lowtide_migrations import migrate
 from tests.api.keyed import bearer
 from tests.api.web.using import MARKUP, choose, drop, expect_status, press, shown_job, visit
 from tests.browser import chromium, tab  # noqa: F401
+from tests.programs import needs
 from tests.service.running import BUFFERS, embedded, serve
 
 pytestmark = pytest.mark.slow
@@ -83,6 +84,7 @@ def copied(page, language):
     return page.evaluate("navigator.clipboard.readText()")
 
 
+@needs("curl")
 def test_a_model_is_sized_optimized_and_repeated_as_code(page, service, key, tmp_path):
     sample = io.BytesIO()
     np.savez(sample, x=np.ones((4, 256), np.float32))

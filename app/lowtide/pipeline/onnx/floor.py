@@ -46,6 +46,7 @@ def _holder(context: Context, subject: Subject, choice: Choice) -> str:
     size, node = floor(choice.graph, in_place=context.passes.wants("in_place"))
     if node is None:
         return "The model makes no tensor of known size."
+    size = min(size, peak_bytes)  # A loop's cost knows nothing of writing in place inside it.
     needs = f"{node.name} ({node.op}), which needs {format_bytes(size)} at once"
     return f"The floor is {needs}. {_remedy(context, subject, node)}"
 
