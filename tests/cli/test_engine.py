@@ -39,6 +39,21 @@ def test_the_summary_goes_to_stdout_and_plain_progress_to_stderr(run):
     assert not {"\x1b", "\r"} & set(out + err)
 
 
+def test_the_summary_says_what_lowered_the_peak(run):
+    _, out, _ = run("optimize graph.json -o out --disable recompute")
+    assert "What changed:\n  order: " in out
+    assert "It takes 189 KiB off the planned peak." in out
+    assert "0.00%" not in out
+
+
+@pytest.mark.parametrize("flag", ["", "--dry-run"])
+@pytest.mark.parametrize("name", ["graph.json", "buffers.csv"])
+def test_only_a_pass_that_could_have_run_is_excused(run, name, flag):
+    _, out, _ = run(f"optimize {name} -o out --disable pool {flag}")
+    assert "Left out pool: " in out
+    assert "ONNX" not in out
+
+
 def test_json_is_the_result_and_nothing_else(run, tmp_path):
     status, out, err = run("optimize buffers.csv -o out --json")
     assert (status, err) == (0, "")

@@ -7,19 +7,18 @@ from rich.table import Column, Table
 
 from lowtide.cli.terminal import Terminal
 from lowtide.contract.options import Options
-from lowtide.contract.passes import PASSES
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import (
     DryRun,
     RecomputedEdge,
     Result,
     Reuse,
-    Strategy,
 )
 from lowtide.contract.running import RunResult
 from lowtide.contract.split import Split
 from lowtide.contract.wording import counted, listing, printable
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
+from lowtide.report.passes import Cause, causes_of, left_out
 
 _MOST_EDGES = 5
 _MOST_POINTS = 6
@@ -36,14 +35,17 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
     terminal.say(basis_note(result), "dim")
     for verdict in verdicts(result):
         terminal.say(verdict.text, "green" if verdict.good else "yellow")
+    _causes(terminal, causes_of(result, options))
     if result.peak:
-        terminal.say(result.peak.summary)
+        terminal.say("What is left:", "bold")
+        terminal.say(f"  {result.peak.summary}")
     _recomputed(terminal, result.recomputed_edges)
-    _reused(terminal, result.reuse)
+    if leading.basis == "planned":  # onnxruntime chooses offsets of its own.
+        _reused(terminal, result.reuse)
     _trade_off(terminal, result)
     if result.split:
         _split(terminal, result.split)
-    _passes(terminal, "Passes that ran", result.strategy)
+    _passes(terminal, "Passes that ran", result)
     if result.plan_reused:
         terminal.say("Reused an earlier search on this structure. To search again: --no-cache")
     terminal.warn(result.warnings)
@@ -54,7 +56,7 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
 
 def print_dry_run(dry_run: DryRun) -> None:
     terminal = Terminal()
-    _passes(terminal, "Passes that would be tried", dry_run.strategy)
+    _passes(terminal, "Passes that would be tried", dry_run)
     terminal.warn(dry_run.warnings)
 
 
@@ -78,12 +80,19 @@ def print_run(result: RunResult, output: Path | None = None) -> None:
         terminal.say(f"Wrote {output}")
 
 
-def _passes(terminal: Terminal, heading: str, strategy: Strategy) -> None:
-    """A transform that nobody asked for needs no excuse."""
-    terminal.say(f"{heading}: {', '.join(strategy.applied) or 'none'}.")
-    for disabled in strategy.disabled:
-        if disabled.name not in PASSES or PASSES[disabled.name].changes == "how":
-            terminal.say(f"Left out {disabled.name}: {disabled.reason}", "dim")
+def _causes(terminal: Terminal, causes: Sequence[Cause]) -> None:
+    if causes:
+        terminal.say("What changed:", "bold")
+    for cause in causes:
+        terminal.say(f"  {cause.name}: {cause.purpose} {cause.effect}".rstrip())
+
+
+def _passes(terminal: Terminal, heading: str, result: Result | DryRun) -> None:
+    """A pass that nobody would expect to run on this input needs no excuse."""
+    terminal.say(f"{heading}: {', '.join(result.strategy.applied) or 'none'}.")
+    expected, _ = left_out(result)
+    for disabled in expected:
+        terminal.say(f"Left out {disabled.name}: {disabled.reason}", "dim")
 
 
 def _recomputed(terminal: Terminal, edges: Sequence[RecomputedEdge]) -> None:
@@ -109,10 +118,10 @@ def _reused(terminal: Terminal, reuse: Reuse | None) -> None:
 
 def _trade_off(terminal: Terminal, result: Result) -> None:
     if bound := result.lower_bound:
-        terminal.say(
-            f"Within the overhead allowed, no peak is below {format_bytes(bound.peak_bytes)}. "
-            f"No schedule that fits where this one does adds less than {bound.overhead:.2%}.",
-        )
+        least = format_bytes(bound.peak_bytes)
+        terminal.say(f"Within the overhead allowed, no peak is below {least}.")
+        if bound.overhead:
+            terminal.say(f"No schedule that fits as this does adds less than {bound.overhead:.2%}.")
     if len(points := result.frontier) > 1:
         last = len(points) - 1
         shown = sorted({round(last * n / (_MOST_POINTS - 1)) for n in range(_MOST_POINTS)})

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from lowtide.contract.options import Options
 from lowtide.contract.passes import PASSES
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import DisabledPass, Result, Stage
+from lowtide.contract.results import DisabledPass, DryRun, Result, Stage
 from lowtide.report.figures import leading_figure
 
 
@@ -26,6 +26,7 @@ class Cause:
 
 
 def deeds_of(result: Result) -> list[Deed]:
+    """A newer server's result may name a pass that is not known here."""
     return [
         Deed(
             name=name,
@@ -34,6 +35,7 @@ def deeds_of(result: Result) -> list[Deed]:
             saved_bytes=-sum(stage.peak_change_bytes for stage in _own(name, result)),
         )
         for name in result.strategy.applied
+        if name in PASSES
     ]
 
 
@@ -58,11 +60,12 @@ def causes_of(result: Result, options: Options) -> list[Cause]:
     return [Cause(name, PASSES[name].summary, effect) for name, effect in effects.items()]
 
 
-def left_out(result: Result) -> tuple[list[DisabledPass], list[DisabledPass]]:
+def left_out(result: Result | DryRun) -> tuple[list[DisabledPass], list[DisabledPass]]:
     """Those that might have run on this input, and those that nobody would expect to."""
 
     def is_expected(name: str) -> bool:
-        return PASSES[name].changes == "how" and result.kind in PASSES[name].kinds
+        info = PASSES.get(name)
+        return not info or (info.changes == "how" and result.kind in info.kinds)
 
     disabled = result.strategy.disabled
     return (
