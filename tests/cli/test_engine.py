@@ -30,6 +30,7 @@ def run(monkeypatch, capsys, tmp_path):
     return command
 
 
+@pytest.mark.slow
 def test_the_summary_goes_to_stdout_and_plain_progress_to_stderr(run):
     status, out, err = run("optimize graph.json -o out")
     assert status == 0

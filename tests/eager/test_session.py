@@ -50,6 +50,7 @@ def test_updating_one_input_of_a_thousand_nodes_runs_exactly_its_dependants():
         assert 0 < len(session.ran) < 900
 
 
+@pytest.mark.slow
 def test_a_chain_may_be_deeper_than_the_stack():
     session = Session()
     y = x = session.variable(1.0)

@@ -51,6 +51,7 @@ def test_invalid_schedules_are_refused(schedule, cause):
         buffers_of(GRAPH, tuple(schedule.split()))
 
 
+@pytest.mark.slow
 @seeded
 @given(cost_graphs(), st.data())
 def test_buffers_are_live_exactly_while_needed(graph, data):

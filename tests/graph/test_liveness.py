@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -35,6 +36,7 @@ def read_before_written(blocks, value, start):
     return False
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(programs())
 def test_a_value_is_live_exactly_where_a_path_leads_to_a_read(blocks):

@@ -14,6 +14,7 @@ from lowtide.solvers.segments import search
 from tests.graph.examples import cost_graphs, seeded
 
 
+@pytest.mark.slow
 @seeded
 @given(cost_graphs())
 def test_the_order_is_the_listed_one_or_strictly_better(graph):
@@ -68,6 +69,7 @@ def peak_of(graph, order, in_place):
     return max(starmap(step_bytes, enumerate(order)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_place", [False, True])
 def test_the_search_matches_brute_force(in_place):
     for seed in range(150):

@@ -1,6 +1,7 @@
 import math
 from dataclasses import replace
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -23,6 +24,7 @@ def peak(graph, schedule):
     return peak_bytes(buffers_of(graph, schedule))
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=120)
 @given(cost_graphs(), st.none() | st.integers(1, 300), st.sampled_from([0, 0.1, 0.5, math.inf]))
 def test_the_schedule_is_valid_within_its_overhead_and_never_worse(graph, budget_bytes, limit):
@@ -42,6 +44,7 @@ def test_each_value_too_many_costs_one_rerun():
     assert len(solve(CHAIN, budget_bytes=3400)) == len(CHAIN.nodes) + 3
 
 
+@pytest.mark.slow
 def test_a_budget_out_of_reach_gives_the_lowest_peak_found():
     assert peak(CHAIN, solve(CHAIN, budget_bytes=1)) == peak(CHAIN, solve(CHAIN)) < 1300
 

@@ -16,6 +16,7 @@ TWO_SHAPES = """g (float[16, 64] x) => (float[64, 16] y) {
 TENSOR_BYTES = 16 * 64 * 4
 
 
+@pytest.mark.slow
 @seeded
 @given(buffer_lists())
 def test_takeovers_are_those_of_a_byte_by_byte_history(buffers):

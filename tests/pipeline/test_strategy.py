@@ -38,6 +38,7 @@ def by_brute_force(passes, asked):
     return min(names, key=lambda chain: (-len(asked & set(chain)), -len(chain), chain))
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None)
 @given(catalogues(), some_names)
 def test_the_chain_is_the_one_that_brute_force_finds(passes, asked):

@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,6 +8,7 @@ from lowtide.solvers.dataflow import ints_of, trace
 from tests.graph.examples import cost_graphs, live_bytes, schedules, seeded
 
 
+@pytest.mark.slow
 @seeded
 @given(cost_graphs(), st.data())
 def test_the_estimator_is_exact(graph, data):

@@ -150,6 +150,7 @@ def test_an_ir_3_model_stays_valid_when_it_gains_a_weight(tmp_path):
     onnx.checker.check_model(save_model(model, tmp_path / "grown"))
 
 
+@pytest.mark.slow
 def test_every_truncation_and_corruption_is_read_or_refused(tmp_path):
     whole = weighted(300)[0].SerializeToString()
     path = tmp_path / "model.onnx"

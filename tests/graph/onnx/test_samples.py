@@ -91,6 +91,7 @@ def test_inputs_beyond_the_limit_are_not_generated(encoder):
         generate_sample(encoder, at(encoder, n=1 << 20, t=1 << 20), seed=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", LIGHT_MODELS, ids=lambda path: path.stem)
 def test_old_models_resolve(path):
     model = load_model(path)

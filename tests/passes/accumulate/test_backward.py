@@ -19,6 +19,7 @@ def joint(proto, folder, *backward):
     return ir.to_proto(with_gradients(model, facts, loss, None, 0.5, *backward).ir)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", SPLITTABLE)
 @pytest.mark.parametrize(("batch", "count"), [(BATCH, 2), ("batch", 4)])
 def test_micro_batches_give_the_whole_batchs_results(build, batch, count, tmp_path):

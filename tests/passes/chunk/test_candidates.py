@@ -29,6 +29,7 @@ def test_every_candidate_gives_the_same_answers():
         subject.assert_matched_by(candidate.model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4 * SWEEP))
 @pytest.mark.parametrize("network", [image_network, token_network])
 def test_any_policy_gives_the_same_answers(network, seed):
@@ -42,6 +43,7 @@ def test_any_policy_gives_the_same_answers(network, seed):
         subject.assert_matched_by(rewrite(model, scope, policy, plan_loops(scope, policy)).model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100, 100 + 6 * SWEEP))
 @pytest.mark.parametrize("network", [image_network, token_network])
 def test_the_longest_regions_give_the_same_answers(network, seed):

@@ -18,6 +18,7 @@ def split_nodes(draft, outputs):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24 * SWEEP))
 def test_any_attention_splits_by_query_rows(seed):
     draft = Draft(23 + seed // 2 % 2, seed, dynamic=seed % 2)

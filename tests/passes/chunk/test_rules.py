@@ -23,6 +23,7 @@ def test_every_rule_has_a_case():
     assert set(CASES) == set(AXIS_RULES) | set(REDUCTION_RULES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("op", sorted(CASES))
 def test_pieces_make_the_whole(op):
     kinds = set()

@@ -93,6 +93,7 @@ def differences(run, feeds, name):
     return slopes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_dynamic", [False, True], ids=["fixed", "dynamic"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.op_type)
 def test_a_gradient_matches_finite_differences(case, is_dynamic, tmp_path):

@@ -224,6 +224,7 @@ def random_model(seed):
     return f"g (float[4, 64] x) => ({returned}) {WEIGHTS} {{ {' '.join(lines)} }} {FUNCTIONS}"
 
 
+@pytest.mark.slow
 @settings(max_examples=120, derandomize=True, deadline=None)
 @given(st.integers(0, 1 << 30), st.sampled_from([1, 2, 16]))
 def test_a_random_graph_keeps_its_answers_and_its_promised_peak(tmp_path_factory, seed, most):

@@ -26,6 +26,7 @@ def arena(buffers, offsets):
     return Plan((), buffers, offsets).arena_bytes
 
 
+@pytest.mark.slow
 @seeded
 @given(buffer_lists(), st.sampled_from([1, 3, 64]))
 def test_packings_are_valid_aligned_and_no_worse_than_the_pool(buffers, alignment):
@@ -65,6 +66,7 @@ def solved(buffers, alignment=1, budget_bytes=None, **effort):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "kinds", ["", "alignment", "fixed", "gaps", "alignment fixed gaps", "alignment fixed windows"]
 )

@@ -71,6 +71,7 @@ def test_the_simulated_order_is_the_one_that_onnxruntime_takes(tmp_path_factory,
     assert list(runtime_order(lower(model, facts))) == ran
 
 
+@pytest.mark.slow
 @given(tangles(), st.sampled_from([listed, best_order, recomputing]))
 @settings(derandomize=True, deadline=None, max_examples=60)
 def test_what_onnxruntime_runs_has_the_peak_of_the_schedule(tmp_path_factory, original, choose):
@@ -93,6 +94,7 @@ def test_a_listing_alone_orders_a_tree(tmp_path):
     assert pinned.gates == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opset", [11, 18, 23])
 @pytest.mark.parametrize("rows", [8, "rows"])
 def test_copies_survive_the_optimizer(tmp_path, rows, opset):
@@ -105,6 +107,7 @@ def test_copies_survive_the_optimizer(tmp_path, rows, opset):
     assert sum(node.op_type == "Tile" for node in optimized.node) == scheduled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [0, 1, 13])
 def test_gates_hold_at_other_shapes(tmp_path, rows):
     original = long_lived("rows")

@@ -35,6 +35,7 @@ def forbid_searching(monkeypatch):
         monkeypatch.setattr(solving, solver, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("graph", [training(8), branches()], ids=["training", "branches"])
 def test_a_renamed_cost_graph_gets_the_same_plan_in_its_own_names(optimize, monkeypatch, graph):
     first, first_plan = optimize(graph)
@@ -57,6 +58,7 @@ def test_a_buffer_list_with_other_ids_gets_the_same_offsets(optimize, monkeypatc
     assert (plan["buffers"][0]["id"], arena(plan)) == ("z", 500)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [{"seed": 1}, {"budget": "60%"}, {"alignment": 8}, {"disable": "order"}], ids=str
 )
@@ -101,6 +103,7 @@ DAMAGE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_bad_entry_is_a_miss_and_is_replaced(optimize, damage):
     first, first_plan = optimize(graph := training(6))

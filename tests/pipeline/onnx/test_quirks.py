@@ -85,6 +85,7 @@ def clean_answers(base):
     return session(case.model).run(None, case.feeds(case.other_shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in QUIRKS]
 )

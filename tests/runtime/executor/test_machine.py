@@ -53,6 +53,7 @@ def random_feeds(seed):
     return numbers | {"yes": np.array(seed % 2 == 0), "no": np.array(seed % 3 == 0)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_random_graphs_give_onnxruntimes_answers_under_any_plan(tmp_path, seed):
     model = parse(tmp_path, random_model(random.Random(seed)))
@@ -64,6 +65,7 @@ def test_random_graphs_give_onnxruntimes_answers_under_any_plan(tmp_path, seed):
         assert bool(executor.outside) == (plan.arena_bytes == 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
 def test_any_lifetime_cut_short_changes_the_answer_only_when_checking(tmp_path, seed):
     rng, names, lines = random.Random(seed), ["x"], []

@@ -76,6 +76,7 @@ def heap_bytes(executor, feeds):
             tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inputs", "call"), CASES)
 def test_a_kernel_takes_next_to_nothing_from_the_heap(tmp_path, inputs, call):
     executor, feeds = prepared(model_of(tmp_path, inputs, call))

@@ -197,6 +197,7 @@ def test_every_elementwise_operator_has_a_kernel():
     assert native_kernels().keys() >= ELEMENTWISE
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_kernel_agrees_with_onnxruntime(name, tiling):
     for seed in range(24):
@@ -263,6 +264,7 @@ def test_a_fused_kernel_may_write_over_its_input(first, second, last, tiling):
         np.testing.assert_allclose(result, y, rtol=1e-4, atol=1e-5, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("op", "others", "attributes"),
     [

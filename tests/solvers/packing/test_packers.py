@@ -13,6 +13,7 @@ from tests.graph.examples import buffer_lists, overlaps, seeded
 packers = pytest.mark.parametrize("packer", [best_fit, skyline])
 
 
+@pytest.mark.slow
 @packers
 @seeded
 @given(buffer_lists().filter(lambda buffers: buffers.occupying.any()), st.data())

@@ -2,6 +2,7 @@ import random
 from functools import partial
 
 import numpy as np
+import pytest
 from hypothesis import given
 
 from lowtide.graph.buffers import Buffer, BufferList
@@ -38,6 +39,7 @@ def cut_rectangle(rng, pieces, steps, size, first_step=0):
     return [Buffer(f"{first_step}.{n}", *part) for n, part in enumerate(parts)]
 
 
+@pytest.mark.slow
 @seeded
 @given(some_buffers)
 def test_every_greedy_entrant_packs_validly(rows):

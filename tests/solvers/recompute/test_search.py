@@ -68,6 +68,7 @@ def peak(graph, schedule):
     return peak_bytes(buffers_of(graph, schedule))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_small_graphs_are_solved_exactly_and_the_bounds_hold(seed):
     graph = small_graph(seed)
@@ -90,6 +91,7 @@ def test_the_bound_proves_a_chain_optimal():
     assert found.lower_bound.overhead == pytest.approx(overhead(chain, found.schedule), rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_seed_and_iterations_repeat_on_any_number_of_cores():
     chain = training_chain(30)
     first, second, other = (
@@ -100,6 +102,7 @@ def test_a_seed_and_iterations_repeat_on_any_number_of_cores():
     assert first.schedule != other.schedule
 
 
+@pytest.mark.slow
 def test_the_frontier_falls_from_the_plain_peak_as_its_cost_rises():
     chain = training_chain(36)
     found = solve(chain, 2000, frontier=True)

@@ -97,6 +97,7 @@ OPERATORS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_model_run_in_its_arena_gives_onnxruntimes_answers(tmp_path, seed):
     text = random_model(random.Random(seed))

@@ -34,6 +34,7 @@ def test_a_bad_order_gets_a_better_one_on_top_of_the_base(propose):
     assert best.overhead == 0
 
 
+@pytest.mark.slow
 def test_cheap_tensors_are_recomputed_in_the_frozen_model(propose, tmp_path):
     original = long_lived("rows")
     *_, best = propose(original, dims={"rows": 64}, freeze_shapes=True)
@@ -49,6 +50,7 @@ def test_nothing_is_recomputed_without_leave(propose, limits):
     assert propose(long_lived(64), **limits) == []
 
 
+@pytest.mark.slow
 def test_recomputation_takes_only_the_overhead_that_is_left(propose):
     *_, best = propose(long_lived(64), max_overhead=0.6, spent=0.2)
     assert 0.2 < best.overhead <= 0.6

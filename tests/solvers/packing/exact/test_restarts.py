@@ -58,6 +58,7 @@ def cut_rectangle(pieces, seed):
     return rows
 
 
+@pytest.mark.slow
 def test_small_instances_get_the_optimum_and_its_proof():
     rng, above_load = random.Random(0), 0
     for _ in range(60):
@@ -69,6 +70,7 @@ def test_small_instances_get_the_optimum_and_its_proof():
     assert above_load
 
 
+@pytest.mark.slow
 def test_a_budget_below_the_optimum_is_proven_out_of_reach():
     best = smallest_arena(STUBBORN)
     assert best > load(STUBBORN)
