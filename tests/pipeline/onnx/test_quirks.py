@@ -15,7 +15,7 @@ from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.resizing import inferable_sizes
 from lowtide.passes.release import release, release_obstacle
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Case
+from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.chunking import propose_chunks
 from lowtide.pipeline.onnx.sizing import size_model
 from lowtide.pipeline.run.outputs import run_to_file

@@ -2,7 +2,7 @@
 
 import math
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -12,14 +12,12 @@ from typing import Any
 
 from lowtide.contract.results import Measured, Measurement, Verification
 from lowtide.contract.wording import counted, listing
-from lowtide.graph.onnx.facts import Fact, Feeds
+from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel, save_model
-from lowtide.graph.onnx.resizing import grown_sizes, other_sizes, tolerated_sizes
-from lowtide.graph.onnx.samples import resize_sample, vary_sample
-from lowtide.graph.onnx.sizes import Sizes, is_dynamic
 from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import RUN_TIMEOUT_SECONDS
+from lowtide.pipeline.onnx.cases import Case, cases_for
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.compare import holds_no_number, outputs_error, tolerance
 from lowtide.runtime.ort.latency import Ratio, latency_ratio
@@ -33,20 +31,8 @@ from lowtide.runtime.ort.session import (
 )
 
 _PAIRING_SECONDS = 12.0
+_INTERRUPTED_PAIRING_SECONDS = 2.0
 _SMALL_PAIRING_SECONDS = 0.5
-
-
-@dataclass(frozen=True)
-class Case:
-    """An input, and the reference's answer. There is none if the reference refuses the input."""
-
-    inputs: Mapping[str, Fact]
-    feeds: Feeds
-    expected: list[Any] | None
-
-    @property
-    def elements(self) -> int:
-        return sum(fact.elements for fact in self.inputs.values())
 
 
 class Rejected(Exception):
@@ -76,36 +62,7 @@ class Bench:
 
     @cached_property
     def cases(self) -> list[Case]:
-        """The sample, other values of its shape and, for a dynamic model, other shapes."""
-        model, inputs = self._subject.model, self._subject.inputs
-        alike = [self._sample, vary_sample(model, self._sample, self._context.options.seed)]
-        cases = [Case(inputs, feeds, self._answer(feeds)) for feeds in alike]
-        if not is_dynamic(model):
-            return cases
-        cases += map(self._case_at, other_sizes(model, inputs))
-        if all(case.expected is None for case in cases[len(alike) :]):
-
-            def takes(sizes: Sizes) -> bool:
-                cases.append(self._case_at(sizes))  # Random operators have drawn for it.
-                return cases[-1].expected is not None
-
-            tolerated = tolerated_sizes(model, inputs, takes)
-            cases += map(self._case_at, tolerated)
-        return cases + self._grown(cases)
-
-    def _case_at(self, sizes: Sizes) -> Case:
-        feeds = resize_sample(self._subject.model, self._sample, sizes)
-        return Case(sizes, feeds, self._answer(feeds))
-
-    def _grown(self, cases: list[Case]) -> list[Case]:
-        """A dimension that is 1 in the sample broadcasts, which hides mistakes until it is not."""
-        model, inputs = self._subject.model, self._subject.inputs
-        runnable = [case.inputs for case in cases if case.expected is not None]
-        varied = [each for each in runnable if _axes_above_one(each) >= _axes_above_one(inputs)]
-        base = min(varied, key=lambda each: sum(fact.elements for fact in each.values()))
-        seen = set().union(*map(_axes_above_one, runnable))
-        grown = (sizes for sizes in grown_sizes(model, base) if _axes_above_one(sizes) - seen)
-        return list(map(self._case_at, grown))
+        return cases_for(self._subject, self._sample, self._context.options.seed, self._answer)
 
     @property
     def sample_case(self) -> Case:
@@ -140,8 +97,14 @@ class Bench:
             return error, ratio, fresh.footprint()
 
     @property
+    def is_hurried(self) -> bool:
+        """Someone is waiting after Ctrl-C. Answers are still compared on every case."""
+        return self._context.is_interrupted
+
+    @property
     def _pairing_seconds(self) -> float:
-        return min(_PAIRING_SECONDS, 100 * self.footprint.seconds)
+        most = _INTERRUPTED_PAIRING_SECONDS if self.is_hurried else _PAIRING_SECONDS
+        return min(most, 100 * self.footprint.seconds)
 
     def verify(self, model: OnnxModel) -> float:
         """The worst error over all cases, or Rejected."""
@@ -258,11 +221,6 @@ class Bench:
     def _session(self, path: Path) -> Session:
         threads = self._context.options.threads
         return Session(path, self._sample, threads=threads, timeout_seconds=RUN_TIMEOUT_SECONDS)
-
-
-def _axes_above_one(inputs: Mapping[str, Fact]) -> set[tuple[str, int]]:
-    shapes = ((name, fact.shape) for name, fact in inputs.items())
-    return {(name, axis) for name, shape in shapes for axis, size in enumerate(shape) if size > 1}
 
 
 @dataclass(frozen=True)

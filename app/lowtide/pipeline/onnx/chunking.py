@@ -14,7 +14,7 @@ from lowtide.passes.chunk.candidates import LEAST_OPSET, candidate_of, find_cand
 from lowtide.passes.chunk.planner import Solved
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Case
+from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.sizing import traced
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import RunFailed

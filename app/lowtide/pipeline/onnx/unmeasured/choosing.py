@@ -12,7 +12,8 @@ from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.sizes import freeze, is_dynamic
 from lowtide.passes.candidate import Candidate
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Case, Rejected
+from lowtide.pipeline.onnx.bench import Rejected
+from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.choice import Baseline
 from lowtide.pipeline.onnx.chunking import chunkable, propose_chunks
 from lowtide.pipeline.onnx.goal import Figures, Goal

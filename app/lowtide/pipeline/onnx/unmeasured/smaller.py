@@ -12,8 +12,9 @@ from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.rehearsal import TRIPS, with_short_steps
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench, Case
+from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.capacity import is_quick_to_check
+from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.sizing import shapes_text
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
