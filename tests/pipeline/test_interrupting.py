@@ -79,3 +79,13 @@ def test_a_measured_rewrite_is_verified_and_no_other_is_tried(tmp_path):
     ids = np.random.default_rng(1).integers(0, 1000, (4, 384))
     feeds = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
     onnx_models.assert_same_answers(model, tmp_path / "out" / "model.onnx", feeds)
+
+
+def test_a_search_cut_short_is_verified_and_claims_no_floor(tmp_path):
+    s = onnx_models.Sketch()
+    x = s.input("x", 64, 64)
+    model = onnx_models.saved(s.model(s.Tanh(s.Neg(x))), tmp_path)
+    result = interrupted(model, "simplify", target="arena")
+    assert result.verification.status == "passed"
+    (warning,) = result.warnings
+    assert "interrupted" in warning

@@ -1,6 +1,6 @@
 """`lowtide.optimize`, `lowtide.inspect` and `lowtide.run`: the pipeline, for callers in Python."""
 
-from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, overload
 
 from lowtide import pipeline
@@ -8,7 +8,7 @@ from lowtide.contract.options import checked, parse_options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import RunOptions
-from lowtide.files.arguments import AnyPath, Inputs, as_file, as_path
+from lowtide.files.arguments import AnyPath, Inputs, as_file, as_path, path_or_arrays
 from lowtide.files.npz import plain_array
 from lowtide.pipeline.cache.folder_store import local_plans
 
@@ -49,8 +49,8 @@ def optimize(
 ) -> Result | DryRun:
     """Optimize an ONNX model, a cost graph or a buffer list, and write its artifacts to `output`.
 
-    `inputs` are sample inputs for a model: an .npz file, or arrays by input name. `options` are
-    those of the HTTP API, as in `budget="50%"` or `dims={"batch": 8}`.
+    `inputs` are sample inputs for a model: an .npz file, arrays by input name, or a sole input's
+    array. `options` are those of the HTTP API, as in `budget="50%"` or `dims={"batch": 8}`.
 
     A budget that can't be met is no error: see `Result.budget_met`. Raises `BadInput` for a
     graph, sample, option or folder that can't be used.
@@ -86,7 +86,7 @@ def run(
 ) -> "Ran":
     """Run an ONNX model inside its arena, or the folder that `optimize` wrote, by its plan.
 
-    `inputs` are an .npz file, or arrays by input name. `options` are `device`, `loop_size`,
+    `inputs` take the forms that `optimize` takes. `options` are `device`, `loop_size`,
     `feed_back`, `check` and `seed`. What comes back has `outputs`, the last step's arrays by name,
     and `summary`, a `RunResult`.
     """
@@ -95,7 +95,8 @@ def run(
     # Importing onnx takes longer than most jobs that need none.
     from lowtide.pipeline.run import running
 
-    if inputs is not None and not isinstance(inputs, Mapping):
-        return running.run(path, as_path("inputs", inputs), parsed, on_progress=on_progress)
-    feeds = {name: plain_array(each, f"The input {name}") for name, each in (inputs or {}).items()}
+    given = path_or_arrays({} if inputs is None else inputs)
+    if isinstance(given, Path):
+        return running.run(path, given, parsed, on_progress=on_progress)
+    feeds = {name: plain_array(each, f"The input {name}") for name, each in given.items()}
     return running.run(path, feeds, parsed, on_progress=on_progress)

@@ -21,6 +21,8 @@ _SLIGHT_BYTES = 32 << 10
 def explain_floor(
     context: Context, subject: Subject, baseline: Baseline, choice: Choice, budget: int | None
 ) -> None:
+    if context.is_interrupted:  # What holds the peak of a search cut short is no floor.
+        return
     if budget is not None and choice.memory_bytes > budget:
         holder = _holder(context, subject, choice)
         context.warn(f"The budget of {format_bytes(budget)} was not met. {holder}")

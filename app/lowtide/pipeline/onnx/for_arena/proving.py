@@ -15,6 +15,7 @@ from lowtide.solvers.deadline import NEVER
 
 _MOST_FLOPS = 3e11
 _MOST_SECONDS = 20.0
+_HURRIED_SECONDS = 3.0
 _NOT_RUN = "The plan was replayed but not run, because"
 _RUN = "The plan was run in its arena with freed bytes poisoned, and gave"
 
@@ -29,7 +30,8 @@ def prove_plan(model: OnnxModel, facts: Facts, graph: CostGraph, plan: Plan, ben
         return f"{_NOT_RUN} the model is too large."
     if math.fsum(node.cost for node in graph.nodes) > _MOST_FLOPS:
         return f"{_NOT_RUN} it would take too long."
-    case, deadline = bench.sample_case, NEVER.within(_MOST_SECONDS)
+    case = bench.sample_case
+    deadline = NEVER.within(_HURRIED_SECONDS if bench.is_hurried else _MOST_SECONDS)
 
     def answer(followed: Plan) -> list[Any] | None:
         try:
