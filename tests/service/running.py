@@ -138,10 +138,10 @@ def worker(settings, **keywords):
 
 
 @contextmanager
-def serve(settings, *flags):
+def serve(settings, *flags, log=None):
     command = [sys.executable, "-m", "lowtide", "serve", "--port", "0", *flags]
     keywords = {"env": environment(settings), "stdout": subprocess.PIPE, "text": True}
-    with psutil.Popen(command, **keywords) as process:
+    with psutil.Popen(command, stderr=log, **keywords) as process:
         try:
             [url] = re.findall(r"http://127\.0\.0\.1:\d+", process.stdout.readline())
             with httpx.Client(base_url=url, timeout=300, trust_env=False) as api:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import pytest
 
@@ -38,7 +38,8 @@ def fresh_services() -> Iterator[Fresh]:
 
 @contextmanager
 def keyed_service(settings: Settings, *flags: str) -> Iterator[Service]:
-    with serve(settings, *flags) as service:
+    """Its line for each request is written, as in production, but not shown."""
+    with TemporaryFile() as log, serve(settings, *flags, log=log) as service:
         command = [sys.executable, "-m", "lowtide", "keys", "create", "bench"]
         made = subprocess.run(command, env=environment(settings), check=True, capture_output=True)
         service.api.headers["authorization"] = f"Bearer {made.stdout.decode().strip()}"
