@@ -16,8 +16,7 @@ from lowtide.graph.onnx.maps import deserialize, serialize
 from lowtide.graph.onnx.operators import all_nodes, is_standard
 from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.structure import real_inputs
-from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION
+from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION
 
 BROADCASTING_OPSET = 7
 """The first that broadcasts as numpy does, and the first that onnxruntime fully runs."""
@@ -120,10 +119,8 @@ def _same_meaning(op_type: str, old: int, new: int) -> bool:
 
 
 def _restore_interface(converted: ir.Model, original: ir.Model) -> None:
-    """The converter fills in shapes and drops metadata. In IR 3, weights only look like inputs."""
-    has_overrides = original.ir_version >= UNLISTED_WEIGHTS_IR_VERSION
-    inputs = list(original.graph.inputs) if has_overrides else real_inputs(original)
-    graph = converted.graph
+    """The converter fills in shapes and drops metadata."""
+    inputs, graph = original.graph.inputs, converted.graph
     by_name = {value.name: value for value in graph.inputs}
     graph.inputs.clear()
     graph.inputs.extend(by_name[value.name] for value in inputs)

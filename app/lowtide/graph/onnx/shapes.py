@@ -34,10 +34,11 @@ def infer_facts(
 ) -> Facts:
     """The facts of the main graph and its bodies. The model is left as it is.
 
-    Where inference fails, a value takes its fact from `traced`, by name, and inference goes on.
-    A function's own values get no facts, because they differ from call to call.
+    An input that `inputs` leaves out has its default. Where inference fails, a value takes its fact
+    from `traced`, by name, and inference goes on. A function's own values get no facts, because
+    they differ from call to call.
     """
-    given = ((value, inputs.get(name_of(value))) for value in real_inputs(model))
+    given = ((value, inputs.get(name_of(value))) for value in model.graph.inputs)
     fed = {value: Fact(fact.dtype, fact.shape) for value, fact in given if fact}
     tensors = {value: fact for value, fact in fed.items() if _is_tensor(value)}
     walk = _Walk(model, model.opset_imports, traced, named_sizes(tensors), facts=tensors)
@@ -97,7 +98,7 @@ class _Walk:
     def visit(self, graph: ir.Graph, inputs: Known) -> Known:
         facts = self.facts
         for value in graph.initializers.values():
-            if value.const_value is not None:
+            if value.const_value is not None and value not in facts:
                 facts[value] = tensor_fact(value.const_value)
         facts.update((v, fact) for v, fact in zip(graph.inputs, inputs, strict=False) if fact)
         for node in graph:

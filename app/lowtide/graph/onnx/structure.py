@@ -4,10 +4,23 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
+UNLISTED_WEIGHTS_IR_VERSION = 4
+"""Before it, a file lists its weights as inputs. A loaded model never does."""
+
 
 def real_inputs(model: ir.Model) -> list[ir.Value]:
-    """Those that a caller must feed. An initializer listed as an input is a weight."""
+    """Those that a caller must feed."""
     return [value for value in model.graph.inputs if not value.is_initializer()]
+
+
+def defaulted_inputs(model: ir.Model) -> list[ir.Value]:
+    """Those that a caller may feed, with any values and in any shape that they declare."""
+    return [value for value in model.graph.inputs if value.is_initializer()]
+
+
+def is_weight(value: ir.Value) -> bool:
+    """Whether it is an initializer that no caller can override."""
+    return value.is_initializer() and not value.is_graph_input()
 
 
 def name_of(value: ir.Value) -> str:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lowtide.files.protobuf import Field
 from lowtide.graph.onnx.maps import serialize
-from lowtide.graph.onnx.structure import graphs_within, real_inputs
+from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION, is_weight
 from lowtide.graph.onnx.weights import replace_tensors
 from lowtide.graph.onnx.wire import Piece, TensorEdit, sized_field, total_bytes
 
@@ -20,7 +20,6 @@ _LEAST_STREAMED_BYTES = 1024  # Runtimes want shapes, axes and the like in the m
 _ALIGNMENT_BYTES = 64
 _MAPPED_ALIGNMENT_BYTES = 1 << 16  # So that a runtime can map a large tensor on any system.
 _LEAST_MAPPED_BYTES = 1 << 20
-UNLISTED_WEIGHTS_IR_VERSION = 4
 
 
 class _DataFile:
@@ -102,29 +101,19 @@ def without_weights(model: ir.Model) -> bytes:
 
 def _skeleton(model: ir.Model, data: _DataFile) -> bytes:
     outline = model.clone()
-    _allow_unlisted_weights(outline)
+    if outline.ir_version < UNLISTED_WEIGHTS_IR_VERSION:
+        _list_weights(outline)
     replace_tensors(outline, data.refer)
     return serialize(outline).SerializeToString()
 
 
-def _allow_unlisted_weights(model: ir.Model) -> None:
-    """IR 3 lists every weight as an input. If a rewrite added one that isn't, move on to IR 4."""
-    weights = (
-        value for graph in graphs_within(model.graph) for value in graph.initializers.values()
-    )
-    if model.ir_version < UNLISTED_WEIGHTS_IR_VERSION and not all(
-        v.is_graph_input() for v in weights
-    ):
-        raise_ir_version(model, UNLISTED_WEIGHTS_IR_VERSION)
-
-
-def raise_ir_version(model: ir.Model, least: int) -> None:
-    """From IR 4 on, a listed weight can be overridden and is not folded, so none stays listed."""
-    if model.ir_version < UNLISTED_WEIGHTS_IR_VERSION <= least:
-        inputs = real_inputs(model)
-        model.graph.inputs.clear()
-        model.graph.inputs.extend(inputs)
-    model.ir_version = max(model.ir_version, least)
+def _list_weights(model: ir.Model) -> None:
+    """IR 3 lists every weight as an input. A body's can't be added, so it moves on to IR 4."""
+    inner = (weight for body in model.graph.subgraphs() for weight in body.initializers.values())
+    if any(map(is_weight, inner)):
+        model.ir_version = UNLISTED_WEIGHTS_IR_VERSION
+    else:
+        model.graph.inputs.extend(model.graph.initializers.values())
 
 
 def _inlined(skeleton: bytes, data: _DataFile) -> list[Piece]:

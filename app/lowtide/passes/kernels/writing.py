@@ -7,7 +7,6 @@ import onnx_ir as ir
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
 from lowtide.graph.onnx.structure import name_of
-from lowtide.graph.onnx.writing import raise_ir_version
 from lowtide.passes.editing import heir_to, redirect
 from lowtide.passes.gates import Gate, insert_gates
 from lowtide.passes.kernels.flat import Flat
@@ -33,7 +32,7 @@ def write_program(flat: Flat, program: Program, gateable: Container[str]) -> Onn
     insert_gates(graph, [_gate(each, gateable) for each in program.kernels if each.awaits])
     if model.ir.functions:
         model.ir.opset_imports[KERNEL_DOMAIN] = 1
-        raise_ir_version(model.ir, _FUNCTIONS_IR_VERSION)
+        model.ir.ir_version = max(model.ir.ir_version, _FUNCTIONS_IR_VERSION)
     return clone_model(model)  # The replaced nodes still count as readers of their inputs.
 
 

@@ -13,7 +13,6 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
-from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION, raise_ir_version
 from lowtide.passes.editing import drop_unused, return_instead
 from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
@@ -48,7 +47,6 @@ def in_half(model: OnnxModel, facts: Facts, chosen: Set[str], masters: Set[str])
     """A clone in which the nodes of those names compute in fp16. Each graph keeps its interface."""
     positions, halves = _halved_operands(model, facts, chosen)
     clone = replace(clone_model(model), declared={})
-    raise_ir_version(clone.ir, UNLISTED_WEIGHTS_IR_VERSION)
     caster = _Caster(clone.ir.graph, masters)
     for graph in list(graphs_within(clone.ir.graph)):
         made = [value for node in graph for value in node.outputs]

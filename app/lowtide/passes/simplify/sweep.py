@@ -21,7 +21,6 @@ from lowtide.graph.onnx.inference import tensor_fact
 from lowtide.graph.onnx.interface import declared_input
 from lowtide.graph.onnx.operators import is_branch, is_standard, randomness
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
-from lowtide.graph.onnx.writing import UNLISTED_WEIGHTS_IR_VERSION
 from lowtide.passes.simplify.folding import certain_facts, folded
 from lowtide.passes.simplify.merging import Expressions
 from lowtide.passes.simplify.no_ops import Knowledge, handed_on
@@ -135,9 +134,9 @@ class _Sweep:
         return "constant node"
 
     def _store(self, tensor: ir.TensorProtocol, value: ir.Value, node: ir.Node) -> ir.Value:
-        """As a weight, unless it must be a node's result or would have to be listed as an input."""
+        """As a weight, unless it must be a node's result."""
         graph = graph_of(node)
-        if value.is_graph_output() or self._model.ir_version < UNLISTED_WEIGHTS_IR_VERSION:
+        if value.is_graph_output():
             name = self._names.like(f"{node.name}:folded")
             constant = ir.node("Constant", [], {"value": tensor}, name=name)
             (stored := constant.outputs[0]).name = value.name

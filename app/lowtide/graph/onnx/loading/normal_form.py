@@ -12,11 +12,20 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.contrib import KNOWN
 from lowtide.graph.onnx.loading.validation import INVALID_FIX
-from lowtide.graph.onnx.structure import all_graphs, bodies, graphs_within, name_of
+from lowtide.graph.onnx.structure import (
+    UNLISTED_WEIGHTS_IR_VERSION,
+    all_graphs,
+    bodies,
+    graphs_within,
+    name_of,
+    real_inputs,
+)
 
 
 def normalize(model: ir.Model) -> None:
     """The model's inputs, outputs and metadata stay as they are."""
+    if model.ir_version < UNLISTED_WEIGHTS_IR_VERSION:
+        model.graph.inputs[:] = real_inputs(model)
     graphs = list(all_graphs(model))
     _name_uniquely([(node, node.name or "", node.op_type) for graph in graphs for node in graph])
     _name_uniquely(
