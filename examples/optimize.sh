@@ -1,5 +1,5 @@
 #!/bin/sh
-# Optimizes a graph on a server with curl and jq, and downloads the artifacts.
+# Optimizes a graph on a server with curl and jq, and downloads the artifacts. It replaces no file.
 #
 #     examples/optimize.sh model.onnx out '{"dims": {"batch": 8}}'
 #
@@ -32,7 +32,14 @@ if [ "$(field .status)" != succeeded ]; then
     exit 1
 fi
 
-for name in $(field '.artifacts | keys[]'); do
+names=$(field '.artifacts | keys[]')
+for name in $names; do
+    if [ -e "$folder/$name" ] || [ -L "$folder/$name" ]; then
+        echo "$folder/$name exists. Move it away, or choose another folder." >&2
+        exit 2
+    fi
+done
+for name in $names; do
     api "/v1/jobs/$(field .id)/artifacts/$name" --fail --create-dirs --output "$folder/$name"
 done
 field '.result.planned | "Planned arena: \(.before.arena_bytes) -> \(.after.arena_bytes) bytes"'

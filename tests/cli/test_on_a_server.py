@@ -81,7 +81,7 @@ def test_jobs_are_listed_shown_and_downloaded(command, url, monkeypatch):
     assert "Arena (planned)" in command(f"jobs show {job.id}")[1]
     assert "many" in command(f"jobs show {failed.id}")[1]
     assert command(f"jobs download {job.id}")[0] == 0
-    assert {path.name for path in Path(job.id).iterdir()} == job.artifacts.keys()
+    assert {path.name for path in Path(job.id).glob("[!.]*")} == job.artifacts.keys()
     _, out, _ = command(f"jobs --json download {job.id} plan.csv -o one")
     assert json.loads(out) == {"files": ["one/plan.csv"]}
     for line in (f"download {failed.id}", f"cancel {job.id}", "show absent"):
@@ -136,6 +136,9 @@ def test_the_examples_that_optimize(url, script):
     failed = example(url, *script, "bad.csv", "out")
     assert failed.returncode == 1
     assert "many" in failed.stderr
+    Path("out/plan.csv").write_text("edited")
+    assert "out/plan.csv" in example(url, *script, "buffers.csv", "out").stderr
+    assert Path("out/plan.csv").read_text() == "edited"
 
 
 @pytest.mark.usefixtures("command")

@@ -13,6 +13,7 @@ import lowtide
 from lowtide.client import Client, Job, ServiceError
 from tests.client.servers import first, proxy, server  # noqa: F401
 from tests.onnx_models import Sketch, session
+from tests.pipeline.doubling import doubling_model
 from tests.pipeline.graphs import BUFFERS, BUFFERS_PEAK, arena
 
 pytestmark = pytest.mark.slow
@@ -47,7 +48,7 @@ def test_optimize_reports_downloads_and_uploads_once(url):
     assert job.graph_id == sha256(Path("buffers.csv").read_bytes()).hexdigest()
     assert lowtide.Result.model_validate_json(Path("out/result.json").read_text()) == job.result
     assert arena(json.loads(Path("out/plan.json").read_text())) == BUFFERS_PEAK
-    assert {path.name for path in Path("out").iterdir()} == job.artifacts.keys()
+    assert {path.name for path in Path("out").glob("[!.]*")} == job.artifacts.keys()
     assert {"upload", "pack", "download"} <= {each.stage for each in progress}
     assert again.cached
     assert [request.route for request in seen].count("POST /v1/graphs") == 1
@@ -79,7 +80,7 @@ def test_the_life_of_a_job(client):
     job = client.wait(client.submit("buffers.csv", labels={"team": "a=b"}).id)
     assert [each.id for each in client.jobs(labels={"team": "a=b"})] == [job.id]
     assert not list(client.jobs(created_after=job.created_at))
-    assert client.download(job, "some", "plan.csv") == list(Path("some").iterdir())
+    assert client.download(job, "some", "plan.csv") == list(Path("some").glob("[!.]*"))
     with pytest.raises(lowtide.BadInput, match=r"Did you mean plan\.csv"):
         client.download(job, "some", "plan.cvs")
     with pytest.raises(ServiceError, match="already succeeded"):
@@ -170,13 +171,28 @@ def test_an_artifact_stays_in_its_folder(client, url, name):
     assert files() == before
 
 
-def test_a_download_spares_the_model_that_was_sent(client):
-    Path("model.onnx").write_bytes(Path("buffers.csv").read_bytes())
-    job = client.optimize("model.onnx")
-    as_model = job.model_copy(update={"artifacts": {"model.onnx": ""}}).model_dump_json().encode()
-    with (
-        proxy(fault=lambda request: request.answer(200, as_model)) as (address, _),
-        Client(address) as other,
-        pytest.raises(lowtide.BadInput, match="this job's input"),
-    ):
-        other.download(job, ".")
+def test_a_users_model_is_refused_before_anything_is_sent(url):
+    Path("sent.onnx").write_bytes(doubling_model())
+    Path("model.onnx").write_text("the user's")
+    before = files()
+    with proxy(url) as (address, seen), Client(address) as client:
+        with pytest.raises(lowtide.BadInput, match=r"overwrite model\.onnx"):
+            client.optimize("sent.onnx", ".")
+        assert (seen, files()) == ([], before)
+        client.optimize("buffers.csv", ".")
+    assert Path("model.onnx").read_text() == "the user's"
+
+
+def test_downloads_and_local_jobs_replace_each_others_files_and_no_others(client):
+    job = client.optimize("buffers.csv")
+    client.download(job, "out", "plan.csv")
+    lowtide.optimize("buffers.csv", "out", dump=True)
+    client.download(job, "out")
+    assert {path.name for path in Path("out").glob("[!.]*")} == job.artifacts.keys()
+    Path("out/plan.csv").write_text("edited")
+    client.download(job, "out", "report.html")
+    before = files()
+    for names in ((), ("plan.csv",)):
+        with pytest.raises(lowtide.BadInput, match=r"out/plan\.csv, which has changed"):
+            client.download(job, "out", *names)
+    assert files() == before

@@ -37,7 +37,7 @@ def test_a_buffer_list_is_packed_and_every_artifact_written(optimize, tmp_path):
     assert result.planned.before.arena_bytes > BUFFERS_PEAK
     assert result.graph_hash == hashlib.sha256(BUFFERS.encode()).hexdigest()
     assert (result.kind, result.budget_met, result.measured) == ("buffers", None, None)
-    written = {path.name for path in (tmp_path / "out").iterdir()}
+    written = {path.name for path in (tmp_path / "out").glob("[!.]*")}
     assert written == {"result.json", "plan.json", "plan.csv", "report.html"}
     assert lowtide.Result.model_validate_json((tmp_path / "out/result.json").read_text()) == result
 
@@ -184,4 +184,4 @@ def test_a_dry_run_gives_the_strategy_and_spares_earlier_artifacts(optimize, tmp
     assert dry.strategy.applied == ["pool"]
     assert {path: path.read_bytes() for path in (tmp_path / "out").iterdir()} == before
     lowtide.optimize(source, tmp_path / "new", dry_run=True)
-    assert [path.name for path in (tmp_path / "new").iterdir()] == ["result.json"]
+    assert [path.name for path in (tmp_path / "new").glob("[!.]*")] == ["result.json"]

@@ -10,6 +10,8 @@ from pathlib import Path
 from lowtide.contract.errors import LowtideError, Problem
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
+from lowtide.files.manifest import MANIFEST
+from lowtide.files.staging import filled_the_disk
 from lowtide.store.backends import Backends
 from lowtide.store.caches.plans import Plans
 from lowtide.store.errors import Unavailable
@@ -18,7 +20,7 @@ from lowtide.store.periodic import periodically
 from lowtide.store.queue.claims import Claim, Claims
 from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
-from lowtide_workers.disk import DiskFull, filled_the_disk, has_room
+from lowtide_workers.disk import DiskFull, has_room
 from lowtide_workers.limits import Limits
 from lowtide_workers.messages import KeepPlan, Message, Outcome, RecallPlan, Task
 from lowtide_workers.plans import keep_plan, recall_plan
@@ -196,4 +198,5 @@ def _died_too_often(last: Crashed) -> Crashed:
 
 def _files(folder: Path) -> list[Path]:
     """Links are left out: the worker can read files that the job must not hand out."""
-    return sorted(path for path in folder.iterdir() if path.is_file() and not path.is_symlink())
+    files = (path for path in folder.iterdir() if path.is_file() and not path.is_symlink())
+    return sorted(path for path in files if path.name != MANIFEST)

@@ -1,6 +1,5 @@
 """A full disk: it keeps a worker from taking jobs, and may be why one has ended."""
 
-import errno
 import shutil
 import tempfile
 from contextlib import suppress
@@ -9,7 +8,6 @@ from lowtide.contract.errors import LowtideError
 from lowtide.contract.quantities import format_bytes
 from lowtide.store.errors import Unavailable
 
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _LEAST_FREE_BYTES = 16 << 20
 
 
@@ -36,12 +34,3 @@ def no_room(cause: object = f"less than {format_bytes(_LEAST_FREE_BYTES)} is fre
         f"This worker takes no jobs while it can't write their files: {cause}. "
         "Make room, or set TMPDIR to another folder."
     )
-
-
-def filled_the_disk(error: BaseException | None) -> bool:
-    """Also if the error was reworded on its way up."""
-    while error is not None:
-        if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            return True
-        error = error.__context__
-    return False

@@ -1,7 +1,7 @@
 """`lowtide.optimize`, `inspect` and `run` on a server, and the jobs that they leave there."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from datetime import datetime
 from http import HTTPStatus
 from math import inf
@@ -13,7 +13,7 @@ from lowtide.client.connection import Connection
 from lowtide.client.errors import ServiceError
 from lowtide.client.following import Follower
 from lowtide.client.jobs import Job, JobPage, route_of, succeeded
-from lowtide.client.saving import save, stage
+from lowtide.client.saving import expected_names, save, stage
 from lowtide.client.submitting import Order, complete, submit
 from lowtide.client.transfers import download
 from lowtide.contract.jobs import JobStatus, JobType
@@ -22,8 +22,8 @@ from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import OUTPUTS, RunResult
 from lowtide.files.arguments import AnyPath, Inputs, as_file, as_path
-from lowtide.files.folder import earlier_result, publishing
-from lowtide.files.outputs import replacing
+from lowtide.files.folder import folder_for
+from lowtide.files.outputs import replacing_npz
 
 
 class Client:
@@ -79,13 +79,13 @@ class Client:
     ) -> Job[Any]:
         """As `lowtide.optimize`. Without `output`, the artifacts stay on the server."""
         source = as_path("graph", graph)
-        folder = None if output is None else as_path("output", output)
-        if folder and parse_options(options).dry_run and earlier_result(folder):
-            folder = None
-        with (
-            as_file(inputs) as sample,
-            publishing(folder, graph=source, inputs=sample) if folder else nullcontext() as staging,
-        ):
+        with as_file(inputs) as sample, ExitStack() as resources:
+            staging = None
+            if output is not None:
+                parsed = parse_options(options)
+                if folder := folder_for(as_path("output", output), parsed, (source, sample)):
+                    names = expected_names(source, parsed)
+                    staging = resources.enter_context(folder.publishing(names))
             job = complete(
                 self._connection, Order("optimize", source, sample, options), on_progress
             )
@@ -121,11 +121,13 @@ class Client:
         `graph` may also be an optimize job, whose model is then run where it lies.
         """
         file = None if output is None else as_path("output", output)
+        source = _source(graph)
+        model = source if isinstance(source, Path) else None
         with (
             as_file(inputs) as feeds,
-            replacing(file, inputs=feeds) if file else nullcontext() as staged,
+            replacing_npz(file, model=model, inputs=feeds) if file else nullcontext() as staged,
         ):
-            order = Order("run", _source(graph), feeds, options)
+            order = Order("run", source, feeds, options)
             job: Job[Any] = complete(self._connection, order, on_progress)
             if staged:
                 download(self._connection, job, OUTPUTS, staged, on_progress)

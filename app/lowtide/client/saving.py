@@ -9,15 +9,31 @@ from pathlib import Path
 from lowtide.client.connection import Connection
 from lowtide.client.errors import failure
 from lowtide.client.jobs import Job
-from lowtide.client.parcels import graph_parcel
 from lowtide.client.transfers import download
 from lowtide.contract.errors import BadInput
+from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Result
 from lowtide.contract.wording import suggestion
-from lowtide.files.folder import MODEL, earlier_result, publishing
+from lowtide.files.external_data import data_paths
+from lowtide.files.folder import OutputFolder, artifact_names
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
+_ARCHIVE_HEADS = (b"PK", b"\x1f\x8b")
+_MODEL_HEAD = b"\x08"
+
+
+def expected_names(graph: Path, options: Options) -> list[str]:
+    """Only the server reads the graph, so any archive is taken for a model with external data."""
+    head = b""
+    with suppress(OSError):  # The upload will say what is wrong.
+        if graph.is_file():
+            with graph.open("rb") as file:
+                head = file.read(2)
+    if head in _ARCHIVE_HEADS:
+        return artifact_names(options, is_model=True, external_data=True)
+    is_model = head.startswith(_MODEL_HEAD)
+    return artifact_names(options, is_model=is_model, external_data=bool(data_paths(graph)))
 
 
 def save(
@@ -29,12 +45,8 @@ def save(
 ) -> list[Path]:
     """With no `names` it saves them all, in place of an earlier job's."""
     chosen = _chosen(job, names)
-    if any(name.startswith(MODEL) for name in chosen) and _is_input(folder / MODEL, job):
-        raise BadInput(
-            f"The artifacts would overwrite {folder / MODEL}, which is this job's input. "
-            "Choose another output folder."
-        )
-    with publishing(folder, whole=not names and isinstance(job.result, Result | DryRun)) as staging:
+    is_whole = not names and isinstance(job.result, Result | DryRun)
+    with OutputFolder(folder, "whole" if is_whole else "part").publishing(chosen) as staging:
         stage(connection, job, chosen, staging, on_progress)
     return [folder / name for name in chosen]
 
@@ -64,10 +76,3 @@ def _chosen(job: Job, names: Sequence[str]) -> list[str]:
             hint = suggestion(name, job.artifacts)
             raise BadInput(f"Job {job.id} has no artifact {name!r}. {hint}")
     return list(dict.fromkeys(names or job.artifacts))
-
-
-def _is_input(model: Path, job: Job) -> bool:
-    """An earlier job's model can be made again. The caller's own may be the only copy."""
-    with suppress(BadInput):
-        return not earlier_result(model.parent) and graph_parcel(model).id == job.graph_id
-    return False

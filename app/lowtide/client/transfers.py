@@ -16,7 +16,6 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import Upload
 from lowtide.contract.progress import OnProgress, Progress
 from lowtide.contract.quantities import format_bytes
-from lowtide.files.outputs import writing
 
 _REPORT_SECONDS = 1.0
 
@@ -45,7 +44,7 @@ def download(
     def save(reply: httpx.Response) -> None:
         length = reply.headers.get("content-length", "")
         size_bytes = int(length) if length.isdecimal() else 0
-        with writing(Path(name)), path.open("wb") as file:
+        with path.open("wb") as file:
             file.writelines(
                 _reported(reply.iter_bytes(), "download", name, size_bytes, on_progress)
             )

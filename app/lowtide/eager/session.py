@@ -18,6 +18,7 @@ from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Slot
 from lowtide.eager.values import Operand, Value, Variable
 from lowtide.files.arguments import AnyPath
+from lowtide.files.outputs import replacing_model
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.writing import write_model
@@ -101,13 +102,8 @@ class Session:
 
     def export(self, outputs: Mapping[str, Value], path: AnyPath) -> None:
         """Write an ONNX model. Variables and sources are its inputs, and constants its weights."""
-        if Path(path).is_dir():
-            raise BadInput(f"{path} is a folder. Name a file, as in model.onnx.")
-        model = self._exported(outputs).model
-        try:
-            write_model(model.ir, Path(path), external_data=False)
-        except OSError as error:
-            raise BadInput(f"{path} can't be written: {error.strerror}. Choose another.") from None
+        with replacing_model(Path(path)) as staged:
+            write_model(self._exported(outputs).model.ir, staged, external_data=False)
 
     def optimize(
         self,

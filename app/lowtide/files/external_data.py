@@ -3,6 +3,7 @@
 import mmap
 import posixpath
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -27,19 +28,32 @@ _LOCATION_KEY = b"\x0a\x08location"
 
 
 def external_files(model: Path) -> dict[str, Path]:
-    """By their names inside the model's folder. A file that is no sound model has none."""
-    if not mentions(model, _LOCATION_KEY):
-        return {}
+    """By their names inside the model's folder."""
+    return dict(_data_file(model, location) for location in _all_locations(model))
+
+
+def data_paths(model: Path) -> list[Path]:
+    """Those of the model's data files that exist, wherever they lie. Any path may be given."""
+    with suppress(OSError):
+        if model.is_file():
+            paths = (model.parent / _normal(location) for location in _all_locations(model))
+            return [path for path in paths if path.exists()]
+    return []
+
+
+def _all_locations(model: Path) -> list[str]:
+    """A file that is no sound model has none."""
+    if not _mentions(model, _LOCATION_KEY):
+        return []
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         try:
             tensors = _tensors(content, "model", 0, len(content))
-            locations = {name for tensor in tensors for name in _locations(content, tensor)}
+            return sorted({name for tensor in tensors for name in _locations(content, tensor)})
         except (DecodeError, RecursionError, UnicodeError):
-            return {}
-    return dict(_data_file(model, location) for location in sorted(locations))
+            return []
 
 
-def mentions(path: Path, text: bytes) -> bool:
+def _mentions(path: Path, text: bytes) -> bool:
     """A model holds names as plain text. It is read, since mapped pages would count as memory."""
     tail = b""
     with path.open("rb") as file:
@@ -72,8 +86,12 @@ def _locations(content: Buffer, tensor: Field) -> list[str]:
     return locations if is_external else []
 
 
+def _normal(location: str) -> str:
+    return posixpath.normpath(location.replace("\\", "/"))
+
+
 def _data_file(model: Path, location: str) -> tuple[str, Path]:
-    name, folder = posixpath.normpath(location.replace("\\", "/")), model.parent.resolve()
+    name, folder = _normal(location), model.parent.resolve()
     try:
         path = (folder / name).resolve()
         if name.startswith(("/", "../")) or not path.is_relative_to(folder):

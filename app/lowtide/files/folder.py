@@ -1,16 +1,27 @@
-"""The user's output folder, which gets a whole job's artifacts or stays as it was."""
+"""The user's output folder, which gets a whole job's artifacts or stays as it was.
 
+A file there is replaced or deleted only if the folder's manifest shows that lowtide wrote it and
+that it is unchanged. Any other file is left alone, and a job that needs its name is refused.
+"""
+
+import fnmatch
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Literal
 
 from pydantic import ValidationError
 
 from lowtide.contract.errors import BadInput
+from lowtide.contract.options import Options
 from lowtide.contract.results import Result
-from lowtide.files.external_data import mentions
+from lowtide.contract.wording import listing
+from lowtide.files.external_data import data_paths
+from lowtide.files.manifest import MANIFEST, Manifest
+from lowtide.files.staging import locked, needing_room, staging_in, writing
 
 RESULT = "result.json"
 REPORT = "report.html"
@@ -18,75 +29,149 @@ MODEL = "model.onnx"
 
 NO_FOLDER = "The job needs a folder for its artifacts. Name one, as in -o out."
 
-_MODEL_FILES = re.compile(r"(model|stage-\d+)\.onnx(\.data)?")
-_OTHER_FILES = re.compile(
-    r"plan\.(json|csv)|report\.html|result\.json|dump-\d+-\w+\.(onnx|json|csv)|dump\.data"
+_ARTIFACT = re.compile(
+    r"(model|stage-\d+)\.onnx(\.data)?|plan\.(json|csv)|report\.html|result\.json"
+    r"|dump-\d+-\w+\.(onnx|json|csv)|dump\.data"
 )
+_DUMPS = ("dump.data", *(f"dump-[0-9][0-9]-*.{kind}" for kind in ("onnx", "json", "csv")))
+
+Scope = Literal["whole", "part", "dry_run"]
+"""The whole of a job's artifacts displaces an earlier job's, and a part is added to them. A dry
+run's result is dropped if the folder holds a real one."""
 
 
-@contextmanager
-def publishing(
-    folder: Path, *, graph: Path | None = None, inputs: Path | None = None, whole: bool = True
-) -> Iterator[Path]:
-    """A staging folder, whose files move into `folder` if the block ends without an error.
+def artifact_names(
+    options: Options, *, is_model: bool = False, external_data: bool = False
+) -> list[str]:
+    """What an optimizing job will write, as shell patterns."""
+    if options.dry_run:
+        return [RESULT]
+    stages = [f"stage-{at}.onnx" for at in range(options.stages)] if options.stages > 1 else []
+    models = [MODEL, *stages] if is_model else []
+    data = [f"{name}.data" for name in models] if external_data else []
+    dumps = _DUMPS if options.dump else ()
+    return [RESULT, REPORT, "plan.json", "plan.csv", *models, *data, *dumps]
 
-    If they are the `whole` of a job's artifacts, an earlier job's make way for them.
-    """
-    with ExitStack() as cleanup:
-        try:
-            _refuse_clashes(folder, graph, inputs)
-            for missing in reversed([p for p in (folder, *folder.parents) if not p.exists()]):
-                missing.mkdir(exist_ok=True)
-                cleanup.callback(_remove_if_empty, missing)
-            # Inside the folder, so that publishing is renaming and never a copy that stops halfway.
-            staging = cleanup.enter_context(TemporaryDirectory(prefix=".lowtide-", dir=folder))
-        except OSError as error:
+
+@dataclass(frozen=True)
+class OutputFolder:
+    path: Path
+    scope: Scope = "whole"
+    inputs: Sequence[Path | None] = ()
+    """The job's own files, which are kept even if lowtide wrote them."""
+
+    @property
+    def place(self) -> str:
+        return f"the output folder {self.path}"
+
+    @contextmanager
+    def publishing(self, patterns: Sequence[str]) -> Iterator[Path]:
+        """A staging folder, whose files move into this one if the block ends without an error.
+
+        The names that the block will write are checked before it, and those that it wrote after.
+        """
+        with ExitStack() as cleanup:
+            with writing(self.place):
+                if self.path.exists() and not self.path.is_dir():
+                    raise BadInput(f"The output {self.path} is a file. Name a folder.")
+                staging = cleanup.enter_context(staging_in(self.path))
+            self.check(patterns)
+            with needing_room(self.place):
+                yield staging
+            with writing(self.place):
+                new = Manifest.of(staging.iterdir())
+                with locked(self.path):
+                    if not (self.scope == "dry_run" and _holds_result(self.path)):
+                        self._publish(staging, new)
+
+    def check(self, patterns: Sequence[str]) -> None:
+        """While publishing, refuse more names if a file that must be kept has one of them."""
+        with writing(self.place), locked(self.path):
+            present = [file.name for file in self.path.iterdir()]
+            needed = {name for pattern in patterns for name in fnmatch.filter(present, pattern)}
+            self._displaced(Manifest.read(self.path), needed)
+
+    def _publish(self, staging: Path, new: Manifest) -> None:
+        """Old files all leave before a new one comes, and an error moves everything back.
+
+        result.json leaves first and comes last, so where it exists the rest is there too.
+        Meanwhile the manifest lists both sets, so the job after a killed one may replace either.
+        """
+        old, present = Manifest.read(self.path), [file.name for file in self.path.iterdir()]
+        stale = [*filter(_ARTIFACT.fullmatch, present)] if self.scope == "whole" else []
+        leaving = self._displaced(old, new.sha256, stale)
+        staying = old.only({*present} - {*leaving, *stale})
+
+        during, after, aside = (staging.with_name(name) for name in ("during", "after", "old"))
+        (old.only(present) | new).write(during)
+        (staying | new).write(after)
+        aside.mkdir()
+        moves = [(self.path / name, aside / name) for name in _result_last(leaving)[::-1]]
+        moves += [(staging / name, self.path / name) for name in _result_last(new.sha256)]
+        during.replace(self.path / MANIFEST)
+        _move_all(moves)
+        after.replace(self.path / MANIFEST)
+
+    def _displaced(
+        self, manifest: Manifest, needed: Iterable[str], stale: Iterable[str] = ()
+    ) -> list[str]:
+        """The files that make way: all whose names are `needed`, and the `stale` ones that may."""
+        in_the_way = sorted(name for name in needed if os.path.lexists(self.path / name))
+        names = sorted({*in_the_way, *stale})
+        reasons = {name: why for name in names if (why := self._reason_to_keep(name, manifest))}
+        removable = [name for name in names if name not in reasons]
+        reasons |= self._weights_in_use(removable, manifest)
+        if kept := [name for name in in_the_way if name in reasons]:
+            # Of several, the one that may have cost the most to make is named first.
+            first = MODEL if MODEL in kept else kept[0]
+            others = listing([name for name in kept if name != first])
             raise BadInput(
-                f"The output folder {folder} can't be written to: {error.strerror}. "
-                "Choose another folder."
-            ) from None
-        yield Path(staging)
-        if whole:
-            _remove_earlier(folder)
-        _publish(Path(staging), folder)
-
-
-def _refuse_clashes(folder: Path, graph: Path | None, inputs: Path | None) -> None:
-    if folder.exists() and not folder.is_dir():
-        raise BadInput(f"The output {folder} is a file. Name a folder for the artifacts.")
-    for artifact in _named(folder, _MODEL_FILES, _OTHER_FILES):
-        if artifact.is_dir():
-            raise BadInput(f"{artifact} is a folder. Remove it, or choose another output folder.")
-        if artifact.exists() and _is_input(artifact, graph, inputs):
-            raise BadInput(
-                f"The artifacts would overwrite {artifact}, which is this job's input. "
-                "Choose another output folder."
+                f"The artifacts would overwrite {self.path / first}, which {reasons[first]}. "
+                + (f"They would also overwrite {others}. Move those" if others else "Move it")
+                + " away, or choose another output folder."
             )
+        return [name for name in removable if name not in reasons]
+
+    def _reason_to_keep(self, name: str, manifest: Manifest) -> str | None:
+        file = self.path / name
+        if is_among(file, self.inputs):
+            return "is this job's input"
+        if file.is_symlink():
+            return "is a link"
+        if file.is_dir():
+            return "is a folder"
+        if name not in manifest.sha256:
+            return "lowtide has no record of writing"
+        return None if manifest.matches(file) else "has changed since lowtide wrote it"
+
+    def _weights_in_use(self, leaving: Sequence[str], manifest: Manifest) -> dict[str, str]:
+        """A model that was renamed or edited still reads the data file that it came with."""
+        if not (data := [name for name in leaving if name.endswith(".data")]):
+            return {}
+        others = (model for model in self.path.glob("*.onnx") if model.name not in leaving)
+        staying = [model for model in others if not manifest.matches(model)]
+        reasons = {}
+        for model in (*staying, *filter(None, self.inputs)):
+            role = "this job's input " if model in self.inputs else ""
+            weights = data_paths(model)
+            for name in data:
+                if is_among(self.path / name, weights):
+                    reasons[name] = f"holds the weights of {role}{model}"
+        return reasons
 
 
-def _is_input(artifact: Path, graph: Path | None, inputs: Path | None) -> bool:
-    given = [path for path in (graph, inputs) if path and path.is_file()]
-    if any(artifact.samefile(path) for path in given):
-        return True
-    if graph is None or graph not in given or not artifact.parent.samefile(graph.parent):
-        return False
-    return artifact.suffix == ".data" and mentions(graph, artifact.name.encode())
+def folder_for(
+    output: Path | None, options: Options, inputs: Sequence[Path | None]
+) -> OutputFolder | None:
+    """Where an optimizing job publishes. A dry run leaves a folder that holds a result alone."""
+    if output is None or (options.dry_run and _holds_result(output)):
+        return None
+    return OutputFolder(output, "dry_run" if options.dry_run else "whole", inputs)
 
 
-def _remove_earlier(folder: Path) -> None:
-    """result.json goes first and comes back last: where it exists, the rest belongs to it."""
-    earlier = earlier_result(folder)
-    (folder / RESULT).unlink(missing_ok=True)
-    if earlier is not None:
-        # A model.onnx that no result accounts for is the user's own, and is never deleted.
-        patterns = (_MODEL_FILES, _OTHER_FILES) if earlier.kind == "onnx" else (_OTHER_FILES,)
-        for stale in _named(folder, *patterns):
-            stale.unlink()
-
-
-def _publish(staging: Path, folder: Path) -> None:
-    for artifact in sorted(staging.iterdir(), key=lambda path: path.name == RESULT):
-        artifact.replace(folder / artifact.name)
+def is_among(file: Path, others: Iterable[Path | None]) -> bool:
+    """Also under another name, or through a link."""
+    return file.exists() and any(each and each.exists() and file.samefile(each) for each in others)
 
 
 def model_in(folder: Path) -> Path:
@@ -98,18 +183,25 @@ def model_in(folder: Path) -> Path:
     return folder / MODEL
 
 
-def earlier_result(folder: Path) -> Result | None:
-    try:
-        return Result.model_validate_json((folder / RESULT).read_bytes())
-    except (OSError, ValidationError):
-        return None
+def _holds_result(folder: Path) -> bool:
+    with suppress(OSError, ValidationError):
+        file = folder / RESULT
+        return file.is_file() and bool(Result.model_validate_json(file.read_bytes()))
+    return False
 
 
-def _named(folder: Path, *patterns: re.Pattern[str]) -> list[Path]:
-    paths = folder.iterdir() if folder.exists() else ()
-    return [path for path in paths if any(each.fullmatch(path.name) for each in patterns)]
+def _result_last(names: Iterable[str]) -> list[str]:
+    return sorted(names, key=lambda name: name == RESULT)
 
 
-def _remove_if_empty(folder: Path) -> None:
-    with suppress(OSError):
-        folder.rmdir()
+def _move_all(moves: Iterable[tuple[Path, Path]]) -> None:
+    with ExitStack() as undo:
+        for source, target in moves:
+            undo.callback(_move_back, source, target)  # First, as Ctrl-C may come at any time.
+            source.replace(target)
+        undo.pop_all()
+
+
+def _move_back(source: Path, target: Path) -> None:
+    if not os.path.lexists(source):
+        target.replace(source)

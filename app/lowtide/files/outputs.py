@@ -1,53 +1,73 @@
-"""The user's .npz of outputs, which is written whole or stays as it was."""
+"""A single file that the user names as an output, which is written whole or stays as it was."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lowtide.contract.errors import BadInput
-from lowtide.contract.running import OUTPUTS
+from lowtide.files.external_data import data_paths
+from lowtide.files.folder import MODEL, is_among
 from lowtide.files.npz import is_npz
+from lowtide.files.staging import needing_room, staging_in, writing
+
+
+def replacing_npz(
+    output: Path, *, model: Path | None, inputs: Path | None
+) -> AbstractContextManager[Path]:
+    """For the outputs of running `model`, a file or a folder, on `inputs`."""
+    return _replacing(output, partial(_check_npz, model=model, inputs=inputs))
+
+
+def replacing_model(output: Path) -> AbstractContextManager[Path]:
+    """For a model, beside which a file of external data may be written."""
+    return _replacing(output, lambda _: None)
 
 
 @contextmanager
-def replacing(output: Path, *, inputs: Path | None) -> Iterator[Path]:
+def _replacing(output: Path, check: Callable[[Path], None]) -> Iterator[Path]:
     """A file to write, which becomes `output` if the block ends without an error.
 
-    A fault in `output` is found before the block, which may be long.
+    A fault in `output` is found before the block, which may be long, and looked for again after it.
     """
-    with writing(output):
-        target = Path(os.path.realpath(output))
-        _refuse_clashes(target, inputs)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        staging = TemporaryDirectory(prefix=".lowtide-", dir=target.parent)
-    with staging as folder:
-        yield (staged := Path(folder, OUTPUTS))
-        with writing(output):
+    place = f"the output {output}"
+    with ExitStack() as cleanup:
+        with writing(place):
+            target = Path(os.path.realpath(output))
+            if target.exists() and not target.is_file():
+                what = "a folder, not" if target.is_dir() else "not"
+                raise BadInput(f"The output {output} is {what} a regular file. Name a file.")
+            check(target)
+            staging = cleanup.enter_context(staging_in(target.parent))
+        with needing_room(place):
+            yield (staged := staging / target.name)
+        with writing(place):
+            check(target)
+            for data in set(staging.iterdir()) - {staged}:
+                _check_data(target.with_name(data.name), target)
+                data.replace(target.with_name(data.name))
             staged.replace(target)
 
 
-def _refuse_clashes(output: Path, inputs: Path | None) -> None:
-    """Only an .npz is ever replaced, which keeps a model, its weights and its plan safe."""
+def _check_npz(output: Path, *, model: Path | None, inputs: Path | None) -> None:
+    """Only an .npz is ever replaced, which keeps a model and its plan safe."""
     if not output.exists():
         return
-    if not output.is_file():
-        raise BadInput(f"The output {output} is not a regular file. Name one, as in outputs.npz.")
-    if inputs is not None and inputs.exists() and output.samefile(inputs):
-        raise BadInput(f"The outputs would overwrite {output}, the inputs. Choose another file.")
-    if output.stat().st_size and not is_npz(output):
+    if is_among(output, [inputs]):
+        what = "the inputs"
+    elif output.stat().st_size and not is_npz(output):
+        what = "which is no .npz"
+    elif model and is_among(output, data_paths(model / MODEL if model.is_dir() else model)):
+        what = "the model's weights"
+    else:
+        return
+    raise BadInput(f"The outputs would overwrite {output}, {what}. Choose another file.")
+
+
+def _check_data(data: Path, model: Path) -> None:
+    """The user named the model, so only data that belongs to that model goes with it."""
+    if os.path.lexists(data) and not is_among(data, data_paths(model)):
         raise BadInput(
-            f"The outputs would overwrite {output}, which is no .npz. "
-            "Choose another file, or remove it."
+            f"The model's weights would overwrite {data}. Move it away, or choose another name."
         )
-
-
-@contextmanager
-def writing(output: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise BadInput(
-            f"The output {output} can't be written: {error.strerror}. Choose another place."
-        ) from None

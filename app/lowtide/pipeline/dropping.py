@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.passes import PASSES
+from lowtide.files.staging import filled_the_disk
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.strategy import Passes
 
@@ -24,6 +25,8 @@ def dropping_failed_passes(context: Context, search: Callable[[], _Found]) -> _F
         except BadInput:
             raise
         except Exception as error:
+            if filled_the_disk(error):
+                raise
             if context.strict or not (culprit := _culprit(context.trail[begun:], before.passes)):
                 raise
             context.rewind(before)

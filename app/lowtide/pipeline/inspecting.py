@@ -1,11 +1,11 @@
 """An inspecting job: where a graph's memory goes, with nothing changed or written."""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import Inspection
+from lowtide.files.staging import scratch_folder
 from lowtide.graph.buffers import BufferList, peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import buffers_of, floor, listed
@@ -20,8 +20,7 @@ def inspect(
     inputs: Path | None = None,
     on_progress: OnProgress | None = None,
 ) -> Inspection:
-    with TemporaryDirectory(prefix="lowtide-") as folder:
-        scratch = Path(folder)
+    with scratch_folder() as scratch:
         context = Context(
             graph, options, scratch=scratch, output=scratch, inputs=inputs, on_progress=on_progress
         )

@@ -2,14 +2,14 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.results import DryRun, Result
-from lowtide.files.folder import NO_FOLDER, RESULT, earlier_result, publishing
+from lowtide.files.folder import NO_FOLDER, RESULT, artifact_names, folder_for
+from lowtide.files.staging import scratch_folder
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
 from lowtide.pipeline.buffer_list import optimize_buffer_list
@@ -39,19 +39,21 @@ def optimize(
     """
     if output is None and not options.dry_run:
         raise BadInput(NO_FOLDER)
+    folder = folder_for(output, options, (graph, inputs))
     with ExitStack() as resources:
-        staging = scratch = Path(resources.enter_context(TemporaryDirectory(prefix="lowtide-")))
-        if output is not None and not (options.dry_run and earlier_result(output)):
-            staging = resources.enter_context(publishing(output, graph=graph, inputs=inputs))
+        staging = folder and resources.enter_context(folder.publishing(artifact_names(options)))
+        scratch = resources.enter_context(scratch_folder(besides=folder and folder.place))
         context = Context(
             graph,
             options,
             scratch=scratch,
-            output=staging,
+            output=staging or scratch,
             inputs=inputs,
             on_progress=on_progress,
             plans=plans,
         )
+        if folder and not isinstance(model := context.source.graph, BufferList | CostGraph):
+            folder.check(artifact_names(options, is_model=True, external_data=model.external_data))
         if interruptible:
             resources.enter_context(ctrl_c_ends_search(context))
         result: Result | DryRun
@@ -59,7 +61,8 @@ def optimize(
             result = dry_run_of(context)
         else:
             result = write_outcome(context, _run_stages(context), graph)
-        (staging / RESULT).write_text(result.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        text = result.model_dump_json(indent=2) + "\n"
+        (context.output / RESULT).write_text(text, encoding="utf-8")
     keep_search(context)
     return result
 

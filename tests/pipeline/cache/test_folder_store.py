@@ -9,12 +9,15 @@ from lowtide.store.settings import load_settings
 @pytest.mark.parametrize("bound", [{"most_bytes": 25}, {"most_entries": 2}], ids=str)
 def test_the_least_recently_used_entry_makes_room(tmp_path, bound):
     store = FolderStore(tmp_path, **bound)
-    for age, key in enumerate("ab"):
-        store.put(key, key.encode() * 10)
+    a, b, c = (letter * 64 for letter in "abc")
+    (tmp_path / "notes.txt").write_text("older and larger than any entry")
+    os.utime(tmp_path / "notes.txt", (0, 0))
+    for age, key in enumerate((a, b), 1):
+        store.put(key, key[:10].encode())
         os.utime(tmp_path / key, (age, age))
-    assert store.get("a") == b"a" * 10
-    store.put("c", b"c" * 10)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "c"]
+    assert store.get(a) == b"a" * 10
+    store.put(c, b"c" * 10)
+    assert sorted(path.name for path in tmp_path.iterdir()) == [a, c, "notes.txt"]
 
 
 def test_a_folder_that_cannot_be_made_is_an_empty_cache(tmp_path):

@@ -12,9 +12,10 @@ from importlib import import_module
 from pathlib import Path
 
 from lowtide.contract.errors import LowtideError
+from lowtide.files.staging import filled_the_disk
 from lowtide.pipeline import warm_up
 from lowtide.report.page import page_template
-from lowtide_workers.disk import DiskFull, filled_the_disk
+from lowtide_workers.disk import DiskFull
 from lowtide_workers.job.tasks import TASKS, Link
 from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, Task, Warm

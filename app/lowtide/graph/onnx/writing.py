@@ -69,7 +69,6 @@ def write_model(model: ir.Model, path: Path, *, external_data: bool) -> None:
     skeleton = _skeleton(model, data)
     if not external_data and total_bytes(whole := _inlined(skeleton, data)) <= MOST_INLINE_BYTES:
         _write(whole, path)
-        data_path.unlink(missing_ok=True)
     else:
         _write(data.pieces(), data_path)
         _write([skeleton], path)
@@ -150,5 +149,7 @@ def _stream(pieces: list[Piece], file: BinaryIO) -> None:
     for piece in pieces:
         if isinstance(piece, bytes):
             file.write(piece)
+        elif isinstance(piece, ir.Tensor | ir.PackedTensor):
+            file.write(piece.tobytes())  # numpy's tofile does not say that the disk is full.
         else:
             cast(Any, piece).tofile(file)

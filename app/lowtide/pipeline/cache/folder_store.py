@@ -1,6 +1,7 @@
 """The plan cache of the command line and of `lowtide.optimize`: a file for each entry."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,9 @@ from tempfile import mkstemp
 
 from lowtide.contract.data_folder import data_folder
 from lowtide.contract.plan_cache import MOST_ENTRY_BYTES
+
+_ENTRY_OR_DRAFT = re.compile(r"[0-9a-f]{64}|\.[0-9a-f]{64}\.\w+")
+"""A key is a SHA-256. The data folder may be one of the user's, with other files in it."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class FolderStore:
             self._evict()
 
     def _write(self, key: str, entry: bytes) -> None:
-        descriptor, name = mkstemp(dir=self.folder, prefix=".")
+        descriptor, name = mkstemp(dir=self.folder, prefix=f".{key}.")
         try:
             with os.fdopen(descriptor, "wb") as file:
                 file.write(entry)
@@ -49,6 +53,8 @@ class FolderStore:
         """The least recently used go first, and in time also what a killed writer left."""
         files = []
         for path in self.folder.iterdir():
+            if not _ENTRY_OR_DRAFT.fullmatch(path.name):
+                continue
             with suppress(FileNotFoundError):
                 status = path.stat()
                 files.append((status.st_mtime_ns, status.st_size, path))

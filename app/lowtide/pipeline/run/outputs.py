@@ -9,7 +9,7 @@ import numpy as np
 from lowtide.contract.progress import OnProgress
 from lowtide.contract.running import RunOptions, RunResult
 from lowtide.files.npz import write_npz
-from lowtide.files.outputs import replacing, writing
+from lowtide.files.outputs import replacing_npz
 
 
 def run_to_file(
@@ -20,13 +20,12 @@ def run_to_file(
     inputs: Path | None = None,
     on_progress: OnProgress | None = None,
 ) -> RunResult:
-    with replacing(output, inputs=inputs) as staged:
+    with replacing_npz(output, model=graph, inputs=inputs) as staged:
         # Importing onnx takes longer than most jobs that need none.
         from lowtide.pipeline.run.running import run
 
         ran = run(graph, inputs or {}, options, on_progress=on_progress)
-        with writing(output):
-            write_npz(dict(_arrays(ran.outputs)), staged, role="output")
+        write_npz(dict(_arrays(ran.outputs)), staged, role="output")
     return ran.summary
 
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from zipfile import is_zipfile
 
@@ -18,6 +17,7 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.running import OutsideValue, RunOptions, RunResult
 from lowtide.contract.wording import counted, listing
 from lowtide.files.folder import MODEL, model_in
+from lowtide.files.staging import scratch_folder
 from lowtide.graph.formats.archives import unpack
 from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
@@ -53,10 +53,10 @@ def run(
             on_progress(Progress(stage=stage, message=message))
 
     device = devices.start(options.device)
-    with TemporaryDirectory(prefix="lowtide-") as scratch:
+    with scratch_folder() as scratch:
         report("read")
-        graph = _unzipped(graph, Path(scratch))
-        model = _read_model(graph, Path(scratch))
+        graph = _unzipped(graph, scratch)
+        model = _read_model(graph, scratch)
         arrays = read_arrays(feeds) if isinstance(feeds, Path) else feeds
         notes = list(model.warnings)
         given = admit(model, arrays, Options(), notes.append)
