@@ -7,7 +7,7 @@ from lowtide.runtime.ort.compare import (
     BLOCK_ELEMENTS,
     holds_no_number,
     max_error,
-    outputs_error,
+    output_errors,
     tolerance,
 )
 from tests.graph.textual import parse
@@ -75,9 +75,10 @@ def test_only_computing_in_half_precision_loosens_the_tolerance(tmp_path, text, 
 
 
 def test_a_gradient_that_is_only_rounding_noise_is_measured_against_the_largest():
-    expected = [np.array([2.0]), np.array([1e-9])]
-    actual = [np.array([2.0]), np.array([-1e-9])]
+    def error(name, noise):
+        large = {"w.grad": a([2.0])}
+        return output_errors(large | {name: a([1e-9])}, large | {name: a([noise])})[name]
 
-    assert outputs_error(["w.grad", "b.grad"], expected, actual) == pytest.approx(1e-9)
-    assert outputs_error(["w.grad", "b.grad"], expected, [actual[0], np.array([0.5])]) > 0.2
-    assert outputs_error(["w.grad", "y"], expected, actual) == 2
+    assert error("b.grad", -1e-9) == pytest.approx(1e-9)
+    assert error("b.grad", 0.5) > 0.2
+    assert error("y", -1e-9) == 2

@@ -129,7 +129,7 @@ def test_a_quirk_changes_neither_the_peak_nor_the_interface_nor_the_answers(tmp_
 def test_quirks_together_are_chunked_and_released_like_the_clean_file(tmp_path, base, names):
     case = with_quirks(base, names)
     context, subject = sized(case, tmp_path)
-    others = [Case(sizes, {}, None) for sizes in inferable_sizes(subject.model, subject.inputs)]
+    others = [Case(sizes, {}) for sizes in inferable_sizes(subject.model, subject.inputs)]
     best = propose_chunks(context, subject, others)[0].model
     assert subject.peak_bytes(best) < subject.peak_bytes(subject.model) / 8
     assert release_obstacle(best) is None

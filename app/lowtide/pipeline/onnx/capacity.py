@@ -16,8 +16,6 @@ from lowtide.runtime.ort.session import RunFailed, TooLarge
 RUNTIME_FACTOR = 3.0
 """onnxruntime takes 2.2 to 4 times the planned peak. A run that takes more is stopped."""
 
-RUN_TIMEOUT_SECONDS = 300.0
-
 _WEIGHT_COPIES = 2
 """The reference stays loaded while a rewrite runs."""
 

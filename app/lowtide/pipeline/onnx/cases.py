@@ -1,46 +1,35 @@
-"""The inputs that a rewrite is verified on."""
+"""Inputs of other shapes that the reference takes, for the search."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from lowtide.graph.onnx.facts import Fact, Feeds
 from lowtide.graph.onnx.resizing import grown_sizes, other_sizes, tolerated_sizes
-from lowtide.graph.onnx.samples import resize_sample, vary_sample
+from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.sizes import Sizes, is_dynamic
 from lowtide.pipeline.onnx.subject import Subject
 
 
 @dataclass(frozen=True)
 class Case:
-    """An input, and the reference's answer. There is none if the reference refuses the input."""
-
     inputs: Mapping[str, Fact]
     feeds: Feeds
-    expected: list[Any] | None
 
     @property
     def elements(self) -> int:
         return sum(fact.elements for fact in self.inputs.values())
 
 
-def cases_for(
-    subject: Subject, sample: Feeds, seed: int, answer: Callable[[Feeds], list[Any] | None]
-) -> list[Case]:
-    """The sample, other values of its shape and, for a dynamic model, other shapes.
-
-    Each input that the reference is asked to answer is a case: its random operators drew for it.
-    """
+def cases_for(subject: Subject, sample: Feeds, runs: Callable[[Feeds], bool]) -> list[Case]:
     model, inputs = subject.model, subject.inputs
-    alike = [sample, vary_sample(model, sample, seed)]
-    cases = [Case(inputs, feeds, answer(feeds)) for feeds in alike]
+    cases: list[Case] = []
     if not is_dynamic(model):
         return cases
 
     def takes(sizes: Sizes) -> bool:
-        feeds = resize_sample(model, sample, sizes)
-        cases.append(Case(sizes, feeds, answer(feeds)))
-        return cases[-1].expected is not None
+        if taken := runs(feeds := resize_sample(model, sample, sizes)):
+            cases.append(Case(sizes, feeds))
+        return taken
 
     def count_taken(several: Iterable[Sizes]) -> int:
         return sum(map(takes, several))
@@ -53,7 +42,7 @@ def cases_for(
 
 def _grown(subject: Subject, cases: list[Case]) -> list[Sizes]:
     """A dimension that is 1 in the sample broadcasts, which hides mistakes until it is not."""
-    runnable = [case.inputs for case in cases if case.expected is not None]
+    runnable = [subject.inputs, *(case.inputs for case in cases)]
     varied = [each for each in runnable if _axes_above_one(each) >= _axes_above_one(subject.inputs)]
     base = min(varied, key=lambda each: sum(fact.elements for fact in each.values()))
     seen = set().union(*map(_axes_above_one, runnable))

@@ -7,7 +7,9 @@ from lowtide.contract.results import Measured, RecomputedEdge, Verification
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.plans import Plan
-from lowtide.pipeline.onnx.bench import Bench
+from lowtide.pipeline.onnx.profiler import Profiler
+from lowtide.pipeline.onnx.verify import Verifier
+from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import RunFailed
 
 
@@ -17,9 +19,12 @@ class Baseline:
     plan: Plan
     memory_bytes: int
     """The figure to lower, and what a budget in percent is a share of."""
-    bench: Bench | None = None
+    loader: Loader
+    verifier: Verifier | None
+    """At smaller sizes, if the model is too large to measure."""
+    profiler: Profiler | None = None
     obstacle: RunFailed | None = None
-    """Why there is no bench."""
+    """Why there is no profiler."""
 
     def overhead_of(self, graph: CostGraph) -> float:
         own, other = (math.fsum(node.cost for node in each.nodes) for each in (self.graph, graph))

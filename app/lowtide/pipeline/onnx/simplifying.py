@@ -12,10 +12,11 @@ from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.simplify import simplify, without_duplicate_weights
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.sizing import traced
 from lowtide.pipeline.onnx.subject import Subject
+from lowtide.pipeline.onnx.verify import Rejected, in_onnxruntime
+from lowtide.pipeline.onnx.verifying import passed
 from lowtide.runtime.ort.session import RunFailed
 
 _NOTHING_TO_DO = "It found nothing to fold, merge or drop."
@@ -37,7 +38,7 @@ def choose_simplified(
         return choice
     if not _is_reference(choice.model, subject):
         context.passes.apply("simplify")
-    elif baseline.bench and not _verifies(context, baseline.bench, start.model):
+    elif not _verifies(context, baseline, start.model):
         context.rewind(before)
         context.passes.disable("simplify", "The simplified model failed verification.")
         return choose(subject)
@@ -71,11 +72,12 @@ def with_weights_merged(
     if not originals:
         return choice
     verification = choice.verification
-    if baseline.bench and choice.model is subject.unfrozen:  # It was compared with nothing yet.
+    if baseline.verifier and choice.model is subject.unfrozen:  # It was compared with nothing yet.
         try:
-            verification = baseline.bench.verification(model, baseline.bench.verify(model))
+            error = baseline.verifier.verify(in_onnxruntime(baseline.loader, model))
+            verification = passed(context, baseline.verifier, error)
         except Rejected as rejection:
-            context.warn(str(rejection))
+            context.warn(rejection.warning)
             context.passes.disable("simplify", "The simplified model failed verification.")
             return choice
     saved = format_bytes(weight_bytes(choice.model) - weight_bytes(model))
@@ -114,10 +116,12 @@ def _is_reference(model: OnnxModel, subject: Subject) -> bool:
     return model is subject.model or model is subject.unfrozen
 
 
-def _verifies(context: Context, bench: Bench, model: OnnxModel) -> bool:
+def _verifies(context: Context, baseline: Baseline, model: OnnxModel) -> bool:
+    if not (baseline.profiler and baseline.verifier):
+        return True
     try:
-        bench.verify(model)
+        baseline.verifier.verify(in_onnxruntime(baseline.loader, model))
     except Rejected as rejection:
-        context.warn(str(rejection))
+        context.warn(rejection.warning)
         return False
     return True

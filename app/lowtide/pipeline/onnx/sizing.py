@@ -18,9 +18,10 @@ from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import check_facts, freeze, is_dynamic
 from lowtide.pipeline.admitting import admit, old_enough
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.capacity import RUN_TIMEOUT_SECONDS, refuse_runaway, too_large_to_measure
+from lowtide.pipeline.onnx.capacity import refuse_runaway, too_large_to_measure
 from lowtide.pipeline.onnx.specialising import specialised
 from lowtide.pipeline.onnx.subject import Subject
+from lowtide.runtime.ort.loader import RUN_TIMEOUT_SECONDS
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.trace import is_sized_by_data, trace_facts
 

@@ -1,6 +1,7 @@
 """An ONNX model's way through a job."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from lowtide.contract.options import budget_bytes
 from lowtide.contract.quantities import format_bytes
@@ -13,7 +14,6 @@ from lowtide.graph.onnx.modules import module_paths
 from lowtide.graph.onnx.trained import with_defaults
 from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.capacity import refuse_runaway
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.effects import check_effects, order_effects
@@ -22,6 +22,7 @@ from lowtide.pipeline.onnx.for_arena.choosing import choose_for_arena
 from lowtide.pipeline.onnx.for_arena.placing import pooled_reference
 from lowtide.pipeline.onnx.for_runtime.choosing import choose_for_runtime
 from lowtide.pipeline.onnx.opening import with_loops_opened
+from lowtide.pipeline.onnx.profiler import Profiler
 from lowtide.pipeline.onnx.simplifying import (
     choose_simplified,
     disable_if_idle,
@@ -30,12 +31,13 @@ from lowtide.pipeline.onnx.simplifying import (
 from lowtide.pipeline.onnx.sizing import does_not_run, inline_functions, size_model
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.transforms.accumulating import accumulated
-from lowtide.pipeline.onnx.transforms.checks import overall
 from lowtide.pipeline.onnx.transforms.differentiating import differentiated
 from lowtide.pipeline.onnx.transforms.precision import in_mixed_precision
 from lowtide.pipeline.onnx.transforms.splitting import reference_cuts, split_choice
+from lowtide.pipeline.onnx.verifying import loader_for, overall, verifier_for
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import planned_memory, reference_plan
+from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 
 _CHOOSERS = {"onnxruntime": choose_for_runtime, "arena": choose_for_arena}
@@ -110,7 +112,7 @@ def _search(context: Context, subject: Subject, baseline: Baseline, budget: int 
 def _structure(subject: Subject, baseline: Baseline) -> object:
     """Of the reference, which the search starts from. One that can't be run is searched blind."""
     unfrozen = model_hash(subject.unfrozen.ir, {}) if subject.is_frozen else None
-    return model_hash(subject.model.ir, subject.facts), unfrozen, baseline.bench is None
+    return model_hash(subject.model.ir, subject.facts), unfrozen, baseline.profiler is None
 
 
 def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseline:
@@ -125,18 +127,30 @@ def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseli
         stage.peak_bytes = plan.peak_bytes
         stage.summary = f"The planned peak in the file's order is {format_bytes(plan.peak_bytes)}."
         planned_bytes = plan.arena_bytes if for_arena else plan.peak_bytes
-        if subject.obstacle:
-            return Baseline(graph, plan, planned_bytes, obstacle=subject.obstacle)
-        try:
-            bench = Bench(context, subject, sessions)
-        except (Unsupported, TooLarge) as failure:
-            refuse_runaway(subject.model, subject.facts, failure)
-            return Baseline(graph, plan, planned_bytes, obstacle=failure)
-        except RunFailed as failure:
-            raise does_not_run(subject, failure) from None
-        run_bytes = bench.footprint.run_bytes
+        loader = loader_for(context)
+        profiler = _profiler(context, subject, loader, sessions)
+        obstacle = profiler if isinstance(profiler, RunFailed) else None
+        verifier = verifier_for(replace(subject, obstacle=obstacle), loader)
+        if isinstance(verifier, RunFailed):
+            return Baseline(graph, plan, planned_bytes, loader, None, obstacle=obstacle or verifier)
+        if isinstance(profiler, RunFailed):
+            return Baseline(graph, plan, planned_bytes, loader, verifier, obstacle=obstacle)
+        run_bytes = profiler.footprint.run_bytes
         stage.summary += f" onnxruntime uses {format_bytes(run_bytes)} for activations."
-        return Baseline(graph, plan, plan.arena_bytes if for_arena else run_bytes, bench)
+        memory_bytes = plan.arena_bytes if for_arena else run_bytes
+        return Baseline(graph, plan, memory_bytes, loader, verifier, profiler)
+
+
+def _profiler(
+    context: Context, subject: Subject, loader: Loader, sessions: ExitStack
+) -> Profiler | RunFailed:
+    try:
+        return subject.obstacle or Profiler(context, subject, loader, sessions)
+    except (Unsupported, TooLarge) as failure:
+        refuse_runaway(subject.model, subject.facts, failure)
+        return failure
+    except RunFailed as failure:
+        raise does_not_run(subject, failure) from None
 
 
 def _planned(baseline: Baseline, choice: Choice) -> Planned:

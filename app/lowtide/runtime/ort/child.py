@@ -32,7 +32,7 @@ class Host:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def load(self, model: str, sample: Any, threads: int) -> list[str]:
+    def load(self, model: str, sample: Any, threads: int) -> dict[str, list[str]]:
         self._weights_folder = Path(model).parent
         arrays = wire.decode(sample, mapped=False)
         self._clock = time.process_time if threads == 1 else time.perf_counter
@@ -45,7 +45,12 @@ class Host:
         )
         self._exchange = Exchange(session)
         self._sample = self._exchange.inputs(arrays)
-        return [output.type for output in session.get_outputs()]
+        inputs = (*session.get_inputs(), *session.get_overridable_initializers())
+        return {
+            "input_names": [each.name for each in inputs],
+            "output_names": [each.name for each in session.get_outputs()],
+            "output_types": [each.type for each in session.get_outputs()],
+        }
 
     def footprint(self) -> dict[str, float]:
         """External weights are mapped, and read in by the first run. They are no activations."""

@@ -1,7 +1,7 @@
 """How far apart two runs' outputs are, and how far they may be."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -39,27 +39,25 @@ def max_error(expected: Any, actual: Any) -> float:
             return math.inf
 
 
-def outputs_error(names: Sequence[str], expected: Any, actual: Any) -> float:
-    """`max_error` of two runs, in which a vanishing gradient is measured against the largest.
+def output_errors(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> dict[str, float]:
+    """Each expected output's `max_error`. A vanishing gradient is measured against the largest.
 
     One that is zero in theory, such as a key's bias's, is only rounding noise in any run. So is
     the next value of its weight, if that started at zero.
     """
-    if expected is None or actual is None or not len(names) == len(expected) == len(actual):
-        return max_error(expected, actual)
-    errors = list(map(max_error, expected, actual))
+    errors = {name: max_error(want, actual[name]) for name, want in expected.items()}
     for suffix in (GRADIENT_SUFFIX, NEXT_SUFFIX):
         sizes = {
-            at: float(np.abs(want).max(initial=0))
-            for at, (name, want) in enumerate(zip(names, expected, strict=True))
+            name: float(np.abs(want).max(initial=0))
+            for name, want in expected.items()
             if name.endswith(suffix) and isinstance(want, np.ndarray) and want.dtype.kind == "f"
         }
         largest = max(filter(math.isfinite, sizes.values()), default=0.0)
-        for at, size in sizes.items():
-            if size < _VANISHING_SHARE * largest and np.shape(actual[at]) == expected[at].shape:
-                difference = float(np.abs(actual[at] - expected[at]).max(initial=0))
-                errors[at] = difference / largest if math.isfinite(difference) else math.inf
-    return max(errors, default=0.0)
+        for name, size in sizes.items():
+            if size < _VANISHING_SHARE * largest and np.shape(actual[name]) == expected[name].shape:
+                difference = float(np.abs(actual[name] - expected[name]).max(initial=0))
+                errors[name] = difference / largest if math.isfinite(difference) else math.inf
+    return errors
 
 
 def holds_no_number(output: Any) -> bool:

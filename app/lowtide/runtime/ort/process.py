@@ -1,6 +1,7 @@
 """The parent's end of a child: start it, ask it, watch it and stop it."""
 
 import json
+import math
 import os
 import selectors
 import signal
@@ -44,12 +45,12 @@ class ChildProcess:
             self._selector.register(self._replies, selectors.EVENT_READ)
             self._resources = stack.pop_all()
 
-    def ask(self, request: str, **arguments: Any) -> Any:
+    def ask(self, request: str, *, within: float = math.inf, **arguments: Any) -> Any:
         """The child survives an error that it reports itself, and no other."""
         self.require_running()
         try:
             self._send(json.dumps({"request": request, "arguments": arguments}))
-            reply = json.loads(self._receive())
+            reply = json.loads(self._receive(min(within, self._timeout_seconds)))
         except BaseException:
             self.close()
             raise
@@ -57,8 +58,12 @@ class ChildProcess:
             raise reported(reply["error"], reply["message"])
         return reply["result"]
 
+    @property
+    def is_running(self) -> bool:
+        return not self._replies.closed
+
     def require_running(self) -> None:
-        if self._replies.closed:
+        if not self.is_running:
             raise RunFailed("The onnxruntime session has ended.")
 
     def close(self) -> None:
@@ -84,11 +89,11 @@ class ChildProcess:
             self._requests.write(f"{line}\n".encode())
             self._requests.flush()
 
-    def _receive(self) -> bytes:
-        deadline = time.monotonic() + self._timeout_seconds
+    def _receive(self, timeout_seconds: float) -> bytes:
+        deadline = time.monotonic() + timeout_seconds
         while not self._selector.select(WATCH_SECONDS):
             if time.monotonic() > deadline:
-                raise TooLarge(f"onnxruntime did not finish in {self._timeout_seconds:.3g} s.")
+                raise TooLarge(f"onnxruntime did not finish in {timeout_seconds:.3g} s.")
             if self._starves_the_machine():
                 raise TooLarge("onnxruntime needed more memory than this machine has.")
             if self._job_bytes and job_resident_bytes() > JOB_SHARE * self._job_bytes:

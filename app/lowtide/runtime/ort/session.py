@@ -1,5 +1,6 @@
 """A stock onnxruntime session in a fresh process, and what it uses there."""
 
+import math
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -51,6 +52,9 @@ class Session:
     in a run leaves the session usable; a crash or a timeout ends it.
     """
 
+    input_names: list[str]
+    """Those that have a default too."""
+    output_names: list[str]
     output_types: list[str]
     """As onnxruntime spells them: `tensor(float)`, `seq(tensor(int64))`."""
 
@@ -58,12 +62,18 @@ class Session:
         self._child = ChildProcess(timeout_seconds)
         self._fresh = True
         try:
-            self.output_types = self._child.ask(
+            loaded = self._child.ask(
                 "load", model=str(model), sample=self._encode(sample), threads=threads
             )
         except BaseException:
             self.close()
             raise
+        self.input_names, self.output_names = loaded["input_names"], loaded["output_names"]
+        self.output_types = loaded["output_types"]
+
+    @property
+    def is_running(self) -> bool:
+        return self._child.is_running
 
     def footprint(self) -> Footprint:
         """Run the sample three times. It must come first: onnxruntime keeps what it allocates."""
@@ -71,9 +81,9 @@ class Session:
             raise RuntimeError("A footprint needs a session that has not run yet.")
         return Footprint(**self._ask("footprint"))
 
-    def run(self, feeds: Feeds | None = None) -> list[Any]:
-        """The outputs for `feeds`, or the sample. They outlive the session."""
-        outputs = self._ask("run", feeds=self._encode(feeds))
+    def run(self, feeds: Feeds | None = None, *, within: float = math.inf) -> list[Any]:
+        """The outputs for `feeds`, or the sample, `within` that many seconds. They outlive it."""
+        outputs = self._ask("run", within=within, feeds=self._encode(feeds))
         return [wire.decode(output, mapped=True) for output in outputs]
 
     def time(self, feeds: Feeds | None = None) -> float:

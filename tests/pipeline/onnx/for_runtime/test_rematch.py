@@ -9,9 +9,10 @@ import pytest
 import lowtide
 from lowtide.pipeline.cache.folder_store import FolderStore
 from lowtide.pipeline.onnx import chunking
-from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.for_arena import fusing, placing
-from lowtide.pipeline.onnx.for_runtime import rescheduling
+from lowtide.pipeline.onnx.for_runtime import rematch, rescheduling
+from lowtide.pipeline.onnx.profiler import Profiler
+from lowtide.pipeline.onnx.verify import Rejected
 from lowtide.runtime.ort.latency import Ratio
 from lowtide.runtime.ort.session import Footprint
 from tests.onnx_models import Sketch, assert_same_answers, saved
@@ -74,7 +75,7 @@ def test_a_fine_tuned_model_gets_the_same_rewrite(
     monkeypatch.setattr(fusing, "recompute_edges", None)
     monkeypatch.setattr(placing, "arena_orders", None)
     monkeypatch.setattr(rescheduling, "recompute", None)
-    monkeypatch.setattr(Bench, "try_out", None)
+    monkeypatch.setattr(Profiler, "try_out", None)
     other, names = fine_tuned(model)
     second = optimize(other, tmp_path, **options)
     assert (first.plan_reused, second.plan_reused) == (False, True)
@@ -106,7 +107,7 @@ def test_a_rewrite_that_no_longer_holds_is_set_aside(tmp_path, monkeypatch):
     monkeypatch.setattr(chunking, "find_candidates", search)
     monkeypatch.setattr(FolderStore, "put", Mock())
     for words, recheck in rechecks.items():
-        monkeypatch.setattr(Bench, "recheck", recheck)
+        monkeypatch.setattr(rematch, "recheck", recheck)
         result = optimize(model, tmp_path, **LOOPS_ONLY)
         assert words in next(stage.summary for stage in result.stages if stage.name == "recall")
         assert not result.plan_reused

@@ -1,13 +1,16 @@
-"""The tournament's choices, on a bench whose figures are set by the test."""
+"""The tournament's choices, with a profiler whose figures are set by the test."""
 
 import math
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import numpy as np
+
 from lowtide.passes.candidate import Candidate
-from lowtide.pipeline.onnx.bench import Rejected
 from lowtide.pipeline.onnx.for_runtime.tournament import Tournament
 from lowtide.pipeline.onnx.goal import Goal
+from lowtide.pipeline.onnx.verify import Case, Verifier
+from lowtide.runtime.ort.latency import Ratio
 from lowtide.runtime.ort.session import Footprint
 from lowtide.solvers.deadline import NEVER
 
@@ -15,7 +18,6 @@ MIB = 1 << 20
 
 
 class Table:
-    tolerance = 1e-4
     footprint = Footprint(0, 100 * MIB, 0, 1.0)
     open = staticmethod(nullcontext)
 
@@ -25,21 +27,29 @@ class Table:
     def small_latency(self, model):
         return model.small
 
-    def confirm(self, model, threshold):
-        if model.wrong:
-            raise Rejected("wrong")
-        return 0.0, model.latency
+    def latency(self, model, threshold):
+        return Ratio(*[model.latency] * 3)
+
+
+class Model(SimpleNamespace):
+    """It stands for its own session too."""
+
+    output_names = ("y",)
+
+    def run(self, feeds, within):
+        return [np.array(self.wrong)]
 
 
 def rewrite(mib, latency=1.0, *, overhead=0.0, lucky=None, small=1.0, wrong=False, loops=1):
-    model = SimpleNamespace(mib=mib, latency=latency, lucky=lucky, small=small, wrong=wrong)
+    model = Model(mib=mib, latency=latency, lucky=lucky, small=small, wrong=wrong)
     return Candidate(model, int(mib * MIB), overhead, outline=(None,) * loops)
 
 
 def winner(*candidates, budget_mib=None, max_overhead=0.1):
     context = SimpleNamespace(report=lambda _: None, warn=lambda _: None)
     goal = Goal(budget_mib and budget_mib * MIB, max_overhead)
-    tournament = Tournament(context, Table(), goal, rewrite(100))
+    verifier = Verifier([Case("the sample", {}, {"y": np.array(False)})], 1e-4)
+    tournament = Tournament(context, Table(), verifier, goal, rewrite(100))
     best = tournament.run(list(candidates), deadline=NEVER)
     return None if best is tournament.reference else best.candidate
 

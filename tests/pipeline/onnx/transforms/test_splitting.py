@@ -65,7 +65,7 @@ def test_stages_that_give_other_answers_are_not_shipped(tmp_path, monkeypatch):
 
     monkeypatch.setattr(splitting, "stage_models", spoiled)
     s = Sketch()
-    with pytest.raises(lowtide.BadInput, match="chained stages differ"):
+    with pytest.raises(lowtide.BadInput, match="Its outputs differ"):
         lowtide.optimize(saved(s.model(layers(s)), tmp_path), tmp_path / "out", stages=2, **QUICK)
 
 

@@ -14,15 +14,18 @@ from lowtide.graph.plans import Plan
 from lowtide.passes.candidate import Candidate
 from lowtide.pipeline.branching import branched
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
+from lowtide.pipeline.onnx.confirming import confirm, recheck
 from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
 from lowtide.pipeline.onnx.for_arena.placing import listing_of, placed, scheduled
 from lowtide.pipeline.onnx.for_arena.proving import prove_plan
 from lowtide.pipeline.onnx.goal import Figures, Goal
+from lowtide.pipeline.onnx.profiler import Profiler
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured.choosing import chunk_unmeasured
+from lowtide.pipeline.onnx.verify import Rejected, Verifier
+from lowtide.pipeline.onnx.verifying import passed
 from lowtide.pipeline.records import StageRecord
 from lowtide.runtime.ort.session import Footprint
 
@@ -56,9 +59,11 @@ def choose_for_arena(
     if goal.fits(Figures(baseline.plan.arena_bytes, 0)):
         context.passes.disable("fuse", "The arena is already within the budget.")
     contest = _Contest(context, subject, baseline, goal)
-    if (bench := baseline.bench) is None:
+    if (profiler := baseline.profiler) is None or (verifier := baseline.verifier) is None:
         return contest.unmeasured(*chunk_unmeasured(context, subject, baseline, goal))
-    return contest.verified(_chunked(context, subject, baseline, goal, bench), bench)
+    return contest.verified(
+        _chunked(context, subject, baseline, goal, profiler), profiler, verifier
+    )
 
 
 @dataclass(frozen=True)
@@ -68,25 +73,25 @@ class _Contest:
     baseline: Baseline
     goal: Goal
 
-    def verified(self, model: OnnxModel, bench: Bench) -> Choice:
+    def verified(self, model: OnnxModel, profiler: Profiler, verifier: Verifier) -> Choice:
         entries = self._entries(model)
         reason = _NO_SMALLER
         for entry in filter(self._beats_reference, entries):
             try:
-                checked = self._checked(entry, entry.records, bench)
+                checked = self._checked(entry, entry.records, profiler, verifier)
             except Rejected as rejection:
-                self.context.warn(str(rejection))
+                self.context.warn(rejection.warning)
                 reason = _UNVERIFIED
                 continue
             self._adopt(entry, entries, fuse_failed=reason == _UNVERIFIED)
             return entry.choice(*checked)
         entry = self._reference(entries, reason)
         try:
-            return entry.choice(*self._checked(entry, self.context, bench))
+            return entry.choice(*self._checked(entry, self.context, profiler, verifier))
         except Rejected as rejection:  # Fixed shapes let onnxruntime fuse, and round, otherwise.
             self.context.warn(f"The shapes stay dynamic. {rejection}")
         entry = self._packed(self.subject.unfrozen)
-        return entry.choice(*self._checked(entry, self.context, bench))
+        return entry.choice(*self._checked(entry, self.context, profiler, verifier))
 
     def unmeasured(self, model: OnnxModel, verification: Verification) -> Choice:
         entries = self._entries(model)
@@ -99,16 +104,23 @@ class _Contest:
         return entry.choice(verification, None)
 
     def _checked(
-        self, entry: _Entry, context: Context, bench: Bench
+        self, entry: _Entry, context: Context, profiler: Profiler, verifier: Verifier
     ) -> tuple[Verification, Measured]:
         model = entry.model
         with context.stage("verify") as stage:
-            max_error, latency_ratio, footprint = _run(context, model, bench)
-            verification = bench.verification(model, max_error)
-            proof = prove_plan(model, self.subject.facts_of(model), entry.graph, entry.plan, bench)
+            max_error, latency_ratio, footprint = _run(context, model, profiler, verifier)
+            verification = passed(context, verifier, max_error)
+            proof = prove_plan(
+                model,
+                self.subject.facts_of(model),
+                entry.graph,
+                entry.plan,
+                verifier,
+                hurried=context.is_interrupted,
+            )
             stage.summary = f"{verification.method} {proof}"
         proven = verification.model_copy(update={"method": stage.summary})
-        return proven, bench.measured(footprint, latency_ratio)
+        return proven, profiler.measured(footprint, latency_ratio)
 
     def _entries(self, model: OnnxModel) -> list[_Entry]:
         """The best first. The unfused model wins ties."""
@@ -175,24 +187,25 @@ class _Contest:
         return StageRecord("compare", summary, seconds)
 
 
-def _run(context: Context, model: OnnxModel, bench: Bench) -> tuple[float, float, Footprint]:
+def _run(
+    context: Context, model: OnnxModel, profiler: Profiler, verifier: Verifier
+) -> tuple[float, float, Footprint]:
     """The model's worst error, latency ratio and footprint in onnxruntime, or Rejected."""
     if context.recalled:
-        max_error, ratio, footprint = bench.recheck(model)
+        max_error, ratio, footprint = recheck(profiler, verifier, model)
         return max_error, ratio.median, footprint
-    max_error, latency_ratio = bench.confirm(model, threshold=None)
-    with bench.open(model) as session:
-        return max_error, latency_ratio, session.footprint()
+    max_error, latency_ratio = confirm(profiler, verifier, model, threshold=None)
+    return max_error, latency_ratio, profiler.footprint_of(model)
 
 
 def _chunked(
-    context: Context, subject: Subject, baseline: Baseline, goal: Goal, bench: Bench
+    context: Context, subject: Subject, baseline: Baseline, goal: Goal, profiler: Profiler
 ) -> OnnxModel:
     peak_bytes = listing_of(context, subject, subject.model).peak_bytes
     if goal.fits(Figures(peak_bytes, 0)):
         context.passes.disable("chunk", "The peak is already within the budget.")
     reference = Candidate(subject.model, peak_bytes)
-    candidates = [reference, *propose_chunks(context, subject, bench.resized_cases)]
+    candidates = [reference, *propose_chunks(context, subject, profiler.resized_cases)]
     best = min(candidates, key=goal.planned_rank)
     if best is reference:
         context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")

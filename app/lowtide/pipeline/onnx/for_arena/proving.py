@@ -1,16 +1,16 @@
 """Proves an arena's plan by running the model inside it, with freed bytes poisoned."""
 
 import math
-from typing import Any
+from contextlib import suppress
+from dataclasses import replace
 
-from lowtide.contract.errors import BadInput
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, weight_bytes
 from lowtide.graph.plans import InvalidPlan, Plan
-from lowtide.pipeline.onnx.bench import Bench
-from lowtide.runtime.executor import Executor, unplanned
+from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
 from lowtide.runtime.ort.room import room_bytes
+from lowtide.runtime.ort.session import RunFailed
 from lowtide.solvers.deadline import NEVER
 
 _MOST_FLOPS = 3e11
@@ -20,7 +20,15 @@ _NOT_RUN = "The plan was replayed but not run, because"
 _RUN = "The plan was run in its arena with freed bytes poisoned, and gave"
 
 
-def prove_plan(model: OnnxModel, facts: Facts, graph: CostGraph, plan: Plan, bench: Bench) -> str:
+def prove_plan(
+    model: OnnxModel,
+    facts: Facts,
+    graph: CostGraph,
+    plan: Plan,
+    verifier: Verifier,
+    *,
+    hurried: bool,
+) -> str:
     """A sentence on what was done, or InvalidPlan.
 
     Random and quantized models differ from one runtime to the next. So where onnxruntime
@@ -30,26 +38,20 @@ def prove_plan(model: OnnxModel, facts: Facts, graph: CostGraph, plan: Plan, ben
         return f"{_NOT_RUN} the model is too large."
     if math.fsum(node.cost for node in graph.nodes) > _MOST_FLOPS:
         return f"{_NOT_RUN} it would take too long."
-    case = bench.sample_case
-    deadline = NEVER.within(_HURRIED_SECONDS if bench.is_hurried else _MOST_SECONDS)
-
-    def answer(followed: Plan) -> list[Any] | None:
-        try:
-            outputs = Executor(model, followed, facts, check=True, deadline=deadline).run(
-                case.feeds
-            )
-        except BadInput:
-            return None
-        return [outputs[value.name or ""] for value in model.ir.graph.outputs]
-
+    deadline = NEVER.within(_HURRIED_SECONDS if hurried else _MOST_SECONDS)
+    verifier = replace(verifier, cases=verifier.cases[:1])
+    inside = in_executor(model, facts, plan, deadline=deadline)
     try:
-        inside = answer(plan)
-        if bench.error(case.expected, inside) <= bench.tolerance:
+        with suppress(Rejected):
+            verifier.verify(inside)
             return f"{_RUN} onnxruntime's answers."
-        if (outside := answer(unplanned(model))) is None:
-            return f"{_NOT_RUN} lowtide's executor can't run the model."
+        verifier.answered_by(in_executor(model, facts, deadline=deadline)).verify(inside)
+    except RunFailed:
+        return f"{_NOT_RUN} lowtide's executor can't run the model."
     except TimeoutError as error:
         return f"{_NOT_RUN} {error}."
-    if bench.error(outside, inside) > bench.tolerance:
-        raise InvalidPlan("The model gives other answers inside its arena than outside it.")
+    except Rejected:
+        raise InvalidPlan(
+            "The model gives other answers inside its arena than outside it."
+        ) from None
     return f"{_RUN} the answers of a run with no arena."

@@ -8,7 +8,6 @@ from lowtide.graph.lifetimes import peak_and_outputs
 from lowtide.graph.plans import Plan
 from lowtide.passes.candidate import Candidate
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
 from lowtide.pipeline.onnx.for_runtime.releasing import as_it_is, released
@@ -16,8 +15,11 @@ from lowtide.pipeline.onnx.for_runtime.rematch import rematch, verdict_of
 from lowtide.pipeline.onnx.for_runtime.rescheduling import propose_schedules
 from lowtide.pipeline.onnx.for_runtime.tournament import Tournament, Trial
 from lowtide.pipeline.onnx.goal import Figures, Goal
+from lowtide.pipeline.onnx.profiler import Profiler
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured.choosing import chunk_unmeasured
+from lowtide.pipeline.onnx.verify import Verifier
+from lowtide.pipeline.onnx.verifying import passed
 from lowtide.pipeline.planning import order_graph, plan_schedule
 from lowtide.solvers.deadline import Deadline
 
@@ -34,12 +36,12 @@ def choose_for_runtime(
     context: Context, subject: Subject, baseline: Baseline, budget_bytes: int | None
 ) -> Choice:
     goal = Goal(budget_bytes, allowed_overhead(context.options))
-    if (bench := baseline.bench) is None:
+    if (profiler := baseline.profiler) is None or (verifier := baseline.verifier) is None:
         context.passes.disable("release", "Only a measurement can tell whether it helps.")
         model, verification = chunk_unmeasured(context, subject, baseline, goal)
         plan = _plan(context, graph := subject.lowered(model))
         return Choice(model, graph, plan, plan.peak_bytes, verification)
-    winner = _winner(context, subject, baseline, bench, goal)
+    winner = _winner(context, subject, baseline, profiler, verifier, goal)
     _record(context, winner.candidate)
     graph = subject.lowered(winner.candidate.model)
     return Choice(
@@ -47,14 +49,19 @@ def choose_for_runtime(
         graph,
         _plan(context, graph),
         int(winner.figures.memory_bytes),
-        bench.verification(winner.candidate.shipped, winner.max_error or 0.0),
-        bench.measured(winner.footprint, 1 + winner.figures.overhead),
+        passed(context, verifier, winner.max_error or 0.0),
+        profiler.measured(winner.footprint, 1 + winner.figures.overhead),
         unwrapped=winner.candidate.model,
     )
 
 
 def _winner(
-    context: Context, subject: Subject, baseline: Baseline, bench: Bench, goal: Goal
+    context: Context,
+    subject: Subject,
+    baseline: Baseline,
+    profiler: Profiler,
+    verifier: Verifier,
+    goal: Goal,
 ) -> Trial:
     if goal.fits(Figures(baseline.memory_bytes, 0)):
         for name in ("chunk", "release", "order", "recompute"):
@@ -64,7 +71,7 @@ def _winner(
         subject.model, baseline.plan.peak_bytes, inner_bytes=inner_bytes, apart_bytes=output_bytes
     )
     reference = as_it_is(replace(unchanged, source=subject.unfrozen))
-    tournament = Tournament(context, bench, goal, reference)
+    tournament = Tournament(context, profiler, verifier, goal, reference)
     contest = rematch if context.recalled else _contested
     winner = contest(context, subject, unchanged, tournament)
     best, verdict = winner.candidate, verdict_of(winner, tournament)
@@ -82,8 +89,8 @@ def _winner(
 def _contested(
     context: Context, subject: Subject, unchanged: Candidate, tournament: Tournament
 ) -> Trial:
-    bench, goal = tournament.bench, tournament.goal
-    chunked = propose_chunks(context, subject, bench.resized_cases)
+    profiler, goal = tournament.profiler, tournament.goal
+    chunked = propose_chunks(context, subject, profiler.resized_cases)
     candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
     limits = (context.options.time_limit, Options().time_limit)
     deadline = Deadline(context.started + _TRIALS_END_SECONDS + max(limits), context.clock.stop)

@@ -6,12 +6,13 @@ from lowtide.passes.candidate import Candidate, Release
 from lowtide.passes.decisions import Verdict
 from lowtide.pipeline.cache.entry import Misfit
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench
 from lowtide.pipeline.onnx.chunking import propose_chunks
+from lowtide.pipeline.onnx.confirming import recheck
 from lowtide.pipeline.onnx.for_runtime.releasing import as_it_is, in_form
 from lowtide.pipeline.onnx.for_runtime.rescheduling import propose_schedules
 from lowtide.pipeline.onnx.for_runtime.tournament import Tournament, Trial, is_fragile, noise_bytes
 from lowtide.pipeline.onnx.goal import Figures, Goal
+from lowtide.pipeline.onnx.profiler import Profiler
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.session import activation_bytes
 
@@ -32,12 +33,12 @@ def rematch(
     """Raises Misfit or Rejected unless the winner does as well as it takes."""
     if not (verdict := context.recalled and context.recalled.verdict):
         raise Misfit("It names no winner.")
-    bench, goal = tournament.bench, tournament.goal
+    profiler, goal = tournament.profiler, tournament.goal
     winner = reference = tournament.reference
     if not verdict.reference_won:
-        candidate = _remade(context, subject, bench, goal, unchanged, verdict)
+        candidate = _remade(context, subject, profiler, goal, unchanged, verdict)
         with context.stage("verify") as stage:
-            winner = _tried(bench, goal, candidate, reference)
+            winner = _tried(tournament, candidate)
             stage.summary = "Verified and measured the rewrite on this model's weights."
     if verdict.fits_budget and not goal.fits(winner.figures):
         raise Misfit("It no longer meets the budget.")
@@ -47,12 +48,12 @@ def rematch(
 def _remade(
     context: Context,
     subject: Subject,
-    bench: Bench,
+    profiler: Profiler,
     goal: Goal,
     unchanged: Candidate,
     verdict: Verdict,
 ) -> Candidate:
-    candidate = next(iter(propose_chunks(context, subject, bench.resized_cases)), unchanged)
+    candidate = next(iter(propose_chunks(context, subject, profiler.resized_cases)), unchanged)
     if candidate is not unchanged:
         peak_bytes = subject.peak_bytes(candidate.model)
         context.amend("chunk", graph=candidate.model, peak_bytes=peak_bytes)
@@ -66,14 +67,17 @@ def _remade(
     return candidate
 
 
-def _tried(bench: Bench, goal: Goal, candidate: Candidate, reference: Trial) -> Trial:
+def _tried(tournament: Tournament, candidate: Candidate) -> Trial:
     """A winner is given up only on clear evidence, or noise would make misses of near things."""
-    error, ratio, footprint = bench.recheck(candidate.shipped, threshold=1 + goal.max_overhead)
+    verifier, goal, reference = tournament.verifier, tournament.goal, tournament.reference
+    error, ratio, footprint = recheck(
+        tournament.profiler, verifier, candidate.shipped, threshold=1 + goal.max_overhead
+    )
     figures = Figures(activation_bytes(footprint, reference.footprint), ratio.median - 1)
     most_bytes = reference.figures.memory_bytes
     if not candidate.changes:  # It is only simplified or frozen, which need not gain anything.
         most_bytes += noise_bytes(most_bytes)
-    if is_fragile(candidate, error, bench):
+    if is_fragile(candidate, error, verifier):
         raise Misfit("With these weights its answers are too close to the tolerance.")
     if ratio.low - 1 > goal.max_overhead:
         raise Misfit("It is now slower than max_overhead allows.")

@@ -18,8 +18,10 @@ from lowtide.contract.results import MeasuredPoint
 from lowtide.contract.wording import counted
 from lowtide.passes.candidate import Candidate, Release
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench, Rejected
+from lowtide.pipeline.onnx.confirming import confirm
 from lowtide.pipeline.onnx.goal import Figures, Goal
+from lowtide.pipeline.onnx.profiler import Profiler
+from lowtide.pipeline.onnx.verify import Rejected, Verifier
 from lowtide.runtime.ort.session import Footprint, RunFailed, activation_bytes
 from lowtide.solvers.deadline import Deadline
 
@@ -65,9 +67,19 @@ class Trial:
 
 
 class Tournament:
-    def __init__(self, context: Context, bench: Bench, goal: Goal, reference: Candidate) -> None:
-        self._context, self.bench, self.goal = context, bench, goal
-        self.reference = Trial(reference, bench.footprint, Figures(bench.footprint.run_bytes, 0), 0)
+    def __init__(
+        self,
+        context: Context,
+        profiler: Profiler,
+        verifier: Verifier,
+        goal: Goal,
+        reference: Candidate,
+    ) -> None:
+        self._context, self.goal = context, goal
+        self.profiler, self.verifier = profiler, verifier
+        self.reference = Trial(
+            reference, profiler.footprint, Figures(profiler.footprint.run_bytes, 0), 0
+        )
         self.trials = [self.reference]
         self._untried: list[Candidate] = []
         self._reserve: list[Candidate] = []
@@ -139,7 +151,7 @@ class Tournament:
         if (trial := self.trials[-1]).candidate is candidate:
             self._confirm(trial)
         trial, memory_bytes = self.trials[-1], self.reference.figures.memory_bytes
-        jitter = _JITTER_SECONDS / max(self.bench.footprint.seconds, 1e-9)
+        jitter = _JITTER_SECONDS / max(self.profiler.footprint.seconds, 1e-9)
         in_time = trial.figures.overhead <= max(self.goal.max_overhead, jitter)
         in_memory = trial.figures.memory_bytes <= memory_bytes + noise_bytes(memory_bytes)
         return trial if trial.candidate is candidate and in_time and in_memory else self.reference
@@ -191,7 +203,7 @@ class Tournament:
 
     def _passes_audition(self, candidate: Candidate) -> bool:
         with self._dropping_failures():
-            overhead = self.bench.small_latency(candidate.shipped) - 1
+            overhead = self.profiler.small_latency(candidate.shipped) - 1
             self._small_overheads[candidate] = overhead
             if overhead <= self._small_input_limit:
                 return True
@@ -203,9 +215,9 @@ class Tournament:
         started = time.monotonic()
         self._tries += 1
         with self._dropping_failures():
-            with self.bench.open(candidate.shipped) as session:
-                footprint, ratio = self.bench.try_out(session)
-            figures = Figures(activation_bytes(footprint, self.bench.footprint), ratio - 1)
+            with self.profiler.open(candidate.shipped) as session:
+                footprint, ratio = self.profiler.try_out(session)
+            figures = Figures(activation_bytes(footprint, self.profiler.footprint), ratio - 1)
             small_overhead = self._small_overheads.get(candidate, 0.0)
             self.trials.append(Trial(candidate, footprint, figures, small_overhead=small_overhead))
             self._report(f"Candidate {self._tries}", figures)
@@ -236,13 +248,15 @@ class Tournament:
         del self.trials[place]
         threshold = 1 + limit if math.isfinite(limit) else None
         try:
-            error, ratio = self.bench.confirm(trial.candidate.shipped, threshold=threshold)
+            error, ratio = confirm(
+                self.profiler, self.verifier, trial.candidate.shipped, threshold=threshold
+            )
         except Rejected as rejection:
-            self._context.warn(str(rejection))
+            self._context.warn(rejection.warning)
             if trial.candidate.release is Release.NO_REUSE:
                 self._forget(Release.NO_REUSE)
             return
-        if is_fragile(trial.candidate, error, self.bench):
+        if is_fragile(trial.candidate, error, self.verifier):
             self._forget(Release.NO_REUSE)
             return
         figures = replace(trial.figures, overhead=ratio - 1)
@@ -267,9 +281,9 @@ def _hoped(figures: Figures) -> Figures:
     return replace(figures, memory_bytes=figures.memory_bytes * (1 - _MODEL_ERROR))
 
 
-def is_fragile(candidate: Candidate, error: float, bench: Bench) -> bool:
+def is_fragile(candidate: Candidate, error: float, verifier: Verifier) -> bool:
     """Hidden shapes undid a fusion that this model is sensitive to. Other inputs may fail."""
-    return candidate.release is Release.NO_REUSE and error > bench.tolerance / 4
+    return candidate.release is Release.NO_REUSE and error > verifier.tolerance / 4
 
 
 def noise_bytes(memory_bytes: float) -> float:

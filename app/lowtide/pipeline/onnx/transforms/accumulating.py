@@ -1,6 +1,5 @@
 """The option `accumulate`: the joint graph is made again, with a loop over micro-batches."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 
 from lowtide.contract.errors import BadInput
@@ -9,10 +8,16 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.passes.accumulate import MicroBatches
 from lowtide.passes.accumulate.draws import without_draws
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Rejected
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.transforms.checks import open_bench, runnable, unchecked, with_check
 from lowtide.pipeline.onnx.transforms.differentiating import joint_subject
+from lowtide.pipeline.onnx.verify import Rejected, in_onnxruntime
+from lowtide.pipeline.onnx.verifying import (
+    is_scaled_down,
+    loader_for,
+    unchecked,
+    verifier_for,
+    with_check,
+)
 from lowtide.runtime.ort.session import RunFailed
 
 _MOST_ROUNDING = 1e-2
@@ -42,22 +47,20 @@ def accumulated(context: Context, whole: Subject) -> Subject:
 
 
 def _checked(context: Context, whole: Subject, looped: OnnxModel) -> Verification:
-    reference, calm = runnable(context, whole), without_draws(whole.unfrozen)
-    notes = " at smaller sizes" if reference is not whole else ""
-    if calm is not whole.unfrozen:
-        reference = replace(reference, model=calm, unfrozen=calm)
-        notes += ", with random draws switched off"
-    with ExitStack() as sessions:
-        if isinstance(bench := open_bench(context, reference, sessions), RunFailed):
-            return unchecked("Accumulating", bench)
-        usual, bench.tolerance = bench.tolerance, _MOST_ROUNDING
-        try:
-            error = bench.verify(without_draws(looped))
-        except Rejected as rejection:
-            raise BadInput(
-                f"The micro-batches don't give the whole batch's results. {rejection} The model "
-                "may mix its examples: leave out the option accumulate."
-            ) from None
+    loader, calm = loader_for(context), without_draws(whole.unfrozen)
+    verifier = verifier_for(whole, loader, in_onnxruntime(loader, calm, impatient=True))
+    if isinstance(verifier, RunFailed):
+        return unchecked("Accumulating", verifier)
+    notes = " at smaller sizes" * is_scaled_down(verifier, whole)
+    notes += ", with random draws switched off" * (calm is not whole.unfrozen)
+    usual, lenient = verifier.tolerance, replace(verifier, tolerance=_MOST_ROUNDING)
+    try:
+        error = lenient.verify(in_onnxruntime(loader, without_draws(looped)))
+    except Rejected as rejection:
+        raise BadInput(
+            f"The micro-batches don't give the whole batch's results. {rejection} The model "
+            "may mix its examples: leave out the option accumulate."
+        ) from None
     if error > usual:
         context.warn(
             f"The micro-batches differ from the whole batch by {error:.1e} of an output's "

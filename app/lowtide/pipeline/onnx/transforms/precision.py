@@ -2,8 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
@@ -17,11 +16,18 @@ from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 from lowtide.passes.precision import half_nodes, in_half, misfits, plain_casts, with_magnitudes
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.sizing import sized
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.transforms.checks import open_bench, runnable, unchecked, with_check
+from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
+from lowtide.pipeline.onnx.verifying import (
+    is_scaled_down,
+    loader_for,
+    unchecked,
+    verifier_for,
+    with_check,
+)
 from lowtide.runtime.ort.compare import HALF_PRECISION_TOLERANCE
+from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import RunFailed
 
 _MOST_TRIALS = 15
@@ -57,20 +63,21 @@ class _Full:
 def in_mixed_precision(context: Context, subject: Subject) -> Subject:
     if context.options.precision == "fp32":
         return subject
-    with context.stage("precision") as stage, ExitStack() as sessions:
+    with context.stage("precision") as stage:
         full = _prepared(subject)
         if not (wanted := full.choose(set())):
             raise BadInput(
                 "The model has no fp32 product, convolution or table that could be in fp16. "
                 "Leave out the option precision."
             )
-        reference = runnable(context, subject)
-        if isinstance(bench := open_bench(context, reference, sessions), RunFailed):
-            chosen, check = wanted, unchecked("The conversion to fp16", bench)
+        loader = loader_for(context)
+        if isinstance(verifier := verifier_for(subject, loader), RunFailed):
+            chosen, check = wanted, unchecked("The conversion to fp16", verifier)
             context.warn(check.reason or "")
         else:
-            chosen, error = _most_that_pass(full.choose(_out_of_range(full, bench)), full, bench)
-            check = _passed(error, smaller=reference is not subject)
+            in_range = full.choose(_out_of_range(full, loader, verifier))
+            chosen, error = _most_that_pass(in_range, full, loader, verifier)
+            check = _passed(error, smaller=is_scaled_down(verifier, subject))
         model = full.convert(chosen)
         mixed = sized(context, model, subject.inputs, subject.given_sample, subject.trained)
         context.passes.apply("precision")
@@ -97,21 +104,23 @@ def _prepared(subject: Subject) -> _Full:
     return _Full(model, facts, masters)
 
 
-def _out_of_range(full: _Full, bench: Bench) -> set[str]:
+def _out_of_range(full: _Full, loader: Loader, verifier: Verifier) -> set[str]:
     """Verifying alone would miss some: onnxruntime's CPU provider keeps many values in fp32."""
     probed, names = with_magnitudes(full.model, full.facts)
     try:
-        with bench.open(probed) as session:
+        with loader.open(probed, verifier.sample) as session:
             return misfits(dict(zip(names, session.run(), strict=True)))
     except RunFailed:
         return set()
 
 
-def _most_that_pass(wanted: list[str], full: _Full, bench: Bench) -> tuple[list[str], float]:
+def _most_that_pass(
+    wanted: list[str], full: _Full, loader: Loader, verifier: Verifier
+) -> tuple[list[str], float]:
     def verify(names: list[str]) -> float:
         share = 1 if len(names) == len(wanted) else _SEARCH_SHARE
-        bench.tolerance = HALF_PRECISION_TOLERANCE * share
-        return bench.verify(full.convert(names))
+        lenient = replace(verifier, tolerance=HALF_PRECISION_TOLERANCE * share)
+        return lenient.verify(in_onnxruntime(loader, full.convert(names)))
 
     chosen, error = _bisected(wanted, verify)
     if not chosen:

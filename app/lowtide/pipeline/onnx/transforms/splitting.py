@@ -1,14 +1,12 @@
 """The option `stages`: the model is also written as a pipeline, whose chained run is verified."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Verification
 from lowtide.contract.split import Split
-from lowtide.contract.wording import counted
 from lowtide.graph.onnx.checking import check_rewrite
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.structure import name_of
@@ -16,10 +14,9 @@ from lowtide.graph.onnx.trained import with_defaults
 from lowtide.graph.onnx.writing import write_model
 from lowtide.passes.split import Cut, TooFewPlaces, best_cuts, describe, stage_models
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.runtime.ort.session import RunFailed
+from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_stages
 
 _LEAST_HEAVY_BYTES = 1 << 20
 
@@ -48,19 +45,21 @@ def split_choice(
             with suppress(TooFewPlaces):
                 own = _cuts(context, subject, choice.model)
         ranked = sorted(dict.fromkeys([*own, *reference]), key=lambda cut: cut.rank)
-        cut, models, error = _first_verified(ranked, baseline.bench)
-        split = describe(cut, models)
-        for each, model in zip(split.stages, models, strict=True):
-            write_model(model.ir, context.output / each.file, external_data=model.external_data)
+        cut, split, error = _first_verified(
+            context, ranked, baseline, _chain_verifier(subject, baseline)
+        )
         context.passes.apply("stages")
         _warn_of_a_heavy_weight(context, split)
         stage.summary = (
-            f"Wrote {len(models)} stages. The largest holds {format_bytes(cut.largest_bytes)}, "
-            f"and {format_bytes(sum(cut.crossing_bytes))} cross the cuts."
+            f"Wrote {len(split.stages)} stages. The largest holds "
+            f"{format_bytes(cut.largest_bytes)}, and {format_bytes(sum(cut.crossing_bytes))} "
+            "cross the cuts."
         )
         if cut not in own:
             stage.summary += " They are cut from the model before the search, which splits better."
-    return split, _verification(context, baseline, choice.verification, error)
+    return split, _verification(
+        context, _chain_verifier(subject, baseline), choice.verification, error
+    )
 
 
 def _cuts(context: Context, subject: Subject, model: OnnxModel) -> list[Cut]:
@@ -79,16 +78,27 @@ def _warn_of_a_heavy_weight(context: Context, split: Split) -> None:
         )
 
 
+def _chain_verifier(subject: Subject, baseline: Baseline) -> Verifier | None:
+    """Stages with frozen shapes can't be run at smaller sizes."""
+    return None if subject.is_frozen and not baseline.profiler else baseline.verifier
+
+
 def _first_verified(
-    ranked: Iterable[Cut], bench: Bench | None
-) -> tuple[Cut, list[OnnxModel], float]:
+    context: Context, ranked: Iterable[Cut], baseline: Baseline, verifier: Verifier | None
+) -> tuple[Cut, Split, float]:
+    """Writes each cut's stages in turn, over those of the last, until their files pass."""
     rejections = []
     for cut in ranked:
-        models = stage_models(cut)
-        for model in models:
+        split = describe(cut, models := stage_models(cut))
+        files = [context.output / stage.file for stage in split.stages]
+        for file, model in zip(files, models, strict=True):
             check_rewrite(model, cut.anatomy.model)
+            write_model(model.ir, file, external_data=model.external_data)
+        chain = in_stages(
+            baseline.loader, files, list(map(name_of, cut.anatomy.model.ir.graph.outputs))
+        )
         try:
-            return cut, models, _chained_error(bench, cut.anatomy.model, models) if bench else 0.0
+            return cut, split, verifier.verify(chain) if verifier else 0.0
         except Rejected as rejection:
             rejections.append(rejection)
     raise BadInput(
@@ -97,52 +107,17 @@ def _first_verified(
     )
 
 
-def _chained_error(bench: Bench, whole: OnnxModel, stages: Sequence[OnnxModel]) -> float:
-    """The worst error over the bench's cases. Only one stage is loaded at a time."""
-    returned = list(map(name_of, whole.ir.graph.outputs))
-    runs: list[dict[str, Any]] = [dict(case.feeds) for case in bench.cases]
-    for at, stage in enumerate(stages):
-        try:
-            _advance(bench, stage, runs)
-        except RunFailed as failure:
-            raise Rejected(f"onnxruntime could not run stage {at}: {failure}") from None
-        wanted = {*returned, *(v.name for each in stages[at + 1 :] for v in each.ir.graph.inputs)}
-        runs = [{name: run[name] for name in run.keys() & wanted} for run in runs]
-    error = max(
-        bench.error(case.expected, [run[name] for name in returned])
-        for case, run in zip(bench.cases, runs, strict=True)
-        if case.expected is not None
-    )
-    if error > bench.tolerance:
-        raise Rejected(
-            f"The chained stages differ from the reference by {error:.1e} of its outputs' "
-            f"magnitude; {bench.tolerance:g} is allowed."
-        )
-    return error
-
-
-def _advance(bench: Bench, stage: OnnxModel, runs: Sequence[dict[str, Any]]) -> None:
-    """A case that the reference refuses is run too, so that random operators draw as often."""
-    graph = stage.ir.graph
-    with bench.open(stage) as session:
-        for case, run in zip(bench.cases, runs, strict=True):
-            feeds = {name: run[name] for name in map(name_of, graph.inputs) if name in run}
-            with suppress(*([RunFailed] if case.expected is None else [])):
-                run.update(zip(map(name_of, graph.outputs), session.run(feeds), strict=True))
-
-
 def _verification(
-    context: Context, baseline: Baseline, whole: Verification, error: float
+    context: Context, verifier: Verifier | None, whole: Verification, error: float
 ) -> Verification:
-    if (bench := baseline.bench) is None:
+    if verifier is None:
         context.warn("The chained stages are not verified, because the model can't be run here.")
         field = "reason" if whole.status == "skipped" else "method"
         told = f"{getattr(whole, field)} The chained stages were not run."
         return whole.model_copy(update={field: told})
-    inputs = counted(sum(case.expected is not None for case in bench.cases), "input")
     method = (
-        f"The {context.options.stages} chained stages ran in onnxruntime on {inputs}, and gave "
-        f"the reference's outputs within {bench.tolerance:g}."
+        f"The {context.options.stages} chained stages ran in onnxruntime on {verifier.coverage}, "
+        f"and gave the reference's outputs within {verifier.tolerance:g}."
     )
     worst = max(whole.max_error or 0.0, error)
     return whole.model_copy(update={"method": f"{whole.method} {method}", "max_error": worst})

@@ -1,18 +1,18 @@
 """Chunks a model that can't be run as it is: the cost model chooses, and smaller runs verify."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 
 from lowtide.contract.results import Verification
+from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.resizing import inferable_sizes
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.sizes import freeze, is_dynamic
 from lowtide.passes.candidate import Candidate
+from lowtide.passes.chunk.rehearsal import TRIPS, with_short_steps
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Rejected
 from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.choice import Baseline
 from lowtide.pipeline.onnx.chunking import chunkable, propose_chunks
@@ -20,8 +20,8 @@ from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.pipeline.onnx.simplifying import simpler
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured.regions import verify_regions
-from lowtide.pipeline.onnx.unmeasured.smaller import SmallerShapes
-from lowtide.runtime.ort.session import TooLarge
+from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
+from lowtide.runtime.ort.loader import Loader
 
 _MOST_VERIFICATIONS = 4
 _NO_LOOP = "No loop lowers the peak within the overhead allowed."
@@ -41,22 +41,21 @@ def chunk_unmeasured(
         context.passes.disable("chunk", "The planned peak is already within the budget.")
     if not context.passes.wants("chunk") and not subject.source:
         return subject.model, baseline.unverified()
-    with ExitStack() as sessions:
-        candidates, verify = _proposals(context, subject, baseline, sessions)
-        simplified = [each for each in candidates if not each.changes]  # It wins a tie.
-        ranked = sorted(
-            [*simplified, reference, *(each for each in candidates if each.changes)],
-            key=goal.planned_rank,
-        )
-        if better := ranked[: ranked.index(reference)]:
-            with context.stage("verify") as stage:
-                winner = _first_verified(context, better, verify)
-                stage.summary = (winner and winner[1].method) or "No rewrite passed."
-            if winner:
-                _record(context, winner[0])
-                return _as_asked(subject, winner[0].model), winner[1]
-            context.passes.disable("chunk", "No rewrite could be verified.")
-            return subject.reference.model, baseline.unverified()
+    candidates, verify = _proposals(context, subject, baseline)
+    simplified = [each for each in candidates if not each.changes]  # It wins a tie.
+    ranked = sorted(
+        [*simplified, reference, *(each for each in candidates if each.changes)],
+        key=goal.planned_rank,
+    )
+    if better := ranked[: ranked.index(reference)]:
+        with context.stage("verify") as stage:
+            winner = _first_verified(context, better, verify)
+            stage.summary = (winner and winner[1].method) or "No rewrite passed."
+        if winner:
+            _record(context, winner[0])
+            return _as_asked(subject, winner[0].model), winner[1]
+        context.passes.disable("chunk", "No rewrite could be verified.")
+        return subject.reference.model, baseline.unverified()
     context.passes.disable("chunk", _NO_LOOP)
     return (subject.reference if simplified else subject).model, baseline.unverified()
 
@@ -71,26 +70,44 @@ def _record(context: Context, best: Candidate) -> None:
 
 
 def _proposals(
-    context: Context, subject: Subject, baseline: Baseline, sessions: ExitStack
+    context: Context, subject: Subject, baseline: Baseline
 ) -> tuple[list[Candidate], _Verify]:
     subject = replace(subject, obstacle=baseline.obstacle)
-    if isinstance(baseline.obstacle, TooLarge) and is_dynamic(subject.unfrozen):
+    if verifier := baseline.verifier:
         facts = infer_facts(subject.unfrozen.ir, subject.inputs)
         dynamic = replace(subject, model=subject.unfrozen, facts=facts, traced={}, source=None)
-        if smaller := SmallerShapes.open(context, dynamic, sessions):
-            start = simpler(context, dynamic)[0] if subject.source else dynamic
-            chunked = propose_chunks(context, start, smaller.cases)
-            if start is dynamic:
-                return chunked, smaller.verify
-            return [*chunked, Candidate(start.model, start.peak_bytes(start.model))], smaller.verify
+        start = simpler(context, dynamic)[0] if subject.source else dynamic
+        resized = [
+            Case(
+                {n: Fact(f.dtype, each.feeds[n].shape) for n, f in subject.inputs.items()},
+                each.feeds,
+            )
+            for each in verifier.cases
+        ]
+        candidates = propose_chunks(context, start, resized)
+        if start is not dynamic:
+            candidates.append(Candidate(start.model, start.peak_bytes(start.model)))
+        return candidates, partial(_verify_smaller, baseline.loader, verifier)
     if subject.source:
         context.warn(_UNVERIFIED)
     source = chunkable(context, subject)
     others = inferable_sizes(source.model, source.inputs) if is_dynamic(source.model) else []
-    candidates = propose_chunks(context, source, [Case(sizes, {}, None) for sizes in others])
+    candidates = propose_chunks(context, source, [Case(sizes, {}) for sizes in others])
     if candidates and source.model is not subject.model:
         context.warn("The model was converted before chunking, and that step was not verified.")
     return candidates, partial(verify_regions, context, source)
+
+
+def _verify_smaller(loader: Loader, verifier: Verifier, candidate: Candidate) -> Verification:
+    models = [candidate.model, with_short_steps(candidate.model)]
+    error = max(verifier.verify(in_onnxruntime(loader, model)) for model in models)
+    method = (
+        "Not run at the sizes asked for. Ran the whole model beside the reference in onnxruntime "
+        f"at smaller sizes, on {verifier.coverage}: as it is written, and with each computed step "
+        f"shortened to a {TRIPS}-way split, so that its loop makes several trips. The tolerance "
+        f"was {verifier.tolerance:g}."
+    )
+    return Verification(status="passed", max_error=error, method=method)
 
 
 def _first_verified(
@@ -103,7 +120,7 @@ def _first_verified(
         try:
             return best, verify(best)
         except Rejected as rejection:
-            context.warn(str(rejection))
+            context.warn(rejection.warning)
             ranked = [each for each in ranked if _axes(each) != _axes(best)]
     return None
 

@@ -5,7 +5,6 @@ the two models: a value with a new producer, back to the values that both have.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -18,6 +17,7 @@ from lowtide.graph.onnx.excerpts import cone, cut_down, excerpt
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import with_nested
+from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.passes.candidate import Candidate
@@ -25,9 +25,10 @@ from lowtide.passes.chunk.rehearsal import written_again
 from lowtide.passes.chunk.rewrite import LoopSummary
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.bench import Bench, Rejected
 from lowtide.pipeline.onnx.capacity import is_quick_to_check
 from lowtide.pipeline.onnx.subject import Subject
+from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
+from lowtide.pipeline.onnx.verifying import loader_for
 from lowtide.runtime.ort.session import RunFailed
 
 _LEAST_CUT_LENGTH = 4
@@ -91,7 +92,7 @@ def _pairs(source: Subject, rewritten: OnnxModel) -> Iterator[_Pair]:
         _, new_needs = cone(values, shared | known.keys())
         borders = sorted(set(map(name_of, old_needs | new_needs)) & shared - known.keys())
         if unsized := [name for name in borders if name not in facts]:
-            raise Rejected(f"Dropped a rewrite whose loop reads the unsized {listing(unsized)}.")
+            raise Rejected(f"Its loop reads the unsized {listing(unsized)}.")
         inputs = {name: facts[name] for name in borders}
         parts = (excerpt(model, inputs, outputs, known) for model in (source.model, rewritten))
         yield _Pair(str(root.name), *parts)
@@ -146,7 +147,7 @@ def _smaller(pair: _Pair, outline: Sequence[LoopSummary]) -> tuple[_Pair, Mappin
             if like and (again := written_again(model, sizes, like)):
                 return replace(pair, original=model, rewritten=again), lengths
             break
-    raise Rejected(f"Dropped a rewrite whose loop at {pair.root} is too large to verify.")
+    raise Rejected(f"Its loop at {pair.root} is too large to verify.")
 
 
 def _unlike(length: int, taken: set[int]) -> int:
@@ -176,12 +177,10 @@ def _facts(model: OnnxModel) -> Facts:
 
 
 def _error(context: Context, pair: _Pair) -> float:
-    model = pair.original
-    subject = Subject(model, model, _inputs(model), None, _facts(model), traced={})
-    with ExitStack() as stack:
-        try:
-            return Bench(context, subject, stack).verify(pair.rewritten)
-        except RunFailed as failure:
-            raise Rejected(
-                f"Dropped a rewrite, because the nodes up to {pair.root} can't run alone: {failure}"
-            ) from None
+    model, loader = pair.original, loader_for(context)
+    sample = generate_sample(model, _inputs(model), loader.seed)
+    try:
+        verifier = Verifier.against(in_onnxruntime(loader, model), model, sample, loader.seed)
+    except RunFailed as failure:
+        raise Rejected(f"The nodes up to {pair.root} can't run alone: {failure}") from None
+    return verifier.verify(in_onnxruntime(loader, pair.rewritten))

@@ -1,0 +1,109 @@
+"""The ways in which a model can be run for the verifier."""
+
+import math
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
+from copy import deepcopy
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from lowtide.contract.errors import BadInput
+from lowtide.graph.onnx.facts import Facts, Feeds
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.plans import Plan
+from lowtide.runtime.executor import Executor, unplanned
+from lowtide.runtime.ort.loader import Loader
+from lowtide.runtime.ort.session import RunFailed, Session
+from lowtide.solvers.deadline import NEVER, Deadline
+
+Outputs = dict[str, Any]
+Answers = Generator[Outputs | RunFailed]
+Runner = Callable[[Iterable[Feeds]], Answers]
+"""Answers each input in turn, or gives the failure of that run.
+
+It raises RunFailed if it can't load its model. Each call starts with the same random numbers.
+"""
+
+_LEAST_PATIENCE_SECONDS = 10.0
+_PATIENCE_RUNS = 20
+
+
+def in_onnxruntime(loader: Loader, model: OnnxModel | Path, *, impatient: bool = False) -> Runner:
+    """A run that ends its session is followed by a new session.
+
+    An `impatient` runner gives up on a run that takes far longer than the first one did: an input
+    that nobody meant the model to get may keep its loop from ending.
+    """
+
+    def answers(inputs: Iterable[Feeds]) -> Answers:
+        pending, patience_seconds = iter(inputs), math.inf
+        for first in pending:
+            with loader.open(model) as session:
+                for feeds in chain([first], pending):
+                    started = time.monotonic()
+                    answer = _answer(session, feeds, patience_seconds)
+                    if impatient and patience_seconds == math.inf:
+                        seconds = time.monotonic() - started
+                        patience_seconds = _LEAST_PATIENCE_SECONDS + _PATIENCE_RUNS * seconds
+                    yield answer
+                    if not session.is_running:
+                        break
+
+    return answers
+
+
+def in_session(session: Session) -> Runner:
+    """For a session that has not run yet, and that the caller goes on to time."""
+    return lambda inputs: (_answer(session, feeds) for feeds in inputs)
+
+
+def in_stages(loader: Loader, files: Sequence[Path], returned: Sequence[str]) -> Runner:
+    """Each stage is fed from the inputs and from the stages before it. One is loaded at a time."""
+
+    def answers(inputs: Iterable[Feeds]) -> Answers:
+        runs: list[Outputs] = [dict(feeds) for feeds in inputs]
+        for file in files:
+            with loader.open(file) as session:
+                for run in runs:
+                    feeds = {name: run[name] for name in session.input_names if name in run}
+                    run.update(zip(session.output_names, session.run(feeds), strict=True))
+        for run in runs:
+            yield {name: run[name] for name in returned if name in run}
+
+    return answers
+
+
+def in_executor(
+    model: OnnxModel,
+    facts: Facts | None = None,
+    plan: Plan | None = None,
+    *,
+    deadline: Deadline = NEVER,
+) -> Runner:
+    """Lowtide's own kernels: inside the plan's arena with freed bytes poisoned, or in no arena.
+
+    Past the deadline, it raises TimeoutError.
+    """
+
+    def answers(inputs: Iterable[Feeds]) -> Answers:
+        try:
+            executor = Executor(
+                model, plan or unplanned(model), facts or {}, check=True, deadline=deadline
+            )
+        except BadInput as refusal:
+            raise RunFailed(str(refusal)) from None
+        for feeds in inputs:
+            try:
+                yield deepcopy(executor.run(feeds))  # The next run writes over the outputs.
+            except BadInput as refusal:
+                yield RunFailed(str(refusal))
+
+    return answers
+
+
+def _answer(session: Session, feeds: Feeds, seconds: float = math.inf) -> Outputs | RunFailed:
+    try:
+        return dict(zip(session.output_names, session.run(feeds, within=seconds), strict=True))
+    except RunFailed as failure:
+        return failure

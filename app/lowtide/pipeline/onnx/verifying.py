@@ -1,0 +1,125 @@
+"""Makes a job's verifiers, at sizes that can be run, and tells the user what they checked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from lowtide.contract.results import Verification
+from lowtide.contract.wording import listing
+from lowtide.graph.onnx.facts import Feeds
+from lowtide.graph.onnx.resizing import halved_sizes
+from lowtide.graph.onnx.samples import resize_sample
+from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.sizes import Sizes
+from lowtide.pipeline.context import Context
+from lowtide.pipeline.onnx.capacity import is_quick_to_check, too_large_to_measure
+from lowtide.pipeline.onnx.sizing import does_not_run
+from lowtide.pipeline.onnx.subject import Subject
+from lowtide.pipeline.onnx.verify import Runner, Verifier, in_onnxruntime
+from lowtide.runtime.ort.loader import Loader
+from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
+
+_MOST_ATTEMPTS = 3
+_HALVINGS_AFTER_TOO_LARGE = 3
+
+
+def loader_for(context: Context) -> Loader:
+    return Loader(context.scratch, seed=context.options.seed, threads=context.options.threads)
+
+
+def verifier_for(
+    subject: Subject, loader: Loader, reference: Runner | None = None
+) -> Verifier | RunFailed:
+    """At the subject's sizes, or at smaller ones if it is too large. Or why it can't be run here.
+
+    By default, the reference is the subject itself in onnxruntime.
+    """
+    reference = reference or in_onnxruntime(loader, subject.unfrozen, impatient=True)
+    if (obstacle := subject.obstacle) is None:
+        try:
+            sample = subject.sample(loader.seed)
+            return Verifier.against(reference, subject.model, sample, loader.seed)
+        except (Unsupported, TooLarge) as failure:
+            obstacle = failure
+        except RunFailed as failure:
+            raise does_not_run(subject, failure) from None
+    if not isinstance(obstacle, TooLarge):
+        return obstacle
+    return _at_smaller_sizes(subject, loader, reference) or obstacle
+
+
+def is_scaled_down(verifier: Verifier, subject: Subject) -> bool:
+    return any(array.shape != subject.inputs[name].shape for name, array in verifier.sample.items())
+
+
+def passed(context: Context, verifier: Verifier, max_error: float) -> Verification:
+    if blank := verifier.blank_outputs:
+        context.warn(
+            f"The model gives only NaN or infinity for {listing(blank)} on the inputs tried, "
+            "so agreeing there proves little. Send inputs that give numbers, with --inputs "
+            "sample.npz."
+        )
+    method = (
+        f"Ran beside the reference in onnxruntime on {verifier.coverage}, "
+        f"with a tolerance of {verifier.tolerance:g}."
+    )
+    return Verification(status="passed", max_error=max_error, method=method)
+
+
+def unchecked(what: str, obstacle: RunFailed) -> Verification:
+    reason = f"{what} was not verified, as onnxruntime can't run the model before it: {obstacle}"
+    return Verification(status="skipped", reason=reason)
+
+
+def with_check(subject: Subject, before: Subject, check: Verification) -> Subject:
+    return replace(subject, checks=(*before.checks, check))
+
+
+def overall(checks: Sequence[Verification]) -> Verification:
+    """Each check is against a step before it, so the errors add up at worst."""
+    if len(checks) == 1:
+        return checks[0]
+    reasons = [check.reason for check in checks if check.reason]
+    errors = [check.max_error for check in checks if check.max_error is not None]
+    return Verification(
+        status="skipped" if any(check.status == "skipped" for check in checks) else "passed",
+        max_error=sum(errors) if errors else None,
+        method=" ".join(check.method for check in checks if check.method) or None,
+        reason=" ".join(reasons) or None,
+    )
+
+
+def _at_smaller_sizes(subject: Subject, loader: Loader, reference: Runner) -> Verifier | None:
+    ladder = _runnable_sizes(subject, loader.threads)
+    for sizes in islice(ladder, _MOST_ATTEMPTS):
+        sample = _sample_at(subject, sizes, loader.seed)
+        try:
+            return Verifier.against(reference, subject.unfrozen, sample, loader.seed)
+        except Unsupported:
+            break
+        except TooLarge:
+            list(islice(ladder, _HALVINGS_AFTER_TOO_LARGE))
+        except RunFailed:
+            continue
+    return None
+
+
+def _runnable_sizes(subject: Subject, threads: int) -> Iterator[Sizes]:
+    """Those that are quick to run, the largest first. Failing that, the least that can be run."""
+    model, slow = subject.unfrozen, []
+    unknown = len(unresolved(model.ir, infer_facts(model.ir, subject.inputs)))
+    for sizes in halved_sizes(model, subject.inputs):
+        facts = infer_facts(model.ir, sizes)
+        if len(unresolved(model.ir, facts)) > unknown:
+            continue
+        if is_quick_to_check(model, facts):
+            yield sizes
+        elif not too_large_to_measure(model, facts, threads):
+            slow.append(sizes)
+    yield from reversed(slow)
+
+
+def _sample_at(subject: Subject, sizes: Sizes, seed: int) -> Feeds:
+    model, given = subject.unfrozen, subject.given_sample
+    sample = given and resize_sample(model, given, sizes)
+    return replace(subject, model=model, inputs=sizes, given_sample=sample).sample(seed)

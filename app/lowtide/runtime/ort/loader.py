@@ -1,0 +1,53 @@
+"""Opens models in onnxruntime, with their random operators seeded alike."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from tempfile import mkdtemp
+
+from lowtide.graph.onnx.facts import Feeds
+from lowtide.graph.onnx.files import OnnxModel, load_model, save_model
+from lowtide.graph.onnx.writing import SharedWeights
+from lowtide.runtime.ort.seeding import seeded
+from lowtide.runtime.ort.session import Session
+
+RUN_TIMEOUT_SECONDS = 300.0
+
+
+class Loader:
+    """Writes models into `scratch`. Those with external data share one file of weights."""
+
+    def __init__(self, scratch: Path, *, seed: int = 0, threads: int = 1) -> None:
+        self._scratch, self.seed, self.threads = scratch, seed, threads
+
+    @contextmanager
+    def open(self, model: OnnxModel | Path, sample: Feeds | None = None) -> Iterator[Session]:
+        """A file is opened as it is, unless its random operators need seeds."""
+        with (
+            self._file(model) as path,
+            Session(
+                path, sample or {}, threads=self.threads, timeout_seconds=RUN_TIMEOUT_SECONDS
+            ) as session,
+        ):
+            yield session
+
+    @contextmanager
+    def _file(self, given: OnnxModel | Path) -> Iterator[Path]:
+        read = load_model(given) if isinstance(given, Path) else given
+        model = seeded(read, self.seed)
+        if isinstance(given, Path) and model is read:
+            yield given
+        elif model.external_data:
+            yield self._shared.write(model.ir)
+        else:
+            folder = Path(mkdtemp(dir=self._scratch))
+            try:
+                yield save_model(model, folder)
+            finally:
+                shutil.rmtree(folder)
+
+    @cached_property
+    def _shared(self) -> SharedWeights:
+        return SharedWeights(Path(mkdtemp(dir=self._scratch)))
