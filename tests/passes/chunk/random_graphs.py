@@ -86,7 +86,7 @@ def _repeated(d, x):
     return d.Loop(np.int64(2), np.True_, x, body=body)
 
 
-_IMAGE_BLOCKS = (
+IMAGE_BLOCKS = (
     convolved,
     lambda d, x: convolved(d, x, op="ConvTranspose"),
     lambda d, x: pooled(d, d.pick("MaxPool", "AveragePool"), d.Pad(x, [0, 0, 4, 4] * 2)),
@@ -102,7 +102,7 @@ _IMAGE_BLOCKS = (
 def image_network(d):
     x = d.x("n", 4, "h", "w")
     for _ in range(d.between(2, 4)):
-        x = d.Tanh(d.pick(*_IMAGE_BLOCKS)(d, x))
+        x = d.Tanh(d.pick(*IMAGE_BLOCKS)(d, x))
     return d.Conv(x, d.weight(1, 4, 1, 1))
 
 
@@ -183,7 +183,7 @@ def _messages(d, x):
     return d.Reshape(d.ScatterElements(nodes, places, sent, **adding(d)), d.Shape(x))
 
 
-_TOKEN_BLOCKS = (
+TOKEN_BLOCKS = (
     *(_written_attention, _written_attention, _fused_attention, flat_feed_forward),
     *(quantized_feed_forward, _requantized, _messages),
 )
@@ -192,7 +192,7 @@ _TOKEN_BLOCKS = (
 def token_network(d):
     x = d.x("n", "h", 8)
     for _ in range(d.between(1, 3)):
-        x = d.Add(x, d.pick(*_TOKEN_BLOCKS)(d, x))
+        x = d.Add(x, d.pick(*TOKEN_BLOCKS)(d, x))
     return x
 
 
@@ -200,7 +200,7 @@ def repeating_network(d, images):
     """Two blocks, each drawn alike many times and otherwise now and then. No node has a body."""
     x = d.x("n", 4, "h", "w") if images else d.x("n", "h", 8)
     blocks = (_bottleneck, _down_and_up, _reads_its_shape, _flattened, _gated, instance_norm)
-    pair = [d.pick(*(blocks if images else _TOKEN_BLOCKS)) for _ in range(2)]
+    pair = [d.pick(*(blocks if images else TOKEN_BLOCKS)) for _ in range(2)]
     seeds, rest = d.between(0, 999, 2), d.random
     for layer in range(5):
         d.random = np.random.default_rng(seeds[layer == 3])
