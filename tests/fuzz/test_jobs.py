@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.fuzz.jobs.campaign import Counts, trials
+from lowtide.passes.release import wrapping
+from tests.fuzz.jobs.campaign import Counts, trial_of, trials
 from tests.fuzz.jobs.oracle import difference
 
 _SEEDS = 100

@@ -67,7 +67,7 @@ class Counts:
         )
 
 
-def trials(seeds, keep=None):
+def trials(seeds, **settings):
     """Each seed's, from a worker process. A crash of onnxruntime costs only that seed."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
@@ -76,17 +76,17 @@ def trials(seeds, keep=None):
         with ProcessPoolExecutor(1, context, _start_worker, [running]) as worker:
             try:
                 while waiting:
-                    yield worker.submit(_timed_trial, seed := waiting.pop(0), keep).result()
+                    yield worker.submit(_timed_trial, seed := waiting.pop(0), **settings).result()
             except BrokenProcessPool:
                 yield _crashed(seed, _PARTIES[running.value])
 
 
-def trial_of(seed, keep=None):
+def trial_of(seed, disable=(), keep=None):
     """`keep` is a folder for the model, its sample, the delivered files and failing feeds."""
     _blame("original")
     draft, original = draw_model(seed)
     trial, random, sample = Trial(seed), np.random.default_rng([seed, 1]), draft.sample()
-    options = _options(random, sample)
+    options = _options(random, sample, disable)
     if keep:
         _keep(keep / str(seed), model=original.proto.SerializeToString(), sample=sample)
     _blame("job")
@@ -114,14 +114,14 @@ def trial_of(seed, keep=None):
     return trial
 
 
-def _options(random, sample):
+def _options(random, sample, disable):
     settings = [name for name in sample if name.startswith("setting")]
     return {
         "target": "arena" if random.random() < 0.2 else "onnxruntime",
         "freeze_shapes": random.random() < 0.1,
         "stages": int(random.integers(2, 4)) if random.random() < 0.15 else 1,
         "constants": dict.fromkeys(settings[:1] if random.random() < 0.1 else []),
-        "disable": ["order", *(["simplify"] if random.random() < 0.15 else [])],
+        "disable": ["order", *disable, *(["simplify"] if random.random() < 0.15 else [])],
     }
 
 
@@ -160,9 +160,9 @@ def _start_worker(running):
     gc.set_threshold(50_000)
 
 
-def _timed_trial(seed, keep):
+def _timed_trial(seed, **settings):
     signal.alarm(_MOST_SECONDS)
-    return trial_of(seed, keep)
+    return trial_of(seed, **settings)
 
 
 def _blame(party):

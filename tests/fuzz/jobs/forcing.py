@@ -24,7 +24,7 @@ from lowtide.passes.pin import pin
 from lowtide.pipeline import optimizing
 from lowtide.pipeline.onnx import chunking, stages
 from lowtide.pipeline.onnx.cases import Case
-from lowtide.pipeline.onnx.choice import Baseline, Choice
+from lowtide.pipeline.onnx.choice import Choice
 from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
 from lowtide.pipeline.onnx.for_runtime.releasing import released
 from lowtide.pipeline.onnx.goal import Goal
@@ -33,6 +33,7 @@ from lowtide.runtime.ort.child import Host
 from lowtide.runtime.ort.failures import reported
 from lowtide.solvers.deadline import NEVER
 
+_NOT_RUN = session.Unsupported("The fuzzer judges the result.")
 _POLICIES = 3
 _ANY_COST = Estimate(1, 1, 1, 1, 1, 1)
 
@@ -54,7 +55,8 @@ def forced_job(path, sample, options, random):
     choose = partial(_picked, random, applied)
     seams = (
         patch.object(session, "ChildProcess", partial(_InProcess, path.parent)),
-        patch.object(stages, "_baseline", _unmeasured_baseline),
+        patch.object(stages, "_profiler", lambda *_: _NOT_RUN),
+        patch.object(stages, "verifier_for", lambda *_: _NOT_RUN),
         patch.dict(stages._CHOOSERS, dict.fromkeys(stages._CHOOSERS, choose)),
         patch.object(stages, "with_loops_opened", lambda *_: None),
         patch.object(candidates, "estimate", lambda *_: _ANY_COST),
@@ -71,19 +73,17 @@ def forced_job(path, sample, options, random):
     return files, applied
 
 
-def _unmeasured_baseline(context, subject, sessions):
-    plan = stages.reference_plan(context, subject.graph)
-    return Baseline(subject.graph, plan, plan.peak_bytes)
-
-
 def _picked(random, applied, context, subject, baseline, budget):
     model = subject.model
-    if random.random() < 0.9 and (found := _chunked(random, context, subject)):
+    for_arena = context.options.target == "arena"
+    if random.random() < (0.3 if for_arena else 0.95) and (
+        found := _chunked(random, context, subject)
+    ):
         (best,) = found
         model = best.model
         applied.add("chunk")
         applied.update(["nested"] if any(loop.depth for loop in best.outline) else [])
-    if context.options.target == "arena":
+    if for_arena:
         if fused := fuse_kernels(context, subject, baseline, Goal(None, math.inf), model):
             model = fused.model
             applied.update(["edges"] if fused.edges else [])
