@@ -123,7 +123,7 @@ def _chunked(random, context, subject):
 
     others = inferable_sizes(subject.model, subject.inputs) if is_dynamic(subject.model) else []
     with patch.object(chunking, "find_candidates", search):
-        return chunking.propose_chunks(context, subject, [Case(each, {}, None) for each in others])
+        return chunking.propose_chunks(context, subject, [Case(each, {}) for each in others])
 
 
 def _schedule(random, applied, graph):
@@ -152,7 +152,7 @@ class _InProcess:
         self.folder = Path(mkdtemp(dir=parent))
         self._host = Host(self.folder)
 
-    def ask(self, request, **arguments):
+    def ask(self, request, within=None, **arguments):
         try:
             return getattr(self._host, request)(**arguments)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
