@@ -1,5 +1,6 @@
 import csv
 import io
+from itertools import combinations_with_replacement
 
 import pytest
 
@@ -32,6 +33,17 @@ HEADER = "id,lower,upper,size\n"
         "Buffer ID,Lower [step],upper_bound,Size\u00a0(Bytes)\na,0,3,1024\n",
         'name,"Lower\n(step)",upper (inclusive),size in KiB\na,0,2,1\n',
         "id,start,end (exclusive),size (MB),size_bytes,name\na,0,3,0.001,1024,b\n",
+        "id lower upper bytes\na 0 3 1024\n",
+        "id,lower,upper,size,unit\na,0,3,1,KiB\n",
+        "id,lower,upper,size,unit,bytes,nbytes\na,0,3,1,KiB,1024,\n",
+        "id,lower,upper,size (KiB),bytes,buffer size\na,0,3,1.0,1024,1.0 kB\n",
+        "id,lower,upper,sizeBytes,size (elements),itemsize\na,0,3,1024,256,4\n",
+        "id,lower,upper,size,end (step),start (ms)\na,0,3,1024,2,17\n",
+        "id,lower,upper,size,count,padding,device,alias,dtype\na,0,3,1024,1,0,npu,,f32\n",
+        'id,lower,upper,size,note\na,0,3,1024,"a 5"" disk,\nshape (8, 224)"\n',
+        'id,lower,upper,size,note,n,c,h\na,0,3,1024,"two\nlines",1,2,3\n',
+        'id,lower,upper,size,note\n"a" ,0,3,1024,5" disk\n',
+        '"Buffers\nid,lower,upper,size\na,0,3,1024\n',
         "id lower upper size (KiB)\na 0 3 1\n",
         "id,lower,upper,size\n-,[step],[step],[KiB]\na,0,3,1\n",
         ",id,,lower,upper,size,,\n7,a,,0,3,1024,,a note\n",
@@ -115,6 +127,27 @@ def test_a_buffer_that_only_looks_like_a_total_or_a_comment_stays(last):
         ("id,lower,upper,size (MiB)\na,0,1,0.05", "not a whole number of bytes"),
         ("id,lower (exclusive),upper,size\na,0,1,8", "first live step"),
         ("id;lower;upper;size\na;0,0;1.0;4.000", "thousands separator"),
+        ("id,lower,upper,size,bytes\na,0,1,8,8\nb,0,1,8,32", "Line 3.*size '8' and bytes '32'"),
+        ("id,lower,upper,size,size (MiB)\na,0,1,8,2.5", "disagree"),
+        ("id,lower,upper,size,end (step)\na,0,3,8,3", "disagree"),
+        ("id,lower,upper,size,alignment,align\na,0,1,8,,64", "disagree"),
+        ("id,lower,upper,size,unit\na,0,1,8,MB", "unit 'mb' is no certain"),
+        ("id,lower,upper,size (bytes),unit\na,0,1,8,KiB", "leaves open what size"),
+        ("id,lower,upper,size,unit,offset\na,0,1,8,KiB,4", "leaves open what offset"),
+        ("id,lower (ms),upper (s),size\na,0,1,8", "one unit"),
+        ("id,lower,upper,size,alignement\na,0,1,8,64", "Call it alignment"),
+        ("id,lower,upper,size,min_align\na,0,1,8,64", "Call it alignment"),
+        ("id,lower,upper,size,address\na,0,1,8,0", "Call it offset"),
+        ("id,lower,upper,size,count\na,0,1,8,3", "number of copies"),
+        ("id,lower,upper,size,itemsize\na,0,1,8,4", "count elements"),
+        ("id,lower,upper,size,pool\na,0,1,8,sram\nb,0,1,8,dram", "separate memories"),
+        ('id,lower,upper,size,note\na,0,1,8,"x\nb,0,1,8,y', "quote on line 2.*line 3"),
+        ('id,lower,upper,size,"note\na,0,1,8,x"\nb,0,1,8,y', "quote on line 1.*line 2"),
+        ('id,lower,upper,size,note,align\na,0,1,8,"x,64', "line 2.*never closed"),
+        (HEADER + 'a,0,1,8\nsum,"0,1,8"', "Line 3.*stray quotes"),
+        (HEADER + 'a,0,1,8\n#b,"0,1,8', "Line 3.*stray quotes"),
+        (HEADER + 'a,0,1,8\n"#b,0,1,8"', "Line 3.*stray quotes"),
+        (f'id,"lower,upper,size\na,0,1,8\n{HEADER}b,0,1,8', "line 1 has a stray quote"),
         (HEADER + "a,0,1,nan", "not a whole number"),
         (HEADER + "a,0,1,1.05E+06", "rounded"),
         (HEADER + "a,0,1," + "9" * 30, "too large"),
@@ -131,3 +164,33 @@ def test_a_buffer_that_only_looks_like_a_total_or_a_comment_stays(last):
 def test_faults_are_named(text, cause):
     with pytest.raises(BadInput, match=cause):
         read_buffers(text)
+
+
+def test_align_and_unit_are_read_for_each_row():
+    buffers, _ = read_buffers("id,lower,upper,size,unit,align (B)\na,0,1,1.5,KiB,64\nb,0,1,3,,")
+    assert (buffers.size.tolist(), buffers.constraints.alignment.tolist()) == ([1536, 3], [64, 1])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Title\nid,lower,upper,size,note\na,0,3,10,x\n# note\nb,1,4,20,y\nc,2,5,30\n",
+        'note;size;upper;lower;id\n"x;1";10;3;0;a\nTotal;9;;;\n;20;4;1;b\nz;30;5;2;c',
+        "lower upper op id size\r0 3 x a 10\r1 4 y b 20\r2 5 z c 30\r",
+    ],
+    ids=["note last", "id last", "spaces"],
+)
+def test_no_buffer_is_lost_to_stray_quotes_at_the_edges_of_any_two_cells(text):
+    edges = [at for at in range(len(text) + 1) if not text[max(0, at - 1) : at + 1].isalnum()]
+    marked = [f'{text[:at]}"{text[at:]}' for at in (0, *edges)]
+    pairs = combinations_with_replacement((0, *edges), 2)
+    marked += [f'{text[:one]}"{text[one:other]}"{text[other:]}' for one, other in pairs]
+    read = 0
+    for each in marked:
+        try:
+            buffers, _ = read_buffers(each)
+        except BadInput:
+            continue
+        assert [buffer[1:] for buffer in buffers] == [(0, 3, 10), (1, 4, 20), (2, 5, 30)], each
+        read += 1
+    assert 0 < read < len(marked)

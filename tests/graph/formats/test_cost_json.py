@@ -31,9 +31,25 @@ def test_a_size_may_be_written_as_any_whole_number(number):
     assert read_cost_graph(TEXT.replace("4096", number))[0].values["h"] == Value(4096)
 
 
-def test_a_misspelt_field_is_reported():
-    _, [warning] = read_cost_graph(TEXT.replace("recompute", "recomptue"))
-    assert "recomptue" in warning
+@pytest.mark.parametrize(
+    ("after", "field"),
+    [
+        ('"version": 1', '"unit": "flops"'),
+        ('"bytes": 64', '"size": [4, 4]'),
+        ('"bytes": 64', '"nbytes": 64'),
+        ('"bytes": 64', '"align": 1'),
+        ('"bytes": 64', '"device": "cuda:0"'),
+        ('"cost": 5', '"padding": 3'),
+        ('"cost": 5', '"workspace": 0'),
+    ],
+)
+def test_a_field_that_changes_nothing_is_only_reported(after, field):
+    graph, [warning] = read_cost_graph(TEXT.replace(after, f"{after}, {field}"))
+    assert (graph, field.split('"')[1] in warning) == (read_cost_graph(TEXT)[0], True)
+
+
+def test_a_view_may_give_its_size():
+    assert read_cost_graph(TEXT.replace('"h"}', '"h", "bytes": 8}')) == read_cost_graph(TEXT)
 
 
 def test_a_deep_graph_listed_backwards_is_sorted():
@@ -77,6 +93,15 @@ def test_a_deep_graph_listed_backwards_is_sorted():
         ("4096", str(2**70), "add up"),
         ("2.5", "1e308", r"nodes.2.cost.*at most 1e\+100"),
         ('"nodes": [', '"nodes": [], "spare": [', "at least one node"),
+        ("recompute", "recomptue", "'recomptue'.*Call it recompute"),
+        ('"after"', '"dependsOn"', "'dependsOn'.*Use \"after\""),
+        ('"cost": 5', '"cost": 5, "workspace_bytes": 512', "scratch memory"),
+        ('"version": 1', '"version": 1, "unit": "KiB"', "unit of sizes"),
+        ('"bytes": 64', '"bytes": 64, "align": 256', "'align'.*alignment option"),
+        ('"bytes": 64', '"bytes": 64, "size": 16', "\"bytes\" 64 and 'size' 16"),
+        ('"bytes": 64', '"bytes": 64, "aliasOf": "v"', "Call it alias_of"),
+        ('"alias_of": "h"', '"alias_of": "h", "bytes": 4097', "alias of storage that has 4096"),
+        ('"values": {', '"values": {"x": {"alias_of": "h"}, ', "'h', which is no input"),
         ("2.5", "NaN", "nodes.2.cost.*NaN.*finite"),
         ('"flat"', '"\\ud800"', "nodes.1.name"),
     ],

@@ -8,16 +8,19 @@ import numpy as np
 
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
+from lowtide.contract.quantities import plain
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, Buffer, BufferList, Constraints, Gap
 from lowtide.graph.formats.cells import Notation, from_text
+from lowtide.graph.formats.columns import BYTES, IN_BYTES, NUMBERS, OPTIONAL, Column
+from lowtide.graph.formats.duplicates import agrees, is_comparable
 from lowtide.graph.formats.gaps import read_gaps
-from lowtide.graph.formats.header import NUMBERS, OPTIONAL, Header, best_header, checked_header
+from lowtide.graph.formats.header import Header, best_header, checked_header
 from lowtide.graph.formats.look_alikes import SEND
-from lowtide.graph.formats.rows import is_aside, is_bare_total, is_total, rows_of
+from lowtide.graph.formats.rows import hides_numbers, is_aside, is_bare_total, is_total, rows_of
 from lowtide.graph.formats.text import quoted
+from lowtide.graph.formats.unread import objection
 
 _MAX_ALIGNMENT = 2**30
-_IN_BYTES = ("size", "alignment", "offset", "hint")
 
 
 class _Asked(NamedTuple):
@@ -37,7 +40,14 @@ class _RowReader:
 
     def __init__(self, text: str, header: Header) -> None:
         self._places = {name: column.at for name, column in header.columns.items()}
-        self._units = {n: header.unit_bytes(n) if n in _IN_BYTES else 1 for n in self._places}
+        self._units = {n: header.unit_bytes(n) if n in IN_BYTES else 1 for n in self._places}
+        self._columns = header.columns
+        self._duplicates = [
+            (name, each)
+            for name, read in header.columns.items()
+            for each in header.titles
+            if each.name == name and each != read and is_comparable(each, read)
+        ]
         self._past_end = header.past_end
         self._has_constraints = any(name in self._places for name in OPTIONAL)
 
@@ -57,6 +67,8 @@ class _RowReader:
             raise ValueError(f"size {size} is negative. Give it in bytes")
         if upper < lower:
             raise ValueError(f"upper {upper} is before lower {lower}. Swap them")
+        if self._duplicates:
+            self._check_duplicates(row)
         buffer = Buffer(name, lower, upper, size)
         return buffer, self._asked(row, buffer) if self._has_constraints else _NOTHING
 
@@ -74,6 +86,49 @@ class _RowReader:
         gaps = read_gaps(cell, buffer, self._past_end) if cell else ()
         return _Asked(alignment, fixed, hint if 0 <= hint <= MAX_TOTAL_BYTES else NO_OFFSET, gaps)
 
+    def _check_duplicates(self, row: Sequence[str]) -> None:
+        for name, other in self._duplicates:
+            read, cell = self._columns[name], other.cell(row)
+            mine = read.cell(row).strip()
+            if mine:
+                value = self._number(row, name) + read.past_end
+                is_same = agrees(other, cell, value, self._row_unit(row))
+            else:
+                is_same = not cell.strip()
+            if not is_same:
+                raise ValueError(
+                    f"{read.title} {quoted(mine)} and {other.title} {quoted(cell.strip())} "
+                    "disagree. Remove the column that is not meant"
+                )
+
+    def _row_unit(self, row: Sequence[str]) -> str:
+        return plain(from_text(self._cell(row, "unit")))
+
+    def _unit_bytes(self, row: Sequence[str], column: str) -> int:
+        """A `unit` column is that of the size. Whether it is of other columns too is not known."""
+        titled = self._units[column]
+        if (
+            "unit" not in self._places
+            or column not in IN_BYTES
+            or not (unit := self._row_unit(row))
+        ):
+            return titled
+        if unit not in BYTES:
+            raise ValueError(
+                f"the unit {quoted(unit)} is no certain number of bytes. Write bytes, KiB, MiB or "
+                "GiB, or rename the column if it is not the unit of the size"
+            )
+        has_unit = self._columns[column].has_unit
+        if column == "size" and not has_unit:
+            return BYTES[unit]
+        is_for_another = column != "size" or any(name == "size" for name, _ in self._duplicates)
+        if BYTES[unit] == titled or (has_unit and is_for_another):
+            return titled
+        raise ValueError(
+            f"the unit {quoted(unit)} leaves open what {self._columns[column].title} counts. "
+            "Put each column's unit in its title, and remove the column of units"
+        )
+
     def _cell(self, row: Sequence[str], column: str) -> str:
         at = self._places.get(column, len(row))
         return row[at] if at < len(row) else ""
@@ -84,8 +139,9 @@ class _RowReader:
                 f"the row {quoted(' '.join(row))} ends before its {column}. "
                 "Check that the file is not cut short, and start any note with #"
             )
+        unit_bytes = self._unit_bytes(row, column)
         try:
-            return self._notation.whole_number(row[at], self._units[column])
+            return self._notation.whole_number(row[at], unit_bytes)
         except BadInput:
             raise
         except ValueError as error:
@@ -97,6 +153,7 @@ def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
     """The buffers, and warnings about rows that could be taken in two ways."""
     header = _header(text)
     buffers, asked, warnings = _read_rows(text, header)
+    _check_unread(text, header)
     if not buffers:
         raise BadInput("The buffer list has a header but no buffers. Add a row for each buffer.")
     if _sums_sizes(buffers):
@@ -143,12 +200,30 @@ def _read_rows(text: str, header: Header) -> tuple[list[Buffer], list[_Asked], l
         except BadInput:
             raise
         except ValueError as error:
+            if hides_numbers(row, header):
+                raise BadInput(
+                    f"Line {line} of the buffer list looks like a buffer with stray quotes. "
+                    "Remove the quotes, or the line."
+                ) from error
             if is_bare_total(row, header):
                 totals.append(line)
             elif not is_aside(row, header):
-                raise BadInput(f"Line {line} of the buffer list: {error}.") from error
+                is_quoted = any(header.delimiter in cell or "\n" in cell for cell in row)
+                hint = " Or look for a stray quote." if is_quoted else ""
+                raise BadInput(f"Line {line} of the buffer list: {error}.{hint}") from error
     warnings = [f"Rows of totals are left out, the first on line {line}." for line in totals[:1]]
     return list(buffers.values()), every_asked, warnings
+
+
+def _check_unread(text: str, header: Header) -> None:
+    cells: dict[Column, set[str]] = {column: set() for column in header.unread}
+    for _, row in rows_of(text, header) if cells else ():
+        if header.has_numbers(row):
+            for column, seen in cells.items():
+                seen.add(from_text(column.cell(row)))
+    for column, rule in header.unread.items():
+        if reason := objection(rule, cells[column]):
+            raise BadInput(f"The buffer list's column {quoted(column.title)} {reason}.")
 
 
 def _sums_sizes(buffers: list[Buffer]) -> bool:

@@ -1,7 +1,11 @@
 """Cost graphs in JSON."""
 
 import json
-from collections.abc import Sequence
+import re
+import reprlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,9 +16,10 @@ from pydantic_core import ErrorDetails, PydanticCustomError
 from lowtide.contract import limits
 from lowtide.contract.documents import load_json
 from lowtide.contract.errors import BadInput
-from lowtide.contract.quantities import parse_count
+from lowtide.contract.quantities import parse_bytes, parse_count
 from lowtide.contract.wording import listing
 from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.graph.formats import unread
 from lowtide.graph.formats.cost_rules import check_references, in_runnable_order
 from lowtide.graph.formats.look_alikes import SEND
 from lowtide.graph.formats.text import quoted
@@ -23,6 +28,7 @@ COST_GRAPH_VERSION = 1
 
 _MOST_COST = 1e100
 _MOST_BRACKETS_PER_NODE = 16
+_SIZE_FIELD = re.compile(r"size|(n ?|num |total |size (in )?)?bytes|byte size")
 
 _PLAINER_CAUSES = {
     "model_type": "Input should be an object",
@@ -82,6 +88,8 @@ def read_cost_graph(text: str) -> tuple[CostGraph, tuple[str, ...]]:
     given = _graph(document)
     check_references(given)
     graph = in_runnable_order(given)
+    _check_views(document, graph)
+    _check_unknown_fields(document)
     warnings = []
     if unknown := _unknown_fields(document):
         warnings.append(
@@ -165,6 +173,64 @@ def _value(name: str, value: _Value, is_input: bool) -> Value:
     if value.bytes is None and not is_input:
         raise BadInput(f'Value {quoted(name)} has no size. Give it "bytes" or "alias_of".')
     return Value(value.bytes or 0)
+
+
+def _check_views(document: _Graph, graph: CostGraph) -> None:
+    """A view's own "bytes" is not counted, so it must lie within the storage that is."""
+    for name in graph.inputs:
+        if (base := graph.values[name].alias_of) is not None and base not in graph.inputs:
+            raise BadInput(
+                f"The input {quoted(name)} is an alias of {quoted(base)}, which is no input. "
+                'Remove its "alias_of", or let a node make it.'
+            )
+    storage_bytes: dict[str, int] = {}
+    for name in (name for node in graph.nodes for name in node.outputs):
+        value = document.values[name]
+        if value.alias_of is None:
+            storage_bytes[name] = value.bytes or 0
+        elif value.alias_of in storage_bytes:
+            storage_bytes[name] = storage_bytes[value.alias_of]
+            if (value.bytes or 0) > storage_bytes[name]:
+                raise BadInput(
+                    f"Value {quoted(name)} has {value.bytes} bytes, but is an alias of storage "
+                    f'that has {storage_bytes[name]}. Remove its "bytes" if it is a view, and else '
+                    'its "alias_of".'
+                )
+
+
+def _check_unknown_fields(document: _Graph) -> None:
+    for name, value in document.values.items():
+        for field, given in (value.model_extra or {}).items():
+            if _SIZE_FIELD.fullmatch(unread.words(field)) and _is_other_size(given, value.bytes):
+                raise BadInput(
+                    f'Value {quoted(name)} has "bytes" {value.bytes} and {quoted(field)} '
+                    f"{given!r:.40}, which disagree. Remove the one that is not meant."
+                )
+    _check_unread([document], unread.OF_GRAPHS, ())
+    _check_unread(document.values.values(), unread.OF_VALUES, ("alias_of",))
+    _check_unread(document.nodes, unread.OF_NODES, ("recompute", "after"))
+
+
+def _is_other_size(given: object, size_bytes: int | None) -> bool:
+    """A list under "size" is a shape, as in PyTorch."""
+    if size_bytes is None or not isinstance(given, int | float | str):
+        return False
+    with suppress(ValueError):
+        return (parse_bytes(given) if isinstance(given, str) else given) not in (size_bytes, None)
+    return True
+
+
+def _check_unread(
+    records: Iterable[_Record], rules: Sequence[unread.Rule], optional: Sequence[str]
+) -> None:
+    given = defaultdict(set)
+    for record in records:
+        for field, value in (record.model_extra or {}).items():
+            given[field].add(value if isinstance(value, str) else reprlib.repr(value))
+    for field, values in given.items():
+        rule = unread.rule_for(field, rules, optional)
+        if rule and (reason := unread.objection(rule, values)):
+            raise BadInput(f"The cost graph's field {quoted(field)} {reason}.")
 
 
 def _unknown_fields(document: _Graph) -> list[str]:
