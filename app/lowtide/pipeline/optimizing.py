@@ -42,7 +42,7 @@ def optimize(
     folder = folder_for(output, options, (graph, inputs))
     with ExitStack() as resources:
         staging = folder and resources.enter_context(folder.publishing(artifact_names(options)))
-        scratch = resources.enter_context(scratch_folder(besides=folder and folder.place))
+        scratch = resources.enter_context(scratch_folder(besides=folder.place if folder else None))
         context = Context(
             graph,
             options,
