@@ -116,6 +116,20 @@ def test_gates_hold_at_other_shapes(tmp_path, rows):
     assert_same_answers(original, path, feeds(rows), tolerance=0)
 
 
+def test_no_gate_stands_within_arithmetic_on_sizes(tmp_path):
+    """onnxruntime would take the Resize's sizes for empty, and refuse to load the model."""
+    sketch = Sketch(opset=15)
+    x = sketch.input("x", "rows", WIDTH)
+    halves = [sketch.Slice(sketch.Shape(x), [axis], [axis + 1]) for axis in (0, 1)]
+    sizes = sketch.Concat(sketch.Mul(halves[0], [2]), halves[1], axis=0)
+    original = sketch.model(sketch.Resize(x, "", "", sizes))
+    model, _, facts = loaded(original, tmp_path, 8)
+    steps = listed(lower(model, facts))
+    repeats = [name for name in steps if name.startswith("slice")]
+    pinned = pin(model, facts, (*steps[:4], *repeats, *steps[4:]))
+    assert_same_answers(original, save_model(pinned.model, tmp_path / "pinned"), feeds(5))
+
+
 def test_a_repeated_node_with_bodies_runs_in_its_place(tmp_path):
     original = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["": 18]>
