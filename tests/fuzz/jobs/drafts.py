@@ -40,7 +40,8 @@ class Input:
 class JobDraft(Draft):
     """An input's size is a number or a letter. With a question mark, as in `n?`, it may also be 1.
 
-    Nodes are run as soon as a block asks for a shape, so an invalid one raises `Refused`.
+    Nodes are run as soon as a block asks for a shape, so an invalid one raises `Refused`. An
+    input's name starts with its role: `x` for data, `setting`, or `w` for a weight with a default.
     """
 
     def __init__(self, random):

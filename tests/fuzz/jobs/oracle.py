@@ -27,6 +27,8 @@ class Runner:
     def _sessions(self):
         options = ort.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
+        # By default, a MatMul that is fused with its DequantizeLinear rounds its input to 8 bits.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         if not self._optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = ["CPUExecutionProvider"]
