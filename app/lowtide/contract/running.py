@@ -59,7 +59,7 @@ class RunResult(Record):
     seconds: float = Field(description="Of all the steps, without reading and planning.")
     outside_arena: list[OutsideValue] = Field(default_factory=list)
     fallback_operators: list[str] = Field(
-        default_factory=list, description="Those that ran in onnx's reference implementation."
+        default_factory=list, description="Those that had no kernel, and ran outside the arena."
     )
     scalars: dict[str, list[float | None]] = Field(
         default_factory=dict,

@@ -206,7 +206,7 @@ def test_a_kernel_agrees_with_onnxruntime(name, tiling):
         expected = run_onnxruntime(model, feeds)
         node = ir.from_proto(model).graph[0]
         places = [np.full_like(y, 77) for y in expected]
-        results = as_results(kernel_for(node)(Call(np, node, OPSET, inputs, places)))
+        results = as_results(kernel_for(node, OPSET)(Call(np, node, OPSET, inputs, places)))
         assert results[0] is places[0]
         for result, y in zip(results, expected, strict=True):
             rtol, atol = (1e-4, 2e-5) if y.dtype.kind == "f" else (0, 0)
@@ -219,7 +219,7 @@ def test_compiled_loops_keep_infinities_and_nan(op):
     x = np.array([[-np.inf, 0, 1, -200], [np.nan, 1e-6, 0.17, 0.18]], np.float32)
     model, feeds = model_of(op, [x], {})
     node = ir.from_proto(model).graph[0]
-    result = kernel_for(node)(Call(np, node, OPSET, [x]))
+    result = kernel_for(node, OPSET)(Call(np, node, OPSET, [x]))
     np.testing.assert_allclose(result, run_onnxruntime(model, feeds)[0], rtol=1e-5, atol=1e-30)
 
 
@@ -280,7 +280,7 @@ def test_a_fused_kernel_may_write_over_its_input(first, second, last, tiling):
 def test_temporaries_are_far_smaller_than_the_operand(op, others, attributes):
     inputs = [np.ones(shape, np.float32) for shape in [(1, 4, 1024, 1024), *others]]
     node = ir.from_proto(model_of(op, inputs, attributes)[0]).graph[0]
-    place = kernel_for(node)(Call(np, node, OPSET, inputs))
+    place = kernel_for(node, OPSET)(Call(np, node, OPSET, inputs))
     assert allocated_bytes(Call(np, node, OPSET, inputs, [place])) < inputs[0].nbytes / 4
 
 
@@ -294,7 +294,7 @@ def test_adding_a_weight_in_place_copies_nothing():
 
 
 def allocated_bytes(call):
-    kernel = kernel_for(call.node)
+    kernel = kernel_for(call.node, call.opset)
     tracemalloc.start()
     try:
         kernel(call)
@@ -316,4 +316,4 @@ def test_operands_that_do_not_fit_never_reach_a_compiled_loop(op, others, attrib
     inputs = [np.ones(shape, np.float32) for shape in [(1, 4, 8, 8), *others]]
     node = ir.from_proto(model_of(op, inputs, attributes)[0]).graph[0]
     with pytest.raises(ValueError, match=r"n't fit|positive strides"):
-        kernel_for(node)(Call(np, node, OPSET, inputs))
+        kernel_for(node, OPSET)(Call(np, node, OPSET, inputs))

@@ -54,5 +54,5 @@ def test_labels_that_name_no_score_are_refused(labels, message):
 def test_cross_entropy_never_holds_all_the_probabilities():
     inputs = [np.ones((1024, 4096), np.float32), np.zeros(1024, np.int64)]
     node = node_of("SoftmaxCrossEntropyLoss", inputs)
-    assert kernel_for(node) is losses.KERNELS[node.op_type]
+    assert kernel_for(node, 22) is losses.KERNELS[node.op_type]
     assert allocated_bytes(Call(np, node, OPSET, inputs)) < inputs[0].nbytes / 8

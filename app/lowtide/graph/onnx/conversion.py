@@ -14,12 +14,9 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.loading.normal_form import normalize
 from lowtide.graph.onnx.maps import deserialize, serialize
 from lowtide.graph.onnx.operators import all_nodes, is_standard
-from lowtide.graph.onnx.schemas import find_schema
+from lowtide.graph.onnx.schemas import BROADCASTING_OPSET, same_meaning
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION
-
-BROADCASTING_OPSET = 7
-"""The first that broadcasts as numpy does, and the first that onnxruntime fully runs."""
 
 _MOST_COPIED_BYTES = 1024
 
@@ -91,7 +88,7 @@ def relabelled(model: OnnxModel, opset: int, ir_version: int) -> OnnxModel:
     changed = {
         node.op_type
         for node in all_nodes(model.ir)
-        if is_standard(node) and not _same_meaning(node.op_type, opset, opset_of(model))
+        if is_standard(node) and not same_meaning(node.op_type, opset, opset_of(model))
     }
     if changed:
         raise NotConvertible(f"{listing(sorted(changed))} changed after opset {opset}.")
@@ -104,18 +101,6 @@ def relabelled(model: OnnxModel, opset: int, ir_version: int) -> OnnxModel:
         if "" in imports:
             imports[""] = opset
     return clone
-
-
-def _same_meaning(op_type: str, old: int, new: int) -> bool:
-    """Most new versions only admit more types, and a runtime refuses a type that it lacks."""
-
-    def definition(opset: int) -> object:
-        if (schema := find_schema("", op_type, opset)) is None:
-            return None
-        defaults = {name: each.default_value for name, each in schema.attributes.items()}
-        return schema.doc, defaults, [each.name for each in (*schema.inputs, *schema.outputs)]
-
-    return definition(old) == definition(new)
 
 
 def _restore_interface(converted: ir.Model, original: ir.Model) -> None:

@@ -1,7 +1,7 @@
 """The arithmetic that graphs do on shapes and indices, in numpy.
 
 A rule gets its node's attributes and input arrays, and the result's shape and type are known.
-Operators that have no rule here go to onnx's much slower reference evaluator.
+A test holds each rule to onnxruntime at every version of its operator.
 """
 
 from collections.abc import Callable, Mapping
@@ -11,12 +11,16 @@ from typing import Any
 import numpy as np
 
 from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.operators import FAR, LEAST_FAR
 
 Attributes = Mapping[str, Any]
 Rule = Callable[..., Any]
 
 REARRANGING = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 """Their result is their first input in another shape."""
+
+OPEN_ENDS = (LEAST_FAR, FAR)
+"""onnxruntime slices up to these as far as the axis goes, backwards too."""
 
 
 def _plain(function: Callable[..., Any]) -> Rule:
@@ -32,6 +36,11 @@ def _divide(_: Attributes, a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
+def axis_slice(start: int, end: int, step: int, length: int) -> slice:
+    """Going backwards, Python takes nothing from before the first element, and ONNX takes it."""
+    return slice(max(start, -length), None if end in OPEN_ENDS else end, step)
+
+
 def _slice(
     attributes: Attributes,
     array: Array,
@@ -44,8 +53,8 @@ def _slice(
         starts, ends, axes = attributes["starts"], attributes["ends"], attributes.get("axes")
     index = [slice(None)] * array.ndim
     for at, axis in enumerate(range(len(starts)) if axes is None else axes):
-        start = max(int(starts[at]), -array.shape[axis])
-        index[axis] = slice(start, int(ends[at]), 1 if steps is None else int(steps[at]))
+        step = 1 if steps is None else int(steps[at])
+        index[axis] = axis_slice(int(starts[at]), int(ends[at]), step, array.shape[axis])
     return array[tuple(index)]
 
 

@@ -1,19 +1,19 @@
 """The facts of one plain operator's outputs, with their contents where those can be folded."""
 
 import math
-import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
 from lowtide.contract.limits import MOST_RANK, extent
 from lowtide.graph.onnx.contrib import KNOWN, contrib_facts
 from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.folding import REARRANGING, RULES
+from lowtide.graph.onnx.folding import OPEN_ENDS, REARRANGING, RULES
+from lowtide.graph.onnx.reference import is_agreed, reference_outputs
 from lowtide.graph.onnx.schemas import (
     MOST_REMEMBERED,
     Known,
@@ -22,6 +22,7 @@ from lowtide.graph.onnx.schemas import (
     arrays_of,
     find_schema,
     inferred_by_onnx,
+    is_legacy,
     node_of,
     signature_of,
 )
@@ -30,6 +31,10 @@ MOST_FOLDED_ELEMENTS = 4096
 
 _MOST_EMPTY_EXTENT = 1 << 24  # An operator on an empty array may still index its other axes.
 _SIZED_BY_CONTENTS = {"Compress", "NonZero", "Unique"}
+_REFERENCE_TYPES = {ir.DataType.from_numpy(np.dtype(code)) for code in "?bBhHiIqQfd"}
+"""The reference would sum in 16 bits, where runtimes sum in 32."""
+_RULE_TYPES = {*_REFERENCE_TYPES, ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
+"""numpy does not saturate or wrap narrower types as runtimes do."""
 
 
 def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
@@ -46,6 +51,10 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
         return contrib_facts(name, operator.attributes, first) if first and name in KNOWN else ()
     if any(fact and fact.rank > MOST_RANK for fact in inputs):  # Each node could double it.
         return ()
+    if _has_disputed_shape(operator):
+        return ()
+    if not operator.domain and (reading := _READINGS.get(operator.op_type)):
+        inputs = reading(inputs)
     outputs = inferred_by_onnx(signature_of(operator, inputs))
     if fold and not operator.domain and all(f is None or f.data is not None for f in inputs):
         return _folded(operator, inputs, outputs) or outputs
@@ -99,15 +108,51 @@ _FROM_FACTS: Mapping[str, Callable[..., Fact | None]] = {
 }
 
 
+def _has_disputed_shape(operator: Operator) -> bool:
+    """Whether onnxruntime pads the node's windows to another size than onnx infers."""
+    attributes = operator.attributes
+    if (padding := attributes.get("auto_pad")) is None or "SAME" not in str(padding.value):
+        return False
+    if operator.op_type.endswith("Pool"):
+        return "dilations" in attributes and set(attributes["dilations"].value) != {1}
+    return "output_padding" in attributes and any(attributes["output_padding"].value)
+
+
+def _squeeze_operands(inputs: Known) -> Known:
+    """An empty list of axes stands for all of size one."""
+    axes = inputs[1] if len(inputs) > 1 else None
+    return inputs[:1] if axes and not axes.elements else inputs
+
+
+def _slice_operands(inputs: Known) -> Known:
+    ends, steps = (inputs[2], inputs[4]) if len(inputs) == 5 else (None, None)
+    if not (ends and steps) or ends.data is None or steps.data is None or ends.shape != steps.shape:
+        return inputs
+    is_open = np.isin(ends.data, OPEN_ENDS) & (steps.data < 0)
+    return [*inputs[:2], replace(ends, data=np.where(is_open, -ends.data, ends.data)), *inputs[3:]]
+
+
+_READINGS: Mapping[str, Callable[[Known], Known]] = {
+    "Slice": _slice_operands,
+    "Squeeze": _squeeze_operands,
+}
+"""Operands that onnxruntime reads otherwise than onnx, rewritten so that both read them alike."""
+
+
 def _folded(operator: Operator, inputs: Known, outputs: Known) -> Known:
-    """Nothing if the outputs are large, or if the operator would fail on these inputs."""
-    first = outputs[0] if outputs else None
+    """Nothing if the outputs are large, or if they might differ from onnxruntime's."""
+    op_type, first = operator.op_type, outputs[0] if outputs else None
     small = first and all(f is None or _foldable(f.dtype, f.shape) for f in outputs)
-    if not small and operator.op_type not in _SIZED_BY_CONTENTS:
+    if not small and op_type not in _SIZED_BY_CONTENTS:
         return ()
-    if first and (operator.op_type in REARRANGING or operator.op_type in RULES):
-        return _by_rule(operator, [fact and fact.data for fact in inputs], first)
-    return _evaluated(signature_of(operator, inputs, lambda _: True))
+    if is_legacy(op_type, operator.attributes, operator.version):
+        return ()
+    dtypes = {fact.dtype for fact in (*inputs, *outputs) if fact}
+    if op_type in REARRANGING or (op_type in RULES and dtypes <= _RULE_TYPES):
+        return _by_rule(operator, [fact and fact.data for fact in inputs], first) if first else ()
+    if dtypes <= _REFERENCE_TYPES and is_agreed("", op_type, operator.version):
+        return _evaluated(signature_of(operator, inputs, lambda _: True))
+    return ()
 
 
 def _by_rule(operator: Operator, arrays: list[Any], output: Fact) -> Known:
@@ -124,21 +169,10 @@ def _by_rule(operator: Operator, arrays: list[Any], output: Fact) -> Known:
 
 @lru_cache(MOST_REMEMBERED // 16)
 def _evaluated(signature: Signature) -> Known:
-    from onnx.reference import ReferenceEvaluator  # Slow to import, and most models never need it.
-
-    node, feeds = node_of(signature), arrays_of(signature)
+    node = node_of(signature)
     wanted = [name for name in node.output if name]
-    function = onnx.helper.make_function(
-        "fold",
-        "fold",
-        list(feeds),
-        wanted,
-        [node],
-        [onnx.helper.make_opsetid("", signature.version)],
-    )
     try:
-        with warnings.catch_warnings(action="ignore"):
-            results = ReferenceEvaluator(function).run(None, feeds, attributes={})
+        results = reference_outputs(node, signature.version, arrays_of(signature))
         facts = {
             name: tensor_fact(ir.Tensor(np.asarray(result)))
             for name, result in zip(wanted, results, strict=True)

@@ -17,11 +17,20 @@ from lowtide.graph.onnx.facts import Array, Fact
 Known = Sequence[Fact | None]
 """One entry for each input or output: None if it is unknown or left out."""
 
+BROADCASTING_OPSET = 7
+"""The first that broadcasts as numpy does, and the first that onnxruntime fully runs."""
+
 MOST_REMEMBERED = 1 << 14
 _MOST_SCALES = 32  # Floats decide shapes only as a Resize's scales or a Range's bounds.
-_POOLS = ("AveragePool", "MaxPool")
+_CORRECTED_AT = {"AveragePool": 22, "LpPool": 22, "MaxPool": 22, "Squeeze": 11}
+"""From these opsets on, onnx infers the shapes that onnxruntime makes at every opset.
+
+Before them it counts a pool's last window that lies wholly in the padding, and skips axes that are
+not in order.
+"""
 _SAME_SHAPE = {"GroupNormalization", "MeanVarianceNormalization"}  # onnx infers nothing for them.
 _FIRST_INFERRED_OPSET = {"GreaterOrEqual": 16, "LessOrEqual": 16}
+_REDEFINED_AT = {"Cast": 6, "PRelu": 7, "Selu": 6, "Tile": 6, "Upsample": 7}
 _SCALAR_ATTRIBUTES = {ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING}
 _LIST_ATTRIBUTES = {ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS}
 _INFERENCE_ERRORS = (
@@ -64,6 +73,31 @@ def find_schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema |
         )
     except (onnx.defs.SchemaError, TypeError):
         return None
+
+
+def same_meaning(op_type: str, old: int, new: int) -> bool:
+    """Most new versions only admit more types, and a runtime refuses a type that it lacks."""
+
+    def definition(opset: int) -> object:
+        if (schema := find_schema("", op_type, opset)) is None:
+            return None
+        defaults = {name: each.default_value for name, each in schema.attributes.items()}
+        return schema.doc, defaults, [each.name for each in (*schema.inputs, *schema.outputs)]
+
+    return definition(old) == definition(new)
+
+
+def is_legacy(op_type: str, attributes: Mapping[str, ir.Attr], opset: int) -> bool:
+    """Whether the node means something else than it would from opset 7 on.
+
+    onnxruntime runs none of these, so no rule or kernel can be held to it.
+    """
+    if opset >= BROADCASTING_OPSET:
+        return False
+    if op_type in ("BatchNormalization", "Dropout"):
+        return "is_test" not in attributes or not attributes["is_test"].value
+    is_aligned_by_axis = "broadcast" in attributes and "axis" in attributes
+    return is_aligned_by_axis or opset < _REDEFINED_AT.get(op_type, 0)
 
 
 def objection(operator: Operator, inputs: Known) -> str | None:
@@ -129,9 +163,7 @@ def arrays_of(signature: Signature) -> dict[str, Array]:
 @lru_cache(MOST_REMEMBERED)
 def inferred_by_onnx(signature: Signature) -> Known:
     domain, op_type, version = signature[:3]
-    # Before opset 22 the standard counts a last window that lies wholly in the padding.
-    # onnxruntime drops it at every opset, as the standard now does.
-    schema = find_schema(domain, op_type, max(version, 22) if op_type in _POOLS else version)
+    schema = find_schema(domain, op_type, max(version, _CORRECTED_AT.get(op_type, 1)))
     first = signature.inputs[0] if signature.inputs else None
     if first and signature.op_type in _SAME_SHAPE:
         return [Fact(*first[:2])]

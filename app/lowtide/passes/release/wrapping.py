@@ -4,10 +4,11 @@ import onnx_ir as ir
 
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.conversion import BROADCASTING_OPSET, opset_of
+from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import reads
+from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.passes.editing import heir_to, redirect
 from lowtide.passes.near_weights import bring_weights_near

@@ -167,8 +167,7 @@ def _warnings(executor: Executor, outside: list[OutsideValue]) -> list[str]:
     warnings = []
     if fallbacks := sorted(executor.fallbacks):
         warnings.append(
-            f"Ran {listing(fallbacks)} in onnx's reference implementation, which is slow and "
-            "works outside the arena."
+            f"Ran {listing(fallbacks)} outside the arena, for want of a kernel, which is slower."
         )
     if outside:
         warnings.append(

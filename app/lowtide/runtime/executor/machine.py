@@ -54,7 +54,7 @@ class Executor:
         self._model, self._facts, self._steps = model, facts, plan.layout.steps
         self._device, self._check, self._deadline = device, check, deadline
         self._nodes = {n.name: n for graph in graphs_within(model.ir.graph) for n in graph}
-        self._library = Library(model.ir, seed, self._function_kernel, deadline is not NEVER)
+        self._library = Library(model.ir, seed, self._function_kernel)
         self._controls: dict[ir.Node, Branches | Trips] = {}
         self._callees: list[Executor] = []
         self._rooms = {step.node: step.scratch for step in self._steps if step.scratch}
@@ -85,7 +85,7 @@ class Executor:
 
     @property
     def fallbacks(self) -> set[str]:
-        """The operators that onnx's reference implementation has run."""
+        """The operators that have run without a kernel of their own."""
         return self._library.fallbacks.union(*(callee.fallbacks for callee in self._callees))
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,42 +13,37 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.kernels import as_results, kernel_for
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
+from lowtide.runtime.kernels.fallback import fallback_kernel, require_standard
 from lowtide.runtime.kernels.fused import fused_kernel
-from lowtide.runtime.kernels.reference import reference_kernel, require_standard
-
-_MOST_QUICK_REFERENCE_BYTES = 1 << 14
 
 
 @dataclass
 class Library:
-    """Finds each node's kernel, and notes the operators that the reference had to run."""
+    """Finds each node's kernel, and notes the operators that had none."""
 
     model: ir.Model
     seed: int
     function_kernel: Callable[[ir.Node], Kernel]
-    has_deadline: bool
-    """Then the reference gets only small nodes: it can take minutes, and can't be stopped."""
     fallbacks: set[str] = field(default_factory=set)
 
-    @property
-    def opset(self) -> int:
-        return self.model.opset_imports.get("", 1)
+    def opset(self, domain: str = "") -> int:
+        return self.model.opset_imports.get(domain, 1)
 
     def kernel(self, node: ir.Node) -> Kernel:
         if (function := self.model.functions.get(node.op_identifier())) is None:
             require_standard(node)
-            found = kernel_for(node)
-            return self._reference if found is reference_kernel else found
+            found = kernel_for(node, self.opset())
+            return self._fall_back if found is fallback_kernel else found
         if function.domain != KERNEL_DOMAIN:
             return self.function_kernel(node)
         try:
-            return fused_kernel(function, self.opset)
+            return fused_kernel(function, self.opset())
         except Unsupported:
             return self.function_kernel(node)
 
     def fallback(self, node: ir.Node) -> Kernel:
         is_call = node.op_identifier() in self.model.functions
-        return self.function_kernel(node) if is_call else self._reference
+        return self.function_kernel(node) if is_call else self._fall_back
 
     def rng(self, node: ir.Node) -> np.random.Generator | None:
         """A stream for each node, so that no schedule changes what a node draws."""
@@ -56,12 +51,9 @@ class Library:
             return None
         return np.random.default_rng([self.seed, zlib.crc32((node.name or "").encode())])
 
-    def _reference(self, call: Call) -> Sequence[Array]:
-        size_bytes = sum(getattr(x, "nbytes", 0) for x in call.inputs)
-        if self.has_deadline and size_bytes > _MOST_QUICK_REFERENCE_BYTES:
-            raise TimeoutError(f"{call.node.op_type} has no fast kernel")
+    def _fall_back(self, call: Call) -> Sequence[Array]:
         self.fallbacks.add(call.node.op_type)
-        return reference_kernel(call)
+        return fallback_kernel(call)
 
 
 class Operation:
@@ -78,7 +70,8 @@ class Operation:
             for slot in self._outputs
             if slot and slot.place.sharing == "in_place"
         ]
-        self._call = Call(arena.xp, node, library.opset, space=arena.scratch, rng=library.rng(node))
+        opset = library.opset(node.domain)
+        self._call = Call(arena.xp, node, opset, space=arena.scratch, rng=library.rng(node))
 
     def __call__(self) -> None:
         call = self._call

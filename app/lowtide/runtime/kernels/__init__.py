@@ -13,8 +13,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.schemas import is_legacy
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
-from lowtide.runtime.kernels.reference import reference_kernel
+from lowtide.runtime.kernels.fallback import fallback_kernel
 
 
 @cache
@@ -25,9 +26,9 @@ def native_kernels() -> Mapping[str, Kernel]:
     return {op: kernel for m in modules for op, kernel in getattr(m, "KERNELS", {}).items()}
 
 
-def kernel_for(node: ir.Node) -> Kernel:
-    native = native_kernels().get(node.op_type) if is_standard(node) else None
-    return native or reference_kernel
+def kernel_for(node: ir.Node, opset: int) -> Kernel:
+    is_covered = is_standard(node) and not is_legacy(node.op_type, node.attributes, opset)
+    return native_kernels().get(node.op_type, fallback_kernel) if is_covered else fallback_kernel
 
 
 def as_results(returned: Any) -> Sequence[Array]:
@@ -35,11 +36,11 @@ def as_results(returned: Any) -> Sequence[Array]:
 
 
 def run_alone(call: Call) -> list[Array]:
-    """For a node that no executor has bound: by its kernel or, failing that, the reference."""
+    """For a node that no executor has bound: by its kernel or, failing that, the fallback."""
     try:
-        return list(as_results(kernel_for(call.node)(call)))
+        return list(as_results(kernel_for(call.node, call.opset)(call)))
     except Unsupported:
-        return reference_kernel(call)
+        return fallback_kernel(call)
 
 
 def evaluate(

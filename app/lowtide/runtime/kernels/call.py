@@ -17,7 +17,7 @@ Array: TypeAlias = Any
 
 
 class Unsupported(Exception):
-    """The kernel doesn't cover this form of its operator, so the reference must run it.
+    """The kernel doesn't cover this form of its operator, so the fallback must run it.
 
     Raise it before writing to any output.
     """
@@ -34,13 +34,14 @@ class Call:
     """numpy or cupy."""
     node: ir.Node
     opset: int
+    """Of the node's own domain."""
     inputs: Sequence[Array | None] = ()
     outputs: Sequence[Array | None] = ()
     """The planned places in the arena, of any shape and type. Take one with `out`."""
     space: Scratch = field(default_factory=Scratch)
     rng: np.random.Generator | None = None
     memo: dict[Any, Any] = field(default_factory=dict)
-    """Kept from one run of this node to the next, such as a random stream or an evaluator."""
+    """Kept from one run of this node to the next, such as a random stream."""
     _attributes: dict[str, Any] | None = None
 
     def attr(self, name: str, default: Any = None) -> Any:

@@ -36,6 +36,7 @@ UFUNCS = {
     **_PREDICATES,
     **{op: op.lower() for op in ("Abs", "Add", "Ceil", "Exp", "Floor", "Log", "Sign", "Sqrt")},
     **{op: op.lower() for op in ("Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh", "Reciprocal")},
+    **{op: op.lower() for op in ("Expm1", "Log1p")},
     **{f"A{op}": f"arc{op}" for op in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
     **{f"Bitwise{op}": f"bitwise_{op.lower()}" for op in ("And", "Or", "Xor")},
     "BitwiseNot": "invert",

@@ -6,6 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from lowtide.graph.onnx.folding import axis_slice
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
 from lowtide.runtime.kernels.tiles import along
 
@@ -75,8 +76,7 @@ def _slice(call: Call) -> Array:
     steps = call.integers(4) or [1] * len(starts)
     index = [slice(None)] * x.ndim
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        # Going backwards, Python takes nothing from before the first element, and ONNX takes it.
-        index[axis] = slice(max(start, -x.shape[axis]), end, step)
+        index[axis] = axis_slice(start, end, step, x.shape[axis])
     return x[(*index, ...)]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
 from lowtide.runtime.kernels.reductions import lowest
 from lowtide.runtime.kernels.tiles import Tile, extents, tiles
 from lowtide.runtime.kernels.windows import Windows, sliding
@@ -65,7 +65,16 @@ def _lp_pool(call: Call) -> Array:
 def _prepare(call: Call) -> tuple[Array, Windows, Array]:
     x = call.operand(0)
     windows = sliding(call, x.shape[2:], call.attr("kernel_shape"))
+    if call.attr("auto_pad", "").startswith("SAME") and _pads_otherwise(windows):
+        raise Unsupported
     return x, windows, call.out(0, (*x.shape[:2], *windows.counts), x.dtype)
+
+
+def _pads_otherwise(windows: Windows) -> bool:
+    """onnxruntime pads as if there were no dilation, and crops where strides skip pixels."""
+    axes = zip(windows.image, windows.kernel, windows.strides, windows.counts, strict=True)
+    skipped = max(length - (count - 1) * stride - kernel for length, kernel, stride, count in axes)
+    return max(windows.dilations) > 1 or skipped > 1
 
 
 def _taps(windows: Windows, tile: Tile) -> Iterator[tuple[Any, Tile]]:

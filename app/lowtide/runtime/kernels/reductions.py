@@ -51,7 +51,8 @@ def _powers(call: Call, x: Array) -> Array:
 
 
 def _mean(call: Call, total: Array, count: int) -> Array:
-    return call.xp.divide(total, count, out=total if total.dtype.kind == "f" else None)
+    """The mean of nothing is zero, as in onnxruntime."""
+    return call.xp.divide(total, max(count, 1), out=total if total.dtype.kind == "f" else None)
 
 
 _MEAN = _Fold(finish=_mean)

@@ -28,7 +28,10 @@ def _half_pixel(at: Array, axis: _Axis) -> Array:
 
 
 def _symmetric(at: Array, axis: _Axis) -> Array:
-    return axis.length / 2 - axis.resized / (2 * axis.scale) + _half_pixel(at, axis)
+    """Rounded step by step as onnxruntime does, which decides the nearest pixel in a tie."""
+    scale, length = np.float32(axis.scale), np.float32(axis.length)
+    offset = length / 2 * (1 - np.float32(axis.resized) / (scale * length))
+    return (offset + (at.astype(np.float64) + 0.5) / scale - 0.5).astype(at.dtype)
 
 
 _COORDINATES: dict[str, _Coordinates] = {
@@ -50,16 +53,14 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 @KERNELS.rule("Resize", "Upsample")
 def _resize(call: Call) -> Array:
     x = call.operand(0)
-    if _transformation(call) not in _COORDINATES:
+    blends_integers = x.dtype.kind in "iu" and call.attr("mode", "nearest") != "nearest"
+    if blends_integers or _transformation(call) not in _COORDINATES:
         raise Unsupported
     axes = _axes(call, x.shape)
     out = call.out(0, tuple(axis.resized for axis in axes), x.dtype)
     shrinking = math.prod(max(1, axis.length // max(1, axis.resized)) for axis in axes)
     for tile in tiles(call, out.shape, elements=max(1, 4 * TILE_ELEMENTS // shrinking)):
-        piece = _resized(call, x, axes, tile)
-        if x.dtype.kind in "iu" and piece.dtype.kind == "f":
-            piece = call.xp.rint(piece).clip(np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-        out[tile] = piece
+        out[tile] = _resized(call, x, axes, tile)
     return out
 
 
@@ -97,7 +98,7 @@ def _resized(call: Call, x: Array, axes: list[_Axis], tile: Tile) -> Array:
         if weights is None:
             piece = piece.take(local[0], i)
             continue
-        piece = piece.astype(np.float32) if piece.dtype.kind in "iu" else widened(piece)
+        piece = widened(piece)
         shares = xp.asarray(weights, piece.dtype).reshape(*local.shape, *(1,) * (x.ndim - i - 1))
         piece = sum(piece.take(at, i) * share for at, share in zip(local, shares, strict=True))
     return piece

@@ -59,7 +59,7 @@ def sliding(call: Call, image: Sequence[int], kernel: Sequence[int]) -> Windows:
         if mode.startswith("SAME"):
             count = -(-length // stride)
             before, after = _halves(max(0, (count - 1) * stride + span - length), mode)
-        elif call.attr("ceil_mode") and mode != "VALID":
+        elif call.attr("ceil_mode"):
             count = -((span - length - before - after) // stride) + 1
             if (count - 1) * stride >= length + before:  # The last would start in the padding.
                 count -= 1
@@ -81,7 +81,7 @@ def spreading(call: Call, counts: Sequence[int], kernel: Sequence[int]) -> Windo
         before, after = pads[axis], pads[axis + rank]
         length = full - before - after
         if asked or mode.startswith("SAME"):
-            length = asked[axis - rank] if asked else count * stride
+            length = asked[axis - rank] if asked else min(full, count * stride)
             before, after = _halves(max(0, full - length), mode)
         axes.append((length, before, after))
     image, befores, afters = zip(*axes, strict=True)

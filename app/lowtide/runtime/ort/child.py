@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ FOOTPRINT_RUNS = 3
 """onnxruntime allocates its memory pattern on the second run."""
 
 FATAL_ONLY = 4
+
+MOST_KEPT_SESSIONS = 256
 
 
 class Host:
@@ -79,10 +82,25 @@ class Host:
         self._exchange.run(inputs)
         return self._clock() - start
 
+    def evaluate(self, model: Any, feeds: Any) -> Any:
+        """Run a model that is sent as its bytes, whatever was loaded."""
+        arrays = wire.decode(feeds, mapped=False)
+        exchange = _kept_open(wire.decode(model, mapped=False).tobytes())
+        return wire.encode(exchange.outputs(exchange.run(exchange.inputs(arrays))), self._folder)
+
     def _feeds(self, feeds: Any) -> Any:
         if feeds is None:
             return self._sample
         return self._exchange.inputs(wire.decode(feeds, mapped=False))
+
+
+@lru_cache(MOST_KEPT_SESSIONS)
+def _kept_open(model: bytes) -> Exchange:
+    """A session that holds no thread and no memory between runs."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    options.enable_cpu_mem_arena = False
+    return Exchange(onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]))
 
 
 def main(folder: Path) -> None:
