@@ -34,7 +34,7 @@ def test_exports_repeat_past_the_compilers_limit_on_recompiling():
 def test_only_what_draws_random_numbers_or_is_returned_runs_once():
     graph = cost_graph(Stack(lambda x: models.noise(models.attention(x))), torch.randn(8, 32))
     once = {node["op"].split(".")[0] for node in graph["nodes"] if not node["recompute"]}
-    assert once == {"native_dropout", "rand", "randn_like", "mean", "barrier"}
+    assert once == {"native_dropout", "rand", "randn_like", "mean", "snapshot", "barrier"}
 
 
 def test_an_elementwise_operator_costs_its_memory_traffic():

@@ -13,8 +13,10 @@ from torch._guards import TracingContext
 
 from lowtide.contract.errors import BadOption
 from lowtide.contract.options import Options, parse_options
+from lowtide.torch.autocast import autocast_inlined, with_eager_autocast
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import lower
+from lowtide.torch.snapshots import plan_snapshots
 from lowtide.torch.solving import Plan, Server, solve
 from lowtide.torch.splitting import split
 
@@ -51,7 +53,8 @@ class Backend:
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         compiler = aot_autograd(fw_compiler=_runner, partition_fn=self._partition)
-        return compiler(module, inputs)
+        with autocast_inlined(module):
+            return compiler(module, inputs)
 
     def _partition(
         self,
@@ -59,19 +62,20 @@ class Backend:
         inputs: object,
         *,
         num_fwd_outputs: int,
-        static_lifetime_input_indices: list[int] | None = None,
+        **_: object,
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         try:
-            joint = read_joint(module, num_fwd_outputs, static_lifetime_input_indices or ())
+            joint = read_joint(module, num_fwd_outputs)
         except Unschedulable as cause:
             _warn(f"A graph will train with nothing recomputed, because {cause}.")
             return default_partition(module, inputs, num_fwd_outputs=num_fwd_outputs)
-        plan = solve(lower(joint), self._options, self._server)
+        snapshots = plan_snapshots(joint)
+        plan = solve(lower(joint, snapshots), self._options, self._server)
         self.plans.append(plan)
         _log.info("%s", plan)
         if plan.budget_met is False:
             _warn(f"{plan} Raise the budget or time_limit, or use a smaller batch.")
-        return split(joint, plan.schedule)
+        return split(joint, snapshots, plan.schedule)
 
 
 def backend(*, server: str | None = None, api_key: str | None = None, **options: object) -> Backend:
@@ -108,7 +112,7 @@ def _runner(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     if context and context.fw_metadata:
         # Nothing here overwrites a saved tensor. Unless told so, PyTorch refuses `retain_graph`.
         context.fw_metadata.bw_donated_idxs = []
-    return boxed_nop(module, inputs)
+    return with_eager_autocast(module, boxed_nop(module, inputs))
 
 
 def _warn(message: str) -> None:

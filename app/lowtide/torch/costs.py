@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, fx
 from torch.utils.flop_counter import flop_registry
 
+from lowtide.torch.operators import family
 from lowtide.torch.tensors import concrete, size_bytes, tensors_in, traced
 
 aten = torch.ops.aten
@@ -92,20 +93,19 @@ def seconds(node: fx.Node) -> float:
     is_half = any(tensor.element_size() <= 2 for tensor in results)
     flops_per_second = device.half_flops_per_second if is_half else device.flops_per_second
     moved_bytes = sum(map(_distinct_bytes, operands + results))
-    traffic_seconds = moved_bytes * _SLOWDOWNS.get(_family(node), 1) / device.bytes_per_second
+    traffic_seconds = moved_bytes * _SLOWDOWNS.get(family(node), 1) / device.bytes_per_second
     return device.dispatch_seconds + _flops(node) / flops_per_second + traffic_seconds
 
 
 def scratch_bytes(node: fx.Node) -> int:
     """What the kernel holds at its own peak, besides its operands and results."""
-    if not _on_cpu(node) or not (rule := _CPU_SCRATCH.get(_family(node))):
+    if not _on_cpu(node) or not (rule := _CPU_SCRATCH.get(family(node))):
         return 0
     return rule(traced(node), *fx.map_arg(node.args, traced))
 
 
 def _flops(node: fx.Node) -> int:
-    family = _family(node)
-    if not (rule := _FLOPS.get(family) or flop_registry.get(family)):
+    if not (rule := _FLOPS.get(family(node)) or flop_registry.get(family(node))):
         return 0
     args, kwargs = fx.map_arg((node.args, node.kwargs), traced)
     return concrete(rule(*args, **kwargs, out_val=traced(node)))
@@ -117,10 +117,6 @@ def _distinct_bytes(tensor: Tensor) -> int:
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
         total *= concrete(size) if concrete(stride) else 1
     return total
-
-
-def _family(node: fx.Node) -> object:
-    return getattr(node.target, "overloadpacket", None)
 
 
 def _on_cpu(node: fx.Node) -> bool:

@@ -10,8 +10,10 @@ from torch._dynamo.eval_frame import remove_from_cache
 from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
 
 from lowtide.contract.errors import BadInput
+from lowtide.torch.autocast import autocast_inlined
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import Document, lower
+from lowtide.torch.snapshots import plan_snapshots
 
 _NO_GRADIENTS = (
     "No output of the model needs a gradient, so it has no training step. "
@@ -59,17 +61,13 @@ def cost_graph(model: Callable[..., object], /, *inputs: object, **keywords: obj
 
 
 def _trace(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-    return aot_autograd(fw_compiler=_refuse, partition_fn=_capture)(module, inputs)
+    with autocast_inlined(module):
+        return aot_autograd(fw_compiler=_refuse, partition_fn=_capture)(module, inputs)
 
 
-def _capture(
-    module: fx.GraphModule,
-    _: object,
-    *,
-    num_fwd_outputs: int,
-    static_lifetime_input_indices: list[int] | None = None,
-) -> NoReturn:
-    raise _Traced(lower(read_joint(module, num_fwd_outputs, static_lifetime_input_indices or ())))
+def _capture(module: fx.GraphModule, _: object, *, num_fwd_outputs: int, **__: object) -> NoReturn:
+    joint = read_joint(module, num_fwd_outputs)
+    raise _Traced(lower(joint, plan_snapshots(joint)))
 
 
 def _refuse(*_: object) -> NoReturn:

@@ -8,20 +8,16 @@ an input is intact throughout that pass, and possibly not after it.
 """
 
 import operator
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, fx
 from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
-from torch._prims_common import is_contiguous_or_false
 from torch.types import py_sym_types
 from torch.utils._pytree import tree_leaves
 
-from lowtide.torch.operators import is_in_place, is_view
-from lowtide.torch.tensors import size_bytes, traced
-
-# An input this small is copied for the backward pass, and the copy is not worth planning for.
-_SNAPSHOT_BYTES = 64 << 10
+from lowtide.torch.operators import is_in_place, is_repeatable, is_size_query, is_view, view_chain
+from lowtide.torch.tensors import traced
 
 
 class Unschedulable(Exception):
@@ -48,18 +44,23 @@ class Joint:
     gradients: Sequence[object]
     returned: tuple[str, ...]
     """The values behind the model's outputs, which the caller keeps."""
-    snapshots: frozenset[str]
-    """Inputs that may change, and that the backward pass reads from a copy."""
-    perishable: frozenset[str]
-    """Inputs that do change, and that only the forward pass can read."""
+    exposed: Mapping[str, Tensor]
+    """The tensors that the caller can reach between the passes: inputs and returned values."""
+    mutated: frozenset[str]
+    """The inputs that the step itself overwrites."""
+    saved: Sequence[fx.Node]
+    """What autograd saves of the other exposed tensors: each one itself, or views of it."""
     storage: Mapping[fx.Node, tuple[str, ...]]
 
     def values_behind(self, arguments: Iterable[object]) -> tuple[str, ...]:
         return _values_behind(self.storage, arguments)
 
+    def can_rerun(self, operator: Operator) -> bool:
+        """The caller keeps the first copy of an output, so a second would free nothing."""
+        return is_repeatable(operator.node) and self.exposed.keys().isdisjoint(operator.makes)
 
-def read_joint(module: fx.GraphModule, result_count: int, static: Collection[int]) -> Joint:
-    """`static` holds the positions of the inputs that are parameters or buffers."""
+
+def read_joint(module: fx.GraphModule, result_count: int) -> Joint:
     nodes = list(module.graph.nodes)
     for node in nodes:
         _check(node)
@@ -71,7 +72,7 @@ def read_joint(module: fx.GraphModule, result_count: int, static: Collection[int
     written_back = [_mutated_by(role) for role in roles]
     returned = [node for node, target in zip(results, written_back, strict=True) if not target]
     mutated = {node.name for node in inputs if _whole(node.meta["desc"]) in written_back}
-    snapshots = _snapshots(inputs, mutated, set(static))
+    exposed = _exposed([*inputs, *returned])
     storage = _storage(nodes)
     operators = [_operator(storage, node) for node in nodes if _is_operator(node)]
     forward = _forward_nodes(nodes, results)
@@ -84,8 +85,9 @@ def read_joint(module: fx.GraphModule, result_count: int, static: Collection[int
         results=results,
         gradients=outputs[result_count:],
         returned=_values_behind(storage, returned),
-        snapshots=snapshots,
-        perishable=frozenset(mutated - snapshots),
+        exposed=exposed,
+        mutated=frozenset(mutated),
+        saved=_saved(nodes, forward, outputs[result_count:], exposed.keys() - mutated),
         storage=storage,
     )
 
@@ -104,13 +106,23 @@ def _check(node: fx.Node) -> None:
                 raise Unschedulable(f"{node.name} is a {type(leaf).__name__}, not a tensor")
 
 
-def _snapshots(inputs: Sequence[fx.Node], mutated: set[str], static: set[int]) -> frozenset[str]:
-    """The small inputs that the step overwrites, or that the caller may before `backward()`."""
-    return frozenset(
-        node.name
-        for position, node in enumerate(inputs)
-        if (node.name in mutated or position not in static) and _is_copyable(node)
-    )
+def _exposed(arguments: Iterable[object]) -> dict[str, Tensor]:
+    bases = (view_chain(each)[-1] for each in arguments if isinstance(each, fx.Node))
+    return {
+        value_name(base): traced(base)
+        for base in bases
+        if base.op != "get_attr" and isinstance(traced(base), Tensor)
+    }
+
+
+def _saved(
+    nodes: Sequence[fx.Node], forward: set[fx.Node], gradients: Iterable[object], bases: set[str]
+) -> list[fx.Node]:
+    """The forward pass's nodes over one of `bases` that the backward pass reads."""
+    read = {source for node in nodes[:-1] if node not in forward for source in node.all_input_nodes}
+    read.update(each for each in gradients if isinstance(each, fx.Node))
+    crossing = read & forward
+    return [n for n in nodes if n in crossing and value_name(view_chain(n)[-1]) in bases]
 
 
 def _storage(nodes: Iterable[fx.Node]) -> dict[fx.Node, tuple[str, ...]]:
@@ -142,12 +154,16 @@ def _operator(storage: Mapping[fx.Node, tuple[str, ...]], node: fx.Node) -> Oper
 
 
 def _forward_nodes(nodes: Sequence[fx.Node], results: Iterable[object]) -> set[fx.Node]:
-    """Those traced in the forward pass, and all that they and its results need."""
+    """The inputs, those traced in the forward pass, and all that they and its results need.
+
+    A size may be traced late, but autograd notes it in the forward pass and saves no tensor for it.
+    """
     forward = {node for node in results if isinstance(node, fx.Node)}
+    forward.update(node for node in nodes if node.op == "placeholder" and not _is_tangent(node))
     for node in reversed(nodes[:-1]):
         if node in forward or node.meta.get("partitioner_tag", "").endswith("forward"):
             forward.update((node, *node.all_input_nodes))
-    return forward
+    return forward | {n for n in nodes if is_size_query(n) and n.args[0] in forward}
 
 
 def _is_operator(node: fx.Node) -> bool:
@@ -161,16 +177,6 @@ def _is_part(node: fx.Node) -> bool:
 
 def _is_tangent(node: fx.Node) -> bool:
     return str(node.target).startswith("tangents")
-
-
-def _is_copyable(node: fx.Node) -> bool:
-    """A copy of a tensor with gaps would have other strides, which its views may rely on."""
-    value = traced(node)
-    return (
-        isinstance(value, Tensor)
-        and size_bytes(value) <= _SNAPSHOT_BYTES
-        and is_contiguous_or_false(value)
-    )
 
 
 def _mutated_by(role: object) -> object:

@@ -1,11 +1,12 @@
 """A joint graph as a cost graph, whose listed order is how PyTorch trains by default."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lowtide.torch.costs import scratch_bytes, seconds
 from lowtide.torch.joint import Joint, Operator
 from lowtide.torch.operators import is_repeatable
+from lowtide.torch.snapshots import Snapshots
 from lowtide.torch.tensors import size_bytes, traced
 
 Document = dict[str, Any]
@@ -15,10 +16,14 @@ Document = dict[str, Any]
 BARRIER = "backward()"
 
 
-def lower(joint: Joint) -> Document:
+def lower(joint: Joint, snapshots: Snapshots) -> Document:
+    nodes = [*_forward(joint, snapshots), _barrier(joint), *_backward(joint, snapshots)]
     sizes = {tangent.name: size_bytes(traced(tangent)) for tangent in joint.tangents}
     for operator in (*joint.forward, *joint.backward):
         sizes |= _sizes(operator)
+    copies = {_copy_of(name): name for name in snapshots.copied_bytes}
+    read = {name for node in nodes for name in node["inputs"]}
+    sizes |= {copy: snapshots.copied_bytes[name] for copy, name in copies.items() if copy in read}
     # Autograd holds the tangents until the backward pass returns.
     kept = (*joint.returned, *joint.values_behind([*joint.tangents, *joint.gradients]))
     return {
@@ -26,18 +31,15 @@ def lower(joint: Joint) -> Document:
         "inputs": [node.name for node in joint.inputs],
         "outputs": [name for name in dict.fromkeys(kept) if name in sizes],
         "values": {name: {"bytes": size} for name, size in sizes.items()},
-        "nodes": [*_forward(joint), _barrier(joint), *_backward(joint)],
+        "nodes": list(_with_copies(nodes, copies)),
     }
 
 
-def _forward(joint: Joint) -> Iterator[Document]:
-    """The caller keeps the first copy of an output, so a second would free nothing."""
-    returned = frozenset(joint.returned)
+def _forward(joint: Joint, snapshots: Snapshots) -> Iterator[Document]:
     for operator, after in _effects_in_order(joint.forward):
-        is_pinned = (
-            joint.perishable.intersection(operator.reads) or returned & operator.makes.keys()
-        )
-        yield _node(operator, after, is_pinned=bool(is_pinned))
+        can_rerun = joint.can_rerun(operator) and operator.node not in snapshots.pinned
+        copied = snapshots.copied_bytes if can_rerun else {}
+        yield _node(operator, after, copied, can_rerun=can_rerun)
 
 
 def _barrier(joint: Joint) -> Document:
@@ -55,11 +57,13 @@ def _barrier(joint: Joint) -> Document:
     }
 
 
-def _backward(joint: Joint) -> Iterator[Document]:
+def _backward(joint: Joint, snapshots: Snapshots) -> Iterator[Document]:
     """An operator that no tangent reaches is held behind the barrier by name."""
     late = {tangent.name for tangent in joint.tangents}
+    copied = joint.mutated.intersection(snapshots.copied_bytes)
     for operator, after in _effects_in_order(joint.backward):
-        yield _node(operator, [*after, BARRIER] if late.isdisjoint(operator.reads) else after)
+        waits = [*after, BARRIER] if late.isdisjoint(operator.reads) else after
+        yield _node(operator, waits, copied, can_rerun=is_repeatable(operator.node))
         late.update(operator.makes)
 
 
@@ -74,15 +78,40 @@ def _effects_in_order(operators: Sequence[Operator]) -> Iterator[tuple[Operator,
             previous = [operator.node.name]
 
 
-def _node(operator: Operator, after: list[str], *, is_pinned: bool = False) -> Document:
+def _with_copies(nodes: Iterable[Document], originals: Mapping[str, str]) -> Iterator[Document]:
+    """Lists each copy before its first reader. `originals` has the value that each is a copy of.
+
+    A copy that no rerun reads is never made, so it is given no cost.
+    """
+    pending = dict(originals)
+    for node in nodes:
+        for copy in filter(pending.__contains__, node["inputs"]):
+            yield {
+                "name": copy,
+                "op": "snapshot",
+                "inputs": [pending.pop(copy)],
+                "outputs": [copy],
+                "cost": 0,
+                "recompute": False,
+            }
+        yield node
+
+
+def _copy_of(name: str) -> str:
+    return f"{name}.snapshot"
+
+
+def _node(
+    operator: Operator, after: list[str], copied: Container[str], *, can_rerun: bool
+) -> Document:
     node = operator.node
     return {
         "name": node.name,
         "op": getattr(node.target, "__name__", str(node.target)),
-        "inputs": list(operator.reads),
+        "inputs": [_copy_of(name) if name in copied else name for name in operator.reads],
         "outputs": list(_sizes(operator)),
         "cost": seconds(node),
-        "recompute": is_repeatable(node) and not is_pinned,
+        "recompute": can_rerun,
         "after": after,
     }
 

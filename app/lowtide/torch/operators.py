@@ -11,6 +11,28 @@ from lowtide.torch.tensors import traced
 
 aten = torch.ops.aten
 
+_WHOLE_VIEWS = (
+    aten._conj,
+    aten._unsafe_view,
+    aten.alias,
+    aten.detach,
+    aten.expand,
+    aten.permute,
+    aten.squeeze,
+    aten.t,
+    aten.transpose,
+    aten.unsqueeze,
+    aten.view,
+    aten.view_as_complex,
+    aten.view_as_real,
+)
+_SIZE_QUERIES = (aten.sym_numel, aten.sym_size, aten.sym_storage_offset, aten.sym_stride)
+
+
+def family(node: fx.Node) -> object:
+    """`aten.add` for any of its overloads."""
+    return getattr(node.target, "overloadpacket", None)
+
 
 def is_view(node: fx.Node) -> bool:
     """The node shares its first argument's storage, or picks one of several such views."""
@@ -18,6 +40,28 @@ def is_view(node: fx.Node) -> bool:
     if not isinstance(source, fx.Node) or not isinstance(source.target, OpOverload):
         return False
     return source.target.is_view or source.target is aten._unsafe_view.default
+
+
+def view_chain(node: fx.Node) -> list[fx.Node]:
+    """The node, then what it is a view of, and so on. The last one owns the storage."""
+    chain = [node]
+    while is_view(chain[-1]):
+        chain.append(chain[-1].all_input_nodes[0])
+    return chain
+
+
+def is_whole_view(node: fx.Node) -> bool:
+    """The node is a view that has every element of its first argument."""
+    return family(node) in _WHOLE_VIEWS
+
+
+def is_size_query(node: fx.Node) -> bool:
+    return family(node) in _SIZE_QUERIES
+
+
+def addresses_storage(node: fx.Node) -> bool:
+    """The node may reach elements by their place in storage, whatever its argument shows."""
+    return family(node) in (aten.as_strided, aten.as_strided_copy, aten.as_strided_scatter)
 
 
 def is_in_place(node: fx.Node) -> bool:

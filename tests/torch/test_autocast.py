@@ -1,0 +1,47 @@
+"""Each pass under its own autocast state, against eager PyTorch."""
+
+import pytest
+
+from tests.torch.models import torch
+from tests.torch.test_compiling import reruns, tightest
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lowtide.torch.BudgetWarning")]
+
+
+class PreciseProduct(torch.autograd.Function):
+    @staticmethod
+    @torch.amp.custom_fwd(device_type="cpu", cast_inputs=torch.float32)
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x, weight)
+        return x @ weight
+
+    @staticmethod
+    def backward(ctx, gradient):
+        x, weight = ctx.saved_tensors
+        with torch.autocast("cpu", enabled=False):
+            return gradient @ weight.t(), x.t() @ gradient
+
+
+def step(x, weights):
+    x = (x @ weights[0]).sin().tanh()
+    with torch.autocast("cpu", enabled=False):
+        x = (x.float() @ weights[1]).sin().tanh()
+    x = PreciseProduct.apply(x, weights[2]).sin().tanh()
+    return (x @ weights[3]).float().sin().sum()
+
+
+@pytest.mark.parametrize("forward", [False, True])
+def test_gradients_match_eager_whatever_state_the_backward_pass_has(forward):
+    x, weights = torch.randn(256, 16), [torch.randn(16, 16, requires_grad=True) for _ in range(4)]
+
+    def gradients(run, backward):
+        with torch.autocast("cpu", enabled=forward):
+            loss = run(x, weights)
+        with torch.autocast("cpu", enabled=backward):
+            return torch.autograd.grad(loss, weights)
+
+    compiler = tightest()
+    compiled = torch.compile(step, backend=compiler, fullgraph=True)
+    for backward in (True, False):
+        torch.testing.assert_close(gradients(compiled, backward), gradients(step, backward))
+    assert any(name.startswith("mm") for name in reruns(compiler.plans[0]))
