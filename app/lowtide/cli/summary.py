@@ -45,6 +45,8 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
     _trade_off(terminal, result)
     if result.split:
         _split(terminal, result.split)
+    for sentence in result.weights.sentences() if result.weights else ():
+        terminal.say(sentence)
     _passes(terminal, "Passes that ran", result)
     if result.plan_reused:
         terminal.say("Reused an earlier search on this structure. To search again: --no-cache")

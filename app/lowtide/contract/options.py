@@ -108,7 +108,9 @@ class Options(NamedOptions):
         "Each gradient is an output named WEIGHT.grad.",
     )
     gradient_weights: tuple[str, ...] = Field(
-        default=(), description="The weights to take gradients for. The default is all float ones."
+        default=(),
+        description="The weights to take gradients for. The default is the exporter's parameters, "
+        "or else the float initializers that are no masks, tables or settings.",
     )
     learning_rate: float | None = Field(
         default=None,

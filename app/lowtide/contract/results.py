@@ -7,6 +7,7 @@ from pydantic import Field
 from lowtide.contract.passes import Kind
 from lowtide.contract.record import Record
 from lowtide.contract.split import Split
+from lowtide.contract.wording import counted, listing
 
 
 class PlannedMemory(Record):
@@ -147,6 +148,21 @@ class Reuse(Record):
     largest: list[Takeover]
 
 
+class TrainedWeights(Record):
+    """What the option `gradient` takes gradients for."""
+
+    trained: list[str]
+    left_out: dict[str, str] = Field(
+        default_factory=dict,
+        description="Why each other float initializer that the loss depends on counts as fixed.",
+    )
+
+    def sentences(self) -> list[str]:
+        fixed = [f"{name} ({reason})" for name, reason in self.left_out.items()]
+        trained = f"Trains {counted(len(self.trained), 'weight')}: {listing(self.trained)}."
+        return [trained, f"Leaves fixed: {listing(fixed)}."] if fixed else [trained]
+
+
 class Result(Record):
     """The outcome of optimizing a graph."""
 
@@ -175,6 +191,9 @@ class Result(Record):
     recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)
     reuse: Reuse | None = None
     split: Split | None = Field(default=None, description="Null without the option `stages`.")
+    weights: TrainedWeights | None = Field(
+        default=None, description="Null without the option `gradient`."
+    )
     strategy: Strategy
     stages: list[Stage]
     plan_reused: bool = False

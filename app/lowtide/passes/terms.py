@@ -84,6 +84,10 @@ class Term:
     def reshaped(self, *parts: "Operand") -> "Term":
         return self.op("Reshape", self.writer.joined(*parts))
 
+    def shaped(self, *parts: "Operand") -> "Term":
+        """To exactly these sizes: a 0 is an empty axis, and stands for no other size."""
+        return self.op("Reshape", self.writer.joined(*parts), allowzero=1)
+
     def unsqueezed(self, axes: Sequence[int]) -> "Term":
         return self.op("Unsqueeze", axes) if axes else self
 
@@ -159,6 +163,11 @@ class Writer:
     def counted(self, length: Ints) -> Term:
         """0, 1, 2 and so on, up to the one entry of `length`."""
         return self.op("Range", 0, self.op("Squeeze", length), 1)
+
+    def identity(self, length: Ints, dtype: ir.DataType) -> Term:
+        """The identity matrix with as many rows as the one entry of `length`."""
+        places = self.counted(length)
+        return places.unsqueezed([1]).op("Equal", places).cast(dtype)
 
     def second_output(self, term: Term, dtype: ir.DataType) -> Term:
         """The optional output of the node that made `term`, which it is now asked for."""

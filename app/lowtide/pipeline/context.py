@@ -15,6 +15,7 @@ from lowtide.contract.options import Options
 from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.plan_cache import PlanStore
 from lowtide.contract.progress import OnProgress, Progress
+from lowtide.contract.results import TrainedWeights
 from lowtide.contract.wording import listing
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.costs import CostGraph
@@ -70,6 +71,7 @@ class Context:
         """Each stage's model is validated, and a pass that fails ends the job."""
         self.warnings: list[str] = []
         self.findings = Findings()
+        self.weights: TrainedWeights | None = None
         self.plans = plans if options.cache else None
         self.recalled: Decisions | None = None
         """An earlier search's, which stages follow instead of searching."""

@@ -71,6 +71,7 @@ def _result(context: Context, outcome: Outcome, reuse: Reuse) -> Result:
         recomputed_edges=list(outcome.recomputed_edges),
         reuse=reuse,
         split=outcome.split,
+        weights=context.weights,
         strategy=strategy,
         stages=list(stages_of(context.stages)),
         plan_reused=context.recalled is not None,

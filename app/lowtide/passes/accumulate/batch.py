@@ -24,7 +24,9 @@ def find_flow(training: Training, known: Mapping[str, Fact], loss: ir.Value) -> 
     for_loss = ancestors([loss])
     axes = _batch_axes(training, known, for_loss)
     facts = infer_facts(model, known, known)
-    learned = varying_with(model.graph, training.sources, facts)
+    learned = varying_with(
+        model.graph, training.sources, lambda v: facts[v].dtype if v in facts else None
+    )
     probes = [infer_facts(model, sizes) for sizes in _other_sizes(model, known, axes)]
     inferred = infer_facts(model, known).keys() if probes else facts.keys()
     valid = [facts | probe for probe in probes if probe.keys() >= inferred]

@@ -6,6 +6,6 @@ Postcondition: the model's own outputs are unchanged, and the gradients hold at 
 
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 from lowtide.passes.gradient.exporters import export_warnings
-from lowtide.passes.gradient.joint import LEAST_OPSET, with_gradients
+from lowtide.passes.gradient.joint import LEAST_OPSET, default_weights, with_gradients
 
-__all__ = ["GRADIENT_SUFFIX", "LEAST_OPSET", "export_warnings", "with_gradients"]
+__all__ = ["GRADIENT_SUFFIX", "LEAST_OPSET", "default_weights", "export_warnings", "with_gradients"]

@@ -1,16 +1,19 @@
 """The reverse sweep: from a scalar back to the values that it depends on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Facts
+from lowtide.contract.wording import listing
 from lowtide.graph.onnx.operators import is_operator, is_standard, reads
+from lowtide.passes.gradient.coverage import uncovered_forms
 from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules import FLAT, RULES
 from lowtide.passes.gradient.step import NoRule, Step
 from lowtide.passes.terms import Term, Writer
+
+_Types = Callable[[ir.Value], ir.DataType | None]
 
 
 def unit_gradient(of: Term) -> Term:
@@ -26,7 +29,7 @@ def gradients_of(
     extents: Extents,
 ) -> dict[ir.Value, Term]:
     """For each source that a seeded value varies with. The shares of its readers are summed."""
-    varying = varying_with(graph, sources, extents.given)
+    varying = varying_with(graph, sources, extents.dtype)
     gradients = {value: seed for value, seed in seeds.items() if value in varying}
     for node in reversed(graph):
         step = Step(node, [gradients.pop(value, None) for value in node.outputs], writer, extents)
@@ -42,27 +45,44 @@ def gradients_of(
     return gradients
 
 
-def varying_with(graph: ir.Graph, sources: Iterable[ir.Value], facts: Facts) -> set[ir.Value]:
-    """Quantized numbers count, so that they are refused and don't silently end a gradient."""
+def varying_with(graph: ir.Graph, sources: Iterable[ir.Value], dtype: _Types) -> set[ir.Value]:
+    """The sources, and the values that have a derivative by one of them."""
     varying = set(sources)
     for node in graph:
-        if not varying.isdisjoint(reads(node)) and not is_operator(node, *FLAT):
-            varying.update(
-                value
-                for value in node.outputs
-                if value not in facts
-                or facts[value].dtype.is_floating_point()
-                or node.op_type == "QuantizeLinear"
-            )
+        if not varying.isdisjoint(_operands(node)):
+            varying.update(value for value in node.outputs if _is_continuous(value, dtype))
     return varying
+
+
+def varied_by(graph: ir.Graph, result: ir.Value, dtype: _Types) -> set[ir.Value]:
+    """The result, and the values that it has a derivative by."""
+    reached = {result}
+    for node in reversed(graph):
+        if not reached.isdisjoint(node.outputs):
+            reached.update(value for value in _operands(node) if _is_continuous(value, dtype))
+    return reached
+
+
+def _operands(node: ir.Node) -> list[ir.Value]:
+    if is_operator(node, *FLAT):
+        return []
+    return reads(node)[:1] if is_operator(node, "CastLike") else reads(node)
+
+
+def _is_continuous(value: ir.Value, dtype: _Types) -> bool:
+    """Integers that encode floats count, so that they are refused and don't end a gradient."""
+    known, node = dtype(value), value.producer()
+    is_encoded = node is not None and is_operator(node, "BitCast", "QuantizeLinear")
+    return known is None or known.is_floating_point() or is_encoded
 
 
 def _shares(step: Step, varying: set[ir.Value]) -> list[tuple[ir.Value, Term]]:
     node = step.node
     if not is_standard(node) or (rule := RULES.get(node.op_type)) is None:
         raise NoRule
-    if any(step.gradients[1:]) and node.op_type != "Split":
-        raise NoRule("through its optional outputs")
+    has_gradient = [gradient is not None for gradient in step.gradients]
+    if forms := list(uncovered_forms(node, step.writer.opset, has_gradient)):
+        raise NoRule(listing(forms))
     return [
         (value, share)
         for index, value in enumerate(node.inputs)

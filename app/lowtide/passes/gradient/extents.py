@@ -6,9 +6,10 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact, Facts
-from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
+from lowtide.graph.onnx.facts import Array, Fact, Facts
+from lowtide.graph.onnx.interface import DeclaredInput, declared_input, declared_inputs
 from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.structure import defaulted_inputs
 
 _GROWTH = 64  # Enough to lift an axis above 1 that a network's strides have shrunk to it.
 _MOST_PROBED_DIMENSIONS = 8
@@ -29,6 +30,21 @@ class Extents:
     """Of the values that no dynamic dimension and no data can change."""
     probes: list[Facts]
     """At the given sizes and at others. None at all if there is too much to vary."""
+
+    def dtype(self, value: ir.Value) -> ir.DataType | None:
+        return self.given[value].dtype if value in self.given else None
+
+    def shape(self, value: ir.Value) -> tuple[int | None, ...] | None:
+        if value in self.fixed:
+            return self.fixed[value].shape
+        return (None,) * self.given[value].rank if value in self.given else None
+
+    def contents(self, value: ir.Value) -> Array | None:
+        return self.fixed[value].data if value in self.fixed else None
+
+    def are_equal(self, a: ir.Value, i: int, b: ir.Value, j: int) -> bool:
+        pairs = [(p[a].shape[i], p[b].shape[j]) for p in self.probes if a in p and b in p]
+        return bool(pairs) and all(x == y for x, y in pairs)
 
     def stretch(self, operand: ir.Value, result: ir.Value, axis: int) -> Stretch:
         """`axis` counts from the end, as broadcasting does."""
@@ -57,7 +73,7 @@ class Extents:
 
 def find_extents(model: ir.Model, known: Mapping[str, Fact]) -> Extents:
     """`known` has the facts of the inputs by name, and of values that only a run can size."""
-    inputs = declared_inputs(model)
+    inputs = [*declared_inputs(model), *map(declared_input, defaulted_inputs(model))]
     sizes = {each.name: known[each.name] for each in inputs if each.name in known}
     labels = {each.name: _labels(each, sizes[each.name]) for each in inputs if each.name in sizes}
     fixed = {name: fact for name, fact in sizes.items() if not any(labels[name])}

@@ -1,22 +1,23 @@
 """The joint graph: a model, its backward pass, and the step that updates its weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
-from lowtide.contract.wording import suggestion
+from lowtide.contract.results import TrainedWeights
+from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of, upgraded
-from lowtide.graph.onnx.facts import Fact, Facts
+from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import is_weight, name_of
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX, NEXT_SUFFIX
-from lowtide.passes.gradient.backward import gradients_of, unit_gradient
+from lowtide.passes.gradient.backward import gradients_of, unit_gradient, varied_by
 from lowtide.passes.gradient.extents import Extents, find_extents
-from lowtide.passes.gradient.rules import SETTINGS
 from lowtide.passes.gradient.sequences import read_parts_directly
+from lowtide.passes.gradient.weights import split_weights
 from lowtide.passes.terms import Term, Writer
 
 LEAST_OPSET = 16  # The first in which a scatter can add.
@@ -45,6 +46,24 @@ def whole_batch(training: Training) -> dict[ir.Value, Term]:
     return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, writer, extents)
 
 
+def default_weights(
+    model: OnnxModel, facts: Facts, output: str, constants: Collection[str] = ()
+) -> TrainedWeights:
+    """The float initializers that the output varies with, apart from those that are fixed."""
+    graph = _converted(inlined, model).ir.graph
+    dtypes = {name_of(value): fact.dtype for value, fact in facts.items()}
+    reached = varied_by(graph, _output(graph, output), lambda value: dtypes.get(name_of(value)))
+    candidates = [value for value in graph.initializers.values() if value in reached]
+    weights = split_weights(graph, candidates, constants)
+    if not weights.trained:
+        fixed = f" but {listing(list(weights.left_out))}, taken as fixed" * bool(weights.left_out)
+        raise BadInput(
+            f"{output} depends on no float weight{fixed}, so there is nothing to take a gradient "
+            "for. Name initializers or inputs in the option gradient_weights (--gradient-weight)."
+        )
+    return weights
+
+
 def with_gradients(
     model: OnnxModel,
     facts: Facts,
@@ -59,96 +78,84 @@ def with_gradients(
     With a learning rate, each is an input that defaults to its value, and `WEIGHT.next` is its
     value after a step of gradient descent.
     """
-    training = _training(model, facts, output, weights)
+    names = weights or default_weights(model, facts, output).trained
+    training = _training(model, facts, output, names)
     graph, writer = training.model.ir.graph, training.writer
     gradients = backward(training)
-    if not weights and not gradients:
-        raise BadInput(
-            f"{output} depends on no float weight, so there is nothing to take a gradient for. "
-            "Name initializers or inputs in the option gradient_weights (--gradient-weight)."
-        )
     taken = set(ir.convenience.create_value_mapping(graph))
-    for source in (each for each in training.sources if weights or each in gradients):
-        fact, writer.stem = training.extents.given[source], name_of(source)
-        weight = Term(source, fact.dtype, writer)
-        gradient = gradients.get(source) or writer.filled(0, fact.dtype, weight.op("Shape"))
-        _declare(source, fact)
+    for source in training.sources:
+        weight, writer.stem = writer.of(source), name_of(source)
+        gradient = gradients.get(source) or writer.filled(0, weight.dtype, weight.op("Shape"))
         _add_output(graph, gradient, source, GRADIENT_SUFFIX, taken)
         if learning_rate is not None:
             _add_output(graph, weight - gradient * learning_rate, source, NEXT_SUFFIX, taken)
-            if not source.is_graph_input():
-                graph.inputs.append(source)
+    if learning_rate is None:
+        del graph.inputs[len(model.ir.graph.inputs) :]
     _insert(graph, writer.nodes)
     return training.model
 
 
-def _training(
-    model: OnnxModel, facts: Facts, output: str, weights: Sequence[str] | None
-) -> Training:
+def _training(model: OnnxModel, facts: Facts, output: str, weights: Sequence[str]) -> Training:
+    """The weights become inputs, so that nothing is proven from their values."""
     joint = _prepared(model)
     graph = joint.ir.graph
+    sources = _named(graph, weights)
+    graph.inputs.extend([source for source in sources if not source.is_graph_input()])
     known = {name_of(value): fact for value, fact in facts.items()}
     extents = find_extents(joint.ir, known)
-    if read_parts_directly(graph, extents.given, opset_of(joint)):
+    if read_parts_directly(graph, extents, opset_of(joint)):
         extents = find_extents(joint.ir, known)
     loss = _scalar_output(graph, output, extents.given)
-    sources = _named(graph, weights, extents.given) if weights else _trainable(graph)
     writer = Writer(opset_of(joint), FreshNames(graph), stem=f"{output}/grad")
     return Training(joint, loss, sources, extents, writer)
 
 
 def _prepared(model: OnnxModel) -> OnnxModel:
+    prepared = clone_model(_converted(lambda each: upgraded(inlined(each), LEAST_OPSET), model))
+    prepared.ir.ir_version = max(prepared.ir.ir_version, _LEAST_IR_VERSION)
+    return prepared
+
+
+def _converted(convert: Callable[[OnnxModel], OnnxModel], model: OnnxModel) -> OnnxModel:
     try:
-        prepared = clone_model(upgraded(inlined(model), LEAST_OPSET))
+        return convert(model)
     except NotConvertible as error:
         raise BadInput(
             f"The model can't take a backward pass. {error} "
             f"Export it at opset {LEAST_OPSET} or later, without functions."
         ) from None
-    prepared.ir.ir_version = max(prepared.ir.ir_version, _LEAST_IR_VERSION)
-    return prepared
 
 
-def _scalar_output(graph: ir.Graph, name: str, facts: Facts) -> ir.Value:
+def _output(graph: ir.Graph, name: str) -> ir.Value:
     outputs = {name_of(value): value for value in graph.outputs}
     if name not in outputs:
         raise BadInput(f"The model has no output {name!r}. {suggestion(name, outputs)}")
-    fact = facts.get(outputs[name])
+    return outputs[name]
+
+
+def _scalar_output(graph: ir.Graph, name: str, facts: Facts) -> ir.Value:
+    fact = facts.get(output := _output(graph, name))
     if fact is None or fact.elements != 1 or not fact.dtype.is_floating_point():
         raise BadInput(
             f"Output {name} is {fact.form if fact else 'of unknown shape'}, and a gradient needs "
             "one float. Export the model with its loss as an output."
         )
-    return outputs[name]
+    return output
 
 
-def _named(graph: ir.Graph, names: Sequence[str], facts: Facts) -> list[ir.Value]:
+def _named(graph: ir.Graph, names: Sequence[str]) -> list[ir.Value]:
+    for value in filter(is_weight, graph.initializers.values()):
+        if (tensor := value.const_value) is not None:
+            value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     floats = {
         name_of(value): value
         for value in (*graph.initializers.values(), *graph.inputs)
-        if value in facts and facts[value].dtype.is_floating_point()
+        if isinstance(value.type, ir.TensorType) and value.type.dtype.is_floating_point()
     }
     for name in names:
         if name not in floats:
             raise BadInput(f"The model has no float weight {name!r}. {suggestion(name, floats)}")
     return [floats[name] for name in dict.fromkeys(names)]
-
-
-def _trainable(graph: ir.Graph) -> list[ir.Value]:
-    """Exporters store a formula's constants as initializers too, as scalars."""
-    return [
-        value
-        for value in graph.initializers.values()
-        if (tensor := value.const_value) is not None
-        and tensor.dtype.is_floating_point()
-        and len(tensor.shape) > 0
-        and not any(index in SETTINGS.get(node.op_type, ()) for node, index in value.uses())
-    ]
-
-
-def _declare(source: ir.Value, fact: Fact) -> None:
-    if source.is_initializer():
-        source.type, source.shape = ir.TensorType(fact.dtype), ir.Shape(fact.shape)
 
 
 def _add_output(graph: ir.Graph, term: Term, like: ir.Value, suffix: str, taken: set[str]) -> None:

@@ -1,19 +1,29 @@
-"""What a rule sees: one forward node, and the gradients of its outputs."""
+"""What a rule sees: one forward node, and the gradients of its outputs.
+
+It gives a rule a rank, a size or an input's contents as a number only if that is proven for every
+input. A size that is not proven comes as a term, which the model computes.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.passes.gradient.extents import Extents, Stretch
 from lowtide.passes.terms import Ints, Term, Writer
+
+_ALL = slice(None)
 
 
 class NoRule(Exception):
     """The message names the form of the operator that can't be differentiated."""
+
+
+class Unproven(NoRule):
+    """A rule needs a number that may differ from run to run."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +38,7 @@ class Step:
     @property
     def g(self) -> Term:
         """The gradient of the first output."""
-        assert self.gradients[0] is not None
-        return self.gradients[0]
+        return self.gradients[0] or self.zeros(self.y)
 
     @property
     def x(self) -> Term:
@@ -39,6 +48,10 @@ class Step:
     def y(self) -> Term:
         return self.term(self.node.outputs[0])
 
+    def gradient(self, output: int) -> Term | None:
+        """Of an optional output, if the loss depends on it."""
+        return self.gradients[output] if output < len(self.gradients) else None
+
     def has(self, index: int) -> bool:
         return index < len(self.node.inputs) and self.node.inputs[index] is not None
 
@@ -47,27 +60,32 @@ class Step:
         assert value is not None
         return self.term(value)
 
+    def inputs(self, first: int = 0) -> list[Term | None]:
+        return [value and self.term(value) for value in self.node.inputs[first:]]
+
     def term(self, value: ir.Value) -> Term:
-        return Term(value, self.fact(value).dtype, self.writer)
+        if (dtype := self.extents.dtype(value)) is None:
+            raise NoRule(f"with {value.name} of unknown type")
+        return Term(value, dtype, self.writer)
 
     def attr(self, name: str, default: Any = None) -> Any:
         return self.node.attributes[name].value if name in self.node.attributes else default
 
-    def settings(self, but: str = "") -> dict[str, Any]:
+    def settings(self, *left_out: str) -> dict[str, Any]:
         """The node's attributes, for a new node of its kind."""
-        given = {name: self.attr(name) for name in self.node.attributes if name != but}
+        given = {name: self.attr(name) for name in self.node.attributes if name not in left_out}
         return {name: tuple(a) if isinstance(a, list) else a for name, a in given.items()}
 
-    def fact(self, value: ir.Value) -> Fact:
-        if value not in self.extents.given:
-            raise NoRule(f"with {value.name} of unknown shape")
-        return self.extents.given[value]
-
     def rank(self, term: Term) -> int:
-        return self.fact(term.value).rank
+        if (shape := self.extents.shape(term.value)) is None:
+            raise Unproven(f"with {term.value.name}, whose rank may vary")
+        return len(shape)
 
-    def axis(self, default: int) -> int:
-        return int(self.attr("axis", default)) % max(self.rank(self.x), 1)
+    def length(self, term: Term, axis: int) -> int:
+        """A size that decides which nodes to write."""
+        if isinstance(size := self.size(term, axis), Term):
+            raise Unproven(f"with {term.value.name}, whose length may vary")
+        return int(size[0])
 
     def axes(self, index: int) -> list[int] | None:
         """Of the first input, from the attribute or from the input at `index`."""
@@ -76,55 +94,70 @@ class Step:
 
     def listed(self, index: int) -> list[int]:
         """An input that decides which nodes to write."""
-        value = self.input(index).value
-        if (data := self.fact(value).data) is None:
-            raise NoRule(f"with {value.name} computed at run time")
-        return [int(each) for each in data.flat]
+        if isinstance(ints := self.ints(index), Term):
+            raise Unproven(f"with {self.input(index).value.name} given at run time")
+        return [int(each) for each in ints.flat]
 
     def ints(self, index: int) -> Ints:
         term = self.input(index)
-        fact = self.extents.fixed.get(term.value)
-        if fact is None or fact.data is None:
-            return term.cast(ir.DataType.INT64)
-        return fact.data.astype(np.int64)
+        data = self.extents.contents(term.value)
+        return term.cast(ir.DataType.INT64) if data is None else data.astype(np.int64)
 
-    def shape(self, term: Term) -> Ints:
+    def shape(self, term: Term, axes: slice = _ALL) -> Ints:
         """Of a value of the forward pass."""
-        fact = self.extents.fixed.get(term.value)
-        return term.op("Shape") if fact is None else np.array(fact.shape, np.int64)
+        known = self.extents.shape(term.value)
+        if known is not None and None not in known[axes]:
+            return np.array(known[axes], np.int64)
+        return term.op("Shape") if axes == _ALL else term.op("Shape")[axes]
 
     def size(self, term: Term, axis: int) -> Ints:
-        return self.shape(term)[axis : axis + 1]
+        return self.shape(term, slice(axis, axis + 1 or None))
 
-    def elements(self, axes: Sequence[int]) -> Ints:
-        """How many the first input has along these axes together."""
-        product = self.writer.joined(1)
-        for axis in axes:
-            product = product * self.size(self.x, axis)
-        return product
+    def elements(self, term: Term, axes: slice = _ALL) -> Ints:
+        """How many it has along these axes together, as a vector of one."""
+        if isinstance(shape := self.shape(term, axes), Term):
+            return shape.op("ReduceProd")
+        return shape.prod(keepdims=True)
 
     def zeros(self, like: Term) -> Term:
         return self.writer.filled(0, like.dtype, self.shape(like))
 
     def unbroadcast(self, gradient: Term, index: int, *, core: int = 0) -> Term:
         """Sum a gradient of the output's shape down to an input's, but for `core` last axes."""
-        operand, rank = self.input(index), self.rank(self.y)
-        extra = rank - self.rank(operand)
+        operand = self.input(index)
+        try:
+            rank = self.rank(self.y)
+            extra = rank - self.rank(operand)
+        except Unproven:
+            return _summed_at_any_rank(gradient, operand)
         stretches = {
             axis: self.extents.stretch(operand.value, self.y.value, axis - rank)
             for axis in range(extra, rank - core)
         }
         if Stretch.SOMETIMES in stretches.values():
-            return summed_at_run_time(gradient.sum(range(extra)), operand)
+            return summed_at_run_time(gradient.sum(range(extra)), operand.op("Shape"))
         stretched = [axis for axis, each in stretches.items() if each is Stretch.ALWAYS]
         summed = gradient.sum([*range(extra), *stretched])
         return summed.unsqueezed([axis - extra for axis in stretched])
 
 
-def summed_at_run_time(gradient: Term, operand: Term) -> Term:
-    """Along the axes on which the operand, of the same rank, then has a size of 1."""
-    axes = operand.op("Shape").op("Equal", 1).op("NonZero").reshaped(-1)
+def summed_at_run_time(gradient: Term, shape: Term) -> Term:
+    """Along the axes on which a shape of the same rank then has a size of 1."""
+    axes = shape.op("Equal", 1).op("NonZero").op("Squeeze", [0])
     return gradient.op("ReduceSum", axes, noop_with_empty_axes=1)
+
+
+def _summed_at_any_rank(gradient: Term, operand: Term) -> Term:
+    shape = operand.op("Shape")
+    extra = gradient.op("Shape").op("Shape") - shape.op("Shape")
+    aligned = shape.writer.filled(1, shape.dtype, extra).op("Concat", shape, axis=0)
+    return summed_at_run_time(gradient, aligned).shaped(shape)
+
+
+def total(*shares: Term | None) -> Term | None:
+    """The sum of those that are not zero."""
+    terms = [share for share in shares if share]
+    return reduce(Term.__add__, terms) if terms else None
 
 
 Rule = Callable[[Step, int], Term | None]

@@ -1,11 +1,11 @@
 """Products of matrices and tensors."""
 
-from itertools import chain
+from string import ascii_letters
 from typing import NamedTuple
 
 from lowtide.graph.onnx.einsum import spelled_out
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.gradient.step import Rule, Step, summed_at_run_time
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()
@@ -14,7 +14,10 @@ RULES = RuleTable[Rule]()
 @RULES.rule("MatMul")
 def _matmul(s: Step, index: int) -> Term:
     a, b = s.x, s.input(1)
-    a_rank, b_rank = s.rank(a), s.rank(b)
+    if (b_rank := s.rank(b)) == 2:  # One product over all rows, whatever the rank of `a` is.
+        rows, g = (each.op("Flatten", axis=-1) for each in (a, s.g))
+        return rows.op("Gemm", g, transA=1) if index else s.g @ b.swapped(0, 1, 2)
+    a_rank = s.rank(a)
     if b_rank == 1:
         g = s.g.unsqueezed([-1])
         return (g * a).sum(range(a_rank - 1)) if index else g * b
@@ -23,9 +26,6 @@ def _matmul(s: Step, index: int) -> Term:
         return g * a.unsqueezed([-1]) if index else (g * b).sum([*range(b_rank - 2), -1])
     if index == 0:
         return s.unbroadcast(s.g @ b.swapped(-1, -2, b_rank), 0, core=2)
-    if b_rank == 2:  # One product over all rows, and not a whole matrix for each of the batch.
-        rows, g = (each.op("Flatten", axis=a_rank - 1) for each in (a, s.g))
-        return rows.op("Gemm", g, transA=1)
     return s.unbroadcast(a.swapped(-1, -2, a_rank) @ s.g, 1, core=2)
 
 
@@ -56,25 +56,36 @@ def _gemm(s: Step, index: int) -> Term:
 @RULES.rule("Einsum")
 def _einsum(s: Step, index: int) -> Term:
     """The same sum, with the output's gradient in the input's place."""
-    subscripts, result = _subscripts(s)
-    own = subscripts[index]
-    if len(set(own)) < len(own):
-        raise NoRule("of a diagonal")
-    others = [at for at in range(len(subscripts)) if at != index]
-    sources = ",".join([result, *(subscripts[at] for at in others)])
-    shared = "".join(letter for letter in own if letter in sources)
-    product = s.g.op("Einsum", *map(s.input, others), equation=f"{sources}->{shared}")
-    summed_out = [axis for axis, letter in enumerate(own) if letter not in shared]
-    if not summed_out:
-        return product
-    return product.unsqueezed(summed_out).op("Expand", s.shape(s.input(index)))
+    inputs = list(map(s.input, range(len(s.node.inputs))))
+    subscripts, result = spelled_out(s.attr("equation"), list(map(s.rank, inputs)))
+    factors = list(zip(subscripts, inputs, strict=True))
+    letters, operand = factors.pop(index)
+    may_broadcast = not all(
+        s.extents.are_equal(operand.value, axis, other.value, at)
+        for axis, letter in enumerate(letters)
+        for others, other in factors
+        for at in range(len(others))
+        if others[at] == letter
+    )
+    own, identities = _without_diagonals(s, operand, letters, "".join(subscripts))
+    sources, terms = zip((result, s.g), *factors, *identities, strict=True)
+    shared = "".join(letter for letter in own if letter in "".join(sources))
+    product = s.writer.op("Einsum", *terms, equation=f"{','.join(sources)}->{shared}")
+    product = product.unsqueezed([axis for axis, letter in enumerate(own) if letter not in shared])
+    if may_broadcast:
+        product = summed_at_run_time(product, operand.op("Shape"))
+    return product.op("Expand", s.shape(operand)) if may_broadcast or shared != own else product
 
 
-def _subscripts(s: Step) -> tuple[list[str], str]:
-    """Of the inputs and of the output, with a letter for every axis."""
-    shapes = [s.fact(s.input(at).value).shape for at in range(len(s.node.inputs))]
-    inputs, result = spelled_out(s.attr("equation"), list(map(len, shapes)))
-    lengths = set(zip("".join(inputs), chain(*shapes), strict=True))
-    if len(lengths) > len(dict(lengths)):
-        raise NoRule("that broadcasts")
-    return inputs, result
+def _without_diagonals(
+    s: Step, operand: Term, letters: str, taken: str
+) -> tuple[str, list[tuple[str, Term]]]:
+    """A letter's repetition becomes a new letter, which an identity matrix ties to the first."""
+    spare = (letter for letter in ascii_letters if letter not in taken)
+    own, identities = "", []
+    for axis, letter in enumerate(letters):
+        own += next(spare) if letter in own else letter
+        if own[axis] != letter:
+            identity = s.writer.identity(s.size(operand, axis), operand.dtype)
+            identities.append((letter + own[axis], identity))
+    return own, identities

@@ -1,13 +1,21 @@
-"""The fused operators of transformers."""
+"""The fused operators of transformers. Attention's tensors are [batch, heads, rows, features]."""
 
+import math
+from functools import reduce
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.step import NoRule, Rule, Step, summed_at_run_time
-from lowtide.passes.terms import Term
+from lowtide.passes.gradient.step import NoRule, Rule, Step, summed_at_run_time, total
+from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
-_QUERY, _KEY, _VALUE, _MASK = range(4)
-_PLAIN_SETTINGS = {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softmax_precision"}
-_HIDDEN_SCORE = -6e4  # Finite in half precision too, so that a row with nothing visible is no NaN.
+_QUERY, _KEY, _VALUE, _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(7)
+_PAST = {_KEY: _PAST_KEY, _VALUE: _PAST_VALUE}
+_SCORES_OUTPUT = 3
+_RAW, _CAPPED, _BIASED, _NORMALIZED = range(4)
+"""The stages of the scores, as `qk_matmul_output_mode` numbers them."""
 
 
 @RULES.rule("RotaryEmbedding")
@@ -15,74 +23,142 @@ def _rotary(s: Step, index: int) -> Term:
     """The rotation by the opposite angle."""
     if index:
         raise NoRule("with respect to its angles")
-    positions = [s.input(3)] if s.has(3) else []
-    return s.g.op("RotaryEmbedding", s.input(1), -s.input(2), *positions, **s.settings())
+    return s.g.op("RotaryEmbedding", s.input(1), -s.input(2), *s.inputs(3), **s.settings())
 
 
 @RULES.rule("Attention")
 def _attention(s: Step, index: int) -> Term:
     """The probabilities are computed again, since the forward node never holds them."""
-    if any(map(s.has, range(_MASK + 1, len(s.node.inputs)))):
-        raise NoRule("with a cache")
-    for name in sorted(s.settings().keys() - _PLAIN_SETTINGS):
-        if s.attr(name) > 0:
-            raise NoRule(f"with {name}")
-    query, key, value = (_for_each_query_head(s, at) for at in (_QUERY, _KEY, _VALUE))
-    features = s.fact(s.x.value).shape[-1] // (_heads(s, _QUERY) if _is_packed(s) else 1)
-    scale = s.attr("scale", features**-0.5)
-    chances = _probabilities(s, (query * scale) @ key.swapped(2, 3, 4))
-    g = _by_head(s, s.g, _QUERY)
-    if index == _VALUE:
-        return _as_given(s, chances.swapped(2, 3, 4) @ g, index)
-    by_chance = g @ value.swapped(2, 3, 4)
-    by_score = chances * (by_chance - (by_chance * chances).sum([3], keep=True))
+    query, scale, g = _by_head(s, s.x, _QUERY), _scale(s), _by_head(s, s.g, _QUERY)
+    keys, values = (_for_each_query_head(s, _with_past(s, at)) for at in (_KEY, _VALUE))
+    scores = (query * scale) @ keys.swapped(2, 3, 4)
+    squashed = (scores / cap).op("Tanh") if (cap := s.attr("softcap", 0)) else None
+    chances = _probabilities(s, squashed * cap if squashed else scores)
+    if index in (_VALUE, _PAST_VALUE):
+        return _of_cache(s, chances.swapped(2, 3, 4) @ g, _VALUE, index)
+    by_chance = _with_shown(s, g @ values.swapped(2, 3, 4), _NORMALIZED)
+    by_biased = chances * (by_chance - (by_chance * chances).sum([3], keep=True))
+    by_biased = _with_shown(s, by_biased, _BIASED)
     if index == _MASK:
         mask = s.input(_MASK)
-        return summed_at_run_time(by_score.sum(range(4 - s.rank(mask))), mask)
-    product = by_score.swapped(2, 3, 4) @ query if index == _KEY else by_score @ key
-    return _as_given(s, product * scale, index)
+        covered = by_biased.sliced([0], s.size(mask, -1), [3])
+        return summed_at_run_time(covered.sum(range(4 - s.rank(mask))), mask.op("Shape"))
+    by_capped = _with_shown(s, by_biased, _CAPPED)
+    by_raw = _with_shown(s, by_capped * (1 - squashed * squashed) if squashed else by_capped, _RAW)
+    if index == _QUERY:
+        return _as_given(s, by_raw @ keys * scale)
+    return _of_cache(s, by_raw.swapped(2, 3, 4) @ query * scale, _KEY, index)
+
+
+def _with_shown(s: Step, gradient: Term, stage: int) -> Term:
+    """The fourth output shows the scores after one stage, and its gradient joins there."""
+    shown = s.gradient(_SCORES_OUTPUT)
+    return gradient + shown if shown and s.attr("qk_matmul_output_mode", 0) == stage else gradient
 
 
 def _is_packed(s: Step) -> bool:
     return s.rank(s.x) == 3
 
 
-def _heads(s: Step, index: int) -> int:
-    count = s.attr("kv_num_heads" if index else "q_num_heads")
-    return int(count if _is_packed(s) else s.fact(s.input(index).value).shape[1])
+def _heads(s: Step, index: int) -> Ints:
+    if _is_packed(s):
+        return s.writer.joined(s.attr("kv_num_heads" if index else "q_num_heads"))
+    return s.size(s.input(index), 1)
+
+
+def _rows(s: Step, index: int) -> Ints:
+    return s.size(s.input(index), -2)
+
+
+def _scale(s: Step) -> Term | float:
+    if (scale := s.attr("scale")) is not None:
+        return float(scale)
+    features = s.writer.ints("Div", s.size(s.x, -1), _heads(s, _QUERY) if _is_packed(s) else 1)
+    if isinstance(features, Term):
+        return features.cast(ir.DataType.FLOAT).op("Pow", -0.5).cast(s.x.dtype)
+    return math.pow(features[0], -0.5)
 
 
 def _by_head(s: Step, term: Term, index: int) -> Term:
-    """As [batch, heads, rows, features]."""
     return term.reshaped(0, 0, _heads(s, index), -1).swapped(1, 2, 4) if _is_packed(s) else term
 
 
-def _for_each_query_head(s: Step, index: int) -> Term:
-    own, group = _by_head(s, s.input(index), index), _heads(s, _QUERY) // _heads(s, index)
-    if group == 1:
-        return own
-    repeated = own.unsqueezed([2]).op("Expand", [group, 1, 1])
-    return repeated.reshaped(0, _heads(s, _QUERY), own.op("Shape")[2:])
-
-
-def _as_given(s: Step, gradient: Term, index: int) -> Term:
-    """Undoes `_for_each_query_head`."""
-    if (group := _heads(s, _QUERY) // _heads(s, index)) > 1:
-        gradient = gradient.reshaped(0, -1, group, gradient.op("Shape")[2:]).sum([2])
+def _as_given(s: Step, gradient: Term) -> Term:
+    """Undoes `_by_head`."""
     return gradient.swapped(1, 2, 4).reshaped(0, 0, -1) if _is_packed(s) else gradient
 
 
+def _with_past(s: Step, index: int) -> Term:
+    new = _by_head(s, s.input(index), index)
+    return s.input(_PAST[index]).op("Concat", new, axis=2) if s.has(_PAST[index]) else new
+
+
+def _group(s: Step) -> Ints | None:
+    """How many heads of the query share one of the keys, unless none do."""
+    group = s.writer.ints("Div", _heads(s, _QUERY), _heads(s, _KEY))
+    return group if isinstance(group, Term) or group[0] > 1 else None
+
+
+def _for_each_query_head(s: Step, cache: Term) -> Term:
+    if (group := _group(s)) is None:
+        return cache
+    repeated = cache.unsqueezed([2]).op("Expand", s.writer.joined(group, 1, 1))
+    return repeated.reshaped(0, _heads(s, _QUERY), cache.op("Shape")[2:])
+
+
+def _of_cache(s: Step, gradient: Term, new: int, index: int) -> Term:
+    """The past or the new part of the keys or values, whose output has the new part's index."""
+    if (group := _group(s)) is not None:
+        gradient = gradient.reshaped(0, _heads(s, new), group, gradient.op("Shape")[2:]).sum([2])
+    whole = total(gradient, s.gradient(new))
+    assert whole is not None
+    if not s.has(_PAST[new]):
+        return _as_given(s, whole)
+    past = _rows(s, _PAST[new])
+    if index == new:
+        return _as_given(s, whole.sliced(past, [FAR], [2]))
+    return whole.sliced([0], past, [2])
+
+
 def _probabilities(s: Step, scores: Term) -> Term:
-    visible = None
-    if s.attr("is_causal", 0):
-        rows_axis = 1 if _is_packed(s) else 2
-        rows, columns = (s.writer.counted(s.size(s.input(at), rows_axis)) for at in (_QUERY, _KEY))
-        visible = (columns > rows.unsqueezed([1])).op("Not")
-    if s.has(_MASK):
-        if (mask := s.input(_MASK)).dtype.is_floating_point():
-            scores += mask
-        else:
-            visible = visible.op("And", mask) if visible else mask
-    if visible is None:
+    """A query that may see no key gets zeros."""
+    if (bias := _bias(s)) is None:
         return scores.op("Softmax")
-    return visible.pick(visible.pick(scores, _HIDDEN_SCORE).op("Softmax"), 0)
+    sees_any = bias.op("ReduceMax", [-1]) > -math.inf
+    return sees_any.pick((scores + sees_any.pick(bias, 0)).op("Softmax"), 0)
+
+
+def _bias(s: Step) -> Term | None:
+    """What is added to the scores: the mask, and minus infinity for each key that is hidden."""
+    keys = _rows(s, _KEY) + _rows(s, _PAST_KEY) if s.has(_PAST_KEY) else _rows(s, _KEY)
+    mask = _mask(s, keys) if s.has(_MASK) else None
+    if not (hidden := _hidden_by_position(s, s.writer.counted(keys))):
+        return mask
+    either = reduce(lambda a, b: a.op("Or", b), hidden)
+    return either.pick(-math.inf, mask or s.writer.term(0, s.x.dtype))
+
+
+def _mask(s: Step, keys: Ints) -> Term:
+    """Keys past the end of the mask are hidden."""
+    given, nothing = s.input(_MASK), s.writer.term(0, s.x.dtype)
+    mask = given.pick(nothing, -math.inf) if given.dtype == ir.DataType.BOOL else given
+    mask, missing = mask.cast(s.x.dtype), keys - s.size(given, -1)
+    if isinstance(missing, Term) or missing.any():
+        return mask.op("Pad", s.writer.joined(0, missing), -math.inf, [-1])
+    return mask
+
+
+def _hidden_by_position(s: Step, keys: Term) -> list[Term]:
+    """The keys that are padding, and those on each side of a query's window."""
+    hidden, queries = [], s.writer.counted(_rows(s, _QUERY)).unsqueezed([1])
+    if s.has(_LENGTHS):
+        hidden.append((keys < (lengths := s.input(_LENGTHS).unsqueezed([1, 2, 3]))).op("Not"))
+    if s.has(_PAST_KEY):
+        queries += _rows(s, _PAST_KEY)
+    elif s.has(_LENGTHS):
+        queries += lengths - _rows(s, _QUERY)
+    if (behind := s.attr("left_window_size", -1)) >= 0:
+        hidden.append(queries - keys > behind)
+    if (ahead := 0 if s.attr("is_causal") else s.attr("right_window_size", -1)) >= 0:
+        hidden.append(keys - queries > ahead)
+    return hidden

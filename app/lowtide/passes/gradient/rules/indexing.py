@@ -3,24 +3,18 @@
 Sums use ScatterElements, since a runtime may share a ScatterND's repeated indices among threads.
 """
 
+from collections.abc import Callable
+from functools import wraps
+
 import numpy as np
-import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.gradient.step import Rule, Step, Unproven
 from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _GATHERS = {"ScatterElements": "GatherElements", "ScatterND": "GatherND"}
-_RESIZING = (
-    "antialias",
-    "coordinate_transformation_mode",
-    "cubic_coeff_a",
-    "exclude_outside",
-    "mode",
-    "nearest_mode",
-)
 
 
 def added_at(g: Term, places: Term, axis: int, shape: Ints) -> Term:
@@ -28,6 +22,30 @@ def added_at(g: Term, places: Term, axis: int, shape: Ints) -> Term:
     zeros = g.writer.filled(0, g.widened().dtype, shape)
     sums = zeros.op("ScatterElements", places, g.widened(), axis=axis, reduction="add")
     return sums.cast(g.dtype)
+
+
+def added_by_number(s: Step, numbers: Term) -> Term:
+    """`numbers` tells which element of the flattened first input each of the output is."""
+    count = s.elements(s.y)
+    flat = added_at(s.g.shaped(count), numbers.shaped(count), 0, s.elements(s.x))
+    return flat.shaped(s.shape(s.x))
+
+
+def or_by_number(rule: Callable[[Step, int], Term]) -> Rule:
+    """If the rule lacks a proof, the operator runs on the numbers of its input's elements.
+
+    That needs no rank and no setting, but holds an integer for each element.
+    """
+
+    @wraps(rule)
+    def either(s: Step, index: int) -> Term:
+        try:
+            return rule(s, index)
+        except Unproven:
+            numbers = s.writer.counted(s.elements(s.x)).shaped(s.shape(s.x))
+            return added_by_number(s, numbers.op(s.node.op_type, *s.inputs(1), **s.settings()))
+
+    return either
 
 
 def _ungathered(s: Step, g: Term, places: Term, axis: int) -> Term:
@@ -39,59 +57,83 @@ def _ungathered(s: Step, g: Term, places: Term, axis: int) -> Term:
 
 
 @RULES.rule("Gather")
+@or_by_number
 def _gather(s: Step, _: int) -> Term:
-    axis, shape = s.axis(0), s.shape(s.x)
-    g = s.g.reshaped(shape[:axis], -1, shape[axis + 1 :])
-    return _ungathered(s, g, s.input(1).reshaped(-1), axis)
+    axis, count = s.attr("axis", 0) % s.rank(s.x), s.elements(s.input(1))
+    g = s.g.shaped(s.shape(s.x, slice(axis)), count, s.shape(s.x, slice(axis + 1, None)))
+    return _ungathered(s, g, s.input(1).shaped(count), axis)
 
 
 @RULES.rule("GatherElements")
 def _gather_elements(s: Step, _: int) -> Term:
-    return added_at(s.g, s.input(1), s.axis(0), s.shape(s.x))
+    return added_at(s.g, s.input(1), s.attr("axis", 0), s.shape(s.x))
 
 
 @RULES.rule("GatherND")
+@or_by_number
 def _gather_nd(s: Step, _: int) -> Term:
     """Gathering from the numbers of the indexed cells tells which cell each row came from."""
-    batch, shape = s.attr("batch_dims", 0), s.shape(s.x)
-    depth = batch + s.fact(s.input(1).value).shape[-1]
-    cells, width = s.elements(range(depth)), s.elements(range(depth, s.rank(s.x)))
-    numbers = s.writer.counted(cells).reshaped(shape[:depth])
-    places = numbers.op("GatherND", s.input(1), batch_dims=batch).reshaped(-1, 1)
-    g = s.g.reshaped(-1, width)
+    batch, indices = s.attr("batch_dims", 0), s.input(1)
+    depth = batch + s.length(indices, -1)
+    cells, width = s.elements(s.x, slice(depth)), s.elements(s.x, slice(depth, None))
+    numbers = s.writer.counted(cells).shaped(s.shape(s.x, slice(depth)))
+    rows = s.elements(indices, slice(-1))
+    places = numbers.op("GatherND", indices, batch_dims=batch).shaped(rows, 1)
+    g = s.g.shaped(rows, width)
     table = added_at(g, places.op("Expand", g.op("Shape")), 0, s.writer.joined(cells, width))
-    return table.reshaped(shape)
+    return table.shaped(s.shape(s.x))
 
 
 @RULES.rule("TopK")
 def _top(s: Step, _: int) -> Term:
-    return added_at(s.g, s.term(s.node.outputs[1]), s.axis(-1), s.shape(s.x))
+    return added_at(s.g, s.term(s.node.outputs[1]), s.attr("axis", -1), s.shape(s.x))
 
 
 @RULES.rule(*_GATHERS)
 def _scatter(s: Step, index: int) -> Term:
-    if (reduction := s.attr("reduction", "none")) not in ("none", "add"):
-        raise NoRule(f"with the reduction {reduction}")
-    op_type, settings = s.node.op_type, s.settings(but="reduction")
-    if index:
-        return s.g.op(_GATHERS[op_type], s.input(1), **settings)
-    if reduction == "add":
-        return s.g
-    return s.g.op(op_type, s.input(1), s.zeros(s.input(2)), **settings)
+    op_type, settings, updates = s.node.op_type, s.settings("reduction"), s.input(2)
+
+    def gathered(term: Term) -> Term:
+        return term.op(_GATHERS[op_type], s.input(1), **settings)
+
+    def scattered(into: Term, new: Term, reduction: str) -> Term:
+        wide = into.widened().op(
+            op_type, s.input(1), new.widened(), reduction=reduction, **settings
+        )
+        return wide.cast(into.dtype)
+
+    match s.attr("reduction", "none"):
+        case "none":
+            return gathered(s.g) if index else scattered(s.g, s.zeros(updates), "none")
+        case "add":
+            return gathered(s.g) if index else s.g
+        case "mul" if index:  # The product of the other factors, of which some may be zero.
+            is_zero = updates.op("Equal", 0)
+            zeros, factors = is_zero.cast(updates.dtype), is_zero.pick(1, updates)
+            is_alone = gathered(scattered(s.zeros(s.x), zeros, "add")).op("Equal", zeros)
+            return is_alone.pick(gathered(s.g * scattered(s.x, factors, "mul")) / factors, 0)
+        case "mul":
+            return scattered(s.g, updates, "mul")
+        case _:  # The elements that tie for an extreme share its gradient.
+            kept = s.x.op("Equal", s.y).cast(s.y.dtype)
+            taken = updates.op("Equal", gathered(s.y)).cast(s.y.dtype)
+            share = s.g / scattered(kept, taken, "add")
+            return gathered(share) * taken if index else share * kept
 
 
 @RULES.rule("Slice")
+@or_by_number
 def _slice(s: Step, _: int) -> Term:
-    axes = s.axes(3) or list(range(s.fact(s.input(1).value).elements))
-    steps = s.listed(4) if s.has(4) else [1] * len(axes)
+    axes = s.axes(3) or list(range(s.length(s.input(1), 0)))
+    steps = s.ints(4) if s.has(4) else np.ones(len(axes), np.int64)
     g = s.g
-    for at, (axis, step) in enumerate(zip(axes, steps, strict=True)):
-        start, stop = s.ints(1)[at : at + 1], s.ints(2)[at : at + 1]
-        if step == 1:
-            g = _put_back(s, g, start, axis)
-        else:
-            places = s.writer.counted(s.size(s.x, axis)).op("Slice", start, stop, [0], [step])
+    for at, axis in enumerate(axes):
+        start, stop, step = (each[at : at + 1] for each in (s.ints(1), s.ints(2), steps))
+        if isinstance(step, Term) or step[0] != 1:
+            places = s.writer.counted(s.size(s.x, axis)).op("Slice", start, stop, [0], step)
             g = _ungathered(s, g, places, axis)
+        else:
+            g = _put_back(s, g, start, axis)
     return g
 
 
@@ -106,56 +148,25 @@ def _put_back(s: Step, g: Term, start: Ints, axis: int) -> Term:
 
 
 @RULES.rule("Pad")
-def _pad(s: Step, index: int) -> Term:
+def _pad(s: Step, index: int) -> Term | None:
+    if s.attr("mode", "constant") != "constant":
+        return None if index else _pad_with_elements(s, index)
+    pads, axes = s.ints(1), s.inputs(3)
     if index:
-        raise NoRule("with respect to its constant")
-    axes, pads = s.axes(3) or list(range(s.rank(s.x))), s.ints(1)
-    count, mode = len(axes), s.attr("mode", "constant")
-    if mode == "constant":
-        if isinstance(pads, Term) or pads.min() < 0:
-            return s.g.op("Pad", -pads, *([None, axes] if s.has(3) else []))
-        return s.g.sliced(pads[:count], np.where(pads[count:], -pads[count:], FAR), axes)
-    g = s.g
+        is_padding = s.zeros(s.x).op("Pad", pads, 1, *axes)
+        return (s.g * is_padding).op("ReduceSum", keepdims=0).shaped(s.shape(s.input(2)))
+    if isinstance(pads, Term) or pads.min(initial=0) < 0 or s.has(3):
+        return s.g.op("Pad", -pads, *([None, *axes] if s.has(3) else []))
+    before, after = np.split(pads, 2)
+    return s.g.sliced(before, np.where(after, -after, FAR), range(len(before)))
+
+
+@or_by_number
+def _pad_with_elements(s: Step, _: int) -> Term:
+    axes, pads, g = s.axes(3) or list(range(s.rank(s.x))), s.ints(1), s.g
     for at, axis in enumerate(axes):
-        pair = s.writer.joined(pads[at : at + 1], pads[at + count : at + count + 1])
+        pair = s.writer.joined(pads[at : at + 1], pads[at + len(axes) : at + len(axes) + 1])
         if isinstance(pair, Term) or pair.any():
-            places = s.writer.counted(s.size(s.x, axis)).op("Pad", pair, mode=mode)
+            places = s.writer.counted(s.size(s.x, axis)).op("Pad", pair, **s.settings())
             g = _ungathered(s, g, places, axis)
     return g
-
-
-@RULES.rule("Resize")
-def _resize(s: Step, index: int) -> Term:
-    """Along each axis, resizing is a product with a matrix: the identity, resized."""
-    if index:
-        raise NoRule("with respect to its scales")
-    if s.attr("coordinate_transformation_mode") == "tf_crop_and_resize":
-        raise NoRule("that crops")
-    if s.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
-        raise NoRule("that keeps the aspect ratio")
-    g, rank = s.g, s.rank(s.x)
-    for at, axis in enumerate(each % rank for each in s.attr("axes", range(rank))):
-        if not _stays(s, at, axis):
-            product = g.swapped(axis, -1, rank) @ _resized_identity(s, at, axis)
-            g = product.swapped(axis, -1, rank)
-    return g
-
-
-def _stays(s: Step, at: int, axis: int) -> bool:
-    if s.has(3):
-        pairs = s.extents.sizes(s.x.value, s.y.value, axis)
-        return bool(pairs) and all(before == after for before, after in pairs)
-    scales = s.extents.fixed.get(s.input(2).value)
-    return scales is not None and scales.data is not None and bool(scales.data[at] == 1)
-
-
-def _resized_identity(s: Step, at: int, axis: int) -> Term:
-    size = s.size(s.x, axis)
-    places = s.writer.counted(size)
-    identity = places.unsqueezed([1]).op("Equal", places).cast(ir.DataType.FLOAT)
-    settings = {name: s.attr(name) for name in _RESIZING if name in s.node.attributes}
-    if s.has(3):
-        sizes = s.writer.joined(s.size(s.y, axis), size)
-        return identity.op("Resize", None, None, sizes, **settings).cast(s.x.dtype)
-    scales = s.input(2)[at : at + 1].op("Concat", np.ones(1, np.float32), axis=0)
-    return identity.op("Resize", None, scales, **settings).cast(s.x.dtype)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.gradient.rules.indexing import or_by_number
 from lowtide.passes.gradient.step import Rule, Step
 from lowtide.passes.terms import Term
 
@@ -11,18 +12,18 @@ RULES = RuleTable[Rule]()
 
 @RULES.rule("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 def _view(s: Step, _: int) -> Term:
-    return s.g.reshaped(s.shape(s.x))
+    return s.g.shaped(s.shape(s.x))
 
 
 @RULES.rule("Transpose")
 def _transpose(s: Step, _: int) -> Term:
-    order = s.attr("perm", range(s.rank(s.x))[::-1])
-    return s.g.op("Transpose", perm=tuple(np.argsort(order).tolist()))
+    order = s.attr("perm")
+    return s.g.op("Transpose", perm=tuple(np.argsort(order).tolist()) if order else None)
 
 
 @RULES.rule("Concat")
 def _concat(s: Step, index: int) -> Term:
-    axis = s.axis(0)
+    axis = s.attr("axis")
     if not (bounds := s.bounds):
         bounds.append(s.writer.joined(0))
         for at in range(len(s.node.inputs)):
@@ -33,14 +34,16 @@ def _concat(s: Step, index: int) -> Term:
 @RULES.rule("Split")
 def _split(s: Step, _: int) -> Term:
     parts = zip(s.gradients, s.node.outputs, strict=True)
-    return s.writer.op("Concat", *(g or s.zeros(s.term(y)) for g, y in parts), axis=s.axis(0))
+    gradients = (g or s.zeros(s.term(y)) for g, y in parts)
+    return s.writer.op("Concat", *gradients, axis=s.attr("axis", 0))
 
 
 @RULES.rule("Tile")
+@or_by_number
 def _tile(s: Step, _: int) -> Term:
     rank, repeats = s.rank(s.x), s.ints(1)
     pairs = (each for axis in range(rank) for each in (repeats[axis : axis + 1], s.size(s.x, axis)))
-    return s.g.reshaped(*pairs).sum(range(0, 2 * rank, 2))
+    return s.g.shaped(*pairs).sum(range(0, 2 * rank, 2)) if rank else s.g
 
 
 @RULES.rule("SpaceToDepth")
@@ -51,9 +54,9 @@ def _space_to_depth(s: Step, _: int) -> Term:
 @RULES.rule("DepthToSpace")
 def _depth_to_space(s: Step, _: int) -> Term:
     block, shape = s.attr("blocksize"), s.shape(s.x)
-    blocks = s.g.reshaped(0, 0, shape[2:3], block, shape[3:], block)
+    blocks = s.g.reshaped(0, 0, s.size(s.x, 2), block, s.size(s.x, 3), block)
     order = (0, 3, 5, 1, 2, 4) if s.attr("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
-    return blocks.op("Transpose", perm=order).reshaped(shape)
+    return blocks.op("Transpose", perm=order).shaped(shape)
 
 
 @RULES.rule("Trilu")

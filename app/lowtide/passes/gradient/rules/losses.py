@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.gradient.step import Rule, Step, total
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()
@@ -25,12 +25,18 @@ def label_weights(
 
 @RULES.rule("NegativeLogLikelihoodLoss")
 def _likelihood(s: Step, index: int) -> Term:
-    return _is_label(s).pick(-_by_label(s, index), 0)
+    if index:
+        return _of_class_weights(s, s.x)
+    return _is_label(s).pick(-_by_label(s, _weights(s)), 0)
 
 
 @RULES.rule("SoftmaxCrossEntropyLoss")
-def _cross_entropy(s: Step, index: int) -> Term:
-    return (s.x.op("Softmax", axis=1) - _is_label(s).cast(s.x.dtype)) * _by_label(s, index)
+def _cross_entropy(s: Step, index: int) -> Term | None:
+    if index:
+        return _of_class_weights(s, s.x.op("LogSoftmax", axis=1))
+    chances, by_log = s.x.op("Softmax", axis=1), s.gradient(1)
+    through_loss = (chances - _is_label(s).cast(s.x.dtype)) * _by_label(s, _weights(s))
+    return total(through_loss, by_log and by_log - chances * by_log.sum([1], keep=True))
 
 
 def _is_label(s: Step) -> Term:
@@ -38,12 +44,24 @@ def _is_label(s: Step) -> Term:
     return s.input(1).cast(ir.DataType.INT64).unsqueezed([1]).op("Equal", classes)
 
 
-def _by_label(s: Step, index: int) -> Term:
-    """The gradient of each label's unweighted loss."""
-    if index:
-        raise NoRule("with respect to its class weights")
-    labels, classes = s.input(1), s.input(2) if s.has(2) else None
-    weights = label_weights(labels, s.attr("ignore_index"), classes, s.x.dtype)
-    is_mean = s.attr("reduction", "mean") == "mean"
-    g = s.g / weights.sum(range(s.rank(labels))) if is_mean else s.g
-    return (weights * g).unsqueezed([1])
+def _is_mean(s: Step) -> bool:
+    return bool(s.attr("reduction", "mean") == "mean")
+
+
+def _weights(s: Step) -> Term:
+    classes = s.input(2) if s.has(2) else None
+    return label_weights(s.input(1), s.attr("ignore_index"), classes, s.x.dtype)
+
+
+def _by_label(s: Step, factors: Term) -> Term:
+    """The gradient of each label's weighted loss, times a factor for each."""
+    g = s.g / _weights(s).sum(range(s.rank(s.x) - 1)) if _is_mean(s) else s.g
+    return (factors * g).unsqueezed([1])
+
+
+def _of_class_weights(s: Step, log_chances: Term) -> Term:
+    """In a mean, a weight counts in the denominator too."""
+    counts = label_weights(s.input(1), s.attr("ignore_index"), None, s.x.dtype)
+    losses = -log_chances - s.y if _is_mean(s) else -log_chances
+    shares = _is_label(s).pick(losses * _by_label(s, counts), 0)
+    return shares.sum([0, *range(2, s.rank(s.x))])

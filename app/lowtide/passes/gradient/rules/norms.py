@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.step import NoRule, Rule, Step
+from lowtide.passes.gradient.step import NoRule, Rule, Step, total
 from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()
@@ -49,14 +49,26 @@ def _for_channels(s: Step, gradient: Term, index: int) -> Term:
 
 
 @RULES.rule("LayerNormalization", "RMSNormalization")
-def _layer(s: Step, index: int) -> Term:
+def _layer(s: Step, index: int) -> Term | None:
     if index == _BIAS:
         return s.unbroadcast(s.g, index)
     centred = s.node.op_type == "LayerNormalization"
-    norm = _standardized(s, s.x, range(s.axis(-1), s.rank(s.x)), centred=centred)
+    first = s.attr("axis", -1)
+    norm = _standardized(s, s.x, range(first, 0 if first < 0 else s.rank(s.x)), centred=centred)
     if index == _SCALE:
         return s.unbroadcast(s.g * norm.result.cast(s.g.dtype), index)
-    return norm.back(s.g * s.input(_SCALE)).cast(s.x.dtype)
+    gradient = norm.back(s.g * s.input(_SCALE)).cast(s.x.dtype)
+    return total(gradient, _through_statistics(s, norm))
+
+
+def _through_statistics(s: Step, norm: _Standardized) -> Term | None:
+    """The optional outputs are the mean and the deviation's reciprocal."""
+    by_mean, by_reciprocal = (g and g.cast(norm.result.dtype) for g in map(s.gradient, (1, 2)))
+    variance = norm.deviation * norm.deviation
+    if (sums := total(by_mean, by_reciprocal and -by_reciprocal / variance * norm.result)) is None:
+        return None
+    count = s.writer.op("Squeeze", s.elements(s.x, slice(norm.axes[0], None)))
+    return (sums / count.cast(sums.dtype)).cast(s.x.dtype)
 
 
 def _over(s: Step, index: int, axes: Sequence[int]) -> Term:
@@ -78,8 +90,8 @@ def _group(s: Step, index: int) -> Term:
     grouped = (0, s.attr("num_groups"), -1)
     norm = _standardized(s, s.x.reshaped(grouped), [2])
     if index == 0:
-        return norm.back((s.g * _by_channel(s, _SCALE)).reshaped(grouped)).reshaped(s.shape(s.x))
-    result = norm.result.reshaped(s.shape(s.x)).cast(s.g.dtype)
+        return norm.back((s.g * _by_channel(s, _SCALE)).reshaped(grouped)).shaped(s.shape(s.x))
+    result = norm.result.shaped(s.shape(s.x)).cast(s.g.dtype)
     return _for_channels(s, s.g if index == _BIAS else s.g * result, index)
 
 

@@ -99,9 +99,13 @@ def _extreme(s: Step, index: int) -> Term:
 
 
 def _clip(s: Step, index: int) -> Term:
-    if index:
-        return (s.x < s.y if index == 1 else s.x > s.y).pick(s.g, 0)
-    return s.x.op("Equal", s.y).pick(s.g, 0)
+    """Where the bounds cross, the upper one wins."""
+    if index == 0:
+        return s.x.op("Equal", s.y).pick(s.g, 0)
+    if index == 1:
+        is_raised = (s.x < s.y).op("And", s.y.op("Equal", s.input(1)))
+        return is_raised.pick(s.g, 0)
+    return ((s.x.op("Max", s.input(1)) if s.has(1) else s.x) > s.y).pick(s.g, 0)
 
 
 def _prelu(s: Step, index: int) -> Term:

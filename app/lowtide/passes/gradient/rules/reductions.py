@@ -1,72 +1,102 @@
 """Sums, means and extremes along axes."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.step import Rule, Step
-from lowtide.passes.terms import Term
+from lowtide.passes.gradient.step import Rule, Step, Unproven
+from lowtide.passes.terms import Ints, Term
+
+
+@dataclass(frozen=True)
+class _Reduced:
+    """The output's gradient and the output, with the reduced axes kept at a size of 1."""
+
+    g: Term
+    y: Term
+    sum: Callable[[Term], Term]
+    """Along those axes, which it keeps."""
+    count: Ints
+    """How many elements become one."""
+
+
+def _along_known_axes(s: Step) -> _Reduced:
+    if s.node.op_type.startswith("Global"):
+        axes = list(range(2, s.rank(s.x)))
+    else:
+        axes = s.axes(1) or list(range(0 if s.attr("noop_with_empty_axes") else s.rank(s.x)))
+    dropped, count = [] if s.attr("keepdims", 1) else axes, s.writer.joined(1)
+    for axis in axes:
+        count = count * s.size(s.x, axis)
+    g, y = s.g.unsqueezed(dropped), s.y.unsqueezed(dropped)
+    return _Reduced(g, y, lambda term: term.sum(axes, keep=True), count)
+
+
+def _along_any_axes(s: Step) -> _Reduced:
+    """Summing the input tells the shape that has the reduced axes kept."""
+    axes: Ints | None = s.input(1) if s.has(1) else s.attr("axes")
+    if s.node.op_type.startswith("Global"):
+        axes = s.writer.counted(s.x.op("Shape").op("Shape"))[2:]
+
+    def summed(term: Term) -> Term:
+        return term.op("ReduceSum", axes, noop_with_empty_axes=s.attr("noop_with_empty_axes", 0))
+
+    count = s.writer.ints("Div", s.elements(s.x), s.writer.ints("Max", s.elements(s.y), 1))
+    if axes is None or s.attr("keepdims", 1):  # The output broadcasts as it is.
+        return _Reduced(s.g, s.y, summed, count)
+    shape = summed(s.x).op("Shape")
+    return _Reduced(s.g.shaped(shape), s.y.shaped(shape), summed, count)
 
 
 def _spread(s: Step, g: Term) -> Term:
     return g.op("Expand", s.shape(s.x))
 
 
-def _mean(s: Step, g: Term, _: Term, axes: list[int]) -> Term:
-    wide = g.widened()
-    share = wide / s.writer.op("Squeeze", s.elements(axes)).cast(wide.dtype)
-    return _spread(s, share.cast(g.dtype))
+def _mean(s: Step, r: _Reduced) -> Term:
+    wide = r.g.widened()
+    return _spread(s, (wide / s.writer.op("Squeeze", r.count).cast(wide.dtype)).cast(r.g.dtype))
 
 
-def _extreme(s: Step, g: Term, y: Term, axes: list[int]) -> Term:
+def _extreme(s: Step, r: _Reduced) -> Term:
     """Elements that tie share the gradient."""
-    wins = s.x.op("Equal", y).cast(g.dtype)
-    return wins * (g / wins.sum(axes, keep=True))
+    wins = s.x.op("Equal", r.y).cast(r.g.dtype)
+    return wins * (r.g / r.sum(wins))
 
 
-_Reduction = Callable[[Step, Term, Term, list[int]], Term]
-"""It gets the output's gradient and the output, both with the reduced axes kept, and those axes."""
-
-_REDUCTIONS: Mapping[str, _Reduction] = {
+_REDUCTIONS: Mapping[str, Callable[[Step, _Reduced], Term]] = {
     "GlobalAveragePool": _mean,
     "GlobalMaxPool": _extreme,
-    "ReduceL1": lambda s, g, _y, _axes: g * s.x.op("Sign"),
-    "ReduceL2": lambda s, g, y, _axes: s.x * (y > 0).pick(g / y, 0),
-    "ReduceLogSum": lambda s, g, y, _axes: _spread(s, g * (-y).op("Exp")),
-    "ReduceLogSumExp": lambda s, g, y, _axes: g * (s.x - y).op("Exp"),
+    "ReduceL1": lambda s, r: r.g * s.x.op("Sign"),
+    "ReduceL2": lambda s, r: s.x * (r.y > 0).pick(r.g / r.y, 0),
+    "ReduceLogSum": lambda s, r: _spread(s, r.g * (-r.y).op("Exp")),
+    "ReduceLogSumExp": lambda s, r: r.g * (s.x - r.y).op("Exp"),
     "ReduceMax": _extreme,
     "ReduceMean": _mean,
     "ReduceMin": _extreme,
-    "ReduceSum": lambda s, g, _y, _axes: _spread(s, g),
-    "ReduceSumSquare": lambda s, g, _y, _axes: s.x * (g * 2),
+    "ReduceSum": lambda s, r: _spread(s, r.g),
+    "ReduceSumSquare": lambda s, r: s.x * (r.g * 2),
 }
 
-
-def _reduced_axes(s: Step) -> list[int]:
-    if s.node.op_type.startswith("Global"):
-        return list(range(2, s.rank(s.x)))
-    return s.axes(1) or list(range(0 if s.attr("noop_with_empty_axes") else s.rank(s.x)))
+RULES = RuleTable[Rule]()
 
 
-def _with_axes_kept(reduction: _Reduction) -> Rule:
-    def rule(s: Step, _: int) -> Term:
-        axes = _reduced_axes(s)
-        dropped = [] if s.attr("keepdims", 1) else axes
-        return reduction(s, s.g.unsqueezed(dropped), s.y.unsqueezed(dropped), axes)
-
-    return rule
-
-
-RULES = RuleTable[Rule]({op_type: _with_axes_kept(each) for op_type, each in _REDUCTIONS.items()})
+@RULES.rule(*_REDUCTIONS)
+def _reduction(s: Step, _: int) -> Term:
+    try:
+        reduced = _along_known_axes(s)
+    except Unproven:
+        reduced = _along_any_axes(s)
+    return _REDUCTIONS[s.node.op_type](s, reduced)
 
 
 @RULES.rule("Softmax")
 def _softmax(s: Step, _: int) -> Term:
-    return s.y * (s.g - (s.g * s.y).sum([s.axis(-1)], keep=True))
+    return s.y * (s.g - (s.g * s.y).sum([s.attr("axis", -1)], keep=True))
 
 
 @RULES.rule("LogSoftmax")
 def _log_softmax(s: Step, _: int) -> Term:
-    return s.g - s.y.op("Exp") * s.g.sum([s.axis(-1)], keep=True)
+    return s.g - s.y.op("Exp") * s.g.sum([s.attr("axis", -1)], keep=True)
 
 
 @RULES.rule("CumSum")

@@ -7,11 +7,12 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.rules.indexing import added_at
+from lowtide.passes.gradient.rules.indexing import added_by_number
 from lowtide.passes.gradient.step import Rule, Step
 from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
+_SPATIAL = slice(2, None)
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,15 @@ class _Windows:
 
 
 def _windows(s: Step, fine: Term, coarse: Term) -> _Windows:
-    count = s.rank(fine) - 2
-    kernel = s.attr("kernel_shape") or s.fact(s.input(1).value).shape[2:]
+    count, kernel = s.rank(fine) - 2, s.attr("kernel_shape")
     windows = _Windows(
-        kernel=np.array(kernel),
+        kernel=np.array(kernel) if kernel else s.shape(s.input(1), _SPATIAL),
         strides=np.array(s.attr("strides", [1] * count)),
         dilations=np.array(s.attr("dilations", [1] * count)),
         group=s.attr("group", 1),
         before=np.array(s.attr("pads", [0] * count)[:count]),
-        fine=s.shape(fine)[2:],
-        coarse=s.shape(coarse)[2:],
+        fine=s.shape(fine, _SPATIAL),
+        coarse=s.shape(coarse, _SPATIAL),
     )
     auto_pad = s.attr("auto_pad", "NOTSET")
     if not auto_pad.startswith("SAME") and not s.attr("output_shape"):
@@ -91,7 +91,7 @@ def _kernel_gradient(s: Step, windows: _Windows, fine: Term, coarse: Term) -> Te
     if windows.group == 1:
         by_channel = fine.swapped(0, 1, rank)
     else:
-        channels = s.fact(s.input(1).value).shape[1]
+        channels = s.size(s.input(1), 1)
         grouped = fine.reshaped(0, windows.group, channels, -1).op("Transpose", perm=(2, 1, 0, 3))
         by_channel = grouped.reshaped(channels, -1, windows.fine)
     exchanged = replace(
@@ -134,7 +134,5 @@ def _average_pool(s: Step, _: int) -> Term:
 @RULES.rule("MaxPool")
 def _max_pool(s: Step, _: int) -> Term:
     """The pool runs again for its indices, which take more memory than its result."""
-    pooled = s.x.op("MaxPool", **s.settings(but="storage_order"))
-    places = s.writer.second_output(pooled, ir.DataType.INT64).reshaped(-1)
-    flat = added_at(s.g.reshaped(-1), places, 0, s.elements(range(s.rank(s.x))))
-    return flat.reshaped(s.shape(s.x))
+    pooled = s.x.op("MaxPool", **s.settings("storage_order"))
+    return added_by_number(s, s.writer.second_output(pooled, ir.DataType.INT64))

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from lowtide.contract.wording import counted
+from lowtide.contract.options import Options
+from lowtide.contract.results import TrainedWeights
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.facts import Array, Fact
-from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.trained import without_defaults
-from lowtide.passes.gradient import GRADIENT_SUFFIX, export_warnings, with_gradients
+from lowtide.passes.gradient import default_weights, export_warnings, with_gradients
 from lowtide.passes.gradient.joint import Backward, whole_batch
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.sizing import sized
@@ -20,29 +20,32 @@ def differentiated(context: Context, forward: Subject) -> Subject:
     if (output := context.options.gradient) is None:
         return forward
     with context.stage("gradient") as stage:
+        context.weights = weights = _weights(context.options, forward, output)
         subject = joint_subject(context, forward, whole_batch)
-        graph = forward.unfrozen.ir.graph
-        added = map(name_of, subject.model.ir.graph.outputs[len(graph.outputs) :])
-        weights = {n.removesuffix(GRADIENT_SUFFIX) for n in added if n.endswith(GRADIENT_SUFFIX)}
-        context.warn(*export_warnings(graph, weights))
-        stage.summary = (
-            f"Added the gradients of {output} for {counted(len(weights), 'weight')}, "
-            f"at opset {opset_of(subject.model)}."
-        )
+        context.warn(*export_warnings(forward.unfrozen.ir.graph, set(weights.trained)))
+        added = f"Added the gradients of {output}, at opset {opset_of(subject.model)}."
+        stage.summary = " ".join([added, *weights.sentences()])
         context.passes.apply("gradient")
         stage.leaves(subject.model, subject.peak_bytes(subject.model))
     return replace(subject, forward=forward)
 
 
+def _weights(options: Options, forward: Subject, output: str) -> TrainedWeights:
+    if options.gradient_weights:
+        return TrainedWeights(trained=list(dict.fromkeys(options.gradient_weights)))
+    return default_weights(forward.unfrozen, forward.facts, output, options.constants)
+
+
 def joint_subject(context: Context, forward: Subject, backward: Backward) -> Subject:
     options = context.options
     assert options.gradient is not None
+    assert context.weights is not None
     joint, trained = without_defaults(
         with_gradients(
             forward.unfrozen,
             forward.facts,
             options.gradient,
-            options.gradient_weights,
+            context.weights.trained,
             options.learning_rate,
             backward,
         )
