@@ -72,7 +72,7 @@ class OutputFolder:
         """
         with ExitStack() as cleanup:
             with writing(self.place):
-                if self.path.exists() and not self.path.is_dir():
+                if self.path.is_file():
                     raise BadInput(f"The output {self.path} is a file. Name a folder.")
                 staging = cleanup.enter_context(staging_in(self.path))
             self.check(patterns)

@@ -5,8 +5,9 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory, gettempdir
 from uuid import uuid4
@@ -16,6 +17,7 @@ from lowtide.contract.errors import BadInput
 _LOCK = ".lowtide.lock"
 _PREFIX = ".lowtide-staging-"
 _STAGING = re.compile(rf"{re.escape(_PREFIX)}[0-9a-f]{{32}}")
+_RETRIES = 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
@@ -31,16 +33,7 @@ def staging_in(folder: Path) -> Iterator[Path]:
         for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
             cleanup.callback(_remove_if_empty, missing)
         _remove_abandoned(folder)
-        while True:
-            hidden = folder / f"{_PREFIX}{uuid4().hex}"
-            cleanup.callback(shutil.rmtree, hidden, ignore_errors=True)
-            hidden.mkdir(parents=True)
-            # Until it is locked, another job may take it for abandoned.
-            with suppress(FileNotFoundError):
-                cleanup.enter_context(locked(hidden))
-                (staging := hidden / "new").mkdir()
-                break
-        yield staging
+        yield _retried(partial(_new_staging, folder, cleanup))
 
 
 @contextmanager
@@ -109,11 +102,28 @@ def writing(place: str) -> Iterator[None]:
         ) from None
 
 
+def _new_staging(folder: Path, cleanup: ExitStack) -> Path:
+    hidden = folder / f"{_PREFIX}{uuid4().hex}"
+    cleanup.callback(shutil.rmtree, hidden, ignore_errors=True)
+    hidden.mkdir(parents=True)
+    cleanup.enter_context(locked(hidden))
+    (staging := hidden / "new").mkdir()
+    return staging
+
+
+def _retried(make: Callable[[], Path]) -> Path:
+    """Until a new folder is locked, another job may remove it as abandoned, or its empty parent."""
+    for _ in range(_RETRIES):
+        with suppress(FileNotFoundError, FileExistsError):
+            return make()
+    return make()
+
+
 def _remove_abandoned(folder: Path) -> None:
     for hidden in folder.glob(f"{_PREFIX}*"):
         if _STAGING.fullmatch(hidden.name) and not hidden.is_symlink():
             with suppress(OSError), locked(hidden, wait=False):
-                shutil.rmtree(hidden)
+                shutil.rmtree(hidden, ignore_errors=True)
 
 
 def _remove_if_empty(folder: Path) -> None:
