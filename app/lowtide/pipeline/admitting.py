@@ -29,7 +29,7 @@ class Admitted:
 
 
 def admit(model: OnnxModel, arrays: Feeds | None, options: Options, warn: Warn) -> Admitted:
-    model, trained = without_defaults(model)
+    model, trained = without_defaults(model, overridden=arrays or ())
     named = by_input(arrays or {}, model, lambda _: None, optional=trained)
     shapes = {name: array.shape for name, array in named.items()}
     for warning in open_zero_dimensions(model.ir, shapes | options.shapes):

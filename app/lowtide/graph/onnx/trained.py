@@ -1,8 +1,10 @@
-"""Weights that a model trains: inputs with a default value and an output `NAME.next`.
+"""Inputs with a default that a job is sure to feed: trained weights, and overridden ones.
 
-A file keeps the defaults, so any runtime can take the first step. Planning and running take them
-out, because an input that has a default would count as a constant.
+A trained weight has an output `NAME.next`. A file keeps the defaults, so any runtime can take the
+first step. Planning and running take them out, so that these are sized and fed like any input.
 """
+
+from collections.abc import Container
 
 import onnx_ir as ir
 
@@ -14,14 +16,15 @@ GRADIENT_SUFFIX = ".grad"
 NEXT_SUFFIX = ".next"
 
 
-def without_defaults(model: OnnxModel) -> tuple[OnnxModel, Feeds]:
-    """The model with its trained weights as plain inputs, and the values that they start from."""
+def without_defaults(model: OnnxModel, overridden: Container[str] = ()) -> tuple[OnnxModel, Feeds]:
+    """The model with those as plain inputs, and the defaults that they had."""
     graph = model.ir.graph
     outputs = set(map(name_of, graph.outputs))
     defaults = {
         name_of(value): value.const_value.numpy()
         for value in graph.inputs
-        if value.const_value is not None and name_of(value) + NEXT_SUFFIX in outputs
+        if value.const_value is not None
+        and (name_of(value) in overridden or name_of(value) + NEXT_SUFFIX in outputs)
     }
     if not defaults:
         return model, {}
@@ -32,11 +35,17 @@ def without_defaults(model: OnnxModel) -> tuple[OnnxModel, Feeds]:
 
 
 def with_defaults(model: OnnxModel, defaults: Feeds) -> OnnxModel:
+    """An input that has been frozen to another shape than its default's must be fed."""
     if not defaults:
         return model
     clone = clone_model(model)
     for value in clone.ir.graph.inputs:
-        if value.name in defaults:
-            value.const_value = ir.Tensor(defaults[value.name], name=value.name)
+        if value.name in defaults and _admits(value, defaults[value.name].shape):
+            kind = ir.StringTensor if value.dtype == ir.DataType.STRING else ir.Tensor
+            value.const_value = kind(defaults[value.name], name=value.name)
             clone.ir.graph.register_initializer(value)
     return clone
+
+
+def _admits(value: ir.Value, shape: tuple[int, ...]) -> bool:
+    return value.shape is None or not value.shape.is_static() or value.shape.numpy() == shape

@@ -34,7 +34,7 @@ class Subject:
     obstacle: RunFailed | None = None
     """Why the model is not to be run at these sizes, if that is known before measuring it."""
     trained: Feeds = field(default_factory=dict)
-    """The present values of the inputs that are trained weights."""
+    """The defaults that were taken out of `model`: of trained weights, and overridden ones."""
     forward: "Subject | None" = None
     """What a joint graph was made from."""
     checks: tuple[Verification, ...] = ()

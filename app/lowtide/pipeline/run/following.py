@@ -16,12 +16,15 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import results_of
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.sizes import check_facts
-from lowtide.graph.onnx.structure import graphs_within, name_of
+from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs
 from lowtide.graph.plans import InvalidPlan, Plan, validate
 from lowtide.runtime.executor import plannable, planned
 
 _OTHER_SIZES = (
     "plan.json is for other sizes than those of these inputs, so the arena was planned afresh."
+)
+_FOLDED_DEFAULT = (
+    "plan.json takes an input's default for a constant, so the arena was planned afresh."
 )
 
 
@@ -34,11 +37,13 @@ class Ready:
 
 
 def plan_for(model: OnnxModel, inputs: Mapping[str, Fact], graph: Path) -> Ready:
-    """`graph` is where the model came from."""
+    """`graph` is where the model came from. No default that the model has will be overridden."""
     path, warnings = graph / "plan.json", []
     if graph.is_dir() and path.exists() and (layout := (plan := read_plan(path)).layout):
         check_facts(facts := infer_facts(model.ir, inputs))
-        if _has_sizes(layout, facts):
+        if _folds_an_input(layout, model):
+            warnings.append(_FOLDED_DEFAULT)
+        elif _has_sizes(layout, facts):
             try:
                 _check(model, facts, plan, layout)
             except (InvalidPlan, LookupError) as error:
@@ -47,10 +52,18 @@ def plan_for(model: OnnxModel, inputs: Mapping[str, Fact], graph: Path) -> Ready
                     "or name its model.onnx in place of the folder."
                 ) from None
             return Ready(model, facts, plan)
-        warnings.append(_OTHER_SIZES)
+        else:
+            warnings.append(_OTHER_SIZES)
     model = plannable(model)
+    model.ir.graph.inputs[:] = real_inputs(model.ir)  # So what follows from defaults is made once.
     check_facts(facts := infer_facts(model.ir, inputs))
     return Ready(model, facts, planned(model, facts), tuple(warnings))
+
+
+def _folds_an_input(layout: Layout, model: OnnxModel) -> bool:
+    """Such a plan has no steps for what follows from that input."""
+    places = (layout.values.get(name_of(value)) for value in model.ir.graph.inputs)
+    return any(place.storage == "constant" for place in places if place)
 
 
 def _has_sizes(layout: Layout, facts: Facts) -> bool:

@@ -23,6 +23,8 @@ from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import unfeedable_inputs
 from lowtide.graph.onnx.sample_files import read_arrays
+from lowtide.graph.onnx.sizes import resolve_sizes
+from lowtide.graph.onnx.trained import without_defaults
 from lowtide.graph.source import read_source
 from lowtide.pipeline.admitting import admit
 from lowtide.pipeline.run.feeding import FeedBack
@@ -60,10 +62,11 @@ def run(
         arrays = read_arrays(feeds) if isinstance(feeds, Path) else feeds
         notes = list(model.warnings)
         given = admit(model, arrays, Options(), notes.append)
-        model, read = given.model, given.sample or {}
+        model, initial = without_defaults(given.model, options.feed_back.values())
+        read = initial | (given.sample or {})
         feed_back = FeedBack.of(model, options)
         report("plan")
-        ready = plan_for(model, given.inputs, graph)
+        ready = plan_for(model, resolve_sizes(model, Options(), read), graph)
         _refuse_too_large(ready.plan.arena_bytes, options)
         executor = Executor(
             ready.model,

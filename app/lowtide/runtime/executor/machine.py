@@ -16,7 +16,7 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import is_branch, reads
-from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.structure import defaulted_inputs, graphs_within, name_of
 from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.runtime.devices import to_device
 from lowtide.runtime.executor.constants import fold_constants
@@ -60,6 +60,11 @@ class Executor:
         self._rooms = {step.node: step.scratch for step in self._steps if step.scratch}
         xp = device.result() if device else np
         self._arena = Arena(xp, memory or allocated(xp, plan.arena_bytes), plan, plan.layout)
+        self._defaults = {
+            name_of(value): to_device(xp, value.const_value.numpy())
+            for value in defaulted_inputs(model.ir)
+            if value.const_value is not None
+        }
         self._actions = [self._bind(step) for step in self._steps]
         last = last_steps(model.ir.graph, [self._nodes[step.node] for step in self._steps])
         self._dying = dying_slots(self._arena, last, len(self._steps))
@@ -89,13 +94,17 @@ class Executor:
         return self._library.fallbacks.union(*(callee.fallbacks for callee in self._callees))
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, Any]:
-        """The outputs where they lie, on the device. The next run writes over them."""
+        """The outputs where they lie, on the device. The next run writes over them.
+
+        An input that `feeds` leaves out has its default.
+        """
         arena, model = self._arena, self._model.ir
-        for value in real_inputs(model):
-            fed = to_device(arena.xp, feeds[name_of(value)])
+        for value in model.graph.inputs:
+            name = name_of(value)
+            fed = to_device(arena.xp, feeds[name]) if name in feeds else self._defaults[name]
             if is_sequence(value) and hasattr(fed, "shape"):
                 fed = [fed[at, ...] for at in range(len(fed))]
-            arena.slots[name_of(value)].value = fed
+            arena.slots[name].value = fed
         if self._check:
             arena.bytes.fill(POISON)
             arena.scratch.block.fill(POISON)

@@ -19,7 +19,7 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.lower import needs_of
 from lowtide.graph.onnx.overwriting import overwritable
-from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
 from lowtide.graph.onnx.work import ScratchRule, tiled_scratch_bytes
 
 
@@ -67,7 +67,7 @@ def _outside(model: ir.Model, constants: set[ir.Value]) -> dict[str, Place]:
         made = (value for node in graph for value in node.outputs if value.name)
         for value in (*graph.inputs, *graph.initializers.values(), *made):
             places[name_of(value)] = Place("constant" if value in constants else "internal")
-    return places | {name_of(value): Place("input") for value in real_inputs(model)}
+    return places | {name_of(value): Place("input") for value in model.graph.inputs}
 
 
 class _Sharer:
