@@ -1,13 +1,17 @@
 """Calls on a stored session. Each starts from files alone, as after a restart."""
 
+import json
+import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
+from pydantic import ValidationError
 
 from lowtide import BadInput
 from lowtide.contract import sessions
-from lowtide.contract.sessions import Call, EvaluateOptions, Log
+from lowtide.contract.sessions import Call, EvaluateOptions, Log, Step
 from lowtide.eager.calls import evaluate
 
 
@@ -66,6 +70,62 @@ def test_a_repeated_attempt_draws_the_same_and_the_next_call_anew(call):
     assert following.values["y"].data != repeated.values["y"].data
 
 
+def test_two_insertions_stay_two_draws_in_later_calls(call):
+    twins = (op("RandomNormal", name, shape=[3]) for name in (None, "b"))
+    first, second = call(*twins).names
+    call(op("Sub", "difference", first, second))
+    assert all(call(fetch=["difference"]).values["difference"].data)
+    with pytest.raises(BadInput, match="already has a value named b"):
+        call(op("RandomNormal", "b", shape=[3]))
+
+
+def test_a_log_in_which_two_insertions_became_one_node_keeps_its_values(call, tmp_path):
+    """The log and the draw are what 0.1.0 gave for `a` and `b` inserted alike, and `a - b`."""
+    stored = {"outputs": 1, "named": True, "kept": True, "content": None}
+    nodes = [
+        {**op("RandomNormal", "a", shape=[2]), "version": 2, **stored},
+        {**op("Sub", "d", "a", "a"), "version": 1, **stored},
+    ]
+    log = {"seed": 3, "opset": 21, "nodes": nodes, "aliases": {"b": "a"}, "format": 1}
+    (tmp_path / sessions.LOG).write_text(json.dumps(log))
+    a, b, d = (each.data for each in call(fetch=["a", "b", "d"]).values.values())
+    assert a == b == [-0.8445792198181152, 1.80540931224823]
+    assert d == [0, 0]
+
+
+def test_the_manuals_step_sets_two_variables_at_once(call):
+    manual = (Path(__file__).parents[2] / "docs/eager.md").read_text()
+    [step] = re.findall(r"```json\n(.*?)```", manual, re.DOTALL)
+    call(
+        holding("variable", "u", 1.0),
+        holding("variable", "v", 2.0),
+        op("Mul", "product", "u", "v"),
+        op("Mul", "loss", "product", "product"),
+        {"op": "gradient", "inputs": ["loss", "u", "v"]},
+        *(op("Mul", f"{name}.change", f"{name}.grad", {"data": 0.1}) for name in "uv"),
+        *(op("Sub", f"{name}.next", name, f"{name}.change") for name in "uv"),
+    )
+    values = call(json.loads(step), fetch=["u", "v", "product"]).values
+    assert [each.data for each in values.values()] == pytest.approx([0.2, 1.6, 0.32])
+
+
+def test_one_step_sets_variables_to_a_name_a_tensor_and_an_upload(call, tmp_path):
+    np.savez(tmp_path / "w.npz", w=np.float32(7))
+    call(*(holding("variable", name, 1.0) for name in "uvw"))
+    step = {"op": "set", "values": {"u": {"data": 5}, "v": "u", "w": None}}
+    values = call(step, inputs=tmp_path / "w.npz", fetch=["u", "v", "w"]).values
+    assert [each.data for each in values.values()] == [5, 1, 7]
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"op": "Neg"}, {"name": "u"}, {"inputs": ["v"]}, {"value": {"data": 1}}, {"values": {}}],
+)
+def test_values_are_for_a_set_step_that_has_nothing_else(fields):
+    with pytest.raises(ValidationError, match="values"):
+        Step.model_validate({"op": "set", "values": {"u": "v"}, **fields})
+
+
 def test_gradients_train_across_calls(call, tmp_path):
     np.savez(tmp_path / "w.npz", w=np.array([1, 2], np.float32))
     call(
@@ -108,6 +168,7 @@ def test_limits_refuse_growth_and_evict_only_what_can_be_made_again(call, monkey
         (op("Neg", "x", "a"), "already has"),
         (op("Neg", "x", "x"), "already has"),
         (holding("set", "a", 1.0), "no variable"),
+        ({"op": "set", "values": {"x": "a", "a": "x"}}, "no variable"),
         (holding("variable", "v", [[1], [1, 2]]), "no array of numbers"),
         (holding("variable", "v", None), "no array of numbers"),
         ({"op": "variable", "name": "v"}, "has no value"),

@@ -1,6 +1,7 @@
 import random
 import re
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -68,12 +69,76 @@ def test_random_operators_draw_on_every_request_and_follow_the_seed():
         first, twice = session.flush(noise, doubled)
         assert session.ran == names(noise, doubled)
         np.testing.assert_array_equal(twice, first * 2)
-        assert session.op("RandomNormal", shape=[4], seed=1) is noise
-        assert session.ran == names(noise)
+        assert noise * 2 is doubled
+        assert session.ran == names(noise, doubled)
         return first.tolist(), noise.numpy().tolist()
 
     assert draws(1) == draws(1) != draws(2)
     assert draws(1)[0] != draws(1)[1]
+
+
+RANDOM_OPERATORS = {
+    "RandomNormal": lambda x: ((), {"shape": [64]}),
+    "RandomUniform": lambda x: ((), {"shape": [64]}),
+    "RandomNormalLike": lambda x: ((x,), {}),
+    "RandomUniformLike": lambda x: ((x,), {}),
+    "Bernoulli": lambda x: ((x,), {}),
+    "Multinomial": lambda x: ((x,), {"sample_size": 64}),
+    "Dropout": lambda x: ((x, 0.5, True), {}),
+}
+
+
+@pytest.mark.parametrize("seed", [{}, {"seed": 1}], ids=["unseeded", "one seed"])
+@pytest.mark.parametrize("op", RANDOM_OPERATORS)
+def test_two_insertions_are_two_draws_also_in_an_export(op, seed, tmp_path):
+    session, halves = Session(), np.full((1, 64), 0.5, np.float32)
+    x = session.variable(halves, name="x")
+    inputs, attributes = RANDOM_OPERATORS[op](x)
+    difference = session.op(op, *inputs, **attributes, **seed)
+    difference -= session.op(op, *inputs, **attributes, **seed)
+    assert difference.numpy().any()
+    x.set(halves * 0.9)
+    assert difference.numpy().any()
+    session.export({"difference": difference}, path := tmp_path / "model.onnx")
+    runtime = onnxruntime.InferenceSession(path)
+    assert runtime.run(None, {"x": halves} if inputs else {})[0].any()
+
+
+@pytest.mark.parametrize("attributes", [{}, {"dtype": "int32"}])
+def test_an_exported_bernoulli_keeps_its_probabilities(attributes, tmp_path):
+    session = Session()
+    drawn = session.op("Bernoulli", [0.0, 1.0, 1.0], **attributes)
+    session.export({"drawn": drawn}, path := tmp_path / "model.onnx")
+    [answer] = onnxruntime.InferenceSession(path).run(["drawn"], {})
+    assert (answer.tolist(), answer.dtype) == ([0, 1, 1], drawn.dtype)
+
+
+def test_a_dropout_that_does_not_train_is_found_again():
+    session = Session()
+    x = session.variable([1.0])
+    assert session.op("Dropout", x, 0.5, False) is session.op("Dropout", x, 0.5, False)
+
+
+def test_variables_are_set_together_from_one_draw_or_not_at_all():
+    session = Session()
+    u, v = session.variable([1.0]), session.variable([2.0])
+    session.set({u: v, v: u})
+    assert (float(u), float(v)) == (2, 1)
+    for mistake, words in (({v: [1.0, 2.0]}, "has shape"), ({-v: [1.0]}, "no variable")):
+        with pytest.raises(BadInput, match=words):
+            session.set({u: [5.0], **mistake})
+    assert (float(u), u.version) == (2, 2)
+    noise = session.op("RandomNormal", shape=[1])
+    session.set({u: noise, v: -noise})
+    assert float(u) == -float(v) != 0
+
+
+def test_the_manuals_examples_take_a_true_step_of_gradient_descent():
+    manual = (Path(__file__).parents[2] / "docs/eager.md").read_text().partition("## Exporting")[0]
+    scope = {}
+    for example in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(example, scope)
+    assert (float(scope["u"]), float(scope["v"])) == pytest.approx((0.2, 1.6))
 
 
 @pytest.mark.parametrize("callback", [False, True])
@@ -146,6 +211,8 @@ def test_making_a_freed_value_again_leaves_its_readers_fresh():
         (lambda s, x: Session(seed=1.5), "integer"),
         (lambda s, x: Session(opset="21"), "opset '21'"),
         (lambda s, x: x.set([1.0]), r"shape \[2, 3\]"),
+        (lambda s, x: s.set([x]), "Give each variable"),
+        (lambda s, x: s.set({"x": 1.0}), "no value of this session"),
     ],
 )
 def test_a_mistake_is_raised_at_once_and_changes_nothing(mistake, words):
@@ -265,6 +332,20 @@ def test_a_dropout_and_its_gradient_share_one_draw():
     np.testing.assert_array_equal(*session.flush(dropped, gradient))
 
 
+def test_gradients_use_the_draws_of_the_loss_and_add_none():
+    session = Session()
+    w = session.variable(np.ones(64, np.float32))
+    first, second = (session.op("Dropout", w, 0.5, True) for _ in range(2))
+    noise, other = (session.op("RandomNormal", shape=[64]) for _ in range(2))
+    terms = first * noise - second * other
+    loss = session.op("ReduceSum", terms, keepdims=0)
+    [gradient] = session.gradients(loss, [w])
+    assert session.gradients(loss, [w]) == [gradient]
+    expected, found = session.flush(terms, gradient)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert found.any()
+
+
 def test_an_export_gives_the_same_answers_in_onnxruntime(tmp_path):
     session, rng = Session(), np.random.default_rng(0)
     x = session.variable(np.zeros((2, 4), np.float32), name="x")
@@ -303,7 +384,8 @@ def test_a_constants_name_must_be_text():
 def test_the_public_surface_is_what_the_manual_teaches():
     session = Session()
     taught = {
-        session: "constant export flush gradients multi_op op optimize ran record source variable",
+        session: "constant export flush gradients multi_op op optimize ran record set source "
+        "variable",
         session.constant(1.0): "dtype name numpy shape version",
         session.variable(1.0): "dtype name numpy set shape version",
     }

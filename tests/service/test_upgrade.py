@@ -51,6 +51,10 @@ def test_a_refused_call_leaves_a_session_as_it_was(service):
     assert refused.json()["detail"].startswith("steps.1: MatMul(x: FLOAT[1, 2]")
     after = service.api.get(url).json()
     assert (after["version"], after["log"]) == (1, before["log"])
+    at_once = post(
+        "evaluate", steps=[{"op": "set", "values": {"x": {"data": [[1, 1]]}}}], fetch=["y"]
+    )
+    assert at_once.json()["result"]["values"]["y"]["data"] == [[-4]]
     assert post("evaluate", steps=[{"op": "set"}]).status_code == 422
     assert post("evaluate", fetch=["x" * (5 << 20)]).status_code == 413
     assert service.api.delete(url).status_code == 204

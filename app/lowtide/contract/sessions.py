@@ -1,6 +1,6 @@
 """Eager sessions on the wire and in store: calls, their results, and the log of operators."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
@@ -67,9 +67,25 @@ class Step(_Request):
     value: Tensor | None = Field(
         default=None, description="If left out, the array of this name in `inputs_id`."
     )
+    values: dict[Name, Reference | Tensor | None] | None = Field(
+        default=None,
+        min_length=1,
+        max_length=MOST_NODES,
+        description="For `set`, in place of `name`: the variables to set at once, each to another "
+        "value's name, a tensor, or null for the array of its name in `inputs_id`.",
+    )
+
+    @property
+    def contents(self) -> Mapping[str, str | Tensor | None]:
+        """What a set step gives each variable, whether it names one or several."""
+        return self.values or {self.name or "": self.inputs[0] if self.inputs else self.value}
 
     @model_validator(mode="after")
     def _fits_its_op(self) -> Self:
+        if self.values is not None:
+            if self.op != "set" or self.name or self.inputs or self.value:
+                raise ValueError("Only a set step takes values, and then no name, value or inputs")
+            return self
         holds_data = self.op in ("variable", "constant", "set")
         if holds_data and self.name is None:
             raise ValueError(f"A {self.op} step needs a name")

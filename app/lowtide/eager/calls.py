@@ -87,13 +87,15 @@ class _StoredSession:
 
     def _carry_out(self, step: Step, record: bool) -> Slot:
         if step.op == "set":
-            self.graph.assign(variable := self._find(step.name or ""), self._data(step))
-            return variable
+            changes = {self._find(name): self._data(name, to) for name, to in step.contents.items()}
+            self.graph.assign(changes)
+            return next(iter(changes))
         if step.op == "gradient":
             return self._differentiate([str(name) for name in step.inputs])
         if step.op in (CONSTANT, VARIABLE):
             insert = self.graph.constant if step.op == CONSTANT else self.graph.variable
-            made = insert(owned(self._data(step), f"The value of {step.name}"), step.name).node
+            data = self._data(step.name or "", step.value)
+            made = insert(owned(data, f"The value of {step.name}"), step.name).node
         else:
             inputs = [self._operand(each) for each in step.inputs]
             attributes = read_attributes(step.attributes)
@@ -120,17 +122,17 @@ class _StoredSession:
         if name != slot.name:
             self._aliases[name] = slot.name
 
-    def _data(self, step: Step) -> Any:
-        if step.value is not None:
-            return from_tensor(step.value, f"The value of {step.name}")
-        if step.inputs:
-            given = self._operand(step.inputs[0])
-            return self.graph.evaluate([given])[0] if isinstance(given, Slot) else given
-        if step.name not in self._uploaded:
+    def _data(self, name: str, given: str | Tensor | None) -> Any:
+        """What a step gives the variable or constant `name`: data, or another value's slot."""
+        if isinstance(given, Tensor):
+            return from_tensor(given, f"The value of {name}")
+        if given is not None:
+            return self._find(given)
+        if name not in self._uploaded:
             raise BadInput(
-                f"{step.name} has no value. Give one, or an inputs_id with an array of that name."
+                f"{name} has no value. Give one, or an inputs_id with an array of that name."
             )
-        return self._uploaded[step.name]
+        return self._uploaded[name]
 
     def _operand(self, given: str | Tensor | None) -> Any:
         if isinstance(given, Tensor):

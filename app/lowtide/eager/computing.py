@@ -37,7 +37,7 @@ def _facts(arrays: Sequence[Array | None]) -> Known:
 
 
 def _alone(node: Node) -> ir.Node:
-    """The node as kernels take it. Its `seed` only tells it apart: each run draws afresh."""
+    """The node as kernels take it. Its `seed` is for export: the session's decides each draw."""
     inputs = [None if slot is None else ir.Value(name=slot.name) for slot in node.inputs]
     attributes = [attribute for name, attribute in node.attributes.items() if name != "seed"]
     outputs = [ir.Value(name=slot.name) for slot in node.outputs]

@@ -13,6 +13,7 @@ from lowtide.eager.nodes import CONSTANT, Slot, ancestry
 from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.runtime.ort.seeding import set_own_seed
 
 
 @dataclass(frozen=True)
@@ -22,8 +23,19 @@ class Exported:
     """What the model's inputs hold now."""
 
 
-def exported(graph: Graph, outputs: Mapping[str, Slot], weights: Collection[Slot] = ()) -> Exported:
-    """Constants and `weights` become initializers. Other variables and sources become inputs."""
+def exported(graph: Graph, outputs: Mapping[str, Slot]) -> Exported:
+    """A model whose random operators behave in a runtime as they do in the session."""
+    export = as_model(graph, outputs)
+    main = export.model.ir.graph
+    _separate_seeds(main)
+    names = FreshNames(main)
+    for node in [each for each in main if each.op_type == "Bernoulli"]:
+        _expand_bernoulli(main, node, names)
+    return export
+
+
+def as_model(graph: Graph, outputs: Mapping[str, Slot], weights: Collection[Slot] = ()) -> Exported:
+    """Node for node. Constants and `weights` become initializers, and other leaves inputs."""
     if not outputs:
         raise BadInput("There is nothing to export. Name at least one output.")
     values: dict[Slot, ir.Value] = {}
@@ -49,6 +61,37 @@ def exported(graph: Graph, outputs: Mapping[str, Slot], weights: Collection[Slot
     ir_version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", graph.opset)])
     model = ir.Model(main, ir_version=ir_version, producer_name="lowtide", producer_version=VERSION)
     return Exported(OnnxModel(model), feeds)
+
+
+def _separate_seeds(main: ir.Graph) -> None:
+    """Nodes that share a seed draw apart in a session, but would draw alike in a runtime."""
+    taken: set[float] = set()
+    for node in main:
+        if (seed := node.attributes.get("seed")) is None:
+            continue
+        if seed.value in taken:
+            set_own_seed(node, seed.value)
+        taken.add(seed.value)
+
+
+def _expand_bernoulli(main: ir.Graph, node: ir.Node, names: FreshNames) -> None:
+    """onnxruntime merges two Bernoulli nodes on one input, and draws 1 with probability 1 - p."""
+    chance, seed, dtype = node.inputs[0], node.attributes.get("seed"), node.attributes.get("dtype")
+
+    def step(op: str, inputs: list[ir.Value | None], *attributes: ir.Attr) -> ir.Node:
+        name = names.like(f"{node.name}/{op}")
+        return ir.Node("", op, inputs, attributes, outputs=[ir.Value(name=name)], name=name)
+
+    draw = step("RandomUniformLike", [chance], *filter(None, [seed]))
+    hit = step("Less", [draw.outputs[0], chance])
+    cast = (
+        step("CastLike", [hit.outputs[0], chance])
+        if dtype is None
+        else step("Cast", [hit.outputs[0]], ir.AttrInt64("to", dtype.as_int()))
+    )
+    ir.convenience.replace_nodes_and_values(
+        main, node, [node], [draw, hit, cast], node.outputs, cast.outputs
+    )
 
 
 def _named(main: ir.Graph, values: Mapping[Slot, ir.Value], slot: Slot, name: str) -> ir.Value:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.eager.arrays import fact_of
-from lowtide.eager.exporting import exported
+from lowtide.eager.exporting import as_model
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Slot, ancestry
 from lowtide.graph.onnx.facts import Fact
@@ -16,7 +16,7 @@ from lowtide.passes.gradient import GRADIENT_SUFFIX, LEAST_OPSET, with_gradients
 
 
 def record_gradients(graph: Graph, loss: Slot, weights: Sequence[Slot]) -> list[Slot]:
-    """The forward nodes are inserted again, which finds those that exist.
+    """The forward nodes are inserted again, which finds those that exist. Random ones are reused.
 
     Nothing runs but what it takes to learn a shape that depends on contents.
     """
@@ -24,7 +24,7 @@ def record_gradients(graph: Graph, loss: Slot, weights: Sequence[Slot]) -> list[
     leaves = {node.name: node.outputs[0] for node in nodes if node.is_leaf}
     known = _facts(graph, [slot for node in nodes for slot in node.outputs])
     _check(loss, weights, known)
-    forward = exported(graph, {loss.name: loss}, weights)
+    forward = as_model(graph, {loss.name: loss}, weights)
     names = list(dict.fromkeys(weight.name for weight in weights))
     facts = infer_facts(forward.model.ir, {name: known[name] for name in forward.feeds}, known)
     joint = with_gradients(forward.model, facts, loss.name, names, None).ir.graph
@@ -75,13 +75,19 @@ def _recorded(
         if name not in slots and value.const_value is not None:
             slots[name] = graph.constant(value.const_value.numpy())
     for node in joint:
-        # A recorded Constant would be freed, and run again at every step of training.
-        if node.op_type == "Constant" and (name := name_of(node.outputs[0])) not in forward:
-            slots[name] = graph.constant(node.attributes["value"].as_tensor().numpy())
-            continue
-        inputs = [slots[name_of(value)] if value else None for value in node.inputs]
-        attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-        count = len(node.outputs)
-        made = graph.insert(node.op_type, inputs, attributes, outputs=count, record=True)
-        slots.update(zip(map(name_of, node.outputs), made.outputs, strict=False))
+        name = name_of(node.outputs[0])
+        made: Sequence[Slot]
+        if name in forward and graph.slots[name].node.mutable:
+            made = graph.slots[name].node.outputs
+        elif name not in forward and node.op_type == "Constant":
+            # A recorded Constant would be freed, and run again at every step of training.
+            made = [graph.constant(node.attributes["value"].as_tensor().numpy())]
+        else:
+            inputs = [slots[name_of(value)] if value else None for value in node.inputs]
+            attributes = {key: attribute.value for key, attribute in node.attributes.items()}
+            count = len(node.outputs)
+            made = graph.insert(
+                node.op_type, inputs, attributes, outputs=count, record=True
+            ).outputs
+        slots.update(zip(map(name_of, node.outputs), made, strict=False))
     return slots

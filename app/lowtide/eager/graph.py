@@ -20,7 +20,7 @@ from lowtide.eager import operators
 from lowtide.eager.arrays import digest, fact_of, fitted, owned
 from lowtide.eager.computing import computed
 from lowtide.eager.nodes import CONSTANT, SOURCE, VARIABLE, Node, Slot, ancestry
-from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.facts import Array, Fact
 from lowtide.graph.onnx.schemas import Known
 
 
@@ -52,11 +52,20 @@ class Graph:
         self.ran.append(node.name)
         return node.outputs[0]
 
-    def assign(self, variable: Slot, data: Any) -> None:
-        if variable.node.op != VARIABLE or variable.fact is None:
-            raise BadInput(f"{variable.name} is no variable, so it can't be set. Insert it as one.")
-        variable.array = fitted(data, variable.name, variable.fact)
-        self._advance(variable.node)
+    def assign(self, changes: Mapping[Slot, Any]) -> None:
+        """Gives each variable new data or a slot's contents. All is read before any is written."""
+        forms = {variable: _form_of(variable) for variable in changes}
+        slots = [each for each in changes.values() if isinstance(each, Slot)]
+        held = dict(zip(slots, self.evaluate(slots), strict=True))
+        arrays = {
+            variable: fitted(
+                held[data] if isinstance(data, Slot) else data, variable.name, forms[variable]
+            )
+            for variable, data in changes.items()
+        }
+        for variable, array in arrays.items():
+            variable.array = array
+            self._advance(variable.node)
 
     def insert(
         self,
@@ -68,7 +77,10 @@ class Graph:
         name: str | None = None,
         record: bool = False,
     ) -> Node:
-        """An input is a slot, None if it is left out, or data for a constant."""
+        """An input is a slot, None if it is left out, or data for a constant.
+
+        The same operator on the same inputs is found again, unless it is random.
+        """
         schema = operators.schema_of(op, self.opset)
         typed = operators.typed_attributes(schema, attributes)
         count = operators.output_count(schema, typed, outputs)
@@ -79,7 +91,8 @@ class Graph:
                 else self.constant(operators.literal(schema, at, inputs))
                 for at, each in enumerate(inputs)
             )
-            identity = (op, slots, operators.identity(typed), count)
+            is_random = operators.is_random(op, slots)
+            identity = object() if is_random else (op, slots, operators.identity(typed), count)
             existing = self._by_identity.get(identity)
             node = existing or self._operator(op, slots, typed, count, name, identity)
             if not record:
@@ -188,6 +201,12 @@ class Graph:
             del self.slots[slot.name]
         for slot in node.operands():
             slot.readers.pop()
+
+
+def _form_of(variable: Slot) -> Fact:
+    if variable.node.op != VARIABLE or variable.fact is None:
+        raise BadInput(f"{variable.name} is no variable, so it can't be set. Insert it as one.")
+    return variable.fact
 
 
 def _checked_name(name: str | None) -> str | None:

@@ -1,7 +1,7 @@
 """A graph that remembers values by content, so that it can be put away between calls."""
 
 import hashlib
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any
 
 from lowtide.contract.errors import BadInput
@@ -31,11 +31,11 @@ class MemoisedGraph(Graph):
         """In order of use, with the latest last."""
         self._keys: dict[Node, str] = {}
 
-    def assign(self, variable: Slot, data: Any) -> None:
-        super().assign(variable, data)
+    def assign(self, changes: Mapping[Slot, Any]) -> None:
+        super().assign(changes)
         # Marking stops at stale nodes, and a recalled value may follow one. So mark them all.
         for node in self.nodes:
-            if node is variable.node or not node.is_stored:
+            if node.outputs[0] in changes or not node.is_stored:
                 self._keys.pop(node, None)
                 node.stale = not node.is_stored
 

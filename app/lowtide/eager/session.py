@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TypeGuard
 
 from numpy.typing import ArrayLike
 
@@ -91,6 +92,20 @@ class Session:
             view.flags.writeable = False
         return views
 
+    def set(self, changes: Mapping[Variable, Operand]) -> None:
+        """Set several variables at once, each to data or to what a value holds before any is set.
+
+        Raises `BadInput` if one does not fit, and sets none.
+        """
+        if not isinstance(changes, Mapping):
+            raise BadInput("Give each variable its new contents, as in set({u: 1.0, v: 2.0}).")
+        self._begin_call().assign(
+            {
+                self._slot_of(variable): data._slot if self._owns(data) else data
+                for variable, data in changes.items()
+            }
+        )
+
     def gradients(self, loss: Value, variables: Sequence[Value]) -> list[Value]:
         """Record the gradient of a scalar by each variable. They follow later changes too."""
         if isinstance(variables, Value):
@@ -149,10 +164,13 @@ class Session:
     def _value(self, slot: Slot) -> Value:
         return self._values.setdefault(slot, Value(self, slot))
 
+    def _owns(self, given: object) -> TypeGuard[Value]:
+        return isinstance(given, Value) and given._session is self
+
     def _slot_of(self, value: object) -> Slot:
         if isinstance(value, list | tuple) and _holds_value(value):
             raise BadInput("Values are in a list. Pass each by itself, or join them with Concat.")
-        if not isinstance(value, Value) or value._session is not self:
+        if not self._owns(value):
             raise BadInput(f"{value!r:.80} is no value of this session. Insert it here first.")
         return value._slot
 

@@ -87,4 +87,4 @@ class Value:
 class Variable(Value):
     def set(self, data: Operand) -> None:
         """Copy in new contents of the same shape. Readers run again when they are asked for."""
-        self._session._begin_call().assign(self._slot, data)
+        self._session.set({self: data})

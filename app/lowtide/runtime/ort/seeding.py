@@ -26,10 +26,15 @@ def seeded(model: OnnxModel, seed: int) -> OnnxModel:
         model = inlined(model)
     clone = clone_model(model)
     for node in _unseeded(clone.ir):
-        own = zlib.crc32(f"{seed}/{node.name}".encode()) % SEED_RANGE
-        attribute = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
-        node.attributes["seed"] = attribute("seed", own)
+        set_own_seed(node, seed)
     return clone
+
+
+def set_own_seed(node: ir.Node, seed: float) -> None:
+    """Gives a random node a seed that follows from `seed` and its name."""
+    own = zlib.crc32(f"{seed}/{node.name}".encode()) % SEED_RANGE
+    attribute = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+    node.attributes["seed"] = attribute("seed", own)
 
 
 def _unseeded(model: ir.Model) -> Iterator[ir.Node]:
