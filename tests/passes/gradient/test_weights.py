@@ -38,9 +38,9 @@ def model_with(op_type, data, dtype=np.float32):
     return ir.from_proto(proto)
 
 
-def weights_of(model, constants=()):
+def weights_of(model):
     facts = infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (8, 8))})
-    return default_weights(OnnxModel(model), facts, "loss", constants)
+    return default_weights(OnnxModel(model), facts, "loss")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
@@ -118,5 +118,7 @@ def test_the_graphs_signature_decides_also_what_was_folded(name, origins, is_tra
 
 
 def test_what_was_left_out_is_named_if_nothing_remains():
+    model = model_with("Mul", np.tri(8))
+    model.graph.initializers["w"].const_value = ir.tensor(np.tri(8, dtype=np.float32))
     with pytest.raises(BadInput, match="no float weight but w and stored, taken as fixed"):
-        weights_of(model_with("Mul", np.tri(8)), constants=["w"])
+        weights_of(model)

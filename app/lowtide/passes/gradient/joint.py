@@ -1,6 +1,6 @@
 """The joint graph: a model, its backward pass, and the step that updates its weights."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -46,15 +46,13 @@ def whole_batch(training: Training) -> dict[ir.Value, Term]:
     return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, writer, extents)
 
 
-def default_weights(
-    model: OnnxModel, facts: Facts, output: str, constants: Collection[str] = ()
-) -> TrainedWeights:
+def default_weights(model: OnnxModel, facts: Facts, output: str) -> TrainedWeights:
     """The float initializers that the output varies with, apart from those that are fixed."""
     graph = _converted(inlined, model).ir.graph
     dtypes = {name_of(value): fact.dtype for value, fact in facts.items()}
     reached = varied_by(graph, _output(graph, output), lambda value: dtypes.get(name_of(value)))
     candidates = [value for value in graph.initializers.values() if value in reached]
-    weights = split_weights(graph, candidates, constants)
+    weights = split_weights(graph, candidates)
     if not weights.trained:
         fixed = f" but {listing(list(weights.left_out))}, taken as fixed" * bool(weights.left_out)
         raise BadInput(

@@ -5,7 +5,7 @@ place in the graph or its values plainly say that it is fixed.
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import onnx_ir as ir
@@ -46,16 +46,11 @@ _LEAST_TERMS = 4
 _MOST_TESTED_TERMS = 32
 
 
-def split_weights(
-    graph: ir.Graph, candidates: Collection[ir.Value], constants: Collection[str]
-) -> TrainedWeights:
-    """`constants` names the inputs that the user has made constant."""
+def split_weights(graph: ir.Graph, candidates: Iterable[ir.Value]) -> TrainedWeights:
     entries = _SIGNATURE_ENTRY.findall(graph.metadata_props.get(_SIGNATURE, ""))
     kinds = {name: kind for kind, name in entries}
 
     def why_fixed(value: ir.Value) -> str | None:
-        if value.name in constants:
-            return "made constant"
         if recorded := _recorded_kinds(value, kinds):
             return None if "PARAMETER" in recorded else "exported as no parameter"
         return _why_plainly_fixed(value)

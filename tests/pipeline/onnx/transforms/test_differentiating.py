@@ -3,7 +3,9 @@ import onnx
 import pytest
 
 import lowtide
-from tests.onnx_models import session
+from lowtide.cli.summary import print_result
+from lowtide.contract.options import Options
+from tests.onnx_models import Sketch, saved, session
 from tests.passes.gradient.networks import batch_of, transformer
 
 QUICK = {"iterations": 50, "cores": 1, "time_limit": 120, "target": "arena"}
@@ -45,3 +47,20 @@ def test_a_transformer_trains_alike_in_half_the_memory(tmp_path):
 def test_the_training_options_need_an_output(option, tmp_path):
     with pytest.raises(lowtide.BadInput, match="needs the option gradient"):
         lowtide.optimize(tmp_path / "model.onnx", tmp_path / "out", **option)
+
+
+@pytest.mark.slow
+def test_the_result_lists_what_is_trained_and_what_is_left_out(tmp_path, capsys):
+    s = Sketch()
+    weight, mask = s.weight(4, 4), s.constant(np.tri(4, dtype=np.float32))
+    masked = s.Mul(s.MatMul(s.input("x", 4, 4), weight), mask)
+    loss = s.ReduceSumSquare(masked, keepdims=0)
+    options = {"gradient": loss, **QUICK}
+    result = lowtide.optimize(saved(s.model(loss), tmp_path), tmp_path / "out", **options)
+
+    assert result.weights.trained == [weight]
+    assert result.weights.left_out == {mask: "a mask"}
+    outputs = onnx.load(tmp_path / "out" / "model.onnx").graph.output
+    assert [each.name for each in outputs] == [loss, f"{weight}.grad"]
+    print_result(result, Options(**options))
+    assert f"Trains 1 weight: {weight}.\nLeaves fixed: {mask} (a mask)" in capsys.readouterr().out

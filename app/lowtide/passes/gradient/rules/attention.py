@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.gradient.rules.indexing import added_at
 from lowtide.passes.gradient.step import NoRule, Rule, Step, summed_at_run_time, total
 from lowtide.passes.terms import Ints, Term
 
@@ -16,28 +17,50 @@ _PAST = {_KEY: _PAST_KEY, _VALUE: _PAST_VALUE}
 _SCORES_OUTPUT = 3
 _RAW, _CAPPED, _BIASED, _NORMALIZED = range(4)
 """The stages of the scores, as `qk_matmul_output_mode` numbers them."""
+_SATURATING = 10
+"""Added to a number that is this many times 1 / epsilon, a score's small changes are lost."""
 
 
 @RULES.rule("RotaryEmbedding")
 def _rotary(s: Step, index: int) -> Term:
-    """The rotation by the opposite angle."""
-    if index:
-        raise NoRule("with respect to its angles")
-    return s.g.op("RotaryEmbedding", s.input(1), -s.input(2), *s.inputs(3), **s.settings())
+    """The input's gradient is the rotation by the opposite angle."""
+    if index == 0:
+        return s.g.op("RotaryEmbedding", s.input(1), -s.input(2), *s.inputs(3), **s.settings())
+    table = s.input(index)
+    (x1, x2), (g1, g2) = (_pairs(s, each, s.size(table, -1)) for each in (s.x, s.g))
+    by_position = (g1 * x1 + g2 * x2 if index == 1 else g2 * x1 - g1 * x2).sum([2])
+    if not s.has(3):
+        return summed_at_run_time(by_position, table.op("Shape"))
+    places = s.input(3).unsqueezed([2]).op("Expand", by_position.op("Shape"))
+    return added_at(
+        by_position.op("Flatten", axis=2), places.op("Flatten", axis=2), 0, s.shape(table)
+    )
+
+
+def _pairs(s: Step, term: Term, count: Ints) -> tuple[Term, Term]:
+    """The two coordinates of each pair that is rotated, as [batch, rows, heads, pairs]."""
+    heads = term.reshaped(0, 0, s.attr("num_heads"), -1) if _is_packed(s) else term.swapped(1, 2, 4)
+    if s.attr("interleaved", 0):
+        even, odd = (heads.op("Slice", [first], count * 2, [3], [2]) for first in (0, 1))
+        return even, odd
+    return heads.sliced([0], count, [3]), heads.sliced(count, count * 2, [3])
 
 
 @RULES.rule("Attention")
 def _attention(s: Step, index: int) -> Term:
     """The probabilities are computed again, since the forward node never holds them."""
+    _check_runtimes_agree(s)
     query, scale, g = _by_head(s, s.x, _QUERY), _scale(s), _by_head(s, s.g, _QUERY)
     keys, values = (_for_each_query_head(s, _with_past(s, at)) for at in (_KEY, _VALUE))
     scores = (query * scale) @ keys.swapped(2, 3, 4)
     squashed = (scores / cap).op("Tanh") if (cap := s.attr("softcap", 0)) else None
-    chances = _probabilities(s, squashed * cap if squashed else scores)
+    chances, is_saturated = _probabilities(s, squashed * cap if squashed else scores)
     if index in (_VALUE, _PAST_VALUE):
         return _of_cache(s, chances.swapped(2, 3, 4) @ g, _VALUE, index)
     by_chance = _with_shown(s, g @ values.swapped(2, 3, 4), _NORMALIZED)
     by_biased = chances * (by_chance - (by_chance * chances).sum([3], keep=True))
+    if is_saturated:
+        by_biased = is_saturated.pick(0, by_biased)
     by_biased = _with_shown(s, by_biased, _BIASED)
     if index == _MASK:
         mask = s.input(_MASK)
@@ -48,6 +71,17 @@ def _attention(s: Step, index: int) -> Term:
     if index == _QUERY:
         return _as_given(s, by_raw @ keys * scale)
     return _of_cache(s, by_raw.swapped(2, 3, 4) @ query * scale, _KEY, index)
+
+
+def _check_runtimes_agree(s: Step) -> None:
+    """onnxruntime's kernel ignores a negative cap, and shows a lone query all the new keys."""
+    if s.attr("softcap", 0) < 0:
+        raise NoRule("with a negative softcap")
+    if s.attr("is_causal") and s.has(_PAST_KEY):
+        rows = _rows(s, _QUERY)
+        are_several = not isinstance(rows, Term) and rows[0] > 1
+        if not are_several and not s.extents.are_equal(s.x.value, -2, s.input(_KEY).value, -2):
+            raise NoRule("with is_causal, a past, and queries that may be fewer than the new keys")
 
 
 def _with_shown(s: Step, gradient: Term, stage: int) -> Term:
@@ -120,12 +154,23 @@ def _of_cache(s: Step, gradient: Term, new: int, index: int) -> Term:
     return whole.sliced([0], past, [2])
 
 
-def _probabilities(s: Step, scores: Term) -> Term:
-    """A query that may see no key gets zeros."""
+def _probabilities(s: Step, scores: Term) -> tuple[Term, Term | None]:
+    """With the rows in which a float mask is so low throughout that scores are rounded away.
+
+    A query that may see no key gets zeros. Runtimes differ in whether the lowest finite number
+    hides a key, so the forward node's output tells what became of such a row.
+    """
     if (bias := _bias(s)) is None:
-        return scores.op("Softmax")
-    sees_any = bias.op("ReduceMax", [-1]) > -math.inf
-    return sees_any.pick((scores + sees_any.pick(bias, 0)).op("Softmax"), 0)
+        return scores.op("Softmax"), None
+    highest, is_saturated = bias.op("ReduceMax", [-1]), None
+    is_hidden = highest.op("Equal", -math.inf)
+    chances = (scores + is_hidden.pick(0, bias)).op("Softmax")
+    if s.has(_MASK) and s.input(_MASK).dtype.is_floating_point():
+        limit = max(-_SATURATING / float(highest.widened().dtype.eps), float(highest.dtype.min))
+        is_saturated = (highest > limit).op("Not")
+        is_zero = _by_head(s, s.y, _QUERY).op("ReduceL1", [3]).op("Equal", 0)
+        is_hidden = is_saturated.op("And", is_zero)
+    return is_hidden.pick(0, chances), is_saturated
 
 
 def _bias(s: Step) -> Term | None:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.gradient.step import NoRule, Rule, Step, total
-from lowtide.passes.terms import Term
+from lowtide.passes.gradient.step import Rule, Step, total
+from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _EPSILON = 1e-5
@@ -45,7 +45,8 @@ def _all_but_channels(s: Step) -> list[int]:
 
 
 def _for_channels(s: Step, gradient: Term, index: int) -> Term:
-    return gradient.sum(_all_but_channels(s)).cast(s.input(index).dtype)
+    """An input of rank 1 has one channel."""
+    return gradient.sum(_all_but_channels(s)).cast(s.input(index).dtype).reshaped(-1)
 
 
 @RULES.rule("LayerNormalization", "RMSNormalization")
@@ -85,14 +86,19 @@ def _instance(s: Step, index: int) -> Term:
 
 @RULES.rule("GroupNormalization")
 def _group(s: Step, index: int) -> Term:
-    if s.writer.opset < 21:
-        raise NoRule("before opset 21")
-    grouped = (0, s.attr("num_groups"), -1)
-    norm = _standardized(s, s.x.reshaped(grouped), [2])
+    """The scale and the bias have an entry for each channel, and before opset 21 for each group."""
+    batch, groups = s.size(s.x, 0), s.attr("num_groups")
+
+    def divided(term: Term, parts: Ints) -> Term:
+        each = s.writer.ints("Div", s.elements(s.x, slice(1, None)), parts)
+        return term.shaped(batch, parts, each)
+
+    by_group, entries = s.writer.joined(groups), s.size(s.input(_SCALE), 0)
+    norm, g = _standardized(s, divided(s.x, by_group), [2]), divided(s.g, entries)
     if index == 0:
-        return norm.back((s.g * _by_channel(s, _SCALE)).reshaped(grouped)).shaped(s.shape(s.x))
-    result = norm.result.shaped(s.shape(s.x)).cast(s.g.dtype)
-    return _for_channels(s, s.g if index == _BIAS else s.g * result, index)
+        scaled = g * s.input(_SCALE).unsqueezed([1])
+        return norm.back(divided(scaled, by_group)).shaped(s.shape(s.x))
+    return (g if index == _BIAS else g * divided(norm.result, entries).cast(g.dtype)).sum([0, 2])
 
 
 @RULES.rule("BatchNormalization")

@@ -1,11 +1,10 @@
 """Resize. Along each axis it is a product with a matrix: the identity, resized."""
 
-import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.terms import Term
+from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _REGION, _SCALES, _SIZES = 1, 2, 3
@@ -45,16 +44,35 @@ def _stays(s: Step, at: int, axis: int, count: int) -> bool:
 
 
 def _resized_identity(s: Step, at: int, axis: int, count: int) -> Term:
-    size, one = s.size(s.x, axis), np.ones(1, np.float32)
-    identity = s.writer.identity(size, ir.DataType.FLOAT)
+    """Its columns are the channels of an image that is one pixel wide."""
+    size, width = s.size(s.x, axis), _width(s, at)
+    image = s.writer.identity(size, ir.DataType.FLOAT).unsqueezed([0, 3])
+
+    def floats(*parts: Term | list[int]) -> Term:
+        vectors = (s.writer.term(part).cast(ir.DataType.FLOAT) for part in parts)
+        return s.writer.op("Concat", *vectors, axis=0)
+
     region = scales = sizes = None
     if _crops(s):
-        bounds = s.input(_REGION).cast(ir.DataType.FLOAT)
-        start, stop = bounds[at : at + 1], bounds[at + count : at + count + 1]
-        region = start.op("Concat", 0 * one, stop, one, axis=0)
+        start, stop = (s.input(_REGION)[each : each + 1] for each in (at, at + count))
+        region = floats([0, 0], start, [0, 1, 1], stop, [1])
     if _has_sizes(s):
-        sizes = s.writer.joined(s.size(s.y, axis), size)
+        sizes = s.writer.joined(1, size, s.size(s.y, axis), width)
     else:
-        scales = s.input(_SCALES)[at : at + 1].op("Concat", one, axis=0)
+        scales = floats([1, 1], s.input(_SCALES)[at : at + 1], s.writer.term(width))
     settings = s.settings("axes", "extrapolation_value")
-    return identity.op("Resize", region, scales, sizes, **settings).cast(s.x.dtype)
+    resized = image.op("Resize", region, scales, sizes, **settings).sliced([0], [1], [3])
+    return resized.op("Squeeze", [0, 3]).swapped(0, 1, 2).cast(s.x.dtype)
+
+
+def _width(s: Step, at: int) -> Ints:
+    """onnxruntime only copies a tensor whose whole shape stays, whatever the scales are.
+
+    An axis can keep its size and still be resampled, so the image is widened to a width of 2
+    just when the node changes some size.
+    """
+    scales = None if _has_sizes(s) else s.extents.contents(s.input(_SCALES).value)
+    if not _crops(s) and (_has_sizes(s) or (scales is not None and not 1 < scales[at] < 2)):
+        return s.writer.joined(1)
+    changes = s.writer.op("Abs", s.shape(s.y) - s.shape(s.x))
+    return changes.op("ReduceSum").op("Min", 1) + 1

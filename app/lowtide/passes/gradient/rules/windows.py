@@ -8,7 +8,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.rules.indexing import added_by_number
-from lowtide.passes.gradient.step import Rule, Step
+from lowtide.passes.gradient.step import NoRule, Rule, Step
 from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
@@ -66,6 +66,10 @@ class _Windows:
         return self.slide("ConvTranspose", g, weights, pads=pads, output_padding=missed)
 
 
+def _pads_to_same(s: Step) -> bool:
+    return bool(s.attr("auto_pad", "").startswith("SAME"))
+
+
 def _windows(s: Step, fine: Term, coarse: Term) -> _Windows:
     count, kernel = s.rank(fine) - 2, s.attr("kernel_shape")
     windows = _Windows(
@@ -77,12 +81,12 @@ def _windows(s: Step, fine: Term, coarse: Term) -> _Windows:
         fine=s.shape(fine, _SPATIAL),
         coarse=s.shape(coarse, _SPATIAL),
     )
-    auto_pad = s.attr("auto_pad", "NOTSET")
-    if not auto_pad.startswith("SAME") and not s.attr("output_shape"):
+    if not _pads_to_same(s) and not s.attr("output_shape"):
         return windows
     needed = windows.excess + windows.before + np.array(s.attr("output_padding", [0] * count))
     total = s.writer.ints("Max", needed, 0)
-    return replace(windows, before=total // 2 if auto_pad == "SAME_UPPER" else total - total // 2)
+    is_upper = s.attr("auto_pad") == "SAME_UPPER"
+    return replace(windows, before=total // 2 if is_upper else total - total // 2)
 
 
 def _kernel_gradient(s: Step, windows: _Windows, fine: Term, coarse: Term) -> Term:
@@ -112,21 +116,38 @@ def _conv(s: Step, index: int) -> Term:
     return _kernel_gradient(s, windows, s.x, s.g) if index else windows.scatter(s.g, s.input(1))
 
 
+def _check_output_shape(s: Step) -> None:
+    """For these forms, onnxruntime infers one shape and gives another."""
+    wanted, given = s.attr("output_shape", ()), (s.extents.shape(s.x.value) or ())[2:]
+    if any(size and goal < size for goal, size in zip(wanted, given, strict=False)):
+        raise NoRule("with an output_shape below its input's")
+    if not wanted and _pads_to_same(s) and any(s.attr("output_padding", ())):
+        raise NoRule(f"with auto_pad={s.attr('auto_pad')} and output_padding")
+
+
 @RULES.rule("ConvTranspose")
 def _conv_transpose(s: Step, index: int) -> Term:
+    _check_output_shape(s)
     windows = _windows(s, s.y, s.x)
     if index == 2:
         return s.g.sum([0, *windows.axes])
     return _kernel_gradient(s, windows, s.g, s.x) if index else windows.gather(s.g, s.input(1))
 
 
+def _check_padding(s: Step) -> None:
+    """onnxruntime pads for the undilated kernel, and so gives another shape than it infers."""
+    if _pads_to_same(s) and max(s.attr("dilations", [1])) > 1:
+        raise NoRule(f"with auto_pad={s.attr('auto_pad')} and dilations")
+
+
 @RULES.rule("AveragePool")
 def _average_pool(s: Step, _: int) -> Term:
     """Pooling and summing a plane of ones tells what each window is divided by."""
+    _check_padding(s)
     windows, writer = _windows(s, s.x, s.y), s.writer
     kernel = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.kernel))
     plane = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.fine))
-    share = plane.op("AveragePool", **s.settings()) / windows.gather(plane, kernel)
+    share = plane.op("AveragePool", **s.settings()) / windows.gather(plane, kernel).op("Max", 1)
     planes = (s.g * share).reshaped(-1, 1, windows.coarse)
     return windows.scatter(planes, kernel).reshaped(s.shape(s.x))
 
@@ -134,5 +155,6 @@ def _average_pool(s: Step, _: int) -> Term:
 @RULES.rule("MaxPool")
 def _max_pool(s: Step, _: int) -> Term:
     """The pool runs again for its indices, which take more memory than its result."""
+    _check_padding(s)
     pooled = s.x.op("MaxPool", **s.settings("storage_order"))
     return added_by_number(s, s.writer.second_output(pooled, ir.DataType.INT64))

@@ -33,7 +33,7 @@ def differentiated(context: Context, forward: Subject) -> Subject:
 def _weights(options: Options, forward: Subject, output: str) -> TrainedWeights:
     if options.gradient_weights:
         return TrainedWeights(trained=list(dict.fromkeys(options.gradient_weights)))
-    return default_weights(forward.unfrozen, forward.facts, output, options.constants)
+    return default_weights(forward.unfrozen, forward.facts, output)
 
 
 def joint_subject(context: Context, forward: Subject, backward: Backward) -> Subject:
