@@ -6,8 +6,8 @@ import pytest
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.passes.precision import half_nodes, in_half, misfits, plain_casts, with_magnitudes
-from tests.onnx_models import Sketch, assert_same_answers, saved, session
+from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
+from tests.onnx_models import Sketch, assert_same_answers, saved
 
 HALF, FULL = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
 X = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
@@ -18,9 +18,9 @@ def converted(proto, folder, feeds):
     inputs = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()}
     facts = infer_facts(model.ir, inputs)
     plain_casts(model.ir, facts)
-    probed, names = with_magnitudes(model, facts)
-    seen = dict(zip(names, session(ir.to_proto(probed.ir)).run(None, feeds), strict=True))
-    chosen = half_nodes(model.ir, facts, misfits(seen), set())
+    probe = RangeProbe(model)
+    probe.run(feeds)
+    chosen = half_nodes(model.ir, facts, probe.misfits, set())
     half = onnx.load(save_model(in_half(model, facts, set(chosen), set()), folder / "half"))
     onnx.checker.check_model(half, full_check=True)
     assert (half.graph.input, half.graph.output) == (proto.graph.input, proto.graph.output)
@@ -98,3 +98,13 @@ def test_bodies_are_converted_and_keep_their_interfaces(tmp_path):
         ("k", FULL),
     }
     assert_same_answers(proto, half, {"x": X, "c": np.array(False)}, 1e-2)
+
+
+def test_an_infinity_hides_no_large_value_from_the_probe(tmp_path):
+    s = Sketch()
+    far = s.Add(s.MatMul(s.input("x", 4, 32), s.weight(32, 32)), s.input("bias", 32))
+    bias = np.where(np.arange(32) % 2, 1e5, -np.inf).astype(np.float32)
+
+    half = converted(s.model(s.Softmax(s.Neg(s.Neg(far)))), tmp_path, {"x": X, "bias": bias})
+
+    assert in_fp16(half) == ["MatMul"]

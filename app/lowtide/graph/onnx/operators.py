@@ -93,6 +93,12 @@ def draws_numbers(node: ir.Node) -> bool:
     )
 
 
+def is_quantized(node: ir.Node) -> bool:
+    """Whether it rounds to a grid of integers, or computes on one."""
+    kind = node.op_type
+    return "Quantize" in kind or kind.startswith("QLinear") or kind.endswith(("Integer", "NBits"))
+
+
 def is_random(node: ir.Node) -> bool:
     """Whether running the node again may give other results, its bodies included."""
     return any(map(draws_numbers, with_nested(node)))

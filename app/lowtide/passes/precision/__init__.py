@@ -1,11 +1,12 @@
 """Mixed precision: fp16 wherever an operator and its values tolerate it.
 
 Precondition: `plain_casts` has run, and the facts are those of the model that it left.
-Postcondition: the same interface, and the same function up to rounding. Trained weights stay fp32.
+Postcondition: the same interface, and the same function up to rounding. Trained weights,
+positions and angles stay fp32.
 """
 
 from lowtide.passes.precision.casting import in_half
 from lowtide.passes.precision.choosing import half_nodes, plain_casts
-from lowtide.passes.precision.ranges import misfits, with_magnitudes
+from lowtide.passes.precision.ranges import RangeProbe
 
-__all__ = ["half_nodes", "in_half", "misfits", "plain_casts", "with_magnitudes"]
+__all__ = ["RangeProbe", "half_nodes", "in_half", "plain_casts"]

@@ -39,7 +39,7 @@ class _HalvedTensor(ir.LazyTensor):
         self._source = source
 
     def tofile(self, file: Any) -> None:
-        for block in blocks(self._source):
+        for block in blocks(self._source.numpy()):
             file.write(block.astype("<f2").tobytes())
 
 

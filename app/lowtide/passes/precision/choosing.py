@@ -10,6 +10,7 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import all_nodes, is_standard
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.precision.operators import Need, float_operands, is_full, need_of
+from lowtide.passes.precision.positions import exact_nodes
 from lowtide.passes.precision.ranges import LARGEST, SMALLEST, magnitude
 
 
@@ -32,7 +33,9 @@ def half_nodes(model: ir.Model, facts: Facts, misfits: Set[str], masters: Set[st
     `misfits` are the values that a run found out of range, and `masters` the trained weights.
     """
     nodes = list(model.graph.all_nodes())
-    choice = _Choice(facts, model.opset_imports.get("", 1), constant_values(model), masters)
+    constants = constant_values(model)
+    exact = exact_nodes(model, facts, constants)
+    choice = _Choice(facts, model.opset_imports.get("", 1), constants, masters, exact)
     for node in nodes:
         choice.follow_inputs(node, misfits)
     for node in reversed(nodes):
@@ -48,6 +51,7 @@ class _Choice:
     opset: int
     constants: Set[ir.Value]
     masters: Set[str]
+    exact: Set[ir.Node]
     nodes: set[ir.Node] = field(default_factory=set)
     _free: set[ir.Node] = field(default_factory=set)
     """Those that could be in fp16, and have no input that is."""
@@ -65,7 +69,7 @@ class _Choice:
         positions, results = float_operands(node, self.facts, self.opset)
         operands = [value for at, value in enumerate(node.inputs) if at in positions and value]
         tensors = map(ir.convenience.get_const_tensor, operands)
-        magnitudes = [magnitude(tensor) for tensor in tensors if tensor]
+        magnitudes = [magnitude(tensor.numpy()) for tensor in tensors if tensor]
         if max(magnitudes, default=0) > LARGEST or not self._huge.isdisjoint(operands):
             if need is not Need.HALF and node.op_type != "Clip":
                 self._huge.update(results)
@@ -75,7 +79,8 @@ class _Choice:
                 self._statistics.update(results)
             return
         is_tiny = any(0 < each < SMALLEST for each in magnitudes)
-        if not operands or is_tiny or any(name_of(v) in misfits for v in (*operands, *results)):
+        is_misfit = any(name_of(v) in misfits for v in (*operands, *results))
+        if not operands or is_tiny or is_misfit or node in self.exact:
             return
         if need is Need.HALF or self._follows(node, operands, results):
             self.nodes.add(node)

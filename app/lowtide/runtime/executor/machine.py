@@ -16,7 +16,7 @@ from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import is_branch, reads
-from lowtide.graph.onnx.structure import defaulted_inputs, graphs_within, name_of
+from lowtide.graph.onnx.structure import bodies, defaulted_inputs, graphs_within, name_of
 from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.runtime.devices import to_device
 from lowtide.runtime.executor.constants import fold_constants
@@ -34,7 +34,7 @@ class Executor:
 
     `device` is what `devices.start` gives. With `check`, bytes are poisoned as they are freed.
     Past `deadline`, a run raises TimeoutError. A function's executor is lent its `memory`; any
-    other allocates its own.
+    other allocates its own. `observer` is shown each value that a node makes, with its name.
     """
 
     def __init__(
@@ -48,11 +48,13 @@ class Executor:
         seed: int = 0,
         deadline: Deadline = NEVER,
         memory: Memory | None = None,
+        observer: Callable[[str, Any], None] | None = None,
     ) -> None:
         if plan.layout is None:
             raise InvalidPlan("The plan does not say where the model's values live.")
         self._model, self._facts, self._steps = model, facts, plan.layout.steps
         self._device, self._check, self._deadline = device, check, deadline
+        self._observer = observer
         self._nodes = {n.name: n for graph in graphs_within(model.ir.graph) for n in graph}
         self._library = Library(model.ir, seed, self._function_kernel)
         self._controls: dict[ir.Node, Branches | Trips] = {}
@@ -117,7 +119,7 @@ class Executor:
 
     def _take_steps(self) -> None:
         actions, dying, end = self._actions, self._dying, len(self._actions)
-        is_watched = self._check or self._deadline is not NEVER
+        is_watched = self._check or self._observer or self._deadline is not NEVER
         at = 0
         with _blaming(lambda: self._nodes[self._steps[at].node]):
             while at < end:
@@ -132,10 +134,17 @@ class Executor:
     def _watch(self, step: int, following: int) -> None:
         if self._deadline.has_passed:
             raise TimeoutError("it takes too long")
+        self._show(self._nodes[self._steps[step].node])
         if self._check:
             self._arena.poison_scratch()
             # A buffer that lasts to the end is live at the last step.
             self._arena.poison_freed(step, min(following, len(self._steps) - 1))
+
+    def _show(self, node: ir.Node) -> None:
+        if self._observer:
+            given = (value for body in bodies(node) for value in body.inputs)
+            for name in filter(None, map(name_of, (*node.outputs, *given))):
+                self._observer(name, self._arena.slots[name].value)
 
     def _bind(self, step: Step) -> Action:
         node, arena = self._nodes[step.node], self._arena
@@ -149,6 +158,7 @@ class Executor:
     def _fold(self, node: ir.Node) -> None:
         with _blaming(lambda: node):
             Operation(node, self._library, self._arena)()
+        self._show(node)
 
     def _function_kernel(self, node: ir.Node) -> Kernel:
         room = self._arena.buffer(self._rooms.get(node.name or ""))

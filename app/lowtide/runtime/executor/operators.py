@@ -13,7 +13,7 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.kernels import as_results, kernel_for
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
-from lowtide.runtime.kernels.fallback import fallback_kernel, require_standard
+from lowtide.runtime.kernels.fallback import fallback_kernel
 from lowtide.runtime.kernels.fused import fused_kernel
 
 
@@ -31,7 +31,6 @@ class Library:
 
     def kernel(self, node: ir.Node) -> Kernel:
         if (function := self.model.functions.get(node.op_identifier())) is None:
-            require_standard(node)
             found = kernel_for(node, self.opset())
             return self._fall_back if found is fallback_kernel else found
         if function.domain != KERNEL_DOMAIN:

@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.operators import captured
+from lowtide.graph.onnx.operators import captured, is_operator
 from lowtide.graph.onnx.reference import is_agreed, reference_outputs
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET, find_schema, same_meaning
 from lowtide.graph.onnx.single_node import definition_of, single_node_model
@@ -29,27 +29,17 @@ _BATCH_FIRST_INPUTS = ("input:0", "input:5", "input:6")
 """Of RNN, GRU and LSTM: the sequence and the initial states."""
 
 
-def require_standard(node: ir.Node) -> None:
-    if not onnx.defs.has(node.op_type, node.domain):
-        name = f"{node.domain}.{node.op_type}".lstrip(".")
-        raise BadInput(
-            f"{name} is not a standard ONNX operator, so lowtide can't run it. Export the model "
-            "with standard operators, or run it in the runtime that defines this one."
-        )
-
-
 def fallback_kernel(call: Call) -> list[Array]:
     """Inputs that follow the node's own are what its bodies read from outside."""
     node = call.node
-    require_standard(node)
     if node.op_type == "SequenceMap" and not call.inputs[0]:  # No item tells the sequence's type.
         return [[] for _ in node.outputs]
     proto = _serialized(node)
     names = [*proto.input, *map(name_of, captured(node))]
     feeds = {name: _fed(x) for name, x in zip(names, call.inputs, strict=True) if name}
     opset = _oldest_opset(node, call.opset)
-    run = _batch_first if call.attr("layout") else _outputs
-    results = iter(run(proto, opset, feeds))
+    is_batch_first = is_operator(node, "GRU", "LSTM", "RNN") and call.attr("layout")
+    results = iter((_batch_first if is_batch_first else _outputs)(proto, opset, feeds))
     return [to_device(call.xp, next(results)) if name else None for name in proto.output]
 
 
@@ -58,7 +48,13 @@ def _outputs(node: onnx.NodeProto, opset: int, feeds: _Feeds) -> list[Any]:
     try:
         return run_in_shared_process(single_node_model(node, opset, feeds), feeds)
     except Unsupported:
-        pass
+        if not onnx.defs.has(node.op_type, node.domain):
+            name = f"{node.domain}.{node.op_type}".lstrip(".")
+            raise BadInput(
+                f"{name} is not a standard ONNX operator, and onnxruntime can't run it either. "
+                "Export the model with standard operators, or run it in the runtime that defines "
+                "this one."
+            ) from None
     if not node.domain and same_meaning(node.op_type, opset - 1, opset):
         with suppress(RunFailed):  # The version before may not admit these types.
             return run_in_shared_process(single_node_model(node, opset - 1, feeds), feeds)
@@ -92,10 +88,10 @@ def _interpreted(model: ir.Model, feeds: _Feeds) -> list[Any]:
 
 def _oldest_opset(node: ir.Node, opset: int) -> int:
     """That of the node's own version, as onnxruntime may not load the model's."""
-    if bodies(node) and not node.domain:
-        return loadable_opset(opset)
     schema = find_schema(node.domain, node.op_type, opset)
-    since = schema.since_version if schema else opset
+    if schema is None or bodies(node):
+        return opset if node.domain else loadable_opset(opset)
+    since = schema.since_version
     return since if node.domain else max(since, min(opset, BROADCASTING_OPSET))
 
 

@@ -3,6 +3,7 @@ import onnx
 import pytest
 
 import lowtide
+from lowtide.runtime.kernels import native_kernels
 from tests.onnx_models import Sketch, assert_same_answers, saved, session
 
 QUICK = {"iterations": 20, "cores": 1, "time_limit": 120, "target": "arena"}
@@ -76,3 +77,51 @@ def test_a_model_with_nothing_to_halve_is_refused(tmp_path):
     path = saved(s.model(s.Softmax(s.input("x", 2, 3))), tmp_path)
     with pytest.raises(lowtide.BadInput, match="Leave out the option precision"):
         lowtide.optimize(path, tmp_path / "out", precision="fp16", **QUICK)
+
+
+def test_rounding_that_onnxruntime_would_skip_keeps_a_node_in_fp32(tmp_path):
+    s = Sketch()
+    hidden = s.MatMul(s.input("x", 16, 8), s.weight(8, 8))
+    back = s.Sub(s.Add(hidden, 2000.0), 2000.0)  # In fp16, this leaves only whole numbers.
+    proto = s.model(s.MatMul(back, s.weight(8, 8)))
+
+    result = lowtide.optimize(saved(proto, tmp_path), tmp_path / "out", precision="fp16", **PLAIN)
+
+    assert "more in fp32" in {stage.name: stage for stage in result.stages}["precision"].summary
+    feeds = {"x": s.random.normal(size=(16, 8)).astype("f")}
+    [found] = lowtide.run(tmp_path / "out", feeds).outputs.values()
+    [want] = session(proto).run(None, feeds)
+    np.testing.assert_allclose(found, want, atol=1e-2 * np.abs(want).max())
+
+
+def test_a_model_with_dropout_and_an_operator_of_onnxruntimes_is_verified_in_fp16(tmp_path):
+    s = Sketch()
+    hidden = s.Dropout(s.MatMul(s.input("x", 4, 8), s.weight(8, 8)), 0.5, np.array(True))
+    proto = s.model(s.Gelu(hidden, domain="com.microsoft"), domains=["com.microsoft"])
+
+    result = lowtide.optimize(saved(proto, tmp_path), tmp_path / "out", precision="fp16", **PLAIN)
+
+    assert result.verification.status == "passed"
+    assert 1e-5 < result.verification.max_error <= 1e-2
+
+
+def test_a_range_probe_that_fails_ends_the_job(tmp_path, monkeypatch):
+    s = Sketch()
+    path = saved(s.model(s.Softmax(s.MatMul(s.input("x", 4, 4), s.weight(4, 4)))), tmp_path)
+    monkeypatch.setitem(native_kernels(), "Softmax", lambda call: call.operand(1))
+    with pytest.raises(lowtide.BadInput, match=r"each value's range.*Softmax"):
+        lowtide.optimize(path, tmp_path / "out", precision="fp16", **PLAIN)
+
+
+def test_a_sample_that_overrides_a_weight_leaves_it_trained_from_its_own_value(tmp_path):
+    s = Sketch()
+    x, w = s.input("x", 4, 8), s.input(s.weight(8, 2), 8, 2)
+    proto = s.model(loss := s.ReduceSumSquare(s.MatMul(x, w), keepdims=0))
+    sample = {x: np.ones((4, 8), "f"), w: np.zeros((8, 2), "f")}
+
+    options = {"gradient": loss, "learning_rate": 0.1, "inputs": sample}
+    lowtide.optimize(saved(proto, tmp_path), tmp_path / "out", **options, **PLAIN)
+
+    found = lowtide.run(tmp_path / "out", {x: sample[x]}).outputs
+    assert found[loss] == pytest.approx(session(proto).run(None, {x: sample[x]})[0])
+    assert found[f"{w}.grad"].any()

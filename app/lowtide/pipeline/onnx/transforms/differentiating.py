@@ -8,7 +8,7 @@ from lowtide.contract.options import Options
 from lowtide.contract.results import TrainedWeights
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.facts import Array, Fact
-from lowtide.graph.onnx.trained import without_defaults
+from lowtide.graph.onnx.trained import with_defaults, without_defaults
 from lowtide.passes.gradient import default_weights, export_warnings, with_gradients
 from lowtide.passes.gradient.joint import Backward, whole_batch
 from lowtide.pipeline.context import Context
@@ -33,7 +33,9 @@ def differentiated(context: Context, forward: Subject) -> Subject:
 def _weights(options: Options, forward: Subject, output: str) -> TrainedWeights:
     if options.gradient_weights:
         return TrainedWeights(trained=list(dict.fromkeys(options.gradient_weights)))
-    return default_weights(forward.unfrozen, forward.facts, output)
+    # A sample that overrides a weight does not change what is trained.
+    model = with_defaults(forward.unfrozen, forward.trained)
+    return default_weights(model, forward.facts, output)
 
 
 def joint_subject(context: Context, forward: Subject, backward: Backward) -> Subject:

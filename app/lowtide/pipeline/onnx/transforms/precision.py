@@ -1,4 +1,8 @@
-"""The option `precision`: as much of the model in fp16 as keeps its answers within tolerance."""
+"""The option `precision`: as much of the model in fp16 as keeps its answers within tolerance.
+
+lowtide's executor runs each trial. onnxruntime's CPU provider can't judge one, as it computes most
+fp16 operators in fp32 and does not round between them.
+"""
 
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -11,14 +15,15 @@ from lowtide.contract.wording import counted
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model, weight_bytes
+from lowtide.graph.onnx.operators import all_nodes, draws_numbers, is_quantized
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
-from lowtide.passes.precision import half_nodes, in_half, misfits, plain_casts, with_magnitudes
+from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.sizing import sized
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
+from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
 from lowtide.pipeline.onnx.verifying import (
     is_scaled_down,
     loader_for,
@@ -27,7 +32,6 @@ from lowtide.pipeline.onnx.verifying import (
     with_check,
 )
 from lowtide.runtime.ort.compare import HALF_PRECISION_TOLERANCE
-from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import RunFailed
 
 _MOST_TRIALS = 15
@@ -39,6 +43,7 @@ _NO_GAIN = (
     "model is a smaller file but gains no memory or speed. Use target=arena, or run it on a "
     "device that computes in fp16."
 )
+_NO_RANGES = "No run checked which values are out of fp16's range, so some may overflow."
 _SAME_PEAK = (
     "fp16 does not by itself lower this model's peak: its largest tensors stay in fp32, for a "
     "sensitive operator or to keep within the tolerance."
@@ -67,17 +72,17 @@ def in_mixed_precision(context: Context, subject: Subject) -> Subject:
         full = _prepared(subject)
         if not (wanted := full.choose(set())):
             raise BadInput(
-                "The model has no fp32 product, convolution or table that could be in fp16. "
-                "Leave out the option precision."
+                "The model has no fp32 product, convolution or table that could be in fp16, apart "
+                "from any that computes positions or feeds Sin or Cos. Leave out the option "
+                "precision."
             )
-        loader = loader_for(context)
-        if isinstance(verifier := verifier_for(subject, loader), RunFailed):
+        if isinstance(verifier := verifier_for(subject, loader_for(context)), RunFailed):
             chosen, check = wanted, unchecked("The conversion to fp16", verifier)
-            context.warn(check.reason or "")
+            context.warn(check.reason or "", _NO_RANGES)
         else:
-            in_range = full.choose(_out_of_range(full, loader, verifier))
-            chosen, error = _most_that_pass(in_range, full, loader, verifier)
-            check = _passed(error, smaller=is_scaled_down(verifier, subject))
+            misfits, verifier = _probed(context, full, verifier)
+            chosen, error = _most_that_pass(full.choose(misfits), full, verifier)
+            check = _passed(error, verifier, smaller=is_scaled_down(verifier, subject))
         model = full.convert(chosen)
         mixed = sized(context, model, subject.inputs, subject.given_sample, subject.trained)
         context.passes.apply("precision")
@@ -104,23 +109,36 @@ def _prepared(subject: Subject) -> _Full:
     return _Full(model, facts, masters)
 
 
-def _out_of_range(full: _Full, loader: Loader, verifier: Verifier) -> set[str]:
-    """Verifying alone would miss some: onnxruntime's CPU provider keeps many values in fp32."""
-    probed, names = with_magnitudes(full.model, full.facts)
+def _probed(context: Context, full: _Full, verifier: Verifier) -> tuple[set[str], Verifier]:
+    """The values that are out of range in any case, and the cases that the executor can judge."""
+    sample, *others = verifier.cases
     try:
-        with loader.open(probed, verifier.sample) as session:
-            return misfits(dict(zip(names, session.run(), strict=True)))
-    except RunFailed:
-        return set()
+        probe = RangeProbe(full.model)
+        probe.run(sample.feeds)
+    except BadInput as refusal:
+        raise BadInput(
+            "The model can't be converted to fp16, as lowtide's executor must run it to find each "
+            f"value's range. Leave out the option precision, or mend this: {refusal}"
+        ) from None
+    cases = [sample]
+    for case in others:
+        try:
+            probe.run(case.feeds)
+            cases.append(case)
+        except BadInput as refusal:
+            context.warn(f"fp16 was neither probed nor verified on {case.label}. {refusal}")
+    verifier = replace(verifier, cases=cases)
+    # Random and quantized models differ from one runtime to the next.
+    if any(draws_numbers(node) or is_quantized(node) for node in all_nodes(full.model.ir)):
+        verifier = verifier.answered_by(in_executor(full.model))
+    return probe.misfits, verifier
 
 
-def _most_that_pass(
-    wanted: list[str], full: _Full, loader: Loader, verifier: Verifier
-) -> tuple[list[str], float]:
+def _most_that_pass(wanted: list[str], full: _Full, verifier: Verifier) -> tuple[list[str], float]:
     def verify(names: list[str]) -> float:
         share = 1 if len(names) == len(wanted) else _SEARCH_SHARE
         lenient = replace(verifier, tolerance=HALF_PRECISION_TOLERANCE * share)
-        return lenient.verify(in_onnxruntime(loader, full.convert(names)))
+        return lenient.verify(in_executor(full.convert(names)))
 
     chosen, error = _bisected(wanted, verify)
     if not chosen:
@@ -150,11 +168,12 @@ def _bisected(wanted: list[str], verify: Callable[[list[str]], float]) -> tuple[
     return accepted, error
 
 
-def _passed(error: float, *, smaller: bool) -> Verification:
+def _passed(error: float, verifier: Verifier, *, smaller: bool) -> Verification:
     method = (
-        f"The fp16 model ran beside the fp32 one in onnxruntime"
-        f"{' at smaller sizes' if smaller else ''}, and differed by {error:.1e}, with a tolerance "
-        f"of {HALF_PRECISION_TOLERANCE:g}. It is the reference from there on."
+        "The fp16 model ran in lowtide's executor, which rounds every value, beside the fp32 one"
+        f"{' at smaller sizes' if smaller else ''} on {verifier.coverage}. It differed by "
+        f"{error:.1e}, with a tolerance of {HALF_PRECISION_TOLERANCE:g}, and is the reference from "
+        "there on."
     )
     return Verification(status="passed", max_error=error, method=method)
 
