@@ -88,7 +88,8 @@ def with_gradients(
         if learning_rate is not None:
             _add_output(graph, weight - gradient * learning_rate, source, NEXT_SUFFIX, taken)
     if learning_rate is None:
-        del graph.inputs[len(model.ir.graph.inputs) :]
+        # onnx_ir's `del` would leave the weights marked as inputs.
+        graph.inputs[len(model.ir.graph.inputs) :] = []
     _insert(graph, writer.nodes)
     return training.model
 
