@@ -120,4 +120,6 @@ def _floats(values: Iterable[ir.Value | None], facts: Facts) -> list[ir.Value]:
 
 
 def _dtype(value: ir.Value | None, facts: Facts) -> ir.DataType | None:
-    return facts[value].dtype if value in facts else value and value.dtype
+    if value is None:
+        return None
+    return facts[value].dtype if value in facts else value.dtype
