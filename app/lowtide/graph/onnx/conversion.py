@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from lowtide.contract.wording import listing
+from lowtide.graph.onnx.adapters import NotConvertible, keep_meanings, spell_out_broadcasting
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.loading.normal_form import normalize
@@ -18,11 +19,17 @@ from lowtide.graph.onnx.schemas import BROADCASTING_OPSET, same_meaning
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION
 
+__all__ = [
+    "NotConvertible",
+    "inlined",
+    "opset_of",
+    "relabelled",
+    "upgraded",
+    "with_modern_broadcasting",
+]
+
+
 _MOST_COPIED_BYTES = 1024
-
-
-class NotConvertible(Exception):
-    """The message says why."""
 
 
 def opset_of(model: OnnxModel) -> int:
@@ -49,6 +56,7 @@ def with_modern_broadcasting(model: OnnxModel, inputs: Mapping[str, Fact]) -> On
     outline = model.ir.clone()
     for value, fact in infer_facts(outline, inputs).items():
         value.type, value.shape = ir.TensorType(fact.dtype), ir.Shape(fact.shape)
+    spell_out_broadcasting(outline.graph)
     return _converted(model, outline, BROADCASTING_OPSET)
 
 
@@ -57,15 +65,19 @@ def upgraded(model: OnnxModel, opset: int) -> OnnxModel:
 
 
 def _converted(model: OnnxModel, outline: ir.Model, opset: int) -> OnnxModel:
-    """By onnx's converter, which sees large weights only as inputs of their type and shape."""
+    """By onnx's converter, mended where it changes a meaning.
+
+    It sees large weights and defaults only as inputs, so it copies and assumes nothing of them.
+    """
     outline.ir_version = max(outline.ir_version, UNLISTED_WEIGHTS_IR_VERSION)
     weights = outline.graph.initializers
-    large = {
+    hidden = {
         name: tensor
         for name, value in weights.items()
-        if (tensor := value.const_value) is not None and tensor.nbytes > _MOST_COPIED_BYTES
+        if (tensor := value.const_value) is not None
+        and (tensor.nbytes > _MOST_COPIED_BYTES or value.is_graph_input())
     }
-    for name in large:
+    for name in hidden:
         if not (value := weights.pop(name)).is_graph_input():
             outline.graph.inputs.append(value)
         value.const_value = None
@@ -75,9 +87,10 @@ def _converted(model: OnnxModel, outline: ir.Model, opset: int) -> OnnxModel:
         raise NotConvertible(f"onnx can't convert it from opset {opset_of(model)}.") from None
     converted = deserialize(proto)
     for value in converted.graph.inputs:
-        if value.name in large:
-            value.const_value = large[value.name]
+        if value.name in hidden:
+            value.const_value = hidden[value.name]
             converted.graph.register_initializer(value)
+    keep_meanings(converted.graph, model.ir.graph, opset_of(model), opset)
     _restore_interface(converted, model.ir)
     normalize(converted)
     return replace(model, ir=converted)
