@@ -12,6 +12,8 @@ from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
 from lowtide.graph.onnx.sample_matching import check_sample_size
 
+_Roles = Mapping[str, Role]
+
 _WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
 _SAFE_LIMIT = 2  # For a table of unknown size.
 
@@ -25,30 +27,39 @@ def generate_sample(model: OnnxModel, sizes: Mapping[str, Fact], seed: int) -> F
 
 def vary_sample(model: OnnxModel, sample: Feeds, seed: int) -> Feeds:
     """Other contents in the sample's own ranges. Settings change only if nothing else does."""
-    rng = np.random.default_rng([seed, 1])  # Apart from the stream that may have made the sample.
     sizes = _sizes_of(model, sample)
     roles = input_roles(model.ir, sizes)
-    varied = {
+    varied = shuffled(sample, sizes, roles, seed)
+    if all(np.array_equal(varied[name], sample[name]) for name in roles):
+        rng = np.random.default_rng([seed, 1])
+        return {name: _nudged(varied[name], sizes[name], role, rng) for name, role in roles.items()}
+    return varied
+
+
+def shuffled(sample: Feeds, sizes: Mapping[str, Fact], roles: _Roles, seed: int) -> Feeds:
+    rng = np.random.default_rng([seed, 1])  # Apart from the stream that may have made the sample.
+    return {
         name: _typed(_VARIERS[role.kind](sample[name], role, rng), sizes[name])
         if sample[name].size
         else sample[name]
         for name, role in roles.items()
     }
-    if all(np.array_equal(varied[name], sample[name]) for name in roles):
-        return {name: _nudged(varied[name], sizes[name], role, rng) for name, role in roles.items()}
-    return varied
 
 
 def resize_sample(model: OnnxModel, sample: Feeds, sizes: Mapping[str, Fact]) -> Feeds:
+    before = input_roles(model.ir, _sizes_of(model, sample))
+    return refitted(sample, sizes, before, input_roles(model.ir, sizes))
+
+
+def refitted(sample: Feeds, sizes: Mapping[str, Fact], before: _Roles, after: _Roles) -> Feeds:
     """The sample cut or tiled, with its indices, lengths and masks fitted to the new sizes."""
     check_sample_size(sizes.values())
-    before = input_roles(model.ir, _sizes_of(model, sample))
     rng = np.random.default_rng(0)
     return {
         name: _typed(_refit(_tiled(sample[name], sizes[name]), before[name], role), sizes[name])
         if sample[name].size and sizes[name].elements
         else _generate(sizes[name], role, rng)
-        for name, role in input_roles(model.ir, sizes).items()
+        for name, role in after.items()
     }
 
 
@@ -117,8 +128,12 @@ _GENERATORS: Mapping[Kind, Callable[[Fact, Role, Generator], Array]] = {
 
 def _mixed(array: Array, _: Role, rng: Generator) -> Array:
     """Shuffled, and real numbers blended too, so that not even a sum or a maximum stays."""
-    shuffled = rng.permuted(array.reshape(-1)).reshape(array.shape)
-    return np.asarray(0.25 * array + 0.75 * shuffled) if array.dtype.kind == "f" else shuffled
+    moved = rng.permuted(array.reshape(-1)).reshape(array.shape)
+    if array.dtype.kind != "f":
+        return moved
+    if array.min() == array.max():  # A placeholder, such as all zeros, has nothing to shuffle.
+        return np.asarray((array.flat[0] or 1) * (0.5 + rng.random(array.shape, np.float32)))
+    return np.asarray(0.25 * array + 0.75 * moved)
 
 
 def _rows_rotated(array: Array, _: Role, _rng: Generator) -> Array:

@@ -49,7 +49,7 @@ def verifier_for(
 
 
 def is_scaled_down(verifier: Verifier, subject: Subject) -> bool:
-    return any(array.shape != subject.inputs[name].shape for name, array in verifier.sample.items())
+    return any(verifier.sample[name].shape != fact.shape for name, fact in subject.inputs.items())
 
 
 def passed(context: Context, verifier: Verifier, max_error: float) -> Verification:

@@ -18,12 +18,24 @@ BLOCK_ELEMENTS = 1 << 16
 
 _VANISHING_SHARE = 1e-3
 
+_FEW_ELEMENTS = 8
+_CHANCE_SHARE = 0.1
+"""Of its usual magnitude: the least that an output of few numbers is measured against."""
+
+_LEAST_MASK = 512.0
+_LEAST_LONE_POSITIVE_MASK = 1e8
+_MASK_SPREAD = 0.9
+"""A mask that is added to scores leaves them within this share of one another."""
+_MASK_GAP = 16.0
+_MOST_MASK_LEVELS = 4
+
 
 def max_error(expected: Any, actual: Any) -> float:
-    """The largest difference, as a share of the largest finite magnitude in its own tensor.
+    """The largest difference, as a share of its own tensor's `magnitude`.
 
-    Takes tensors, and sequences and maps of them, such as a run's list of outputs. Any difference
-    of structure, shape, type, text, truth value, or the places of NaN and infinity, is infinite.
+    A masked entry is measured against itself. Takes tensors, and sequences and maps of them, such
+    as a run's list of outputs. Any difference of structure, shape, type, text, truth value,
+    integer, or the places of NaN and infinity, is infinite.
     """
     match expected, actual:
         case (list() | tuple(), list() | tuple()) if len(expected) == len(actual):
@@ -39,25 +51,50 @@ def max_error(expected: Any, actual: Any) -> float:
             return math.inf
 
 
-def output_errors(expected: Mapping[str, Any], actual: Mapping[str, Any]) -> dict[str, float]:
-    """Each expected output's `max_error`. A vanishing gradient is measured against the largest.
+def output_errors(
+    expected: Mapping[str, Any], actual: Mapping[str, Any], usual: Mapping[str, float]
+) -> dict[str, float]:
+    """Each expected output's `max_error`, unless its own magnitude is no measure of its rounding.
 
-    One that is zero in theory, such as a key's bias's, is only rounding noise in any run. So is
-    the next value of its weight, if that started at zero.
+    A few numbers may all be near zero by chance, and are measured against the `usual` magnitude.
+    A gradient that is zero in theory, such as a key's bias's, is only rounding noise in any run,
+    and is measured against the largest gradient. So is the next value of a weight that was zero.
     """
-    errors = {name: max_error(want, actual[name]) for name, want in expected.items()}
+    least = {name: _CHANCE_SHARE * size for name, size in usual.items() if is_few(expected[name])}
     for suffix in (GRADIENT_SUFFIX, NEXT_SUFFIX):
-        sizes = {
-            name: float(np.abs(want).max(initial=0))
-            for name, want in expected.items()
-            if name.endswith(suffix) and isinstance(want, np.ndarray) and want.dtype.kind == "f"
-        }
-        largest = max(filter(math.isfinite, sizes.values()), default=0.0)
-        for name, size in sizes.items():
-            if size < _VANISHING_SHARE * largest and np.shape(actual[name]) == expected[name].shape:
-                difference = float(np.abs(actual[name] - expected[name]).max(initial=0))
-                errors[name] = difference / largest if math.isfinite(difference) else math.inf
-    return errors
+        sizes = {name: magnitude(want) for name, want in expected.items() if name.endswith(suffix)}
+        largest = max(sizes.values(), default=0.0)
+        least |= {name: largest for name in sizes if sizes[name] < _VANISHING_SHARE * largest}
+    return {
+        name: _tensor_error(want, actual[name], least[name])
+        if name in least and isinstance(want, np.ndarray) and isinstance(actual[name], np.ndarray)
+        else max_error(want, actual[name])
+        for name, want in expected.items()
+    }
+
+
+def is_few(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and output.size < _FEW_ELEMENTS
+
+
+def magnitude(output: Any) -> float:
+    """The largest finite absolute value of a tensor of real numbers, without its masked entries.
+
+    Masks, such as -1e9 or the least float, lie at a few large values far above everything else.
+    A long tail has no such gap, or no such clusters, and so sets the magnitude as it should.
+    """
+    if not isinstance(output, np.ndarray) or _is_exact(output):
+        return 0.0
+    scale = top = _largest_below(output, math.inf)
+    for _ in range(_MOST_MASK_LEVELS):
+        if top < _LEAST_MASK or not _is_mask_level(output, top):
+            break
+        if (below := _largest_below(output, _MASK_SPREAD * top)) < 0:
+            break
+        if below * _MASK_GAP <= top:
+            scale = below
+        top = below
+    return max(scale, 0.0)
 
 
 def holds_no_number(output: Any) -> bool:
@@ -84,32 +121,53 @@ def _dtype(value: ir.Value) -> ir.DataType | None:
     return value.dtype if constant is None else constant.dtype
 
 
-def _tensor_error(expected: Array, actual: Array) -> float:
+def _is_exact(tensor: Array) -> bool:
+    return tensor.dtype.kind in "biuOSUT"
+
+
+def _largest_below(tensor: Array, limit: float) -> float:
+    """Of the absolute values, or -1 if there is none."""
+    sizes = (np.abs(_widened(block)) for block in _blocks(tensor))
+    return max((float(each.max(where=each < limit, initial=-1)) for each in sizes), default=-1.0)
+
+
+def _is_mask_level(tensor: Array, top: float) -> bool:
+    """One positive peak, such as a spectrum's first bin, is more likely a result than a mask."""
+    if tensor.dtype.kind == "c":
+        return False
+    count = 0
+    for block in map(_widened, _blocks(tensor)):
+        level = block[(np.abs(block) >= _MASK_SPREAD * top) & (np.abs(block) <= top)]
+        if (count := count + level.size) > 1 or (level < 0).any():
+            return True
+    return top >= _LEAST_LONE_POSITIVE_MASK
+
+
+def _tensor_error(expected: Array, actual: Array, least_scale: float = 0.0) -> float:
     if expected.shape != actual.shape or expected.dtype != actual.dtype:
         return math.inf
     pairs = zip(_blocks(expected), _blocks(actual), strict=True)
-    if expected.dtype.kind in "bOSUT":
-        same = all(np.array_equal(want, got) for want, got in pairs)
-        return 0.0 if same else math.inf
-    wide = np.complex128 if expected.dtype.kind == "c" else np.float64
-    difference = magnitude = 0.0
-    for want, got in pairs:
-        block_difference, block_magnitude = _extremes(want.astype(wide), got.astype(wide))
-        difference, magnitude = max(difference, block_difference), max(magnitude, block_magnitude)
-    if difference == 0:
+    differing = [(want, got) for want, got in pairs if not np.array_equal(want, got)]
+    if not differing:
         return 0.0
-    return difference / magnitude if magnitude else math.inf
+    if _is_exact(expected):
+        return math.inf
+    scale = max(magnitude(expected), least_scale)
+    return max(_block_error(_widened(want), _widened(got), scale) for want, got in differing)
 
 
-def _extremes(want: Array, got: Array) -> tuple[float, float]:
-    """The largest difference, and the largest finite magnitude in `want`."""
+def _block_error(want: Array, got: Array, scale: float) -> float:
     finite = np.isfinite(want) & np.isfinite(got)
-    if not finite.all():
-        if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
-            return math.inf, 0.0
-        want, got = want[finite], got[finite]
-    with np.errstate(over="ignore"):
-        return float(np.abs(want - got).max(initial=0)), float(np.abs(want).max(initial=0))
+    if not np.array_equal(want[~finite], got[~finite], equal_nan=True):
+        return math.inf
+    compared = finite & (want != got)
+    want, got = want[compared], got[compared]
+    with np.errstate(over="ignore", divide="ignore"):
+        return float((np.abs(want - got) / np.maximum(np.abs(want), scale)).max(initial=0))
+
+
+def _widened(block: Array) -> Array:
+    return block.astype(np.complex128 if block.dtype.kind == "c" else np.float64)
 
 
 def _blocks(tensor: Array) -> Iterator[Array]:

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median
 from typing import Self
 
 from lowtide.contract.wording import counted
@@ -11,7 +13,7 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import random_nodes
 from lowtide.pipeline.onnx.verify.cases import Case, find_cases
 from lowtide.pipeline.onnx.verify.runners import Outputs, Runner
-from lowtide.runtime.ort.compare import holds_no_number, output_errors, tolerance
+from lowtide.runtime.ort.compare import holds_no_number, is_few, magnitude, output_errors, tolerance
 from lowtide.runtime.ort.session import RunFailed
 
 
@@ -73,7 +75,11 @@ class Verifier:
     @property
     def coverage(self) -> str:
         """The cases, in words."""
-        others = [case.shapes for case in self.cases if case.shapes != self.cases[0].shapes]
+        own, *shapes = (
+            [case.feeds[name].shape for name in self.sample if name in case.feeds]
+            for case in self.cases
+        )
+        others = [tuple(each) for each in shapes if each != own]
         alike = f"{counted(len(self.cases) - len(others), 'input')} of the sample's shape"
         return f"{alike} and at {counted(len(set(others)), 'other shape')}" if others else alike
 
@@ -90,12 +96,19 @@ class Verifier:
     def _inputs(self) -> Iterable[Feeds]:
         return [case.feeds for case in self.cases]
 
+    @cached_property
+    def _usual(self) -> dict[str, float]:
+        """The median magnitude of each output that has few numbers in some case."""
+        answers = [case.expected for case in self.cases]
+        names = (name for name in answers[0] if any(is_few(each[name]) for each in answers))
+        return {name: median(magnitude(each[name]) for each in answers) for name in names}
+
     def _error(self, case: Case, answer: Outputs | RunFailed) -> float:
         if isinstance(answer, RunFailed):
             raise Rejected(f"It could not be run on {case.label}: {answer}")
         if [name for name in answer if name in case.expected] != list(case.expected):
             raise Rejected("It lacks an output of the reference, or has them in another order.")
-        errors = output_errors(case.expected, answer)
+        errors = output_errors(case.expected, answer, {} if case is self.cases[0] else self._usual)
         for name, error in errors.items():
             if error > self.tolerance:
                 raise Rejected(
