@@ -28,6 +28,7 @@ from lowtide.pipeline.onnx.choice import Choice
 from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
 from lowtide.pipeline.onnx.for_runtime.releasing import released
 from lowtide.pipeline.onnx.goal import Goal
+from lowtide.pipeline.onnx.verify import Verifier
 from lowtide.runtime.ort import session
 from lowtide.runtime.ort.child import Host
 from lowtide.runtime.ort.failures import reported
@@ -56,7 +57,7 @@ def forced_job(path, sample, options, random):
     seams = (
         patch.object(session, "ChildProcess", partial(_InProcess, path.parent)),
         patch.object(stages, "_profiler", lambda *_: _NOT_RUN),
-        patch.object(stages, "verifier_for", lambda *_: _NOT_RUN),
+        patch.object(Verifier, "against", _refuse),
         patch.dict(stages._CHOOSERS, dict.fromkeys(stages._CHOOSERS, choose)),
         patch.object(stages, "with_loops_opened", lambda *_: None),
         patch.object(candidates, "estimate", lambda *_: _ANY_COST),
@@ -71,6 +72,11 @@ def forced_job(path, sample, options, random):
         stack.enter_context(suppress(_Written))
         lowtide.optimize(path, path.parent / "out", inputs=sample, cache=False, **options)
     return files, applied
+
+
+def _refuse(*_):
+    """With no reference to run, the job compares no outputs."""
+    raise _NOT_RUN
 
 
 def _picked(random, applied, context, subject, baseline, budget):
@@ -98,7 +104,7 @@ def _picked(random, applied, context, subject, baseline, budget):
         if random.random() < 0.4 and (forms := released(context, subject, [Candidate(model, 0)])):
             model = forms[random.integers(len(forms))].shipped
             applied.add("release")
-    return Choice(model, baseline.graph, baseline.plan, 0, baseline.unverified())
+    return Choice(model, baseline.graph, baseline.plan, 0)
 
 
 def _chunked(random, context, subject):

@@ -73,7 +73,7 @@ def test_a_model_that_cannot_run_is_simplified_and_says_that_it_is_unverified(tm
     result = lowtide.optimize(saved(s.model(y, domains=["acme"]), tmp_path), tmp_path / "out")
     assert operators(tmp_path / "out") == ["Fancy", "Fancy", "Add"]
     assert result.verification.status == "skipped"
-    assert any("simplify" in warning for warning in result.warnings)
+    assert "Fancy" in result.verification.reason
 
 
 def test_constant_inputs_leave_the_interface_and_their_if_folds(tmp_path):

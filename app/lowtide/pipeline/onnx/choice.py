@@ -36,13 +36,22 @@ class Baseline:
 
 
 @dataclass(frozen=True)
+class Checked:
+    """What the search verified of a rewrite that can't be run at its own sizes."""
+
+    source: OnnxModel
+    model: OnnxModel
+    verification: Verification
+
+
+@dataclass(frozen=True)
 class Choice:
     model: OnnxModel
     graph: CostGraph
     plan: Plan
     memory_bytes: int
-    verification: Verification
     measured: Measured | None = None
     recomputed_edges: tuple[RecomputedEdge, ...] = ()
+    checked: Checked | None = None
     unwrapped: OnnxModel | None = None
     """The model that `graph` is of, where `model` may have the release pass's If around it."""

@@ -16,7 +16,6 @@ from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.sizing import traced
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.verify import Rejected, in_onnxruntime
-from lowtide.pipeline.onnx.verifying import passed
 from lowtide.runtime.ort.session import RunFailed
 
 _NOTHING_TO_DO = "It found nothing to fold, merge or drop."
@@ -62,30 +61,19 @@ def simpler(context: Context, subject: Subject) -> tuple[Subject, str]:
     return subject, "What it found would raise the planned peak."
 
 
-def with_weights_merged(
-    context: Context, subject: Subject, baseline: Baseline, choice: Choice
-) -> Choice:
+def with_weights_merged(context: Context, choice: Choice) -> Choice:
     """The last of the pass, which alone depends on the values of weights."""
     if not context.passes.wants("simplify"):
         return choice
     model, originals = without_duplicate_weights(choice.model)
     if not originals:
         return choice
-    verification = choice.verification
-    if baseline.verifier and choice.model is subject.unfrozen:  # It was compared with nothing yet.
-        try:
-            error = baseline.verifier.verify(in_onnxruntime(baseline.loader, model))
-            verification = passed(context, baseline.verifier, error)
-        except Rejected as rejection:
-            context.warn(rejection.warning)
-            context.passes.disable("simplify", "The simplified model failed verification.")
-            return choice
     saved = format_bytes(weight_bytes(choice.model) - weight_bytes(model))
     context.passes.apply("simplify")
     context.amend("simplify", f"Last, merged {counted(len(originals), 'equal weight')}: {saved}.")
     layout = choice.plan.layout and choice.plan.layout.merged(originals)
     plan = replace(choice.plan, layout=layout)
-    return replace(choice, model=model, plan=plan, verification=verification)
+    return replace(choice, model=model, plan=plan)
 
 
 def disable_if_idle(context: Context) -> None:

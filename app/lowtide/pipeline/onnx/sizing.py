@@ -28,7 +28,7 @@ from lowtide.runtime.ort.trace import is_sized_by_data, trace_facts
 
 def size_model(context: Context, model: OnnxModel) -> Subject:
     arrays = read_arrays(context.inputs) if context.inputs else None
-    model, arrays = specialised(context, model, arrays)
+    model, arrays, constants = specialised(context, model, arrays)
     with context.stage("size") as stage:
         given = admit(model, arrays, context.options, context.warn)
         model = old_enough(given.model, context.warn)
@@ -36,7 +36,7 @@ def size_model(context: Context, model: OnnxModel) -> Subject:
         stage.leaves(subject.model, subject.peak_bytes(subject.model))
         values = counted(len(subject.facts), "value")
         stage.summary = f"Sized {values} for {shapes_text(given.inputs)}."
-    return subject
+    return replace(subject, constants=constants)
 
 
 def inline_functions(context: Context, subject: Subject) -> None:

@@ -20,21 +20,23 @@ from lowtide.pipeline.context import Context
 
 def specialised(
     context: Context, model: OnnxModel, sample: Feeds | None
-) -> tuple[OnnxModel, Feeds | None]:
-    """The model and the sample, each without the inputs that are constants now."""
+) -> tuple[OnnxModel, Feeds | None, Feeds]:
+    """The model and the sample, each without the inputs that are constants now, and those."""
     if not (constants := context.options.constants):
-        return model, sample
+        return model, sample, {}
     with context.stage("specialise") as stage:
         known = by_input(sample or {}, model, context.warn)
         model = clone_model(model)
         inputs = {name_of(value): value for value in model.ir.graph.inputs}
+        fixed: Feeds = {}
         for name, given in constants.items():
             if name not in inputs:
                 raise BadOption(f"The model has no input {name!r}. {suggestion(name, inputs)}")
-            _fix(model.ir.graph, inputs[name], _array(inputs[name], given, known))
+            fixed[name] = _array(inputs[name], given, known)
+            _fix(model.ir.graph, inputs[name], fixed[name])
         stage.leaves(model, None)
         stage.summary = f"Made {listing(list(constants))} constant."
-    return model, {name: array for name, array in known.items() if name not in constants} or None
+    return model, {name: array for name, array in known.items() if name not in fixed} or None, fixed
 
 
 def _array(value: ir.Value, given: object, sample: Feeds) -> Array:

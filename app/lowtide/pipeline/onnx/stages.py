@@ -2,13 +2,14 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from lowtide.contract.options import budget_bytes
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.checking import check_rewrite
-from lowtide.graph.onnx.files import OnnxModel, save_model, weight_bytes
+from lowtide.graph.onnx.files import OnnxModel, weight_bytes
 from lowtide.graph.onnx.hashing import model_hash
 from lowtide.graph.onnx.modules import module_paths
 from lowtide.graph.onnx.trained import with_defaults
@@ -16,6 +17,7 @@ from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import refuse_runaway
 from lowtide.pipeline.onnx.choice import Baseline, Choice
+from lowtide.pipeline.onnx.delivering import deliver
 from lowtide.pipeline.onnx.effects import check_effects, order_effects
 from lowtide.pipeline.onnx.floor import explain_floor
 from lowtide.pipeline.onnx.for_arena.choosing import choose_for_arena
@@ -23,6 +25,7 @@ from lowtide.pipeline.onnx.for_arena.placing import pooled_reference
 from lowtide.pipeline.onnx.for_runtime.choosing import choose_for_runtime
 from lowtide.pipeline.onnx.opening import with_loops_opened
 from lowtide.pipeline.onnx.profiler import Profiler
+from lowtide.pipeline.onnx.sent import Sent
 from lowtide.pipeline.onnx.simplifying import (
     choose_simplified,
     disable_if_idle,
@@ -34,7 +37,7 @@ from lowtide.pipeline.onnx.transforms.accumulating import accumulated
 from lowtide.pipeline.onnx.transforms.differentiating import differentiated
 from lowtide.pipeline.onnx.transforms.precision import in_mixed_precision
 from lowtide.pipeline.onnx.transforms.splitting import reference_cuts, split_choice
-from lowtide.pipeline.onnx.verifying import loader_for, overall, verifier_for
+from lowtide.pipeline.onnx.verifying import loader_for, overall, verifier_for, worst_of
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.planning import planned_memory, reference_plan
 from lowtide.runtime.ort.loader import Loader
@@ -42,34 +45,24 @@ from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 
 _CHOOSERS = {"onnxruntime": choose_for_runtime, "arena": choose_for_arena}
 
-_TRANSFORMS = (differentiated, accumulated, in_mixed_precision)
-"""Each takes the reference to a new one, if it is asked for."""
-
 
 def optimize_model(context: Context, model: OnnxModel) -> Outcome:
-    subject = size_model(context, model)
-    for transform in _TRANSFORMS:
-        subject = transform(context, subject)
+    subject = _reference(context, model)
     inline_functions(context, subject)
     order_effects(context, subject)
     cuts = reference_cuts(context, subject)
     with ExitStack() as sessions:
         baseline = _baseline(context, subject, sessions)
         budget = budget_bytes(context.options, baseline.memory_bytes)
-        choice = search_or_recall(
+        search = partial(_search, context, subject, baseline, budget)
+        choice, verification = search_or_recall(
             context,
-            lambda: _search(context, subject, baseline, budget),
+            lambda: deliver(context, subject, baseline, search),
             structure=lambda: _structure(subject, baseline),
-            planned=lambda found: _planned(baseline, found).after,
+            planned=lambda found: _planned(baseline, found[0]).after,
         )
         disable_if_idle(context)
-        split, verification = split_choice(context, subject, baseline, choice, cuts)
-    with context.stage("save") as stage:
-        saved = with_defaults(choice.model, subject.trained)
-        save_model(saved, context.output)
-        stage.leaves(saved, None)
-        unchanged = choice.model is subject.model
-        stage.summary = f"Wrote the model{' with its nodes unchanged' if unchanged else ''}."
+    split, chain = split_choice(context, subject, baseline, choice, cuts)
     explain_floor(context, subject, baseline, choice, budget)
     return Outcome(
         graph=choice.graph,
@@ -77,11 +70,11 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         reference=baseline.plan,
         plan=choice.plan,
         planned=_planned(baseline, choice),
-        verification=overall([*subject.checks, verification]),
+        verification=overall([*subject.checks, worst_of([verification, *chain])]),
         measured=choice.measured,
         budget_bytes=budget,
         budget_met=None if budget is None else choice.memory_bytes <= budget,
-        weight_bytes=weight_bytes(saved),
+        weight_bytes=weight_bytes(with_defaults(choice.model, subject.trained)),
         recomputed_edges=choice.recomputed_edges,
         split=split,
         opened_reference=with_loops_opened(context, subject, subject.model, baseline.graph),
@@ -98,12 +91,19 @@ def lower_model(context: Context, model: OnnxModel) -> tuple[CostGraph, int]:
     return subject.lowered(subject.model), weight_bytes(model)
 
 
+def _reference(context: Context, model: OnnxModel) -> Subject:
+    """Each transform that is asked for makes a new one, and is verified."""
+    sent = Sent(model, size_model(context, model))
+    joint = sent.with_forward_checked(context, differentiated(context, sent.admitted(context)))
+    return in_mixed_precision(context, accumulated(context, joint))
+
+
 def _search(context: Context, subject: Subject, baseline: Baseline, budget: int | None) -> Choice:
     choose = _CHOOSERS[context.options.target]
     choice = choose_simplified(
         context, subject, baseline, lambda start: choose(context, start, baseline, budget)
     )
-    choice = with_weights_merged(context, subject, baseline, choice)
+    choice = with_weights_merged(context, choice)
     check_rewrite(choice.model, subject.unfrozen)
     check_effects(choice.model, subject)
     return choice

@@ -35,6 +35,8 @@ class Subject:
     """Why the model is not to be run at these sizes, if that is known before measuring it."""
     trained: Feeds = field(default_factory=dict)
     """The defaults that were taken out of `model`: of trained weights, and overridden ones."""
+    constants: Feeds = field(default_factory=dict)
+    """The inputs of the file that the option `constants` has fixed."""
     forward: "Subject | None" = None
     """What a joint graph was made from."""
     checks: tuple[Verification, ...] = ()

@@ -32,8 +32,10 @@ def verifier_for(
 ) -> Verifier | RunFailed:
     """At the subject's sizes, or at smaller ones if it is too large. Or why it can't be run here.
 
-    By default, the reference is the subject itself in onnxruntime.
+    By default, the reference is the subject itself in onnxruntime. If that refuses the sample,
+    the input is bad.
     """
+    is_own = reference is None
     reference = reference or in_onnxruntime(loader, subject.unfrozen, impatient=True)
     if (obstacle := subject.obstacle) is None:
         try:
@@ -42,7 +44,9 @@ def verifier_for(
         except (Unsupported, TooLarge) as failure:
             obstacle = failure
         except RunFailed as failure:
-            raise does_not_run(subject, failure) from None
+            if is_own:
+                raise does_not_run(subject, failure) from None
+            obstacle = failure
     if not isinstance(obstacle, TooLarge):
         return obstacle
     return _at_smaller_sizes(subject, loader, reference) or obstacle
@@ -52,15 +56,19 @@ def is_scaled_down(verifier: Verifier, subject: Subject) -> bool:
     return any(verifier.sample[name].shape != fact.shape for name, fact in subject.inputs.items())
 
 
-def passed(context: Context, verifier: Verifier, max_error: float) -> Verification:
+def passed(
+    context: Context, verifier: Verifier, max_error: float, *, smaller: bool
+) -> Verification:
+    """Of the file that is delivered."""
     if blank := verifier.blank_outputs:
         context.warn(
             f"The model gives only NaN or infinity for {listing(blank)} on the inputs tried, "
             "so agreeing there proves little. Send inputs that give numbers, with --inputs "
             "sample.npz."
         )
+    sizes = ", at smaller sizes than those asked for," * smaller
     method = (
-        f"Ran beside the reference in onnxruntime on {verifier.coverage}, "
+        f"The file ran beside the reference in onnxruntime{sizes} on {verifier.coverage}, "
         f"with a tolerance of {verifier.tolerance:g}."
     )
     return Verification(status="passed", max_error=max_error, method=method)
@@ -87,6 +95,12 @@ def overall(checks: Sequence[Verification]) -> Verification:
         method=" ".join(check.method for check in checks if check.method) or None,
         reason=" ".join(reasons) or None,
     )
+
+
+def worst_of(checks: Sequence[Verification]) -> Verification:
+    """For checks against one reference, whose errors don't add up."""
+    errors = (check.max_error for check in checks if check.max_error is not None)
+    return overall(checks).model_copy(update={"max_error": max(errors, default=None)})
 
 
 def _at_smaller_sizes(subject: Subject, loader: Loader, reference: Runner) -> Verifier | None:

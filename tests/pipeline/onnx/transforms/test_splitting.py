@@ -57,7 +57,8 @@ def test_too_many_stages_are_refused_before_anything_is_run(tmp_path):
     assert "baseline" not in {each.stage for each in seen}
 
 
-def test_stages_that_give_other_answers_are_not_shipped(tmp_path, monkeypatch):
+@pytest.mark.parametrize(("runs", "cause"), [(True, "Its outputs differ"), (False, "otherwise")])
+def test_stages_that_give_other_answers_are_not_shipped(tmp_path, monkeypatch, runs, cause):
     def spoiled(cut, carve=splitting.stage_models):
         models = carve(cut)
         models[-1].ir.graph[-1].op_type = "Sigmoid"
@@ -65,17 +66,19 @@ def test_stages_that_give_other_answers_are_not_shipped(tmp_path, monkeypatch):
 
     monkeypatch.setattr(splitting, "stage_models", spoiled)
     s = Sketch()
-    with pytest.raises(lowtide.BadInput, match="Its outputs differ"):
-        lowtide.optimize(saved(s.model(layers(s)), tmp_path), tmp_path / "out", stages=2, **QUICK)
+    last = layers(s) if runs else s.Tanh(s.Fancy(layers(s), domain="acme"))
+    path = saved(s.model(last, domains=["acme"]), tmp_path)
+    with pytest.raises(lowtide.BadInput, match=cause):
+        lowtide.optimize(path, tmp_path / "out", stages=2, **QUICK)
 
 
-def test_stages_of_a_model_that_cannot_run_are_said_to_be_unverified_and_uneven(tmp_path):
+def test_stages_of_a_model_that_cannot_run_are_said_to_be_unrun_and_uneven(tmp_path):
     s = Sketch()
     wide = s.MatMul(layers(s), table := s.weight(32, 10_000))
     s.nodes.append(onnx.helper.make_node("Mystery", [wide], ["y"], domain="custom"))
     path = saved(s.model("y", domains=["custom"]), tmp_path)
     result = lowtide.optimize(path, tmp_path / "out", stages=2, **QUICK)
     assert result.verification.status == "skipped"
-    assert "chained stages were not run" in result.verification.reason
+    assert "chained stages were not run" in result.verification.method
     assert (tmp_path / "out" / "stage-1.onnx").exists()
     assert any(f"uneven, because {table} alone" in each for each in result.warnings)

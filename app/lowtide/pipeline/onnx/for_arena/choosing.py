@@ -7,25 +7,23 @@ from dataclasses import dataclass, replace
 
 from lowtide.contract.options import allowed_overhead
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Measured, RecomputedEdge, Verification
+from lowtide.contract.results import Measured, RecomputedEdge
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.plans import Plan
 from lowtide.passes.candidate import Candidate
 from lowtide.pipeline.branching import branched
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.choice import Baseline, Choice
+from lowtide.pipeline.onnx.choice import Baseline, Checked, Choice
 from lowtide.pipeline.onnx.chunking import propose_chunks
 from lowtide.pipeline.onnx.confirming import confirm, recheck
 from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
 from lowtide.pipeline.onnx.for_arena.placing import listing_of, placed, scheduled
-from lowtide.pipeline.onnx.for_arena.proving import prove_plan
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.pipeline.onnx.profiler import Profiler
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured.choosing import chunk_unmeasured
 from lowtide.pipeline.onnx.verify import Rejected, Verifier
-from lowtide.pipeline.onnx.verifying import passed
 from lowtide.pipeline.records import StageRecord
 from lowtide.runtime.ort.session import Footprint
 
@@ -45,11 +43,9 @@ class _Entry:
     plan: Plan
     edges: tuple[RecomputedEdge, ...] = ()
 
-    def choice(self, verification: Verification, measured: Measured | None) -> Choice:
+    def choice(self, measured: Measured | None, checked: Checked | None = None) -> Choice:
         arena_bytes = self.plan.arena_bytes
-        return Choice(
-            self.model, self.graph, self.plan, arena_bytes, verification, measured, self.edges
-        )
+        return Choice(self.model, self.graph, self.plan, arena_bytes, measured, self.edges, checked)
 
 
 def choose_for_arena(
@@ -78,49 +74,36 @@ class _Contest:
         reason = _NO_SMALLER
         for entry in filter(self._beats_reference, entries):
             try:
-                checked = self._checked(entry, entry.records, profiler, verifier)
+                measured = self._measured(entry, entry.records, profiler, verifier)
             except Rejected as rejection:
                 self.context.warn(rejection.warning)
                 reason = _UNVERIFIED
                 continue
             self._adopt(entry, entries, fuse_failed=reason == _UNVERIFIED)
-            return entry.choice(*checked)
+            return entry.choice(measured)
         entry = self._reference(entries, reason)
         try:
-            return entry.choice(*self._checked(entry, self.context, profiler, verifier))
+            return entry.choice(self._measured(entry, self.context, profiler, verifier))
         except Rejected as rejection:  # Fixed shapes let onnxruntime fuse, and round, otherwise.
             self.context.warn(f"The shapes stay dynamic. {rejection}")
         entry = self._packed(self.subject.unfrozen)
-        return entry.choice(*self._checked(entry, self.context, profiler, verifier))
+        return entry.choice(self._measured(entry, self.context, profiler, verifier))
 
-    def unmeasured(self, model: OnnxModel, verification: Verification) -> Choice:
+    def unmeasured(self, model: OnnxModel, checked: Checked | None) -> Choice:
         entries = self._entries(model)
         if (entry := next(filter(self._beats_reference, entries), None)) is None:
-            return self._reference(entries, _NO_SMALLER).choice(self.baseline.unverified(), None)
+            return self._reference(entries, _NO_SMALLER).choice(None)
         self._adopt(entry, entries, fuse_failed=False)
-        if verification.method:
-            method = f"{verification.method} That was before any fusing or scheduling."
-            verification = verification.model_copy(update={"method": method})
-        return entry.choice(verification, None)
+        return entry.choice(None, checked)
 
-    def _checked(
+    def _measured(
         self, entry: _Entry, context: Context, profiler: Profiler, verifier: Verifier
-    ) -> tuple[Verification, Measured]:
-        model = entry.model
+    ) -> Measured:
+        """Or Rejected."""
         with context.stage("verify") as stage:
-            max_error, latency_ratio, footprint = _run(context, model, profiler, verifier)
-            verification = passed(context, verifier, max_error)
-            proof = prove_plan(
-                model,
-                self.subject.facts_of(model),
-                entry.graph,
-                entry.plan,
-                verifier,
-                hurried=context.is_interrupted,
-            )
-            stage.summary = f"{verification.method} {proof}"
-        proven = verification.model_copy(update={"method": stage.summary})
-        return proven, profiler.measured(footprint, latency_ratio)
+            latency_ratio, footprint = _run(context, entry.model, profiler, verifier)
+            stage.summary = "Verified and measured the planned model in onnxruntime."
+        return profiler.measured(footprint, latency_ratio)
 
     def _entries(self, model: OnnxModel) -> list[_Entry]:
         """The best first. The unfused model wins ties."""
@@ -189,13 +172,13 @@ class _Contest:
 
 def _run(
     context: Context, model: OnnxModel, profiler: Profiler, verifier: Verifier
-) -> tuple[float, float, Footprint]:
-    """The model's worst error, latency ratio and footprint in onnxruntime, or Rejected."""
+) -> tuple[float, Footprint]:
+    """The model's latency ratio and footprint in onnxruntime, or Rejected."""
     if context.recalled:
-        max_error, ratio, footprint = recheck(profiler, verifier, model)
-        return max_error, ratio.median, footprint
-    max_error, latency_ratio = confirm(profiler, verifier, model, threshold=None)
-    return max_error, latency_ratio, profiler.footprint_of(model)
+        _, ratio, footprint = recheck(profiler, verifier, model)
+        return ratio.median, footprint
+    _, latency_ratio = confirm(profiler, verifier, model, threshold=None)
+    return latency_ratio, profiler.footprint_of(model)
 
 
 def _chunked(

@@ -1,17 +1,19 @@
 """Proves an arena's plan by running the model inside it, with freed bytes poisoned."""
 
 import math
-from contextlib import suppress
 from dataclasses import replace
 
-from lowtide.graph.costs import CostGraph
-from lowtide.graph.onnx.facts import Facts
+from lowtide.contract.results import Verification
 from lowtide.graph.onnx.files import OnnxModel, weight_bytes
-from lowtide.graph.plans import InvalidPlan, Plan
+from lowtide.graph.onnx.operators import all_nodes, draws_numbers, is_quantized
+from lowtide.graph.plans import InvalidPlan
+from lowtide.pipeline.context import Context
+from lowtide.pipeline.onnx.choice import Choice
+from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
 from lowtide.runtime.ort.room import room_bytes
 from lowtide.runtime.ort.session import RunFailed
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.deadline import NEVER, Deadline
 
 _MOST_FLOPS = 3e11
 _MOST_SECONDS = 20.0
@@ -21,37 +23,62 @@ _RUN = "The plan was run in its arena with freed bytes poisoned, and gave"
 
 
 def prove_plan(
-    model: OnnxModel,
-    facts: Facts,
-    graph: CostGraph,
-    plan: Plan,
-    verifier: Verifier,
-    *,
-    hurried: bool,
-) -> str:
-    """A sentence on what was done, or InvalidPlan.
+    context: Context, subject: Subject, model: OnnxModel, choice: Choice, verifier: Verifier
+) -> Verification:
+    """On the sample, which the plan is for. `model` is the choice's, as it was read back.
 
-    Random and quantized models differ from one runtime to the next. So where onnxruntime
-    disagrees, the judge is the same kernels with no arena, from which only a wrong plan differs.
+    Raises InvalidPlan if the arena changes the answers, and Rejected if the rewrite does.
     """
-    if 2 * (plan.arena_bytes + weight_bytes(model)) > room_bytes():
-        return f"{_NOT_RUN} the model is too large."
-    if math.fsum(node.cost for node in graph.nodes) > _MOST_FLOPS:
-        return f"{_NOT_RUN} it would take too long."
-    deadline = NEVER.within(_HURRIED_SECONDS if hurried else _MOST_SECONDS)
-    verifier = replace(verifier, cases=verifier.cases[:1])
-    inside = in_executor(model, facts, plan, deadline=deadline)
+    if 2 * (choice.plan.arena_bytes + weight_bytes(model)) > room_bytes():
+        return _told(f"{_NOT_RUN} the model is too large.")
+    if math.fsum(node.cost for node in choice.graph.nodes) > _MOST_FLOPS:
+        return _told(f"{_NOT_RUN} it would take too long.")
+    deadline = NEVER.within(_HURRIED_SECONDS if context.is_interrupted else _MOST_SECONDS)
     try:
-        with suppress(Rejected):
-            verifier.verify(inside)
-            return f"{_RUN} onnxruntime's answers."
-        verifier.answered_by(in_executor(model, facts, deadline=deadline)).verify(inside)
+        proof = _proof(
+            subject, model, choice, replace(verifier, cases=verifier.cases[:1]), deadline
+        )
     except RunFailed:
-        return f"{_NOT_RUN} lowtide's executor can't run the model."
+        return _told(f"{_NOT_RUN} lowtide's executor can't run the model.")
     except TimeoutError as error:
-        return f"{_NOT_RUN} {error}."
+        return _told(f"{_NOT_RUN} {error}.")
+    context.warn(*filter(None, [proof.reason]))
+    return proof
+
+
+def _proof(
+    subject: Subject, model: OnnxModel, choice: Choice, verifier: Verifier, deadline: Deadline
+) -> Verification:
+    """Random and quantized models differ from one runtime to the next, and no other model may.
+
+    Their judge is the same kernels with no arena, from which only a wrong plan differs.
+    """
+    facts = subject.facts_of(model)
+    inside = in_executor(model, facts, choice.plan, deadline=deadline)
+    try:
+        verifier.verify(inside)
+    except Rejected as rejection:
+        difference = str(rejection)
+    else:
+        return _told(f"{_RUN} onnxruntime's answers.")
+    try:
+        verifier.answered_by(in_executor(model, facts, deadline=deadline)).verify(inside)
     except Rejected:
         raise InvalidPlan(
             "The model gives other answers inside its arena than outside it."
         ) from None
-    return f"{_RUN} the answers of a run with no arena."
+    if any(draws_numbers(node) or is_quantized(node) for node in all_nodes(model.ir)):
+        return _told(f"{_RUN} the answers of a run with no arena.")
+    # The executor is to blame, and not the rewrite, only if it runs the reference the same way.
+    verifier.answered_by(in_executor(subject.model, subject.facts, deadline=deadline)).verify(
+        inside
+    )
+    reason = (
+        "The plan is not proven: lowtide's executor disagrees with onnxruntime on this model, with "
+        f"or without an arena, so don't rely on `lowtide run` for it. {difference}"
+    )
+    return Verification(status="skipped", reason=reason)
+
+
+def _told(method: str) -> Verification:
+    return Verification(status="passed", method=method)

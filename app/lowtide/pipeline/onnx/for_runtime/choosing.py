@@ -19,7 +19,6 @@ from lowtide.pipeline.onnx.profiler import Profiler
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured.choosing import chunk_unmeasured
 from lowtide.pipeline.onnx.verify import Verifier
-from lowtide.pipeline.onnx.verifying import passed
 from lowtide.pipeline.planning import order_graph, plan_schedule
 from lowtide.solvers.deadline import Deadline
 
@@ -38,9 +37,9 @@ def choose_for_runtime(
     goal = Goal(budget_bytes, allowed_overhead(context.options))
     if (profiler := baseline.profiler) is None or (verifier := baseline.verifier) is None:
         context.passes.disable("release", "Only a measurement can tell whether it helps.")
-        model, verification = chunk_unmeasured(context, subject, baseline, goal)
+        model, checked = chunk_unmeasured(context, subject, baseline, goal)
         plan = _plan(context, graph := subject.lowered(model))
-        return Choice(model, graph, plan, plan.peak_bytes, verification)
+        return Choice(model, graph, plan, plan.peak_bytes, checked=checked)
     winner = _winner(context, subject, baseline, profiler, verifier, goal)
     _record(context, winner.candidate)
     graph = subject.lowered(winner.candidate.model)
@@ -49,7 +48,6 @@ def choose_for_runtime(
         graph,
         _plan(context, graph),
         int(winner.figures.memory_bytes),
-        passed(context, verifier, winner.max_error or 0.0),
         profiler.measured(winner.footprint, 1 + winner.figures.overhead),
         unwrapped=winner.candidate.model,
     )

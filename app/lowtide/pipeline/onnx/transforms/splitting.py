@@ -1,14 +1,16 @@
 """The option `stages`: the model is also written as a pipeline, whose chained run is verified."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Verification
 from lowtide.contract.split import Split
 from lowtide.graph.onnx.checking import check_rewrite
-from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.files import OnnxModel, load_model
+from lowtide.graph.onnx.numbering import ValueNumbers
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.trained import with_defaults
 from lowtide.graph.onnx.writing import write_model
@@ -16,7 +18,8 @@ from lowtide.passes.split import Cut, TooFewPlaces, best_cuts, describe, stage_m
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.subject import Subject
-from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_stages
+from lowtide.pipeline.onnx.verify import Rejected, in_stages
+from lowtide.pipeline.onnx.verifying import is_scaled_down
 
 _LEAST_HEAVY_BYTES = 1 << 20
 
@@ -34,10 +37,10 @@ def reference_cuts(context: Context, subject: Subject) -> list[Cut]:
 
 def split_choice(
     context: Context, subject: Subject, baseline: Baseline, choice: Choice, reference: list[Cut]
-) -> tuple[Split | None, Verification]:
+) -> tuple[Split | None, list[Verification]]:
     """Write the stages. The reference's cuts compete: a loop or a kernel can't be cut inside."""
     if not reference:
-        return None, choice.verification
+        return None, []
     with context.stage("stages") as stage:
         own = reference
         if choice.model is not subject.flat:
@@ -45,9 +48,7 @@ def split_choice(
             with suppress(TooFewPlaces):
                 own = _cuts(context, subject, choice.model)
         ranked = sorted(dict.fromkeys([*own, *reference]), key=lambda cut: cut.rank)
-        cut, split, error = _first_verified(
-            context, ranked, baseline, _chain_verifier(subject, baseline)
-        )
+        cut, split, check = _first_verified(context, subject, baseline, ranked)
         context.passes.apply("stages")
         _warn_of_a_heavy_weight(context, split)
         stage.summary = (
@@ -57,9 +58,7 @@ def split_choice(
         )
         if cut not in own:
             stage.summary += " They are cut from the model before the search, which splits better."
-    return split, _verification(
-        context, _chain_verifier(subject, baseline), choice.verification, error
-    )
+    return split, [check]
 
 
 def _cuts(context: Context, subject: Subject, model: OnnxModel) -> list[Cut]:
@@ -78,14 +77,9 @@ def _warn_of_a_heavy_weight(context: Context, split: Split) -> None:
         )
 
 
-def _chain_verifier(subject: Subject, baseline: Baseline) -> Verifier | None:
-    """Stages with frozen shapes can't be run at smaller sizes."""
-    return None if subject.is_frozen and not baseline.profiler else baseline.verifier
-
-
 def _first_verified(
-    context: Context, ranked: Iterable[Cut], baseline: Baseline, verifier: Verifier | None
-) -> tuple[Cut, Split, float]:
+    context: Context, subject: Subject, baseline: Baseline, ranked: Iterable[Cut]
+) -> tuple[Cut, Split, Verification]:
     """Writes each cut's stages in turn, over those of the last, until their files pass."""
     rejections = []
     for cut in ranked:
@@ -94,11 +88,8 @@ def _first_verified(
         for file, model in zip(files, models, strict=True):
             check_rewrite(model, cut.anatomy.model)
             write_model(model.ir, file, external_data=model.external_data)
-        chain = in_stages(
-            baseline.loader, files, list(map(name_of, cut.anatomy.model.ir.graph.outputs))
-        )
         try:
-            return cut, split, verifier.verify(chain) if verifier else 0.0
+            return cut, split, _chained(subject, baseline, cut.anatomy.model, files)
         except Rejected as rejection:
             rejections.append(rejection)
     raise BadInput(
@@ -107,17 +98,28 @@ def _first_verified(
     )
 
 
-def _verification(
-    context: Context, verifier: Verifier | None, whole: Verification, error: float
+def _chained(
+    subject: Subject, baseline: Baseline, whole: OnnxModel, files: Sequence[Path]
 ) -> Verification:
-    if verifier is None:
-        context.warn("The chained stages are not verified, because the model can't be run here.")
-        field = "reason" if whole.status == "skipped" else "method"
-        told = f"{getattr(whole, field)} The chained stages were not run."
-        return whole.model_copy(update={field: told})
+    verifier = baseline.verifier
+    if verifier is None or (subject.is_frozen and is_scaled_down(verifier, subject)):
+        return _compared(whole, files)
+    returned = list(map(name_of, whole.ir.graph.outputs))
+    error = verifier.verify(in_stages(baseline.loader, files, returned))
     method = (
-        f"The {context.options.stages} chained stages ran in onnxruntime on {verifier.coverage}, "
-        f"and gave the reference's outputs within {verifier.tolerance:g}."
+        f"The {len(files)} chained stages ran in onnxruntime on {verifier.coverage}, and gave the "
+        f"reference's outputs within {verifier.tolerance:g}."
     )
-    worst = max(whole.max_error or 0.0, error)
-    return whole.model_copy(update={"method": f"{whole.method} {method}", "max_error": worst})
+    return Verification(status="passed", max_error=error, method=method)
+
+
+def _compared(whole: OnnxModel, files: Sequence[Path]) -> Verification:
+    """Cutting only moves nodes, so each output must keep its value number."""
+    numbers, made = ValueNumbers(), dict[str, int]()
+    for file in files:
+        made |= numbers.visit(load_model(file).ir, made)
+    for name, number in numbers.visit(whole.ir).items():
+        if made.get(name) != number:
+            raise Rejected(f"The stages compute {name} otherwise than the whole model does.")
+    method = "The chained stages were not run. They hold the whole model's nodes, wired alike."
+    return Verification(status="passed", method=method)

@@ -14,7 +14,7 @@ from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.rehearsal import TRIPS, with_short_steps
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.cases import Case
-from lowtide.pipeline.onnx.choice import Baseline
+from lowtide.pipeline.onnx.choice import Baseline, Checked
 from lowtide.pipeline.onnx.chunking import chunkable, propose_chunks
 from lowtide.pipeline.onnx.goal import Figures, Goal
 from lowtide.pipeline.onnx.simplifying import simpler
@@ -25,14 +25,13 @@ from lowtide.runtime.ort.loader import Loader
 
 _MOST_VERIFICATIONS = 4
 _NO_LOOP = "No loop lowers the peak within the overhead allowed."
-_UNVERIFIED = "No run could verify the simplify pass. To leave it out, add --disable simplify."
 
-_Verify = Callable[[Candidate], Verification]
+_Verify = Callable[[Candidate], Checked]
 
 
 def chunk_unmeasured(
     context: Context, subject: Subject, baseline: Baseline, goal: Goal
-) -> tuple[OnnxModel, Verification]:
+) -> tuple[OnnxModel, Checked | None]:
     context.warn(
         f"The model was not run as it is, so all figures are planned ones. {baseline.obstacle}"
     )
@@ -40,7 +39,7 @@ def chunk_unmeasured(
     if goal.fits(Figures(reference.peak_bytes, 0)):
         context.passes.disable("chunk", "The planned peak is already within the budget.")
     if not context.passes.wants("chunk") and not subject.source:
-        return subject.model, baseline.unverified()
+        return subject.model, None
     candidates, verify = _proposals(context, subject, baseline)
     simplified = [each for each in candidates if not each.changes]  # It wins a tie.
     ranked = sorted(
@@ -50,14 +49,14 @@ def chunk_unmeasured(
     if better := ranked[: ranked.index(reference)]:
         with context.stage("verify") as stage:
             winner = _first_verified(context, better, verify)
-            stage.summary = (winner and winner[1].method) or "No rewrite passed."
+            stage.summary = "The best rewrite passed." if winner else "No rewrite passed."
         if winner:
             _record(context, winner[0])
             return _as_asked(subject, winner[0].model), winner[1]
         context.passes.disable("chunk", "No rewrite could be verified.")
-        return subject.reference.model, baseline.unverified()
+        return subject.reference.model, None
     context.passes.disable("chunk", _NO_LOOP)
-    return (subject.reference if simplified else subject).model, baseline.unverified()
+    return (subject.reference if baseline.verifier else subject).model, None
 
 
 def _record(context: Context, best: Candidate) -> None:
@@ -87,32 +86,40 @@ def _proposals(
         candidates = propose_chunks(context, start, resized)
         if start is not dynamic:
             candidates.append(Candidate(start.model, start.peak_bytes(start.model)))
-        return candidates, partial(_verify_smaller, baseline.loader, verifier)
-    if subject.source:
-        context.warn(_UNVERIFIED)
+        return candidates, partial(_at_smaller_sizes, baseline.loader, verifier, start)
     source = chunkable(context, subject)
     others = inferable_sizes(source.model, source.inputs) if is_dynamic(source.model) else []
     candidates = propose_chunks(context, source, [Case(sizes, {}) for sizes in others])
-    if candidates and source.model is not subject.model:
-        context.warn("The model was converted before chunking, and that step was not verified.")
-    return candidates, partial(verify_regions, context, source)
+    return candidates, partial(_in_regions, baseline.loader, source)
 
 
-def _verify_smaller(loader: Loader, verifier: Verifier, candidate: Candidate) -> Verification:
-    models = [candidate.model, with_short_steps(candidate.model)]
-    error = max(verifier.verify(in_onnxruntime(loader, model)) for model in models)
+def _at_smaller_sizes(
+    loader: Loader, verifier: Verifier, source: Subject, candidate: Candidate
+) -> Checked:
+    """The file that is delivered runs at these sizes too, where its loops may make one trip."""
+    error = verifier.verify(in_onnxruntime(loader, with_short_steps(candidate.model)))
     method = (
-        "Not run at the sizes asked for. Ran the whole model beside the reference in onnxruntime "
-        f"at smaller sizes, on {verifier.coverage}: as it is written, and with each computed step "
-        f"shortened to a {TRIPS}-way split, so that its loop makes several trips. The tolerance "
-        f"was {verifier.tolerance:g}."
+        f"It also ran with each computed step shortened to a {TRIPS}-way split, so that its loop "
+        "makes several trips."
     )
-    return Verification(status="passed", max_error=error, method=method)
+    told = method if candidate.loops else None
+    verification = Verification(status="passed", max_error=error, method=told)
+    return Checked(source.model, candidate.model, verification)
+
+
+def _in_regions(loader: Loader, source: Subject, candidate: Candidate) -> Checked:
+    before, after, outline = source.model, candidate.model, candidate.outline
+    check = verify_regions(
+        loader, before, after, source.facts_of, what="Chunked, it", loops=outline
+    )
+    if check is None or check.status == "skipped":
+        raise Rejected(check.reason if check else "Its loops replace no node.")
+    return Checked(before, after, check)
 
 
 def _first_verified(
     context: Context, ranked: list[Candidate], verify: _Verify
-) -> tuple[Candidate, Verification] | None:
+) -> tuple[Candidate, Checked] | None:
     for _ in range(_MOST_VERIFICATIONS):
         if not ranked:
             break

@@ -68,6 +68,6 @@ def _upstream(ends: Iterable[ir.Value | None], owners: Mapping[ir.Graph, ir.Node
             returned = (output for body in bodies(node) for output in body.outputs)
             measured |= is_operator(node, "Shape", "Size")
             pending += ((each, measured) for each in (*node.inputs, *returned))
-        elif value.is_graph_input() and value.graph in owners:
+        elif value.graph is not None and value.graph in owners and value.is_graph_input():
             pending += ((each, measured) for each in owners[value.graph].inputs)
     return found
