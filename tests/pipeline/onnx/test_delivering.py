@@ -9,9 +9,9 @@ from lowtide.graph.onnx import adapters
 from lowtide.graph.onnx.checking import InvalidModel
 from lowtide.graph.onnx.files import clone_model, load_model
 from lowtide.passes.simplify import no_ops
-from lowtide.pipeline.onnx import delivering, simplifying
+from lowtide.pipeline.onnx import capacity, delivering, simplifying
 from lowtide.pipeline.onnx.for_arena import fusing
-from lowtide.runtime.kernels import KERNELS
+from lowtide.runtime.kernels import native_kernels
 from tests.graph.textual import write
 from tests.onnx_models import Sketch, assert_same_answers, saved
 
@@ -79,6 +79,7 @@ def test_kernels_are_verified_in_a_model_too_large_to_run(
     def write_program(*arguments, write=fusing.write_program):
         return with_operator_replaced(write(*arguments), "Tanh", "Sigmoid" if wrong else "Tanh")
 
+    monkeypatch.setattr(capacity, "_MOST_CHECKED_BYTES", 1 << 16)
     monkeypatch.setattr(fusing, "write_program", write_program)
     s, out = Sketch(), tmp_path / "out"
     options |= {"target": "arena", "disable": "chunk,recompute,in_place"}
@@ -103,7 +104,7 @@ def test_a_simplification_is_verified_beside_a_custom_operator(tmp_path, monkeyp
 
 
 SHRINKING = """g (float[1,2,8,10] x) => (float loss) <float[2,2,1,1] w = {1, 2, -1, 3}> {
-    h = Conv(x, w)  k = Constant<value=float[4] {1, 1, 0.6, 0.7}>()  r = Resize(h, k)
+    h = Conv(x, w)  k = Constant<value=float[4] {1, 1, 0.6, 0.75}>()  r = Resize(h, k)
     loss = ReduceSumSquare<keepdims=0>(r) }"""
 
 
@@ -137,7 +138,7 @@ def test_a_conversion_is_verified_in_a_model_that_cannot_be_run(tmp_path, monkey
 def test_only_a_quantized_or_random_model_may_differ_in_the_executor(
     tmp_path, monkeypatch, quantized
 ):
-    monkeypatch.setitem(KERNELS, "Softmax", KERNELS["LogSoftmax"])
+    monkeypatch.setitem(native_kernels(), "Softmax", lambda call: -call.operand(0))
     s, out = Sketch(), tmp_path / "out"
     y = diamond(s)
     path = saved(
@@ -146,5 +147,6 @@ def test_only_a_quantized_or_random_model_may_differ_in_the_executor(
     result = lowtide.optimize(path, out, target="arena", disable="chunk,fuse,recompute", **QUICK)
 
     assert result.verification.status == ("passed" if quantized else "skipped")
+    assert ("a run with no arena" in result.verification.method) is quantized
     assert any("disagrees" in warning for warning in result.warnings) is not quantized
     assert_same_answers(path, out / "model.onnx", X)

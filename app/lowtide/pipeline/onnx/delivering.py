@@ -1,6 +1,7 @@
 """The save stage: writes model.onnx, and verifies those very bytes before they are delivered."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,16 @@ _RETREATS = (("simplify",), ("fuse", "order", "recompute"), ("chunk", "release")
 """The passes that are given up in turn, those that save the least first."""
 
 _FAILED = "The model as it was written failed verification."
+
+
+@dataclass(frozen=True)
+class _Written:
+    """A file, and what reading it back gives."""
+
+    file: Path
+    model: OnnxModel
+    """As the search knew it: without the defaults that were restored."""
+    defaults: Feeds
 
 
 def deliver(
@@ -48,10 +59,13 @@ def deliver(
 def _saved(context: Context, subject: Subject, baseline: Baseline, choice: Choice) -> Verification:
     with context.stage("save") as stage:
         file = save_model(saved := with_defaults(choice.model, subject.trained), context.output)
+        written = _Written(file, *without_defaults(load_model(file), subject.trained))
+        if changed := _overrides(without_defaults(saved, subject.trained)[1], written.defaults):
+            raise Rejected(f"It has another default for {min(changed)}.")
         if baseline.verifier:
-            verification = _whole(context, subject, baseline, baseline.verifier, choice, file)
+            verification = _whole(context, subject, baseline, baseline.verifier, choice, written)
         else:
-            verification = _in_regions(context, subject, baseline, choice, file)
+            verification = _in_regions(context, subject, baseline, choice, written.model)
         stage.leaves(saved, None)
         unchanged = " with its nodes unchanged" * (choice.model is subject.model)
         stage.summary = f"Wrote the model{unchanged}. {verification.method or ''}".rstrip()
@@ -64,31 +78,27 @@ def _whole(
     baseline: Baseline,
     verifier: Verifier,
     choice: Choice,
-    file: Path,
+    written: _Written,
 ) -> Verification:
     is_smaller = is_scaled_down(verifier, subject)
-    model = _thawed(load_model(file), subject) if is_smaller and subject.is_frozen else file
-    runner = _leaving_out(subject.trained, in_onnxruntime(baseline.loader, model))
+    model = _thawed(written.file, subject) if is_smaller and subject.is_frozen else written.file
+    runner = _leaving_out(written.defaults, in_onnxruntime(baseline.loader, model))
     checks = [passed(context, verifier, verifier.verify(runner), smaller=is_smaller)]
     if choice.checked:
         checks.append(choice.checked.verification)
     elif context.options.target == "arena" and not is_smaller:
-        written = without_defaults(load_model(file))[0]
-        checks.append(prove_plan(context, subject, written, choice, verifier))
+        checks.append(prove_plan(context, subject, written.model, choice, verifier))
     return worst_of(checks)
 
 
 def _in_regions(
-    context: Context, subject: Subject, baseline: Baseline, choice: Choice, file: Path
+    context: Context, subject: Subject, baseline: Baseline, choice: Choice, written: OnnxModel
 ) -> Verification:
     """The search has verified the loops, which may be too large to run as they are written."""
 
     def link(what: str, before: OnnxModel, after: OnnxModel) -> Verification | None:
         return verify_regions(baseline.loader, before, after, subject.facts_of, what=what)
 
-    written, defaults = without_defaults(load_model(file))
-    if _overrides(subject.trained, defaults):
-        raise Rejected("Its trained weights start from other values.")
     if checked := choice.checked:
         links = [
             link("Before chunking, the model", subject.model, checked.source),
@@ -103,8 +113,9 @@ def _in_regions(
     return overall([Verification(status="passed", method="The whole model was not run."), *checks])
 
 
-def _thawed(written: OnnxModel, subject: Subject) -> OnnxModel:
+def _thawed(file: Path, subject: Subject) -> OnnxModel:
     """Only its declared shapes keep a frozen model that was never measured from smaller sizes."""
+    written = load_model(file)
     own, dynamic = written.ir.graph, subject.unfrozen.ir.graph
     shapes = {value.name: value.shape for value in (*dynamic.inputs, *dynamic.outputs)}
     for value in (*own.inputs, *own.outputs):
@@ -118,11 +129,11 @@ def _leaving_out(defaults: Feeds, runner: Runner) -> Runner:
 
 
 def _overrides(feeds: Feeds, defaults: Feeds) -> Feeds:
-    return {
-        name: array
-        for name, array in feeds.items()
-        if name not in defaults or not np.array_equal(array, defaults[name], equal_nan=True)
-    }
+    def is_default(name: str) -> bool:
+        own, default = feeds[name], defaults.get(name)
+        return default is not None and np.array_equal(own, default, own.dtype.kind == "f")
+
+    return {name: array for name, array in feeds.items() if not is_default(name)}
 
 
 def _unrepeatable(
