@@ -79,7 +79,7 @@ def test_a_loop_that_is_wrong_after_its_first_trip_is_caught(
     path = saved(attention(rows, custom=custom), tmp_path)
     result = lowtide.optimize(path, tmp_path / "out", dims=dims, **PATIENT)
     assert "chunk" not in result.strategy.applied
-    assert result.verification.status == "skipped"
+    assert b"Scan" not in (tmp_path / "out/model.onnx").read_bytes()
     assert any("outputs differ" in warning for warning in result.warnings)
 
 
