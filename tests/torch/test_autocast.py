@@ -45,3 +45,20 @@ def test_gradients_match_eager_whatever_state_the_backward_pass_has(forward):
     for backward in (True, False):
         torch.testing.assert_close(gradients(compiled, backward), gradients(step, backward))
     assert any(name.startswith("mm") for name in reruns(compiler.plans[0]))
+
+
+def test_a_rerun_keeps_the_default_type_of_the_forward_pass():
+    def scaled(x, weight):
+        for divisor in (700, 800, 900):
+            x = (x @ weight * (torch.arange(256)[:, None].expand(-1, 16) / divisor)).sin()
+        return x.sum()
+
+    x, weight, compiler = torch.randn(256, 16), torch.randn(16, 16, requires_grad=True), tightest()
+    losses = torch.compile(scaled, backend=compiler)(x, weight), scaled(x, weight)
+    torch.set_default_dtype(torch.float64)
+    try:
+        torch.testing.assert_close(*(torch.autograd.grad(loss, weight) for loss in losses))
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert any(name.startswith("div") for name in reruns(compiler.plans[0]))

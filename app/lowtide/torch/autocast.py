@@ -43,10 +43,16 @@ def autocast_inlined(module: fx.GraphModule) -> Iterator[None]:
         yield
 
 
-def with_eager_autocast(module: fx.GraphModule, run: BoxedCall) -> BoxedCall:
-    """Wraps `run`, which runs one pass, so that only backward operators follow autocast."""
+def with_eager_types(
+    module: fx.GraphModule, run: BoxedCall, default_dtype: torch.dtype
+) -> BoxedCall:
+    """Wraps `run`, which runs one pass, so that only backward operators follow autocast.
+
+    `default_dtype` is the forward pass's, which a rerun of `torch.ones` or `arange(n) / 2` needs.
+    """
     has_gradients = any(map(_follows_caller, module.graph.nodes))
 
+    @_defaulting_to(default_dtype)
     def call(arguments: list[Any]) -> Any:
         if has_gradients and torch._C._is_any_autocast_enabled():
             return _BackwardUnderAutocast(module).boxed_run(arguments)
@@ -55,6 +61,16 @@ def with_eager_autocast(module: fx.GraphModule, run: BoxedCall) -> BoxedCall:
 
     call._boxed_call = True  # type: ignore[attr-defined]
     return call
+
+
+@contextmanager
+def _defaulting_to(dtype: torch.dtype) -> Iterator[None]:
+    before = torch.get_default_dtype()
+    torch.set_default_dtype(dtype)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(before)
 
 
 class _BackwardUnderAutocast(fx.Interpreter):

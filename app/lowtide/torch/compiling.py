@@ -3,8 +3,10 @@
 import logging
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
+import torch
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.backends.debugging import boxed_nop
@@ -13,7 +15,7 @@ from torch._guards import TracingContext
 
 from lowtide.contract.errors import BadOption
 from lowtide.contract.options import Options, parse_options
-from lowtide.torch.autocast import autocast_inlined, with_eager_autocast
+from lowtide.torch.autocast import BoxedCall, autocast_inlined, with_eager_types
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import lower
 from lowtide.torch.snapshots import plan_snapshots
@@ -52,7 +54,8 @@ class Backend:
         self._server = server
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        compiler = aot_autograd(fw_compiler=_runner, partition_fn=self._partition)
+        runner = partial(_runner, torch.get_default_dtype())
+        compiler = aot_autograd(fw_compiler=runner, partition_fn=self._partition)
         with autocast_inlined(module):
             return compiler(module, inputs)
 
@@ -106,13 +109,13 @@ def _parsed(options: Mapping[str, object]) -> Options:
     return parsed.model_copy(update={"disable": (*parsed.disable, "pack")})
 
 
-def _runner(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
+def _runner(default_dtype: torch.dtype, module: fx.GraphModule, inputs: list[Any]) -> BoxedCall:
     """Takes its arguments in a list that it empties, so each saved tensor dies at its last use."""
     context = TracingContext.try_get()
     if context and context.fw_metadata:
         # Nothing here overwrites a saved tensor. Unless told so, PyTorch refuses `retain_graph`.
         context.fw_metadata.bw_donated_idxs = []
-    return with_eager_autocast(module, boxed_nop(module, inputs))
+    return with_eager_types(module, boxed_nop(module, inputs), default_dtype)
 
 
 def _warn(message: str) -> None:
