@@ -32,7 +32,6 @@ def staging_in(folder: Path) -> Iterator[Path]:
     with ExitStack() as cleanup:
         for missing in reversed([path for path in (folder, *folder.parents) if not path.exists()]):
             cleanup.callback(_remove_if_empty, missing)
-        _remove_abandoned(folder)
         yield _retried(partial(_new_staging, folder, cleanup))
 
 
@@ -103,6 +102,7 @@ def writing(place: str) -> Iterator[None]:
 
 
 def _new_staging(folder: Path, cleanup: ExitStack) -> Path:
+    _remove_abandoned(folder)
     hidden = folder / f"{_PREFIX}{uuid4().hex}"
     cleanup.callback(shutil.rmtree, hidden, ignore_errors=True)
     hidden.mkdir(parents=True)
