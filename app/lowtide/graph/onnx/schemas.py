@@ -53,7 +53,11 @@ class Operator(NamedTuple):
     """Whether each is asked for."""
 
 
-_Operand = tuple[ir.DataType, tuple[int, ...], bytes | None]
+NamedShape = tuple[int | str, ...]
+"""A size that is unknown has a name, which may be empty."""
+
+Operand = tuple[ir.DataType, Any, bytes | None]
+"""A type, a `NamedShape` or None for any rank, and the contents."""
 
 
 class Signature(NamedTuple):
@@ -61,7 +65,7 @@ class Signature(NamedTuple):
     op_type: str
     version: int
     attributes: tuple[tuple[str, ir.AttributeType, Any], ...]
-    inputs: tuple[_Operand | None, ...]
+    inputs: tuple[Operand | None, ...]
     outputs: tuple[bool, ...]
 
 
@@ -123,7 +127,7 @@ def signature_of(
     return Signature(*operator[:3], tuple(attributes), tuple(operands), operator.outputs)
 
 
-def _operand(fact: Fact, matters: Callable[[Array], bool]) -> _Operand:
+def _operand(fact: Fact, matters: Callable[[Array], bool]) -> Operand:
     data = fact.data
     return fact.dtype, fact.shape, data.tobytes() if data is not None and matters(data) else None
 
@@ -170,12 +174,23 @@ def inferred_by_onnx(signature: Signature) -> Known:
     if schema is None:
         return ()
     try:
-        return _by_schema(schema, signature)
+        return [_concrete(each) if each else None for each in _by_schema(schema, signature)]
     except _INFERENCE_ERRORS:
         return ()
 
 
-def _by_schema(schema: onnx.defs.OpSchema, signature: Signature) -> Known:
+@lru_cache(MOST_REMEMBERED)
+def named_shapes_by_onnx(signature: Signature) -> Sequence[NamedShape | None]:
+    """For operands whose sizes may be names."""
+    if (schema := find_schema(*signature[:3])) is None:
+        return ()
+    try:
+        return [_named(each) if each else None for each in _by_schema(schema, signature)]
+    except _INFERENCE_ERRORS:
+        return ()
+
+
+def _by_schema(schema: onnx.defs.OpSchema, signature: Signature) -> list[onnx.TypeProto | None]:
     node = node_of(signature)
     operands = {name: each for name, each in zip(node.input, signature.inputs, strict=True) if each}
     types = onnx.shape_inference.infer_node_outputs(
@@ -185,7 +200,14 @@ def _by_schema(schema: onnx.defs.OpSchema, signature: Signature) -> Known:
         {name: onnx.numpy_helper.from_array(a, name) for name, a in arrays_of(signature).items()},
         opset_imports=[onnx.helper.make_opsetid(signature.domain, signature.version)],
     )
-    return [_concrete(types[name]) if name in types else None for name in node.output]
+    return list(map(types.get, node.output))
+
+
+def _named(inferred: onnx.TypeProto) -> NamedShape | None:
+    if not inferred.tensor_type.HasField("shape"):
+        return None
+    dims = inferred.tensor_type.shape.dim
+    return tuple(d.dim_value if d.HasField("dim_value") else d.dim_param for d in dims)
 
 
 def _concrete(inferred: onnx.TypeProto) -> Fact | None:

@@ -39,7 +39,7 @@ def infer_facts(
     they differ from call to call.
     """
     given = ((value, inputs.get(name_of(value))) for value in model.graph.inputs)
-    fed = {value: Fact(fact.dtype, fact.shape) for value, fact in given if fact}
+    fed = {value: fact for value, fact in given if fact}
     tensors = {value: fact for value, fact in fed.items() if _is_tensor(value)}
     walk = _Walk(model, model.opset_imports, traced, named_sizes(tensors), facts=tensors)
     for value in fed.keys() - tensors.keys():

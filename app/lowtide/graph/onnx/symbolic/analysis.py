@@ -1,0 +1,245 @@
+"""One forward walk over a model, which gives each value a symbolic shape."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.contract.limits import MOST_RANK
+from lowtide.graph.onnx.facts import Array, Fact, Facts
+from lowtide.graph.onnx.inference import infer_operator, tensor_fact
+from lowtide.graph.onnx.interface import declared_input
+from lowtide.graph.onnx.operators import draws_numbers, is_operator, is_standard
+from lowtide.graph.onnx.schemas import Known, Operator
+from lowtide.graph.onnx.structure import bodies, is_weight, name_of
+from lowtide.graph.onnx.symbolic import control_flow
+from lowtide.graph.onnx.symbolic.contents import contents_of
+from lowtide.graph.onnx.symbolic.dims import Dim, Symbol, Undecided, dim_of
+from lowtide.graph.onnx.symbolic.rules import shapes_of
+from lowtide.graph.onnx.symbolic.solver import Solver
+from lowtide.graph.onnx.symbolic.tensors import (
+    MOST_ENTRIES,
+    Call,
+    Guards,
+    Partial,
+    ShapeEnv,
+    SymbolicTensor,
+    mapped,
+    packed,
+)
+
+_INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
+_UNGUARDED: Guards = frozenset()
+
+
+def prove_shapes(model: ir.Model, facts: Facts) -> ShapeEnv:
+    """No tensor has a guard. `facts` are of any one run, and only their types are relied on."""
+    return _Walk(model, facts, None).run()
+
+
+def speculate_shapes(model: ir.Model, facts: Facts, proven: ShapeEnv) -> ShapeEnv:
+    """Every guard holds in the run that `facts` are of."""
+    if len(proven) >= len(facts) and all(tensor.fact for tensor in proven.values()):
+        return proven
+    return _Walk(model, facts, proven).run()
+
+
+class _Walk:
+    def __init__(self, model: ir.Model, facts: Facts, proven: ShapeEnv | None) -> None:
+        self._model, self._facts, self._proven = model, facts, proven or {}
+        self._solver = Solver(speculates=proven is not None)
+        self._tensors: ShapeEnv = {}
+        self._position = 0
+
+    def run(self) -> ShapeEnv:
+        graph = self._model.graph
+        with np.errstate(all="ignore"):
+            self._visit(graph, list(map(_declared, graph.inputs)), depth=0)
+        return {value: tensor for value in list(self._tensors) if (tensor := self._read(value))}
+
+    def _visit(
+        self, graph: ir.Graph, inputs: Sequence[Partial | None], depth: int
+    ) -> list[SymbolicTensor | None]:
+        for value in filter(is_weight, graph.initializers.values()):
+            if value.const_value is not None:
+                fact = self._facts.get(value) or tensor_fact(value.const_value)
+                self._tensors[value] = SymbolicTensor(fact.dtype, fact.shape, fact.data)
+        self._position += bool(depth)
+        for at, value in enumerate(graph.inputs):
+            self._define(value, inputs[at] if at < len(inputs) else None, _UNGUARDED)
+            self._name_entries(value)
+        for node in graph:
+            self._position += 1
+            if bodies(node):
+                self._through_bodies(node, depth)
+            else:
+                self._through_operator(node)
+        return list(map(self._read, graph.outputs))
+
+    def _through_bodies(self, node: ir.Node, depth: int) -> None:
+        """A guard inside a body can't be computed outside it, so only proofs leave a body."""
+        shapes: Sequence[Partial | None] = ()
+        if self._solver.speculates:
+            for body in bodies(node):
+                self._visit(body, (), depth + 1)
+        else:
+            shapes = control_flow.shapes_of(
+                self._call(node), lambda body, given: self._visit(body, given, depth + 1), depth
+            )
+        self._position += 1
+        for at, value in enumerate(node.outputs):
+            self._define(value, shapes[at] if at < len(shapes) else None, _UNGUARDED)
+            self._name_entries(value)
+
+    def _through_operator(self, node: ir.Node) -> None:
+        call, solver = self._call(node), self._solver
+        solver.guards = _UNGUARDED
+        fixed = self._with_constant_shapes(call, assumed=False)
+        wanted = [fact for fact, value in zip(fixed, node.outputs, strict=False) if value.name]
+        is_fixed = bool(wanted) and all(wanted)
+        shapes = [f.shape if f else None for f in fixed] if is_fixed else shapes_of(call)
+        guards = solver.guards
+        for at, value in enumerate(node.outputs):
+            self._define(value, shapes[at] if at < len(shapes) else None, guards)
+            if is_fixed and at < len(fixed) and (fact := fixed[at]) and fact.data is not None:
+                self._fill(value, fact.data, guards)
+        if node.outputs and is_standard(node):
+            self._fold(call)
+        for value in node.outputs:
+            self._name_entries(value)
+
+    def _call(self, node: ir.Node) -> Call:
+        opset = self._model.opset_imports.get(node.domain, 1)
+        wanted = tuple([value.name != "" for value in node.outputs])
+        operator = Operator(node.domain, node.op_type, opset, node.attributes, wanted)
+        inputs = list(map(self._read, node.inputs))
+        return Call(node, operator, inputs, self._facts, self._solver, self._read, self._sampled)
+
+    def _with_constant_shapes(self, call: Call, *, assumed: bool) -> Known:
+        """By the inference for one run. It sees contents that rest on guards only if `assumed`."""
+        inputs: list[Fact | None] = []
+        guards = _UNGUARDED
+        for value, tensor in zip(call.node.inputs, call.inputs, strict=True):
+            fact = tensor.fact if tensor else None
+            if value is not None and fact is None:
+                return ()
+            if tensor and fact:
+                hides = bool(tensor.content_guards) and not assumed
+                guards |= tensor.guards if hides else tensor.guards | tensor.content_guards
+                fact = Fact(fact.dtype, fact.shape) if hides else fact
+            inputs.append(fact)
+        if call.node.op_identifier() in self._model.functions:
+            return ()
+        self._solver.guards |= guards
+        return infer_operator(call.operator, inputs, fold=not draws_numbers(call.node))
+
+    def _fold(self, call: Call) -> None:
+        """The contents of the first output, if it is small and they follow from sizes."""
+        value, solver = call.node.outputs[0], self._solver
+        tensor = self._tensors.get(value)
+        fact = tensor.fact if tensor and tensor.contents is None else None
+        if fact is None or fact.elements > MOST_ENTRIES:
+            return
+        solver.guards = _UNGUARDED
+        folded = next(iter(self._with_constant_shapes(call, assumed=True)), None)
+        if folded and folded.data is not None:
+            self._fill(value, folded.data, solver.guards)
+        elif not is_operator(call.node, "Constant"):
+            with suppress(Undecided, LookupError, TypeError, ValueError, OverflowError):
+                self._fill(value, contents_of(call, fact.dtype, fact.shape), solver.guards)
+
+    def _define(self, value: ir.Value, shape: Partial | None, guards: Guards) -> None:
+        """A size that is unknown becomes a symbol, and so does a rank if that may be assumed."""
+        self._tensors.pop(value, None)
+        if (fact := self._facts.get(value)) is None or fact.rank > MOST_RANK:
+            return
+        proven = self._proven.get(value)
+        if shape is None or len(shape) != fact.rank:
+            if not self._solver.speculates:
+                return
+            shape, guards = [None] * fact.rank, _UNGUARDED
+            if proven is None:
+                excess = self._symbol(Symbol("rank", name_of(value), hint=fact.rank)) - fact.rank
+                guards = frozenset({excess, -excess})
+
+        def size(axis: int, found: Dim | None) -> Dim:
+            if proven and isinstance(constant := proven.shape[axis], int):
+                return constant
+            unknown = Symbol("size", name_of(value), axis, fact.shape[axis])
+            return self._symbol(unknown) if found is None else found
+
+        sizes = tuple([size(axis, found) for axis, found in enumerate(shape)])
+        is_proven = proven is not None and proven.shape == sizes
+        self._tensors[value] = SymbolicTensor(
+            fact.dtype, sizes, guards=_UNGUARDED if is_proven else guards
+        )
+
+    def _fill(self, value: ir.Value, contents: Array, guards: Guards) -> None:
+        if (tensor := self._tensors.get(value)) is None:
+            return
+        if (proven := self._proven.get(value)) and proven.data is not None:
+            contents, guards = proven.data, _UNGUARDED
+        self._tensors[value] = replace(tensor, contents=contents, content_guards=guards)
+
+    def _name_entries(self, value: ir.Value) -> None:
+        """A few integers that are only known in a run, such as a size input, become symbols."""
+        tensor = self._tensors.get(value)
+        if tensor is None or tensor.contents is not None or tensor.dtype not in _INDEX_TYPES:
+            return
+        if self._solver.speculates:
+            sample = self._sample_of(value)
+        else:
+            fact = tensor.fact
+            sample = np.zeros(fact.shape) if fact and fact.elements <= MOST_ENTRIES else None
+        if sample is not None:
+            hints = enumerate(map(int, sample.flat))
+            named = (Symbol("entry", name_of(value), at, hint) for at, hint in hints)
+            entries = np.array(list(map(self._symbol, named)), object).reshape(sample.shape)
+            self._fill(value, packed(entries, tensor.dtype), _UNGUARDED)
+
+    def _sampled(self, value: ir.Value) -> Array:
+        if not self._solver.speculates or (sample := self._sample_of(value)) is None:
+            raise Undecided
+        numbers = tuple(sample.ravel().tolist())
+        guards = frozenset({-self._symbol(Symbol("mismatches", name_of(value), sample=numbers))})
+        self._solver.guards |= guards
+        self._fill(value, sample, guards)
+        return sample
+
+    def _sample_of(self, value: ir.Value) -> Array | None:
+        """Only of a value whose shape never changes, so that a guard can read its elements."""
+        proven, fact = self._proven.get(value), self._facts.get(value)
+        if proven is None or fact is None or fact.data is None or proven.shape != fact.shape:
+            return None
+        return fact.data if math.prod(fact.shape) <= MOST_ENTRIES else None
+
+    def _symbol(self, symbol: Symbol) -> Dim:
+        return dim_of(replace(symbol, position=self._position))
+
+    def _read(self, value: ir.Value | None) -> SymbolicTensor | None:
+        """With every equality applied that has been assumed so far."""
+        tensor, solver = self._tensors.get(value) if value else None, self._solver
+        if value is None or tensor is None or not solver.speculates:
+            return tensor
+        outer = solver.guards
+        with suppress(Undecided):
+            solver.guards = tensor.guards
+            if (shape := tuple(map(solver.resolved, tensor.shape))) != tensor.shape:
+                tensor = replace(tensor, shape=shape, guards=solver.guards)
+            if tensor.contents is not None and tensor.data is None:
+                solver.guards = tensor.content_guards
+                contents = packed(mapped(solver.resolved, tensor.contents), tensor.dtype)
+                tensor = replace(tensor, contents=contents, content_guards=solver.guards)
+        solver.guards, self._tensors[value] = outer, tensor
+        return tensor
+
+
+def _declared(value: ir.Value) -> Partial | None:
+    if not isinstance(value.type, ir.TensorType) or not value.dtype:
+        return None
+    if (dimensions := declared_input(value).dimensions) is None:
+        return None
+    return [size if isinstance(size, int) else None for size in dimensions]
