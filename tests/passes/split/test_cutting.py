@@ -21,7 +21,8 @@ def chained(paths, feeds):
     values = dict(feeds)
     for path in paths:
         stage = session(path)
-        answers = stage.run(None, {each.name: values[each.name] for each in stage.get_inputs()})
+        taken = {each.name for each in (*stage.get_inputs(), *stage.get_overridable_initializers())}
+        answers = stage.run(None, {name: values[name] for name in taken & values.keys()})
         values.update(zip((each.name for each in stage.get_outputs()), answers, strict=True))
     return values
 
@@ -124,10 +125,48 @@ def test_a_sequence_crosses(split):
 def test_a_value_whose_rank_follows_the_sizes_does_not_cross(split):
     s = Sketch()
     model = s.model(s.ReduceSum(s.Squeeze(s.Relu(s.input("x", "batch", 8))), keepdims=0))
+    model.graph.output[0].type.tensor_type.shape.SetInParent()
     told, _ = split(model, 2, rows(1), rows(3))
     assert told.stages[1].inputs == ["relu0:0"]
     with pytest.raises(TooFewPlaces, match="1 place for a cut"):
         split(model, 3, rows(1))
+
+
+def test_a_size_that_a_branch_decides_is_not_declared(split):
+    s = Sketch()
+    x, flag = s.input("x", 2, 8), s.input("flag", dtype=bool)
+
+    def branch(name, *parts):
+        node = helper.make_node("Concat", parts, [name], axis=0)
+        result = helper.make_tensor_value_info(name, TensorProto.FLOAT, [None, 8])
+        return helper.make_graph([node], name, [], [result])
+
+    model = s.model(s.Relu(s.If(flag, then_branch=branch("a", x), else_branch=branch("b", x, x))))
+    _, files = split(model, 2, *(rows(2) | {"flag": np.array(each)} for each in (True, False)))
+    assert not files[1].graph.input[0].type.tensor_type.shape.dim[0].HasField("dim_value")
+
+
+def test_a_size_that_a_default_decides_is_not_declared(split):
+    s = Sketch()
+    repeats = s.input(s.constant([1, 1]), 2, dtype=np.int64)
+    model = s.model(s.Relu(s.Tile(s.input("x", 2, 8), repeats)))
+    split(model, 2, rows(2), rows(2) | {repeats: np.array([3, 2])})
+
+
+def test_axes_that_only_share_a_name_do_not_share_it_in_a_stage(split):
+    s = Sketch()
+    model = s.model(s.Relu(s.Add(s.input("x", "batch", 8), s.input("y", "batch", 8))))
+    _, files = split(model, 2, *(rows(each) | {"y": rows(7)["x"]} for each in (7, 1)))
+    assert helper.printable_type(files[1].graph.input[0].type) == "FLOAT, ?x8"
+
+
+def test_an_input_of_any_rank_keeps_that_freedom(tmp_path):
+    s = Sketch()
+    s.inputs.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, None))
+    model = load_model(saved(s.model(last := s.Relu(s.Neg("x"))), tmp_path))
+    (cut,) = best_cuts(model, {"x": Fact(ir.DataType.FLOAT, (2, 8))}, {}, 2)
+    paths = [save_model(each, tmp_path / str(at)) for at, each in enumerate(stage_models(cut))]
+    assert chained(paths, {"x": np.float32([-1, 2])})[last].tolist() == [1, 0]
 
 
 def test_a_quantized_operator_stays_whole(split):

@@ -43,7 +43,7 @@ def anatomy_of(model: OnnxModel, inputs: Mapping[str, Fact], traced: Mapping[str
     steps = [by_name[node.name] for node in graph.nodes]
     made = [value for node in steps for value in results_of(node)]
     holdings = Holdings(model.ir, constant_values(model.ir))
-    declared = declarations(model, inputs, facts, sized_by_data=bool(traced))
+    declared = declarations(model.ir, facts)
     return Anatomy(
         model,
         graph,

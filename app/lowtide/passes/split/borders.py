@@ -1,19 +1,16 @@
 """Which values can pass from one file to another, and what the files declare them as."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact, Facts
-from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.lower import results_of
-from lowtide.graph.onnx.resizing import grown_sizes, other_sizes
-from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.sizes import is_dynamic
-from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.structure import defaulted_inputs, name_of
+from lowtide.graph.onnx.symbolic import Dim, ShapeEnv, prove_shapes
 from lowtide.graph.onnx.writing import without_weights
 
 _FED_BY_NUMPY = frozenset(
@@ -29,26 +26,33 @@ class Declaration(NamedTuple):
     shape: ir.Shape | None = None
 
 
-def declarations(
-    model: OnnxModel, inputs: Mapping[str, Fact], facts: Facts, *, sized_by_data: bool
-) -> dict[str, Declaration]:
+def declarations(model: ir.Model, facts: Facts) -> dict[str, Declaration]:
     """For each value that a node makes and that can be fed to another model.
 
-    Where shapes vary, a dimension is declared only if onnx infers it without knowing the sample.
+    A runtime refuses an input that departs from its declaration, so only what holds in every run
+    is declared. ONNX wants the rank of an input, so a value whose rank may vary is left out,
+    unless one of the model's own inputs has none.
     """
-    is_fixed = not sized_by_data and not is_dynamic(model)
-    probes = [facts, *(infer_facts(model.ir, sizes) for sizes in _other_inputs(model, inputs))]
-    inferred = _inferred(model.ir)
-    symbols = {each for value in real_inputs(model.ir) for each in value.shape or ()}
+    proven, inferred = prove_shapes(model, facts), _inferred(model)
+    names = _dimension_names(model, proven)
+    tensors = (value for value in model.graph.inputs if isinstance(value.type, ir.TensorType))
+    needs_ranks = all(value.shape is not None for value in tensors)
     found = {}
-    for value in (value for node in model.ir.graph for value in results_of(node)):
-        seen = [probe[value] for probe in probes if value in probe]
-        if is_fixed and seen:
-            declaration = Declaration(ir.TensorType(seen[0].dtype), ir.Shape(seen[0].shape))
+    for value in (value for node in model.graph for value in results_of(node)):
+        kind, shape = inferred.get(name_of(value), Declaration())
+        if isinstance(kind, ir.SequenceType):
+            shape = None
+        elif tensor := proven.get(value):
+            sizes = [size if isinstance(size, int) else names.get(size) for size in tensor.shape]
+            kind, shape = ir.TensorType(tensor.dtype), ir.Shape(sizes)
+        elif isinstance(kind, ir.TensorType) and shape is not None:
+            shape = ir.Shape([None] * len(shape))
+        elif value in facts and not needs_ranks:
+            kind, shape = ir.TensorType(facts[value].dtype), None
         else:
-            declaration = _at_any_size(inferred.get(name_of(value), Declaration()), seen, symbols)
-        if declaration.type is not None and declaration.type.dtype in _FED_BY_NUMPY:
-            found[name_of(value)] = declaration
+            continue
+        if kind.dtype in _FED_BY_NUMPY:
+            found[name_of(value)] = Declaration(kind, shape)
     return found
 
 
@@ -59,16 +63,25 @@ def is_inside_quantized_operator(value: ir.Value) -> bool:
     return dequantized or any(node.op_type == "QuantizeLinear" for node in value.consumers())
 
 
-def _other_inputs(model: OnnxModel, inputs: Mapping[str, Fact]) -> list[Mapping[str, Fact]]:
-    """Every dynamic dimension is 1 in some of the probes and longer in others."""
-    if not is_dynamic(model):
-        return []
-    return [*other_sizes(model, inputs)[:2], *grown_sizes(model, inputs)]
+def _dimension_names(model: ir.Model, proven: ShapeEnv) -> Mapping[Dim, str]:
+    """A name goes to the first axis that bears it. Others of that name may have other sizes."""
+    bearers: dict[str, Dim] = {}
+    for value in filter(proven.__contains__, model.graph.inputs):
+        for declared, size in zip(value.shape or (), proven[value].shape, strict=True):
+            if not isinstance(declared, int) and declared.value:
+                bearers.setdefault(str(declared.value), size)
+    return {size: name for name, size in bearers.items()}
 
 
 def _inferred(model: ir.Model) -> dict[str, Declaration]:
+    """By onnx, which also knows sequences and calls. It would take a default for a constant."""
+    proto = onnx.ModelProto.FromString(without_weights(model))
+    defaults = set(map(name_of, defaulted_inputs(model)))
+    weights = [each for each in proto.graph.initializer if each.name not in defaults]
+    proto.graph.ClearField("initializer")
+    proto.graph.initializer.extend(weights)
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        graph = onnx.shape_inference.infer_shapes(without_weights(model)).graph
+        graph = onnx.shape_inference.infer_shapes(proto).graph
         return {
             each.name: Declaration(
                 ir.serde.deserialize_type_proto_for_type(each.type),
@@ -82,28 +95,3 @@ def _inferred(model: ir.Model) -> dict[str, Declaration]:
 
 def _holds_maps(kind: onnx.TypeProto) -> bool:
     return kind.sequence_type.elem_type.HasField("map_type")
-
-
-def _at_any_size(
-    inferred: Declaration, seen: Sequence[Fact], symbols: set[int | ir.SymbolicDim]
-) -> Declaration:
-    """ONNX wants the rank of a model's tensors, so one whose rank may vary gets no type."""
-    if isinstance(inferred.type, ir.SequenceType):
-        return Declaration(inferred.type)
-    ranks = {fact.rank for fact in seen}
-    if not ranks and inferred.shape is not None:
-        ranks = {len(inferred.shape)}
-    kind = ir.TensorType(seen[0].dtype) if seen else inferred.type
-    if len(ranks) != 1 or not isinstance(kind, ir.TensorType):
-        return Declaration()
-    (rank,) = ranks
-    if inferred.shape is None or len(inferred.shape) != rank:
-        return Declaration(kind, ir.Shape([None] * rank))
-
-    def holds(axis: int, length: int | ir.SymbolicDim) -> bool:
-        if isinstance(length, int):
-            return all(fact.shape[axis] == length for fact in seen)
-        return length in symbols
-
-    lengths = [each if holds(axis, each) else None for axis, each in enumerate(inferred.shape)]
-    return Declaration(kind, ir.Shape(lengths))
