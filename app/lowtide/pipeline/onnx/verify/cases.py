@@ -73,8 +73,7 @@ def find_cases(model: OnnxModel, sample: Feeds, seed: int, ask: Ask) -> list[Cas
     found = _Found(ask, sample, inputs.defaults)
     found.first(inputs.second())
     base = _small_input(inputs, found)
-    for strided in (False, True):
-        found.first(inputs.at_any(inputs.axes.halved(strided=strided)))
+    found.first(inputs.at_any(inputs.axes.halved()))
     branches = _branches(inputs, base)
     for alternatives in islice(branches, _SURE_BRANCHES):
         found.first(alternatives)

@@ -12,7 +12,7 @@ from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies, name_of
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
-_MOST_THRESHOLDS = 8
+_FEW = 8
 
 _Read = tuple[ir.Value, bool]
 """A value, and whether only its shape is read."""
@@ -23,7 +23,7 @@ class Conditions:
     """By the name of an input. Arithmetic between it and a comparison is not undone."""
 
     contents: defaultdict[str, set[float]] = field(default_factory=lambda: defaultdict(set))
-    """What its contents are compared with, anywhere."""
+    """What its contents are compared with: on the way to a branch, or as a few numbers."""
     lengths: defaultdict[str, set[float]] = field(default_factory=lambda: defaultdict(set))
     """What its shape is compared with, on the way to a branch."""
     branching: set[str] = field(default_factory=set)
@@ -38,11 +38,14 @@ def find_conditions(graph: ir.Graph, facts: Facts) -> Conditions:
     found = Conditions(branching={name_of(v) for v in graph.inputs if (v, False) in deciding})
     for node in nodes:
         for compared, thresholds in _comparisons(node, facts):
+            decides = (node.outputs[0], False) in deciding
+            if not decides and not (compared in facts and facts[compared].elements <= _FEW):
+                continue
             reads = _upstream([compared], owners)
             for value in graph.inputs:
                 if (value, False) in reads:
                     found.contents[name_of(value)].update(thresholds)
-                if (value, True) in reads and (node.outputs[0], False) in deciding:
+                if (value, True) in reads and decides:
                     found.lengths[name_of(value)].update(thresholds)
     return found
 
@@ -52,7 +55,7 @@ def _comparisons(node: ir.Node, facts: Facts) -> Iterator[tuple[ir.Value | None,
         return
     for compared, other in zip(node.inputs, reversed(node.inputs), strict=True):
         data = facts[other].data if other in facts else None
-        if data is not None and data.dtype.kind in "fiu" and data.size <= _MOST_THRESHOLDS:
+        if data is not None and data.dtype.kind in "fiu" and data.size <= _FEW:
             yield compared, data[np.isfinite(data)].tolist()
 
 

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations, count, islice
+from itertools import combinations, count, islice, product
 from typing import Self
 
 from lowtide.graph.onnx.facts import Feeds
@@ -50,9 +50,9 @@ class DynamicAxes:
                 long = [group for group in groups if self._length(group) > stride]
                 yield self._shortened(dict(zip(long, steps, strict=False)))
 
-    def halved(self, *, strided: bool) -> Iterator[Lengths]:
+    def halved(self) -> Iterator[Lengths]:
         """Alternatives that are long enough for loops to make several trips, the last one short."""
-        for groups in self._partitions:
+        for groups, strided in product(self._partitions, (False, True)):
             chosen: dict[_Group, int] = {}
             for group in groups:
                 half = -(-self._length(group) // 2)
