@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
@@ -8,8 +9,8 @@ from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.accumulate import MicroBatches
 from lowtide.passes.gradient import with_gradients
-from tests.onnx_models import assert_same_answers, saved
-from tests.passes.accumulate.losses import BATCH, MIXING, SPLITTABLE, feeds_for, mean
+from tests.onnx_models import Sketch, assert_same_answers, saved
+from tests.passes.accumulate.losses import BATCH, MIXING, SPLITTABLE, WIDTH, feeds_for, mean
 
 
 def joint(proto, folder, *backward):
@@ -41,6 +42,18 @@ def test_micro_batches_give_the_whole_batchs_results(build, batch, count, tmp_pa
 def test_what_mixes_examples_is_refused(build, batch, tmp_path):
     with pytest.raises(BadInput, match=r"can't split the batch: node \w+"):
         joint(build(batch), tmp_path, MicroBatches(2))
+
+
+def test_an_input_that_broadcasts_over_the_batch_gives_the_whole_batchs_results(tmp_path):
+    s = Sketch()
+    guess = s.Tanh(s.MatMul(s.input("x", "batch", WIDTH), s.weight(WIDTH, 1)))
+    wanted = s.Unsqueeze(s.Cast(s.input("labels", "batch", dtype=np.int64), to=1), [1])
+    error = s.Sub(guess, wanted)
+    proto = s.model(s.ReduceMean(s.Mul(error, error), keepdims=0))
+    whole, looped = joint(proto, tmp_path), joint(proto, tmp_path, MicroBatches(2))
+
+    feeds = feeds_for(proto, 5) | {"labels": np.array([2])}
+    assert_same_answers(whole, looped, feeds, 1e-5)
 
 
 def test_outputs_keep_what_the_model_says_of_them(tmp_path):

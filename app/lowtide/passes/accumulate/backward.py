@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import onnx_ir as ir
 
@@ -79,12 +80,29 @@ class MicroBatches:
             shape = Term(holder, survey.sizes[holder].dtype, writer).op("Shape")
             batch = shape[place.axis : place.axis + 1].op("Max", 1)
         step = (batch + (self.count - 1)) // self.count
+        if (aligned := _aligned(survey, flow, writer, batch)) is not None:
+            step, is_fixed = aligned.pick(step, batch), False
         count = (batch + step - 1) // step
         even_size = size if is_fixed and flow.batch.size % size == 0 else None
         examples = ir.val(writer.names.like("examples"), ir.DataType.INT64, [even_size])
         survey.graph.inputs.append(examples)
-        micro = Micro(survey, flow, writer, Term(examples, ir.DataType.INT64, writer), batch)
+        micro = Micro(
+            survey, flow, writer, Term(examples, ir.DataType.INT64, writer), batch, aligned
+        )
         return micro, Trips(step, count, count * step - batch, even_size)
+
+
+def _aligned(survey: Survey, flow: Flow, writer: Writer, batch: Term) -> Term | None:
+    """Whether every input has the whole batch, and none broadcasts. None if that is certain."""
+    fed = [(value, place.axis) for value, place in flow.places.items() if value.is_graph_input()]
+    lengths = [
+        Term(value, survey.sizes[value].dtype, writer).op("Shape")[axis : axis + 1]
+        for value, axis in fed
+        if value.shape is None or not value.shape.is_static(axis)
+    ]
+    if len(fed) < 2 or not lengths:
+        return None
+    return reduce(lambda a, b: a.op("And", b), (length.op("Equal", batch) for length in lengths))
 
 
 def _extents(training: Training, micro: Micro, known: Mapping[str, Fact], size: int) -> Extents:

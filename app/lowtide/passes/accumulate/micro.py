@@ -33,6 +33,8 @@ class Micro:
     examples: Term
     batch: Term
     """The whole batch's size, as a vector of one."""
+    aligned: Term | None
+    """False in a run whose inputs differ in their batch. It makes one trip, with each whole."""
     totals: dict[ir.Value, Total] = field(default_factory=dict)
     """By the value that gives the part."""
 
@@ -63,12 +65,18 @@ class Micro:
         """The micro-batch's rows of a value that exists for the whole batch."""
         tensor = self.survey.sizes.get(whole.value)
         if tensor and tensor.shape[place.axis] == self.flow.batch:
-            return whole.op("Gather", self.examples, axis=place.axis)
+            return whole.op("Gather", self._rows(whole, place.axis), axis=place.axis)
         if place.rounds.varies:
             raise Unsplittable(f"{whole.value.name} has the examples interleaved.")
         rows = self.writer.counted(whole.op("Shape")[place.axis : place.axis + 1])
         own = rows.reshaped(place.rounds.size, self.batch, -1).op("Gather", self.examples, axis=1)
         return whole.op("Gather", own.reshaped(-1), axis=place.axis)
+
+    def _rows(self, whole: Term, axis: int) -> Term:
+        if self.aligned is None:
+            return self.examples
+        count = self.aligned.pick(self._count, whole.op("Shape")[axis : axis + 1])
+        return self.writer.counted(count) + self.examples[:1]
 
     @property
     def _count(self) -> Term:
