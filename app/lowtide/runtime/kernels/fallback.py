@@ -32,7 +32,9 @@ _BATCH_FIRST_INPUTS = ("input:0", "input:5", "input:6")
 def fallback_kernel(call: Call) -> list[Array]:
     """Inputs that follow the node's own are what its bodies read from outside."""
     node = call.node
-    if node.op_type == "SequenceMap" and not call.inputs[0]:  # No item tells the sequence's type.
+    if (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap"):
+        return [_zip_map(call)]
+    if is_operator(node, "SequenceMap") and not call.inputs[0]:  # No item tells their type.
         return [[] for _ in node.outputs]
     proto = _serialized(node)
     names = [*proto.input, *map(name_of, captured(node))]
@@ -68,6 +70,13 @@ def _outputs(node: onnx.NodeProto, opset: int, feeds: _Feeds) -> list[Any]:
         f"{opset} on, with these attributes and inputs ({', '.join(types) or 'none'}). Export the "
         "model without it, or with another opset or type."
     )
+
+
+def _zip_map(call: Call) -> list[dict[Any, float]]:
+    """Its maps keep the order of the labels, which onnxruntime's would lose."""
+    labels = call.attr("classlabels_strings") or call.attr("classlabels_int64s", ())
+    rows = np.atleast_2d(to_host(call.operand(0))).tolist()
+    return [dict(zip(labels, row, strict=True)) for row in rows]
 
 
 def _batch_first(node: onnx.NodeProto, opset: int, feeds: _Feeds) -> list[Any]:
