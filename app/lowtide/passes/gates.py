@@ -4,16 +4,22 @@
 
 No data is copied, and it holds at any shape. onnxruntime folds a Shape that it knows, but never a
 Size, so it can't tell that the Reshape does nothing.
+
+A gate also hides ranks and lengths from shape inference, and onnxruntime refuses to load a Resize
+if it can infer the rank of its data but not the length of its sizes. So those lengths are declared.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import reads
+from lowtide.graph.onnx.operators import is_operator, reads
+from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.passes.editing import redirect
 
 GATE_TYPES = frozenset(
@@ -49,15 +55,32 @@ def gated_graph(graph: CostGraph, gates: Sequence[Gate]) -> CostGraph:
     return replace(graph, values={**graph.values, **views}, nodes=tuple(nodes))
 
 
-def insert_gates(graph: ir.Graph, gates: Sequence[Gate]) -> None:
+def resize_sizes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Value]]:
+    """Each Resize that is given its sizes, in bodies too, with those sizes."""
+    resizes = (node for node in graph.all_nodes() if is_operator(node, "Resize"))
+    return [(node, sizes) for node in resizes for sizes in node.inputs[3:] if sizes is not None]
+
+
+def proven_lengths(model: ir.Model, facts: Facts) -> dict[str, Fact]:
+    """Of the sizes that are computed for a Resize, by name. They are proven before any gate."""
+    computed = [sizes for _, sizes in resize_sizes(model.graph) if sizes.producer()]
+    proven = prove_shapes(model, facts) if computed else {}
+    return {name_of(v): fact for v in computed if v in proven and (fact := proven[v].fact)}
+
+
+def insert_gates(graph: ir.Graph, gates: Sequence[Gate], lengths: Mapping[str, Fact]) -> None:
     names = FreshNames(graph)
     nodes = {node.name: node for node in graph}
     values = {value.name: value for node in graph for value in (*reads(node), *node.outputs)}
+    declared = [(node, lengths.get(name_of(sizes))) for node, sizes in resize_sizes(graph)]
     for gate in gates:
         reader, held = nodes[gate.reader], values[gate.held]
         steps = _steps(gate.name, held, values[gate.awaited], names)
         graph.insert_before(reader, steps)
         redirect(reader, {held: steps[-1].outputs[0]})
+    for node, fact in declared:
+        if fact and (sizes := node.inputs[3]):
+            sizes.type, sizes.shape = ir.TensorType(fact.dtype), ir.Shape(fact.shape)
 
 
 def _steps(stem: str, held: ir.Value, awaited: ir.Value, names: FreshNames) -> list[ir.Node]:

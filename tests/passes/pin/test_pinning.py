@@ -116,9 +116,10 @@ def test_gates_hold_at_other_shapes(tmp_path, rows):
     assert_same_answers(original, path, feeds(rows), tolerance=0)
 
 
-def test_no_gate_stands_within_arithmetic_on_sizes(tmp_path):
-    """onnxruntime would take the Resize's sizes for empty, and refuse to load the model."""
-    sketch = Sketch(opset=15)
+@pytest.mark.parametrize("opset", [13, 15])
+def test_a_resize_keeps_the_length_of_its_sizes(tmp_path, opset):
+    """Behind gates, onnxruntime would take them for empty, and refuse to load the model."""
+    sketch = Sketch(opset)
     x = sketch.input("x", "rows", WIDTH)
     halves = [sketch.Slice(sketch.Shape(x), [axis], [axis + 1]) for axis in (0, 1)]
     sizes = sketch.Concat(sketch.Mul(halves[0], [2]), halves[1], axis=0)

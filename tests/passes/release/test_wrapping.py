@@ -35,13 +35,21 @@ def tied_weights():
     return s.model(s.MatMul(rows, head)), {"ids": np.arange(5)}
 
 
+def resized_positions():
+    """The table's rank stays known where the length of its sizes is hidden."""
+    s = Sketch()
+    x = s.Relu(s.input("x", 1, 4, "height", "width"))
+    model = s.model(s.Add(x, s.Resize(s.weight(1, 4, 3, 3), "", "", s.Shape(x), mode="linear")))
+    return model, {"x": s.random.normal(size=(1, 4, 7, 5)).astype(np.float32)}
+
+
 def encoder():
     ids = np.arange(15).reshape(3, 5)
     return transformer.build(dynamic=True), {"input_ids": ids, "attention_mask": ids * 0 + 1}
 
 
 @pytest.mark.parametrize("hide_shapes", [False, True])
-@pytest.mark.parametrize("build", [odd_outputs, tied_weights, encoder])
+@pytest.mark.parametrize("build", [odd_outputs, tied_weights, resized_positions, encoder])
 def test_the_model_is_a_drop_in_with_its_weights_stored_once(tmp_path, build, hide_shapes):
     model, feeds = build()
     path = released(model, tmp_path, hide_shapes)

@@ -8,7 +8,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.editing import heir_to, redirect
-from lowtide.passes.gates import Gate, insert_gates
+from lowtide.passes.gates import Gate, insert_gates, proven_lengths
 from lowtide.passes.kernels.flat import Flat
 from lowtide.passes.kernels.program import Kernel, Op, Program
 
@@ -29,7 +29,8 @@ def write_program(flat: Flat, program: Program, gateable: Container[str]) -> Onn
     graph.remove(list(graph))
     graph.extend([*constant_nodes, *nodes])
     graph.outputs[:] = [kernels.values[name_of(value)] for value in graph.outputs]
-    insert_gates(graph, [_gate(each, gateable) for each in program.kernels if each.awaits])
+    if gates := [_gate(each, gateable) for each in program.kernels if each.awaits]:
+        insert_gates(graph, gates, proven_lengths(flat.model.ir, flat.facts))
     if model.ir.functions:
         model.ir.opset_imports[KERNEL_DOMAIN] = 1
         model.ir.ir_version = max(model.ir.ir_version, _FUNCTIONS_IR_VERSION)

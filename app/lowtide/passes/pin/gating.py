@@ -43,13 +43,9 @@ def possible_gates(model: OnnxModel, facts: Facts, steps: list[ir.Node]) -> Iter
         """A gate hides a shape from a body, a weight from prepacking, a setting from folding."""
         return value not in step.inputs, value in constants, facts[value].data is not None
 
-    def computes_sizes(step: ir.Node) -> bool:
-        """It holds no memory, and onnxruntime misreads a vector of sizes whose length is hidden."""
-        return all(v in facts and facts[v].data is not None for v in (*reads(step), *step.outputs))
-
     awaited = None
     for step in steps:
-        if is_view(step) or step in folded or computes_sizes(step):
+        if is_view(step) or step in folded:
             continue
         inputs = reads(step)
         follows = awaited is None or any(v.producer() is awaited.producer() for v in inputs)

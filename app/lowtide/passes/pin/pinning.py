@@ -18,7 +18,7 @@ from lowtide.graph.onnx.operators import randomness, reads
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.gates import Gate, gated_graph, insert_gates
+from lowtide.passes.gates import Gate, gated_graph, insert_gates, proven_lengths
 from lowtide.passes.pin.gating import possible_gates, twins_in
 from lowtide.passes.pin.thinning import needed_gates
 from lowtide.passes.pin.walk import depth_first, peak_in, runtime_graph, runtime_order
@@ -82,8 +82,8 @@ def pin(
         needed = set(needed_gates(loose, graph, suffice, deadline))
         kept = [at for at, gate in enumerate(loose) if gate in needed]
     gates = firm + [loose[at] for at in kept]
-    insert_gates(clone.ir.graph, gates)
     _hide_shapes_of_copies(steps, schedule)
+    insert_gates(clone.ir.graph, gates, proven_lengths(clone.ir, facts))
     _list_for_runtime(clone.ir)
     return Pinned(clone, peak_with(gates), len(gates), tuple(kept))
 

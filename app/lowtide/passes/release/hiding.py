@@ -6,6 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_operator
+from lowtide.passes.gates import resize_sizes
 from lowtide.passes.terms import Term, Writer
 
 
@@ -46,3 +47,12 @@ def hide_inputs(branch: ir.Graph, zero: Term, inputs: list[ir.Value], before: ir
             branch.insert_before(before, given.writer.nodes)
             for node, position in uses:
                 node.replace_input_with(position, hidden.value)
+
+
+def hide_resized(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> None:
+    """onnxruntime refuses a Resize if it knows the rank of its data but not its sizes' length."""
+    for node, sizes in resize_sizes(branch):
+        if sizes not in constants and (data := node.inputs[0]) and node.graph is not None:
+            given = zero.writer.apart().of(data)
+            node.replace_input_with(0, given.reshaped(given.op("Shape") + zero).value)
+            node.graph.insert_before(node, given.writer.nodes)

@@ -12,7 +12,13 @@ from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.passes.editing import heir_to, redirect
 from lowtide.passes.near_weights import bring_weights_near
-from lowtide.passes.release.hiding import capture, hide_inputs, hide_reshaped, opaque_zero
+from lowtide.passes.release.hiding import (
+    capture,
+    hide_inputs,
+    hide_reshaped,
+    hide_resized,
+    opaque_zero,
+)
 from lowtide.passes.release.staying import closing_nodes, move_small_weights, preparing_weights
 from lowtide.passes.terms import Term, Writer
 
@@ -60,6 +66,7 @@ def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
     move_small_weights(graph, branch)
     if hide_shapes:
         hide_reshaped(branch, zero, constants)
+        hide_resized(branch, zero, constants)
         hide_inputs(branch, zero, real_inputs(model.ir), before=own_nodes[0])
     _wrap(graph, branch, zero, closing)
     bring_weights_near(model.ir)
