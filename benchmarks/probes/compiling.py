@@ -16,7 +16,6 @@ from lowtide.contract.options import Options
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.arena.sharing import storage_of
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.conversion import inlined
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower
@@ -67,7 +66,7 @@ def _stages(path: Path) -> Iterator[str]:
     lower(model, facts)
     yield "lower"
     flat = inlined(model)
-    sizes = Sizes.of([infer_facts(flat.ir, inputs)], constant_values(flat.ir), fixed=True)
+    sizes = Sizes.of(flat.ir, inputs)
     candidates = find_candidates(flat, sizes, deadline=NEVER)
     yield "chunk"
     chunked = min(candidates, key=lambda candidate: candidate.planned_overhead).model

@@ -14,8 +14,6 @@ from unittest.mock import patch
 import lowtide
 from lowtide.graph.onnx import checking
 from lowtide.graph.onnx.reorder import apply_schedule
-from lowtide.graph.onnx.resizing import inferable_sizes
-from lowtide.graph.onnx.sizes import is_dynamic
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk import candidates, scope
 from lowtide.passes.chunk.cost import Estimate
@@ -23,7 +21,6 @@ from lowtide.passes.decisions import Chunking
 from lowtide.passes.pin import pin
 from lowtide.pipeline import optimizing
 from lowtide.pipeline.onnx import chunking, stages
-from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.choice import Choice
 from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
 from lowtide.pipeline.onnx.for_runtime.releasing import released
@@ -127,9 +124,8 @@ def _chunked(random, context, subject):
                 return [found]
         return []
 
-    others = inferable_sizes(subject.model, subject.inputs) if is_dynamic(subject.model) else []
     with patch.object(chunking, "find_candidates", search):
-        return chunking.propose_chunks(context, subject, [Case(each, {}) for each in others])
+        return chunking.propose_chunks(context, subject)
 
 
 def _schedule(random, applied, graph):

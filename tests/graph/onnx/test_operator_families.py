@@ -4,7 +4,6 @@ import numpy as np
 import onnx
 import pytest
 
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.shapes import infer_facts
@@ -71,7 +70,7 @@ def test_a_loop_goes_through_onnxruntimes_own_operators(tmp_path, name):
     wide = CONTRIB[name](s, s.MatMul(s.input("x", 2, 256, 2), s.weight(2, 64)))
     model = s.model(s.ReduceMax(wide, axes=[2]), domains=[MICROSOFT])
     found, facts = loaded(model, tmp_path)
-    sizes = Sizes.of([facts], constant_values(found.ir), fixed=True)
+    sizes = Sizes.of(found.ir, {value.name: facts[value] for value in found.ir.graph.inputs})
     best = find_candidates(found, sizes, deadline=NEVER)[0]
     assert best.peak_bytes < 4 * 2 * 256 * 48
     x = s.random.normal(size=(2, 256, 2)).astype(np.float32)

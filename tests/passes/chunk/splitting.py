@@ -9,10 +9,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.chunk.growing import grow
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.rewrite import rewrite
@@ -23,7 +21,6 @@ from tests.onnx_models import Sketch, saved, session
 
 SWEEP = int(os.environ.get("LOWTIDE_SWEEP", "1"))
 SAMPLE = {"n": 3, "h": 13, "w": 11, "p": 5}
-PROBE = {"n": 5, "h": 18, "w": 14, "p": 8}
 OTHERS = (
     {"n": 1, "h": 1, "w": 1, "p": 0},
     {"n": 2, "h": 29, "w": 7, "p": 1},
@@ -92,17 +89,11 @@ class Subject:
     def sized(self):
         with tempfile.TemporaryDirectory() as folder:
             model = load_model(saved(self.proto, Path(folder)))
-        probes = [
-            infer_facts(
-                model.ir,
-                {
-                    name: Fact(ir.DataType.from_numpy(array.dtype), array.shape)
-                    for name, array in self.draft.feeds(sizes).items()
-                },
-            )
-            for sizes in ([SAMPLE, PROBE] if self.draft.dynamic else [SAMPLE])
-        ]
-        return model, Sizes.of(probes, constant_values(model.ir), fixed=not self.draft.dynamic)
+        inputs = {
+            name: Fact(ir.DataType.from_numpy(array.dtype), array.shape)
+            for name, array in self.draft.feeds(SAMPLE).items()
+        }
+        return model, Sizes.of(model.ir, inputs)
 
     def assert_matched_by(self, model, optimized=True):
         proto = ir.to_proto(model.ir)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import astuple
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -13,7 +14,7 @@ from lowtide.passes.chunk.cost import estimate
 from lowtide.passes.chunk.forecast import Forecaster
 from lowtide.passes.chunk.plan import Policy
 from lowtide.passes.chunk.planner import Solved, plan_loops
-from lowtide.passes.chunk.rewrite import rewrite
+from lowtide.passes.chunk.rewrite import LoopWriter, rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.solvers.deadline import NEVER
 from tests.passes.chunk.random_graphs import repeating_network
@@ -51,6 +52,8 @@ def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
         with monkeypatch.context() as without_reuse:
             without_reuse.setattr(likeness, "_MOST_NODES", 0)
             alone = plan_loops(scope, policy)
+            unguarded = partial(LoopWriter, computes_guards=False)
+            without_reuse.setattr("lowtide.passes.chunk.rewrite.LoopWriter", unguarded)
             written = rewrite(model, scope, policy, alone)
         assert described(loops) == described(alone)
         assert outline == written.loops
@@ -102,9 +105,9 @@ def test_a_deep_model_takes_no_more_solves_than_a_shallow_one(monkeypatch):
 
     def count(module, name):
         original = getattr(module, name)
-        monkeypatch.setattr(module, name, lambda *given: calls.append(name) or original(*given))
+        monkeypatch.setattr(module, name, lambda *a, **k: calls.append(name) or original(*a, **k))
 
-    for place in (planner, "grow"), (planner, "_cheapest"), (forecast, "write_loops"):
+    for place in (planner, "grow"), (planner, "_cheapest"), (forecast, "LoopWriter"):
         count(*place)
     count(candidates, "rewrite")
 
@@ -115,4 +118,4 @@ def test_a_deep_model_takes_no_more_solves_than_a_shallow_one(monkeypatch):
 
     shallow, deep = search(3), search(12)
     assert shallow == deep
-    assert set(deep[0]) == {"grow", "_cheapest", "write_loops"}
+    assert set(deep[0]) == {"grow", "_cheapest", "LoopWriter"}

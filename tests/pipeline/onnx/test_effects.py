@@ -8,7 +8,6 @@ import pytest
 from onnx import helper
 
 import lowtide
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.conversion import inlined
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.lower import lower
@@ -89,7 +88,7 @@ def draws(model):
 def rewrites(model, inputs):
     yield simplify(model, {}, merge_large=True).model
     facts = infer_facts(model.ir, inputs)
-    sizes = Sizes.of([facts], constant_values(model.ir), fixed=True)
+    sizes = Sizes.of(model.ir, inputs)
     for each in find_candidates(model, sizes, deadline=NEVER.within(0.3))[:3]:
         yield each.model
     flat = flatten(model, lambda each: infer_facts(each.ir, inputs))

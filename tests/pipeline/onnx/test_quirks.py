@@ -12,10 +12,8 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.contract.running import RunOptions
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.resizing import inferable_sizes
 from lowtide.passes.release import release, release_obstacle
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.chunking import propose_chunks
 from lowtide.pipeline.onnx.sizing import size_model
 from lowtide.pipeline.run.outputs import run_to_file
@@ -129,8 +127,7 @@ def test_a_quirk_changes_neither_the_peak_nor_the_interface_nor_the_answers(tmp_
 def test_quirks_together_are_chunked_and_released_like_the_clean_file(tmp_path, base, names):
     case = with_quirks(base, names)
     context, subject = sized(case, tmp_path)
-    others = [Case(sizes, {}) for sizes in inferable_sizes(subject.model, subject.inputs)]
-    best = propose_chunks(context, subject, others)[0].model
+    best = propose_chunks(context, subject)[0].model
     assert subject.peak_bytes(best) < subject.peak_bytes(subject.model) / 8
     assert release_obstacle(best) is None
     path = save_model(release(best, hide_shapes=True), tmp_path / "out")

@@ -1,17 +1,17 @@
 """The shapes that a file declares for its inner values.
 
 onnxruntime fuses nodes and reuses buffers by their symbolic dimensions, and fails on stale ones. So
-a model is loaded without them, and gets back those that inference bears out.
+a model is loaded without them, and gets back those that its symbolic shapes bear out.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, starmap
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact, Facts
-from lowtide.graph.onnx.shapes import named_sizes
-from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.symbolic import Dim, ShapeEnv, SymbolicTensor
 
 Annotations = Mapping[str, tuple[ir.DataType, ir.Shape]]
 
@@ -25,15 +25,6 @@ def declared_annotations(model: ir.Model) -> Annotations:
     }
 
 
-def borne_out(model: ir.Model, declared: Annotations, probes: Sequence[Facts]) -> Annotations:
-    """Those with a fact in the first probe, which no probe contradicts."""
-    stale: set[str] = set()
-    for facts in probes:
-        stale |= _contradicted(model, declared, {name_of(v): fact for v, fact in facts.items()})
-    known = set(map(name_of, probes[0]))
-    return {name: each for name, each in declared.items() if name in known and name not in stale}
-
-
 def annotate(model: ir.Model, annotations: Annotations) -> None:
     for node in model.graph:
         for value in node.outputs:
@@ -41,22 +32,35 @@ def annotate(model: ir.Model, annotations: Annotations) -> None:
                 value.type, value.shape = ir.TensorType(found[0]), found[1].copy()
 
 
-def _contradicted(model: ir.Model, declared: Annotations, facts: Mapping[str, Fact]) -> set[str]:
-    """A symbol has the size that the inputs give it or, failing that, one size everywhere."""
-    given = named_sizes({v: facts[name_of(v)] for v in real_inputs(model) if name_of(v) in facts})
-    stale = set()
-    bearers: defaultdict[str, defaultdict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for name, (dtype, shape) in declared.items():
-        if (fact := facts.get(name)) is None:
-            continue
-        if (dtype, len(shape)) != (fact.dtype, fact.rank):
-            stale.add(name)
-            continue
-        for dimension, size in zip(shape, fact.shape, strict=True):
-            if isinstance(dimension, int):
-                stale.update([name] if dimension != size else ())
-            elif dimension.value in given:
-                stale.update([name] if given[dimension.value] != size else ())
-            elif dimension.value:
-                bearers[dimension.value][size].add(name)
-    return stale.union(*(names for by in bearers.values() if len(by) > 1 for names in by.values()))
+def borne_out(model: ir.Model, declared: Annotations, shapes: ShapeEnv) -> Annotations:
+    """A name must stand for a size that an input gives it or, failing that, for one everywhere."""
+    given: defaultdict[str, set[Dim]] = defaultdict(set)
+    for value in filter(shapes.__contains__, model.graph.inputs):
+        for name, dim in _named(value.shape or (), shapes[value].shape):
+            given[name].add(dim)
+    found = {name_of(value): tensor for value, tensor in shapes.items()}
+    fitting = {
+        name: list(_named(shape, found[name].shape))
+        for name, (dtype, shape) in declared.items()
+        if name in found and _fits(dtype, shape, found[name])
+    }
+    meant: defaultdict[str, set[Dim]] = defaultdict(set)
+    for name, dim in chain.from_iterable(fitting.values()):
+        meant[name].add(dim)
+
+    def is_right(name: str, dim: Dim) -> bool:
+        return dim in given[name] if name in given else len(meant[name]) == 1
+
+    return {name: declared[name] for name, axes in fitting.items() if all(starmap(is_right, axes))}
+
+
+def _fits(dtype: ir.DataType, shape: ir.Shape, tensor: SymbolicTensor) -> bool:
+    return (dtype, len(shape)) == (tensor.dtype, len(tensor.shape)) and all(
+        size == dim for size, dim in zip(shape, tensor.shape, strict=True) if isinstance(size, int)
+    )
+
+
+def _named(shape: Iterable[int | ir.SymbolicDim], dims: Iterable[Dim]) -> Iterator[tuple[str, Dim]]:
+    for size, dim in zip(shape, dims, strict=False):
+        if isinstance(size, ir.SymbolicDim) and size.value:
+            yield size.value, dim

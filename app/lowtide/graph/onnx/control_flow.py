@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.operators import is_guard
 from lowtide.graph.onnx.schemas import Known, Operator
 
 Visit = Callable[[ir.Graph, Known], Known]
@@ -19,11 +20,11 @@ Visit = Callable[[ir.Graph, Known], Known]
 SCAN_WITHOUT_BATCH_OPSET = 9
 
 
-def _if(_: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
-    then, otherwise = (
-        visit(operator.attributes[name].as_graph(), ()) for name in ("then_branch", "else_branch")
-    )
-    condition = _scalar(inputs[0])
+def _if(node: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
+    then, condition = visit(operator.attributes["then_branch"].as_graph(), ()), _scalar(inputs[0])
+    if condition and node.inputs[0] and is_guard(node.inputs[0].producer()):
+        return then
+    otherwise = visit(operator.attributes["else_branch"].as_graph(), ())
     if condition is None:
         return list(map(_common, then, otherwise))
     return then if condition else otherwise

@@ -10,6 +10,10 @@ from lowtide.graph.onnx.structure import all_graphs, bodies
 KERNEL_DOMAIN = "lowtide.kernels"
 """Of the local functions that are fused elementwise kernels."""
 
+GUARD = "lowtide.guard"
+"""In a node's metadata: its result says whether a rewrite's assumptions hold. Plans are made for
+the runs in which they do."""
+
 FAR = 2**63 - 1
 """The end of a Slice that takes all the rest of an axis."""
 
@@ -63,6 +67,10 @@ def is_standard(node: ir.Node) -> bool:
 def is_operator(node: ir.Node, *op_types: str) -> bool:
     """Whether it is one of these standard operators, and no custom one of the same name."""
     return node.op_type in op_types and is_standard(node)
+
+
+def is_guard(node: ir.Node | None) -> bool:
+    return node is not None and GUARD in node.metadata_props
 
 
 def is_constant(node: ir.Node) -> bool:

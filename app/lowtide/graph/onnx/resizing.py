@@ -9,7 +9,6 @@ from typing import Self
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
-from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.sizes import Sizes
 
 _Group = tuple[str, int]
@@ -41,17 +40,6 @@ def tolerated_sizes(
         if takes(layout.at({group: _smaller(group) if _size(group) > 1 else 2}))
     ]
     return layout.varied(free) if len(free) < len(layout.groups) else []
-
-
-def inferable_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
-    """Other sizes for a model that can't be run, so that only inference can object to one."""
-    known = len(infer_facts(model.ir, sizes))
-
-    def takes(other: Sizes) -> bool:
-        return len(infer_facts(model.ir, other)) >= known
-
-    others = other_sizes(model, sizes)
-    return others if any(map(takes, others)) else tolerated_sizes(model, sizes, takes) or others
 
 
 def grown_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:

@@ -12,11 +12,11 @@ from lowtide.graph.onnx.containers import Held, infer_container, stacked_items
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.inference import infer_operator, tensor_fact
 from lowtide.graph.onnx.interface import is_sequence
-from lowtide.graph.onnx.operators import draws_numbers
+from lowtide.graph.onnx.operators import draws_numbers, is_guard
 from lowtide.graph.onnx.schemas import Known, Operator, find_schema
 from lowtide.graph.onnx.structure import name_of, real_inputs
 
-_NOTHING_TRACED: Mapping[str, Fact] = MappingProxyType({})
+NOTHING_TRACED: Mapping[str, Fact] = MappingProxyType({})
 _SEQUENCE_MAKERS = {
     "Optional",
     "SequenceConstruct",
@@ -30,7 +30,7 @@ _SEQUENCE_MAKERS = {
 
 
 def infer_facts(
-    model: ir.Model, inputs: Mapping[str, Fact], traced: Mapping[str, Fact] = _NOTHING_TRACED
+    model: ir.Model, inputs: Mapping[str, Fact], traced: Mapping[str, Fact] = NOTHING_TRACED
 ) -> Facts:
     """The facts of the main graph and its bodies. The model is left as it is.
 
@@ -41,7 +41,7 @@ def infer_facts(
     given = ((value, inputs.get(name_of(value))) for value in model.graph.inputs)
     fed = {value: fact for value, fact in given if fact}
     tensors = {value: fact for value, fact in fed.items() if _is_tensor(value)}
-    walk = _Walk(model, model.opset_imports, traced, named_sizes(tensors), facts=tensors)
+    walk = _Walk(model, model.opset_imports, traced, _named_sizes(tensors), facts=tensors)
     for value in fed.keys() - tensors.keys():
         walk.held[value] = stacked_items(fed[value]) if is_sequence(value) else fed[value]
     with np.errstate(all="ignore"):
@@ -71,7 +71,7 @@ def _is_tensor(value: ir.Value) -> bool:
     return node.op_type not in _SEQUENCE_MAKERS
 
 
-def named_sizes(fed: Facts) -> dict[str, int]:
+def _named_sizes(fed: Facts) -> dict[str, int]:
     """The sizes that these inputs give their dimensions' names."""
     return {
         dimension.value: size
@@ -103,6 +103,8 @@ class _Walk:
         facts.update((v, fact) for v, fact in zip(graph.inputs, inputs, strict=False) if fact)
         for node in graph:
             inferred = self._infer(node)
+            if is_guard(node) and not (inferred and inferred[0] and inferred[0].data is not None):
+                inferred = [Fact(ir.DataType.BOOL, (), np.array(True))]
             for at, value in enumerate(node.outputs):
                 if fact := (inferred[at] if at < len(inferred) else None) or self._told(
                     node, value
@@ -159,7 +161,7 @@ class _Walk:
         callee = replace(
             self,
             opsets={**self.opsets, **function.opset_imports},
-            traced=_NOTHING_TRACED,
+            traced=NOTHING_TRACED,
             arguments={**defaults, **call.attributes},
             left_out=frozenset(function.inputs) - given,
             facts={},

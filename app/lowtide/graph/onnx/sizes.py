@@ -18,6 +18,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.interface import DeclaredInput, Dynamic, declared_inputs, shape_text
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.symbolic import prove_shapes
 
 Sizes = dict[str, Fact]
 """The type and shape of each real input, by name."""
@@ -61,8 +62,11 @@ def freeze(model: OnnxModel, sizes: Mapping[str, Fact]) -> OnnxModel:
     """A clone whose inputs declare these sizes, as do the outputs whose sizes follow from them."""
     frozen = clone_model(model)
     facts = infer_facts(frozen.ir, sizes)
-    for value in (*real_inputs(frozen.ir), *frozen.ir.graph.outputs):
-        if fact := facts.get(value):
+    for value in filter(facts.__contains__, real_inputs(frozen.ir)):
+        value.shape = ir.Shape(facts[value].shape)
+    proven = prove_shapes(frozen.ir, facts)
+    for value in filter(proven.__contains__, frozen.ir.graph.outputs):
+        if fact := proven[value].fact:
             value.shape = ir.Shape(fact.shape)
     return frozen
 

@@ -1,13 +1,11 @@
 """Finds the inputs that hold a training graph's batch."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.interface import Dynamic, declared_inputs
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors, follow_batch
@@ -27,10 +25,7 @@ def find_flow(training: Training, known: Mapping[str, Fact], loss: ir.Value) -> 
     learned = varying_with(
         model.graph, training.sources, lambda v: facts[v].dtype if v in facts else None
     )
-    probes = [infer_facts(model, sizes) for sizes in _other_sizes(model, known, axes)]
-    inferred = infer_facts(model, known).keys() if probes else facts.keys()
-    valid = [facts | probe for probe in probes if probe.keys() >= inferred]
-    sizes = Sizes.of([facts, *valid], constant_values(model), fixed=not probes)
+    sizes = Sizes.of(model, known, known, alike=axes)
     survey = Survey(model.graph, sizes, training.writer.opset, learned, for_loss)
     leader = next(iter(axes))
     batch = sizes[leader].shape[axes[leader]]
@@ -70,32 +65,6 @@ def _batch_axes(training: Training, known: Mapping[str, Fact], for_loss: set[ir.
 def _named_axis(value: ir.Value) -> int | None:
     named = (axis for axis, size in enumerate(value.shape or ()) if "batch" in str(size).lower())
     return next(named, None)
-
-
-def _other_sizes(
-    model: ir.Model, known: Mapping[str, Fact], axes: _Axes
-) -> Iterator[dict[str, Fact]]:
-    """With one more example, and with every other dynamic dimension doubled."""
-    batched = {(name_of(value), axis) for value, axis in axes.items()}
-    dynamic = {
-        (each.name, axis)
-        for each in declared_inputs(model)
-        for axis, size in enumerate(each.dimensions_at(known[each.name].rank))
-        if isinstance(size, Dynamic)
-    }
-
-    def resized(changed: set[tuple[str, int]], to: Callable[[int], int]) -> dict[str, Fact]:
-        def fact(name: str) -> Fact:
-            sizes = enumerate(known[name].shape)
-            shape = (to(size) if (name, axis) in changed else size for axis, size in sizes)
-            return Fact(known[name].dtype, tuple(shape))
-
-        return {name: fact(name) for name in map(name_of, real_inputs(model))}
-
-    if changed := dynamic & batched:
-        yield resized(changed, lambda size: size + 1)
-    if changed := dynamic - batched:
-        yield resized(changed, lambda size: 2 * size)
 
 
 def _meets_weights_whole(survey: Survey, flow: Flow, spared: ir.Value) -> bool:

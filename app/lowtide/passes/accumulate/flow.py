@@ -10,7 +10,7 @@ from lowtide.graph.onnx.operators import captured, is_operator, reads
 from lowtide.passes.accumulate.places import Passage, Place, passage_of
 from lowtide.passes.chunk.rules.op import Blocked, Op
 from lowtide.passes.chunk.rules.reductions import reduced_axes
-from lowtide.passes.chunk.sizes import Extent, Sizes
+from lowtide.passes.chunk.sizes import ONE, Extent, Sizes
 
 _SUMS = ("ReduceL1", "ReduceMean", "ReduceSum", "ReduceSumSquare")
 _SCALINGS = ("Div", "Mul")
@@ -68,8 +68,7 @@ def ancestors(values: Iterable[ir.Value]) -> set[ir.Value]:
 
 def follow_batch(survey: Survey, batch: Extent, inputs: Mapping[ir.Value, int]) -> Flow:
     """`inputs` has the axis of each input that holds the batch."""
-    once = survey.sizes.extent(1)
-    flow = Flow(batch, {value: Place(axis, once) for value, axis in inputs.items()})
+    flow = Flow(batch, {value: Place(axis, ONE) for value, axis in inputs.items()})
     for node in survey.graph:
         given = {at: flow.places[v] for at, v in enumerate(node.inputs) if v in flow.places}
         totals = [value for value in reads(node) if value in flow.totals]

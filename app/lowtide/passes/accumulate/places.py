@@ -61,7 +61,7 @@ def _shape_entry(op: Op, axis: int) -> tuple[int, int]:
     if op.node.op_type == "Resize":
         return 3, (op.axes(4) or list(range(len(op.out)))).index(axis)
     require(op.node.op_type == "Expand")
-    return 1, axis - len(op.out) + op.shape(1)[0].size
+    return 1, axis - len(op.out) + op.count(1)
 
 
 def _regrouped(op: Op, given: Mapping[int, Place], batch: Extent) -> Passage:
@@ -70,10 +70,9 @@ def _regrouped(op: Op, given: Mapping[int, Place], batch: Extent) -> Passage:
     runs = op.product(op.shape()[: given[0].axis]) * given[0].rounds
     for axis, extent in enumerate(op.out):
         outer = op.product(op.out[:axis])
-        if runs.is_multiple_of(outer) and (outer * extent).is_multiple_of(runs * batch):
-            rounds = tuple(a // b for a, b in zip(runs.sizes, outer.sizes, strict=True))
+        if (rounds := runs.divided(outer)) and (outer * extent).divided(runs * batch):
             resized = (1, axis) if op.node.op_type == "Reshape" else None
-            return Passage({0: given[0]}, Place(axis, Extent(rounds, runs.fixed)), resized)
+            return Passage({0: given[0]}, Place(axis, rounds), resized)
     raise Blocked
 
 

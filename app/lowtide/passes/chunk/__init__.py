@@ -4,10 +4,10 @@ In the order in which to read them:
 
 1. Knowing the model: `sizes`, the axis `rules`, the `forms` that `prepare` applies, `scope`.
 2. Planning: `hiding`, `growing` a `region`, `plan`, `likeness`, `planner`.
-3. Writing: `builder`, `trip`, `body`, `joining`, `scan`, `rewrite`.
+3. Writing: `builder`, `trip`, `body`, `joining`, `scan`, `guards`, `rewrite`.
 4. Choosing: `cost`, `excerpt`, `forecast`, `candidates`, and `rehearsal` to verify the choice.
 
 Precondition: functions are inlined, and the opset is `candidates.LEAST_OPSET` or later.
-Postcondition: the same interface and function, at every size that the model took. No random node
+Postcondition: the same interface and function, for every input that the model took. No random node
 is cut or repeated.
 """

@@ -1,8 +1,8 @@
 """Writes a region's nodes again, to work on the pieces of one trip."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import onnx_ir as ir
 
@@ -76,7 +76,7 @@ class Body:
             elif reads_shape(node):
                 self._wholes[node.outputs[0]] = self._whole_shape(node)
             else:
-                copy = self._copy(node, [self._whole(v) for v in node.inputs], node.attributes)
+                copy = self._build.copy(node, list(map(self._whole, node.inputs)))
                 for old, new in zip(node.outputs, copy.outputs, strict=True):
                     self._wholes[old] = new
                     if tensor := self._sizes.get(old):
@@ -96,7 +96,7 @@ class Body:
             else self._whole(value)
             for position, value in enumerate(root.inputs)
         ]
-        result = self._copy(root, [carried or inputs[0], *inputs[1:]], root.attributes).outputs[0]
+        result = self._build.copy(root, [carried or inputs[0], *inputs[1:]]).outputs[0]
         self._sizes[result] = self._sizes[root.outputs[0]]
         return result
 
@@ -109,10 +109,12 @@ class Body:
             for p, value in enumerate(node.inputs)
         ]
         span = _made_from(member, spans)
-        piece = _Piece(self._trip, span, inputs, dict(node.attributes))
+        piece = _Piece(self._trip, span, list(inputs), dict(node.attributes))
         if member.split.patch:
             member.split.patch(piece)
-        copy = self._copy(node, piece.inputs, piece.attributes)
+        pairs = zip_longest(piece.inputs, inputs)
+        patched = [new and self._trip.unless_whole(new, old) for new, old in pairs]
+        copy = self._build.copy(node, patched, piece.attributes)
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             if tensor := self._sizes.get(old):
                 self._sizes[new] = self._trip.piece_of(tensor, span)
@@ -172,7 +174,7 @@ class Body:
         if value is None or value in self._wholes:
             return value and self._wholes[value]
         tensor = self._sizes.get(value)
-        if tensor is None or tensor.data is None or value.is_graph_input():
+        if tensor is None or tensor.data is None:
             return value
         return self._build.constant(tensor.data) if tensor.nbytes <= _INLINED_BYTES else value
 
@@ -183,31 +185,19 @@ class Body:
         if (producer := value.producer()) in self._region.members:
             held = self._pieces[value, self._region.members[producer].span.cut]
             length = self._whole_length(producer, value, held)
-            shape = build.with_entry(build.shape(held.value), held.span.cut.axis, length)
+            own = build.shape(held.value)
+            shape = self._trip.unless_whole(build.with_entry(own, held.span.cut.axis, length), own)
         else:
             shape = build.shape(self._wholes[value])
         return build.part_of_shape(shape, node) if node.attributes else shape
 
     def _whole_length(self, producer: ir.Node, value: ir.Value, held: Held) -> Index:
         span = self._region.members[producer].span
-        if (extent := self._sizes[value].shape[span.cut.axis]).fixed:
+        if (extent := self._sizes[value].shape[span.cut.axis]).is_constant:
             return extent.size
         if span.proportional or (lineage := self._region.lineage(producer)) is None:
             return self._trip.whole_of(span, held.value)
         return whole_length(self._trip.outer, *lineage)
-
-    def _copy(
-        self, node: ir.Node, inputs: list[ir.Value | None], attributes: Mapping[str, ir.Attr]
-    ) -> ir.Node:
-        copy = ir.Node(
-            node.domain,
-            node.op_type,
-            inputs,
-            attributes.values(),
-            num_outputs=len(node.outputs),
-            name=node.name,
-        )
-        return self._build.add_node(copy, [value.name for value in node.outputs])
 
 
 def _made_from(member: Member, spans: dict[int, Span]) -> Span:

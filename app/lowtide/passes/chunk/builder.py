@@ -31,10 +31,6 @@ class Builder:
     nodes: list[ir.Node] = field(default_factory=list)
     _made: dict[object, ir.Value] = field(default_factory=dict)
 
-    @property
-    def one(self) -> Extent:
-        return self.sizes.extent(1)
-
     def nested(self) -> "Builder":
         return Builder(self.opset, self.names, self.sizes)
 
@@ -45,6 +41,22 @@ class Builder:
             output.name = self.names.like(stem) if stem else ""
         self.nodes.append(node)
         return node
+
+    def copy(
+        self,
+        node: ir.Node,
+        inputs: Sequence[ir.Value | None],
+        attributes: Mapping[str, ir.Attr] | None = None,
+    ) -> ir.Node:
+        copy = ir.Node(
+            node.domain,
+            node.op_type,
+            inputs,
+            (node.attributes if attributes is None else attributes).values(),
+            num_outputs=len(node.outputs),
+            name=node.name,
+        )
+        return self.add_node(copy, [value.name for value in node.outputs])
 
     def splice(self, node: ir.Node, results: Mapping[ir.Value, ir.Value]) -> None:
         """Put the new nodes in `node`'s place. Each result takes over an old value's name."""
@@ -63,7 +75,7 @@ class Builder:
         return output
 
     def vector(self, length: int = 1, dtype: ir.DataType = ir.DataType.INT64) -> Tensor:
-        return Tensor(dtype, (self.sizes.extent(length),))
+        return Tensor(dtype, (Extent.of(length),))
 
     def small(self, op_type: str, *inputs: ir.Value, length: int = 1, **attrs: Any) -> ir.Value:
         """A step of size arithmetic."""
@@ -76,8 +88,8 @@ class Builder:
         key = (data.dtype, data.shape, data.tobytes())
         if key not in self._made:
             tensor = ir.tensor(data)
-            shape = tuple(map(self.sizes.extent, data.shape))
-            like = Tensor(tensor.dtype, shape, data, constant=True)
+            shape = tuple(map(Extent.of, data.shape))
+            like = Tensor(tensor.dtype, shape, data, constant=True, contents=data)
             self._made[key] = self.op("Constant", like=like, value=tensor)
         return self._made[key]
 
@@ -115,6 +127,12 @@ class Builder:
 
     def max(self, a: Index, b: Index) -> Index:
         return self._pick("Max", max, a, b)
+
+    def select(self, condition: ir.Value | None, then: Index, otherwise: Index) -> Index:
+        """With no condition, it is `then`."""
+        if condition is None or then == otherwise:
+            return then
+        return self.small("Where", condition, self.ints(then), self.ints(otherwise))
 
     def shape(self, value: ir.Value) -> ir.Value:
         return self.small("Shape", value, length=len(self.sizes[value].shape))

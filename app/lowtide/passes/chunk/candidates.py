@@ -103,7 +103,9 @@ def _proposals(model: OnnxModel, sizes: Sizes, solved: Solved) -> Iterator[_Prop
     """One for each policy; None if it gives nothing new."""
     scope = Scope.of(model, sizes)
     planner = Planner(scope, solved)
-    forecaster = None if any(map(bodies, scope.nodes)) else Forecaster(model, scope, solved)
+    has_ranks = all(tensor.has_proven_rank for tensor in sizes.tensors.values())
+    is_flat = has_ranks and not any(map(bodies, scope.nodes))
+    forecaster = Forecaster(model, scope, solved) if is_flat else None
     seen: set[object] = set()
     for policy in _policies(model, scope):
         loops = planner.loops(policy)
@@ -120,7 +122,7 @@ def _proposals(model: OnnxModel, sizes: Sizes, solved: Solved) -> Iterator[_Prop
 
 
 def _written_out(policy: Policy, written: Rewrite) -> _Proposal:
-    """The model's own bodies get loops too, and only writing finds those."""
+    """The model's own bodies get loops too, and a loop may need an If. Only writing finds those."""
     cost = estimate(written.model, written.sizes)
     return _Proposal(policy, lambda: written, cost, written.loops)
 

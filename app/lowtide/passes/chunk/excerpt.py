@@ -41,7 +41,7 @@ def excerpt_of(scope: Scope, loop: Loop, constants: Set[ir.Value]) -> Excerpt:
         initializers=[values[value] for value in region.borders if value in constants],
     )
     tensors = {new.name: tensor for old, new in values.items() if (tensor := scope.sizes.get(old))}
-    return Excerpt(graph, Sizes(tensors, scope.sizes.probes), loop.onto(copies))
+    return Excerpt(graph, Sizes(tensors), loop.onto(copies))
 
 
 def billed_to(loop: Loop, bill: Bill) -> Bill:

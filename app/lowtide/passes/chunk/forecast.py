@@ -19,7 +19,7 @@ from lowtide.passes.chunk.cost import Bill, Item, itemized
 from lowtide.passes.chunk.excerpt import billed_to, excerpt_of
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Planner, Solved
-from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopSummary, write_loops
+from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopSummary, LoopWriter
 from lowtide.passes.chunk.scope import Scope
 
 
@@ -93,7 +93,8 @@ class Forecaster:
         """The loop's forecast, and a forecaster for its body."""
         excerpt, opset = excerpt_of(self.scope, loop, self._constants), self.scope.opset
         graph, sizes = excerpt.graph, excerpt.sizes
-        outline = write_loops(graph, sizes, opset, policy, [excerpt.loop], self.solved, levels)
+        writer = LoopWriter(graph, sizes, opset, self.solved, levels, computes_guards=False)
+        outline = writer.write(policy, [excerpt.loop])
         written = Forecast(itemized(self._model_of(graph), sizes), outline)
         body = next(iter(graph.subgraphs()))
         for name in list(graph.initializers):  # So that the body alone knows its constants.

@@ -46,6 +46,9 @@ def grow(
     if last is None:
         return None
     region = Region(root, reduction, extent, *_taken_in(scope, root, last, extent, hidden))
+    varies = any(axis.varies for tensor in region.tensors(scope.sizes) for axis in tensor.shape)
+    if varies or region.guards(scope.sizes):
+        region = replace(region, extent=replace(extent, fixed=False))
     return region if _lengths_are_known(scope, region) else None
 
 
@@ -120,6 +123,8 @@ def _linked(
 ) -> Member | None:
     if (span.before or span.after) and not split.has_one_ratio:
         return None
+    if any(tensor.is_measured for tensor in filter(None, map(scope.sizes.get, node.outputs))):
+        return None
     needs = {}
     for position, link in split.links.items():
         if (tensor := scope.sizes.get(node.inputs[position])) is None:
@@ -139,7 +144,7 @@ def _through(span: Span, link: Link, own: Extent, loop: Extent) -> Span | None:
     if link.elastic or span.cut.elastic:
         cut = replace(cut, elastic=own.over(loop) is None)
         exact = proportional and not span.before and not span.after
-        return Span(cut) if exact and (not cut.elastic or own.is_multiple_of(loop)) else None
+        return Span(cut) if exact and (not cut.elastic or own.divided(loop)) else None
 
     def halo(outer: int, extra: Fraction | int) -> int:
         stride = link.ratio.numerator
@@ -163,9 +168,9 @@ def _lengths_are_known(scope: Scope, region: Region) -> bool:
         node = value.producer() if value else None
         if value is None or node is None or (member := region.members.get(node)) is None:
             return True
-        fixed = scope.sizes[value].shape[member.span.cut.axis].fixed
-        return fixed or member.span.proportional or region.lineage(node) is not None
+        is_constant = scope.sizes[value].shape[member.span.cut.axis].is_constant
+        return is_constant or member.span.proportional or region.lineage(node) is not None
 
     measured = (node.inputs[0] for node in region.whole if reads_shape(node))
-    has_length = region.extent.fixed or region.yardstick() is not None
+    has_length = region.extent.is_constant or region.yardstick() is not None
     return has_length and all(map(measurable, measured))

@@ -7,10 +7,11 @@ import math
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.operators import FAR
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.rules.partials import Combine
-from lowtide.passes.chunk.sizes import Tensor
+from lowtide.passes.chunk.sizes import ONE, Tensor
 from lowtide.passes.chunk.trip import Trip
 
 
@@ -44,27 +45,30 @@ def joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
         return stack
     build, axis = trip.outer, trip.loop.region.axis
     rank, extents = len(whole.shape), build.sizes[stack].shape
-    rows = build.mul(build.length(stack, 0), trip.step)
+    each = trip.step if trip.holds is None else build.length(stack, axis + 1)
+    rows = build.mul(build.length(stack, 0), each)
     leading = whole.shape[:axis]
     if not all(e.fixed for e in leading) or math.prod(e.size for e in leading) != 1:
         perm = [*range(1, axis + 1), 0, *range(axis + 1, rank + 1)]
         moved = Tensor(whole.dtype, tuple(extents[own] for own in perm))
         stack = build.op("Transpose", stack, like=moved, perm=perm)
     rejoined = _merged(build, stack, axis, rows, whole)
-    return rejoined if trip.loop.is_even else build.slice(rejoined, axis, 0, trip.length, whole)
+    if trip.loop.is_even:
+        return rejoined
+    return build.slice(rejoined, axis, 0, build.select(trip.holds, trip.length, FAR), whole)
 
 
 def _merged(build: Builder, stack: ir.Value, axis: int, rows: Index, whole: Tensor) -> ir.Value:
     """Two axes as one. Sizes that vary are copied in place, which also holds if they are 0."""
     before, after = whole.shape[:axis], whole.shape[axis + 1 :]
-    if all(extent.fixed and extent.size for extent in (*before, *after)):
+    if isinstance(rows, int) and all(extent.fixed and extent.size for extent in (*before, *after)):
         shape = build.with_entry(build.ints(*whole.fact.shape), axis, rows)
         return build.op("Reshape", stack, shape, like=whole)
     sizes = [extent.size if extent.fixed else 0 for extent in whole.shape]
-    shape = build.with_entry(build.ints(*sizes[: axis + 1], 1, *sizes[axis + 1 :]), axis, rows)
-    like = Tensor(whole.dtype, (*before, whole.shape[axis], build.one, *after))
+    shape = build.with_entry(build.ints(*sizes[:axis], 1, *sizes[axis:]), axis + 1, rows)
+    like = Tensor(whole.dtype, (*before, ONE, whole.shape[axis], *after))
     reshaped = build.op("Reshape", stack, shape, like=like)
-    return build.with_axes("Squeeze", reshaped, [axis + 1], whole)
+    return build.with_axes("Squeeze", reshaped, [axis], whole)
 
 
 def weighted(trip: Trip, partial: ir.Value, combine: Combine) -> ir.Value:

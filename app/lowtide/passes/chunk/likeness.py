@@ -110,5 +110,6 @@ def _setting(attribute: ir.Attr) -> Hashable:
 def _form(tensor: Tensor | None) -> Hashable:
     if tensor is None:
         return None
-    shape = tuple([(extent.sizes, extent.fixed) for extent in tensor.shape])
-    return tensor.dtype, shape, tensor.constant, tensor.data is None
+    shape = tuple([(axis.dim, axis.size, axis.fixed, axis.varies) for axis in tensor.shape])
+    doubts = bool(tensor.guards), bool(tensor.content_guards), tensor.has_proven_rank
+    return tensor.dtype, shape, tensor.constant, tensor.data is None, doubts, tensor.is_measured

@@ -10,6 +10,7 @@ from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.symbolic.dims import Undecided
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.forms.attention import plain_attention
 from lowtide.passes.chunk.forms.norms import written_out_norm
@@ -37,8 +38,12 @@ _FORMS = {
 
 
 def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
-    """A clone with the same interface and function. None if no node has a better form."""
-    model, sizes = clone_model(model), sizes.copy()
+    """A clone with the same interface and function. None if no node has a better form.
+
+    No guard stands around a form, so it sees only the shapes that are proven.
+    """
+    model, sample = clone_model(model), (sizes.inputs, sizes.traced)
+    sizes = Sizes.of(model.ir, *sample, speculates=False) if sizes.has_guards else sizes.copy()
     graph, opset = model.ir.graph, opset_of(model)
     names = FreshNames(graph)
     made_bytes = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in graph}
@@ -46,9 +51,9 @@ def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
     for node, size_bytes in made_bytes.items():
         form = _FORMS.get(node.op_type)
         if form and is_standard(node) and size_bytes > form.least_share * largest_bytes:
-            with suppress(Blocked):
+            with suppress(Blocked, Undecided):
                 build = Builder(opset, names, sizes)
                 build.splice(node, form.write(build, Op(node, sizes, opset)))
                 changed = True
     drop_unused(graph)
-    return (model, sizes) if changed else None
+    return (model, Sizes.of(model.ir, *sample)) if changed else None

@@ -13,9 +13,12 @@ from functools import cached_property
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.symbolic import Dim, Guards
+from lowtide.graph.onnx.symbolic.dims import hint, is_readable
+from lowtide.graph.onnx.symbolic.solver import nonnegative_if
 from lowtide.passes.chunk.rules.partials import Reduction
 from lowtide.passes.chunk.rules.split import Link, Split
-from lowtide.passes.chunk.sizes import Extent
+from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,7 @@ class Region:
     reduction: Reduction | None
     """How the trips' results are combined, if the root reduces the loop's axis away."""
     extent: Extent
+    """It is fixed only if the step can be too: nothing in the region varies or needs a guard."""
     members: dict[ir.Node, Member]
     """In the graph's order; the root is last."""
     whole: list[ir.Node]
@@ -108,6 +112,22 @@ class Region:
         members = {twins[node]: member for node, member in self.members.items()}
         whole = [twins[node] for node in self.whole]
         return Region(twins[self.root], self.reduction, self.extent, members, whole)
+
+    def tensors(self, sizes: Sizes) -> Iterator[Tensor]:
+        """What the members read and make."""
+        values = (value for node in self.members for value in (*node.inputs, *node.outputs))
+        return filter(None, map(sizes.get, values))
+
+    def guards(self, sizes: Sizes) -> Guards:
+        """All that the rules relied on, and that no member is empty unless it is in the sample."""
+        found = {tensor.guards for tensor in self.tensors(sizes)}
+        for node, member in self.members.items():
+            settings = filter(None, (sizes.get(node.inputs[at]) for at in member.split.settings))
+            found.update([member.split.guards], (tensor.content_guards for tensor in settings))
+        made = filter(None, (sizes.get(node.outputs[0]) for node in self.members))
+        dims = {self.extent.dim, *(extent.dim for tensor in made for extent in tensor.shape)}
+        found.update(nonnegative_if(dim - 1) for dim in filter(is_readable, dims) if hint(dim) > 0)
+        return frozenset[Dim]().union(*found)
 
     def spans(self) -> Iterator[Span]:
         for member in self.members.values():

@@ -1,13 +1,15 @@
 """Applies a plan to a clone of the model, and plans again inside each loop that it writes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.symbolic import Guards
 from lowtide.passes.chunk.builder import Builder
+from lowtide.passes.chunk.guards import Check, GuardWriter, with_fallback
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.scan import write_loop
@@ -48,53 +50,82 @@ def rewrite(
     clone, sizes = clone_model(model), scope.sizes.copy()
     twins = dict(zip(scope.nodes, clone.ir.graph, strict=True))
     moved = [loop.onto(twins) for loop in loops]
-    outline = write_loops(clone.ir.graph, sizes, scope.opset, policy, moved, solved or Solved())
-    return Rewrite(clone, sizes, outline)
-
-
-def write_loops(
-    graph: ir.Graph,
-    sizes: Sizes,
-    opset: int,
-    policy: Policy,
-    loops: list[Loop],
-    solved: Solved,
-    levels: int = MOST_NESTING,
-) -> tuple[LoopSummary, ...]:
-    """Changes the graph and its sizes. In the outline, each loop is followed by those within it."""
-    rewriter = _Rewriter(opset, FreshNames(graph), sizes, solved, levels)
-    rewriter.apply(graph, policy, loops, ())
-    drop_unused(graph)
-    return tuple(reversed(rewriter.summaries))
+    writer = LoopWriter(clone.ir.graph, sizes, scope.opset, solved or Solved())
+    return Rewrite(clone, sizes, writer.write(policy, moved))
 
 
 @dataclass
-class _Rewriter:
-    opset: int
-    names: FreshNames
-    sizes: Sizes
-    solved: Solved
-    levels: int
-    summaries: list[LoopSummary] = field(default_factory=list)
+class LoopWriter:
+    """Changes a graph and its sizes."""
 
-    def apply(
-        self, graph: ir.Graph, policy: Policy, loops: list[Loop], around: tuple[str, ...]
+    graph: ir.Graph
+    sizes: Sizes
+    opset: int
+    solved: Solved
+    levels: int = MOST_NESTING
+    computes_guards: bool = True
+    """An excerpt lacks the values that guards read, and captures their outcome instead."""
+
+    def __post_init__(self) -> None:
+        self._names = FreshNames(self.graph)
+        values = ir.convenience.create_value_mapping
+        self._sources = values(self.graph) if self.computes_guards else None
+        self._summaries: list[LoopSummary] = []
+
+    def write(self, policy: Policy, loops: list[Loop]) -> tuple[LoopSummary, ...]:
+        """In the outline, each loop is followed by those within it."""
+        self._apply(self.graph, policy, loops, (), {})
+        drop_unused(self.graph)
+        return tuple(reversed(self._summaries))
+
+    def _apply(
+        self,
+        graph: ir.Graph,
+        policy: Policy,
+        loops: list[Loop],
+        around: tuple[str, ...],
+        checks: dict[Guards, Check],
     ) -> None:
         """Latest loop first: replacing a root then reaches the bodies that read it."""
         position = {node: index for index, node in enumerate(graph)}
         for own_body in [body for node in graph for body in bodies(node)]:
-            self._plan_inside(own_body, policy, around)
+            self._plan_inside(own_body, policy, around, {})
+        guards = {loop.region.root: loop.region.guards(self.sizes) for loop in reversed(loops)}
+        checker = GuardWriter(self._builder(), self._sources, checks)
+        holds = {root: checker.check(each, root).holds for root, each in guards.items() if each}
         for loop in loops:
-            build, root = Builder(self.opset, self.names, self.sizes), loop.region.root
-            written = write_loop(build, loop, position)
-            build.splice(root, written.results)
+            region, root = loop.region, loop.region.root
+            nodes = sorted([*region.members, *region.whole], key=position.__getitem__)
+            body = self._replace_root(loop, nodes, guards[root], holds.get(root))
             roots = (*around, str(root.name))
             if len(roots) < self.levels:
-                drop_unused(written.body)
-                self._plan_inside(written.body, policy.within(), roots)
-            nodes, along = len(loop.region.members), loop.region.direction
-            self.summaries.append(LoopSummary(roots[0], along, nodes, loop.trips, len(around)))
+                drop_unused(body)
+                known = {guards[root]: checks[guards[root]]} if root in holds else {}
+                self._plan_inside(body, policy.within(), roots, known)
+            summary = LoopSummary(
+                roots[0], region.direction, len(region.members), loop.trips, len(around)
+            )
+            self._summaries.append(summary)
 
-    def _plan_inside(self, body: ir.Graph, policy: Policy, around: tuple[str, ...]) -> None:
+    def _replace_root(
+        self, loop: Loop, nodes: list[ir.Node], guards: Guards, holds: ir.Value | None
+    ) -> ir.Graph:
+        """Gives the loop's body."""
+        build = self._builder()
+        if holds is None or all(each.has_proven_rank for each in loop.region.tensors(self.sizes)):
+            written = write_loop(build, loop, nodes, guards, holds)
+            results = written.results
+        else:
+            written = write_loop(build, loop, nodes, frozenset(), None)
+            build, results = with_fallback(build, written.results, nodes, holds)
+        build.splice(loop.region.root, results)
+        return written.body
+
+    def _builder(self) -> Builder:
+        return Builder(self.opset, self._names, self.sizes)
+
+    def _plan_inside(
+        self, body: ir.Graph, policy: Policy, around: tuple[str, ...], checks: dict[Guards, Check]
+    ) -> None:
         loops = plan_loops(Scope(body, self.sizes, self.opset), policy, self.solved)
-        self.apply(body, policy, loops, around)
+        self._apply(body, policy, loops, around, checks)

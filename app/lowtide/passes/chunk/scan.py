@@ -3,18 +3,19 @@
 Scan writes each trip's result straight into one buffer, where Loop would keep them all and copy.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.symbolic import Guards
 from lowtide.passes.chunk.body import Body
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.joining import combined, joined, stackable, weighted
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.region import Region
-from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
+from lowtide.passes.chunk.sizes import ONE, Extent, Sizes, Tensor
 from lowtide.passes.chunk.trip import Trip, whole_length
 
 TRIP_COUNT = "trip_count"
@@ -28,17 +29,20 @@ class Written:
     """For each output of the root, the value that takes its place."""
 
 
-def write_loop(build: Builder, loop: Loop, position: Mapping[ir.Node, int]) -> Written:
-    """Add the nodes that stand in for the region's root to `build`."""
+def write_loop(
+    build: Builder, loop: Loop, nodes: list[ir.Node], guards: Guards, holds: ir.Value | None
+) -> Written:
+    """Add what stands in for the root to `build`. `nodes` are the region's, in order."""
     region, sizes = loop.region, build.sizes
     length = _length(build, loop)
     step = loop.step if region.extent.fixed else _step_for_shapes(build, loop, length)
     start = ir.Value(name=build.names.like("start"))
     sizes[start] = build.vector()
-    trip = Trip(loop, build, build.nested(), length, step, start)
+    length, step = build.select(holds, length, 1), build.select(holds, step, 1)
+    trip = Trip(loop, build, build.nested(), length, step, start, guards, holds)
 
     body = Body(trip)
-    body.write(sorted([*region.members, *region.whole], key=position.__getitem__))
+    body.write(nodes)
     outputs = [value for value in region.root.outputs if value.uses() or value.is_graph_output()]
     if region.reduction is None:
         span = region.members[region.root].span
@@ -63,22 +67,21 @@ def _scan(
     graph = ir.Graph(given, results, nodes=trip.build.nodes, name=build.names.like("chunk"))
     slices = (node.outputs[0] for node in graph if node.op_type == "Slice")
     for value in (*given, *results, *slices):
-        if tensor := sizes.get(value):
+        if (tensor := sizes.get(value)) and (tensor.has_proven_rank or value in (*given, *results)):
             _annotate(value, tensor)
 
     attributes: dict[str, ir.Graph | int] = {"body": graph, "num_scan_inputs": 1}
     inputs = [*root.inputs[: len(given) - 1], _starts(trip)]
     scan = ir.node("Scan", inputs, attributes, num_outputs=len(results), name=f"{root.name}:loop")
     build.add_node(scan, ["pieces"] * len(results))
-    trips = Extent((trip.loop.trips,) * sizes.probes, fixed=isinstance(trip.step, int))
-    leading = () if carried else (trips,)
+    leading = () if carried else (trip.count,)
     for output, result in zip(scan.outputs, results, strict=True):
         sizes[output] = Tensor(sizes[result].dtype, leading + sizes[result].shape)
     return graph, list(scan.outputs)
 
 
 def _length(build: Builder, loop: Loop) -> Index:
-    yardstick = None if loop.region.extent.fixed else loop.region.yardstick()
+    yardstick = None if loop.region.extent.is_constant else loop.region.yardstick()
     return whole_length(build, *yardstick) if yardstick else loop.region.extent.size
 
 
@@ -107,8 +110,9 @@ def _axes_growing_with(
 ) -> Iterator[tuple[ir.Value, int]]:
     """Those of the borders, which can be measured before the loop runs."""
     for value in region.borders:
-        if tensor := sizes.get(value):
-            yield from ((value, axis) for axis, own in enumerate(tensor.shape) if own.over(extent))
+        if (tensor := sizes.get(value)) and tensor.has_proven_rank:
+            axes = enumerate(tensor.shape)
+            yield from ((value, axis) for axis, own in axes if own.grows_with(extent))
 
 
 def _starts(trip: Trip) -> ir.Value:
@@ -116,9 +120,8 @@ def _starts(trip: Trip) -> ir.Value:
     if isinstance(trip.length, int) and isinstance(trip.step, int):
         return build.constant(np.arange(0, trip.length, trip.step, dtype=np.int64)[:, None])
     bounds = map(build.scalar, (0, build.max(trip.length, 1), trip.step))
-    starts = build.op("Range", *bounds, like=build.vector(trip.loop.trips))
-    column = Tensor(ir.DataType.INT64, (*build.sizes[starts].shape, build.sizes.extent(1)))
-    return build.with_axes("Unsqueeze", starts, [1], column)
+    starts = build.op("Range", *bounds, like=Tensor(ir.DataType.INT64, (trip.count,)))
+    return build.with_axes("Unsqueeze", starts, [1], Tensor(ir.DataType.INT64, (trip.count, ONE)))
 
 
 def _annotate(value: ir.Value, tensor: Tensor) -> None:

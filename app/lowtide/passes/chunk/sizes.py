@@ -1,10 +1,10 @@
-"""Shapes as chunking sees them: at the sample's sizes and, for a dynamic model, at others too.
+"""Shapes as chunking sees them: symbolic, for its rules, and at the sample, for its costs.
 
-Two axes count as equally long only if they are so at every probe. That keeps a coincidence of
-the sample, such as a batch of 1 or as many tokens as features, out of the rewritten model.
+A shape may rest on guards. A loop that relies on one computes them, and does its work in one whole
+trip if they fail. Only what is marked as proven may be written into a model as it is.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -12,60 +12,91 @@ from typing import Self
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.facts import Array, Fact, Facts
+from lowtide.graph.onnx.shapes import NOTHING_TRACED, infer_facts
+from lowtide.graph.onnx.symbolic import (
+    Dim,
+    Guards,
+    ShapeEnv,
+    SymbolicTensor,
+    prove_shapes,
+    speculate_shapes,
+)
+from lowtide.graph.onnx.symbolic.dims import degree, quotient, symbols, terms
 
 
 @dataclass(frozen=True)
 class Extent:
-    """An axis's length at each probe, the sample first. A fixed one may be baked into a model."""
+    """An axis's length. Equal ones are equally long in every run in which their guards hold."""
 
-    sizes: tuple[int, ...]
+    dim: Dim
+    size: int = field(compare=False)
+    """In the sample."""
     fixed: bool = field(compare=False)
+    """It is proven to be `size` in every run."""
+    varies: bool = field(compare=False)
+    """It changes with the model's inputs, and not only from one trip to the next."""
+
+    @classmethod
+    def of(cls, size: int) -> Self:
+        return cls(size, size, fixed=True, varies=False)
 
     @property
-    def size(self) -> int:
-        return self.sizes[0]
+    def is_constant(self) -> bool:
+        return isinstance(self.dim, int)
 
     @property
     def is_one(self) -> bool:
-        return all(size == 1 for size in self.sizes)
-
-    @property
-    def varies(self) -> bool:
-        return len(set(self.sizes)) > 1
+        return self.dim == 1
 
     def __add__(self, other: "Extent") -> "Extent":
-        sizes = tuple(a + b for a, b in zip(self.sizes, other.sizes, strict=True))
-        return Extent(sizes, self.fixed and other.fixed)
+        return self._with(other, self.dim + other.dim, self.size + other.size)
 
     def __mul__(self, other: "Extent") -> "Extent":
-        sizes = tuple(a * b for a, b in zip(self.sizes, other.sizes, strict=True))
-        return Extent(sizes, self.fixed and other.fixed)
+        return self._with(other, self.dim * other.dim, self.size * other.size)
 
     def over(self, other: "Extent") -> Fraction | None:
-        """The ratio of the two, if it is the same at every probe."""
-        if 0 in other.sizes:
+        """The ratio of the two, if it is constant."""
+        if self.dim == 0 or other.dim == 0:
             return None
-        ratios = {Fraction(a, b) for a, b in zip(self.sizes, other.sizes, strict=True)}
-        return ratios.pop() if len(ratios) == 1 else None
+        ratio = Fraction(terms(self.dim)[0][1], terms(other.dim)[0][1])
+        return ratio if self.dim * ratio.denominator == other.dim * ratio.numerator else None
 
-    def is_multiple_of(self, other: "Extent") -> bool:
-        return all(b and a % b == 0 for a, b in zip(self.sizes, other.sizes, strict=True))
+    def divided(self, other: "Extent") -> "Extent | None":
+        """The quotient, if it is always a whole number."""
+        if not other.size or (dim := quotient(self.dim, other.dim)) is None:
+            return None
+        return self._with(other, dim, self.size // other.size)
 
+    def grows_with(self, other: "Extent") -> bool:
+        """Whether the two are about proportional, as the rows before and after a stride are."""
+        return symbols(self.dim) == symbols(other.dim) and degree(self.dim) == degree(other.dim)
+
+    def _with(self, other: "Extent", dim: Dim, size: int) -> "Extent":
+        varies = (self.varies or other.varies) and not isinstance(dim, int)
+        return Extent(dim, size, self.fixed and other.fixed, varies)
+
+
+ONE = Extent.of(1)
 
 Shape = tuple[Extent, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Tensor:
-    """`data` is known only for small values that are the same at every input size."""
-
     dtype: ir.DataType
     shape: Shape
     data: Array | None = None
+    """The proven contents of a small value."""
     constant: bool = False
-    probed: tuple[Array, ...] = ()
-    """A small value's contents at each probe where they are known."""
+    guards: Guards = frozenset()
+    has_proven_rank: bool = True
+    contents: Array | None = None
+    """As far as the analysis follows them. They rest on `content_guards`."""
+    content_guards: Guards = frozenset()
+    is_measured: bool = False
+    """A guard may read it, so it must exist whole."""
 
     @cached_property
     def fact(self) -> Fact:
@@ -75,9 +106,10 @@ class Tensor:
     def nbytes(self) -> int:
         return self.fact.nbytes
 
-    def along(self, axis: int, extent: Extent) -> "Tensor":
+    def along(self, axis: int, extent: Extent, guards: Guards = frozenset()) -> "Tensor":
         """A piece of this tensor."""
-        return Tensor(self.dtype, (*self.shape[:axis], extent, *self.shape[axis + 1 :]))
+        shape = (*self.shape[:axis], extent, *self.shape[axis + 1 :])
+        return Tensor(self.dtype, shape, guards=guards)
 
 
 @dataclass(frozen=True)
@@ -85,22 +117,38 @@ class Sizes:
     """Tensors by value name, so that the table holds for every clone of a model."""
 
     tensors: dict[str | None, Tensor]
-    probes: int
+    inputs: Mapping[str, Fact] = field(default_factory=dict)
+    traced: Mapping[str, Fact] = field(default_factory=dict)
+    """With `inputs`, the sample that the table was made for."""
 
     @classmethod
-    def of(cls, probes: Sequence[Facts], constants: Set[ir.Value], *, fixed: bool) -> Self:
-        """`fixed` says that every shape follows from the model alone."""
-        tensors = {}
-        for value, fact in probes[0].items():
-            facts = [probe.get(value) for probe in probes]
-            shapes = [other.shape for other in facts if other and other.rank == fact.rank]
-            if len(shapes) == len(probes):
-                constant = value in constants or (fixed and fact.data is not None)
-                extents = (Extent(sizes, fixed or constant) for sizes in zip(*shapes, strict=True))
-                data = fact.data if constant else None
-                probed = tuple(other.data for other in facts if other and other.data is not None)
-                tensors[value.name] = Tensor(fact.dtype, tuple(extents), data, constant, probed)
-        return cls(tensors, len(probes))
+    def of(
+        cls,
+        model: ir.Model,
+        inputs: Mapping[str, Fact],
+        traced: Mapping[str, Fact] = NOTHING_TRACED,
+        *,
+        speculates: bool = True,
+        alike: Mapping[ir.Value, int] | None = None,
+    ) -> Self:
+        """`alike` has an axis each of some inputs, which are assumed to be equally long."""
+        facts = infer_facts(model, inputs, traced)
+        proven, constants = prove_shapes(model, facts), constant_values(model)
+        dims = [proven[v].shape[axis] for v, axis in (alike or {}).items() if v in proven]
+        assumed = speculate_shapes(model, facts, proven, dims) if speculates else proven
+        measured = _measured(assumed)
+        tensors = {
+            value.name: _tensor(
+                tensor, proven.get(value), facts[value], value in constants, value.name in measured
+            )
+            for value, tensor in assumed.items()
+            if value in facts
+        }
+        return cls(tensors, inputs, traced)
+
+    @property
+    def has_guards(self) -> bool:
+        return any(tensor.guards or tensor.content_guards for tensor in self.tensors.values())
 
     def copy(self) -> Self:
         return replace(self, tensors=dict(self.tensors))
@@ -127,5 +175,38 @@ class Sizes:
         values = (value for node in graph.all_nodes() for value in (*node.inputs, *node.outputs))
         return {value: tensor.fact for value in values if value and (tensor := self.get(value))}
 
-    def extent(self, size: int) -> Extent:
-        return Extent((size,) * self.probes, fixed=True)
+
+def _measured(env: ShapeEnv) -> Set[str]:
+    """The values that symbols are read from."""
+    dims: set[Dim] = set().union(*{t.guards | t.content_guards for t in env.values()})
+    for tensor in env.values():
+        dims.update(tensor.shape)
+        if tensor.contents is not None and tensor.data is None:
+            dims.update(tensor.contents.flat)
+    return {symbol.value for dim in dims for symbol in symbols(dim)}
+
+
+def _tensor(
+    assumed: SymbolicTensor,
+    proven: SymbolicTensor | None,
+    fact: Fact,
+    is_constant: bool,
+    is_measured: bool,
+) -> Tensor:
+    def extent(axis: int, dim: Dim) -> Extent:
+        if not isinstance(dim, int):
+            return Extent(dim, fact.shape[axis], fixed=False, varies=True)
+        return Extent(dim, dim, proven is not None and proven.shape[axis] == dim, varies=False)
+
+    data = proven.data if proven else None
+    return Tensor(
+        assumed.dtype,
+        tuple([extent(axis, dim) for axis, dim in enumerate(assumed.shape)]),
+        data,
+        is_constant or data is not None,
+        assumed.guards,
+        proven is not None,
+        assumed.contents,
+        assumed.content_guards,
+        is_measured,
+    )

@@ -1,10 +1,18 @@
-"""Where one trip of a loop is, in the rows of each value that it touches."""
+"""Where one trip of a loop is, in the rows of each value that it touches.
 
-from dataclasses import dataclass
+If a loop's guards fail, it makes one whole trip. Its length and its step then count as 1, every
+slice reaches from 0 to the end, and no operand is patched, so the body is the original's nodes.
+"""
+
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.onnx.symbolic import Dim, Guards
+from lowtide.graph.onnx.symbolic.dims import Symbol, dim_of, symbols
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.region import Span
@@ -34,6 +42,9 @@ class Trip:
     length: Index
     step: Index
     start: ir.Value
+    guards: Guards
+    holds: ir.Value | None
+    """Whether the guards do, if there are any."""
 
     @cached_property
     def rows(self) -> Index:
@@ -42,6 +53,13 @@ class Trip:
             return self.step
         return self.build.min(self.step, self.build.sub(self.length, self.start))
 
+    @cached_property
+    def count(self) -> Extent:
+        """Of the loop's trips."""
+        if isinstance(self.length, int) and isinstance(self.step, int):
+            return Extent.of(self.loop.trips)
+        return Extent(self._symbol("trips"), self.loop.trips, fixed=False, varies=True)
+
     def first_row(self, span: Span) -> Index:
         first = self.build.sub(self._scaled(self.build, self.start, span), span.before)
         return self.build.max(first, 0) if span.before else first
@@ -49,7 +67,16 @@ class Trip:
     def stop_row(self, span: Span) -> Index:
         """It may lie past the end, as Slice allows."""
         reach = self.outer.add(self._scaled(self.outer, self.step, span), span.after)
+        reach = self.outer.select(self.holds, reach, FAR)
         return self.build.add(self._scaled(self.build, self.start, span), reach)
+
+    def unless_whole(self, patched: ir.Value, original: ir.Value | None) -> ir.Value:
+        """An operand that speaks of the piece, or in a whole trip the one that it stands for."""
+        if self.holds is None or original is None or patched is original:
+            return patched
+        tensor = self.build.sizes[patched]
+        like = replace(tensor, data=None, constant=False, content_guards=self.guards)
+        return self.build.op("Where", self.holds, patched, original, like=like)
 
     def elastic_bounds(self, whole: Index) -> tuple[Index, Index]:
         scale = self.build.div(whole, self.outer.max(self.length, 1))
@@ -72,15 +99,35 @@ class Trip:
         return self.build.div(self.build.mul(rows, self.length), self.build.max(self.rows, 1))
 
     def piece_of(self, tensor: Tensor, span: Span) -> Tensor:
-        """The sizes of a typical piece. Where the step can vary, each probe gets its own."""
-        own, loop = tensor.shape[span.cut.axis], self.loop.region.extent
-        steps = [self.loop.step + p * self.loop.region.granule for p in range(len(own.sizes))]
-        if span.cut.elastic:
-            sizes = [a // b * step for a, b, step in zip(own.sizes, loop.sizes, steps, strict=True)]
+        """Its size at the sample is that of a typical trip."""
+        own, loop, size = tensor.shape[span.cut.axis], self.loop, span.rows(self.loop.step)
+        if loop.is_even and own.fixed and self._is_plain(span):
+            return tensor.along(span.cut.axis, Extent.of(size))
+        if span.cut.elastic and (scale := own.divided(loop.region.extent)):
+            rows = self._symbol("units") * self._unit * scale.dim
+        elif self._is_plain(span):
+            rows = self._symbol("units") * int(self._unit * span.cut.scale)
         else:
-            sizes = [span.rows(self.loop.step if loop.fixed else step) for step in steps]
-        fixed = self.loop.is_even and own.fixed and self._is_plain(span)
-        return tensor.along(span.cut.axis, Extent(tuple(sizes), fixed))
+            rows = self._symbol(f"{span.cut.scale} {span.before} {span.after} {hash(own.dim)}")
+        varies = own.varies or not loop.region.extent.fixed
+        return tensor.along(span.cut.axis, Extent(rows, size, False, varies), self.guards)
+
+    @cached_property
+    def _unit(self) -> int:
+        """The loop's length is a multiple of it, and so is each trip's."""
+        spans = (span for span in self.loop.region.spans() if span.proportional)
+        return math.lcm(*(span.cut.scale.denominator for span in spans))
+
+    def _symbol(self, name: str) -> Dim:
+        """For a length that changes from trip to trip. Like loops have the same symbols."""
+        return dim_of(Symbol("opaque", name, self._depth))
+
+    @cached_property
+    def _depth(self) -> int:
+        """Higher than that of any loop whose pieces this one cuts further."""
+        tensors = self.loop.region.tensors(self.build.sizes)
+        found = (each for tensor in tensors for axis in tensor.shape for each in symbols(axis.dim))
+        return 1 + max((each.index for each in found if each.kind == "opaque"), default=0)
 
     @staticmethod
     def _is_plain(span: Span) -> bool:

@@ -12,10 +12,10 @@ from lowtide.graph.onnx.declarations import type_outputs
 from lowtide.graph.onnx.facts import Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import unfeedable_inputs
-from lowtide.graph.onnx.resizing import other_sizes
 from lowtide.graph.onnx.sample_files import read_arrays
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import check_facts, freeze, is_dynamic
+from lowtide.graph.onnx.symbolic import prove_shapes, speculate_shapes
 from lowtide.pipeline.admitting import admit, old_enough
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import refuse_runaway, too_large_to_measure
@@ -98,9 +98,9 @@ def _restore_annotations(subject: Subject) -> None:
     model = subject.unfrozen
     if not model.declared:
         return
-    others = other_sizes(model, subject.inputs) if is_dynamic(model) else []
-    probes = [subject.facts, *(infer_facts(model.ir, sizes) for sizes in others[1:2] or others)]
-    annotations = borne_out(model.ir, model.declared, probes)
+    facts = infer_facts(model.ir, subject.inputs, subject.traced)
+    shapes = speculate_shapes(model.ir, facts, prove_shapes(model.ir, facts))
+    annotations = borne_out(model.ir, model.declared, shapes)
     for each in (model, subject.model):
         annotate(each.ir, annotations)
 

@@ -1,7 +1,7 @@
 """The model that a job works on, at the sizes to optimize for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lowtide.contract.results import Verification
@@ -14,7 +14,7 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.sizes import is_dynamic
+from lowtide.graph.onnx.symbolic.tensors import MOST_ENTRIES
 from lowtide.runtime.ort.session import RunFailed
 
 
@@ -61,9 +61,13 @@ class Subject:
             return self.model
 
     @property
-    def is_fixed(self) -> bool:
-        """Every shape is the same in every run."""
-        return not is_dynamic(self.model) and not self.traced
+    def inputs_with_settings(self) -> Mapping[str, Fact]:
+        """With the contents of the sample's small arrays, which may decide sizes."""
+        given = self.given_sample or {}
+        return {
+            name: replace(fact, data=given.get(name)) if fact.elements <= MOST_ENTRIES else fact
+            for name, fact in self.inputs.items()
+        }
 
     def sample(self, seed: int) -> Feeds:
         return self.given_sample or generate_sample(self.model, self.inputs, seed) | self.trained

@@ -48,7 +48,8 @@ def test_a_size_has_the_value_of_the_arithmetic_that_made_it(tree, point):
     dim, number = symbolic(tree), folded(tree, point)
     assert substituted(dim, lambda symbol: point[symbol.value]) == number
     assert number >= 0 or not is_nonnegative(dim)
-    assert number >= 0 or not (point["a"] and point["b"] and is_nonnegative(dim, least_size=1))
+    positive = {symbol for name, symbol in SYMBOLS.items() if point[name] > 0}
+    assert number >= 0 or not is_nonnegative(dim, positive)
 
 
 @given(trees, trees)

@@ -40,11 +40,13 @@ def prove_shapes(model: ir.Model, facts: Facts) -> ShapeEnv:
     return _Walk(model, facts, None).run()
 
 
-def speculate_shapes(model: ir.Model, facts: Facts, proven: ShapeEnv) -> ShapeEnv:
-    """Every guard holds in the run that `facts` are of."""
+def speculate_shapes(
+    model: ir.Model, facts: Facts, proven: ShapeEnv, alike: Sequence[Dim] = ()
+) -> ShapeEnv:
+    """Every guard holds in the run that `facts` are of. The `alike` are assumed to be equal."""
     if len(proven) >= len(facts) and all(tensor.fact for tensor in proven.values()):
         return proven
-    return _Walk(model, facts, proven).run()
+    return _Walk(model, facts, proven).run(alike)
 
 
 class _Walk:
@@ -54,8 +56,10 @@ class _Walk:
         self._tensors: ShapeEnv = {}
         self._position = 0
 
-    def run(self) -> ShapeEnv:
+    def run(self, alike: Sequence[Dim] = ()) -> ShapeEnv:
         graph = self._model.graph
+        for dim in alike:
+            self._solver.equal(dim, alike[0])
         with np.errstate(all="ignore"):
             self._visit(graph, list(map(_declared, graph.inputs)), depth=0)
         return {value: tensor for value in list(self._tensors) if (tensor := self._read(value))}

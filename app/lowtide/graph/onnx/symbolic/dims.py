@@ -6,7 +6,7 @@ dimensions don't serve: they take every symbol to be positive, and an axis may b
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -122,6 +122,11 @@ def symbols(dim: Dim) -> frozenset[Symbol]:
     return dim.symbols if isinstance(dim, Polynomial) else frozenset()
 
 
+def is_readable(dim: Dim) -> bool:
+    """Whether a model can compute it."""
+    return all(symbol.kind != "opaque" for symbol in symbols(dim))
+
+
 def degree(dim: Dim) -> int:
     return len(dim.terms[0][0]) if isinstance(dim, Polynomial) else 0
 
@@ -189,16 +194,16 @@ def hint(dim: Dim) -> int:
     return number
 
 
-def is_nonnegative(dim: Dim, least_size: int = 0) -> bool:
-    """Whether that is proven, given that no axis is shorter than `least_size`."""
-    return (bound := _lower_bound(dim, least_size)) is not None and bound >= 0
+def is_nonnegative(dim: Dim, positive: Set[Symbol] = frozenset()) -> bool:
+    """Whether that is proven, given that those symbols are at least 1."""
+    return (bound := _lower_bound(dim, positive)) is not None and bound >= 0
 
 
-def _lower_bound(dim: Dim, least_size: int) -> int | None:
+def _lower_bound(dim: Dim, positive: Set[Symbol]) -> int | None:
     def least(atom: Atom) -> int | None:
         if isinstance(atom, Symbol):
-            return None if atom.kind == "entry" else least_size
-        if (bound := _lower_bound(atom.dividend, least_size)) is None or bound < 0:
+            return 1 if atom in positive else None if atom.kind == "entry" else 0
+        if (bound := _lower_bound(atom.dividend, positive)) is None or bound < 0:
             return None
         return bound // atom.divisor if isinstance(atom.divisor, int) else 0
 

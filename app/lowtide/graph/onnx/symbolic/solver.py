@@ -115,8 +115,9 @@ def nonnegative_if(dim: Dim) -> frozenset[Dim]:
     """Guards for a size that is not negative in the sample. Most only need no axis to be empty."""
     if is_nonnegative(dim):
         return frozenset()
-    if all(symbol.hint > 0 for symbol in symbols(dim)) and is_nonnegative(dim, least_size=1):
-        return frozenset(dim_of(symbol) - 1 for symbol in symbols(dim))
+    used = frozenset(symbol for symbol in symbols(dim) if symbol.hint > 0)
+    if is_nonnegative(dim, used) and not any(is_nonnegative(dim, used - {each}) for each in used):
+        return frozenset(dim_of(symbol) - 1 for symbol in used)
     return frozenset({dim})
 
 

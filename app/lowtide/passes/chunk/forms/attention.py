@@ -4,13 +4,16 @@ What is left has heads on an axis of their own, no cache and no `is_causal`. The
 and the causal mask a comparison of row and column numbers, which splits like any other.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.symbolic.dims import floor_div
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.rules.attention import MASK, PAST_KEY, SCORE_SETTINGS, is_positionless
 from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.sizes import Extent, Tensor
+from lowtide.passes.chunk.sizes import ONE, Extent, Tensor
 
 _SWAP_HEADS_AND_ROWS = [0, 2, 1, 3]
 _KEY_LENGTHS, _SCORES = 6, 3
@@ -27,13 +30,14 @@ def plain_attention(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
     if causal:
         past = build.length(op.input(PAST_KEY), 2) if op.has(PAST_KEY) else 0
         visible = _visible(build, query, key, past)
-        mask = visible if mask is None else _masked_too(build, op, visible)
+        mask = visible if mask is None else _masked_too(build, op, visible, build.length(key, 2))
     like = build.sizes[query].along(3, build.sizes[value].shape[3])
     settings = {name: op.attr(name) for name in SCORE_SETTINGS if name in node.attributes}
     result = build.op("Attention", query, key, value, mask, like=like, **settings)
     if packed:
         rows = _swapped(build, result)
-        result = build.op("Reshape", rows, build.ints(0, 0, -1), like=op.sizes[node.outputs[0]])
+        width = build.mul(build.length(rows, 2), build.length(rows, 3))
+        result = build.op("Reshape", rows, build.ints(0, 0, width), like=op.sizes[node.outputs[0]])
     presents = {node.outputs[p]: new for p, new in ((1, key), (2, value)) if op.gives(p)}
     return {node.outputs[0]: result, **presents}
 
@@ -43,9 +47,9 @@ def _by_head(build: Builder, op: Op, position: int, count: str) -> ir.Value:
     if len(op.shape(position)) == 4:
         return op.input(position)
     (batch, rows, width), heads = op.shape(position), op.attr(count)
-    features = Extent(tuple(size // heads for size in width.sizes), width.fixed)
-    like = Tensor(op.dtype(position), (batch, rows, op.sizes.extent(heads), features))
-    shape = build.ints(0, 0, heads, -1)
+    features = replace(width, dim=floor_div(width.dim, heads), size=width.size // heads)
+    like = Tensor(op.dtype(position), (batch, rows, Extent.of(heads), features))
+    shape = build.ints(0, 0, heads, build.div(build.length(op.input(position), 2), heads))
     return _swapped(build, build.op("Reshape", op.input(position), shape, like=like))
 
 
@@ -67,18 +71,21 @@ def _with_past(build: Builder, op: Op, position: int) -> ir.Value:
 def _visible(build: Builder, query: ir.Value, key: ir.Value, past: Index) -> ir.Value:
     rows, columns = (build.sizes[x].shape[2] for x in (query, key))
     own = build.count(past, build.add(past, build.length(query, 2)), rows)
-    own = build.with_axes("Unsqueeze", own, [1], Tensor(ir.DataType.INT64, (rows, build.one)))
+    own = build.with_axes("Unsqueeze", own, [1], Tensor(ir.DataType.INT64, (rows, ONE)))
     seen = build.count(0, build.length(key, 2), columns)
     return build.op("GreaterOrEqual", own, seen, like=Tensor(ir.DataType.BOOL, (rows, columns)))
 
 
-def _masked_too(build: Builder, op: Op, visible: ir.Value) -> ir.Value:
-    """A mask that is shorter than the keys is padded by the operator, and would not broadcast."""
+def _masked_too(build: Builder, op: Op, visible: ir.Value, keys: Index) -> ir.Value:
+    """The operator pads a mask that is shorter than the keys, and that now has to come first."""
     scores, shape, dtype = build.sizes[visible].shape, op.shape(MASK), op.dtype(MASK)
-    require(shape and shape[-1] == scores[-1])
-    like = Tensor(dtype, (*shape[:-2], *scores))
+    require(shape and (dtype == ir.DataType.BOOL or dtype.is_floating_point()))
+    mask, like = op.input(MASK), Tensor(dtype, (*shape[:-2], *scores))
+    never = build.constant(np.array(False if dtype == ir.DataType.BOOL else -np.inf, dtype.numpy()))
+    if shape[-1] != scores[-1]:
+        missing = build.sub(keys, build.length(mask, len(shape) - 1))
+        padded = Tensor(dtype, (*shape[:-1], scores[-1]))
+        mask = build.op("Pad", mask, build.ints(0, missing), never, build.ints(-1), like=padded)
     if dtype == ir.DataType.BOOL:
-        return build.op("And", visible, op.input(MASK), like=like)
-    require(dtype.is_floating_point())
-    never = build.constant(np.array(-np.inf, dtype.numpy()))
-    return build.op("Where", visible, op.input(MASK), never, like=like)
+        return build.op("And", visible, mask, like=like)
+    return build.op("Where", visible, mask, never, like=like)

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.sizes import Tensor
+from lowtide.passes.chunk.sizes import ONE, Tensor
 
 
 def written_out_norm(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
@@ -18,7 +18,7 @@ def written_out_norm(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
     x, scale, bias = map(op.input, range(3))
     whole = build.sizes[x]
     axes = range(2, len(whole.shape))
-    ones = tuple(build.one for _ in axes)
+    ones = (ONE,) * len(axes)
     statistic = Tensor(whole.dtype, whole.shape[:2] + ones)
     per_channel = Tensor(whole.dtype, whole.shape[1:2] + ones)
     epsilon = build.constant(np.array(op.attr("epsilon", 1e-5), np.float32))

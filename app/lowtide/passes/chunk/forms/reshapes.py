@@ -9,10 +9,12 @@ from graphlib import TopologicalSorter
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import ELEMENTWISE, draws_numbers, is_standard
+from lowtide.graph.onnx.symbolic import Dim
+from lowtide.graph.onnx.symbolic.dims import is_nonnegative
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.scope import reads_shape
-from lowtide.passes.chunk.sizes import Shape, Sizes, Tensor
+from lowtide.passes.chunk.sizes import Shape, Tensor
 
 
 def without_round_trip(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
@@ -32,7 +34,7 @@ def without_round_trip(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
         result = build.op(node.op_type, *inputs, like=like, **node.attributes)
         flat[node.outputs[0]] = result
     if len(entries) == 1:
-        _answer_shapes(build, others, entries[0])
+        _answer_shapes(build, others, Op(entries[0], op.sizes, op.opset))
     return {op.node.outputs[0]: result}
 
 
@@ -74,19 +76,30 @@ def _fits_both(operand: Shape, first: Shape, second: Shape) -> bool:
     return len(operand) <= len(second) and (not rank or first[-rank:] == second[-rank:])
 
 
-def _answer_shapes(build: Builder, readers: list[ir.Node], entry: ir.Node) -> None:
+def _answer_shapes(build: Builder, readers: list[ir.Node], entry: Op) -> None:
     """Give Shape nodes the Reshape's own operand, or they would keep the lent tensors alive."""
-    operand = entry.inputs[1]
-    if operand is None or not _spells_out(build.sizes, operand, entry.outputs[0]):
+    operand = entry.sizes.get(entry.node.inputs[1])
+    if (
+        not operand
+        or operand.contents is None
+        or not all(map(is_nonnegative, operand.contents.tolist()))
+    ):
         return
     for reader in readers:
-        if reader.graph is entry.graph and build.sizes.get(reader.outputs[0]):
+        if reader.graph is entry.node.graph and build.sizes.get(reader.outputs[0]):
             own = build.nested()
-            own.splice(reader, {reader.outputs[0]: own.part_of_shape(operand, reader)})
+            shape = _spelled_out(own, entry, operand.contents.tolist())
+            own.splice(reader, {reader.outputs[0]: own.part_of_shape(shape, reader)})
 
 
-def _spells_out(sizes: Sizes, operand: ir.Value, reshaped: ir.Value) -> bool:
-    """Whether it leaves no size to a 0 or a -1."""
-    tensor = sizes.get(operand)
-    shapes = zip(*(extent.sizes for extent in sizes[reshaped].shape), strict=True)
-    return tensor is not None and [tuple(data) for data in tensor.probed] == list(shapes)
+def _spelled_out(build: Builder, reshape: Op, entries: list[Dim]) -> ir.Value:
+    """The operand, with the input's size wherever a 0 would copy that."""
+    operand, given = reshape.input(1), reshape.input(0)
+    for axis, (entry, extent) in enumerate(zip(entries, reshape.out, strict=True)):
+        if entry != extent.dim:
+            stated = build.entry(operand, axis)
+            flag = build.vector(dtype=ir.DataType.BOOL)
+            is_zero = build.op("Equal", build.ints(stated), build.ints(0), like=flag)
+            size = build.select(is_zero, build.length(given, axis), stated)
+            operand = build.with_entry(operand, axis, size)
+    return operand

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.sizes import Extent, Tensor
+from lowtide.passes.chunk.sizes import ONE, Extent, Tensor
 
 _ROWS = 2
 _SCALES, _SIZES = 2, 3
@@ -23,7 +23,7 @@ def blended_rows(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
     require(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
     require(op.out[_ROWS].size > op.shape()[_ROWS].size)
     inputs = list(op.node.inputs)
-    if op.has(_SIZES) and op.shape(_SIZES)[0].size:
+    if op.has(_SIZES) and op.count(_SIZES):
         rows = build.entry(op.input(_SIZES), _ROWS)
     else:
         scales = op.data(_SCALES).copy()
@@ -52,7 +52,7 @@ def _blend(build: Builder, x: ir.Value, rows: Index, extent: Extent) -> ir.Value
         like=shares,
     )
     blended = build.sizes[x].along(_ROWS, extent)
-    column = Tensor(_FLOAT, (extent, *[build.one] * (len(blended.shape) - _ROWS - 1)))
+    column = Tensor(_FLOAT, (extent, *[ONE] * (len(blended.shape) - _ROWS - 1)))
     if trailing := range(1, len(column.shape)):
         share = build.with_axes("Unsqueeze", share, trailing, column)
     rest = build.op("Sub", build.constant(np.array(1, np.float32)), share, like=column)

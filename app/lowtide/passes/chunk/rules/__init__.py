@@ -1,8 +1,10 @@
 """For each operator, how a piece of its output is made from pieces of its inputs."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from lowtide.graph.onnx.operators import draws_numbers, is_standard
+from lowtide.graph.onnx.symbolic.dims import Undecided
 from lowtide.passes.chunk.rules import (
     algebra,
     attention,
@@ -31,8 +33,8 @@ def split_along(op: Op, axis: int) -> Split | None:
     if rule is None or draws_numbers(op.node):
         return None
     try:
-        return rule(op, axis)
-    except Blocked:
+        return _with_assumptions(rule(op, axis), op)
+    except (Blocked, Undecided):
         return None
 
 
@@ -40,6 +42,11 @@ def reductions_of(op: Op) -> list[Reduction]:
     """The ways to split the node along an axis that its output does not have."""
     rule = REDUCTION_RULES.get(op.node.op_type)
     try:
-        return list(rule(op)) if rule and is_standard(op.node) else []
-    except Blocked:
+        found = list(rule(op)) if rule and is_standard(op.node) else []
+    except (Blocked, Undecided):
         return []
+    return [replace(each, split=_with_assumptions(each.split, op)) for each in found]
+
+
+def _with_assumptions(split: Split, op: Op) -> Split:
+    return replace(split, guards=frozenset(op.assumed), settings=frozenset(op.consulted))

@@ -3,7 +3,8 @@
 from lowtide.graph.onnx.einsum import spelled_out
 from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
+from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast, is_cut
+from lowtide.passes.chunk.sizes import ONE
 
 RULES = RuleTable[Rule]()
 
@@ -35,7 +36,8 @@ def _quantized_matmul(op: Op, axis: int) -> Split:
     parameters = _QUANTIZED_OPERANDS[op.node.op_type]
     links = _product_links(op, axis, *parameters)
     for operand in links:
-        require(all(op.product(op.shape(p)).is_one for p in parameters[operand] if op.has(p)))
+        given = filter(op.has, parameters[operand])
+        require(all(op.same(op.product(op.shape(position)), ONE) for position in given))
     return Split(links)
 
 
@@ -53,7 +55,6 @@ def _einsum(op: Op, axis: int) -> Split:
     for position, labels in enumerate(operands):
         owns = [own for own, label in enumerate(labels) if label == result[axis]]
         require(len(owns) <= 1)
-        if owns and not op.shape(position)[owns[0]].is_one:
-            require(op.shape(position)[owns[0]] == op.out[axis])
+        if owns and is_cut(op, op.shape(position)[owns[0]], op.out[axis]):
             links[position] = Link(owns[0])
     return Split(links)

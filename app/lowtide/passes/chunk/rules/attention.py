@@ -1,8 +1,8 @@
 """Attention and its position embedding. `forms/attention.py` brings more nodes within reach."""
 
 from lowtide.graph.onnx.rule_table import RuleTable
-from lowtide.passes.chunk.rules.op import Blocked, Op, require
-from lowtide.passes.chunk.rules.split import Link, Rule, Split
+from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.rules.split import Link, Rule, Split, is_cut
 
 RULES = RuleTable[Rule]()
 
@@ -23,24 +23,21 @@ def _attention(op: Op, axis: int) -> Split:
     """The mask is broadcast to [batch, heads, query rows, keys], whatever the query's rank."""
     if axis == 0:
         links = {position: Link(0) for position in op.positions if position != MASK}
+        require(all(op.same(op.shape(position)[0], op.out[0]) for position in links))
         return Split(links | _mask_link(op, axis, 0))
     require(not any(map(op.gives, (1, 2, 3))) and not op.has(PAST_KEY))
     if axis == len(op.out) - 2:
         require(is_positionless(op))
         return Split({0: Link(axis)} | _mask_link(op, axis, 2))
     require(axis == 1 and "q_num_heads" not in op.node.attributes)
-    if (share := op.shape(1)[1].over(op.out[1])) is None:
-        raise Blocked
+    share = op.ratio(op.shape(1)[1], op.out[1])
     keys = {} if op.shape(1)[1].is_one else dict.fromkeys((1, 2), Link(1, share))
     return Split({0: Link(1)} | keys | _mask_link(op, axis, 1))
 
 
 def _mask_link(op: Op, axis: int, of_scores: int) -> dict[int, Link]:
     own = of_scores - 4 + len(op.shape(MASK)) if op.has(MASK) else -1
-    if own < 0 or op.shape(MASK)[own].is_one:
-        return {}
-    require(op.shape(MASK)[own] == op.out[axis])
-    return {MASK: Link(own)}
+    return {MASK: Link(own)} if own >= 0 and is_cut(op, op.shape(MASK)[own], op.out[axis]) else {}
 
 
 @RULES.rule("RotaryEmbedding")
@@ -51,5 +48,5 @@ def _rotary_embedding(op: Op, axis: int) -> Split:
         require(axis == 1 and not op.attr("num_heads", 0))
         return Split({0: Link(1)})
     own, angles = min(axis, 1), (3,) if op.has(3) else (1, 2)
-    require(all(op.shape(position)[own] == op.out[axis] for position in angles))
+    require(all(op.same(op.shape(position)[own], op.out[axis]) for position in angles))
     return Split({0: Link(axis)} | dict.fromkeys(angles, Link(own)))

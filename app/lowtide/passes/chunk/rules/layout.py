@@ -4,6 +4,7 @@ from fractions import Fraction
 from functools import partial
 
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.symbolic.dims import hint
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast
 
@@ -35,10 +36,12 @@ def _regrouped(op: Op, axis: int) -> Link:
     """Both tensors are the same [outer, inner] matrix, and both axes lead the inner part."""
     shape, outer = op.shape(), op.product(op.out[:axis])
     for own, extent in enumerate(shape):
-        if not extent.is_one and op.product(shape[:own]) == outer:
+        before = op.product(shape[:own])
+        if not extent.is_one and before.grows_with(outer) and op.same(before, outer):
             require(extent.size and op.out[axis].size)
-            steady = extent.over(op.out[axis]) is not None
-            return Link(own, Fraction(extent.size, op.out[axis].size), elastic=not steady)
+            if extent.grows_with(op.out[axis]):
+                return Link(own, op.ratio(extent, op.out[axis]))
+            return Link(own, Fraction(extent.size, op.out[axis].size), elastic=True)
     raise Blocked
 
 
@@ -54,12 +57,12 @@ def _flatten(op: Op, axis: int) -> Split:
 def _reshape(op: Op, axis: int) -> Split:
     link = _regrouped(op, axis)
     others = [extent for other, extent in enumerate(op.out) if other != axis]
-    copied = (data[link.axis : link.axis + 1] == 0 for data in op.sizes[op.input(1)].probed)
-    require(link.axis == axis or not any(map(any, copied)))  # A 0 there would copy the piece's.
+    if link.axis != axis:
+        require(not _copies(op, link.axis) and not (link.elastic and _copies(op, axis)))
 
     def resize(piece: Piece) -> None:
         build, shape = piece.build, piece.input(1)
-        if all(extent.fixed and extent.size for extent in others):
+        if all(extent.is_constant and extent.size for extent in others):
             sizes = [extent.size for extent in others]
             piece.inputs[1] = build.ints(*sizes[:axis], -1, *sizes[axis:])
         elif link.elastic:
@@ -71,6 +74,12 @@ def _reshape(op: Op, axis: int) -> Split:
             piece.inputs[1] = build.with_entry(shape, axis, rows)
 
     return Split({0: link}, resize)
+
+
+def _copies(op: Op, axis: int) -> bool:
+    """Whether a Reshape has a 0 there, which would take the size from the piece."""
+    is_kept = axis < min(len(op.out), len(op.shape())) and op.out[axis] == op.shape()[axis]
+    return is_kept and hint(op.contents(1).tolist()[axis]) == 0
 
 
 def _make_fewer_rows(position: int, entry: int, piece: Piece) -> None:
@@ -87,7 +96,7 @@ def _constant_of_shape(op: Op, axis: int) -> Split:
 
 @RULES.rule("Expand")
 def _expand(op: Op, axis: int) -> Split:
-    links, entry = broadcast(op, axis, 0), axis - (len(op.out) - op.shape(1)[0].size)
+    links, entry = broadcast(op, axis, 0), axis - (len(op.out) - op.count(1))
 
     def leave_as_given(piece: Piece) -> None:
         piece.inputs[1] = piece.build.with_entry(piece.input(1), entry, 1)
@@ -102,13 +111,14 @@ def _tile(op: Op, axis: int) -> Split:
     require(op.is_sized(1))
     if op.shape()[axis].is_one:
         return Split({}, partial(_make_fewer_rows, 1, axis))
-    require(op.shape()[axis] == op.out[axis])
+    require(op.same(op.shape()[axis], op.out[axis]))
     return Split({0: Link(axis)})
 
 
 @RULES.rule("Concat")
 def _concat(op: Op, axis: int) -> Split:
-    require(axis != op.axis() and all(op.shape(p)[axis] == op.out[axis] for p in op.positions))
+    require(axis != op.axis())
+    require(all(op.same(op.shape(position)[axis], op.out[axis]) for position in op.positions))
     return Split(dict.fromkeys(op.positions, Link(axis)))
 
 
@@ -130,13 +140,14 @@ def _gather(op: Op, axis: int) -> Split:
 def _gather_elements(op: Op, axis: int) -> Split:
     if axis == op.axis(0):
         return Split({1: Link(axis)})
-    require(op.shape()[axis] == op.out[axis])
+    require(op.same(op.shape()[axis], op.out[axis]))
     return Split({0: Link(axis), 1: Link(axis)})
 
 
 @RULES.rule("GatherND")
 def _gather_nd(op: Op, axis: int) -> Split:
     if axis < op.attr("batch_dims", 0):
+        require(op.same(op.shape()[axis], op.shape(1)[axis]))
         return Split({0: Link(axis), 1: Link(axis)})
     if axis < len(op.shape(1)) - 1:
         return Split({1: Link(axis)})
@@ -145,13 +156,13 @@ def _gather_nd(op: Op, axis: int) -> Split:
 
 @RULES.rule("ScatterElements")
 def _scatter_elements(op: Op, axis: int) -> Split:
-    require(axis != op.axis(0) and op.shape(1)[axis] == op.out[axis])
+    require(axis != op.axis(0) and op.same(op.shape(1)[axis], op.out[axis]))
     return Split(dict.fromkeys(range(3), Link(axis)))
 
 
 @RULES.rule("ScatterND")
 def _scatter_nd(op: Op, axis: int) -> Split:
-    require(axis >= op.shape(1)[-1].size)
+    require(axis >= op.count(1, -1))
     return Split({0: Link(axis), 2: Link(axis + len(op.shape(2)) - len(op.out))})
 
 

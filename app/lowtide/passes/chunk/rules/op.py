@@ -1,14 +1,18 @@
 """What a rule sees: one node with its sizes. A rule gives up by raising Blocked."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import reduce
 from typing import Any
 
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array
-from lowtide.passes.chunk.sizes import Extent, Shape, Sizes, Tensor
+from lowtide.graph.onnx.symbolic import Dim
+from lowtide.graph.onnx.symbolic.dims import hint, is_readable, symbols
+from lowtide.graph.onnx.symbolic.tensors import mapped, packed
+from lowtide.passes.chunk.sizes import ONE, Extent, Shape, Sizes, Tensor
 
 _MOST_AXES = 16
 _SIZED_BY_FLOATS = ("Resize", "Upsample")
@@ -25,6 +29,10 @@ class Op:
     node: ir.Node
     sizes: Sizes
     opset: int
+    assumed: set[Dim] = field(default_factory=set)
+    """The guards that the rule has added to those of the node's tensors."""
+    consulted: set[int] = field(default_factory=set)
+    """The inputs whose contents it has read."""
 
     @property
     def out(self) -> Shape:
@@ -38,17 +46,16 @@ class Op:
     def settings(self) -> Hashable:
         """The contents of the inputs that a rule may go by. All other contents are weights."""
 
-        def is_setting(data: Array) -> bool:
+        def setting(tensor: Tensor | None) -> Hashable:
+            if tensor is None or (data := tensor.contents) is None:
+                return None
+            if data.dtype == object:
+                return tuple(data.flat)
             may_size = data.dtype.kind in "ib" or self.node.op_type in _SIZED_BY_FLOATS
-            return data.dtype == "int64" or (may_size and data.size <= _MOST_AXES)
+            is_setting = data.dtype == "int64" or (may_size and data.size <= _MOST_AXES)
+            return data.tobytes() if is_setting else None
 
-        def contents(tensor: Tensor) -> Hashable:
-            known = tensor.probed if tensor.data is None else (tensor.data,)
-            return tuple(data.tobytes() for data in known if is_setting(data))
-
-        return tuple(
-            tensor and contents(tensor) for tensor in map(self.sizes.get, self.node.inputs)
-        )
+        return tuple(map(setting, map(self.sizes.get, self.node.inputs)))
 
     def has(self, position: int) -> bool:
         return position in self.positions
@@ -75,11 +82,37 @@ class Op:
         attribute = self.node.attributes.get(name)
         return default if attribute is None else attribute.value
 
-    def data(self, position: int) -> Array:
-        tensor = self.sizes.get(self.node.inputs[position])
-        if tensor is None or tensor.data is None:
+    def contents(self, position: int) -> Array:
+        """Numbers, or symbolic sizes."""
+        if (contents := self.sizes[self.input(position)].contents) is None:
             raise Blocked
-        return tensor.data
+        self.consulted.add(position)
+        return contents
+
+    def data(self, position: int) -> Array:
+        """A setting that comes from an input is assumed to be the sample's, but no size is."""
+        if (contents := self.contents(position)).dtype != object:
+            return contents
+        require(all(each.kind == "entry" for dim in contents.flat for each in symbols(dim)))
+        for dim in contents.flat:
+            self._assume_zero(dim - hint(dim))
+        return packed(mapped(hint, contents), self.dtype(position))
+
+    def count(self, position: int, axis: int = 0) -> int:
+        """The length of an axis that must be constant."""
+        require((extent := self.shape(position)[axis]).is_constant)
+        return extent.size
+
+    def same(self, a: Extent, b: Extent) -> bool:
+        """Whether the two are equally long. What holds only in the sample is assumed."""
+        return a == b or (a.size == b.size and self._assume_zero(a.dim - b.dim))
+
+    def ratio(self, a: Extent, b: Extent) -> Fraction:
+        """`a` over `b`, which is assumed to be as in the sample."""
+        require(a.size and b.size)
+        ratio = Fraction(a.size, b.size)
+        require(self._assume_zero(a.dim * ratio.denominator - b.dim * ratio.numerator))
+        return ratio
 
     def axis(self, default: int | None = None) -> int:
         """The attribute `axis`, counted from the front of the first input."""
@@ -91,7 +124,12 @@ class Op:
         return None if given is None else [int(a) % (rank or len(self.shape())) for a in given]
 
     def product(self, extents: Sequence[Extent]) -> Extent:
-        return reduce(Extent.__mul__, extents, self.sizes.extent(1))
+        return reduce(Extent.__mul__, extents, ONE)
+
+    def _assume_zero(self, dim: Dim) -> bool:
+        if can := is_readable(dim) and hint(dim) == 0:
+            self.assumed.update({dim, -dim} - {0})
+        return can
 
     def _shape(self, value: ir.Value | None) -> Shape:
         if (tensor := self.sizes.get(value)) is None:

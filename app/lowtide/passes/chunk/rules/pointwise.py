@@ -3,7 +3,7 @@
 from lowtide.graph.onnx.operators import ELEMENTWISE
 from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast
+from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast, is_cut
 
 RULES = RuleTable[Rule]()
 
@@ -25,7 +25,7 @@ def _quantize(op: Op, axis: int) -> Split:
     if op.attr("block_size", 0):
         require(axis != op.axis(1))
         return Split(dict.fromkeys(op.positions, Link(axis)))
-    per_axis = not op.product(scale).is_one and axis == op.axis(1)
+    per_axis = axis == op.axis(1) and is_cut(op, op.product(scale), op.out[axis])
     return Split({0: Link(axis)} | (dict.fromkeys(parameters, Link(0)) if per_axis else {}))
 
 

@@ -26,11 +26,11 @@ def _resize(op: Op, axis: int) -> Split:
     if axis not in resized:
         return Split({0: Link(axis)})
     entry = resized.index(axis)
-    if not (op.has(3) and op.shape(3)[0].size):
+    if not (op.has(3) and op.count(3)):
         return Split({0: _scaled(op, axis, Fraction(float(op.data(2)[entry])))})
     require(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
-    factor = op.out[axis].over(op.shape()[axis]) or Fraction(0)
-    require(factor >= 1 or op.shape()[axis].fixed)
+    factor = op.ratio(op.out[axis], op.shape()[axis])
+    require(op.shape(3)[0].fixed and (factor >= 1 or op.shape()[axis].is_constant))
 
     def resize_fewer_rows(piece: Piece) -> None:
         build = piece.build

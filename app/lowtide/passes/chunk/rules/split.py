@@ -7,8 +7,10 @@ from typing import Protocol
 
 import onnx_ir as ir
 
+from lowtide.graph.onnx.symbolic import Guards
 from lowtide.passes.chunk.builder import Builder, Index
-from lowtide.passes.chunk.rules.op import Blocked, Op
+from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.sizes import ONE, Extent
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,10 @@ class Split:
 
     links: dict[int, Link]
     patch: Callable[[Piece], None] | None = None
+    guards: Guards = frozenset()
+    """What the rule assumed."""
+    settings: frozenset[int] = frozenset()
+    """The inputs whose contents it went by."""
 
     @property
     def has_one_ratio(self) -> bool:
@@ -83,8 +89,16 @@ def broadcast(op: Op, axis: int, *positions: int) -> dict[int, Link]:
     for position in filter(op.has, positions):
         shape = op.shape(position)
         own = axis - (len(op.out) - len(shape))
-        if own >= 0 and shape[own] == op.out[axis]:
+        if own >= 0 and is_cut(op, shape[own], op.out[axis]):
             links[position] = Link(own)
-        elif own >= 0 and not shape[own].is_one:
-            raise Blocked
     return links
+
+
+def is_cut(op: Op, own: Extent, result: Extent) -> bool:
+    """Whether an operand's axis is as long as the result's. Otherwise it must broadcast."""
+    if own.is_one:
+        return result.is_one
+    if op.same(own, result):
+        return True
+    require(op.same(own, ONE))
+    return False

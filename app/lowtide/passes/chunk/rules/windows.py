@@ -4,17 +4,19 @@ from fractions import Fraction
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR, LEAST_FAR
+from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.symbolic.rules import is_past_the_end
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split
+from lowtide.passes.chunk.sizes import Extent
 
 RULES = RuleTable[Rule]()
 
 
 def _kernel(op: Op, weight: int) -> list[int]:
     """With dilation."""
-    sizes = op.attr("kernel_shape") or [extent.size for extent in op.shape(weight)[2:]]
+    sizes = op.attr("kernel_shape") or [op.count(weight, at) for at in range(2, len(op.out))]
     dilations = op.attr("dilations") or [1] * len(sizes)
     return [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]
 
@@ -23,11 +25,15 @@ def _strides(op: Op) -> list[int]:
     return list(op.attr("strides") or [1] * (len(op.out) - 2))
 
 
-def _pads(op: Op, kernel: list[int]) -> list[int]:
-    """Automatic padding depends on the input's length, so a strip must be told the whole's."""
+def _pads(op: Op, kernel: list[int], weight: int = 1) -> list[int]:
+    """Automatic padding depends on the input's length, so a strip must be told the whole's.
+
+    An attribute stays as it is in a whole trip too, so these must be proven.
+    """
     mode = op.attr("auto_pad", "NOTSET")
     if not mode.startswith("SAME"):
         return list((mode != "VALID" and op.attr("pads")) or [0] * 2 * len(kernel))
+    require(op.attr("kernel_shape") or all(extent.fixed for extent in op.shape(weight)[2:]))
     totals = []
     for size, stride, extent in zip(kernel, _strides(op), op.shape()[2:], strict=True):
         require(stride == 1 or extent.fixed)
@@ -39,7 +45,7 @@ def _pads(op: Op, kernel: list[int]) -> list[int]:
 
 def _sliding(op: Op, axis: int, weight: int = 1) -> Split:
     kernel, index = _kernel(op, weight), axis - 2
-    pads = _pads(op, kernel)
+    pads = _pads(op, kernel, weight)
     size, stride, front, back = kernel[index], _strides(op)[index], *pads[index :: len(kernel)]
     rounding = (stride - 1) * op.attr("ceil_mode", 0)
     require(not rounding or back + stride <= size)  # Otherwise a last window may be dropped.
@@ -49,7 +55,7 @@ def _sliding(op: Op, axis: int, weight: int = 1) -> Split:
         before=max(front, front + back - size + 1),
         after=max(0, size - stride - front),
         growth=Fraction(front + back - size + stride + rounding, stride),
-        rounds=not (op.shape()[axis].fixed and op.shape()[axis].size % stride == 0) and stride > 1,
+        rounds=op.shape()[axis].divided(Extent.of(stride)) is None,
         overhangs=op.node.op_type.endswith("Pool") and not rounding,
     )
 
@@ -137,13 +143,14 @@ def _pad(op: Op, axis: int) -> Split:
 @RULES.rule("Slice")
 def _slice(op: Op, axis: int) -> Split:
     """Along a sliced axis it is a crop: so many rows off the front, and so many off the back."""
-    sliced = op.axes(3) or list(range(op.shape(1)[0].size))
+    sliced = op.axes(3) or list(range(op.count(1)))
     if axis not in sliced:
         return Split({0: Link(axis)})
     entry, extent = sliced.index(axis), op.shape()[axis]
     start, stop = int(op.data(1)[entry]), int(op.data(2)[entry])
     stride = int(op.data(4)[entry]) if op.has(4) else 1
-    require(stride > 0 and (extent.fixed or (start >= 0 and not 0 <= stop < LEAST_FAR)))
+    is_crop = extent.is_constant or (start >= 0 and (stop < 0 or is_past_the_end(stop)))
+    require(stride > 0 and is_crop and op.shape(1)[0].fixed)
     first, last, _ = slice(start, stop).indices(extent.size)
     cut_off = extent.size - last
     require(first < last)
@@ -154,5 +161,5 @@ def _slice(op: Op, axis: int) -> Split:
         piece.inputs[1] = piece.build.with_entry(piece.input(1), entry, first)
         piece.inputs[2] = piece.build.with_entry(piece.input(2), entry, -cut_off or FAR)
 
-    require(all(op.data(position).dtype == "int64" for position in (1, 2)))
+    require(all(op.dtype(position) == ir.DataType.INT64 for position in (1, 2)))
     return Split({0: link}, count_from_the_ends)

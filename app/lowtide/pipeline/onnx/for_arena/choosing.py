@@ -188,7 +188,7 @@ def _chunked(
     if goal.fits(Figures(peak_bytes, 0)):
         context.passes.disable("chunk", "The peak is already within the budget.")
     reference = Candidate(subject.model, peak_bytes)
-    candidates = [reference, *propose_chunks(context, subject, profiler.resized_cases)]
+    candidates = [reference, *propose_chunks(context, subject)]
     best = min(candidates, key=goal.planned_rank)
     if best is reference:
         context.passes.disable("chunk", "No loop lowers the peak within the overhead allowed.")

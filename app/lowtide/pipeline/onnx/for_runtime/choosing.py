@@ -87,8 +87,8 @@ def _winner(
 def _contested(
     context: Context, subject: Subject, unchanged: Candidate, tournament: Tournament
 ) -> Trial:
-    profiler, goal = tournament.profiler, tournament.goal
-    chunked = propose_chunks(context, subject, profiler.resized_cases)
+    goal = tournament.goal
+    chunked = propose_chunks(context, subject)
     candidates = [*map(as_it_is, chunked), *released(context, subject, [unchanged, *chunked])]
     limits = (context.options.time_limit, Options().time_limit)
     deadline = Deadline(context.started + _TRIALS_END_SECONDS + max(limits), context.clock.stop)

@@ -53,7 +53,7 @@ def _remade(
     unchanged: Candidate,
     verdict: Verdict,
 ) -> Candidate:
-    candidate = next(iter(propose_chunks(context, subject, profiler.resized_cases)), unchanged)
+    candidate = next(iter(propose_chunks(context, subject)), unchanged)
     if candidate is not unchanged:
         peak_bytes = subject.peak_bytes(candidate.model)
         context.amend("chunk", graph=candidate.model, peak_bytes=peak_bytes)

@@ -5,15 +5,12 @@ from dataclasses import replace
 from functools import partial
 
 from lowtide.contract.results import Verification
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.resizing import inferable_sizes
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.sizes import freeze, is_dynamic
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.rehearsal import TRIPS, with_short_steps
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.cases import Case
 from lowtide.pipeline.onnx.choice import Baseline, Checked
 from lowtide.pipeline.onnx.chunking import chunkable, propose_chunks
 from lowtide.pipeline.onnx.goal import Figures, Goal
@@ -76,20 +73,12 @@ def _proposals(
         facts = infer_facts(subject.unfrozen.ir, subject.inputs)
         dynamic = replace(subject, model=subject.unfrozen, facts=facts, traced={}, source=None)
         start = simpler(context, dynamic)[0] if subject.source else dynamic
-        resized = [
-            Case(
-                {n: Fact(f.dtype, each.feeds[n].shape) for n, f in subject.inputs.items()},
-                each.feeds,
-            )
-            for each in verifier.cases
-        ]
-        candidates = propose_chunks(context, start, resized)
+        candidates = propose_chunks(context, start)
         if start is not dynamic:
             candidates.append(Candidate(start.model, start.peak_bytes(start.model)))
         return candidates, partial(_at_smaller_sizes, baseline.loader, verifier, start)
     source = chunkable(context, subject)
-    others = inferable_sizes(source.model, source.inputs) if is_dynamic(source.model) else []
-    candidates = propose_chunks(context, source, [Case(sizes, {}) for sizes in others])
+    candidates = propose_chunks(context, source)
     return candidates, partial(_in_regions, baseline.loader, source)
 
 

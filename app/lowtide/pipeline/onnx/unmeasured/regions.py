@@ -8,7 +8,6 @@ import onnx_ir as ir
 
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import counted, listing
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.excerpts import cut_down
 from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
@@ -112,7 +111,9 @@ def _smaller(pair: Pair, outline: Sequence[LoopSummary]) -> tuple[Pair, Mapping[
                 return replace(
                     pair, original=model, rewritten=cut_down(pair.rewritten, lengths)
                 ), lengths
-            sizes = Sizes.of([facts], constant_values(model.ir), fixed=True)
+            sizes = Sizes.of(
+                model.ir, {name_of(value): facts[value] for value in real_inputs(model.ir)}
+            )
             like = _nest(outline, pair.rewritten)
             if like and (again := written_again(model, sizes, like)):
                 return replace(pair, original=model, rewritten=again), lengths

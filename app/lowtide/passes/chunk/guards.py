@@ -1,0 +1,132 @@
+"""Computes guards in the model, and falls back to the original nodes where a rank is in doubt."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.graph.onnx.operators import GUARD
+from lowtide.graph.onnx.symbolic import Dim, Guards
+from lowtide.graph.onnx.symbolic.dims import Atom, Symbol, is_nonnegative, terms
+from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.sizes import Tensor
+
+_COUNT, _FLAG = Tensor(ir.DataType.INT64, ()), Tensor(ir.DataType.BOOL, ())
+
+
+class Check(NamedTuple):
+    """Two scalars of a run."""
+
+    failures: ir.Value
+    holds: ir.Value
+
+
+@dataclass
+class GuardWriter:
+    """For one graph, in the order of its nodes. Loops share the work on the guards they share.
+
+    What it writes can't fail, even where an earlier guard that gives it its meaning does not hold.
+    """
+
+    build: Builder
+    sources: Mapping[str, ir.Value] | None
+    """The values that symbols are read from, by name. Without them, a check is only declared."""
+    checks: dict[Guards, Check] = field(default_factory=dict)
+
+    def check(self, guards: Guards, before: ir.Node) -> Check:
+        if guards not in self.checks and self.sources is None:
+            holds = ir.Value(name=self.build.names.like("holds"))
+            self.build.sizes[holds], self.checks[guards] = _FLAG, Check(holds, holds)
+        if guards not in self.checks:
+            self.checks[guards] = self._written(guards)
+            assert before.graph is not None
+            before.graph.insert_before(before, self.build.nodes)
+            self.build.nodes = []
+        return self.checks[guards]
+
+    def _written(self, guards: Guards) -> Check:
+        build = self.build
+        done = max((known for known in self.checks if known < guards), key=len, default=frozenset())
+        sizes = [self._size(guard) for guard in sorted(guards - done, key=str)]
+        flags = build.vector(len(sizes), ir.DataType.BOOL)
+        failures = self._count(build.op("Less", build.ints(*sizes), build.ints(0), like=flags))
+        if done:
+            failures = build.op("Add", self.checks[done].failures, failures, like=_COUNT)
+        holds = build.op("Equal", failures, build.scalar(0), like=_FLAG)
+        build.nodes[-1].metadata_props[GUARD] = "true"
+        return Check(failures, holds)
+
+    def _size(self, dim: Dim) -> Index:
+        total: Index = 0
+        for atoms, factor in terms(dim):
+            factors: list[Index] = [*map(self._atom, atoms), factor]
+            total = self.build.add(total, reduce(self.build.mul, factors))
+        return total
+
+    def _atom(self, atom: Atom) -> Index:
+        if isinstance(atom, Symbol):
+            return self._read(atom)
+        build = self.build
+        dividend, divisor = self._size(atom.dividend), build.max(self._size(atom.divisor), 1)
+        if not is_nonnegative(atom.dividend):  # Div rounds towards zero, and Mod does not.
+            rest = build.small("Mod", build.ints(dividend), build.ints(divisor))
+            dividend = build.sub(dividend, rest)
+        return build.div(dividend, divisor)
+
+    def _read(self, symbol: Symbol) -> Index:
+        assert self.sources is not None
+        build, source = self.build, self.sources[symbol.value]
+        if symbol.kind == "rank":
+            return build.small("Shape", build.shape(source))
+        tensor = build.sizes[source]
+        if symbol.kind == "size":
+            shape = build.shape(source)
+            if not tensor.has_proven_rank:
+                zeros = build.ints(*[0] * len(tensor.shape))
+                shape = build.small("Concat", shape, zeros, length=2 * len(tensor.shape), axis=0)
+            return build.entry(shape, symbol.index)
+        length = tensor.fact.elements
+        flat = build.op("Reshape", source, build.ints(-1), like=build.vector(length, tensor.dtype))
+        if symbol.kind == "entry":
+            wide = build.small("Cast", flat, length=length, to=ir.DataType.INT64)
+            return build.entry(wide, symbol.index)
+        sample = build.constant(np.array(symbol.sample, tensor.dtype.numpy()))
+        same = build.op("Equal", flat, sample, like=build.vector(length, ir.DataType.BOOL))
+        return build.sub(length, self._count(same))
+
+    def _count(self, flags: ir.Value) -> ir.Value:
+        build = self.build
+        length = build.sizes[flags].shape[0].size
+        ones = build.small("Cast", flags, length=length, to=ir.DataType.INT64)
+        return build.op("ReduceSum", ones, like=_COUNT, keepdims=0)
+
+
+def with_fallback(
+    loop: Builder, results: Mapping[ir.Value, ir.Value], nodes: Iterable[ir.Node], holds: ir.Value
+) -> tuple[Builder, dict[ir.Value, ir.Value]]:
+    """An If that runs the loop or else `nodes`, which are what the loop stands for.
+
+    Scan needs the rank of each piece, so no trip can take tensors of another rank.
+    """
+    outer, plain = loop.nested(), loop.nested()
+    copies: dict[ir.Value | None, ir.Value] = {}
+    for node in nodes:
+        inputs = [copies.get(value, value) for value in node.inputs]
+        copies.update(zip(node.outputs, plain.copy(node, inputs).outputs, strict=True))
+
+    def branch(build: Builder, made: Mapping[ir.Value, ir.Value], stem: str) -> ir.Graph:
+        for old in results:
+            made[old].type = ir.TensorType(loop.sizes[old].dtype)
+        outputs = [made[old] for old in results]
+        return ir.Graph([], outputs, nodes=build.nodes, name=loop.names.like(stem))
+
+    branches = {
+        "then_branch": branch(loop, results, "in_pieces"),
+        "else_branch": branch(plain, {old: copies[old] for old in results}, "whole"),
+    }
+    choice = ir.node("If", [holds], branches, num_outputs=len(results), name="guarded")
+    outer.add_node(choice, ["result"] * len(results))
+    return outer, dict(zip(results, choice.outputs, strict=True))
