@@ -91,6 +91,17 @@ def _batch_normalization(node: ir.Node, _: FreshNames) -> None:
         raise NotConvertible(f"BatchNormalization {node.name} trains otherwise from opset 14.")
 
 
+def _softmax(node: ir.Node, _: FreshNames) -> None:
+    """The converter flattens the input and gives the result its shape back, which may hold a 0."""
+    flatten = node.inputs[0] and node.inputs[0].producer()
+    for reader in node.outputs[0].consumers():
+        shape = reader.inputs[-1] and reader.inputs[-1].producer()
+        if not (flatten and shape and shape.inputs == flatten.inputs):
+            continue
+        if (flatten.op_type, shape.op_type, reader.op_type) == ("Flatten", "Shape", "Reshape"):
+            reader.attributes["allowzero"] = ir.AttrInt64("allowzero", 1)
+
+
 def _scan(node: ir.Node, _: FreshNames) -> None:
     raise NotConvertible(f"Scan {node.name} has a batch axis, which it lacks from opset 9.")
 
@@ -98,8 +109,10 @@ def _scan(node: ir.Node, _: FreshNames) -> None:
 _CHANGES: Mapping[str, tuple[int, Callable[[ir.Node, FreshNames], None]]] = {
     "BatchNormalization": (14, _batch_normalization),
     "Dropout": (12, _dropout),
+    "LogSoftmax": (14, _softmax),
     "Resize": (11, _resize),
     "Scan": (9, _scan),
+    "Softmax": (14, _softmax),
 }
 """By operator: the opset on the way to which it goes wrong, and the remedy."""
 

@@ -61,7 +61,7 @@ class Step:
         return self.term(value)
 
     def inputs(self, first: int = 0) -> list[Term | None]:
-        return [value and self.term(value) for value in self.node.inputs[first:]]
+        return [self.term(value) if value else None for value in self.node.inputs[first:]]
 
     def term(self, value: ir.Value) -> Term:
         if (dtype := self.extents.dtype(value)) is None:
@@ -117,7 +117,7 @@ class Step:
         """How many it has along these axes together, as a vector of one."""
         if isinstance(shape := self.shape(term, axes), Term):
             return shape.op("ReduceProd")
-        return shape.prod(keepdims=True)
+        return np.array([shape.prod()], np.int64)
 
     def zeros(self, like: Term) -> Term:
         return self.writer.filled(0, like.dtype, self.shape(like))
@@ -129,7 +129,7 @@ class Step:
             rank = self.rank(self.y)
             extra = rank - self.rank(operand)
         except Unproven:
-            return _summed_at_any_rank(gradient, operand)
+            return summed_at_any_rank(gradient, operand)
         stretches = {
             axis: self.extents.stretch(operand.value, self.y.value, axis - rank)
             for axis in range(extra, rank - core)
@@ -147,7 +147,8 @@ def summed_at_run_time(gradient: Term, shape: Term) -> Term:
     return gradient.op("ReduceSum", axes, noop_with_empty_axes=1)
 
 
-def _summed_at_any_rank(gradient: Term, operand: Term) -> Term:
+def summed_at_any_rank(gradient: Term, operand: Term) -> Term:
+    """Down to the shape that the operand has in the run."""
     shape = operand.op("Shape")
     extra = gradient.op("Shape").op("Shape") - shape.op("Shape")
     aligned = shape.writer.filled(1, shape.dtype, extra).op("Concat", shape, axis=0)

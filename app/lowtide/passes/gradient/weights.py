@@ -103,7 +103,7 @@ def _is_triangular(data: Array) -> bool:
     if data.ndim != 2 or min(data.shape) < 3 or data[0, -1] + data[-1, 0] != 1:
         return False
     lower = data if data[-1, 0] else data.T
-    return any(np.array_equal(lower, np.tri(*lower.shape, diagonal)) for diagonal in (0, -1))
+    return any(np.array_equal(lower, np.tril(np.ones(lower.shape), k)) for k in (0, -1))
 
 
 def _is_mask(data: Array, is_bias: bool) -> bool:

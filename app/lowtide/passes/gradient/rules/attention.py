@@ -8,13 +8,21 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.passes.gradient.rules.indexing import added_at
-from lowtide.passes.gradient.step import NoRule, Rule, Step, summed_at_run_time, total
+from lowtide.passes.gradient.step import (
+    NoRule,
+    Rule,
+    Step,
+    summed_at_any_rank,
+    summed_at_run_time,
+    total,
+)
 from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _QUERY, _KEY, _VALUE, _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(7)
 _PAST = {_KEY: _PAST_KEY, _VALUE: _PAST_VALUE}
 _SCORES_OUTPUT = 3
+_SHORT_MASK_OPSET = 24
 _RAW, _CAPPED, _BIASED, _NORMALIZED = range(4)
 """The stages of the scores, as `qk_matmul_output_mode` numbers them."""
 _SATURATING = 10
@@ -64,8 +72,9 @@ def _attention(s: Step, index: int) -> Term:
     by_biased = _with_shown(s, by_biased, _BIASED)
     if index == _MASK:
         mask = s.input(_MASK)
-        covered = by_biased.sliced([0], s.size(mask, -1), [3])
-        return summed_at_run_time(covered.sum(range(4 - s.rank(mask))), mask.op("Shape"))
+        if s.writer.opset >= _SHORT_MASK_OPSET:
+            by_biased = by_biased.sliced([0], s.size(mask, -1), [3])
+        return summed_at_any_rank(by_biased, mask).cast(mask.dtype)
     by_capped = _with_shown(s, by_biased, _CAPPED)
     by_raw = _with_shown(s, by_capped * (1 - squashed * squashed) if squashed else by_capped, _RAW)
     if index == _QUERY:
@@ -74,7 +83,16 @@ def _attention(s: Step, index: int) -> Term:
 
 
 def _check_runtimes_agree(s: Step) -> None:
-    """onnxruntime's kernel ignores a negative cap, and shows a lone query all the new keys."""
+    """onnxruntime's kernel ignores a negative cap, and shows a lone query all the new keys.
+
+    Where the heads are packed, it also takes a size that it can't infer for 0.
+    """
+    if _is_packed(s):
+        sizes = [s.size(s.input(at), 2) for at in _PAST]
+        if any(s.gradients[1:]):
+            sizes += [_rows(s, at) for at in (*_PAST, *_PAST.values()) if s.has(at)]
+        if any(isinstance(size, Term) for size in sizes):
+            raise NoRule("with packed keys or values whose size may vary")
     if s.attr("softcap", 0) < 0:
         raise NoRule("with a negative softcap")
     if s.attr("is_causal") and s.has(_PAST_KEY):
@@ -102,6 +120,10 @@ def _heads(s: Step, index: int) -> Ints:
 
 def _rows(s: Step, index: int) -> Ints:
     return s.size(s.input(index), -2)
+
+
+def _keys(s: Step) -> Ints:
+    return _rows(s, _KEY) + _rows(s, _PAST_KEY) if s.has(_PAST_KEY) else _rows(s, _KEY)
 
 
 def _scale(s: Step) -> Term | float:
@@ -143,7 +165,8 @@ def _for_each_query_head(s: Step, cache: Term) -> Term:
 def _of_cache(s: Step, gradient: Term, new: int, index: int) -> Term:
     """The past or the new part of the keys or values, whose output has the new part's index."""
     if (group := _group(s)) is not None:
-        gradient = gradient.reshaped(0, _heads(s, new), group, gradient.op("Shape")[2:]).sum([2])
+        summed = gradient.reshaped(0, _heads(s, new), group, -1).sum([2])
+        gradient = summed.reshaped(0, 0, _keys(s), -1)
     whole = total(gradient, s.gradient(new))
     assert whole is not None
     if not s.has(_PAST[new]):
@@ -175,20 +198,19 @@ def _probabilities(s: Step, scores: Term) -> tuple[Term, Term | None]:
 
 def _bias(s: Step) -> Term | None:
     """What is added to the scores: the mask, and minus infinity for each key that is hidden."""
-    keys = _rows(s, _KEY) + _rows(s, _PAST_KEY) if s.has(_PAST_KEY) else _rows(s, _KEY)
-    mask = _mask(s, keys) if s.has(_MASK) else None
-    if not (hidden := _hidden_by_position(s, s.writer.counted(keys))):
+    mask = _mask(s) if s.has(_MASK) else None
+    if not (hidden := _hidden_by_position(s, s.writer.counted(_keys(s)))):
         return mask
     either = reduce(lambda a, b: a.op("Or", b), hidden)
     return either.pick(-math.inf, mask or s.writer.term(0, s.x.dtype))
 
 
-def _mask(s: Step, keys: Ints) -> Term:
-    """Keys past the end of the mask are hidden."""
+def _mask(s: Step) -> Term:
+    """Keys past the end of the mask are hidden. Before opset 24, a mask only broadcasts."""
     given, nothing = s.input(_MASK), s.writer.term(0, s.x.dtype)
     mask = given.pick(nothing, -math.inf) if given.dtype == ir.DataType.BOOL else given
-    mask, missing = mask.cast(s.x.dtype), keys - s.size(given, -1)
-    if isinstance(missing, Term) or missing.any():
+    mask, missing = mask.cast(s.x.dtype), _keys(s) - s.size(given, -1)
+    if s.writer.opset >= _SHORT_MASK_OPSET and (isinstance(missing, Term) or missing.any()):
         return mask.op("Pad", s.writer.joined(0, missing), -math.inf, [-1])
     return mask
 

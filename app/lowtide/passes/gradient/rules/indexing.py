@@ -43,7 +43,9 @@ def or_by_number(rule: Callable[[Step, int], Term]) -> Rule:
             return rule(s, index)
         except Unproven:
             numbers = s.writer.counted(s.elements(s.x)).shaped(s.shape(s.x))
-            return added_by_number(s, numbers.op(s.node.op_type, *s.inputs(1), **s.settings()))
+            # A Pad may have a constant that its mode ignores.
+            others = (each if each and each.dtype.is_integer() else None for each in s.inputs(1))
+            return added_by_number(s, numbers.op(s.node.op_type, *others, **s.settings()))
 
     return either
 

@@ -135,9 +135,13 @@ def _conv_transpose(s: Step, index: int) -> Term:
 
 
 def _check_padding(s: Step) -> None:
-    """onnxruntime pads for the undilated kernel, and so gives another shape than it infers."""
-    if _pads_to_same(s) and max(s.attr("dilations", [1])) > 1:
+    """For these forms, onnxruntime infers one shape and gives another."""
+    if not _pads_to_same(s):
+        return
+    if max(s.attr("dilations", [1])) > 1:
         raise NoRule(f"with auto_pad={s.attr('auto_pad')} and dilations")
+    if s.attr("ceil_mode") and np.greater(s.attr("strides", 1), s.attr("kernel_shape")).any():
+        raise NoRule(f"with auto_pad={s.attr('auto_pad')}, ceil_mode and gaps between its windows")
 
 
 @RULES.rule("AveragePool")
