@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from lowtide.graph.onnx.operators import ELEMENTWISE
 from tests.fuzz.jobs.drafts import reads
 from tests.fuzz.jobs.oracle import Refused
 from tests.passes.chunk.operator_cases import CASES
@@ -20,6 +21,8 @@ _NO_ROI = np.zeros(0, np.float32)
 _STEPWISE = {"ArgMax", "ArgMin", "Ceil", "Floor", "Hardmax", "Round", "Sign", "TopK", "Where"}
 _STEPWISE |= {"And", "Not", "Or", "QuantizeLinear", "Shrink", "Tan", "ThresholdedRelu", "Xor"}
 """Rounding may flip their results, so they get inputs that no arithmetic has touched."""
+
+_ELEMENTWISE, _OTHER_OPERATORS = sorted(ELEMENTWISE), sorted(CASES.keys() - ELEMENTWISE)
 
 _ANY_SHAPE, _IMAGES, _TOKENS = [], [*IMAGE_BLOCKS], [*TOKEN_BLOCKS]
 
@@ -368,6 +371,28 @@ def _loop(d, x):
 
 
 @_among(_ANY_SHAPE)
+def _loop_until(d, x):
+    """An input's values decide how many rows it stacks."""
+    axis, limit = _axis(d, x), d.x(within=(0, 4))
+
+    def trip(number, going):
+        count = d.Cast(number, to=_FLOAT)
+        return [d.Less(count, limit), d.with_axes("ReduceMax", d.Sin(d.Add(x, count)), [axis])]
+
+    stack = d.Loop("", np.True_, body=d.body(trip, trip=np.array(0), going=np.array(True)))
+    order = [*range(1, axis + 1), 0, *range(axis + 1, len(d.shape(x)) + 1)]
+    return d.with_axes("Squeeze", d.Transpose(stack, perm=order), [axis + 1])
+
+
+@_among(_ANY_SHAPE)
+def _sequence(d, x):
+    axis = _axis(d, x)
+    pieces = d.SplitToSequence(x, d.setting(2, 3), axis=axis)
+    first = d.Cos(d.SequenceAt(pieces, d.setting(0, -1)))
+    return d.ConcatFromSequence(d.SequenceInsert(pieces, first), axis=axis)
+
+
+@_among(_ANY_SHAPE)
 def _scan(d, x):
     def trip(total, row):
         y = extended(d, d.Add(row, total))
@@ -382,8 +407,7 @@ def _scan(d, x):
 @_among(_ANY_SHAPE)
 def _call(d, x):
     body = d.body(lambda: [d.Mul(d.Sigmoid(y := d.pick(extended, _broadcast)(d, x)), y)])
-    made = {name for node in body.node for name in node.output}
-    inputs = [name for name in reads(body.node) if name in d.arrays and name not in made]
+    inputs = reads(body.node)
     opsets = [helper.make_opsetid("", d.opset), helper.make_opsetid("local", 1)]
     name, outputs = d.fresh("Block"), [body.output[0].name]
     d.functions.append(helper.make_function("local", name, inputs, outputs, body.node, opsets))
@@ -393,7 +417,8 @@ def _call(d, x):
 @_among(_IMAGES, 8)
 def operator_case(d, x=None):
     """Any operator that has an axis rule."""
-    op = d.pick(*CASES)
+    op = d.pick(*(_ELEMENTWISE if d.chance(0.15) else _OTHER_OPERATORS))
+    op = "Attention" if d.opset >= 23 and d.chance(0.4) else op
     d.offered = None if op in _STEPWISE else x
     try:
         y = CASES[op](d, op)
@@ -421,6 +446,12 @@ def _resize(d, x):
         lambda: d.Mul(d.Slice(d.Shape(d.x(1, 1, "h?", "w")), [2], [4]), [2, 1]),
     )()
     return _resized_to(d, x, sizes, attributes)
+
+
+@_among(_IMAGES)
+def _resized_positions(d, x):
+    sizes = d.Slice(d.Shape(x), [2], [4])
+    return d.Add(x, _resized_to(d, d.weight(1, 4, 3, 3), sizes, {"mode": "linear"}))
 
 
 def _resized_to(d, x, sizes, attributes):

@@ -162,7 +162,10 @@ def _start_worker(running):
 
 def _timed_trial(seed, **settings):
     signal.alarm(_MOST_SECONDS)
-    return trial_of(seed, **settings)
+    try:
+        return trial_of(seed, **settings)
+    except Exception:
+        return Trial(seed, verdicts=Counter(failed=1), fault=traceback.format_exc(limit=-4))
 
 
 def _blame(party):

@@ -169,7 +169,7 @@ class JobDraft(Draft):
     def array(self, name):
         if name not in self.arrays:
             nodes = [node for node in self.nodes if node.output[0] not in self.arrays]
-            feeds = {each: self.arrays[each] for each in reads(nodes) if each in self.arrays}
+            feeds = {each: self.arrays[each] for each in reads(nodes)}
             kinds = (helper.np_dtype_to_tensor_dtype(each.dtype) for each in feeds.values())
             inputs = list(map(helper.make_tensor_value_info, feeds, kinds, [None] * len(feeds)))
             outputs = [onnx.ValueInfoProto(name=each) for node in nodes for each in node.output]
@@ -231,13 +231,15 @@ class JobDraft(Draft):
 
 
 def reads(nodes):
-    """Every name that the nodes and their bodies read."""
-    names = {}
+    """The names that the nodes and their bodies read from outside, in order."""
+    names, made = {}, set()
     for node in nodes:
         names |= dict.fromkeys(filter(None, node.input))
+        made.update(node.output)
         for attribute in node.attribute:
-            names |= reads(attribute.g.node)
-    return names
+            names |= dict.fromkeys(reads(attribute.g.node))
+            made.update(each.name for each in attribute.g.input)
+    return [name for name in names if name not in made]
 
 
 def _length(random, sizes, size):

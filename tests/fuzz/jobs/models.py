@@ -21,7 +21,9 @@ def draw_model(seed):
 
 
 def _outputs(d):
-    chain = [d.pick(_image, _image, _image, _tokens, _tokens, _table, operator_case)(d)]
+    chain = [
+        d.pick(_image, _image, _image, _tokens, _tokens, _table, operator_case, operator_case)(d)
+    ]
     if not d.shape(chain[0]):
         raise Refused("Blocks need an axis.")
     for _ in range(d.pick(1, 1, 2, 2, 3)):
@@ -60,7 +62,7 @@ def _table(d):
 def _model(d, outputs):
     results = [_declared(d, name) for name in outputs]
     nodes = d.nodes if d.chance(0.2) else _live(d.nodes, outputs)
-    read = reads(nodes).keys()
+    read = {*reads(nodes), *outputs}
     d.inputs = [each for each in d.inputs if each.declared.name in read]
     if not d.sample():
         raise Refused("The outputs depend on no input.")
