@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 
 import onnx_ir as ir
 
@@ -10,12 +9,15 @@ from lowtide.contract.errors import BadOption
 from lowtide.contract.wording import counted
 from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.symbolic.dims import symbols
 from lowtide.passes.accumulate.batch import find_flow
 from lowtide.passes.accumulate.body import Trips
-from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable
+from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors
 from lowtide.passes.accumulate.forms import write_out
 from lowtide.passes.accumulate.loops import write_loops
 from lowtide.passes.accumulate.micro import Micro, Total
+from lowtide.passes.chunk.builder import Builder
+from lowtide.passes.chunk.guards import GuardWriter
 from lowtide.passes.editing import drop_unused
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient
 from lowtide.passes.gradient.extents import Extents, find_extents
@@ -35,7 +37,7 @@ class MicroBatches:
         known = {name_of(value): fact for value, fact in training.extents.given.items()}
         # Each rewrite may put another value in the loss's place among the outputs.
         loss_at = list(graph.outputs).index(training.loss)
-        write_out(graph, training.extents.given, writer)
+        write_out(graph, training.extents, writer)
         drop_unused(graph, training.sources)
         survey, flow = find_flow(training, known, graph.outputs[loss_at])
         if graph.outputs[loss_at] not in flow.totals:
@@ -43,6 +45,7 @@ class MicroBatches:
         size = self._size(flow)
         micro, trips = self._micro(survey, flow, writer, size)
         micro.rewrite()
+        graph.sort()
         extents = _extents(training, micro, known, size)
         gradients, shares = _gradients(training, micro, extents, graph.outputs[loss_at])
         graph.extend(writer.taken())
@@ -73,36 +76,33 @@ class MicroBatches:
         writer.forget()
         writer.stem = "accumulate"
         holder, place = next(iter(flow.places.items()))
-        is_fixed = flow.batch.fixed or (holder.shape and holder.shape.is_static(place.axis))
-        if is_fixed:
+        if flow.batch.fixed:
             batch = writer.term([flow.batch.size])
         else:
             shape = Term(holder, survey.sizes[holder].dtype, writer).op("Shape")
             batch = shape[place.axis : place.axis + 1].op("Max", 1)
+        if flow.guards:
+            batch = _guards_hold(survey, flow, writer).pick(batch, 1)
         step = (batch + (self.count - 1)) // self.count
-        if (aligned := _aligned(survey, flow, writer, batch)) is not None:
-            step, is_fixed = aligned.pick(step, batch), False
         count = (batch + step - 1) // step
-        even_size = size if is_fixed and flow.batch.size % size == 0 else None
+        is_even = flow.batch.fixed and not flow.guards and flow.batch.size % size == 0
+        even_size = size if is_even else None
         examples = ir.val(writer.names.like("examples"), ir.DataType.INT64, [even_size])
         survey.graph.inputs.append(examples)
-        micro = Micro(
-            survey, flow, writer, Term(examples, ir.DataType.INT64, writer), batch, aligned
-        )
+        micro = Micro(survey, flow, writer, Term(examples, ir.DataType.INT64, writer), batch)
         return micro, Trips(step, count, count * step - batch, even_size)
 
 
-def _aligned(survey: Survey, flow: Flow, writer: Writer, batch: Term) -> Term | None:
-    """Whether every input has the whole batch, and none broadcasts. None if that is certain."""
-    fed = [(value, place.axis) for value, place in flow.places.items() if value.is_graph_input()]
-    lengths = [
-        Term(value, survey.sizes[value].dtype, writer).op("Shape")[axis : axis + 1]
-        for value, axis in fed
-        if value.shape is None or not value.shape.is_static(axis)
-    ]
-    if len(fed) < 2 or not lengths:
-        return None
-    return reduce(lambda a, b: a.op("And", b), (length.op("Equal", batch) for length in lengths))
+def _guards_hold(survey: Survey, flow: Flow, writer: Writer) -> Term:
+    """They are computed before the loop, so they can't read what a micro-batch makes."""
+    sources = ir.convenience.create_value_mapping(survey.graph)
+    late = {value for value in flow.places if not value.is_graph_input()} | flow.totals
+    for name in sorted({symbol.value for guard in flow.guards for symbol in symbols(guard)}):
+        if name not in sources or not late.isdisjoint(ancestors([sources[name]])):
+            raise Unsplittable(f"the shape of {name} does not follow from those of the inputs.")
+    checker = GuardWriter(Builder(writer.opset, writer.names, survey.sizes), sources)
+    holds = checker.check(frozenset(flow.guards), before=survey.graph[0]).holds
+    return Term(holds, ir.DataType.BOOL, writer)
 
 
 def _extents(training: Training, micro: Micro, known: Mapping[str, Fact], size: int) -> Extents:
@@ -113,7 +113,8 @@ def _extents(training: Training, micro: Micro, known: Mapping[str, Fact], size: 
         tensor = micro.survey.sizes[whole]
         facts[name_of(whole)] = tensor.fact
         whole.type = ir.TensorType(tensor.dtype)
-        whole.shape = ir.Shape([None if extent.varies else extent.size for extent in tensor.shape])
+        sizes = [extent.size if extent.fixed else None for extent in tensor.shape]
+        whole.shape = ir.Shape(sizes) if tensor.has_proven_rank else None
         micro.survey.graph.inputs.append(whole)
     extents = find_extents(training.model.ir, facts)
     for whole, shape in declared.items():
@@ -127,7 +128,11 @@ def _gradients(
     """Of each weight: what the tail adds to its gradient, and what one micro-batch does."""
     graph, writer, sources = micro.survey.graph, micro.writer, training.sources
     totals = [total for value, total in micro.totals.items() if value in micro.survey.learned]
-    one = writer.filled(1, extents.given[loss].dtype, extents.given[loss].shape)
+    result, shape = Term(loss, extents.given[loss].dtype, writer), extents.given[loss].shape
+    # To read the loss's shape would take a forward pass of its own.
+    one = writer.filled(
+        1, result.dtype, shape if extents.shape(loss) == shape else result.op("Shape")
+    )
     wholes = [total.whole for total in totals]
     tail = gradients_of(graph, {loss: one}, [*sources, *wholes], writer, extents)
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors, follow_batch
 from lowtide.passes.chunk.sizes import Sizes
@@ -21,11 +20,10 @@ def find_flow(training: Training, known: Mapping[str, Fact], loss: ir.Value) -> 
     model = training.model.ir
     for_loss = ancestors([loss])
     axes = _batch_axes(training, known, for_loss)
-    facts = infer_facts(model, known, known)
-    learned = varying_with(
-        model.graph, training.sources, lambda v: facts[v].dtype if v in facts else None
-    )
     sizes = Sizes.of(model, known, known, alike=axes)
+    learned = varying_with(
+        model.graph, training.sources, lambda v: tensor.dtype if (tensor := sizes.get(v)) else None
+    )
     survey = Survey(model.graph, sizes, training.writer.opset, learned, for_loss)
     leader = next(iter(axes))
     batch = sizes[leader].shape[axes[leader]]

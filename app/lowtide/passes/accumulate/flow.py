@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.operators import captured, is_operator, reads
+from lowtide.graph.onnx.symbolic import Dim
 from lowtide.passes.accumulate.places import Passage, Place, passage_of
 from lowtide.passes.chunk.rules.op import Blocked, Op
 from lowtide.passes.chunk.rules.reductions import reduced_axes
@@ -49,6 +50,16 @@ class Flow:
     """The nodes that wait for the whole batch."""
     totals: set[ir.Value] = field(default_factory=set)
     """What the sums and the tail make."""
+    guards: set[Dim] = field(default_factory=set)
+    """What all this rests on."""
+
+    def rely_on(self, op: Op) -> None:
+        """On the node's shapes, and on whatever its rule has read or assumed."""
+        tensors = filter(None, map(op.sizes.get, (*op.node.inputs, *op.node.outputs)))
+        settings = (op.sizes[op.input(position)] for position in op.consulted)
+        self.guards.update(
+            op.assumed, *(t.guards for t in tensors), *(t.content_guards for t in settings)
+        )
 
     def defer(self, node: ir.Node) -> None:
         self.tail.add(node)
@@ -88,9 +99,11 @@ def _follow(
     alone = all(_is_denominator(survey, node, total) for total in totals)
     if alone and (passage := passage_of(op, given, flow.batch)):
         flow.passages[node] = passage
+        flow.rely_on(op)
         flow.places.update((value, passage.output) for value in node.outputs if value.name)
     elif alone and _adds_examples(op, given):
         flow.sums.add(node)
+        flow.rely_on(op)
         flow.totals.update(node.outputs)
     elif not totals and _looks_up_a_mask(op):
         flow.tail.add(node)  # Its result is no total: micro-batches take their rows of it.

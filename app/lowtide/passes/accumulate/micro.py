@@ -6,7 +6,6 @@ that only all micro-batches together give. So it is a plain model, which can be 
 
 from dataclasses import dataclass, field
 
-import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, captured, reads
@@ -32,9 +31,10 @@ class Micro:
     writer: Writer
     examples: Term
     batch: Term
-    """The whole batch's size, as a vector of one."""
-    aligned: Term | None
-    """False in a run whose inputs differ in their batch. It makes one trip, with each whole."""
+    """The whole batch's size, as a vector of one.
+
+    It is 1 in a run whose guards fail. The one example then has all the rows of every value.
+    """
     totals: dict[ir.Value, Total] = field(default_factory=dict)
     """By the value that gives the part."""
 
@@ -64,19 +64,17 @@ class Micro:
     def piece(self, whole: Term, place: Place) -> Term:
         """The micro-batch's rows of a value that exists for the whole batch."""
         tensor = self.survey.sizes.get(whole.value)
-        if tensor and tensor.shape[place.axis] == self.flow.batch:
-            return whole.op("Gather", self._rows(whole, place.axis), axis=place.axis)
+        if tensor and not tensor.has_proven_rank:
+            raise Unsplittable(f"the rank of {whole.value.name} may vary.")
+        is_certain = self.flow.batch.fixed and not self.flow.guards
+        if is_certain and tensor and tensor.shape[place.axis] == self.flow.batch:
+            return whole.op("Gather", self.examples, axis=place.axis)
         if place.rounds.varies:
             raise Unsplittable(f"{whole.value.name} has the examples interleaved.")
+        rounds = (self.batch > 1).pick(self.writer.term([place.rounds.size]), 1)
         rows = self.writer.counted(whole.op("Shape")[place.axis : place.axis + 1])
-        own = rows.reshaped(place.rounds.size, self.batch, -1).op("Gather", self.examples, axis=1)
+        own = rows.reshaped(rounds, self.batch, -1).op("Gather", self.examples, axis=1)
         return whole.op("Gather", own.reshaped(-1), axis=place.axis)
-
-    def _rows(self, whole: Term, axis: int) -> Term:
-        if self.aligned is None:
-            return self.examples
-        count = self.aligned.pick(self._count, whole.op("Shape")[axis : axis + 1])
-        return self.writer.counted(count) + self.examples[:1]
 
     @property
     def _count(self) -> Term:
@@ -99,21 +97,37 @@ class Micro:
         if passage and passage.resized:
             position, entry = passage.resized
             shape = self._term(node.inputs[position])
-            here = np.arange(self.survey.sizes[shape.value].shape[0].size) == entry
-            counts = (shape > 1).op("And", here)  # 1, 0 and -1 hold for a micro-batch too.
+            counts = (shape > 1).op("And", self._is_entry(shape, entry))
             fewer = counts.pick(shape * self._count // self.batch, shape)
-            node.replace_input_with(position, fewer.value)
+            node.replace_input_with(position, fewer.value)  # 1, 0 and -1 hold for any batch.
+        if passage and node.op_type == "Squeeze" and not any(node.inputs[1:]):
+            self._squeeze_as_whole(node, passage.inputs[0])
+
+    def _is_entry(self, vector: Term, entry: int) -> Term:
+        return self.writer.counted(vector.op("Shape")).op("Equal", entry)
+
+    def _whole_shape(self, piece: Term, place: Place) -> Term:
+        own = piece.op("Shape")
+        return self._is_entry(own, place.axis).pick(own * self.batch // self._count, own)
+
+    def _squeeze_as_whole(self, node: ir.Node, place: Place) -> None:
+        """Without axes, it would also drop the axis of a micro-batch of one example."""
+        assert node.inputs[0] is not None
+        piece = self.writer.of(node.inputs[0])
+        is_kept = self._whole_shape(piece, place).op("Equal", 1).op("Not")
+        shape = piece.op("Shape").op("Gather", is_kept.op("NonZero").op("Squeeze", [0]))
+        node.op_type, node.attributes["allowzero"] = "Reshape", ir.AttrInt64("allowzero", 1)
+        node.resize_inputs(2)
+        node.replace_input_with(1, shape.value)
 
     def _measure_whole(self, node: ir.Node) -> None:
         """Shape goes on telling the whole batch's sizes, as a loss may divide by them."""
         measured = self._term(node.inputs[0])
         tensor = self.survey.sizes[measured.value]
-        if all(extent.fixed for extent in tensor.shape):
+        if tensor.has_proven_rank and all(extent.fixed for extent in tensor.shape):
             shape = self.writer.term(tensor.fact.shape)
         else:
-            own = measured.op("Shape")
-            here = np.arange(len(tensor.shape)) == self.flow.places[measured.value].axis
-            shape = self.writer.term(here).pick(own * self.batch // self._count, own)
+            shape = self._whole_shape(measured, self.flow.places[measured.value])
         bounds = node.attributes.get_int("start", 0), node.attributes.get_int("end", FAR)
         node.op_type = "Slice"
         node.attributes.clear()
@@ -144,6 +158,8 @@ class Micro:
         if (place := self.flow.places.get(value)) is None:  # The same in every micro-batch.
             is_first = self.examples[:1].op("Squeeze").op("Equal", 0)
             return self._stand_in(value, part * is_first.cast(part.dtype), None)
+        if not self.survey.sizes[value].has_proven_rank:
+            raise Unsplittable(f"the rank of {value.name} may vary.")
         if not place.rounds.is_one:
             raise Unsplittable(f"{value.name} has the examples interleaved.")
         return self._stand_in(value, part, place)

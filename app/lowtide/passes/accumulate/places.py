@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.symbolic.dims import Undecided
 from lowtide.passes.chunk.rules import split_along
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.sizes import Extent
@@ -39,7 +40,7 @@ def passage_of(op: Op, given: Mapping[int, Place], batch: Extent) -> Passage | N
     try:
         require(is_standard(op.node))
         passage = _RULES.get(op.node.op_type, _by_axis_rules)(op, given, batch)
-    except Blocked:
+    except (Blocked, Undecided):
         return None
     return passage if given.items() <= passage.inputs.items() else None
 
@@ -76,6 +77,10 @@ def _regrouped(op: Op, given: Mapping[int, Place], batch: Extent) -> Passage:
     raise Blocked
 
 
+def _squeeze(op: Op, given: Mapping[int, Place], batch: Extent) -> Passage:
+    return (_by_axis_rules if op.has(1) else _regrouped)(op, given, batch)
+
+
 def _slice(op: Op, given: Mapping[int, Place], _: Extent) -> Passage:
     """Exporters slice the batch's axis too, from end to end."""
     require(0 in given and op.out[given[0].axis] == op.shape()[given[0].axis])
@@ -105,4 +110,5 @@ _RULES: Mapping[str, _Rule] = {
     "Reshape": _regrouped,
     "Slice": _slice,
     "SoftmaxCrossEntropyLoss": _loss,
+    "Squeeze": _squeeze,
 }

@@ -207,6 +207,14 @@ def _flatten(call: Call) -> Sequence[Partial]:
     return [[product(shape[:seam]), product(shape[seam:])]]
 
 
+@RULES.rule("Squeeze")
+def _squeeze(call: Call) -> Sequence[Partial]:
+    """Without axes, it drops each one that has a size of 1."""
+    if call.has(1) or call.attr("axes") is not None:
+        raise Undecided
+    return [[size for size in call.shape() if not call.solver.equal(size, 1)]]
+
+
 @RULES.rule("Reshape")
 def _reshape(call: Call) -> Sequence[Partial]:
     solver, entries = call.solver, tuple(call.entries(1))
