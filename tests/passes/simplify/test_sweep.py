@@ -40,6 +40,10 @@ CASES = {
         "g (float[n,3] x) => (float[m] y) { s = Shape(x) n = ReduceProd(s) y = Reshape(x, n) }",
         "Shape ReduceProd Reshape",
     ),
+    "a dynamic shape that stays": (
+        "g (float[n,3] x) => (float[n,3] y) { s = Shape(x) r = Reshape(x, s) y = Neg(r) }",
+        "Neg",
+    ),
     "no-ops": (
         f"g ({X}) => (float[2,3] y) <float one = {{1}}, int64[2] s = {{2, -1}}> {{ a = Relu(x) "
         "b = Dropout(a) c = Cast<to=1>(b) d = Mul(one, c) e = Transpose<perm=[1,0]>(d) "

@@ -11,8 +11,8 @@ KERNEL_DOMAIN = "lowtide.kernels"
 """Of the local functions that are fused elementwise kernels."""
 
 GUARD = "lowtide.guard"
-"""In a node's metadata: its result says whether a rewrite's assumptions hold. Plans are made for
-the runs in which they do."""
+"""In a node's metadata: its result says whether a rewrite's assumptions, which the entry lists,
+hold. Plans are made for the runs in which they do."""
 
 FAR = 2**63 - 1
 """The end of a Slice that takes all the rest of an axis."""

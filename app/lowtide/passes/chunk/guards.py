@@ -8,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import GUARD
+from lowtide.graph.onnx.operators import GUARD, is_guard
 from lowtide.graph.onnx.symbolic import Dim, Guards
-from lowtide.graph.onnx.symbolic.dims import Atom, Symbol, is_nonnegative, terms
+from lowtide.graph.onnx.symbolic.dims import Atom, Symbol, described, is_nonnegative, terms
 from lowtide.passes.chunk.builder import Builder, Index
 from lowtide.passes.chunk.sizes import Tensor
 
+_AND = "\n"
 _COUNT, _FLAG = Tensor(ir.DataType.INT64, ()), Tensor(ir.DataType.BOOL, ())
 
 
@@ -56,7 +57,7 @@ class GuardWriter:
         if done:
             failures = build.op("Add", self.checks[done].failures, failures, like=_COUNT)
         holds = build.op("Equal", failures, build.scalar(0), like=_FLAG)
-        build.nodes[-1].metadata_props[GUARD] = "true"
+        build.nodes[-1].metadata_props[GUARD] = _AND.join(described(guards - done))
         return Check(failures, holds)
 
     def _size(self, dim: Dim) -> Index:
@@ -102,6 +103,12 @@ class GuardWriter:
         length = build.sizes[flags].shape[0].size
         ones = build.small("Cast", flags, length=length, to=ir.DataType.INT64)
         return build.op("ReduceSum", ones, like=_COUNT, keepdims=0)
+
+
+def assumptions(model: ir.Model) -> list[str]:
+    """What a rewritten model's guards check, in words."""
+    texts = (node.metadata_props[GUARD] for node in model.graph.all_nodes() if is_guard(node))
+    return list(dict.fromkeys(line for text in texts for line in text.split(_AND)))
 
 
 def with_fallback(

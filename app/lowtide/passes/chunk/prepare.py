@@ -16,7 +16,7 @@ from lowtide.passes.chunk.forms.attention import plain_attention
 from lowtide.passes.chunk.forms.norms import written_out_norm
 from lowtide.passes.chunk.forms.reshapes import without_round_trip
 from lowtide.passes.chunk.forms.resizing import blended_rows
-from lowtide.passes.chunk.rules.op import Blocked, Op
+from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.editing import drop_unused
 
@@ -52,8 +52,10 @@ def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
         form = _FORMS.get(node.op_type)
         if form and is_standard(node) and size_bytes > form.least_share * largest_bytes:
             with suppress(Blocked, Undecided):
-                build = Builder(opset, names, sizes)
-                build.splice(node, form.write(build, Op(node, sizes, opset)))
+                build, op = Builder(opset, names, sizes), Op(node, sizes, opset)
+                results = form.write(build, op)
+                require(not op.assumed)
+                build.splice(node, results)
                 changed = True
     drop_unused(graph)
     return (model, Sizes.of(model.ir, *sample)) if changed else None

@@ -180,9 +180,7 @@ def _measured(env: ShapeEnv) -> Set[str]:
     """The values that symbols are read from."""
     dims: set[Dim] = set().union(*{t.guards | t.content_guards for t in env.values()})
     for tensor in env.values():
-        dims.update(tensor.shape)
-        if tensor.contents is not None and tensor.data is None:
-            dims.update(tensor.contents.flat)
+        dims.update(tensor.shape, tensor.entries)
     return {symbol.value for dim in dims for symbol in symbols(dim)}
 
 

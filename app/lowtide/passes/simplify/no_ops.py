@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Array, Facts
-from lowtide.graph.onnx.operators import LEAST_FAR, is_standard, is_view
+from lowtide.graph.onnx.operators import is_standard, is_view
+from lowtide.graph.onnx.symbolic import Dim, ShapeEnv
+from lowtide.graph.onnx.symbolic.rules import is_past_the_end
 
 
 @dataclass(frozen=True)
@@ -14,6 +16,8 @@ class Knowledge:
     """What holds in every run."""
 
     facts: Facts
+    """Of the values whose shapes are constant."""
+    shapes: ShapeEnv
     dtypes: Mapping[ir.Value, ir.DataType]
     """Known also where shapes are not."""
 
@@ -21,8 +25,11 @@ class Knowledge:
         return fact.data if value and (fact := self.facts.get(value)) else None
 
     def same_shape(self, one: ir.Value | None, other: ir.Value) -> bool:
-        a, b = self.facts.get(one) if one else None, self.facts.get(other)
-        return a is not None and b is not None and a.shape == b.shape
+        return one is not None and self._shape(one) == self._shape(other) is not None
+
+    def _shape(self, value: ir.Value) -> tuple[Dim, ...] | None:
+        known = self.facts.get(value) or self.shapes.get(value)
+        return known.shape if known else None
 
 
 _Rule = Callable[[ir.Node, Knowledge], ir.Value | None]
@@ -65,9 +72,8 @@ def _takes_all(node: ir.Node, known: Knowledge) -> bool:
     if steps is not None and ((by := known.data(steps)) is None or (by != 1).any()):
         return False
     first, last = known.data(starts), known.data(ends)
-    if first is not None and last is not None and not first.any() and (last >= LEAST_FAR).all():
-        return True
-    return _keeps_shape(node, known)
+    is_open = last is not None and all(map(is_past_the_end, last.ravel().tolist()))
+    return (is_open and first is not None and not first.any()) or _keeps_shape(node, known)
 
 
 def _transposed(node: ir.Node, _: Knowledge) -> ir.Value | None:

@@ -1,8 +1,8 @@
 """One walk over each graph that folds, bypasses and merges nodes, and one back that drops the dead.
 
-A node is visited after all that it reads, so one walk finds everything. It uses only facts that
-hold in every run: none of a dynamic input, an overridable weight or a loop's inputs. Its choices
-follow the order of the nodes, never their names.
+A node is visited after all that it reads, so one walk finds everything. It uses only proven shapes
+and true constants, so it needs no guard. Its choices follow the order of the nodes, never their
+names.
 
 Postcondition: the same interface and function, and the same random nodes in the same order, apart
 from those in a branch that is never taken.
@@ -18,9 +18,9 @@ from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.inference import tensor_fact
-from lowtide.graph.onnx.interface import declared_input
 from lowtide.graph.onnx.operators import is_branch, is_standard, randomness
-from lowtide.graph.onnx.structure import bodies, graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
+from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.passes.simplify.folding import certain_facts, folded
 from lowtide.passes.simplify.merging import Expressions
 from lowtide.passes.simplify.no_ops import Knowledge, handed_on
@@ -64,7 +64,7 @@ class _Sweep:
         self._model, self._may_merge, self._is_random = model, may_merge, randomness(model)
         self._opset = model.opset_imports.get("", 1)
         self._stored, self._names = Stored(model), FreshNames(model.graph)
-        self._known = Knowledge(_fixed_inputs(model), _dtypes(model, sample))
+        self._known = _knowledge(model, sample)
 
     def visit(self, graph: ir.Graph) -> None:
         self._learn_weights(graph)
@@ -104,8 +104,6 @@ class _Sweep:
         for weight in graph.initializers.values():
             if (tensor := self._stored.tensor(weight)) is not None:
                 self._known.facts[weight] = tensor_fact(tensor)
-            elif weight.shape is not None and weight.shape.is_static() and weight.dtype:
-                self._known.facts[weight] = Fact(weight.dtype, weight.shape.numpy())
 
     def _learn(self, node: ir.Node) -> None:
         facts = self._known.facts
@@ -160,19 +158,13 @@ def _is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
-def _fixed_inputs(model: ir.Model) -> dict[ir.Value, Fact]:
-    facts = {}
-    for value in real_inputs(model):
-        if not isinstance(value.type, ir.TensorType):
-            continue
-        declared = declared_input(value)
-        shape = tuple(size for size in declared.dimensions or () if isinstance(size, int))
-        if shape == declared.dimensions:
-            facts[value] = Fact(declared.dtype, shape)
-    return facts
-
-
-def _dtypes(model: ir.Model, sample: Mapping[str, Fact]) -> dict[ir.Value, ir.DataType]:
-    nodes = (node for graph in graphs_within(model.graph) for node in graph)
-    values = (value for node in nodes for value in filter(None, (*node.inputs, *node.outputs)))
-    return {value: sample[name_of(value)].dtype for value in values if value.name in sample}
+def _knowledge(model: ir.Model, sample: Mapping[str, Fact]) -> Knowledge:
+    """It starts with shapes alone. The sweep adds the contents that it may fold."""
+    graphs = list(graphs_within(model.graph))
+    made = (value for graph in graphs for node in graph for value in node.outputs)
+    given = (value for graph in graphs for value in (*graph.inputs, *graph.initializers.values()))
+    seen = {value: sample[name_of(value)] for value in (*given, *made) if value.name in sample}
+    shapes = prove_shapes(model, seen)
+    fixed = {value: fact for value, tensor in shapes.items() if (fact := tensor.fact)}
+    facts = {value: Fact(fact.dtype, fact.shape) for value, fact in fixed.items()}
+    return Knowledge(facts, shapes, {value: fact.dtype for value, fact in seen.items()})

@@ -2,11 +2,13 @@
 
 from dataclasses import replace
 
-from lowtide.contract.wording import counted
+from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.conversion import NotConvertible, upgraded
+from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.candidates import LEAST_OPSET, candidate_of, find_candidates
+from lowtide.passes.chunk.guards import assumptions
 from lowtide.passes.chunk.planner import Solved
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.context import Context
@@ -35,6 +37,15 @@ def propose_chunks(context: Context, subject: Subject) -> list[Candidate]:
     if not candidates:
         context.passes.disable("chunk", "No loop that the axis rules allow lowers the peak.")
     return candidates
+
+
+def explain_guards(context: Context, delivered: OnnxModel) -> None:
+    if assumed := assumptions(delivered.ir):
+        context.amend(
+            "chunk",
+            f"Guards check that {listing(assumed)}. Where one fails, the loops that rely on it "
+            "make one whole trip, with the same answers and no saving.",
+        )
 
 
 def chunkable(context: Context, subject: Subject) -> Subject:

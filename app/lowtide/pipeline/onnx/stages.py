@@ -17,6 +17,7 @@ from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import refuse_runaway
 from lowtide.pipeline.onnx.choice import Baseline, Choice
+from lowtide.pipeline.onnx.chunking import explain_guards
 from lowtide.pipeline.onnx.delivering import deliver
 from lowtide.pipeline.onnx.effects import check_effects, order_effects
 from lowtide.pipeline.onnx.floor import explain_floor
@@ -63,6 +64,7 @@ def optimize_model(context: Context, model: OnnxModel) -> Outcome:
         )
         disable_if_idle(context)
     split, chain = split_choice(context, subject, baseline, choice, cuts)
+    explain_guards(context, choice.model)
     explain_floor(context, subject, baseline, choice, budget)
     return Outcome(
         graph=choice.graph,

@@ -44,7 +44,7 @@ def speculate_shapes(
     model: ir.Model, facts: Facts, proven: ShapeEnv, alike: Sequence[Dim] = ()
 ) -> ShapeEnv:
     """Every guard holds in the run that `facts` are of. The `alike` are assumed to be equal."""
-    if len(proven) >= len(facts) and all(tensor.fact for tensor in proven.values()):
+    if len(proven) >= len(facts) and not any(each.is_symbolic for each in proven.values()):
         return proven
     return _Walk(model, facts, proven).run(alike)
 

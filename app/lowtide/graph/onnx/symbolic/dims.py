@@ -9,10 +9,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import starmap
 from typing import Literal
 
 _MOST_TEXT = 2000
 _MOST_COEFFICIENT = 1 << 40
+_SPELLINGS = {
+    "size": "{}.shape[{}]",
+    "entry": "{}[{}]",
+    "rank": "{}.ndim",
+    "mismatches": "mismatches({})",
+    "opaque": "?{}#{}",
+}
 
 
 class Undecided(Exception):
@@ -37,7 +45,7 @@ class Symbol:
 
     @cached_property
     def text(self) -> str:
-        return f"{self.kind}({self.value}, {self.index})"
+        return _SPELLINGS[self.kind].format(self.value, self.index)
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ class Floor:
 
     @cached_property
     def text(self) -> str:
-        return f"floor(({self.dividend}) / ({self.divisor}))"
+        return f"floor({_bracketed(self.dividend)} / {_bracketed(self.divisor)})"
 
 
 Atom = Symbol | Floor
@@ -65,8 +73,11 @@ class Polynomial:
 
     @cached_property
     def text(self) -> str:
-        products = ([str(factor), *(atom.text for atom in atoms)] for atoms, factor in self.terms)
-        return " + ".join(map("*".join, products))
+        def term(atoms: tuple[Atom, ...], factor: int) -> str:
+            shown = [] if atoms and factor == 1 else [str(factor)]
+            return " * ".join([*shown, *map(_text, atoms)])
+
+        return " + ".join(starmap(term, self.terms))
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
@@ -199,6 +210,16 @@ def is_nonnegative(dim: Dim, positive: Set[Symbol] = frozenset()) -> bool:
     return (bound := _lower_bound(dim, positive)) is not None and bound >= 0
 
 
+def described(guards: Set[Dim]) -> list[str]:
+    """As comparisons. Each guard says that a size is not negative, and two may make an equality."""
+    found = set()
+    for guard in guards:
+        left = _sum(term for term in terms(guard) if term[1] > 0)
+        sides = str(left), str(left - guard)
+        found.add(" == ".join(sorted(sides)[::-1]) if -guard in guards else " >= ".join(sides))
+    return sorted(found, key=lambda text: (" == " not in text, text))
+
+
 def _lower_bound(dim: Dim, positive: Set[Symbol]) -> int | None:
     def least(atom: Atom) -> int | None:
         if isinstance(atom, Symbol):
@@ -221,6 +242,10 @@ def _lone_floors(dim: Polynomial) -> Iterator[Floor]:
         is_lone = factor == 1 and len(atoms) == 1
         if is_lone and isinstance(atom := atoms[0], Floor) and isinstance(atom.divisor, int):
             yield atom
+
+
+def _bracketed(dim: Dim) -> str:
+    return f"({dim})" if " " in str(dim) else str(dim)
 
 
 def _text(atom: Atom) -> str:

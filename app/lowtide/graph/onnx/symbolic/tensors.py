@@ -40,6 +40,15 @@ class SymbolicTensor:
         return None if self.contents is None or self.contents.dtype == object else self.contents
 
     @property
+    def entries(self) -> list[Dim]:
+        """The contents, if some are symbolic."""
+        return [] if self.contents is None or self.data is not None else list(self.contents.flat)
+
+    @property
+    def is_symbolic(self) -> bool:
+        return self.fact is None or bool(self.entries)
+
+    @property
     def fact(self) -> Fact | None:
         """The same, if the shape is constant."""
         sizes = tuple([size for size in self.shape if isinstance(size, int)])
