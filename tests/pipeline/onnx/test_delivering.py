@@ -103,6 +103,17 @@ def test_a_simplification_is_verified_beside_a_custom_operator(tmp_path, monkeyp
     assert result.verification.status == ("skipped" if wrong else "passed")
 
 
+def test_regions_that_read_unsized_values_are_verified_as_one(tmp_path):
+    s = Sketch()
+    y = s.Cast(s.NonZero(s.Relu(x := s.input("x", 4, 8))), to=1)
+    for operator in (s.Tanh, s.Exp, s.Sqrt):
+        y = operator(s.Mul(y, 1.0))
+    path = saved(s.model(y, s.Fancy(x, domain="acme"), domains=["acme"]), tmp_path)
+    result = lowtide.optimize(path, tmp_path / "out", **ONLY_SIMPLIFY)
+
+    assert "1 rewritten region" in result.verification.method
+
+
 SHRINKING = """g (float[1,2,8,10] x) => (float loss) <float[2,2,1,1] w = {1, 2, -1, 3}> {
     h = Conv(x, w)  k = Constant<value=float[4] {1, 1, 0.6, 0.75}>()  r = Resize(h, k)
     loss = ReduceSumSquare<keepdims=0>(r) }"""

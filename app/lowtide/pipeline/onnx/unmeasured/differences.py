@@ -57,12 +57,28 @@ def differences(original: OnnxModel, rewritten: OnnxModel, facts_of: FactsOf) ->
         return numbers[before]
 
     numbers.visit(new.model.ir, override=assumed_equal)
-    shared = old.borders.keys() & {numbers[value] for value in new.values.values()}
-    for root, outputs in changed.items():
-        stops = shared - {numbers[old.values[name]] for name in outputs}
+    shared = {numbers[value] for value in new.values.values()} & old.varying
+    for outputs in _joined(old, new, changed.values(), shared):
+        stops = (shared & old.borders.keys()) - {numbers[old.values[name]] for name in outputs}
         inputs = {number: old.borders[number] for number in _borders(old, new, outputs, stops)}
         parts = (side.excerpt(inputs, outputs, old.known) for side in (old, new))
+        root = old.values[outputs[0]].producer()
         yield Pair(str(root.name if root else outputs[0]), *parts)
+
+
+def _joined(
+    old: "_Side", new: "_Side", regions: Iterable[list[str]], shared: Set[int]
+) -> Iterator[list[str]]:
+    """An unsized value can't be fed, so regions that read one reach far back. They become one."""
+    unsized: list[str] = []
+    for outputs in regions:
+        stops = shared - {old.numbers[old.values[name]] for name in outputs}
+        if all(side.reads(outputs, stops, old.known) <= old.borders.keys() for side in (old, new)):
+            yield outputs
+        else:
+            unsized += outputs
+    if unsized:
+        yield unsized
 
 
 def _borders(old: "_Side", new: "_Side", outputs: list[str], stops: Set[int]) -> list[int]:
@@ -99,6 +115,12 @@ class _Side:
     def known(self) -> dict[str, Fact]:
         """What follows from the sizes. What follows from weights alone is left to onnxruntime."""
         return {name: fact for name, fact in self._sized.items() if fact.data is not None}
+
+    @cached_property
+    def varying(self) -> set[int]:
+        """The numbers of the values that depend on the contents of an input."""
+        data = (value for name, value in self.values.items() if name not in self.known)
+        return {self.numbers[value] for value in data if value not in self.constants}
 
     @cached_property
     def borders(self) -> dict[int, tuple[str, Fact]]:

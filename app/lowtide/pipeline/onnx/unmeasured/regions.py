@@ -22,8 +22,11 @@ from lowtide.pipeline.onnx.unmeasured.differences import FactsOf, Pair, differen
 from lowtide.pipeline.onnx.verify import Verifier, in_onnxruntime
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import RunFailed, TooLarge
+from lowtide.solvers.deadline import NEVER
 
 _LEAST_CUT_LENGTH = 4
+_MOST_SECONDS = 60.0
+"""For regions without a new loop, of which a model may have hundreds of kinds."""
 
 
 def verify_regions(
@@ -43,8 +46,11 @@ def verify_regions(
         return None
     distinct = {_likeness(pair): pair for pair in reversed(pairs)}
     errors, cuts, obstacles = [], [], {}
+    deadline = NEVER if loops else NEVER.within(_MOST_SECONDS)
     for pair in distinct.values():
         try:
+            if deadline.has_passed:
+                raise TooLarge("Running them all would take too long.")
             if not is_quick_to_check(pair.original, _facts(pair.original)):
                 pair, lengths = _smaller(pair, loops)
                 changes = listing([f"{old} to {new}" for old, new in lengths.items()])
@@ -56,8 +62,8 @@ def verify_regions(
     found = f"{what} has {regions}, of {kinds}."
     if obstacles:
         reason = (
-            f"{found} Those at {listing(list(obstacles))} can't be run alone, and were not "
-            f"verified: {next(iter(obstacles.values()))}"
+            f"{found} Those at {listing(list(obstacles))} were not verified: "
+            f" {next(iter(obstacles.values()))}"
         )
         return Verification(status="skipped", max_error=max(errors, default=None), reason=reason)
     method = f"{found} One of each kind ran beside its original nodes, on generated inputs."
