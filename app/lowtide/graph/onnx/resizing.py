@@ -1,4 +1,4 @@
-"""Other sizes of a dynamic model's inputs, to verify at and to tell coincidences from rules."""
+"""Smaller sizes of a dynamic model's inputs: to time it at, or because it is too large to run."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -42,12 +42,6 @@ def tolerated_sizes(
     return layout.varied(free) if len(free) < len(layout.groups) else []
 
 
-def grown_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
-    """For each dynamic dimension that is 0 or 1, sizes in which it is 2 and all else stays."""
-    layout = _Layout.of(model, sizes)
-    return [layout.at({group: 2}) for group in layout.every_group if _size(group) <= 1]
-
-
 def halved_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> Iterator[Sizes]:
     """Ever smaller ones. The longest dimension is halved first, so that all stay long."""
     layout = _Layout.of(model, sizes)
@@ -71,14 +65,9 @@ class _Layout:
 
     @property
     def groups(self) -> list[_Group]:
-        """An empty dimension, such as a decoder's past on its first step, stays empty."""
-        return [group for group in self.every_group if _size(group)]
-
-    @property
-    def every_group(self) -> list[_Group]:
-        """The shortest first."""
+        """The shortest first. An empty one, such as a decoder's first past, stays empty."""
         found = (g for each in self.dimensions.values() for g in each if isinstance(g, tuple))
-        return sorted(dict.fromkeys(found), key=_size)
+        return sorted(filter(_size, dict.fromkeys(found)), key=_size)
 
     def at(self, chosen: Mapping[_Group, int]) -> Sizes:
         """A group that is not chosen keeps its size."""

@@ -7,8 +7,10 @@ from functools import cached_property
 from lowtide.contract.results import Measured, Measurement
 from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.resizing import other_sizes, tolerated_sizes
+from lowtide.graph.onnx.samples import resize_sample
+from lowtide.graph.onnx.sizes import Sizes
 from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.cases import Case, cases_for
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.latency import Ratio, latency_ratio
 from lowtide.runtime.ort.loader import Loader
@@ -62,11 +64,10 @@ class Profiler:
 
     def small_latency(self, model: OnnxModel) -> float:
         """The ratio at a small input, where a loop's fixed costs weigh most; 1 if there is none."""
-        small = [case for case in self.resized_cases if case.elements > len(case.inputs)]
-        if not small:
+        if (feeds := self._small_input) is None:
             return 1.0
         with self.open(model) as session:
-            pair = [_On(each, small[0].feeds) for each in (session, self._reference)]
+            pair = [_On(each, feeds) for each in (session, self._reference)]
             pair[0].time()  # A first run is slower.
             return latency_ratio(*pair, seconds=_BRIEF_PAIRING_SECONDS).median
 
@@ -86,14 +87,21 @@ class Profiler:
         )
 
     @cached_property
-    def resized_cases(self) -> list[Case]:
-        """Those that the reference runs, the smallest first."""
-        cases = cases_for(self._subject, self._sample, self._runs)
-        return sorted(cases, key=lambda case: case.elements)
+    def _small_input(self) -> Feeds | None:
+        """The smallest that the reference runs, in which some axis is longer than 1."""
+        model, inputs = self._subject.model, self._subject.inputs
 
-    def _runs(self, feeds: Feeds) -> bool:
+        def smallest(several: list[Sizes]) -> Sizes | None:
+            telling = (sizes for sizes in several if _elements(sizes) > len(sizes))
+            return next(filter(self._runs, sorted(telling, key=_elements)), None)
+
+        sizes = smallest(other_sizes(model, inputs))
+        sizes = sizes or smallest(tolerated_sizes(model, inputs, self._runs))
+        return resize_sample(model, self._sample, sizes) if sizes else None
+
+    def _runs(self, sizes: Sizes) -> bool:
         try:
-            self._reference.time(feeds)
+            self._reference.time(resize_sample(self._subject.model, self._sample, sizes))
         except RunFailed:
             return False
         return True
@@ -104,6 +112,10 @@ class Profiler:
         hurried = self._context.is_interrupted
         most = _INTERRUPTED_PAIRING_SECONDS if hurried else _PAIRING_SECONDS
         return min(most, 100 * self.footprint.seconds)
+
+
+def _elements(sizes: Sizes) -> int:
+    return sum(fact.elements for fact in sizes.values())
 
 
 @dataclass(frozen=True)
