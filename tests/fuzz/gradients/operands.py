@@ -362,13 +362,10 @@ def _gather(d):
 
 @OPERANDS.rule("GatherElements", "ScatterElements")
 def _elements(d):
-    """A plain scatter may write each element only once."""
     shape = d.shape(d.rank(1, 3), least=2)
     given, axis = _axis(d, len(shape), 0)
     counts = tuple(d.size(f"count {at}", 1, size) for at, size in enumerate(shape))
     indices = _indices(d, counts, shape[axis])
-    if d.schema.name == "ScatterElements" and d.attribute("reduction", "none") == "none":
-        indices = (indices.take([0], axis) + np.indices(counts)[axis]) % shape[axis]
     return {0: Floats(shape), 1: indices, 2: Floats(counts), "axis": given}
 
 
@@ -381,8 +378,6 @@ def _rows(d):
     cells = np.array(list(np.ndindex(shape[skipped:stop])))
     counts = (*shape[:skipped], *d.shape(d.rank(0, 2, "counts"), "counts"))
     chosen = d.integers("indices", counts, 0, len(cells))
-    if d.schema.name == "ScatterND" and d.attribute("reduction", "none") == "none":
-        chosen = np.unique(chosen)
     indices = cells[chosen] - d.chance("negative") * np.array(shape[skipped:stop])
     updates = Floats((*chosen.shape, *shape[stop:]))
     return {0: Floats(shape), 1: indices, 2: updates, "batch_dims": batch}
@@ -402,7 +397,7 @@ def _global_pool(d):
 
 @OPERANDS.rule("AveragePool", "Conv", "ConvTranspose", "MaxPool")
 def _windows(d):
-    count, group = d.free("rank", 0.03).choice([1, 1, 2, 2, 3]), d.attribute("group", 1)
+    count, group = d.free("rank", 0.05).choice([1, 1, 2, 2, 3]), d.attribute("group", 1)
 
     def drawn(name, low, high):
         return [d.fixed(f"{name} {axis}").randint(low, high) for axis in range(count)]

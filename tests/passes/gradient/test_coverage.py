@@ -11,9 +11,9 @@ from lowtide.graph.onnx.shapes import infer_facts
 from lowtide.passes.gradient import with_gradients
 
 
-def differentiated(node):
+def differentiated(node, opset=21):
     model = ir.from_proto(
-        onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]>
+        onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : {opset}]>
         g (float[2, 2] x, float[2] v) => (float loss) <int64[2] sizes = {{3, 4}}> {{
             {node}
             loss = ReduceSum <keepdims = 0> (y)
@@ -46,4 +46,9 @@ def test_an_unknown_form_is_named(node, form):
 
 def test_an_attribute_at_its_default_needs_no_rule():
     joint = differentiated('y = Resize <keep_aspect_ratio_policy = "stretch"> (x, , , sizes)')
+    assert joint.ir.graph.outputs[1].name == "x.grad"
+
+
+def test_a_layer_norm_from_before_its_standard_has_a_rule():
+    joint = differentiated("y = LayerNormalization <axis = 1> (x, v, v)", opset=16)
     assert joint.ir.graph.outputs[1].name == "x.grad"

@@ -75,10 +75,8 @@ A string that the rule interprets lists the values that it knows.
 
 def uncovered_forms(node: ir.Node, opset: int, has_gradient: Sequence[bool]) -> Iterator[str]:
     """What the node uses and its rule doesn't know, as phrases to follow the operator's name."""
-    schema = find_schema(node.domain, node.op_type, opset)
-    if schema is None:
-        yield f"at opset {opset}"
-        return
+    # onnxruntime had LayerNormalization before the standard did.
+    schema = find_schema(node.domain, node.op_type, opset) or onnx.defs.get_schema(node.op_type)
     entries = (entry.partition("=") for entry in _COVERED.get(node.op_type, "").split())
     covered = {name: choices for name, _, choices in entries}
     for name, attribute in node.attributes.items():

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import wraps
 
 import numpy as np
+import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
@@ -31,6 +32,10 @@ def added_by_number(s: Step, numbers: Term) -> Term:
     return flat.shaped(s.shape(s.x))
 
 
+def _numbered(s: Step, like: Term) -> Term:
+    return s.writer.counted(s.elements(like)).shaped(s.shape(like))
+
+
 def or_by_number(rule: Callable[[Step, int], Term]) -> Rule:
     """If the rule lacks a proof, the operator runs on the numbers of its input's elements.
 
@@ -42,7 +47,7 @@ def or_by_number(rule: Callable[[Step, int], Term]) -> Rule:
         try:
             return rule(s, index)
         except Unproven:
-            numbers = s.writer.counted(s.elements(s.x)).shaped(s.shape(s.x))
+            numbers = _numbered(s, s.x)
             # A Pad may have a constant that its mode ignores.
             others = (each if each and each.dtype.is_integer() else None for each in s.inputs(1))
             return added_by_number(s, numbers.op(s.node.op_type, *others, **s.settings()))
@@ -105,8 +110,12 @@ def _scatter(s: Step, index: int) -> Term:
         return wide.cast(into.dtype)
 
     match s.attr("reduction", "none"):
+        case "none" if index:  # Of the updates to one place, only the one that stays counts.
+            numbers = _numbered(s, updates).cast(ir.DataType.INT32)
+            written = scattered(s.writer.filled(0, numbers.dtype, s.shape(s.x)), numbers, "none")
+            return gathered(written).op("Equal", numbers).pick(gathered(s.g), 0)
         case "none":
-            return gathered(s.g) if index else scattered(s.g, s.zeros(updates), "none")
+            return scattered(s.g, s.zeros(updates), "none")
         case "add":
             return gathered(s.g) if index else s.g
         case "mul" if index:  # The product of the other factors, of which some may be zero.

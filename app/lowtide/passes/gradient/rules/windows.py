@@ -71,7 +71,8 @@ def _pads_to_same(s: Step) -> bool:
 
 
 def _windows(s: Step, fine: Term, coarse: Term) -> _Windows:
-    count, kernel = s.rank(fine) - 2, s.attr("kernel_shape")
+    kernel = s.attr("kernel_shape")
+    count = len(kernel) if kernel else s.rank(s.input(1)) - 2
     windows = _Windows(
         kernel=np.array(kernel) if kernel else s.shape(s.input(1), _SPATIAL),
         strides=np.array(s.attr("strides", [1] * count)),
@@ -91,7 +92,7 @@ def _windows(s: Step, fine: Term, coarse: Term) -> _Windows:
 
 def _kernel_gradient(s: Step, windows: _Windows, fine: Term, coarse: Term) -> Term:
     """A convolution that sums over the batch, with the coarse tensor as its kernel."""
-    rank = s.rank(s.x)
+    rank = windows.axes.stop
     if windows.group == 1:
         by_channel = fine.swapped(0, 1, rank)
     else:
