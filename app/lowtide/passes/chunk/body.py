@@ -12,9 +12,6 @@ from lowtide.passes.chunk.region import Cut, Member, Span
 from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.trip import Trip, whole_length
 
-_INLINED_BYTES = 64
-"""Runtimes fuse patterns such as GELU only if they find the scalars in the same graph."""
-
 _MOST_SPARE_ROWS = 0.15
 """Rows that nobody needs any more are carried along up to this share, to save a copy."""
 
@@ -173,10 +170,7 @@ class Body:
     def _whole(self, value: ir.Value | None) -> ir.Value | None:
         if value is None or value in self._wholes:
             return value and self._wholes[value]
-        tensor = self._sizes.get(value)
-        if tensor is None or tensor.data is None:
-            return value
-        return self._build.constant(tensor.data) if tensor.nbytes <= _INLINED_BYTES else value
+        return self._build.captured(value)
 
     def _whole_shape(self, node: ir.Node) -> ir.Value:
         """What Shape said of the whole tensor, so that all arithmetic on it stays as it was."""

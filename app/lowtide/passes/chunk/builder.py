@@ -17,6 +17,9 @@ from lowtide.graph.onnx.operators import FAR
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 from lowtide.passes.editing import inherit
 
+_INLINED_BYTES = 64
+"""Runtimes fuse patterns such as GELU only if they find the scalars in the same graph."""
+
 Index = int | ir.Value
 """An integer: known now, or an int64 tensor of shape [1] that the model computes."""
 
@@ -92,6 +95,13 @@ class Builder:
             like = Tensor(tensor.dtype, shape, data, constant=True, contents=data)
             self._made[key] = self.op("Constant", like=like, value=tensor)
         return self._made[key]
+
+    def captured(self, value: ir.Value) -> ir.Value:
+        """A value from outside this scope or, if it is a small constant, a copy inside."""
+        tensor = self.sizes.get(value)
+        if tensor is None or tensor.data is None or tensor.nbytes > _INLINED_BYTES:
+            return value
+        return self.constant(tensor.data)
 
     def ints(self, *entries: Index) -> ir.Value:
         """The entries as one int64 vector."""

@@ -121,7 +121,7 @@ def with_fallback(
     outer, plain = loop.nested(), loop.nested()
     copies: dict[ir.Value | None, ir.Value] = {}
     for node in nodes:
-        inputs = [copies.get(value, value) for value in node.inputs]
+        inputs = [value and (copies.get(value) or plain.captured(value)) for value in node.inputs]
         copies.update(zip(node.outputs, plain.copy(node, inputs).outputs, strict=True))
 
     def branch(build: Builder, made: Mapping[ir.Value, ir.Value], stem: str) -> ir.Graph:
