@@ -40,6 +40,12 @@ def test_a_model_that_was_optimized_runs_by_its_plan(service):
     assert (job["cached"], job["result"]["scalars"]) == (False, {"/sum/0": [12]})
 
 
+def test_the_cache_serves_none_of_its_results(service):
+    [hit] = (job for job in JOBS if job["cached"])
+    work = {name: hit[name] for name in ("type", "graph_id", "options")}
+    assert [call(service, "/v1", "jobs", **work).json()["cached"] for _ in "12"] == [False, True]
+
+
 def test_a_refused_call_leaves_a_session_as_it_was(service):
     url = f"/v1/sessions/{service.api.post('/v1/sessions').json()['id']}"
     post = partial(call, service, url)
@@ -60,12 +66,12 @@ def test_a_refused_call_leaves_a_session_as_it_was(service):
     assert service.api.delete(url).status_code == 204
 
 
-def test_a_session_goes_on_from_its_memo_and_ends_as_a_model(service):
+def test_a_session_goes_on_from_its_log_and_ends_as_a_model(service):
     [url] = (path for path in REPLIES if path.startswith("/v1/sessions/"))
     post = partial(call, service, url)
     change = {"op": "set", "name": "x", "value": {"data": [[1, 1]]}}
     job = post("evaluate", steps=[change], fetch=["y"]).json()
-    assert (job["result"]["ran"], job["result"]["values"]["y"]["data"]) == (["y"], [[-4]])
+    assert (job["result"]["ran"], job["result"]["values"]["y"]["data"]) == (["n", "y"], [[-4]])
     assert np.load(io.BytesIO(service.api.get(job["artifacts"]["values.npz"]).content))["y"] == -4
     for route, more in (("export", {}), ("optimize", {"options": {"time_limit": 5}})):
         job = post(route, outputs=["y"], **more).json()

@@ -1,3 +1,3 @@
 """The engine's version. It is part of every cache key."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"

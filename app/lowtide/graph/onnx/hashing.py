@@ -43,7 +43,7 @@ class _Walk:
         self.called: list[ir.Function] = []
 
     def graph(self, graph: ir.Graph) -> object:
-        inputs = [self._declared(value) for value in graph.inputs if not value.is_initializer()]
+        inputs = [self._declared(value) for value in graph.inputs]
         nodes = [self._node(node) for node in graph if not is_constant(node)]
         return inputs, nodes, [(self._read(value), self._type(value)) for value in graph.outputs]
 
@@ -88,7 +88,8 @@ class _Walk:
         if node and is_constant(node):
             return self._constant(next(iter(node.attributes.values())), decides)
         if value.const_value is not None and value.is_initializer():
-            return _tensor(value.const_value, decides)
+            stored = _tensor(value.const_value, decides)
+            return (self._values[value], stored) if value.is_graph_input() else stored
         return self._values[value]
 
     def _constant(self, attribute: ir.Attr, decides: bool) -> object:
