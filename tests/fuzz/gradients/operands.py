@@ -408,7 +408,7 @@ def _windows(d):
     settings = _given(
         d,
         kernel_shape=kernel,
-        strides=drawn("strides", 1, 3),
+        strides=drawn("strides", 1, d.fixed("widest").choice([2, 3, 5])),
         dilations=drawn("dilations", 1, 2),
         pads=pads if d.attribute("auto_pad", "NOTSET") == "NOTSET" else None,
     )

@@ -13,6 +13,8 @@ from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _SPATIAL = slice(2, None)
+_WHOLE_WINDOWS_OPSET = 22
+"""From it on, the standard drops a last window that starts in the padding, as runtimes do."""
 
 
 @dataclass(frozen=True)
@@ -137,18 +139,22 @@ def _conv_transpose(s: Step, index: int) -> Term:
 
 def _check_padding(s: Step) -> None:
     """For these forms, onnxruntime infers one shape and gives another."""
-    if not _pads_to_same(s):
-        return
-    if max(s.attr("dilations", [1])) > 1:
+    kernel, dilations = np.array(s.attr("kernel_shape")), np.array(s.attr("dilations", [1]))
+    if _pads_to_same(s) and dilations.max() > 1:
         raise NoRule(f"with auto_pad={s.attr('auto_pad')} and dilations")
-    if s.attr("ceil_mode") and np.greater(s.attr("strides", 1), s.attr("kernel_shape")).any():
-        raise NoRule(f"with auto_pad={s.attr('auto_pad')}, ceil_mode and gaps between its windows")
+    reach = np.add(s.attr("pads", [0] * 2 * len(kernel))[len(kernel) :], s.attr("strides", 1))
+    may_start_late = (reach > (kernel - 1) * dilations + 1).any()
+    if s.attr("ceil_mode") and may_start_late and s.writer.opset < _WHOLE_WINDOWS_OPSET:
+        raise NoRule("with ceil_mode and a window that may lie wholly in the padding")
 
 
 @RULES.rule("AveragePool")
 def _average_pool(s: Step, _: int) -> Term:
     """Pooling and summing a plane of ones tells what each window is divided by."""
     _check_padding(s)
+    if _pads_to_same(s) and np.subtract(s.attr("strides", 1), s.attr("kernel_shape")).max() > 1:
+        # The padding may then be negative, which some runtimes take for none.
+        raise NoRule(f"with auto_pad={s.attr('auto_pad')} and gaps between its windows")
     windows, writer = _windows(s, s.x, s.y), s.writer
     kernel = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.kernel))
     plane = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.fine))
