@@ -334,11 +334,15 @@ def _products(d, x):
 
 @_among(_ANY_SHAPE, 3)
 def _branch(d, x):
-    """The branches' shapes may differ, or agree only in the sample."""
-    ranks = set()
+    """From opset 11 on, the branches' shapes may differ, or agree only in the sample."""
+    ranks, may_differ = set(), d.opset >= 11
 
     def arm():
-        y = d.pick(extended, extended, _slice, lambda d, x: d.Neg(x))(d, x)
+        y = (
+            d.pick(extended, extended, _slice, lambda d, x: d.Neg(x))(d, x)
+            if may_differ
+            else d.Mul(x, d.weight(1))
+        )
         ranks.add(len(d.shape(y)))
         return [y]
 
@@ -362,6 +366,8 @@ def _loop(d, x):
         lambda: d.setting(1, 2, 2, *([] if stacks else [0])),
         lambda: d.Div(_scalar_size(d, x, 0), np.int64(2)),
     )()
+    if stacks and d.dynamic:  # ONNX leaves the shape of an empty stack open, where sizes vary.
+        trips = d.Add(trips, np.int64(1))
     body = d.body(trip, trip=np.array(0), going=np.array(True), state=d.array(x))
     if not stacks:
         return d.Loop(trips, np.True_, x, body=body)

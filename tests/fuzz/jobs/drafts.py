@@ -152,16 +152,20 @@ class JobDraft(Draft):
 
     def body(self, write, **given):
         """The graph of what `write` adds. `given` has an example of each input, by a stem."""
-        first, inputs = len(self.nodes), []
-        for stem, example in given.items():
-            self.arrays[name := self.fresh(stem)] = example
-            kind = helper.np_dtype_to_tensor_dtype(example.dtype)
-            inputs.append(helper.make_tensor_value_info(name, kind, [None] * example.ndim))
-        results = [self.Identity(each) for each in write(*(each.name for each in inputs))]
+        first, given = len(self.nodes), {self.fresh(stem): each for stem, each in given.items()}
+        self.arrays |= given
+        results = [self.Identity(each) for each in write(*given)]
+        inputs = list(map(self.declared, given))
         kinds = [helper.np_dtype_to_tensor_dtype(self.array(each).dtype) for each in results]
         outputs = list(map(helper.make_tensor_value_info, results, kinds, [None] * len(kinds)))
         nodes, self.nodes = self.nodes[first:], self.nodes[:first]
         return helper.make_graph(nodes, self.fresh("body"), inputs, outputs)
+
+    def declared(self, name):
+        """With its type, and with its rank unless something in the model may change ranks."""
+        kind = helper.np_dtype_to_tensor_dtype((array := self.array(name)).dtype)
+        has_rank = self.keeps_ranks or array.dtype != np.float32
+        return helper.make_tensor_value_info(name, kind, [None] * array.ndim if has_rank else None)
 
     def shape(self, name):
         return self.array(name).shape

@@ -60,7 +60,7 @@ def _table(d):
 
 
 def _model(d, outputs):
-    results = [_declared(d, name) for name in outputs]
+    results = list(map(d.declared, outputs))
     nodes = d.nodes if d.chance(0.2) else _live(d.nodes, outputs)
     read = {*reads(nodes), *outputs}
     d.inputs = [each for each in d.inputs if each.declared.name in read]
@@ -73,12 +73,6 @@ def _model(d, outputs):
     if d.keeps_ranks and not any(each.has_default for each in d.inputs) and d.chance(0.4):
         return onnx.shape_inference.infer_shapes(model)
     return model
-
-
-def _declared(d, name):
-    array = d.array(name)
-    kind = helper.np_dtype_to_tensor_dtype(array.dtype)
-    return helper.make_tensor_value_info(name, kind, [None] * array.ndim if d.keeps_ranks else None)
 
 
 def _live(nodes, outputs):

@@ -1,7 +1,6 @@
 """Which values can pass from one file to another, and what the files declare them as."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
 import onnx
@@ -9,9 +8,9 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.lower import results_of
-from lowtide.graph.onnx.structure import defaulted_inputs, name_of
+from lowtide.graph.onnx.static_types import static_types
+from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.symbolic import Dim, ShapeEnv, prove_shapes
-from lowtide.graph.onnx.writing import without_weights
 
 _FED_BY_NUMPY = frozenset(
     ir.DataType[name]
@@ -74,23 +73,15 @@ def _dimension_names(model: ir.Model, proven: ShapeEnv) -> Mapping[Dim, str]:
 
 
 def _inferred(model: ir.Model) -> dict[str, Declaration]:
-    """By onnx, which also knows sequences and calls. It would take a default for a constant."""
-    proto = onnx.ModelProto.FromString(without_weights(model))
-    defaults = set(map(name_of, defaulted_inputs(model)))
-    weights = [each for each in proto.graph.initializer if each.name not in defaults]
-    proto.graph.ClearField("initializer")
-    proto.graph.initializer.extend(weights)
-    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        graph = onnx.shape_inference.infer_shapes(proto).graph
-        return {
-            each.name: Declaration(
-                ir.serde.deserialize_type_proto_for_type(each.type),
-                ir.serde.deserialize_type_proto_for_shape(each.type),
-            )
-            for each in (*graph.value_info, *graph.output)
-            if not each.type.HasField("map_type") and not _holds_maps(each.type)
-        }
-    return {}
+    """By onnx, which also knows sequences and calls."""
+    return {
+        name: Declaration(
+            ir.serde.deserialize_type_proto_for_type(kind),
+            ir.serde.deserialize_type_proto_for_shape(kind),
+        )
+        for name, kind in static_types(model).items()
+        if not kind.HasField("map_type") and not _holds_maps(kind)
+    }
 
 
 def _holds_maps(kind: onnx.TypeProto) -> bool:

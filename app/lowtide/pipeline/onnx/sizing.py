@@ -15,6 +15,7 @@ from lowtide.graph.onnx.interface import unfeedable_inputs
 from lowtide.graph.onnx.sample_files import read_arrays
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import check_facts, freeze, is_dynamic
+from lowtide.graph.onnx.static_types import declare_scan_outputs
 from lowtide.graph.onnx.symbolic import prove_shapes, speculate_shapes
 from lowtide.pipeline.admitting import admit, old_enough
 from lowtide.pipeline.context import Context
@@ -32,6 +33,7 @@ def size_model(context: Context, model: OnnxModel) -> Subject:
     with context.stage("size") as stage:
         given = admit(model, arrays, context.options, context.warn)
         model = old_enough(given.model, context.warn)
+        declare_scan_outputs(model.ir)
         subject = sized(context, model, given.inputs, given.sample, given.trained)
         stage.leaves(subject.model, subject.peak_bytes(subject.model))
         values = counted(len(subject.facts), "value")
