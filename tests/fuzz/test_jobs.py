@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from lowtide.passes.release import wrapping
+from lowtide.passes.chunk.guards import GuardWriter
 from tests.fuzz.jobs.campaign import Counts, trial_of, trials
 from tests.fuzz.jobs.oracle import difference
 
@@ -24,19 +24,13 @@ def test_no_job_delivers_a_wrong_model(first):
 
 
 @pytest.mark.slow
-def test_a_pass_that_is_wrong_only_away_from_the_sample_is_caught(monkeypatch):
-    def keep_four_examples(branch, zero, inputs, before):
-        uses, writer = list(inputs[0].uses()), zero.writer.apart()
-        kept = writer.op("Slice", inputs[0], np.array([0]), np.array([4]), np.array([0]))
-        branch.insert_before(before, writer.nodes)
-        for node, position in uses:
-            node.replace_input_with(position, kept.value)
-
+def test_guards_that_always_hold_are_caught(monkeypatch):
+    """Such a model is right for its sample, and wrong for some other feeds."""
     with monkeypatch.context() as broken:
-        broken.setattr(wrapping, "hide_inputs", keep_four_examples)
+        broken.setattr(GuardWriter, "_size", lambda *_: 0)
         wrong = (each for each in map(trial_of, range(_SEEDS)) if each.verdicts["wrong"])
         caught = next(each for each in wrong if each.verdicts["same"])
-    assert "release" in caught.applied
+    assert "chunk" in caught.applied
     assert not trial_of(caught.seed).fault
 
 
