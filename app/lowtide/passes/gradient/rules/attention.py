@@ -85,14 +85,15 @@ def _attention(s: Step, index: int) -> Term:
 def _check_runtimes_agree(s: Step) -> None:
     """onnxruntime's kernel ignores a negative cap, and shows a lone query all the new keys.
 
-    Where the heads are packed, it also takes a size that it can't infer for 0.
+    It also infers wrong shapes from a packed width, and for the optional outputs from a length,
+    that it doesn't know.
     """
-    if _is_packed(s):
-        sizes = [s.size(s.input(at), 2) for at in _PAST]
-        if any(s.gradients[1:]):
-            sizes += [_rows(s, at) for at in (*_PAST, *_PAST.values()) if s.has(at)]
-        if any(isinstance(size, Term) for size in sizes):
-            raise NoRule("with packed keys or values whose size may vary")
+    if _is_packed(s) and any(isinstance(s.size(s.input(at), 2), Term) for at in _PAST):
+        raise NoRule("with packed keys or values whose width may vary")
+    if any(s.gradients[1:]) and (_is_packed(s) or s.has(_PAST_KEY)):
+        given = (at for at in (*_PAST, *_PAST.values()) if s.has(at))
+        if any(isinstance(_rows(s, at), Term) for at in given):
+            raise NoRule("through its optional outputs, with a cache whose length may vary")
     if s.attr("softcap", 0) < 0:
         raise NoRule("with a negative softcap")
     if s.attr("is_causal") and s.has(_PAST_KEY):

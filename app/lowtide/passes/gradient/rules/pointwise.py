@@ -25,6 +25,12 @@ def _gelu(s: Step) -> Term:
     return s.g * ((tanh + 1 + x * (1 - tanh * tanh) * slope) * 0.5)
 
 
+def _celu(s: Step) -> Term:
+    if not (alpha := s.attr("alpha", 1.0)):
+        raise NoRule("with alpha=0")  # The operator divides by it.
+    return (s.x > 0).pick(s.g, s.g * (s.y / alpha + 1))
+
+
 def _selu(s: Step) -> Term:
     alpha, gamma = s.attr("alpha", _SELU_ALPHA), s.attr("gamma", _SELU_GAMMA)
     return s.g * (s.x > 0).pick(gamma, s.y + alpha * gamma)
@@ -55,7 +61,7 @@ _UNARY: Mapping[str, Callable[[Step], Term]] = {
     "Atanh": lambda s: s.g / (1 - s.x * s.x),
     "Cast": lambda s: s.g.cast(s.x.dtype),
     "CastLike": lambda s: s.g.cast(s.x.dtype),
-    "Celu": lambda s: (s.x > 0).pick(s.g, s.g * (s.y / s.attr("alpha", 1.0) + 1)),
+    "Celu": _celu,
     "Cos": lambda s: -(s.g * s.x.op("Sin")),
     "Cosh": lambda s: s.g * s.x.op("Sinh"),
     "Elu": lambda s: (s.x > 0).pick(s.g, s.g * (s.y + s.attr("alpha", 1.0))),
