@@ -7,7 +7,7 @@ import pytest
 
 from lowtide.graph.onnx.conversion import NotConvertible, upgraded, with_modern_broadcasting
 from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.files import load_model
+from lowtide.graph.onnx.files import load_model, save_model
 from tests.graph.textual import run, write
 
 X = np.random.default_rng(0).standard_normal((2, 4, 7, 10), np.float32)
@@ -24,7 +24,7 @@ OLD = [
     *(
         (10, scaled("Resize", m, *s))
         for m in ("nearest", "linear")
-        for s in [(0.75, 0.6), (1.5, 2.3), (0.6, 1.7)]
+        for s in [(0.75, 0.6), (1.5, 2.3), (0.6, 1.7), (0.6, 1.09)]
     ),
     *((9, scaled("Upsample", mode, 1.5, 2.3)) for mode in ("nearest", "linear")),
     (10, "k = Constant<value=float[4] {1, 1, 0.7, 1.6}>() s = Abs(k) y = Resize(x, s)"),
@@ -81,6 +81,14 @@ def test_an_upgrade_keeps_the_answers(tmp_path, opset, body, target):
 
     assert [value.name for value in converted.ir.graph.outputs] == ["y"]
     np.testing.assert_allclose(run(converted, {"x": X})[0], answer(path, {"x": X}), atol=1e-6)
+
+
+def test_a_clip_gets_bounds_of_its_own_type(tmp_path):
+    text = "g (float16[] x) => (float16[] y) { y = Clip<min=-1.0, max=0.5>(x) }"
+    converted = upgraded(load_model(write(tmp_path, text, opset=7)), 16)
+    half = X.astype(np.float16)
+    clipped = answer(save_model(converted, tmp_path / "new"), {"x": half})
+    np.testing.assert_array_equal(clipped, half.clip(-1, 0.5))
 
 
 def test_a_default_stays_an_input_of_its_declared_shape(tmp_path):

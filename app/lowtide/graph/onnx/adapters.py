@@ -61,24 +61,39 @@ def keep_meanings(converted: ir.Graph, original: ir.Graph, old: int, new: int) -
 
 
 def _resize(node: ir.Node, names: FreshNames) -> None:
-    """At opset 10, `nearest` rounded up along an axis that shrinks and down along any other."""
+    """At opset 10, `nearest` rounded up along an axis that shrinks and down along any other.
+
+    So axes shrink first and grow after. onnxruntime ignores the scales of a Resize that changes no
+    size, so the second also doubles the axes that shrank, and a third halves them again.
+    """
     data, region, scales = node.inputs
     if node.attributes.get_string("mode", "nearest") != "nearest" or scales is None:
         return
     known = None if scales.is_graph_input() else ir.convenience.get_const_tensor(scales)
-    if known is None:
-        one = _constant(node, names, np.array(1, np.float32))
-        down, up = (_insert(node, names, each, [scales, one]) for each in ("Min", "Max"))
-    elif (factors := known.numpy()).min() >= 1:
+    if known is not None and known.numpy().min() >= 1:
         return
-    elif factors.max() <= 1:
+    if known is not None and known.numpy().max() <= 1:
         node.attributes["nearest_mode"] = ir.AttrString("nearest_mode", "ceil")
         return
-    else:
-        down, up = (_constant(node, names, each(factors, 1)) for each in (np.minimum, np.maximum))
-    rounding = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "ceil"}
-    node.replace_input_with(0, _insert(node, names, "Resize", [data, region, down], **rounding))
-    node.replace_input_with(2, up)
+    half, one, two = (_constant(node, names, np.array(each, np.float32)) for each in (0.5, 1, 2))
+    shrinks = _insert(node, names, "Less", [scales, one])
+
+    def by_axis(if_shrinks: ir.Value, otherwise: ir.Value) -> ir.Value:
+        return _insert(node, names, "Where", [shrinks, if_shrinks, otherwise])
+
+    for factors, rounding in ((by_axis(scales, one), "ceil"), (by_axis(two, scales), "floor")):
+        grid = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": rounding}
+        data = _insert(node, names, "Resize", [data, region, factors], **grid)
+    node.replace_input_with(0, data)
+    node.replace_input_with(2, by_axis(half, one))
+
+
+def _clip(node: ir.Node, names: FreshNames) -> None:
+    """The converter makes float32 inputs of the bounds, whatever the type of the data."""
+    dtype = node.inputs[0].dtype if node.inputs[0] else None
+    for position, bound in enumerate(node.inputs):
+        if position and bound and dtype not in (None, ir.DataType.FLOAT):
+            node.replace_input_with(position, _insert(node, names, "Cast", [bound], to=dtype))
 
 
 def _dropout(node: ir.Node, _: FreshNames) -> None:
@@ -108,6 +123,7 @@ def _scan(node: ir.Node, _: FreshNames) -> None:
 
 _CHANGES: Mapping[str, tuple[int, Callable[[ir.Node, FreshNames], None]]] = {
     "BatchNormalization": (14, _batch_normalization),
+    "Clip": (11, _clip),
     "Dropout": (12, _dropout),
     "LogSoftmax": (14, _softmax),
     "Resize": (11, _resize),

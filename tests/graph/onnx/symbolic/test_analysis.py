@@ -156,6 +156,14 @@ def test_a_loop_keeps_the_sizes_that_no_trip_changes(tmp_path):
     assert (isinstance(rows, int), columns) == (False, 4)
 
 
+def test_what_an_empty_tensor_leaves_to_a_minus_one_is_not_proven(tmp_path):
+    text = """g (float[b,s] x) => (float[?,?] y) <int64[1] rest = {-1}> {
+        rows = Shape<end=1>(x)  shape = Concat<axis=0>(rows, rest)
+        y = Reshape<allowzero=1>(x, shape) }"""
+    traced = traced_text(text, tmp_path, x=(3, 4))
+    assert check(traced.proven, traced.run({"x": np.ones((0, 0), "f")}))[True]
+
+
 def test_a_fixed_model_is_proven_whole(tmp_path):
     text = """g (float[6,4] x) => (float[?,?] y) <int64 two = {2}, int64 one = {1}> {
         parts = SplitToSequence(x, two)  part = SequenceAt(parts, one)

@@ -241,8 +241,8 @@ def _reshaped(solver: Solver, shape: Shape, entries: Shape, allows_zero: int, ax
     if solver.at_least(entries[axis], 0):
         return stated(axis)
     rest = product(stated(at) for at in range(len(entries)) if at != axis)
-    # The node fails if the other axes hold nothing, so a proof may take it that they do.
-    if rest == 0 or (solver.speculates and not solver.at_least(rest, 1)):
+    # If the other axes hold nothing the node fails, or with allowzero onnxruntime picks a size.
+    if rest == 0 or ((allows_zero or solver.speculates) and not solver.at_least(rest, 1)):
         raise Undecided
     return floor_div(solver.elements(shape), rest)
 
