@@ -19,6 +19,7 @@ from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.numbering import ValueNumbers
+from lowtide.graph.onnx.operators import is_operator, reads
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.pipeline.onnx.verify import Rejected
 
@@ -36,7 +37,16 @@ class Pair:
     rewritten: OnnxModel
 
 
-def differences(original: OnnxModel, rewritten: OnnxModel, facts_of: FactsOf) -> Iterator[Pair]:
+@dataclass(frozen=True)
+class Unfed:
+    """A region that reads an input which no tensor of known size stands for."""
+
+    root: str
+
+
+def differences(
+    original: OnnxModel, rewritten: OnnxModel, facts_of: FactsOf
+) -> Iterator[Pair | Unfed]:
     """At the sizes of `facts_of`. The rewritten model may have further outputs."""
     numbers = ValueNumbers()
     old, new = (_Side.of(model, facts_of, numbers) for model in (original, rewritten))
@@ -59,11 +69,15 @@ def differences(original: OnnxModel, rewritten: OnnxModel, facts_of: FactsOf) ->
     numbers.visit(new.model.ir, override=assumed_equal)
     shared = {numbers[value] for value in new.values.values()} & old.varying
     for outputs in _joined(old, new, changed.values(), shared):
-        stops = (shared & old.borders.keys()) - {numbers[old.values[name]] for name in outputs}
-        inputs = {number: old.borders[number] for number in _borders(old, new, outputs, stops)}
-        parts = (side.excerpt(inputs, outputs, old.known) for side in (old, new))
-        root = old.values[outputs[0]].producer()
-        yield Pair(str(root.name if root else outputs[0]), *parts)
+        producer = old.values[outputs[0]].producer()
+        root = str(producer.name if producer else outputs[0])
+        stops = old.stops(shared, outputs) & (old.borders.keys() | old.inputs)
+        borders = _borders(old, new, outputs, stops)
+        if not old.borders.keys() >= set(borders):
+            yield Unfed(root)
+            continue
+        inputs = {number: old.borders[number] for number in borders}
+        yield Pair(root, *(side.excerpt(inputs, outputs, old.known) for side in (old, new)))
 
 
 def _joined(
@@ -72,7 +86,7 @@ def _joined(
     """An unsized value can't be fed, so regions that read one reach far back. They become one."""
     unsized: list[str] = []
     for outputs in regions:
-        stops = shared - {old.numbers[old.values[name]] for name in outputs}
+        stops = old.stops(shared, outputs)
         if all(side.reads(outputs, stops, old.known) <= old.borders.keys() for side in (old, new)):
             yield outputs
         else:
@@ -84,8 +98,10 @@ def _joined(
 def _borders(old: "_Side", new: "_Side", outputs: list[str], stops: Set[int]) -> list[int]:
     """Borders get independent values, so none may be one that the rewrite computes again."""
     before, after = (side.reads(outputs, stops, old.known) for side in (old, new))
-    repeated = {each for each in before - after if old.follows_from(each, after)}
-    return sorted((before | after) - repeated)
+    used = new.reads(outputs, stops, old.known, shapes=False)
+    if repeated := {each for each in before - used - old.inputs if old.follows_from(each, used)}:
+        return _borders(old, new, outputs, stops - repeated)
+    return sorted(before | after)
 
 
 @dataclass(frozen=True)
@@ -128,13 +144,25 @@ class _Side:
         unknown = ((name, fact) for name, fact in self._sized.items() if fact.data is None)
         return {self.numbers[self.values[each[0]]]: each for each in reversed(list(unknown))}
 
+    @cached_property
+    def inputs(self) -> set[int]:
+        return {self.numbers[value] for value in real_inputs(self.model.ir)}
+
+    def stops(self, shared: Set[int], outputs: Iterable[str]) -> set[int]:
+        """A region can't start from what it is to compute, unless that is an input passed on."""
+        return self.inputs | (shared - {self.numbers[self.values[name]] for name in outputs})
+
     def folded(self, value: ir.Value, number: int) -> int:
         fact = self.known.get(name_of(value))
         return number if fact is None or fact.data is None else self.numbers.of_array(fact.data)
 
-    def reads(self, outputs: Iterable[str], stops: Set[int], known: Iterable[str]) -> set[int]:
-        _, needs = cone(map(self.values.__getitem__, outputs), {*self._names(stops), *known})
-        return {self.numbers[value] for value in needs} & stops
+    def reads(
+        self, outputs: Iterable[str], stops: Set[int], known: Iterable[str], *, shapes: bool = True
+    ) -> set[int]:
+        """The `stops` that the outputs need. Without `shapes`, none that is only measured."""
+        nodes, _ = cone(map(self.values.__getitem__, outputs), {*self._names(stops), *known})
+        readers = (node for node in nodes if shapes or not is_operator(node, "Shape", "Size"))
+        return {self.numbers[value] for node in readers for value in reads(node)} & stops
 
     def follows_from(self, number: int, others: Set[int]) -> bool:
         value, stops = self.values[self.borders[number][0]], {*self._names(others), *self.known}
@@ -150,7 +178,11 @@ class _Side:
         self, borders: dict[int, tuple[str, Fact]], outputs: list[str], known: dict[str, Fact]
     ) -> OnnxModel:
         """Its inputs have the names of `borders`, whatever this side calls those values."""
-        own = {name: self.numbers[self.values[name]] for name in self._names(borders.keys())}
+        own = {
+            name: self.numbers[self.values[name]]
+            for name in self._names(borders.keys())
+            if name not in outputs
+        }
         inputs = dict(borders.values()) | {name: borders[own[name]][1] for name in own}
         constants = {name: fact for name, fact in known.items() if name not in outputs}
         part = excerpt(self.model, inputs, outputs, constants)

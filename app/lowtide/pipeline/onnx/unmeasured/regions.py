@@ -19,7 +19,7 @@ from lowtide.passes.chunk.rewrite import LoopSummary
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.onnx.capacity import is_quick_to_check
 from lowtide.pipeline.onnx.unmeasured.differences import FactsOf, Pair, differences
-from lowtide.pipeline.onnx.verify import Verifier, in_onnxruntime
+from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import RunFailed, TooLarge
 from lowtide.solvers.deadline import NEVER
@@ -42,10 +42,13 @@ def verify_regions(
 
     `what` is the subject of its sentences, and `loops` are those that the rewrite added.
     """
-    if not (pairs := list(differences(original, rewritten, facts_of))):
+    if not (regions := list(differences(original, rewritten, facts_of))):
         return None
+    pairs = [each for each in regions if isinstance(each, Pair)]
     distinct = {_likeness(pair): pair for pair in reversed(pairs)}
-    errors, cuts, obstacles = [], [], {}
+    unfed = RunFailed("It reads an input that is no tensor.")
+    obstacles = {each.root: unfed for each in regions if not isinstance(each, Pair)}
+    errors, cuts = [], []
     deadline = NEVER if loops else NEVER.within(_MOST_SECONDS)
     for pair in distinct.values():
         try:
@@ -58,8 +61,8 @@ def verify_regions(
             errors.append(_error(loader, pair))
         except RunFailed as failure:
             obstacles[pair.root] = failure
-    regions, kinds = counted(len(pairs), "rewritten region"), counted(len(distinct), "kind")
-    found = f"{what} has {regions}, of {kinds}."
+    kinds = counted(len(distinct) + len(regions) - len(pairs), "kind")
+    found = f"{what} has {counted(len(regions), 'rewritten region')}, of {kinds}."
     if obstacles:
         reason = (
             f"{found} Those at {listing(list(obstacles))} were not verified: "
@@ -163,4 +166,7 @@ def _error(loader: Loader, pair: Pair) -> float:
     sample = generate_sample(model, _inputs(model), loader.seed)
     reference = in_onnxruntime(loader, model, impatient=True)
     verifier = Verifier.against(reference, model, sample, loader.seed)
-    return verifier.verify(in_onnxruntime(loader, pair.rewritten))
+    try:
+        return verifier.verify(in_onnxruntime(loader, pair.rewritten))
+    except Rejected as rejection:
+        raise Rejected(f"The region at {pair.root} was run alone. {rejection}") from None
