@@ -203,6 +203,13 @@ def test_most_cases_are_small_and_an_axis_that_the_weights_fix_keeps_its_length(
     assert sum(map(np.prod, shapes)) < 4 * 64 * 512 * 5
 
 
+def test_a_rank_that_only_a_fused_kernel_takes_is_not_tried(tmp_path):
+    path = write(tmp_path, text("float[] x", "t = Transpose<perm=[0,2,1]>(x) y = MatMul(x, t)"))
+    verifier = Verifier.against(in_process(path), load_model(path), {"x": noise(2, 4, 6)})
+
+    assert {case.feeds["x"].ndim for case in verifier.cases} == {3}
+
+
 def test_a_rejection_names_the_input_and_the_output(tmp_path):
     inputs, sample, right, wrong = WRONG["a mode"]
     path = write(tmp_path, text(inputs, right))

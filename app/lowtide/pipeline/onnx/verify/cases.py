@@ -23,7 +23,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.input_roles import Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
 from lowtide.graph.onnx.samples import refitted, shuffled, vary_sample
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import Sizes
 from lowtide.graph.onnx.structure import defaulted_inputs, name_of
 from lowtide.pipeline.onnx.verify.conditions import Conditions, find_conditions
@@ -157,6 +157,10 @@ class _Inputs:
     def lengths_of(self, feeds: Feeds) -> Lengths:
         return {(name, at): feeds[name].shape[at] for name, at in self.axes.sample}
 
+    def count_unsized(self, feeds: Feeds) -> int:
+        sizes = {each.name: Fact(each.dtype, feeds[each.name].shape) for each in self.declared}
+        return len(unresolved(self._model.ir, infer_facts(self._model.ir, sizes)))
+
     @cached_property
     def conditions(self) -> Conditions:
         model = self._model
@@ -259,7 +263,10 @@ def _other_settings(base: Feeds) -> _Aims:
 
 
 def _other_ranks(inputs: _Inputs, base: Feeds) -> _Aims:
-    """For inputs that declare no rank: all at once, and each alone."""
+    """For inputs that declare no rank: all at once, and each alone.
+
+    Inference must agree to the rank. onnxruntime may fuse away the node that would refuse it.
+    """
     names = [each.name for each in inputs.declared if each.dimensions is None]
     changes: list[Callable[[Array], Array]] = [
         lambda array: np.stack([array, np.roll(array, 1)]),
@@ -267,7 +274,9 @@ def _other_ranks(inputs: _Inputs, base: Feeds) -> _Aims:
         lambda array: np.stack([array, np.roll(array, 1)], axis=min(array.ndim, 1)),
     ]
     for chosen, change in product([names, *([name] for name in names)], changes):
-        yield [base | {name: change(base[name]) for name in chosen}]
+        feeds = base | {name: change(base[name]) for name in chosen}
+        if chosen and inputs.count_unsized(feeds) <= inputs.count_unsized(base):
+            yield [feeds]
 
 
 def _other_defaults(inputs: _Inputs, base: Feeds, seed: int) -> _Aims:
