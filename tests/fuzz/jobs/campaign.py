@@ -62,6 +62,7 @@ class Counts:
             f"{seen['optimizer']} unoptimized because onnxruntime's optimizer breaks the original\n"
             f"skipped: {seen['refused']} feeds that the original refuses, {seen['unstable']} where "
             f"it is unstable, and {seen['crashed']} models on which it crashes onnxruntime\n"
+            f"stopped: {seen['contrary']} feeds that give one named axis two sizes\n"
             f"failed jobs: {seen['failed']}\n"
             f"wrong: {seen['wrong']}"
         )

@@ -9,6 +9,7 @@ import onnxruntime as ort
 
 _TOLERANCE = 2e-4
 _NOISE = re.compile(r"\[ONNXRuntimeError\].*? : \w+ : |Non-zero status code returned |/onnx.*\) ")
+_REUSE_ERROR = "Shape mismatch attempting to re-use buffer"
 _MASK = 1e6
 _NUDGES = (2e-7, 2e-7, 1e-6, 1e-6, 1e-6, 3e-6, 3e-6, 3e-6)
 
@@ -85,6 +86,8 @@ def judge(original, delivered, feeds, blame):
     `same`: the answers agree.
     `optimizer`: onnxruntime's optimizer breaks the original, and without it the answers agree.
     `unstable`: the original's own answer changes as much when its inputs are rounded otherwise.
+    `contrary`: the feeds give one named axis two sizes, and onnxruntime stops the delivered model
+    for that. It reuses buffers by those names, so any order of the nodes may or may not run.
     """
 
     def answer(runner):
@@ -112,6 +115,8 @@ def judge(original, delivered, feeds, blame):
         found = f"Unoptimized only: {found}"
     elif not fault(delivered.plain, plain):
         found = f"Optimized only: {found}"
+    if _REUSE_ERROR in found and _contradict_names(original.proto, feeds):
+        return "contrary", None
     blame("original")
     if "differs by" in found and _is_unstable(original.plain, feeds, plain):
         return "unstable", None
@@ -134,6 +139,19 @@ def difference(expected, actual):
                 worst = np.abs(got[~close].astype(np.float64) - want[~close]).max()
             return f"{name} differs by {worst:.2g} of {scale:.2g}, in {1 - close.mean():.1%}."
     return None
+
+
+def _contradict_names(proto, feeds):
+    named = {
+        (axis.dim_param, size)
+        for value in proto.graph.input
+        if value.name in feeds
+        for axis, size in zip(
+            value.type.tensor_type.shape.dim, feeds[value.name].shape, strict=False
+        )
+        if axis.dim_param
+    }
+    return len(named) > len(dict(named))
 
 
 def _is_unstable(runner, feeds, expected):

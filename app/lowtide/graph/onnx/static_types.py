@@ -25,20 +25,27 @@ def static_types(model: ir.Model) -> dict[str, onnx.TypeProto]:
 
 
 def declare_scan_outputs(model: ir.Model) -> None:
-    """Let the body of each Loop declare the constant sizes that onnx infers for what it stacks.
+    """Let each Loop's and Scan's body declare the shapes that onnx infers for what it stacks.
 
-    After no trips, onnxruntime gives the stack the shape that it inferred, with 0 for an unknown
-    size. Without this, a rewrite that hides a shape would change that result.
+    onnxruntime refuses a Scan whose body gives a result of unknown rank. After a Loop of no trips,
+    it gives the stack the shape that it inferred, with 0 for an unknown size. Without these
+    declarations, a rewrite that hides a shape would change either outcome.
     """
-    loops = (node for node in model.graph.all_nodes() if is_operator(node, "Loop"))
-    # A body's inputs are the trip, the condition and the state. Its outputs lack the trip.
-    rows = [row for n in loops for b in bodies(n) for row in b.outputs[len(b.inputs) - 1 :]]
+    rows = [row for node in model.graph.all_nodes() for row in _sized_by_inference(node)]
     types = static_types(model) if rows else {}
     for row in rows:
         if (kind := types.get(name_of(row))) and kind.tensor_type.HasField("shape"):
             sizes = kind.tensor_type.shape.dim
             row.type = ir.serde.deserialize_type_proto_for_type(kind)
             row.shape = ir.Shape([d.dim_value if d.HasField("dim_value") else None for d in sizes])
+
+
+def _sized_by_inference(node: ir.Node) -> list[ir.Value]:
+    if not is_operator(node, "Loop", "Scan"):
+        return []
+    # A Loop's body takes the trip, the condition and the state, and gives the last two first.
+    is_loop = node.op_type == "Loop"
+    return [v for body in bodies(node) for v in body.outputs[is_loop * (len(body.inputs) - 1) :]]
 
 
 def _declared_within(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:

@@ -17,6 +17,7 @@ from lowtide.passes.chunk.forecast import Forecaster
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Planner, Solved
 from lowtide.passes.chunk.prepare import prepared
+from lowtide.passes.chunk.quantized_borders import shield_dequantized
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
@@ -96,6 +97,7 @@ def _candidate(proposal: _Proposal, baseline: Estimate, is_prepared: bool) -> Ca
 def _finished(write: Callable[[], Rewrite]) -> OnnxModel:
     model = write().model
     bring_weights_near(model.ir)
+    shield_dequantized(model.ir)
     return model
 
 

@@ -22,6 +22,7 @@ from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.input_roles import Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
+from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.samples import refitted, shuffled, vary_sample
 from lowtide.graph.onnx.shapes import infer_facts, unresolved
 from lowtide.graph.onnx.sizes import Sizes
@@ -157,9 +158,16 @@ class _Inputs:
     def lengths_of(self, feeds: Feeds) -> Lengths:
         return {(name, at): feeds[name].shape[at] for name, at in self.axes.sample}
 
-    def count_unsized(self, feeds: Feeds) -> int:
+    def count_misfits(self, feeds: Feeds) -> int:
+        """Values that inference can't size, and Transposes of another rank, which it lets pass."""
         sizes = {each.name: Fact(each.dtype, feeds[each.name].shape) for each in self.declared}
-        return len(unresolved(self._model.ir, infer_facts(self._model.ir, sizes)))
+        facts = infer_facts(model := self._model.ir, sizes)
+        return len(unresolved(model, facts)) + sum(
+            facts[node.inputs[0]].rank != len(perm)
+            for node in model.graph
+            if is_operator(node, "Transpose") and node.inputs[0] in facts
+            if (perm := node.attributes.get_ints("perm"))
+        )
 
     @cached_property
     def conditions(self) -> Conditions:
@@ -275,7 +283,7 @@ def _other_ranks(inputs: _Inputs, base: Feeds) -> _Aims:
     ]
     for chosen, change in product([names, *([name] for name in names)], changes):
         feeds = base | {name: change(base[name]) for name in chosen}
-        if chosen and inputs.count_unsized(feeds) <= inputs.count_unsized(base):
+        if chosen and inputs.count_misfits(feeds) <= inputs.count_misfits(base):
             yield [feeds]
 
 
