@@ -20,7 +20,7 @@ from lowtide.graph.onnx.conversion import inlined
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.graph.plans import Plan
 from lowtide.passes.chunk.candidates import find_candidates
@@ -61,9 +61,9 @@ def _stages(path: Path) -> Iterator[str]:
     model = load_model(path)
     yield "read"
     inputs = resolve_sizes(model, Options(), None)
-    facts = infer_facts(model.ir, inputs)
+    env = infer_shapes(model.ir, inputs)
     yield "size"
-    lower(model, facts)
+    lower(model, env)
     yield "lower"
     flat = inlined(model)
     sizes = Sizes.of(flat.ir, inputs)
@@ -73,23 +73,23 @@ def _stages(path: Path) -> Iterator[str]:
     yield "loops"
     released = release(chunked, hide_shapes=True)
     yield "release"
-    facts = infer_facts(chunked.ir, inputs)
-    pin(chunked, facts, best_order(lower(chunked, facts)), deadline=NEVER)
+    env = infer_shapes(chunked.ir, inputs)
+    pin(chunked, env, best_order(lower(chunked, env)), deadline=NEVER)
     yield "pin"
-    plain = flatten(model, lambda each: infer_facts(each.ir, inputs))
+    plain = flatten(model, lambda each: infer_shapes(each.ir, inputs))
     cloner = Cloner(plain)
     program = recompute_edges(fuse(plain, most_inputs=16), cloner, _NO_LIMITS).program
     fused = write_program(plain, program, cloner.gateable)
     yield "fuse"
-    graph = lower(fused, infer_facts(fused.ir, inputs))
+    graph = lower(fused, infer_shapes(fused.ir, inputs))
     ordered = apply_schedule(fused, best_order(graph, Effort()))
     yield "order"
-    facts = infer_facts(ordered.ir, inputs)
-    storage = storage_of(ordered, facts, in_place=True)
+    env = infer_shapes(ordered.ir, inputs)
+    storage = storage_of(ordered, env, in_place=True)
     yield "storage"
     packed = pack(storage.buffers, alignment=64, budget_bytes=None, effort=Effort(iterations=1000))
     yield "pack"
-    replay(ordered.ir, facts, Plan(listed(graph), storage.buffers, packed.offsets, storage.layout))
+    replay(ordered.ir, env, Plan(listed(graph), storage.buffers, packed.offsets, storage.layout))
     yield "replay"
     save_model(released, path.parent / "out")
     yield "write"

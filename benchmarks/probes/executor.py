@@ -12,9 +12,9 @@ import onnx_ir as ir
 from benchmarks.probes.sessions import Variant
 from benchmarks.suites.executor import Run
 from benchmarks.timing import in_turns
-from lowtide.graph.onnx.facts import Fact, Feeds
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.operators import all_nodes
+from lowtide.graph.onnx.tensor_info import Feeds, TensorInfo
 from lowtide.pipeline.run.following import Ready, plan_for
 from lowtide.runtime.executor import Executor
 from lowtide.runtime.ort.compare import max_error, tolerance
@@ -54,7 +54,9 @@ def measure(original: Path, graph: Path) -> Run:
 
 def _prepared(graph: Path, feeds: Feeds) -> Ready:
     """As `lowtide run` prepares a model or a folder."""
-    sizes = {name: Fact(ir.DataType.from_numpy(x.dtype), x.shape) for name, x in feeds.items()}
+    sizes = {
+        name: TensorInfo(ir.DataType.from_numpy(x.dtype), x.shape) for name, x in feeds.items()
+    }
     return plan_for(load_model(graph / "model.onnx" if graph.is_dir() else graph), sizes, graph)
 
 
@@ -62,7 +64,7 @@ def _executor_of(ready: Ready) -> Executor:
     """Its arena must not be given pages that the process already has, or they'd not be counted."""
     gc.collect()
     release_free_heap()
-    return Executor(ready.model, ready.plan, ready.facts)
+    return Executor(ready.model, ready.plan, ready.env)
 
 
 def _nudged(path: Path) -> bytes:

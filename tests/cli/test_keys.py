@@ -24,8 +24,8 @@ def test_keys_are_made_listed_and_revoked_and_never_stored():
     lowtide("keys", "revoke", json.loads(lowtide("keys", "list", "--json"))[2]["id"])
 
     listed = json.loads(lowtide("keys", "list", "--json"))
-    facts = [(key["tenant"], key["operator"], key["revoked_at"] is None) for key in listed]
-    assert facts == [("ada", False, False), ("bo", True, True), (None, True, False)]
+    env = [(key["tenant"], key["operator"], key["revoked_at"] is None) for key in listed]
+    assert env == [("ada", False, False), ("bo", True, True), (None, True, False)]
     table = lowtide("keys", "list")
     assert [line.split()[-1] for line in table.splitlines()[1:]] == ["revoked", "active", "revoked"]
     stored = b"".join(path.read_bytes() for path in Settings().data_dir.iterdir())

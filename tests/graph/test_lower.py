@@ -3,12 +3,12 @@ import pytest
 from lowtide.graph.costs import Value
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.work import flops, scratch_bytes
-from tests.graph.textual import facts_of, parse
+from tests.graph.textual import env_of, parse
 
 
 def lowered(folder, text):
     model = parse(folder, text)
-    return lower(model, facts_of(model))
+    return lower(model, env_of(model))
 
 
 def inside_bytes(graph, op):
@@ -88,10 +88,10 @@ def test_a_nested_body_counts_on_top_of_what_is_live_around_it(tmp_path):
         }>
     }"""
     model = parse(tmp_path, text)
-    facts = facts_of(model)
+    env = env_of(model)
     held, rows, q, r = 120, 120, 40, 40
-    assert inside_bytes(lower(model, facts), "Scan") == held + rows + q + r
-    assert flops(model.ir.graph[0], facts) == 5 * (30 + 3 * (10 + 10))
+    assert inside_bytes(lower(model, env), "Scan") == held + rows + q + r
+    assert flops(model.ir.graph[0], env) == 5 * (30 + 3 * (10 + 10))
 
 
 def test_a_loop_holds_its_carried_value_and_costs_its_trips(tmp_path):
@@ -103,9 +103,9 @@ def test_a_loop_holds_its_carried_value_and_costs_its_trips(tmp_path):
         }>
     }"""
     model = parse(tmp_path, text)
-    facts = facts_of(model)
-    assert inside_bytes(lower(model, facts), "Loop") == 3 * 400 + 1
-    assert flops(model.ir.graph[0], facts) == 7 * 200
+    env = env_of(model)
+    assert inside_bytes(lower(model, env), "Loop") == 3 * 400 + 1
+    assert flops(model.ir.graph[0], env) == 7 * 200
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_a_loop_holds_its_carried_value_and_costs_its_trips(tmp_path):
 def test_work(tmp_path, inputs, call, multiply_adds, scratch_floats):
     text = f"g ({inputs}) => (int64 n) {{ y = {call} n = Size(y) }}"
     model = parse(tmp_path, text, opset=23)
-    node, facts = model.ir.graph[0], facts_of(model)
-    assert flops(node, facts) == 2 * multiply_adds
-    assert scratch_bytes(node, facts) == 4 * scratch_floats
+    node, env = model.ir.graph[0], env_of(model)
+    assert flops(node, env) == 2 * multiply_adds
+    assert scratch_bytes(node, env) == 4 * scratch_floats
     assert (flops(node, {}), scratch_bytes(node, {})) == (0, 0)

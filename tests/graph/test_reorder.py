@@ -6,7 +6,7 @@ import pytest
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import reads, with_nested
 from lowtide.graph.onnx.reorder import apply_schedule
-from tests.graph.textual import facts_of, parse, run
+from tests.graph.textual import env_of, parse, run
 
 BRANCHY = """g (float[4] x, bool c) => (float[4] y, float[2] left) <float[4] w = {1, 2, 3, 4}> {
     a = Exp(x)
@@ -36,7 +36,7 @@ def random_schedule(graph, rng):
 def test_any_schedule_gives_the_same_outputs_and_reads_the_latest_copies(tmp_path, seed):
     model = parse(tmp_path, BRANCHY)
     expected = run(model, FEEDS)
-    schedule = random_schedule(lower(model, facts_of(model)), random.Random(seed))
+    schedule = random_schedule(lower(model, env_of(model)), random.Random(seed))
     result = apply_schedule(model, [node.name for node in schedule])
 
     for outputs in (run(result, FEEDS), run(model, FEEDS)):

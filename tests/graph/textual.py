@@ -4,9 +4,9 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 
 def write(folder, text, *, opset=21, name="given"):
@@ -20,9 +20,9 @@ def parse(folder, text, *, opset=21):
     return load_model(write(folder, text, opset=opset))
 
 
-def facts_of(model):
-    declared = {v.name: Fact(v.dtype, v.shape.numpy()) for v in model.ir.graph.inputs}
-    return infer_facts(model.ir, declared)
+def env_of(model):
+    declared = {v.name: TensorInfo(v.dtype, v.shape.numpy()) for v in model.ir.graph.inputs}
+    return infer_shapes(model.ir, declared)
 
 
 def run(model, feeds):

@@ -3,9 +3,9 @@
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from tests.onnx_models import Sketch, saved
 
 WIDTH = 16
@@ -53,5 +53,5 @@ def feeds(rows):
 
 def loaded(model, folder, rows):
     model = load_model(saved(model, folder))
-    inputs = {"x": Fact(ir.DataType.FLOAT, (rows, WIDTH))}
-    return model, inputs, infer_facts(model.ir, inputs)
+    inputs = {"x": TensorInfo(ir.DataType.FLOAT, (rows, WIDTH))}
+    return model, inputs, infer_shapes(model.ir, inputs)

@@ -2,7 +2,7 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from lowtide.runtime.ort.trace import trace_facts
+from lowtide.runtime.ort.trace import trace_shapes
 from tests.graph.textual import parse
 
 
@@ -20,14 +20,14 @@ def test_shapes_that_depend_on_data_are_traced(tmp_path, opset, extra):
     x = np.zeros(100, np.float32)
     x[[3, 8]] = 1
     names = ["found", "real", "long", "row", "y"]
-    facts = trace_facts(model, {"x": x}, names, tmp_path / "scratch", timeout_seconds=60)
-    assert {name: (fact.dtype, fact.shape) for name, fact in facts.items()} == {
+    env = trace_shapes(model, {"x": x}, names, tmp_path / "scratch", timeout_seconds=60)
+    assert {name: (info.dtype, info.shape) for name, info in env.items()} == {
         "found": (ir.DataType.INT64, (1, 2)),
         "real": (ir.DataType.FLOAT, (1, 2)),
         "long": (ir.DataType.INT32, (100,)),
         "y": (ir.DataType.FLOAT, (1, 2)),
     }
-    assert [name for name, fact in facts.items() if fact.data is not None] == ["found"]
-    assert facts["found"].data.tolist() == [[3, 8]]
+    assert [name for name, info in env.items() if info.data is not None] == ["found"]
+    assert env["found"].data.tolist() == [[3, 8]]
     assert [value.name for value in model.ir.graph.outputs] == ["y"]
     assert not any((tmp_path / "scratch").iterdir())

@@ -36,7 +36,7 @@ def print_jobs(jobs: JobList) -> None:
 
 def print_job(job: Job) -> None:
     terminal = Terminal()
-    terminal.columns(list(_facts(job)))
+    terminal.columns(list(_env(job)))
     if job.result is not None:
         terminal.line()
     match job.result, job.options:
@@ -50,7 +50,7 @@ def print_job(job: Job) -> None:
             print_run(run)
 
 
-def _facts(job: Job) -> Iterator[tuple[str, str]]:
+def _env(job: Job) -> Iterator[tuple[str, str]]:
     yield "id", job.id
     yield "type", job.type
     yield "status", job.status + (", with an earlier job's result" if job.cached else "")

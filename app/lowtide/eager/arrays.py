@@ -8,8 +8,8 @@ import onnx_ir as ir
 from numpy.typing import DTypeLike
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Array, Fact
 from lowtide.graph.onnx.inference import MOST_FOLDED_ELEMENTS
+from lowtide.graph.onnx.tensor_info import Array, TensorInfo
 
 
 def owned(data: Any, what: str, dtype: DTypeLike | None = None) -> Array:
@@ -31,20 +31,20 @@ def owned(data: Any, what: str, dtype: DTypeLike | None = None) -> Array:
     return array
 
 
-def fitted(data: Any, name: str, fact: Fact) -> Array:
+def fitted(data: Any, name: str, info: TensorInfo) -> Array:
     """New contents for a variable or a source, which keeps its type and shape."""
-    array = owned(data, f"The new value of {name}", fact.dtype.numpy())
-    if array.shape != fact.shape:
+    array = owned(data, f"The new value of {name}", info.dtype.numpy())
+    if array.shape != info.shape:
         raise BadInput(
-            f"{name} has shape {list(fact.shape)}, and its new value has {list(array.shape)}. "
+            f"{name} has shape {list(info.shape)}, and its new value has {list(array.shape)}. "
             "Keep the shape, or insert another variable."
         )
     return array
 
 
-def fact_of(array: Array, *, with_data: bool) -> Fact:
+def info_of(array: Array, *, with_data: bool) -> TensorInfo:
     data = array if with_data and array.size <= MOST_FOLDED_ELEMENTS else None
-    return Fact(ir.DataType.from_numpy(array.dtype), array.shape, data)
+    return TensorInfo(ir.DataType.from_numpy(array.dtype), array.shape, data)
 
 
 def is_storable(array: Array) -> bool:

@@ -15,9 +15,9 @@ from lowtide.eager.log import logged, restored
 from lowtide.eager.nodes import CONSTANT, VARIABLE, Slot, output_name
 from lowtide.eager.tensors import from_tensor, read_attributes, to_json
 from lowtide.files.npz import write_npz
-from lowtide.graph.onnx.facts import Array, Feeds
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.sample_files import read_arrays
+from lowtide.graph.onnx.tensor_info import Array, Feeds
 
 
 def evaluate(

@@ -10,9 +10,9 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.version import VERSION
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import CONSTANT, Slot, ancestry
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.runtime.ort.seeding import set_own_seed
 
 
@@ -115,8 +115,8 @@ def _named(main: ir.Graph, values: Mapping[Slot, ir.Value], slot: Slot, name: st
 
 
 def _declare(value: ir.Value, slot: Slot, graph: Graph) -> ir.Value:
-    if slot.fact is not None:
-        value.dtype, value.shape = slot.fact.dtype, ir.Shape(slot.fact.shape)
+    if slot.info is not None:
+        value.dtype, value.shape = slot.info.dtype, ir.Shape(slot.info.shape)
     else:
         [array] = graph.evaluate([slot], redraw=False)
         value.dtype = ir.DataType.from_numpy(array.dtype)

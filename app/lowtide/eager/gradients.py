@@ -5,13 +5,13 @@ from collections.abc import Container, Mapping, Sequence
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
-from lowtide.eager.arrays import fact_of
+from lowtide.eager.arrays import info_of
 from lowtide.eager.exporting import as_model
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Slot, ancestry
-from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import GRADIENT_SUFFIX, LEAST_OPSET, with_gradients
 
 
@@ -22,12 +22,12 @@ def record_gradients(graph: Graph, loss: Slot, weights: Sequence[Slot]) -> list[
     """
     nodes = ancestry([loss])
     leaves = {node.name: node.outputs[0] for node in nodes if node.is_leaf}
-    known = _facts(graph, [slot for node in nodes for slot in node.outputs])
+    known = _env(graph, [slot for node in nodes for slot in node.outputs])
     _check(loss, weights, known)
     forward = as_model(graph, {loss.name: loss}, weights)
     names = list(dict.fromkeys(weight.name for weight in weights))
-    facts = infer_facts(forward.model.ir, {name: known[name] for name in forward.feeds}, known)
-    joint = with_gradients(forward.model, facts, loss.name, names, None).ir.graph
+    env = infer_shapes(forward.model.ir, {name: known[name] for name in forward.feeds}, known)
+    joint = with_gradients(forward.model, env, loss.name, names, None).ir.graph
     with graph.undoing_on_error():
         try:
             slots = _recorded(graph, joint, leaves, known)
@@ -41,16 +41,16 @@ def record_gradients(graph: Graph, loss: Slot, weights: Sequence[Slot]) -> list[
     return [slots[weight.name + GRADIENT_SUFFIX] for weight in weights]
 
 
-def _facts(graph: Graph, slots: Sequence[Slot]) -> dict[str, Fact]:
-    unsized = [slot for slot in slots if slot.fact is None]
+def _env(graph: Graph, slots: Sequence[Slot]) -> dict[str, TensorInfo]:
+    unsized = [slot for slot in slots if slot.info is None]
     arrays = dict(zip(unsized, graph.evaluate(unsized, redraw=False), strict=True))
-    return {slot.name: slot.fact or fact_of(arrays[slot], with_data=False) for slot in slots}
+    return {slot.name: slot.info or info_of(arrays[slot], with_data=False) for slot in slots}
 
 
-def _check(loss: Slot, weights: Sequence[Slot], known: Mapping[str, Fact]) -> None:
-    if (fact := known[loss.name]).elements != 1 or not fact.dtype.is_floating_point():
+def _check(loss: Slot, weights: Sequence[Slot], known: Mapping[str, TensorInfo]) -> None:
+    if (info := known[loss.name]).elements != 1 or not info.dtype.is_floating_point():
         raise BadInput(
-            f"{loss.name} is {fact.form}, and a gradient needs one float. "
+            f"{loss.name} is {info.form}, and a gradient needs one float. "
             "Make it one, as with ReduceMean or Cast."
         )
     if not weights:
@@ -60,9 +60,9 @@ def _check(loss: Slot, weights: Sequence[Slot], known: Mapping[str, Fact]) -> No
             raise BadInput(f"{weight.name} is an operator's result. Differentiate by a variable.")
         if weight.name not in known:
             raise BadInput(f"{loss.name} does not depend on {weight.name}. Leave that one out.")
-        if not (fact := known[weight.name]).dtype.is_floating_point():
+        if not (info := known[weight.name]).dtype.is_floating_point():
             raise BadInput(
-                f"{weight.name} is {fact.form}, and only floats have gradients. "
+                f"{weight.name} is {info.form}, and only floats have gradients. "
                 "Insert it as floats, or leave it out."
             )
 

@@ -17,11 +17,11 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput
 from lowtide.contract.sessions import LEAST_OPSET
 from lowtide.eager import operators
-from lowtide.eager.arrays import digest, fact_of, fitted, owned
+from lowtide.eager.arrays import digest, fitted, info_of, owned
 from lowtide.eager.computing import computed
 from lowtide.eager.nodes import CONSTANT, SOURCE, VARIABLE, Node, Slot, ancestry
-from lowtide.graph.onnx.facts import Array, Fact
 from lowtide.graph.onnx.schemas import Known
+from lowtide.graph.onnx.tensor_info import Array, TensorInfo
 
 
 class Graph:
@@ -154,7 +154,7 @@ class Graph:
     def _leaf(self, op: str, array: Array, name: str | None, identity: Hashable) -> Node:
         node = Node(len(self.nodes), self._name(name, op), op, stale=False, version=1)
         node.named = name is not None
-        node.outputs = (Slot(node, 0, fact_of(array, with_data=op == CONSTANT), array),)
+        node.outputs = (Slot(node, 0, info_of(array, with_data=op == CONSTANT), array),)
         return self._add(node, identity)
 
     def _operator(
@@ -169,11 +169,11 @@ class Graph:
         node = Node(len(self.nodes), self._name(name, op), op, inputs, attributes, kept=False)
         node.named, node.mutable = name is not None, operators.is_random(op, inputs)
         node.volatile = node.mutable or any(slot.node.volatile for slot in node.operands())
-        facts: Known = [None] * count
-        if all(slot.fact for slot in node.operands()):
-            given = [slot.fact if slot else None for slot in inputs]
-            facts = operators.checked(node, given, count, self.opset)
-        node.outputs = tuple(Slot(node, at, fact) for at, fact in enumerate(facts))
+        env: Known = [None] * count
+        if all(slot.info for slot in node.operands()):
+            given = [slot.info if slot else None for slot in inputs]
+            env = operators.checked(node, given, count, self.opset)
+        node.outputs = tuple(Slot(node, at, info) for at, info in enumerate(env))
         return self._add(node, identity)
 
     def _name(self, given: str | None, op: str) -> str:
@@ -203,10 +203,10 @@ class Graph:
             slot.readers.pop()
 
 
-def _form_of(variable: Slot) -> Fact:
-    if variable.node.op != VARIABLE or variable.fact is None:
+def _form_of(variable: Slot) -> TensorInfo:
+    if variable.node.op != VARIABLE or variable.info is None:
         raise BadInput(f"{variable.name} is no variable, so it can't be set. Insert it as one.")
-    return variable.fact
+    return variable.info
 
 
 def _checked_name(name: str | None) -> str | None:

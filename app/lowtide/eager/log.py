@@ -8,7 +8,7 @@ from lowtide.eager.arrays import storable
 from lowtide.eager.memo import MemoisedGraph
 from lowtide.eager.nodes import CONSTANT, VARIABLE, Node
 from lowtide.eager.tensors import read_attributes, to_json, to_tensor
-from lowtide.graph.onnx.facts import Feeds
+from lowtide.graph.onnx.tensor_info import Feeds
 
 
 def restored(log: Log, memo: Feeds) -> MemoisedGraph:

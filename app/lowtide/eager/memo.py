@@ -11,7 +11,7 @@ from lowtide.eager import operators
 from lowtide.eager.arrays import digest, is_storable, storable
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Node, Slot, ancestry
-from lowtide.graph.onnx.facts import Array, Feeds
+from lowtide.graph.onnx.tensor_info import Array, Feeds
 
 _VERSIONS_KEPT = 4
 """Of each value, on average."""

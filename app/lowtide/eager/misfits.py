@@ -38,11 +38,11 @@ class _Use:
 
 def misfit(op: str, inputs: Known, outputs: Known, attributes: Mapping[str, ir.Attr]) -> str | None:
     """Of an operator that onnx has accepted."""
-    if not outputs or outputs[0] is None:  # A window's negative size is inferred as no fact.
+    if not outputs or outputs[0] is None:  # A window's negative size is inferred as no shape.
         return _TOO_WIDE if op in ("Conv", *_POOLS) else None
     if op not in _RULES:
         return None
-    shapes = {at: fact.shape for at, fact in enumerate(inputs) if fact}
+    shapes = {at: info.shape for at, info in enumerate(inputs) if info}
     use = _Use(shapes, outputs[0].shape, {name: each.value for name, each in attributes.items()})
     return next(_RULES[op](use), None)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array, Fact
+from lowtide.graph.onnx.tensor_info import Array, TensorInfo
 
 CONSTANT, VARIABLE, SOURCE = "constant", "variable", "source"
 """The `op` of a node that is no operator. ONNX's own names start with a capital."""
@@ -52,7 +52,7 @@ class Slot:
 
     node: Node
     position: int
-    fact: Fact | None
+    info: TensorInfo | None
     """What holds whatever the variables do. None if the shape depends on their contents."""
     array: Array | None = None
     readers: list[Node] = field(default_factory=list)

@@ -16,10 +16,10 @@ from lowtide.contract.wording import suggestion
 from lowtide.eager.arrays import digest, owned
 from lowtide.eager.misfits import misfit
 from lowtide.eager.nodes import Node, Slot
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.inference import infer_operator
 from lowtide.graph.onnx.operators import RANDOM
 from lowtide.graph.onnx.schemas import Known, Operator, find_schema, objection
+from lowtide.graph.onnx.tensor_info import Array
 
 Schema = onnx.defs.OpSchema
 
@@ -86,8 +86,8 @@ def _tied_type(schema: Schema, position: int, given: Sequence[Any]) -> np.dtype[
     type_names = declared + variadic
     for other, type_name in zip(given, type_names, strict=False):
         if isinstance(other, Slot) and type_name == type_names[position]:
-            if other.fact is not None:
-                return other.fact.dtype.numpy()
+            if other.info is not None:
+                return other.info.dtype.numpy()
             if other.array is not None:
                 return other.array.dtype
     return None
@@ -95,27 +95,27 @@ def _tied_type(schema: Schema, position: int, given: Sequence[Any]) -> np.dtype[
 
 def is_random(op: str, inputs: Sequence[Slot | None]) -> bool:
     if op == "Dropout" and len(inputs) > 2 and (training := inputs[2]) is not None:
-        known = training.fact.data if training.fact else None
+        known = training.info.data if training.info else None
         return known is None or bool(known.any())
     return op in RANDOM
 
 
 def checked(node: Node, inputs: Known, count: int, opset: int) -> Known:
-    """The facts of the outputs, or a BadInput if onnx objects to these inputs."""
+    """The shapes of the outputs, or a BadInput if onnx objects to these inputs."""
     operator = Operator("", node.op, opset, node.attributes, (True,) * count)
-    sizes_only = all(fact is None or fact.dtype.is_integer() for fact in inputs)
-    facts = infer_operator(operator, inputs, fold=sizes_only and not node.mutable)
-    if not any(facts) and (reason := objection(operator, inputs)):
+    sizes_only = all(info is None or info.dtype.is_integer() for info in inputs)
+    env = infer_operator(operator, inputs, fold=sizes_only and not node.mutable)
+    if not any(env) and (reason := objection(operator, inputs)):
         raise refusal(node, inputs, _ONNX_PREFIX.sub("", reason))
-    if reason := misfit(node.op, inputs, facts, node.attributes):
+    if reason := misfit(node.op, inputs, env, node.attributes):
         raise refusal(node, inputs, reason)
-    return [*facts, *[None] * (count - len(facts))]
+    return [*env, *[None] * (count - len(env))]
 
 
 def refusal(node: Node, inputs: Known, reason: str) -> BadInput:
     operands = ", ".join(
-        f"{slot.name}: {fact.form}" if slot and fact else "None"
-        for slot, fact in zip(node.inputs[:8], inputs, strict=False)
+        f"{slot.name}: {info.form}" if slot and info else "None"
+        for slot, info in zip(node.inputs[:8], inputs, strict=False)
     )
     cause = reason.strip().partition("\n")[0].rstrip(". ")[:400]
     return BadInput(

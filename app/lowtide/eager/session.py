@@ -20,8 +20,8 @@ from lowtide.eager.nodes import Slot
 from lowtide.eager.values import Operand, Value, Variable
 from lowtide.files.arguments import AnyPath
 from lowtide.files.outputs import replacing_model
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.files import save_model
+from lowtide.graph.onnx.tensor_info import Array
 from lowtide.graph.onnx.writing import write_model
 from lowtide.pipeline.library import optimize
 

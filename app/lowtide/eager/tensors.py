@@ -10,7 +10,7 @@ from pydantic import JsonValue, ValidationError
 from lowtide.contract.errors import BadInput
 from lowtide.contract.sessions import Tensor
 from lowtide.eager.arrays import owned
-from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.tensor_info import Array
 
 _SPELLINGS = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 _NUMBERS = {spelling: float(number) for number, spelling in _SPELLINGS.items()}

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from lowtide.eager.arrays import owned
 from lowtide.eager.nodes import Slot
-from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.tensor_info import Array
 
 if TYPE_CHECKING:
     from lowtide.eager.session import Session
@@ -43,11 +43,11 @@ class Value:
     @property
     def shape(self) -> tuple[int, ...]:
         """A shape that depends on contents, as NonZero's does, takes an evaluation."""
-        return fact.shape if (fact := self._slot.fact) else self.numpy().shape
+        return info.shape if (info := self._slot.info) else self.numpy().shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return fact.dtype.numpy() if (fact := self._slot.fact) else self.numpy().dtype
+        return info.dtype.numpy() if (info := self._slot.info) else self.numpy().dtype
 
     def numpy(self) -> Array:
         """Its contents, brought up to date. The array is read-only, and never changes."""
@@ -66,7 +66,7 @@ class Value:
         return int(self.numpy().item())
 
     def __repr__(self) -> str:
-        form = self._slot.fact.form if self._slot.fact else "shaped by contents"
+        form = self._slot.info.form if self._slot.info else "shaped by contents"
         return f"<{type(self).__name__} {self.name}: {form}, version {self.version}>"
 
     def __neg__(self) -> "Value":

@@ -15,11 +15,11 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
-from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_operator, reads
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.passes.editing import redirect
 
 GATE_TYPES = frozenset(
@@ -61,14 +61,14 @@ def resize_sizes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Value]]:
     return [(node, sizes) for node in resizes for sizes in node.inputs[3:] if sizes is not None]
 
 
-def proven_lengths(model: ir.Model, facts: Facts) -> dict[str, Fact]:
+def proven_lengths(model: ir.Model, env: ShapeEnv) -> dict[str, TensorInfo]:
     """Of the sizes that are computed for a Resize, by name. They are proven before any gate."""
     computed = [sizes for _, sizes in resize_sizes(model.graph) if sizes.producer()]
-    proven = prove_shapes(model, facts) if computed else {}
-    return {name_of(v): fact for v in computed if v in proven and (fact := proven[v].fact)}
+    proven = prove_shapes(model, env) if computed else {}
+    return {name_of(v): info for v in computed if v in proven and (info := proven[v].info)}
 
 
-def insert_gates(graph: ir.Graph, gates: Sequence[Gate], lengths: Mapping[str, Fact]) -> None:
+def insert_gates(graph: ir.Graph, gates: Sequence[Gate], lengths: Mapping[str, TensorInfo]) -> None:
     names = FreshNames(graph)
     nodes = {node.name: node for node in graph}
     values = {value.name: value for node in graph for value in (*reads(node), *node.outputs)}
@@ -78,9 +78,9 @@ def insert_gates(graph: ir.Graph, gates: Sequence[Gate], lengths: Mapping[str, F
         steps = _steps(gate.name, held, values[gate.awaited], names)
         graph.insert_before(reader, steps)
         redirect(reader, {held: steps[-1].outputs[0]})
-    for node, fact in declared:
-        if fact and (sizes := node.inputs[3]):
-            sizes.type, sizes.shape = ir.TensorType(fact.dtype), ir.Shape(fact.shape)
+    for node, info in declared:
+        if info and (sizes := node.inputs[3]):
+            sizes.type, sizes.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
 
 
 def _steps(stem: str, held: ir.Value, awaited: ir.Value, names: FreshNames) -> list[ir.Node]:

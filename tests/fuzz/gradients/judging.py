@@ -9,10 +9,10 @@ import onnx
 import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.loading.normal_form import normalize
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import with_gradients
 from tests.fuzz.gradients.drawing import GAIN, draw_case
 from tests.onnx_models import session
@@ -141,9 +141,11 @@ def _joint(case, sample):
     model = ir.serde.deserialize_model(case.model)
     normalize(model)
     arrays = sample.feeds | sample.results
-    seen = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in arrays.items()}
-    facts = infer_facts(model, seen, seen)
-    return ir.to_proto(with_gradients(OnnxModel(model), facts, "loss", case.weights, None).ir)
+    seen = {
+        name: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in arrays.items()
+    }
+    env = infer_shapes(model, seen, seen)
+    return ir.to_proto(with_gradients(OnnxModel(model), env, "loss", case.weights, None).ir)
 
 
 def _compare(case, runs):

@@ -95,7 +95,7 @@ def _picked(random, applied, context, subject, baseline, budget):
         if random.random() < 0.3:
             schedule = _schedule(random, applied, subject.lowered(model))
             deadline = NEVER.within(0) if random.random() < 0.7 else NEVER
-            pinned = pin(model, subject.facts_of(model), schedule, deadline=deadline)
+            pinned = pin(model, subject.env_of(model), schedule, deadline=deadline)
             model = pinned.model
             applied.update(["pin"] if pinned.gates else [])
         if random.random() < 0.4 and (forms := released(context, subject, [Candidate(model, 0)])):
@@ -106,8 +106,8 @@ def _picked(random, applied, context, subject, baseline, budget):
 
 def _chunked(random, context, subject):
     """The first of a few random policies that gives loops, whether or not they lower the peak."""
-    made = (subject.facts.get(value) for node in subject.flat.ir.graph for value in node.outputs)
-    largest_bytes = max((fact.nbytes for fact in made if fact), default=0)
+    made = (subject.env.get(value) for node in subject.flat.ir.graph for value in node.outputs)
+    largest_bytes = max((info.nbytes for info in made if info), default=0)
 
     def search(*arguments, **_):
         for attempt in range(_POLICIES):

@@ -6,8 +6,8 @@ import onnxruntime
 import pytest
 
 from lowtide.graph.onnx.conversion import NotConvertible, upgraded, with_modern_broadcasting
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from tests.graph.textual import run, write
 
 X = np.random.default_rng(0).standard_normal((2, 4, 7, 10), np.float32)
@@ -143,7 +143,7 @@ def test_an_old_broadcast_lines_up_with_its_axis(tmp_path, operator, shape, expe
     feeds = {"x": rng.standard_normal([3] * 4, np.float32), "b": rng.random(shape, np.float32)}
     text = declared(f"y = {operator}(x, b)", f"float[3,3,3,3] x, float{shape} b")
     model = load_model(write(tmp_path, text, opset=6))
-    inputs = {v.name: Fact(v.dtype, v.shape.numpy()) for v in model.ir.graph.inputs}
+    inputs = {v.name: TensorInfo(v.dtype, v.shape.numpy()) for v in model.ir.graph.inputs}
 
     (actual,) = run(with_modern_broadcasting(model, inputs), feeds)
     np.testing.assert_allclose(actual, expected(*feeds.values()), rtol=1e-6)

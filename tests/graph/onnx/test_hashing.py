@@ -4,10 +4,10 @@ import onnx_ir as ir
 import pytest
 from onnx import helper, numpy_helper
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.hashing import model_hash
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.weights import replace_tensors
 from tests.onnx_models import Sketch, saved
 from tests.pipeline.cache.checkpoints import fine_tuned
@@ -44,7 +44,9 @@ def build(*, opset=18, width=8, alpha=0.1, weight=1.0, swapped=False, inner="Mul
 def hashed(tmp_path):
     def run(model, rows=4):
         loaded = load_model(saved(model, tmp_path)).ir
-        return model_hash(loaded, infer_facts(loaded, {"x": Fact(ir.DataType.FLOAT, (rows, 8))}))
+        return model_hash(
+            loaded, infer_shapes(loaded, {"x": TensorInfo(ir.DataType.FLOAT, (rows, 8))})
+        )
 
     return run
 

@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from lowtide.graph.onnx.folding import REARRANGING, RULES
-from lowtide.graph.onnx.inference import infer_operator, tensor_fact
+from lowtide.graph.onnx.inference import infer_operator, tensor_info
 from lowtide.graph.onnx.reference import is_agreed
 from lowtide.graph.onnx.schemas import Operator
 from tests.single_nodes import RECIPES, cases_of, versions_of
@@ -13,9 +13,9 @@ from tests.single_nodes import RECIPES, cases_of, versions_of
 
 def folded(op, opset, attributes, inputs, outputs=1):
     operator = Operator("", op, opset, attributes, (True,) * outputs)
-    facts = [None if x is None else tensor_fact(ir.Tensor(x)) for x in inputs]
+    env = [None if x is None else tensor_info(ir.Tensor(x)) for x in inputs]
     with np.errstate(all="ignore"):
-        return infer_operator(operator, facts, fold=True)
+        return infer_operator(operator, env, fold=True)
 
 
 @pytest.mark.slow
@@ -24,14 +24,14 @@ def test_what_is_inferred_is_what_onnxruntime_gives(op):
     for version in versions_of(op):
         folds = 0
         for case in cases_of(op, version):
-            facts = folded(op, case.opset, case.node.attributes, case.inputs, len(case.expected))
-            for fact, expected in zip(facts, case.expected, strict=False):
-                if fact:
-                    assert (fact.shape, fact.dtype.numpy()) == (expected.shape, expected.dtype), (
+            env = folded(op, case.opset, case.node.attributes, case.inputs, len(case.expected))
+            for info, expected in zip(env, case.expected, strict=False):
+                if info:
+                    assert (info.shape, info.dtype.numpy()) == (expected.shape, expected.dtype), (
                         case
                     )
-            if facts and all(fact and fact.data is not None for fact in facts):
-                case.check([fact.data for fact in facts])
+            if env and all(info and info.data is not None for info in env):
+                case.check([info.data for info in env])
                 folds += 1
         has_rule = op in {*RULES, *REARRANGING, "Constant", "Shape", "Size"}
         assert bool(folds) == (has_rule or is_agreed("", op, version)), version

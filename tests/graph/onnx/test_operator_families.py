@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.solvers.deadline import NEVER
@@ -50,7 +50,7 @@ CONTRIB = {
 def loaded(model, folder):
     found = load_model(saved(model, folder))
     (x,) = found.ir.graph.inputs
-    return found, infer_facts(found.ir, {"x": Fact(x.dtype, x.shape.numpy())})
+    return found, infer_shapes(found.ir, {"x": TensorInfo(x.dtype, x.shape.numpy())})
 
 
 @pytest.mark.parametrize("name", CONTAINERS)
@@ -58,9 +58,9 @@ def test_what_comes_out_of_a_container_has_its_shape(tmp_path, name):
     s = Sketch()
     model = s.model(CONTAINERS[name](s, s.input("x", 3, 5)))
     model.graph.output[0].type.CopyFrom(onnx.helper.make_tensor_type_proto(1, None))
-    found, facts = loaded(model, tmp_path)
+    found, env = loaded(model, tmp_path)
     (want,) = session(model).run(None, {"x": np.ones((3, 5), np.float32)})
-    assert facts[found.ir.graph.outputs[0]].shape == want.shape
+    assert env[found.ir.graph.outputs[0]].shape == want.shape
 
 
 @pytest.mark.slow
@@ -69,8 +69,8 @@ def test_a_loop_goes_through_onnxruntimes_own_operators(tmp_path, name):
     s = Sketch(opset=14)
     wide = CONTRIB[name](s, s.MatMul(s.input("x", 2, 256, 2), s.weight(2, 64)))
     model = s.model(s.ReduceMax(wide, axes=[2]), domains=[MICROSOFT])
-    found, facts = loaded(model, tmp_path)
-    sizes = Sizes.of(found.ir, {value.name: facts[value] for value in found.ir.graph.inputs})
+    found, env = loaded(model, tmp_path)
+    sizes = Sizes.of(found.ir, {value.name: env[value] for value in found.ir.graph.inputs})
     best = find_candidates(found, sizes, deadline=NEVER)[0]
     assert best.peak_bytes < 4 * 2 * 256 * 48
     x = s.random.normal(size=(2, 256, 2)).astype(np.float32)

@@ -10,7 +10,7 @@ from lowtide.contract.options import Options
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.resizing import other_sizes
 from lowtide.graph.onnx.samples import generate_sample, resize_sample, vary_sample
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import resolve_sizes
 from tests.graph.textual import parse, run
 
@@ -82,7 +82,7 @@ def test_a_resized_sample_stays_usable(encoder):
     for other in [*other_sizes(encoder, sizes), at(encoder, n=5, t=100)]:
         resized = resize_sample(encoder, sample, other)
         assert_usable(encoder, resized)
-        assert all(resized[name].shape == fact.shape for name, fact in other.items())
+        assert all(resized[name].shape == info.shape for name, info in other.items())
         assert resized["d"][0, 0] == sample["d"][0, 0]
 
 
@@ -95,7 +95,7 @@ def test_inputs_beyond_the_limit_are_not_generated(encoder):
 @pytest.mark.parametrize("path", LIGHT_MODELS, ids=lambda path: path.stem)
 def test_old_models_resolve(path):
     model = load_model(path)
-    assert unresolved(model.ir, infer_facts(model.ir, at(model))) == []
+    assert unresolved(model.ir, infer_shapes(model.ir, at(model))) == []
 
 
 @pytest.mark.slow

@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from onnx.backend.test.loader import load_model_tests
 
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from tests.graph.textual import parse
 from tests.onnx_models import Sketch, saved, session
 
-X = {"x": Fact(ir.DataType.FLOAT, (6, 4))}
+X = {"x": TensorInfo(ir.DataType.FLOAT, (6, 4))}
 HEAD = "g (float[n, m] x) => (y) <int64[1] zero = {0}, int64[1] two = {2}, int64 one = {1}>"
 
 RESOLVED = {
@@ -48,8 +48,8 @@ RESOLVED = {
 }
 
 
-def by_name(facts):
-    return {value.name: fact for value, fact in facts.items()}
+def by_name(env):
+    return {value.name: info for value, info in env.items()}
 
 
 def observed(model, feeds):
@@ -62,11 +62,11 @@ def observed(model, feeds):
     return dict(zip(names, arrays, strict=True))
 
 
-def assert_agree(fact, array):
-    assert (fact.dtype.numpy(), fact.shape) == (array.dtype, array.shape)
-    if fact.data is not None:
-        assert fact.data.dtype == array.dtype
-        np.testing.assert_allclose(fact.data.astype(complex), array.astype(complex), 1e-2, 1e-3)
+def assert_agree(info, array):
+    assert (info.dtype.numpy(), info.shape) == (array.dtype, array.shape)
+    if info.data is not None:
+        assert info.data.dtype == array.dtype
+        np.testing.assert_allclose(info.data.astype(complex), array.astype(complex), 1e-2, 1e-3)
 
 
 @pytest.mark.parametrize("name", RESOLVED)
@@ -74,15 +74,15 @@ def test_facts_are_what_onnxruntime_computes(tmp_path, name):
     model = parse(tmp_path, HEAD + RESOLVED[name]).ir
     before = ir.to_proto(model)
     for shape in [(6, 4), (3, 10)]:
-        facts = by_name(infer_facts(model, {"x": Fact(ir.DataType.FLOAT, shape)}))
+        env = by_name(infer_shapes(model, {"x": TensorInfo(ir.DataType.FLOAT, shape)}))
         for value, array in observed(model, {"x": np.ones(shape, np.float32)}).items():
-            assert_agree(facts[value], array)
+            assert_agree(env[value], array)
     assert ir.to_proto(model) == before
 
 
 def test_comparisons_of_old_opsets_resolve(tmp_path):
     model = parse(tmp_path, HEAD + "{ y = LessOrEqual(x, x) }", opset=13).ir
-    assert by_name(infer_facts(model, X))["y"].dtype == ir.DataType.BOOL
+    assert by_name(infer_shapes(model, X))["y"].dtype == ir.DataType.BOOL
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
@@ -93,48 +93,50 @@ def test_folded_integers_round_and_clamp_as_onnxruntime_does(start, end, step):
          int64[1] c = {{{step}}}, int64[1] axis = {{0}}>
         {{ y = Slice(v, a, b, axis, c) q = Div(v, c) r = Mod(v, c) f = Mod <fmod = 1> (v, c) }}"""
     model = ir.from_proto(onnx.parser.parse_model(text))
-    facts = by_name(infer_facts(model, {}))
+    env = by_name(infer_shapes(model, {}))
     for name, array in observed(model, {}).items():
-        assert facts[name].data.tolist() == array.tolist()
+        assert env[name].data.tolist() == array.tolist()
 
 
 def test_a_scan_body_is_sized_at_its_middle_element(tmp_path):
     text = """{ ends = Constant <value = int64[3, 1] {1, 3, 6}> ()
         y = Scan(ends) <num_scan_inputs = 1, body = b (end) => (copy) {
             rows = Slice(x, zero, end) copy = Identity(end) }> }"""
-    facts = by_name(infer_facts(parse(tmp_path, HEAD + text).ir, X))
-    assert facts["rows"].shape == (3, 4)
-    assert (facts["y"].shape, facts["y"].data) == ((3, 1), None)
+    env = by_name(infer_shapes(parse(tmp_path, HEAD + text).ir, X))
+    assert env["rows"].shape == (3, 4)
+    assert (env["y"].shape, env["y"].data) == ((3, 1), None)
 
 
 def test_a_loop_that_grows_or_may_stop_early_has_no_facts(tmp_path):
     text = """{ n = Size(x) half = Constant <value_int = 20> ()
         y, all = Loop(n, , x) <body = b (int64 i, bool go, v) => (bool on, w, each) {
             on = Less(i, half) w = Concat <axis = 0> (v, x) each = Neg(x) }> }"""
-    facts = by_name(infer_facts(parse(tmp_path, HEAD + text).ir, X))
-    assert "each" in facts
-    assert not {"y", "all"} & facts.keys()
+    env = by_name(infer_shapes(parse(tmp_path, HEAD + text).ir, X))
+    assert "each" in env
+    assert not {"y", "all"} & env.keys()
 
 
 def test_inference_goes_on_from_traced_values(tmp_path):
     text = "{ at = NonZero(x) idle = NonZero(x) parts = SplitToSequence(x) "
     text += "count = SequenceLength(parts) y = Transpose(at) }"
     model = parse(tmp_path, HEAD + text).ir
-    assert unresolved(model, infer_facts(model, X)) == ["at", "y"]
-    traced = {"at": Fact(ir.DataType.INT64, (2, 7)), "y": Fact(ir.DataType.INT64, (9,))}
-    assert by_name(infer_facts(model, X, traced))["y"].shape == (7, 2)
+    assert unresolved(model, infer_shapes(model, X)) == ["at", "y"]
+    traced = {"at": TensorInfo(ir.DataType.INT64, (2, 7)), "y": TensorInfo(ir.DataType.INT64, (9,))}
+    assert by_name(infer_shapes(model, X, traced))["y"].shape == (7, 2)
 
 
 def test_a_custom_operator_is_taken_at_its_declared_shape(tmp_path):
     text = "g (float[n, m] x) => (y) <float[m, 3] a> { a = local.Mystery(x) y = Transpose(a) }"
-    assert by_name(infer_facts(parse(tmp_path, text).ir, X))["y"].shape == (3, 4)
+    assert by_name(infer_shapes(parse(tmp_path, text).ir, X))["y"].shape == (3, 4)
 
 
 def test_contents_never_come_from_inputs_or_chance(tmp_path):
     model = parse(tmp_path, HEAD + "{ r = RandomUniform <shape = [4]> () y = Neg(x) }").ir
-    facts = by_name(infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (1, 1), np.ones((1, 1)))}))
-    assert facts["r"].data is None
-    assert facts["y"].data is None
+    env = by_name(
+        infer_shapes(model, {"x": TensorInfo(ir.DataType.FLOAT, (1, 1), np.ones((1, 1)))})
+    )
+    assert env["r"].data is None
+    assert env["y"].data is None
 
 
 def test_constants_follow_from_weights_alone(tmp_path):
@@ -159,12 +161,12 @@ def test_facts_agree_with_the_operator_cases_of_onnx():
                 onnx.numpy_helper.from_array(np.asarray(array), value.name)
             )
         model = ir.from_proto(proto)
-        facts = infer_facts(model, {})
+        env = infer_shapes(model, {})
         for value, array in zip(model.graph.outputs, expected, strict=True):
             outputs += 1
-            if value in facts and facts[value].dtype != ir.DataType.STRING:
+            if value in env and env[value].dtype != ir.DataType.STRING:
                 known += 1
-                assert_agree(facts[value], np.asarray(array))
+                assert_agree(env[value], np.asarray(array))
     assert known > 0.95 * outputs
 
 
@@ -175,5 +177,5 @@ def test_a_window_wholly_in_the_padding_is_dropped_as_onnxruntime_does(tmp_path,
     proto = sketch.model(getattr(sketch, op_type)(sketch.input("x", 1, 1, 5), **window))
     (made,) = session(proto).run(None, {"x": np.ones((1, 1, 5), np.float32)})
     model = load_model(saved(proto, tmp_path)).ir
-    facts = infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (1, 1, 5))})
-    assert facts[model.graph.outputs[0]].shape == made.shape == (1, 1, 3)
+    env = infer_shapes(model, {"x": TensorInfo(ir.DataType.FLOAT, (1, 1, 5))})
+    assert env[model.graph.outputs[0]].shape == made.shape == (1, 1, 3)

@@ -17,7 +17,7 @@ def taking(folder, inputs):
 
 
 def shapes(sizes):
-    return [fact.shape for fact in sizes.values()]
+    return [info.shape for info in sizes.values()]
 
 
 def resolved(model, sample=None, **options):

@@ -4,9 +4,9 @@ import onnx_ir as ir
 import pytest
 
 from lowtide import BadInput
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.accumulate import MicroBatches
 from lowtide.passes.gradient import with_gradients
 from tests.onnx_models import Sketch, assert_same_answers, saved
@@ -15,9 +15,11 @@ from tests.passes.accumulate.losses import BATCH, MIXING, SPLITTABLE, WIDTH, fee
 
 def joint(proto, folder, *backward):
     model, feeds = load_model(saved(proto, folder)), feeds_for(proto, BATCH)
-    inputs = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()}
-    facts, loss = infer_facts(model.ir, inputs), proto.graph.output[0].name
-    return ir.to_proto(with_gradients(model, facts, loss, None, 0.5, *backward).ir)
+    inputs = {
+        name: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()
+    }
+    env, loss = infer_shapes(model.ir, inputs), proto.graph.output[0].name
+    return ir.to_proto(with_gradients(model, env, loss, None, 0.5, *backward).ir)
 
 
 @pytest.mark.slow

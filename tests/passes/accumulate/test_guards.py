@@ -6,10 +6,10 @@ import onnx_ir as ir
 import pytest
 
 from lowtide import BadInput
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.loading.normal_form import normalize
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.accumulate import MicroBatches
 from lowtide.passes.gradient import with_gradients
 from tests.onnx_models import assert_same_answers, session
@@ -34,9 +34,9 @@ def joint(inputs, defaults, nodes, sample, *backward):
         }}""")
     )
     normalize(model)
-    known = {name: Fact(ir.DataType.FLOAT, shape) for name, shape in sample.items()}
-    facts = infer_facts(model, known)
-    return ir.to_proto(with_gradients(OnnxModel(model), facts, "loss", ["w"], None, *backward).ir)
+    known = {name: TensorInfo(ir.DataType.FLOAT, shape) for name, shape in sample.items()}
+    env = infer_shapes(model, known)
+    return ir.to_proto(with_gradients(OnnxModel(model), env, "loss", ["w"], None, *backward).ir)
 
 
 CASES = {

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.chunk.growing import grow
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.rewrite import rewrite
@@ -90,7 +90,7 @@ class Subject:
         with tempfile.TemporaryDirectory() as folder:
             model = load_model(saved(self.proto, Path(folder)))
         inputs = {
-            name: Fact(ir.DataType.from_numpy(array.dtype), array.shape)
+            name: TensorInfo(ir.DataType.from_numpy(array.dtype), array.shape)
             for name, array in self.draft.feeds(SAMPLE).items()
         }
         return model, Sizes.of(model.ir, inputs)

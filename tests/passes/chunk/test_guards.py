@@ -7,9 +7,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, weight_bytes
 from lowtide.graph.onnx.operators import is_guard
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.chunk.growing import grow
 from lowtide.passes.chunk.guards import assumptions
 from lowtide.passes.chunk.plan import Loop, Policy
@@ -134,8 +134,8 @@ def arrays(given):
     }
 
 
-def facts(arrays):
-    return {n: Fact(ir.DataType.from_numpy(a.dtype), a.shape, a) for n, a in arrays.items()}
+def env(arrays):
+    return {n: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape, a) for n, a in arrays.items()}
 
 
 def exposing(proto, names):
@@ -151,7 +151,7 @@ def test_a_loop_is_right_whether_or_not_its_guards_hold(name, tmp_path):
     model, sample = load_model(saved(proto, tmp_path)), arrays(case.sample)
     by_data = [node.output[0] for node in proto.graph.node if node.op_type == "Compress"]
     traced = dict(zip(by_data, exposing(proto, by_data).run(None, sample)[1:], strict=True))
-    scope = Scope.of(model, Sizes.of(model.ir, facts(sample), facts(traced)))
+    scope = Scope.of(model, Sizes.of(model.ir, env(sample), env(traced)))
     root = model.ir.graph.outputs[0].producer()
     region = grow(scope, root, case.axis, set(scope.nodes) - scope.measures)
     assert len(region.members) > 1
@@ -174,7 +174,7 @@ def test_a_fixed_model_has_no_guard(tmp_path):
         g (float[6,4] x, float gain) => (float[6,4] y) <float gain = {2}>
         { s = Mul(x, gain)  y = Tanh(s) }"""
     model = load_model(saved(proto := onnx.parser.parse_model(text), tmp_path))
-    scope = Scope.of(model, Sizes.of(model.ir, facts(arrays({"x": (6, 4)}))))
+    scope = Scope.of(model, Sizes.of(model.ir, env(arrays({"x": (6, 4)}))))
     root = model.ir.graph.outputs[0].producer()
     loop = Loop(grow(scope, root, 0, set(scope.nodes)), 2, 1, root)
     looped = rewrite(model, scope, Policy(2**60, 2**60), [loop]).model

@@ -5,9 +5,9 @@ import onnx_ir as ir
 import pytest
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import with_gradients
 
 
@@ -19,9 +19,9 @@ def differentiated(node, opset=21):
             loss = ReduceSum <keepdims = 0> (y)
         }}""")
     )
-    square = Fact(ir.DataType.FLOAT, (2, 2))
-    facts = infer_facts(model, {"x": square, "v": Fact(square.dtype, (2,))}, {"y": square})
-    return with_gradients(OnnxModel(model), facts, "loss", ["x"], None)
+    square = TensorInfo(ir.DataType.FLOAT, (2, 2))
+    env = infer_shapes(model, {"x": square, "v": TensorInfo(square.dtype, (2,))}, {"y": square})
+    return with_gradients(OnnxModel(model), env, "loss", ["x"], None)
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import export_warnings, with_gradients
 from tests.onnx_models import session
 
@@ -35,8 +35,8 @@ def test_a_gradient_passes_through_one_part_of_a_sequence(split, position, colum
         part = SequenceAt (parts, at)
         loss = ReduceSumSquare <keepdims = 0> (part)
     }}""")
-    facts = infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (2, 5))})
-    joint = with_gradients(OnnxModel(model), facts, "loss", ["x"], None)
+    env = infer_shapes(model, {"x": TensorInfo(ir.DataType.FLOAT, (2, 5))})
+    joint = with_gradients(OnnxModel(model), env, "loss", ["x"], None)
     x = np.arange(1, 16, dtype=np.float32).reshape(3, 5)
     loss, gradient = session(ir.serde.serialize_model(joint.ir)).run(None, {"x": x})
     assert loss == (x[:, columns] ** 2).sum()
@@ -51,8 +51,8 @@ def test_a_part_that_is_an_output_keeps_what_the_model_says_of_it():
     }""")
     model.graph.outputs[1].doc_string = "A column"
     model.graph.outputs[1].metadata_props["unit"] = "m"
-    facts = infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (2, 5))})
-    part = with_gradients(OnnxModel(model), facts, "loss", ["x"], None).ir.graph.outputs[1]
+    env = infer_shapes(model, {"x": TensorInfo(ir.DataType.FLOAT, (2, 5))})
+    part = with_gradients(OnnxModel(model), env, "loss", ["x"], None).ir.graph.outputs[1]
     assert (part.name, part.doc_string, part.metadata_props) == ("part", "A column", {"unit": "m"})
 
 

@@ -6,9 +6,9 @@ import onnx_ir as ir
 import pytest
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import with_gradients
 from tests.onnx_models import session
 
@@ -25,9 +25,9 @@ def joint(inputs, nodes, sample, defaults="", learning_rate=None, **traced):
         }}""")
     )
     arrays = (sample | traced).items()
-    known = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in arrays}
-    facts = infer_facts(model, known, known)
-    result = with_gradients(OnnxModel(model), facts, "loss", ["w"], learning_rate)
+    known = {name: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in arrays}
+    env = infer_shapes(model, known, known)
+    result = with_gradients(OnnxModel(model), env, "loss", ["w"], learning_rate)
     opened = session(ir.to_proto(result.ir))
     return lambda **feeds: opened.run(["w.grad"], sample | feeds)[0].tolist()
 

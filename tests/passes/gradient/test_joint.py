@@ -6,7 +6,7 @@ import pytest
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.passes.gradient import with_gradients
 from tests.onnx_models import Sketch, session
@@ -18,9 +18,9 @@ def joint(tmp_path):
     def differentiate(proto, weights=None, learning_rate=None, output=None, **dims):
         onnx.save(proto, tmp_path / "model.onnx")
         model = load_model(tmp_path / "model.onnx")
-        facts = infer_facts(model.ir, resolve_sizes(model, Options(dims=dims), None))
+        env = infer_shapes(model.ir, resolve_sizes(model, Options(dims=dims), None))
         output = output or proto.graph.output[0].name
-        result = with_gradients(model, facts, output, weights, learning_rate)
+        result = with_gradients(model, env, output, weights, learning_rate)
         assert len(model.ir.graph) == len(proto.graph.node)
         serialized = ir.serde.serialize_model(result.ir)
         onnx.checker.check_model(serialized, full_check=True)

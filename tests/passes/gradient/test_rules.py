@@ -7,9 +7,9 @@ import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import with_gradients
 from lowtide.passes.gradient.rules import RULES
 from tests.passes.gradient.cases import CASES
@@ -102,11 +102,11 @@ def test_a_gradient_matches_finite_differences(case, is_dynamic, tmp_path):
     onnx.save(forward, tmp_path / "case.onnx")
     model = load_model(tmp_path / "case.onnx")
     inputs = {
-        name: Fact(ir.DataType.FLOAT, sized(shape, given))
+        name: TensorInfo(ir.DataType.FLOAT, sized(shape, given))
         for name, shape in free_inputs(case).items()
     }
-    joint = with_gradients(model, infer_facts(model.ir, inputs), "loss", list(inputs), None)
-    assert not unresolved(joint.ir, infer_facts(joint.ir, inputs))
+    joint = with_gradients(model, infer_shapes(model.ir, inputs), "loss", list(inputs), None)
+    assert not unresolved(joint.ir, infer_shapes(joint.ir, inputs))
     proto = ir.serde.serialize_model(joint.ir)
     onnx.checker.check_model(proto)
 

@@ -6,9 +6,9 @@ import onnx_ir as ir
 import pytest
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import default_weights
 
 RANDOM = np.random.default_rng(0).normal(size=(8, 8))
@@ -39,8 +39,8 @@ def model_with(op_type, data, dtype=np.float32):
 
 
 def weights_of(model):
-    facts = infer_facts(model, {"x": Fact(ir.DataType.FLOAT, (8, 8))})
-    return default_weights(OnnxModel(model), facts, "loss")
+    env = infer_shapes(model, {"x": TensorInfo(ir.DataType.FLOAT, (8, 8))})
+    return default_weights(OnnxModel(model), env, "loss")
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -17,10 +17,10 @@ from lowtide.cli.summary import print_result
 from lowtide.contract.options import Options
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.lifetimes import buffers_of, listed
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.kernels.cloning import Cloner
 from lowtide.passes.kernels.flat import flatten
 from lowtide.passes.kernels.fusion import fuse
@@ -149,8 +149,8 @@ def test_a_threshold_above_the_gain_leaves_the_edge_and_the_model_alone(tmp_path
 
 
 def sizer(feeds):
-    inputs = {name: Fact(ir.DataType.FLOAT, array.shape) for name, array in feeds.items()}
-    return lambda model: infer_facts(model.ir, inputs)
+    inputs = {name: TensorInfo(ir.DataType.FLOAT, array.shape) for name, array in feeds.items()}
+    return lambda model: infer_shapes(model.ir, inputs)
 
 
 def planned_peak(model, feeds):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import peak_in, pin, pinning, runtime_order, thinning
 from lowtide.passes.recompute import recompute
@@ -26,9 +26,9 @@ def recomputing(graph):
 
 
 def pinned_file(original, folder, choose, rows=8):
-    model, _, facts = loaded(original, folder, rows)
-    schedule = choose(lower(model, facts))
-    pinned = pin(model, facts, schedule)
+    model, _, env = loaded(original, folder, rows)
+    schedule = choose(lower(model, env))
+    pinned = pin(model, env, schedule)
     return save_model(pinned.model, folder / "pinned"), pinned, schedule
 
 
@@ -66,9 +66,9 @@ def tangles(draw):
 @settings(derandomize=True, deadline=None, max_examples=30)
 def test_the_simulated_order_is_the_one_that_onnxruntime_takes(tmp_path_factory, original):
     folder = tmp_path_factory.mktemp("walk")
-    model, _, facts = loaded(original, folder, 8)
+    model, _, env = loaded(original, folder, 8)
     _, ran = observed(save_model(model, folder / "saved"), folder, feeds(8))
-    assert list(runtime_order(lower(model, facts))) == ran
+    assert list(runtime_order(lower(model, env))) == ran
 
 
 @pytest.mark.slow
@@ -76,9 +76,9 @@ def test_the_simulated_order_is_the_one_that_onnxruntime_takes(tmp_path_factory,
 @settings(derandomize=True, deadline=None, max_examples=60)
 def test_what_onnxruntime_runs_has_the_peak_of_the_schedule(tmp_path_factory, original, choose):
     folder = tmp_path_factory.mktemp("tangle")
-    model, inputs, facts = loaded(original, folder, 8)
-    graph = lower(model, facts)
-    pinned = pin(model, facts, schedule := choose(graph))
+    model, inputs, env = loaded(original, folder, 8)
+    graph = lower(model, env)
+    pinned = pin(model, env, schedule := choose(graph))
     path = save_model(pinned.model, folder / "pinned")
     assert_same_answers(original, path, feeds(8), tolerance=0)
     _, ran = observed(path, folder, feeds(8))
@@ -86,7 +86,7 @@ def test_what_onnxruntime_runs_has_the_peak_of_the_schedule(tmp_path_factory, or
     assert len(sums) == len(schedule)
     as_run = tuple(name.partition(".again")[0] for name in sums)
     assert peak_in(graph, as_run) <= peak_in(graph, schedule)
-    assert not unresolved(pinned.model.ir, infer_facts(pinned.model.ir, inputs))
+    assert not unresolved(pinned.model.ir, infer_shapes(pinned.model.ir, inputs))
 
 
 def test_a_listing_alone_orders_a_tree(tmp_path):
@@ -124,10 +124,10 @@ def test_a_resize_keeps_the_length_of_its_sizes(tmp_path, opset):
     halves = [sketch.Slice(sketch.Shape(x), [axis], [axis + 1]) for axis in (0, 1)]
     sizes = sketch.Concat(sketch.Mul(halves[0], [2]), halves[1], axis=0)
     original = sketch.model(sketch.Resize(x, "", "", sizes))
-    model, _, facts = loaded(original, tmp_path, 8)
-    steps = listed(lower(model, facts))
+    model, _, env = loaded(original, tmp_path, 8)
+    steps = listed(lower(model, env))
     repeats = [name for name in steps if name.startswith("slice")]
-    pinned = pin(model, facts, (*steps[:4], *repeats, *steps[4:]))
+    pinned = pin(model, env, (*steps[:4], *repeats, *steps[4:]))
     assert_same_answers(original, save_model(pinned.model, tmp_path / "pinned"), feeds(5))
 
 
@@ -179,10 +179,10 @@ def test_a_deep_model_is_pinned_in_a_bounded_number_of_walks(tmp_path, monkeypat
             term = sketch.Tile(sketch.MatMul(x, sketch.weight(WIDTH, WIDTH)), [1, 64])
             total = sketch.Max(total, term) if branch else term
         x = sketch.MatMul(total, sketch.weight(64 * WIDTH, WIDTH))
-    model, _, facts = loaded(sketch.model(x), tmp_path, 8)
-    graph, walks, gated = lower(model, facts), [], pinning.gated_graph
+    model, _, env = loaded(sketch.model(x), tmp_path, 8)
+    graph, walks, gated = lower(model, env), [], pinning.gated_graph
     monkeypatch.setattr(thinning, "_MOST_WALKS", 4)
     monkeypatch.setattr(pinning, "gated_graph", lambda *given: walks.append(1) or gated(*given))
-    pinned = pin(model, facts, listed(graph))
+    pinned = pin(model, env, listed(graph))
     assert pinned.peak_bytes <= 1.02 * peak_in(graph, listed(graph))
     assert len(walks) < 24 <= pinned.gates

@@ -3,9 +3,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
 from tests.onnx_models import Sketch, assert_same_answers, saved
 
@@ -15,13 +15,15 @@ X = np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32)
 
 def converted(proto, folder, feeds):
     model = load_model(saved(proto, folder))
-    inputs = {name: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()}
-    facts = infer_facts(model.ir, inputs)
-    plain_casts(model.ir, facts)
+    inputs = {
+        name: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for name, a in feeds.items()
+    }
+    env = infer_shapes(model.ir, inputs)
+    plain_casts(model.ir, env)
     probe = RangeProbe(model)
     probe.run(feeds)
-    chosen = half_nodes(model.ir, facts, probe.misfits, set())
-    half = onnx.load(save_model(in_half(model, facts, set(chosen), set()), folder / "half"))
+    chosen = half_nodes(model.ir, env, probe.misfits, set())
+    half = onnx.load(save_model(in_half(model, env, set(chosen), set()), folder / "half"))
     onnx.checker.check_model(half, full_check=True)
     assert (half.graph.input, half.graph.output) == (proto.graph.input, proto.graph.output)
     assert_same_answers(proto, half, feeds, 1e-2)

@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 import lowtide
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.precision import half_nodes, in_half
 from tests.graph.textual import write
 from tests.onnx_models import session
@@ -45,9 +45,9 @@ def converted(folder, nodes):
     """The fp32 file, the fp16 one, and the results of the nodes that were chosen."""
     text = f"g (float[S, 4] x) => (float[S, 4] y) {WEIGHTS} {{ {START} {nodes} y = MatMul(t, w) }}"
     model = load_model(path := write(folder, text))
-    facts = infer_facts(model.ir, {"x": Fact(model.ir.graph.inputs[0].dtype, (8, 4))})
-    chosen = set(half_nodes(model.ir, facts, set(), set()))
-    half = save_model(in_half(model, facts, chosen, set()), folder / "half")
+    env = infer_shapes(model.ir, {"x": TensorInfo(model.ir.graph.inputs[0].dtype, (8, 4))})
+    chosen = set(half_nodes(model.ir, env, set(), set()))
+    half = save_model(in_half(model, env, chosen, set()), folder / "half")
     onnx.checker.check_model(half, full_check=True)
     return path, half, {n.outputs[0].name for n in model.ir.graph.all_nodes() if n.name in chosen}
 

@@ -3,9 +3,9 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model, weight_bytes
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.simplify import simplify, without_duplicate_weights
 from tests.graph.textual import write
 from tests.onnx_models import Sketch, assert_same_answers, saved, session
@@ -17,8 +17,8 @@ NORMAL = np.random.default_rng(0).normal
 def simplified(path, feeds):
     """As a file, with the same interface and the same answers."""
     model = load_model(path)
-    sizes = {n: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for n, a in feeds.items()}
-    sample = {value.name: fact for value, fact in infer_facts(model.ir, sizes).items()}
+    sizes = {n: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for n, a in feeds.items()}
+    sample = {value.name: info for value, info in infer_shapes(model.ir, sizes).items()}
     result = simplify(model, sample, merge_large=True).model
     out = save_model(without_duplicate_weights(result)[0], path.parent / "out")
     before, after = onnx.load(path), onnx.load(out)

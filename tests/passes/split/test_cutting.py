@@ -4,8 +4,8 @@ import onnx_ir as ir
 import pytest
 from onnx import TensorProto, helper
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model, save_model, weight_bytes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.split import TooFewPlaces, best_cuts, describe, stage_models
 from lowtide.passes.split.timetable import fill_and_drain
 from tests.onnx_models import Sketch, saved, session
@@ -32,7 +32,9 @@ def split(tmp_path):
     """Cuts a model for the first feeds, and holds the stages to its answers on all of them."""
 
     def run(model, stages, *feeds):
-        inputs = {n: Fact(ir.DataType.from_numpy(a.dtype), a.shape) for n, a in feeds[0].items()}
+        inputs = {
+            n: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for n, a in feeds[0].items()
+        }
         cuts = best_cuts(load_model(saved(model, tmp_path)), inputs, {}, stages)
         cut = min(cuts, key=lambda each: each.rank)
         models = stage_models(cut)
@@ -164,7 +166,7 @@ def test_an_input_of_any_rank_keeps_that_freedom(tmp_path):
     s = Sketch()
     s.inputs.append(helper.make_tensor_value_info("x", TensorProto.FLOAT, None))
     model = load_model(saved(s.model(last := s.Relu(s.Neg("x"))), tmp_path))
-    (cut,) = best_cuts(model, {"x": Fact(ir.DataType.FLOAT, (2, 8))}, {}, 2)
+    (cut,) = best_cuts(model, {"x": TensorInfo(ir.DataType.FLOAT, (2, 8))}, {}, 2)
     paths = [save_model(each, tmp_path / str(at)) for at, each in enumerate(stage_models(cut))]
     assert chained(paths, {"x": np.float32([-1, 2])})[last].tolist() == [1, 0]
 

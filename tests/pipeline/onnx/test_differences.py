@@ -3,7 +3,7 @@
 import pytest
 
 from lowtide.pipeline.onnx.unmeasured.differences import Unfed, differences
-from tests.graph.textual import facts_of, parse
+from tests.graph.textual import env_of, parse
 
 ORIGINAL = "a = Tanh(x)  b = Exp(a)  c = Softmax(b)  y = Add(a, c)"
 
@@ -18,7 +18,7 @@ def regions(folder, body):
             [value.name for value in pair.rewritten.ir.graph.inputs],
             [node.op_type for node in pair.original.ir.graph],
         )
-        for pair in differences(*models, facts_of)
+        for pair in differences(*models, env_of)
     ]
 
 

@@ -12,7 +12,7 @@ from lowtide.graph.onnx.conversion import inlined
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.kernels.cloning import Cloner
@@ -87,21 +87,21 @@ def draws(model):
 
 def rewrites(model, inputs):
     yield simplify(model, {}, merge_large=True).model
-    facts = infer_facts(model.ir, inputs)
+    env = infer_shapes(model.ir, inputs)
     sizes = Sizes.of(model.ir, inputs)
     for each in find_candidates(model, sizes, deadline=NEVER.within(0.3))[:3]:
         yield each.model
-    flat = flatten(model, lambda each: infer_facts(each.ir, inputs))
+    flat = flatten(model, lambda each: infer_shapes(each.ir, inputs))
     cloner = Cloner(flat)
     limits = Limits({"long_term": 0, "short_term": 0}, None, math.inf, NEVER.within(0.3))
     fused = recompute_edges(fuse(flat, most_inputs=16), cloner, limits)
     yield write_program(flat, fused.program, cloner.gateable)
-    graph = lower(model, facts)
+    graph = lower(model, env)
     order = best_order(graph)
     again = recompute(graph, order, budget_bytes=None, max_overhead=math.inf, deadline=NEVER)
     for schedule in (order, again):
         yield apply_schedule(model, schedule)
-        yield pin(model, facts, schedule).model
+        yield pin(model, env, schedule).model
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -6,8 +6,8 @@ import pytest
 
 import lowtide
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.runtime.executor import Executor, planned
 from tests.graph.textual import parse, write
 from tests.onnx_models import session
@@ -48,8 +48,8 @@ def test_an_override_must_fit_what_its_input_declares(tmp_path):
 
 def test_one_executor_planned_for_the_defaults_takes_each_override_and_forgets_it(tmp_path):
     model = parse(tmp_path, SCALED)
-    facts = infer_facts(model.ir, {"x": Fact(model.ir.graph.inputs[0].dtype, (4, 6))})
-    executor = Executor(model, planned(model, facts), facts, check=True)
+    env = infer_shapes(model.ir, {"x": TensorInfo(model.ir.graph.inputs[0].dtype, (4, 6))})
+    executor = Executor(model, planned(model, env), env, check=True)
     for override in (*OVERRIDES, {}):
         assert_right(executor.run(X | override), tmp_path / "given.onnx", X | override)
 

@@ -13,11 +13,11 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.backend.test.runner import Runner
 
 from lowtide.contract.running import RunOptions
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, load_model
 from lowtide.graph.onnx.loading.normal_form import normalize
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import real_inputs
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.pipeline.run.running import run
 from lowtide.runtime.executor import Executor, planned
 from lowtide.runtime.kernels import native_kernels
@@ -61,12 +61,12 @@ def check_case(case):
     for inputs, expected in case.data_sets:
         given = dict(zip(real_inputs(model.ir), map(plain, inputs), strict=True))
         sizes = {
-            v.name: Fact(v.dtype, x.shape)
+            v.name: TensorInfo(v.dtype, x.shape)
             for v, x in given.items()
             if isinstance(v.type, ir.TensorType)
         }
-        facts = infer_facts(model.ir, sizes)
-        executor = Executor(model, planned(model, facts), facts, check=True)
+        env = infer_shapes(model.ir, sizes)
+        executor = Executor(model, planned(model, env), env, check=True)
         outputs = executor.run({value.name: x for value, x in given.items()})
         assert_similar(list(expected), list(outputs.values()), case)
 

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 
 from lowtide.graph.onnx.arena.sharing import storage_of
-from lowtide.graph.onnx.facts import Fact
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.plans import Plan
 from lowtide.passes.pack import pool_by_form
 from lowtide.runtime.executor import Executor, planned, unplanned
 from tests.graph.onnx.arena.random_models import random_model
-from tests.graph.textual import facts_of, parse, run
+from tests.graph.textual import env_of, parse, run
 
 GROWING = """g (float[N] x, int64 n) => (float[?] y, float[?, N] rows) {
     y, rows = Loop(n, "", x) <body = b (int64 i, bool go, float[?] p)
@@ -30,9 +30,9 @@ BACKWARDS = """g (float[2, N] x) => (float[2] y, float[2, N] z) <float[2] zero =
         s2 = Add(s, e) r = Neg(s2) }> }"""
 
 
-def pooled(model, facts, *, in_place):
+def pooled(model, env, *, in_place):
     """The pool hands bytes on as soon as they are free."""
-    storage = storage_of(model, facts, in_place=in_place)
+    storage = storage_of(model, env, in_place=in_place)
     return Plan((), storage.buffers, pool_by_form(storage.buffers, {}, alignment=1), storage.layout)
 
 
@@ -57,10 +57,10 @@ def random_feeds(seed):
 @pytest.mark.parametrize("seed", range(30))
 def test_random_graphs_give_onnxruntimes_answers_under_any_plan(tmp_path, seed):
     model = parse(tmp_path, random_model(random.Random(seed)))
-    facts = facts_of(model)
+    env = env_of(model)
     cases = [(feeds, run(model, feeds)) for feeds in map(random_feeds, (seed, seed + 1))]
-    for plan in (planned(model, facts), pooled(model, facts, in_place=seed % 2), unplanned(model)):
-        executor = Executor(model, plan, facts, check=True)
+    for plan in (planned(model, env), pooled(model, env, in_place=seed % 2), unplanned(model)):
+        executor = Executor(model, plan, env, check=True)
         assert all(agree(answers(executor, feeds), expected) for feeds, expected in cases)
         assert bool(executor.outside) == (plan.arena_bytes == 0)
 
@@ -73,23 +73,23 @@ def test_any_lifetime_cut_short_changes_the_answer_only_when_checking(tmp_path, 
         lines.append(f"{made} = {rng.choice(('Add', 'Sub'))}({names[-1]}, {rng.choice(names)})")
         names.append(made)
     model = parse(tmp_path, f"g (float[4] x) => (float[4] v7) {{ {' '.join(lines)} }}")
-    facts, feeds = facts_of(model), {"x": np.arange(4, dtype=np.float32)}
-    storage, expected = storage_of(model, facts, in_place=False), run(model, feeds)
+    env, feeds = env_of(model), {"x": np.arange(4, dtype=np.float32)}
+    storage, expected = storage_of(model, env, in_place=False), run(model, feeds)
     for row in range(7):
         upper = storage.buffers.upper.copy()
         upper[row] -= 1
         apart = Plan((), replace(storage.buffers, upper=upper), 64 * np.arange(8), storage.layout)
-        assert agree(answers(Executor(model, apart, facts), feeds), expected)
-        assert not agree(answers(Executor(model, apart, facts, check=True), feeds), expected)
+        assert agree(answers(Executor(model, apart, env), feeds), expected)
+        assert not agree(answers(Executor(model, apart, env, check=True), feeds), expected)
 
 
 @pytest.mark.parametrize("text", [GROWING, COUNTED, BACKWARDS], ids=["grows", "counts", "scans"])
 def test_values_leave_the_arena_only_when_they_outgrow_their_place(tmp_path, text):
     model = parse(tmp_path, text)
     rows = (2,) if text is BACKWARDS else ()
-    sizes = {"x": Fact(model.ir.graph.inputs[0].dtype, (*rows, 4))}
-    facts = infer_facts(model.ir, sizes)
-    executor = Executor(model, planned(model, facts), facts, check=True)
+    sizes = {"x": TensorInfo(model.ir.graph.inputs[0].dtype, (*rows, 4))}
+    env = infer_shapes(model.ir, sizes)
+    executor = Executor(model, planned(model, env), env, check=True)
     for length in (4, 3, 4, 9):
         feeds = {"x": np.random.default_rng(length).random((*rows, length), np.float32)}
         feeds |= {"n": np.array(3)} if text is GROWING else {}
@@ -100,11 +100,11 @@ def test_values_leave_the_arena_only_when_they_outgrow_their_place(tmp_path, tex
 def test_an_input_that_shrinks_to_a_broadcast_is_not_written_over(tmp_path):
     text = "g (float[A] x, float[B] y) => (float[?] z) { a = Neg(x) z = Sum(a, y, a) }"
     model = parse(tmp_path, text)
-    facts = infer_facts(model.ir, {v.name: Fact(v.dtype, (4,)) for v in model.ir.graph.inputs})
-    plan = planned(model, facts)
+    env = infer_shapes(model.ir, {v.name: TensorInfo(v.dtype, (4,)) for v in model.ir.graph.inputs})
+    plan = planned(model, env)
     assert plan.layout.values["z"].sharing == "in_place"
     feeds = {"x": np.ones(1, np.float32), "y": np.arange(4, dtype=np.float32)}
-    assert agree(answers(Executor(model, plan, facts), feeds), run(model, feeds))
+    assert agree(answers(Executor(model, plan, env), feeds), run(model, feeds))
 
 
 def test_a_call_of_a_function_runs_as_one_step(tmp_path):
@@ -112,6 +112,6 @@ def test_a_call_of_a_function_runs_as_one_step(tmp_path):
         <domain: "local", opset_import: ["": 21]> Twice (p) => (q) {
             t = Softmax(p) q = MatMul(t, p) }"""
     model = parse(tmp_path, text)
-    facts, feeds = facts_of(model), {"x": np.eye(2, dtype=np.float32)}
-    executor = Executor(model, planned(model, facts), facts, check=True)
+    env, feeds = env_of(model), {"x": np.eye(2, dtype=np.float32)}
+    executor = Executor(model, planned(model, env), env, check=True)
     assert agree(answers(executor, feeds), run(model, feeds))

@@ -5,13 +5,13 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.runtime.executor import Executor, planned
 from lowtide.runtime.kernels import native_kernels
-from tests.graph.textual import facts_of, parse, run
+from tests.graph.textual import env_of, parse, run
 
 IMAGE = "float[1, 16, 96, 96] x"
 HEADS = "float[1, 2, 512, 32] x"
@@ -54,13 +54,13 @@ def model_of(folder, inputs, call, functions=""):
 
 
 def prepared(model, **options):
-    facts, rng = facts_of(model), np.random.default_rng(0)
+    env, rng = env_of(model), np.random.default_rng(0)
     model.ir.graph.outputs[0].shape = None
     feeds = {
         value.name: rng.integers(0, 4, value.shape.numpy()).astype(value.dtype.numpy())
         for value in model.ir.graph.inputs
     }
-    return Executor(model, planned(model, facts), facts, **options), feeds
+    return Executor(model, planned(model, env), env, **options), feeds
 
 
 def heap_bytes(executor, feeds):
@@ -114,8 +114,8 @@ def test_a_function_follows_sizes_other_than_those_planned(tmp_path):
         <domain: "local", opset_import: ["": 21]> F (p) => (q) {
             a = ConstantOfShape<value = float[1] {1}>(p) q = Softmax(a) }""",
     )
-    facts = infer_facts(model.ir, {"x": Fact(model.ir.graph.inputs[0].dtype, (4,))})
-    executor = Executor(model, planned(model, facts), facts, check=True)
+    env = infer_shapes(model.ir, {"x": TensorInfo(model.ir.graph.inputs[0].dtype, (4,))})
+    executor = Executor(model, planned(model, env), env, check=True)
     for length in (4, 2, 8):
         y = executor.run({"x": np.zeros(length, np.float32)})["y"]
         np.testing.assert_allclose(y, np.full(length, 1 / length, np.float32), strict=True)
@@ -144,9 +144,9 @@ def test_a_kernel_that_uses_the_heap_takes_one_tile_at_a_time(tmp_path, inputs, 
 )
 def test_only_the_estimate_for_onnxruntime_reserves_whole_scratch(tmp_path, inputs, call):
     model = model_of(tmp_path, inputs, call)
-    facts = facts_of(model)
-    assert list(planned(model, facts).buffers.ids) == ["y"]
-    assert any(name.endswith(":scratch") for name in lower(model, facts).values)
+    env = env_of(model)
+    assert list(planned(model, env).buffers.ids) == ["y"]
+    assert any(name.endswith(":scratch") for name in lower(model, env).values)
 
 
 def test_a_row_too_long_for_the_scratch_space_is_reported(tmp_path):

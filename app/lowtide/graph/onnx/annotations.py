@@ -11,7 +11,7 @@ from itertools import chain, starmap
 import onnx_ir as ir
 
 from lowtide.graph.onnx.structure import name_of
-from lowtide.graph.onnx.symbolic import Dim, ShapeEnv, SymbolicTensor
+from lowtide.graph.onnx.symbolic import Dim, SymbolicEnv, SymbolicTensor
 
 Annotations = Mapping[str, tuple[ir.DataType, ir.Shape]]
 
@@ -32,7 +32,7 @@ def annotate(model: ir.Model, annotations: Annotations) -> None:
                 value.type, value.shape = ir.TensorType(found[0]), found[1].copy()
 
 
-def borne_out(model: ir.Model, declared: Annotations, shapes: ShapeEnv) -> Annotations:
+def borne_out(model: ir.Model, declared: Annotations, shapes: SymbolicEnv) -> Annotations:
     """A name must stand for a size that an input gives it or, failing that, for one everywhere."""
     given: defaultdict[str, set[Dim]] = defaultdict(set)
     for value in filter(shapes.__contains__, model.graph.inputs):

@@ -6,17 +6,17 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import onnx_ir as ir
 
 from lowtide.graph.liveness import Block, block_liveness, walk_back
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.flow_graph import FlowGraph, flow_graph
 from lowtide.graph.onnx.loops import roles
 from lowtide.graph.onnx.operators import is_view, with_nested
 from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.work import ScratchRule, scratch_bytes
 
 
 def body_peaks(
     graph: ir.Graph,
-    facts: Facts,
+    env: ShapeEnv,
     constants: Collection[ir.Value],
     scratch: ScratchRule = scratch_bytes,
 ) -> dict[ir.Node, int]:
@@ -32,10 +32,10 @@ def body_peaks(
     live = block_liveness(flow.blocks)
     peaks = {}
     for node in owners:
-        storage = _storage(node, facts, constants)
+        storage = _storage(node, env, constants)
         peaks[node] = max(
             _block_peak(
-                flow.blocks[index], live[index].live_out, flow, _Held(storage, facts), scratch
+                flow.blocks[index], live[index].live_out, flow, _Held(storage, env), scratch
             )
             for index in flow.spans[node]
         )
@@ -45,8 +45,8 @@ def body_peaks(
 class _Held:
     """The bytes behind a changing collection of values. Views of one storage count it once."""
 
-    def __init__(self, storage: Mapping[ir.Value, ir.Value], facts: Facts) -> None:
-        self.facts = facts
+    def __init__(self, storage: Mapping[ir.Value, ir.Value], env: ShapeEnv) -> None:
+        self.env = env
         self.total_bytes = 0
         self._storage = storage
         self._holders: Counter[ir.Value] = Counter()
@@ -55,13 +55,13 @@ class _Held:
         for owner in self._owners(values):
             self._holders[owner] += 1
             if self._holders[owner] == 1:
-                self.total_bytes += self.facts[owner].nbytes
+                self.total_bytes += self.env[owner].nbytes
 
     def remove(self, values: Iterable[ir.Value]) -> None:
         for owner in self._owners(values):
             self._holders[owner] -= 1
             if self._holders[owner] == 0:
-                self.total_bytes -= self.facts[owner].nbytes
+                self.total_bytes -= self.env[owner].nbytes
 
     def _owners(self, values: Iterable[ir.Value]) -> Iterator[ir.Value]:
         return (self._storage[value] for value in values if value in self._storage)
@@ -80,7 +80,7 @@ def _block_peak(
         held.add(step.dying)
         if (node := flow.nodes.get(step.instruction)) is not None:
             held.add(node.outputs)  # Also those that nobody reads.
-            peak = max(peak, held.total_bytes + scratch(node, held.facts))
+            peak = max(peak, held.total_bytes + scratch(node, held.env))
             held.remove(node.outputs)
         held.remove(step.born)
         peak = max(peak, held.total_bytes)
@@ -88,13 +88,13 @@ def _block_peak(
 
 
 def _storage(
-    owner: ir.Node, facts: Facts, constants: Collection[ir.Value]
+    owner: ir.Node, env: ShapeEnv, constants: Collection[ir.Value]
 ) -> dict[ir.Value, ir.Value]:
     """For each value that takes memory inside the node, the value whose bytes it uses."""
     storage: dict[ir.Value, ir.Value] = {}
 
     def allocate(values: Iterable[ir.Value]) -> None:
-        storage.update((v, v) for v in values if v in facts and v not in constants)
+        storage.update((v, v) for v in values if v in env and v not in constants)
 
     for node in with_nested(owner):
         for body in bodies(node):

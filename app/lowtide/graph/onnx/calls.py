@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
-from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import is_elementwise, reads, with_nested
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -18,23 +18,23 @@ class Expansion:
     """A call as a model of its own, with no function left in it."""
 
     model: OnnxModel
-    facts: Facts
+    env: ShapeEnv
 
 
-def runs_in_tiles(nodes: Iterable[ir.Node], results: Iterable[ir.Value], facts: Facts) -> bool:
+def runs_in_tiles(nodes: Iterable[ir.Node], results: Iterable[ir.Value], env: ShapeEnv) -> bool:
     """Whether one sweep over the results can do the nodes' work, and store no value between them.
 
     Every value that leads to a result then broadcasts to the results' one shape.
     """
-    shapes = {facts[value].shape if value in facts else None for value in results}
+    shapes = {env[value].shape if value in env else None for value in results}
     return len(shapes) == 1 and None not in shapes and all(map(is_elementwise, nodes))
 
 
-def expanded(model: OnnxModel, node: ir.Node, facts: Facts) -> Expansion | None:
+def expanded(model: OnnxModel, node: ir.Node, env: ShapeEnv) -> Expansion | None:
     """None for a node that is no call, or whose function can't be inlined."""
     if node.op_identifier() not in model.ir.functions or bodies(node):
         return None
-    arguments = {value: _argument(value, facts.get(value)) for value in reads(node)}
+    arguments = {value: _argument(value, env.get(value)) for value in reads(node)}
     call = ir.Node(
         node.domain,
         node.op_type,
@@ -58,15 +58,15 @@ def expanded(model: OnnxModel, node: ir.Node, facts: Facts) -> Expansion | None:
     except NotConvertible:
         return None
     flat.ir.functions.clear()
-    inputs = {name_of(value): facts[value] for value in arguments if value in facts}
-    return Expansion(flat, infer_facts(flat.ir, inputs))
+    inputs = {name_of(value): env[value] for value in arguments if value in env}
+    return Expansion(flat, infer_shapes(flat.ir, inputs))
 
 
-def _argument(value: ir.Value, fact: Fact | None) -> ir.Value:
+def _argument(value: ir.Value, info: TensorInfo | None) -> ir.Value:
     """Known contents come along as a weight, because shapes inside may follow from them."""
-    if fact is None or fact.data is None:
+    if info is None or info.data is None:
         return ir.Value(name=value.name)
-    return ir.Value(name=value.name, const_value=ir.Tensor(fact.data, fact.dtype))
+    return ir.Value(name=value.name, const_value=ir.Tensor(info.data, info.dtype))
 
 
 def called_functions(model: ir.Model, nodes: Iterable[ir.Node]) -> list[ir.Function]:

@@ -1,6 +1,6 @@
 """The tensors inside sequences and optional values, so that what is taken out of one has a shape.
 
-Only the tensors are sized. A container itself has no fact, and plans leave it out.
+Only the tensors are sized. A container itself has no shape, and plans leave it out.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -8,23 +8,23 @@ from typing import Any
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
-Items = tuple[Fact, ...]
+Items = tuple[TensorInfo, ...]
 """A sequence's tensors."""
 
-Held = Items | Fact
+Held = Items | TensorInfo
 """An optional value is known by what it holds."""
 
 _Attributes = Mapping[str, ir.Attr]
 _MOST_ITEMS = 1 << 16
 
 
-def stacked_items(stack: Fact) -> Items | None:
+def stacked_items(stack: TensorInfo) -> Items | None:
     """Of a sequence that is given as one array."""
     if not stack.rank or stack.shape[0] > _MOST_ITEMS:
         return None
-    return (Fact(stack.dtype, stack.shape[1:]),) * stack.shape[0]
+    return (TensorInfo(stack.dtype, stack.shape[1:]),) * stack.shape[0]
 
 
 def infer_container(
@@ -43,22 +43,24 @@ def _setting(attributes: _Attributes, name: str, default: int) -> int:
     return attributes[name].as_int() if name in attributes else default
 
 
-def _resized(fact: Fact, axis: int, *sizes: int, replaced: int = 1) -> Fact:
-    shape = list(fact.shape)
-    axis = range(fact.rank + 1 - replaced)[axis]
+def _resized(info: TensorInfo, axis: int, *sizes: int, replaced: int = 1) -> TensorInfo:
+    shape = list(info.shape)
+    axis = range(info.rank + 1 - replaced)[axis]
     shape[axis : axis + replaced] = sizes
-    return Fact(fact.dtype, tuple(shape))
+    return TensorInfo(info.dtype, tuple(shape))
 
 
-def _construct(_: _Attributes, *items: Fact) -> Items:
-    return tuple(Fact(item.dtype, item.shape) for item in items)
+def _construct(_: _Attributes, *items: TensorInfo) -> Items:
+    return tuple(TensorInfo(item.dtype, item.shape) for item in items)
 
 
-def _append(attributes: _Attributes, items: Items, item: Fact) -> Items:
+def _append(attributes: _Attributes, items: Items, item: TensorInfo) -> Items:
     return (*items, *_construct(attributes, item))
 
 
-def _split(attributes: _Attributes, whole: Fact, split: Fact | None = None) -> Items | None:
+def _split(
+    attributes: _Attributes, whole: TensorInfo, split: TensorInfo | None = None
+) -> Items | None:
     axis = _setting(attributes, "axis", 0)
     if (length := whole.shape[axis]) > _MOST_ITEMS:
         return None
@@ -73,13 +75,13 @@ def _split(attributes: _Attributes, whole: Fact, split: Fact | None = None) -> I
     return tuple(_resized(whole, axis, int(size)) for size in sizes)
 
 
-def _at(_: _Attributes, items: Items, position: Fact) -> Fact | None:
+def _at(_: _Attributes, items: Items, position: TensorInfo) -> TensorInfo | None:
     if len({item.form for item in items}) == 1:
         return items[0]
     return None if position.data is None or position.elements != 1 else items[position.data.item()]
 
 
-def _concat(attributes: _Attributes, items: Items) -> Fact:
+def _concat(attributes: _Attributes, items: Items) -> TensorInfo:
     axis = attributes["axis"].as_int()
     if _setting(attributes, "new_axis", 0):
         return _resized(items[0], axis, len(items), replaced=0)

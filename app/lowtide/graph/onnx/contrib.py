@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 _MICROSOFT = "com.microsoft"
 _Name = tuple[str, str]
@@ -25,12 +25,14 @@ QUANTIZED_MATMUL = (_MICROSOFT, "MatMulNBits")
 KNOWN = frozenset({*POINTWISE, *SKIP_NORMS, *NORMS, QUANTIZED_MATMUL})
 
 
-def contrib_facts(name: _Name, attributes: Mapping[str, ir.Attr], first: Fact) -> list[Fact | None]:
-    """The outputs' facts, from the first input's. Statistics are left to a traced run."""
+def contrib_shapes(
+    name: _Name, attributes: Mapping[str, ir.Attr], first: TensorInfo
+) -> list[TensorInfo | None]:
+    """The outputs' shapes, from the first input's. Statistics are left to a traced run."""
     if name == QUANTIZED_MATMUL:
         columns = attributes.get("N")
         if columns is None or not isinstance(columns.value, int) or columns.value < 0:
             return []
-        return [Fact(first.dtype, (*first.shape[:-1], columns.value))]
-    same = Fact(first.dtype, first.shape)
+        return [TensorInfo(first.dtype, (*first.shape[:-1], columns.value))]
+    same = TensorInfo(first.dtype, first.shape)
     return [same, None, None, same] if name in SKIP_NORMS else [same]

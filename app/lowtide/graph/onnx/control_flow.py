@@ -1,7 +1,7 @@
-"""The facts of If, Loop and Scan, from one visit to each of their bodies.
+"""The shapes of If, Loop and Scan, from one visit to each of their bodies.
 
 A loop's body is visited at its middle trip, so contents known inside it hold for that trip alone
-and never leave it. A carried value that changes shape has no fact after the loop.
+and never leave it. A carried value that changes shape has no shape after the loop.
 """
 
 from collections.abc import Callable, Mapping
@@ -10,12 +10,12 @@ from itertools import chain, repeat
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.operators import is_guard
 from lowtide.graph.onnx.schemas import Known, Operator
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 Visit = Callable[[ir.Graph, Known], Known]
-"""Gives a body's outputs for its inputs, and records the facts within."""
+"""Gives a body's outputs for its inputs, and records the shapes within."""
 
 SCAN_WITHOUT_BATCH_OPSET = 9
 
@@ -34,14 +34,14 @@ def _loop(node: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Kno
     body = operator.attributes["body"].as_graph()
     most_trips, carried = _scalar(inputs[0]), inputs[2:]
     middle = None if most_trips is None else np.array(max(most_trips, 0) // 2, np.int64)
-    going = Fact(ir.DataType.BOOL, (), np.array(True))
+    going = TensorInfo(ir.DataType.BOOL, (), np.array(True))
     starts = len(inputs) < 2 or node.inputs[1] is None or bool(_scalar(inputs[1]))
     counted = starts and _is_invariant(body.outputs[0], body)
-    trip = Fact(ir.DataType.INT64, (), middle if counted else None)
+    trip = TensorInfo(ir.DataType.INT64, (), middle if counted else None)
     again, *results = visit(body, [trip, going, *map(_without_data, carried)])
     trips = max(most_trips, 0) if most_trips is not None and counted and _scalar(again) else None
     finals = list(map(_common, carried, results))
-    return finals + [_stacked(fact, trips, 0) for fact in results[len(carried) :]]
+    return finals + [_stacked(info, trips, 0) for info in results[len(carried) :]]
 
 
 def _scan(_: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
@@ -50,8 +50,8 @@ def _scan(_: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
     split = len(inputs) - operator.attributes["num_scan_inputs"].as_int()
     carried = inputs[:split]
     scanned = list(zip(inputs[split:], _axes(operator, "scan_input_axes"), strict=False))
-    trips = next((fact.shape[axis] for fact, axis in scanned if fact), None)
-    elements = [fact and _middle_element(fact, axis) for fact, axis in scanned]
+    trips = next((info.shape[axis] for info, axis in scanned if info), None)
+    elements = [info and _middle_element(info, axis) for info, axis in scanned]
     body = operator.attributes["body"].as_graph()
     results = visit(body, [*map(_without_data, carried), *elements])
     stacks = map(_stacked, results[split:], repeat(trips), _axes(operator, "scan_output_axes"))
@@ -70,33 +70,33 @@ def _axes(operator: Operator, name: str) -> "chain[int]":
     return chain(given.as_ints() if given else (), repeat(0))
 
 
-def _scalar(fact: Fact | None) -> int | None:
-    if fact is None or fact.data is None or fact.elements != 1:
+def _scalar(info: TensorInfo | None) -> int | None:
+    if info is None or info.data is None or info.elements != 1:
         return None
-    return int(fact.data.item())
+    return int(info.data.item())
 
 
-def _without_data(fact: Fact | None) -> Fact | None:
-    return fact and Fact(fact.dtype, fact.shape)
+def _without_data(info: TensorInfo | None) -> TensorInfo | None:
+    return info and TensorInfo(info.dtype, info.shape)
 
 
-def _common(a: Fact | None, b: Fact | None) -> Fact | None:
+def _common(a: TensorInfo | None, b: TensorInfo | None) -> TensorInfo | None:
     return _without_data(a) if a and b and (a.dtype, a.shape) == (b.dtype, b.shape) else None
 
 
-def _middle_element(fact: Fact, axis: int) -> Fact:
-    shape = list(fact.shape)
+def _middle_element(info: TensorInfo, axis: int) -> TensorInfo:
+    shape = list(info.shape)
     length = shape.pop(axis)
-    if fact.data is None or length == 0:
-        return Fact(fact.dtype, tuple(shape))
-    return Fact(fact.dtype, tuple(shape), np.asarray(fact.data.take(length // 2, axis)))
+    if info.data is None or length == 0:
+        return TensorInfo(info.dtype, tuple(shape))
+    return TensorInfo(info.dtype, tuple(shape), np.asarray(info.data.take(length // 2, axis)))
 
 
-def _stacked(fact: Fact | None, trips: int | None, axis: int) -> Fact | None:
-    if fact is None or trips is None:
+def _stacked(info: TensorInfo | None, trips: int | None, axis: int) -> TensorInfo | None:
+    if info is None or trips is None:
         return None
-    axis %= fact.rank + 1
-    return Fact(fact.dtype, (*fact.shape[:axis], trips, *fact.shape[axis:]))
+    axis %= info.rank + 1
+    return TensorInfo(info.dtype, (*info.shape[:axis], trips, *info.shape[axis:]))
 
 
 def _is_invariant(condition: ir.Value, body: ir.Graph) -> bool:

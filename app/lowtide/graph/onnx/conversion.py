@@ -10,14 +10,14 @@ from onnx_ir.passes.common import InlinePass
 
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.adapters import NotConvertible, keep_meanings, spell_out_broadcasting
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.loading.normal_form import normalize
 from lowtide.graph.onnx.maps import deserialize, serialize
 from lowtide.graph.onnx.operators import all_nodes, is_standard
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET, same_meaning
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 __all__ = [
     "NotConvertible",
@@ -48,14 +48,14 @@ def inlined(model: OnnxModel, which: Callable[[ir.Function], bool] = lambda _: T
     return clone
 
 
-def with_modern_broadcasting(model: OnnxModel, inputs: Mapping[str, Fact]) -> OnnxModel:
+def with_modern_broadcasting(model: OnnxModel, inputs: Mapping[str, TensorInfo]) -> OnnxModel:
     """At opset 7 or later. That step needs every shape, and keeps nothing of them but ranks."""
     if not 0 < opset_of(model) < BROADCASTING_OPSET:
         return model
     model = upgraded(model, BROADCASTING_OPSET - 1)
     outline = model.ir.clone()
-    for value, fact in infer_facts(outline, inputs).items():
-        value.type, value.shape = ir.TensorType(fact.dtype), ir.Shape(fact.shape)
+    for value, info in infer_shapes(outline, inputs).items():
+        value.type, value.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
     spell_out_broadcasting(outline.graph)
     return _converted(model, outline, BROADCASTING_OPSET)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Set
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import all_nodes, is_standard
 from lowtide.graph.onnx.structure import bodies, graphs_within
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 _FIRST, _AFTER_FIRST = slice(1), slice(1, None)
 _DECIDING_INPUTS: Mapping[str, slice] = {
@@ -27,7 +27,7 @@ _DECIDING_INPUTS: Mapping[str, slice] = {
 _MEASURING = frozenset({"Shape", "Size"})
 
 
-def deciding_values(model: ir.Model, facts: Facts) -> set[ir.Value]:
+def deciding_values(model: ir.Model, env: ShapeEnv) -> set[ir.Value]:
     """What shapes and branches are computed from, back to the numbers that depend on data.
 
     So a threshold that a branch compares with is one, and the weights behind the number that it
@@ -43,8 +43,8 @@ def deciding_values(model: ir.Model, facts: Facts) -> set[ir.Value]:
             continue
         found.add(value)
         pending += arguments.get(value, ())
-        fact, node = facts.get(value), value.producer()
-        is_data = value in from_data and (fact is None or fact.dtype.is_floating_point())
+        info, node = env.get(value), value.producer()
+        is_data = value in from_data and (info is None or info.dtype.is_floating_point())
         if node and not is_data and node.op_type not in _MEASURING:
             pending += node.inputs
     return found

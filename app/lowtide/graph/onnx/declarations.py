@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 
 def open_zero_dimensions(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
@@ -38,16 +38,16 @@ def _open_zeros(value: ir.Value) -> None:
         value.shape = ir.Shape([None if size == 0 else size for size in value.shape])
 
 
-def type_outputs(model: ir.Model, facts: Sequence[Fact | None]) -> list[str]:
+def type_outputs(model: ir.Model, env: Sequence[TensorInfo | None]) -> list[str]:
     """An output that has no type gets its own in silence: a runtime reports that one anyway."""
     warnings = []
-    for value, fact in zip(model.graph.outputs, facts, strict=True):
-        if fact is None or value.dtype == fact.dtype:
+    for value, info in zip(model.graph.outputs, env, strict=True):
+        if info is None or value.dtype == info.dtype:
             continue
         if isinstance(value.type, ir.TensorType) and value.dtype:
             warnings.append(
                 f"Output {value.name} was declared as {value.dtype.name.lower()}. It is "
-                f"{fact.dtype.name.lower()}, and now says so."
+                f"{info.dtype.name.lower()}, and now says so."
             )
-        value.type = ir.TensorType(fact.dtype)
+        value.type = ir.TensorType(info.dtype)
     return warnings

@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.weights import replace_tensors
 
 _MOST_SHAPE_ELEMENTS = 8
@@ -30,7 +30,10 @@ def cone(outputs: Iterable[ir.Value], stops: Set[str]) -> tuple[set[ir.Node], se
 
 
 def excerpt(
-    model: OnnxModel, inputs: Mapping[str, Fact], outputs: Sequence[str], known: Mapping[str, Fact]
+    model: OnnxModel,
+    inputs: Mapping[str, TensorInfo],
+    outputs: Sequence[str],
+    known: Mapping[str, TensorInfo],
 ) -> OnnxModel:
     """What makes `outputs` from `inputs`. The values in `known` become constants."""
     source = model.ir.graph
@@ -49,13 +52,13 @@ def excerpt(
     for value in (*graph.outputs, *(value for node in graph for value in node.outputs)):
         value.type = value.shape = None
     graph.inputs.clear()
-    for name, fact in {**inputs, **{n: known[n] for n in given if n not in inputs}}.items():
+    for name, info in {**inputs, **{n: known[n] for n in given if n not in inputs}}.items():
         value = given.get(name) or ir.Value(name=name)
-        value.type, value.shape = ir.TensorType(fact.dtype), ir.Shape(fact.shape)
+        value.type, value.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
         if name in inputs:
             graph.inputs.append(value)
         else:
-            value.const_value = ir.Tensor(np.asarray(fact.data), fact.dtype, name=name)
+            value.const_value = ir.Tensor(np.asarray(info.data), info.dtype, name=name)
             graph.register_initializer(value)
     return replace(model, ir=ir.Model(graph, ir_version=max(model.ir.ir_version, 4)))
 

@@ -7,11 +7,11 @@ from pathlib import Path
 import onnx_ir as ir
 
 from lowtide.graph.onnx.annotations import Annotations, declared_annotations
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.loading.endless import refuse_endless_loops
 from lowtide.graph.onnx.loading.normal_form import normalize
 from lowtide.graph.onnx.loading.reading import read_model
 from lowtide.graph.onnx.loading.signatures import check_signatures
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.weights import stored_tensors
 from lowtide.graph.onnx.writing import SharedWeights, write_model
 
@@ -65,5 +65,5 @@ def weight_bytes(model: OnnxModel) -> int:
     """Of initializers and constants, in bodies too. A tensor that is shared counts once."""
     tensors = {id(tensor): tensor for tensor in stored_tensors(model.ir)}
     return sum(
-        Fact(tensor.dtype, tuple(tensor.shape.numpy())).nbytes for tensor in tensors.values()
+        TensorInfo(tensor.dtype, tuple(tensor.shape.numpy())).nbytes for tensor in tensors.values()
     )

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.operators import FAR, LEAST_FAR
+from lowtide.graph.onnx.tensor_info import Array
 
 Attributes = Mapping[str, Any]
 Rule = Callable[..., Any]

@@ -9,8 +9,8 @@ import onnx_ir as ir
 
 from lowtide.graph.hashing import Numbering, digest
 from lowtide.graph.onnx.deciding import deciding_values
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import is_constant
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 _MOST_READ_ELEMENTS = 1024
 _SETTING_TYPES = frozenset({ir.DataType.INT64, ir.DataType.BOOL})
@@ -26,9 +26,9 @@ _HELD_TYPES = {
 """By a Constant node's attribute. A tensor knows its own."""
 
 
-def model_hash(model: ir.Model, facts: Facts) -> str:
-    """At the sizes that `facts` are for."""
-    walk = _Walk(model, facts)
+def model_hash(model: ir.Model, env: ShapeEnv) -> str:
+    """At the sizes that `env` is for."""
+    walk = _Walk(model, env)
     rows: list[object] = [model.ir_version, dict(model.opset_imports), walk.graph(model.graph)]
     # A function may call others, which join the list as it is walked.
     rows += map(walk.function, walk.called)
@@ -36,9 +36,9 @@ def model_hash(model: ir.Model, facts: Facts) -> str:
 
 
 class _Walk:
-    def __init__(self, model: ir.Model, facts: Facts) -> None:
-        self._model, self._facts = model, facts
-        self._deciding = deciding_values(model, facts)
+    def __init__(self, model: ir.Model, env: ShapeEnv) -> None:
+        self._model, self._env = model, env
+        self._deciding = deciding_values(model, env)
         self._values, self._dimensions, self._functions = Numbering(), Numbering(), Numbering()
         self.called: list[ir.Function] = []
 
@@ -64,8 +64,8 @@ class _Walk:
         return self._functions[identifier]
 
     def _made(self, value: ir.Value) -> object:
-        fact = self._facts.get(value)
-        return self._values[value], fact and fact.form
+        info = self._env.get(value)
+        return self._values[value], info and info.form
 
     def _declared(self, value: ir.Value) -> object:
         return self._made(value), self._type(value)

@@ -1,4 +1,4 @@
-"""The facts of one plain operator's outputs, with their contents where those can be folded."""
+"""The shapes of one plain operator's outputs, with their contents where those can be folded."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -10,8 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.limits import MOST_RANK, extent
-from lowtide.graph.onnx.contrib import KNOWN, contrib_facts
-from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.contrib import KNOWN, contrib_shapes
 from lowtide.graph.onnx.folding import OPEN_ENDS, REARRANGING, RULES
 from lowtide.graph.onnx.reference import is_agreed, reference_outputs
 from lowtide.graph.onnx.schemas import (
@@ -26,6 +25,7 @@ from lowtide.graph.onnx.schemas import (
     node_of,
     signature_of,
 )
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 MOST_FOLDED_ELEMENTS = 4096
 
@@ -37,9 +37,9 @@ _RULE_TYPES = {*_REFERENCE_TYPES, ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
 """numpy does not saturate or wrap narrower types as runtimes do."""
 
 
-def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
+def tensor_info(tensor: ir.TensorProtocol) -> TensorInfo:
     dtype, shape = tensor.dtype, tuple(tensor.shape.numpy())
-    return Fact(dtype, shape, tensor.numpy() if _foldable(dtype, shape) else None)
+    return TensorInfo(dtype, shape, tensor.numpy() if _foldable(dtype, shape) else None)
 
 
 def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
@@ -48,8 +48,8 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
         return [rule(operator.attributes, *inputs)]
     if find_schema(operator.domain, operator.op_type, operator.version) is None:
         name, first = (operator.domain, operator.op_type), next(iter(inputs), None)
-        return contrib_facts(name, operator.attributes, first) if first and name in KNOWN else ()
-    if any(fact and fact.rank > MOST_RANK for fact in inputs):  # Each node could double it.
+        return contrib_shapes(name, operator.attributes, first) if first and name in KNOWN else ()
+    if any(info and info.rank > MOST_RANK for info in inputs):  # Each node could double it.
         return ()
     if _has_disputed_shape(operator):
         return ()
@@ -67,32 +67,32 @@ def _foldable(dtype: ir.DataType, shape: tuple[int, ...]) -> bool:
     return math.prod(shape) <= MOST_FOLDED_ELEMENTS and dtype != ir.DataType.STRING
 
 
-def _integers(values: int | tuple[int, ...]) -> Fact:
+def _integers(values: int | tuple[int, ...]) -> TensorInfo:
     data = np.array(values, np.int64)
-    return Fact(ir.DataType.INT64, data.shape, data)
+    return TensorInfo(ir.DataType.INT64, data.shape, data)
 
 
-def _constant(attributes: Mapping[str, ir.Attr], *_: Fact | None) -> Fact | None:
+def _constant(attributes: Mapping[str, ir.Attr], *_: TensorInfo | None) -> TensorInfo | None:
     if (tensor := attributes.get("value")) and tensor.type == ir.AttributeType.TENSOR:
-        return tensor_fact(tensor.value)
+        return tensor_info(tensor.value)
     for name, attribute in attributes.items():
         if name in ("value_string", "value_strings"):
-            return Fact(ir.DataType.STRING, np.shape(attribute.value))
+            return TensorInfo(ir.DataType.STRING, np.shape(attribute.value))
         if dtype := _LITERAL_TYPES.get(name):
-            return tensor_fact(ir.Tensor(np.array(attribute.value, dtype)))
+            return tensor_info(ir.Tensor(np.array(attribute.value, dtype)))
     return None
 
 
-def _shape(attributes: Mapping[str, ir.Attr], *inputs: Fact | None) -> Fact | None:
+def _shape(attributes: Mapping[str, ir.Attr], *inputs: TensorInfo | None) -> TensorInfo | None:
     bounds = {name: a.value for name, a in attributes.items() if a.type == ir.AttributeType.INT}
     if not inputs or inputs[0] is None:
         return None
     return _integers(inputs[0].shape[bounds.get("start") : bounds.get("end")])
 
 
-def _size(_: Mapping[str, ir.Attr], *inputs: Fact | None) -> Fact | None:
-    fact = inputs[0] if inputs else None
-    return _integers(fact.elements) if fact and fact.elements < 1 << 63 else None
+def _size(_: Mapping[str, ir.Attr], *inputs: TensorInfo | None) -> TensorInfo | None:
+    info = inputs[0] if inputs else None
+    return _integers(info.elements) if info and info.elements < 1 << 63 else None
 
 
 _LITERAL_TYPES = {
@@ -101,7 +101,7 @@ _LITERAL_TYPES = {
     "value_float": np.float32,
     "value_floats": np.float32,
 }
-_FROM_FACTS: Mapping[str, Callable[..., Fact | None]] = {
+_FROM_FACTS: Mapping[str, Callable[..., TensorInfo | None]] = {
     "Constant": _constant,
     "Shape": _shape,
     "Size": _size,
@@ -147,24 +147,24 @@ def _folded(operator: Operator, inputs: Known, outputs: Known) -> Known:
         return ()
     if is_legacy(op_type, operator.attributes, operator.version):
         return ()
-    dtypes = {fact.dtype for fact in (*inputs, *outputs) if fact}
+    dtypes = {info.dtype for info in (*inputs, *outputs) if info}
     if op_type in REARRANGING or (op_type in RULES and dtypes <= _RULE_TYPES):
-        return _by_rule(operator, [fact and fact.data for fact in inputs], first) if first else ()
+        return _by_rule(operator, [info and info.data for info in inputs], first) if first else ()
     if dtypes <= _REFERENCE_TYPES and is_agreed("", op_type, operator.version):
         return _evaluated(signature_of(operator, inputs, lambda _: True))
     return ()
 
 
-def _by_rule(operator: Operator, arrays: list[Any], output: Fact) -> Known:
+def _by_rule(operator: Operator, arrays: list[Any], output: TensorInfo) -> Known:
     try:
         if operator.op_type in REARRANGING:
-            return [Fact(output.dtype, output.shape, arrays[0].reshape(output.shape))]
+            return [TensorInfo(output.dtype, output.shape, arrays[0].reshape(output.shape))]
         attributes = {name: attribute.value for name, attribute in operator.attributes.items()}
         data = np.empty(output.shape, output.dtype.numpy())
         data[...] = RULES[operator.op_type](attributes, *arrays)
     except (ValueError, IndexError, TypeError, ArithmeticError):
         return ()
-    return [Fact(output.dtype, output.shape, data)]
+    return [TensorInfo(output.dtype, output.shape, data)]
 
 
 @lru_cache(MOST_REMEMBERED // 16)
@@ -173,23 +173,23 @@ def _evaluated(signature: Signature) -> Known:
     wanted = [name for name in node.output if name]
     try:
         results = reference_outputs(node, signature.version, arrays_of(signature))
-        facts = {
-            name: tensor_fact(ir.Tensor(np.asarray(result)))
+        env = {
+            name: tensor_info(ir.Tensor(np.asarray(result)))
             for name, result in zip(wanted, results, strict=True)
         }
     except Exception:  # The evaluator raises whatever numpy does. The shapes are still right.
         return ()
     inferred = inferred_by_onnx(signature)
     return [
-        _agreed(facts.get(name), inferred[at] if inferred else None)
+        _agreed(env.get(name), inferred[at] if inferred else None)
         for at, name in enumerate(node.output)
     ]
 
 
-def _agreed(evaluated: Fact | None, inferred: Fact | None) -> Fact | None:
+def _agreed(evaluated: TensorInfo | None, inferred: TensorInfo | None) -> TensorInfo | None:
     """Inference has the last word on type and shape."""
     if inferred is None:
         return evaluated
     if evaluated is None or evaluated.data is None or evaluated.shape != inferred.shape:
         return inferred
-    return Fact(inferred.dtype, inferred.shape, evaluated.data.astype(inferred.dtype.numpy()))
+    return TensorInfo(inferred.dtype, inferred.shape, evaluated.data.astype(inferred.dtype.numpy()))

@@ -8,9 +8,9 @@ from itertools import chain
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact, Facts
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 
 class Kind(IntEnum):
@@ -32,7 +32,7 @@ class Role:
     """The size of the table that is indexed, or of the axis that a length counts along."""
 
 
-_Rule = Callable[[ir.Node, int, Facts], Role | None]
+_Rule = Callable[[ir.Node, int, ShapeEnv], Role | None]
 _MOST_SETTINGS = 4
 _CARRY_FIRST_INPUT = {
     *("Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"),
@@ -41,59 +41,59 @@ _CARRY_FIRST_INPUT = {
 _CARRY_ANY_INPUT = {"Concat", "Max", "Min", "Where"}
 
 
-def input_roles(model: ir.Model, sizes: Mapping[str, Fact]) -> dict[str, Role]:
-    facts = infer_facts(model, sizes)
-    longest = max((max(fact.shape[1:], default=1) for fact in sizes.values()), default=1)
+def input_roles(model: ir.Model, sizes: Mapping[str, TensorInfo]) -> dict[str, Role]:
+    env = infer_shapes(model, sizes)
+    longest = max((max(info.shape[1:], default=1) for info in sizes.values()), default=1)
     roles = {}
     for value in real_inputs(model):
         if (name := name_of(value)) not in sizes:
             continue
-        uses = [*_uses(value, model, facts), _apparent(name, sizes[name], longest)]
+        uses = [*_uses(value, model, env), _apparent(name, sizes[name], longest)]
         kind = max(use.kind for use in uses)
         limits = [use.limit for use in uses if use.kind == kind and use.limit is not None]
         roles[name] = Role(kind, min(limits, default=None))
     return roles
 
 
-def _apparent(name: str, fact: Fact, longest: int) -> Role:
+def _apparent(name: str, info: TensorInfo, longest: int) -> Role:
     """Masks and lengths often pass through arithmetic that hides them, but they are named so."""
     words = name.lower().replace(".", "_").split("_")
     if (
-        fact.dtype.is_integer()
-        and fact.rank <= 1
+        info.dtype.is_integer()
+        and info.rank <= 1
         and {"len", "lens", "length", "lengths"} & {*words}
     ):
         return Role(Kind.LENGTH, longest)
-    if fact.rank <= 1 and fact.elements <= _MOST_SETTINGS:
+    if info.rank <= 1 and info.elements <= _MOST_SETTINGS:
         return Role(Kind.SETTING)
-    if fact.dtype == ir.DataType.BOOL or "mask" in name.lower():
+    if info.dtype == ir.DataType.BOOL or "mask" in name.lower():
         return Role(Kind.MASK)
     return Role(Kind.DATA)
 
 
-def _uses(start: ir.Value, model: ir.Model, facts: Facts) -> Iterator[Role]:
+def _uses(start: ir.Value, model: ir.Model, env: ShapeEnv) -> Iterator[Role]:
     """Follows the contents wherever they are only moved, or shifted by a known amount."""
     counts = start.dtype is not None and start.dtype.is_integer()
     shifts, pending = {start: 0}, [start]
     while pending:
         value = pending.pop()
         for node, at in value.uses():
-            role = rule(node, at, facts) if (rule := _RULES.get(node.op_type)) else None
+            role = rule(node, at, env) if (rule := _RULES.get(node.op_type)) else None
             if role and (counts or role.kind not in (Kind.LENGTH, Kind.MASK)):
                 yield Role(role.kind, role.limit and max(1, role.limit - shifts[value]))
-            for onward, shift in _onward(node, at, model, facts):
+            for onward, shift in _onward(node, at, model, env):
                 if onward not in shifts:
                     shifts[onward] = shifts[value] + shift
                     pending.append(onward)
 
 
-def _onward(node: ir.Node, at: int, model: ir.Model, facts: Facts) -> list[tuple[ir.Value, int]]:
+def _onward(node: ir.Node, at: int, model: ir.Model, env: ShapeEnv) -> list[tuple[ir.Value, int]]:
     if function := model.functions.get(node.op_identifier()):
         return [(value, 0) for value in function.inputs[at : at + 1]]
     if node.op_type in ("Loop", "Scan") and (body := node.attributes.get("body")):
         return [(value, 0) for value in body.as_graph().inputs[at : at + 1]]
     if node.op_type == "Add":
-        other = _operand(node, 1 - at, facts)
+        other = _operand(node, 1 - at, env)
         if other and other.data is not None and other.dtype.is_integer():
             return [(value, int(other.data.max(initial=0))) for value in node.outputs]
     if (node.op_type, at) != ("Where", 0) and (
@@ -103,14 +103,14 @@ def _onward(node: ir.Node, at: int, model: ir.Model, facts: Facts) -> list[tuple
     return []
 
 
-def _operand(node: ir.Node, at: int, facts: Facts) -> Fact | None:
+def _operand(node: ir.Node, at: int, env: ShapeEnv) -> TensorInfo | None:
     value = node.inputs[at] if 0 <= at < len(node.inputs) else None
-    return None if value is None else facts.get(value)
+    return None if value is None else env.get(value)
 
 
-def _extent(node: ir.Node, at: int, axis: int, facts: Facts) -> int | None:
-    fact = _operand(node, at, facts)
-    return fact.shape[axis] if fact and -fact.rank <= axis < fact.rank else None
+def _extent(node: ir.Node, at: int, axis: int, env: ShapeEnv) -> int | None:
+    info = _operand(node, at, env)
+    return info.shape[axis] if info and -info.rank <= axis < info.rank else None
 
 
 def _integer(node: ir.Node, name: str, default: int) -> int:
@@ -118,33 +118,33 @@ def _integer(node: ir.Node, name: str, default: int) -> int:
     return attribute.value if attribute and isinstance(attribute.value, int) else default
 
 
-def _indexes_axis(node: ir.Node, at: int, facts: Facts) -> Role | None:
-    limit = _extent(node, 0, _integer(node, "axis", 0), facts)
+def _indexes_axis(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+    limit = _extent(node, 0, _integer(node, "axis", 0), env)
     return Role(Kind.INDEX, limit) if at == 1 else None
 
 
-def _indexes_leading_axes(node: ir.Node, at: int, facts: Facts) -> Role | None:
+def _indexes_leading_axes(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
     first = _integer(node, "batch_dims", 0)
-    axes = range(first, first + (_extent(node, 1, -1, facts) or 1))
-    extents = filter(None, (_extent(node, 0, axis, facts) for axis in axes))
+    axes = range(first, first + (_extent(node, 1, -1, env) or 1))
+    extents = filter(None, (_extent(node, 0, axis, env) for axis in axes))
     return Role(Kind.INDEX, min(extents, default=None)) if at == 1 else None
 
 
 def _indexes_tables(tables: Mapping[int, int]) -> _Rule:
-    return lambda node, at, facts: (
-        Role(Kind.INDEX, _extent(node, tables[at], 0, facts)) if at in tables else None
+    return lambda node, at, env: (
+        Role(Kind.INDEX, _extent(node, tables[at], 0, env)) if at in tables else None
     )
 
 
-def _one_hot(node: ir.Node, at: int, facts: Facts) -> Role | None:
-    depth = _operand(node, 1, facts)
+def _one_hot(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+    depth = _operand(node, 1, env)
     known = depth and depth.data is not None and int(depth.data.max(initial=1))
     return Role(Kind.INDEX, known or None) if at == 0 else None
 
 
-def _compared(node: ir.Node, at: int, facts: Facts) -> Role | None:
+def _compared(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
     """A length is what a graph compares with 0, 1, 2, ... to make its own mask."""
-    other = _operand(node, 1 - at, facts)
+    other = _operand(node, 1 - at, env)
     if other is None or other.elements == 0:
         return None
     size = max(other.shape, default=1)
@@ -163,22 +163,22 @@ def _comes_from_range(value: ir.Value | None) -> bool:
     return node is not None and node.op_type == "Range"
 
 
-def _recurrent(node: ir.Node, at: int, facts: Facts) -> Role | None:
-    steps = _extent(node, 0, _integer(node, "layout", 0), facts)
+def _recurrent(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+    steps = _extent(node, 0, _integer(node, "layout", 0), env)
     return Role(Kind.LENGTH, steps) if at == 4 else None
 
 
-def _reversed(node: ir.Node, at: int, facts: Facts) -> Role | None:
-    steps = _extent(node, 0, _integer(node, "time_axis", 0), facts)
+def _reversed(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+    steps = _extent(node, 0, _integer(node, "time_axis", 0), env)
     return Role(Kind.LENGTH, steps) if at == 1 else None
 
 
-def _cast(node: ir.Node, _at: int, _facts: Facts) -> Role | None:
+def _cast(node: ir.Node, _at: int, _env: ShapeEnv) -> Role | None:
     return Role(Kind.MASK) if _integer(node, "to", 0) == ir.DataType.BOOL else None
 
 
 def _positive(position: int) -> _Rule:
-    return lambda _node, at, _facts: Role(Kind.POSITIVE) if at == position else None
+    return lambda _node, at, _env: Role(Kind.POSITIVE) if at == position else None
 
 
 _RULES: Mapping[str, _Rule] = {

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 
 @dataclass(frozen=True)
@@ -38,18 +38,18 @@ def roles(node: ir.Node, body: ir.Graph) -> Roles:
     return Roles(inputs, formal, [], [], outputs)
 
 
-def trips(node: ir.Node, body: ir.Graph, facts: Facts) -> int:
+def trips(node: ir.Node, body: ir.Graph, env: ShapeEnv) -> int:
     """How often the body runs; once if nothing tells."""
     parts = roles(node, body)
     source = next(iter(parts.every_trip), None)
-    driver = None if source is None else facts.get(source)
+    driver = None if source is None else env.get(source)
     if node.op_type == "Scan" and driver and driver.rank:
         return driver.shape[(node.attributes.get_ints("scan_input_axes") or [0])[0] % driver.rank]
     if node.op_type != "Loop":
         return 1
     for value in parts.stacked:
-        if (fact := facts.get(value)) and fact.rank:
-            return fact.shape[0]
+        if (info := env.get(value)) and info.rank:
+            return info.shape[0]
     if driver and driver.data is not None and driver.elements == 1:
         limit = int(driver.data.item())
         # Exporters write a while loop as a for loop to the largest integer.

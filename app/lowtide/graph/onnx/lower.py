@@ -10,11 +10,11 @@ from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
 from lowtide.graph.onnx.body_peaks import body_peaks
 from lowtide.graph.onnx.calls import expanded, runs_in_tiles
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_elementwise, is_view, random_nodes, reads
 from lowtide.graph.onnx.overwriting import overwritable
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.work import ScratchRule, cost, flops, kernel_cost, scratch_bytes
 
 
@@ -24,7 +24,7 @@ class Needs(NamedTuple):
     is_elementwise: bool
 
 
-def lower(model: OnnxModel, facts: Facts, scratch: ScratchRule = scratch_bytes) -> CostGraph:
+def lower(model: OnnxModel, env: ShapeEnv, scratch: ScratchRule = scratch_bytes) -> CostGraph:
     """The top-level graph as sizes and costs. A value of unknown size counts as empty.
 
     Inputs, weights and whatever follows from weights alone are the cost graph's `inputs`, so the
@@ -38,14 +38,12 @@ def lower(model: OnnxModel, facts: Facts, scratch: ScratchRule = scratch_bytes) 
     needed = [*graph.inputs, *(value for node in steps for value in reads(node)), *graph.outputs]
     given = [value for value in dict.fromkeys(needed) if value not in computed]
 
-    views = views_of(steps, set(given), set(graph.outputs), facts)
+    views = views_of(steps, set(given), set(graph.outputs), env)
     values = {
-        _name(value): Value(alias_of=_name(views[value]))
-        if value in views
-        else _sized(value, facts)
+        _name(value): Value(alias_of=_name(views[value])) if value in views else _sized(value, env)
         for value in [*given, *(value for node in steps for value in results_of(node))]
     }
-    peaks = body_peaks(graph, facts, constants, scratch)
+    peaks = body_peaks(graph, env, constants, scratch)
     random = random_nodes(model.ir)
     names = FreshNames(graph)
     last_draw: tuple[str, ...] = ()
@@ -53,9 +51,9 @@ def lower(model: OnnxModel, facts: Facts, scratch: ScratchRule = scratch_bytes) 
     overwrites: dict[str, tuple[str, ...]] = {}
     for node in steps:
         outputs = _names(results_of(node))
-        needs = needs_of(model, node, facts, scratch)
+        needs = needs_of(model, node, env, scratch)
         if needs.is_elementwise:
-            overwrites |= {_name(v): _names(overwritable(node, v, facts)) for v in results_of(node)}
+            overwrites |= {_name(v): _names(overwritable(node, v, env)) for v in results_of(node)}
         if inside_bytes := peaks.get(node, 0) + needs.working_bytes:
             outputs += (names.like(f"{_name(node)}:scratch"),)
             values[outputs[-1]] = Value(inside_bytes)
@@ -73,30 +71,30 @@ def lower(model: OnnxModel, facts: Facts, scratch: ScratchRule = scratch_bytes) 
         )
         if draws:
             last_draw = (_name(node),)
-    forms = {_name(value): facts[value].form for value in computed if value in facts}
+    forms = {_name(value): env[value].form for value in computed if value in env}
     returned = _names(dict.fromkeys(graph.outputs))
     return CostGraph(_names(given), returned, values, tuple(nodes), forms, overwrites)
 
 
 def needs_of(
-    model: OnnxModel, node: ir.Node, facts: Facts, scratch: ScratchRule = scratch_bytes
+    model: OnnxModel, node: ir.Node, env: ShapeEnv, scratch: ScratchRule = scratch_bytes
 ) -> Needs:
     """A call has the needs of the nodes that it stands for."""
-    if (call := expanded(model, node, facts)) is None:
-        return Needs(cost(node, facts), scratch(node, facts), is_elementwise(node))
+    if (call := expanded(model, node, env)) is None:
+        return Needs(cost(node, env), scratch(node, env), is_elementwise(node))
     constants = constant_values(call.model.ir)
     steps = [each for each in call.model.ir.graph if not constants.issuperset(results_of(each))]
-    if runs_in_tiles(steps, results_of(node), facts):
-        boundary_bytes = sum(_sized(v, facts).size_bytes for v in (*reads(node), *results_of(node)))
-        work = sum(flops(each, call.facts) for each in steps)
+    if runs_in_tiles(steps, results_of(node), env):
+        boundary_bytes = sum(_sized(v, env).size_bytes for v in (*reads(node), *results_of(node)))
+        work = sum(flops(each, call.env) for each in steps)
         return Needs(kernel_cost(work, boundary_bytes), 0, is_elementwise=True)
-    inner = lower(call.model, call.facts, scratch)
+    inner = lower(call.model, call.env, scratch)
     inner_bytes, _ = peak_and_outputs(inner, buffers_of(inner, listed(inner)))
     return Needs(sum(each.cost for each in inner.nodes), inner_bytes, is_elementwise=False)
 
 
 def views_of(
-    steps: Iterable[ir.Node], given: set[ir.Value], returned: set[ir.Value], facts: Facts
+    steps: Iterable[ir.Node], given: set[ir.Value], returned: set[ir.Value], env: ShapeEnv
 ) -> dict[ir.Value, ir.Value]:
     """Each view and what it looks at.
 
@@ -108,7 +106,7 @@ def views_of(
     spoken_for = given | returned
     for node in filter(is_view, steps):
         source, view = node.inputs[0], node.outputs[0]
-        if source is None or not view.name or (view in facts and source not in facts):
+        if source is None or not view.name or (view in env and source not in env):
             continue
         owner = owners.get(source, source)
         if view in returned:
@@ -124,8 +122,8 @@ def results_of(node: ir.Node) -> list[ir.Value]:
     return [value for value in node.outputs if value.name]
 
 
-def _sized(value: ir.Value, facts: Facts) -> Value:
-    return Value(facts[value].nbytes if value in facts else 0)
+def _sized(value: ir.Value, env: ShapeEnv) -> Value:
+    return Value(env[value].nbytes if value in env else 0)
 
 
 def _name(item: ir.Value | ir.Node) -> str:

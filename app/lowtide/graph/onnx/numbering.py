@@ -12,10 +12,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.hashing import Numbering
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.operators import draws_numbers, is_constant, is_operator
 from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.structure import is_weight, name_of
+from lowtide.graph.onnx.tensor_info import Array
 
 Override = Callable[[ir.Value, int], int]
 """Given the number of a value of the main graph, the one that it is to have."""

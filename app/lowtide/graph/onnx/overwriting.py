@@ -2,22 +2,22 @@
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact, Facts
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 
-def overwritable(node: ir.Node, result: ir.Value, facts: Facts) -> list[ir.Value]:
+def overwritable(node: ir.Node, result: ir.Value, env: ShapeEnv) -> list[ir.Value]:
     """For an elementwise node or kernel: the inputs laid out as the result is.
 
     Each element is then written on the very bits that it was read from, so any order of the
     elements is safe, a parallel one too. A broadcast input has fewer elements, and is read again.
     """
-    if (wanted := _extent(facts.get(result))) is None:
+    if (wanted := _extent(env.get(result))) is None:
         return []
     given = (value for value in dict.fromkeys(node.inputs) if value is not None)
-    return [value for value in given if _extent(facts.get(value)) == wanted]
+    return [value for value in given if _extent(env.get(value)) == wanted]
 
 
-def _extent(fact: Fact | None) -> tuple[int, int] | None:
-    if fact is None or fact.dtype == ir.DataType.STRING or not fact.elements:
+def _extent(info: TensorInfo | None) -> tuple[int, int] | None:
+    if info is None or info.dtype == ir.DataType.STRING or not info.elements:
         return None
-    return fact.elements, fact.dtype.bitwidth
+    return info.elements, info.dtype.bitwidth

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Self
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
 from lowtide.graph.onnx.sizes import Sizes
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 _Group = tuple[str, int]
 """Dimensions that change together: their name, if they have one, and their size."""
@@ -17,7 +17,7 @@ _Group = tuple[str, int]
 _STRIDE = 32  # Five halvings, as most convolutional networks have.
 
 
-def other_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
+def other_sizes(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> list[Sizes]:
     """Distinct further sizes, none larger in total. A model need not run at all of them.
 
     Dimensions of one size stay equal if they have the same name or none.
@@ -27,7 +27,7 @@ def other_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> list[Sizes]:
 
 
 def tolerated_sizes(
-    model: OnnxModel, sizes: Mapping[str, Fact], takes: Callable[[Sizes], bool]
+    model: OnnxModel, sizes: Mapping[str, TensorInfo], takes: Callable[[Sizes], bool]
 ) -> list[Sizes]:
     """For a model that takes no `other_sizes`: those that vary only what may be halved alone.
 
@@ -42,7 +42,7 @@ def tolerated_sizes(
     return layout.varied(free) if len(free) < len(layout.groups) else []
 
 
-def halved_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> Iterator[Sizes]:
+def halved_sizes(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> Iterator[Sizes]:
     """Ever smaller ones. The longest dimension is halved first, so that all stay long."""
     layout = _Layout.of(model, sizes)
     chosen = {group: _size(group) for group in layout.groups}
@@ -55,11 +55,11 @@ def halved_sizes(model: OnnxModel, sizes: Mapping[str, Fact]) -> Iterator[Sizes]
 class _Layout:
     """Each input's dimensions, as fixed sizes and groups."""
 
-    sizes: Mapping[str, Fact]
+    sizes: Mapping[str, TensorInfo]
     dimensions: Mapping[str, list[int | _Group]]
 
     @classmethod
-    def of(cls, model: OnnxModel, sizes: Mapping[str, Fact]) -> Self:
+    def of(cls, model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> Self:
         inputs = declared_inputs(model.ir)
         return cls(sizes, {i.name: list(_groups(i, sizes[i.name].shape)) for i in inputs})
 
@@ -76,7 +76,7 @@ class _Layout:
             return each if isinstance(each, int) else chosen.get(each, _size(each))
 
         return {
-            name: Fact(self.sizes[name].dtype, tuple(map(size, dimensions)))
+            name: TensorInfo(self.sizes[name].dtype, tuple(map(size, dimensions)))
             for name, dimensions in self.dimensions.items()
         }
 
@@ -121,8 +121,8 @@ def _smaller(group: _Group) -> int:
     return _strided_half(group) if _size(group) > _STRIDE else _half(group)
 
 
-def _elements(sizes: Mapping[str, Fact]) -> int:
-    return sum(fact.elements for fact in sizes.values())
+def _elements(sizes: Mapping[str, TensorInfo]) -> int:
+    return sum(info.elements for info in sizes.values())
 
 
 def _is_prime(number: int) -> bool:

@@ -17,7 +17,7 @@ from lowtide.graph.formats.look_alikes import (
 )
 from lowtide.graph.formats.text import head_of
 from lowtide.graph.formats.zips import DAMAGE, is_common, is_litter, open_zip
-from lowtide.graph.onnx.facts import Array, Feeds
+from lowtide.graph.onnx.tensor_info import Array, Feeds
 
 _SAVE_FIX = "Save it with numpy.savez('sample.npz', input_name=array, ...)."
 _ARCHIVE_ERRORS = (*DAMAGE, ValueError, OverflowError, NotImplementedError, RuntimeError)

@@ -9,10 +9,10 @@ from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.formats.text import quoted
-from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
 
 Warn = Callable[[str], object]
 
@@ -27,7 +27,7 @@ def checked_sample(
     for each in inputs:
         each.check_shape(arrays[each.name].shape, "The sample")
     sent = (each for each in inputs if each.name not in defaults)
-    check_sample_size(Fact(each.dtype, arrays[each.name].shape) for each in sent)
+    check_sample_size(TensorInfo(each.dtype, arrays[each.name].shape) for each in sent)
     return {each.name: converted(arrays[each.name], each) for each in inputs}
 
 
@@ -46,8 +46,8 @@ def by_input(given: Feeds, model: OnnxModel, warn: Warn, optional: Iterable[str]
     return {name: given[source] for source, name in pairs}
 
 
-def check_sample_size(inputs: Iterable[Fact]) -> None:
-    if (size := sum(fact.nbytes for fact in inputs)) > limits.MOST_SAMPLE_BYTES:
+def check_sample_size(inputs: Iterable[TensorInfo]) -> None:
+    if (size := sum(info.nbytes for info in inputs)) > limits.MOST_SAMPLE_BYTES:
         raise BadInput(
             f"At these sizes the inputs alone take {size >> 30:,} GiB, and the limit is "
             f"{limits.MOST_SAMPLE_BYTES >> 30} GiB. Give smaller sizes."

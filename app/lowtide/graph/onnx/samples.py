@@ -6,11 +6,11 @@ import numpy as np
 import onnx_ir as ir
 from numpy.random import Generator
 
-from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
 from lowtide.graph.onnx.sample_matching import check_sample_size
+from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
 
 _Roles = Mapping[str, Role]
 
@@ -18,7 +18,7 @@ _WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
 _SAFE_LIMIT = 2  # For a table of unknown size.
 
 
-def generate_sample(model: OnnxModel, sizes: Mapping[str, Fact], seed: int) -> Feeds:
+def generate_sample(model: OnnxModel, sizes: Mapping[str, TensorInfo], seed: int) -> Feeds:
     check_sample_size(sizes.values())
     rng = np.random.default_rng(seed)
     roles = input_roles(model.ir, sizes)
@@ -36,7 +36,7 @@ def vary_sample(model: OnnxModel, sample: Feeds, seed: int) -> Feeds:
     return varied
 
 
-def shuffled(sample: Feeds, sizes: Mapping[str, Fact], roles: _Roles, seed: int) -> Feeds:
+def shuffled(sample: Feeds, sizes: Mapping[str, TensorInfo], roles: _Roles, seed: int) -> Feeds:
     rng = np.random.default_rng([seed, 1])  # Apart from the stream that may have made the sample.
     return {
         name: _typed(_VARIERS[role.kind](sample[name], role, rng), sizes[name])
@@ -46,12 +46,14 @@ def shuffled(sample: Feeds, sizes: Mapping[str, Fact], roles: _Roles, seed: int)
     }
 
 
-def resize_sample(model: OnnxModel, sample: Feeds, sizes: Mapping[str, Fact]) -> Feeds:
+def resize_sample(model: OnnxModel, sample: Feeds, sizes: Mapping[str, TensorInfo]) -> Feeds:
     before = input_roles(model.ir, _sizes_of(model, sample))
     return refitted(sample, sizes, before, input_roles(model.ir, sizes))
 
 
-def refitted(sample: Feeds, sizes: Mapping[str, Fact], before: _Roles, after: _Roles) -> Feeds:
+def refitted(
+    sample: Feeds, sizes: Mapping[str, TensorInfo], before: _Roles, after: _Roles
+) -> Feeds:
     """The sample cut or tiled, with its indices, lengths and masks fitted to the new sizes."""
     check_sample_size(sizes.values())
     rng = np.random.default_rng(0)
@@ -63,60 +65,60 @@ def refitted(sample: Feeds, sizes: Mapping[str, Fact], before: _Roles, after: _R
     }
 
 
-def _sizes_of(model: OnnxModel, sample: Feeds) -> dict[str, Fact]:
-    return {i.name: Fact(i.dtype, sample[i.name].shape) for i in declared_inputs(model.ir)}
+def _sizes_of(model: OnnxModel, sample: Feeds) -> dict[str, TensorInfo]:
+    return {i.name: TensorInfo(i.dtype, sample[i.name].shape) for i in declared_inputs(model.ir)}
 
 
-def _typed(array: Array, fact: Fact) -> Array:
-    return np.asarray(array, fact.dtype.numpy(), order="C")
+def _typed(array: Array, info: TensorInfo) -> Array:
+    return np.asarray(array, info.dtype.numpy(), order="C")
 
 
-def _generate(fact: Fact, role: Role, rng: Generator) -> Array:
-    if not fact.elements:  # Its other axes may be too long to count along.
-        return np.empty(fact.shape, fact.dtype.numpy())
-    if fact.dtype == ir.DataType.STRING:
-        return _typed(rng.choice(_WORDS, fact.shape), fact)
-    return _typed(_GENERATORS[role.kind](fact, role, rng), fact)
+def _generate(info: TensorInfo, role: Role, rng: Generator) -> Array:
+    if not info.elements:  # Its other axes may be too long to count along.
+        return np.empty(info.shape, info.dtype.numpy())
+    if info.dtype == ir.DataType.STRING:
+        return _typed(rng.choice(_WORDS, info.shape), info)
+    return _typed(_GENERATORS[role.kind](info, role, rng), info)
 
 
-def _data(fact: Fact, _: Role, rng: Generator) -> Array:
-    if not fact.dtype.is_integer():
-        return rng.standard_normal(fact.shape, np.float32)
-    if fact.dtype in (ir.DataType.UINT8, ir.DataType.INT8):  # Pixels, or quantized numbers.
-        return rng.integers(256, size=fact.shape, dtype=np.uint8).view(fact.dtype.numpy())
-    return rng.integers(_SAFE_LIMIT, size=fact.shape)
+def _data(info: TensorInfo, _: Role, rng: Generator) -> Array:
+    if not info.dtype.is_integer():
+        return rng.standard_normal(info.shape, np.float32)
+    if info.dtype in (ir.DataType.UINT8, ir.DataType.INT8):  # Pixels, or quantized numbers.
+        return rng.integers(256, size=info.shape, dtype=np.uint8).view(info.dtype.numpy())
+    return rng.integers(_SAFE_LIMIT, size=info.shape)
 
 
-def _positive(fact: Fact, _: Role, rng: Generator) -> Array:
-    if fact.dtype.is_integer():
-        return rng.integers(1, 4, fact.shape)
-    return 0.5 + np.asarray(rng.random(fact.shape, np.float32))
+def _positive(info: TensorInfo, _: Role, rng: Generator) -> Array:
+    if info.dtype.is_integer():
+        return rng.integers(1, 4, info.shape)
+    return 0.5 + np.asarray(rng.random(info.shape, np.float32))
 
 
-def _setting(fact: Fact, _: Role, rng: Generator) -> Array:
+def _setting(info: TensorInfo, _: Role, rng: Generator) -> Array:
     """Near one, which is neutral as a scale and harmless as a count."""
-    floating = fact.dtype.is_floating_point()
-    return rng.uniform(0.75, 1.0, fact.shape) if floating else np.ones(fact.shape)
+    floating = info.dtype.is_floating_point()
+    return rng.uniform(0.75, 1.0, info.shape) if floating else np.ones(info.shape)
 
 
-def _mask(fact: Fact, _: Role, rng: Generator) -> Array:
+def _mask(info: TensorInfo, _: Role, rng: Generator) -> Array:
     """Rows padded at their ends, as a batch of sequences is. The first row is full."""
-    width = fact.shape[-1] if fact.rank else 1
-    lengths = rng.integers(-(-width // 2), width + 1, (*fact.shape[:-1], 1))
+    width = info.shape[-1] if info.rank else 1
+    lengths = rng.integers(-(-width // 2), width + 1, (*info.shape[:-1], 1))
     lengths.flat[:1] = width
-    return np.reshape(np.arange(width) < lengths, fact.shape)
+    return np.reshape(np.arange(width) < lengths, info.shape)
 
 
-def _lengths(fact: Fact, role: Role, _: Generator) -> Array:
-    return np.full(fact.shape, role.limit or 1)
+def _lengths(info: TensorInfo, role: Role, _: Generator) -> Array:
+    return np.full(info.shape, role.limit or 1)
 
 
-def _indices(fact: Fact, role: Role, rng: Generator) -> Array:
-    most = int(fact.dtype.max) + 1 if fact.dtype.is_integer() else 1 << 24
-    return rng.integers(min(role.limit or _SAFE_LIMIT, most), size=fact.shape)
+def _indices(info: TensorInfo, role: Role, rng: Generator) -> Array:
+    most = int(info.dtype.max) + 1 if info.dtype.is_integer() else 1 << 24
+    return rng.integers(min(role.limit or _SAFE_LIMIT, most), size=info.shape)
 
 
-_GENERATORS: Mapping[Kind, Callable[[Fact, Role, Generator], Array]] = {
+_GENERATORS: Mapping[Kind, Callable[[TensorInfo, Role, Generator], Array]] = {
     Kind.DATA: _data,
     Kind.POSITIVE: _positive,
     Kind.SETTING: _setting,
@@ -153,7 +155,7 @@ def _other_mask(array: Array, role: Role, rng: Generator) -> Array:
 def _other_indices(array: Array, role: Role, rng: Generator) -> Array:
     low, high = int(array.min()), int(array.max())
     if low == high and role.limit:
-        return _indices(Fact(ir.DataType.from_numpy(array.dtype), array.shape), role, rng)
+        return _indices(TensorInfo(ir.DataType.from_numpy(array.dtype), array.shape), role, rng)
     return rng.integers(low, high + 1, array.shape)
 
 
@@ -167,20 +169,20 @@ _VARIERS: Mapping[Kind, Callable[[Array, Role, Generator], Array]] = {
 }
 
 
-def _nudged(array: Array, fact: Fact, role: Role, rng: Generator) -> Array:
+def _nudged(array: Array, info: TensorInfo, role: Role, rng: Generator) -> Array:
     """For a sample with nothing to shuffle, such as all zeros."""
     if role.kind == Kind.INDEX and role.limit:
-        return _typed((array.astype(np.int64) + 1) % role.limit, fact)
-    return array if role.kind == Kind.LENGTH else _generate(fact, role, rng)
+        return _typed((array.astype(np.int64) + 1) % role.limit, info)
+    return array if role.kind == Kind.LENGTH else _generate(info, role, rng)
 
 
 def _is_padding_mask(array: Array) -> bool:
     return array.ndim == 2 and bool(array.any() and np.isin(array, (0, 1)).all())
 
 
-def _tiled(array: Array, fact: Fact) -> Array:
-    cut = np.array(array[tuple(slice(size) for size in fact.shape)])
-    for axis, size in enumerate(fact.shape):
+def _tiled(array: Array, info: TensorInfo) -> Array:
+    cut = np.array(array[tuple(slice(size) for size in info.shape)])
+    for axis, size in enumerate(info.shape):
         cut = cut.take(np.arange(size), axis, mode="wrap") if size > cut.shape[axis] else cut
     return cut
 

@@ -12,9 +12,9 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array, Fact
+from lowtide.graph.onnx.tensor_info import Array, TensorInfo
 
-Known = Sequence[Fact | None]
+Known = Sequence[TensorInfo | None]
 """One entry for each input or output: None if it is unknown or left out."""
 
 BROADCASTING_OPSET = 7
@@ -123,13 +123,13 @@ def signature_of(
 ) -> Signature:
     """It holds the contents of those inputs that `matters` accepts."""
     attributes = [(name, a.type, _hashable(a)) for name, a in operator.attributes.items()]
-    operands = [None if fact is None else _operand(fact, matters) for fact in inputs]
+    operands = [None if info is None else _operand(info, matters) for info in inputs]
     return Signature(*operator[:3], tuple(attributes), tuple(operands), operator.outputs)
 
 
-def _operand(fact: Fact, matters: Callable[[Array], bool]) -> Operand:
-    data = fact.data
-    return fact.dtype, fact.shape, data.tobytes() if data is not None and matters(data) else None
+def _operand(info: TensorInfo, matters: Callable[[Array], bool]) -> Operand:
+    data = info.data
+    return info.dtype, info.shape, data.tobytes() if data is not None and matters(data) else None
 
 
 def _hashable(attribute: ir.Attr) -> Any:
@@ -170,7 +170,7 @@ def inferred_by_onnx(signature: Signature) -> Known:
     schema = find_schema(domain, op_type, max(version, _CORRECTED_AT.get(op_type, 1)))
     first = signature.inputs[0] if signature.inputs else None
     if first and signature.op_type in _SAME_SHAPE:
-        return [Fact(*first[:2])]
+        return [TensorInfo(*first[:2])]
     if schema is None:
         return ()
     try:
@@ -210,9 +210,9 @@ def _named(inferred: onnx.TypeProto) -> NamedShape | None:
     return tuple(d.dim_value if d.HasField("dim_value") else d.dim_param for d in dims)
 
 
-def _concrete(inferred: onnx.TypeProto) -> Fact | None:
+def _concrete(inferred: onnx.TypeProto) -> TensorInfo | None:
     tensor = inferred.tensor_type
     sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
     if not tensor.elem_type or not tensor.HasField("shape") or min(sizes, default=0) < 0:
         return None
-    return Fact(ir.DataType(tensor.elem_type), tuple(sizes))
+    return TensorInfo(ir.DataType(tensor.elem_type), tuple(sizes))

@@ -9,14 +9,14 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx import containers, control_flow
 from lowtide.graph.onnx.containers import Held, infer_container, stacked_items
-from lowtide.graph.onnx.facts import Fact, Facts
-from lowtide.graph.onnx.inference import infer_operator, tensor_fact
+from lowtide.graph.onnx.inference import infer_operator, tensor_info
 from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import draws_numbers, is_guard
 from lowtide.graph.onnx.schemas import Known, Operator, find_schema
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
-NOTHING_TRACED: Mapping[str, Fact] = MappingProxyType({})
+NOTHING_TRACED: Mapping[str, TensorInfo] = MappingProxyType({})
 _SEQUENCE_MAKERS = {
     "Optional",
     "SequenceConstruct",
@@ -29,33 +29,35 @@ _SEQUENCE_MAKERS = {
 }
 
 
-def infer_facts(
-    model: ir.Model, inputs: Mapping[str, Fact], traced: Mapping[str, Fact] = NOTHING_TRACED
-) -> Facts:
-    """The facts of the main graph and its bodies. The model is left as it is.
+def infer_shapes(
+    model: ir.Model,
+    inputs: Mapping[str, TensorInfo],
+    traced: Mapping[str, TensorInfo] = NOTHING_TRACED,
+) -> ShapeEnv:
+    """The shapes of the main graph and its bodies. The model is left as it is.
 
-    An input that `inputs` leaves out has its default. Where inference fails, a value takes its fact
-    from `traced`, by name, and inference goes on. A function's own values get no facts, because
-    they differ from call to call.
+    An input that `inputs` leaves out has its default. Where inference fails, a value takes its
+    shape from `traced`, by name, and inference goes on. A function's own values get no shapes,
+    because they differ from call to call.
     """
     given = ((value, inputs.get(name_of(value))) for value in model.graph.inputs)
-    fed = {value: fact for value, fact in given if fact}
-    tensors = {value: fact for value, fact in fed.items() if _is_tensor(value)}
-    walk = _Walk(model, model.opset_imports, traced, _named_sizes(tensors), facts=tensors)
+    fed = {value: info for value, info in given if info}
+    tensors = {value: info for value, info in fed.items() if _is_tensor(value)}
+    walk = _Walk(model, model.opset_imports, traced, _named_sizes(tensors), env=tensors)
     for value in fed.keys() - tensors.keys():
         walk.held[value] = stacked_items(fed[value]) if is_sequence(value) else fed[value]
     with np.errstate(all="ignore"):
         walk.visit(model.graph, ())
-    return walk.facts
+    return walk.env
 
 
-def unresolved(model: ir.Model, facts: Facts) -> list[str]:
-    """The main graph's tensors that are read or returned, and have no fact."""
+def unresolved(model: ir.Model, env: ShapeEnv) -> list[str]:
+    """The main graph's tensors that are read or returned, and have no shape."""
     made = (value for node in model.graph for value in node.outputs)
     return [
         name_of(value)
         for value in (*real_inputs(model), *made)
-        if value not in facts and (value.uses() or value.is_graph_output()) and _is_tensor(value)
+        if value not in env and (value.uses() or value.is_graph_output()) and _is_tensor(value)
     ]
 
 
@@ -71,12 +73,12 @@ def _is_tensor(value: ir.Value) -> bool:
     return node.op_type not in _SEQUENCE_MAKERS
 
 
-def _named_sizes(fed: Facts) -> dict[str, int]:
+def _named_sizes(fed: ShapeEnv) -> dict[str, int]:
     """The sizes that these inputs give their dimensions' names."""
     return {
         dimension.value: size
-        for value, fact in fed.items()
-        for dimension, size in zip(value.shape or (), fact.shape, strict=False)
+        for value, info in fed.items()
+        for dimension, size in zip(value.shape or (), info.shape, strict=False)
         if isinstance(dimension, ir.SymbolicDim) and dimension.value
     }
 
@@ -87,33 +89,33 @@ class _Walk:
 
     model: ir.Model
     opsets: Mapping[str, int]
-    traced: Mapping[str, Fact]
+    traced: Mapping[str, TensorInfo]
     named_sizes: Mapping[str, int]
     arguments: Mapping[str, ir.Attr] | None = None
     left_out: frozenset[ir.Value] = frozenset()
-    facts: Facts = field(default_factory=dict)
+    env: ShapeEnv = field(default_factory=dict)
     held: dict[ir.Value, Held | None] = field(default_factory=dict)
     """What each sequence and optional value holds."""
 
     def visit(self, graph: ir.Graph, inputs: Known) -> Known:
-        facts = self.facts
+        env = self.env
         for value in graph.initializers.values():
-            if value.const_value is not None and value not in facts:
-                facts[value] = tensor_fact(value.const_value)
-        facts.update((v, fact) for v, fact in zip(graph.inputs, inputs, strict=False) if fact)
+            if value.const_value is not None and value not in env:
+                env[value] = tensor_info(value.const_value)
+        env.update((v, info) for v, info in zip(graph.inputs, inputs, strict=False) if info)
         for node in graph:
             inferred = self._infer(node)
             if is_guard(node) and not (inferred and inferred[0] and inferred[0].data is not None):
-                inferred = [Fact(ir.DataType.BOOL, (), np.array(True))]
+                inferred = [TensorInfo(ir.DataType.BOOL, (), np.array(True))]
             for at, value in enumerate(node.outputs):
-                if fact := (inferred[at] if at < len(inferred) else None) or self._told(
+                if info := (inferred[at] if at < len(inferred) else None) or self._told(
                     node, value
                 ):
-                    facts[value] = fact
-        return [facts.get(value) for value in graph.outputs]
+                    env[value] = info
+        return [env.get(value) for value in graph.outputs]
 
     def _infer(self, node: ir.Node) -> Known:
-        inputs = [None if value is None else self.facts.get(value) for value in node.inputs]
+        inputs = [None if value is None else self.env.get(value) for value in node.inputs]
         operator = self._operator(node)
         if self.model.functions and (function := self.model.functions.get(node.op_identifier())):
             return self._call(function, node, operator, inputs)
@@ -130,9 +132,9 @@ class _Walk:
 
     def _through_container(self, node: ir.Node, operator: Operator) -> Known:
         given = (value for value in node.inputs if value and not self._is_left_out(value))
-        inputs = [self.facts.get(value) or self.held.get(value) for value in given]
+        inputs = [self.env.get(value) or self.held.get(value) for value in given]
         result = infer_container(node.op_type, operator.attributes, inputs)
-        if isinstance(result, Fact) and node.op_type not in _SEQUENCE_MAKERS:
+        if isinstance(result, TensorInfo) and node.op_type not in _SEQUENCE_MAKERS:
             return [result]
         self.held[node.outputs[0]] = result
         return ()
@@ -164,15 +166,15 @@ class _Walk:
             traced=NOTHING_TRACED,
             arguments={**defaults, **call.attributes},
             left_out=frozenset(function.inputs) - given,
-            facts={},
+            env={},
             held={},
         )
         return callee.visit(function.graph, inputs)
 
-    def _told(self, node: ir.Node, value: ir.Value) -> Fact | None:
+    def _told(self, node: ir.Node, value: ir.Value) -> TensorInfo | None:
         """What a run showed or, for an operator that onnx does not know, what the file declares."""
-        if fact := self.traced.get(name_of(value)):
-            return fact
+        if info := self.traced.get(name_of(value)):
+            return info
         if not isinstance(value.type, ir.TensorType) or value.shape is None:
             return None
         if find_schema(node.domain, node.op_type, self._version(node)):
@@ -181,4 +183,4 @@ class _Walk:
             size if isinstance(size, int) else self.named_sizes.get(size.value or "", -1)
             for size in value.shape
         ]
-        return Fact(value.type.dtype, tuple(sizes)) if min(sizes, default=0) >= 0 else None
+        return TensorInfo(value.type.dtype, tuple(sizes)) if min(sizes, default=0) >= 0 else None

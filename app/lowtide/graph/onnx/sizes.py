@@ -13,14 +13,14 @@ from lowtide.contract.limits import check_shape
 from lowtide.contract.options import Options
 from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.buffers import MAX_TOTAL_BYTES
-from lowtide.graph.onnx.facts import Fact, Facts, Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.interface import DeclaredInput, Dynamic, declared_inputs, shape_text
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.symbolic import prove_shapes
+from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv, TensorInfo
 
-Sizes = dict[str, Fact]
+Sizes = dict[str, TensorInfo]
 """The type and shape of each real input, by name."""
 
 _Shapes = Mapping[str, tuple[int, ...]]
@@ -42,15 +42,15 @@ def resolve_sizes(model: OnnxModel, options: Options, sample: Feeds | None) -> S
         filled = (d if isinstance(d, int) else known[d.name] for d in each.dimensions or ())
         shape = shapes[each.name] if each.name in shapes else tuple(filled)
         check_shape(shape, each.name)
-        sizes[each.name] = Fact(each.dtype, shape)
+        sizes[each.name] = TensorInfo(each.dtype, shape)
     return sizes
 
 
-def check_facts(facts: Facts) -> None:
+def check_shapes(env: ShapeEnv) -> None:
     """A few bytes of a model can ask for any shape, and plans count in 64 bits."""
-    for value, fact in facts.items():
-        check_shape(fact.shape, f"Value {name_of(value)}")
-    if sum(fact.nbytes for fact in facts.values()) > MAX_TOTAL_BYTES:
+    for value, info in env.items():
+        check_shape(info.shape, f"Value {name_of(value)}")
+    if sum(info.nbytes for info in env.values()) > MAX_TOTAL_BYTES:
         raise BadInput("The values add up to more than the limit of 64 PiB. Give smaller sizes.")
 
 
@@ -58,16 +58,16 @@ def is_dynamic(model: OnnxModel) -> bool:
     return any(each.dimensions is None or _dynamic(each) for each in declared_inputs(model.ir))
 
 
-def freeze(model: OnnxModel, sizes: Mapping[str, Fact]) -> OnnxModel:
+def freeze(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> OnnxModel:
     """A clone whose inputs declare these sizes, as do the outputs whose sizes follow from them."""
     frozen = clone_model(model)
-    facts = infer_facts(frozen.ir, sizes)
-    for value in filter(facts.__contains__, real_inputs(frozen.ir)):
-        value.shape = ir.Shape(facts[value].shape)
-    proven = prove_shapes(frozen.ir, facts)
+    env = infer_shapes(frozen.ir, sizes)
+    for value in filter(env.__contains__, real_inputs(frozen.ir)):
+        value.shape = ir.Shape(env[value].shape)
+    proven = prove_shapes(frozen.ir, env)
     for value in filter(proven.__contains__, frozen.ir.graph.outputs):
-        if fact := proven[value].fact:
-            value.shape = ir.Shape(fact.shape)
+        if info := proven[value].info:
+            value.shape = ir.Shape(info.shape)
     return frozen
 
 

@@ -8,9 +8,9 @@ from collections.abc import Container
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import Feeds
 
 GRADIENT_SUFFIX = ".grad"
 NEXT_SUFFIX = ".next"

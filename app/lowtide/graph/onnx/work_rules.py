@@ -6,28 +6,28 @@ from functools import partial
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact, Facts
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 SOFTMAX_FLOPS = 16
 
 
 class _Sized:
-    """A node with its facts. Asking for one that is missing raises a LookupError."""
+    """A node with its shapes. Asking for one that is missing raises a LookupError."""
 
-    def __init__(self, node: ir.Node, facts: Facts) -> None:
+    def __init__(self, node: ir.Node, env: ShapeEnv) -> None:
         self.node = node
         self.attributes = node.attributes
-        self._facts = facts
+        self._env = env
 
-    def input(self, index: int) -> Fact:
+    def input(self, index: int) -> TensorInfo:
         value = self.node.inputs[index]
         if value is None:
             raise LookupError(index)
-        return self._facts[value]
+        return self._env[value]
 
     @property
-    def output(self) -> Fact:
-        return self._facts[self.node.outputs[0]]
+    def output(self) -> TensorInfo:
+        return self._env[self.node.outputs[0]]
 
     def ints(self, name: str) -> Sequence[int]:
         return self.attributes.get_ints(name) or ()
@@ -36,10 +36,10 @@ class _Sized:
 _Rule = Callable[[_Sized], int]
 
 
-def by_rule(rules: dict[str, _Rule], node: ir.Node, facts: Facts) -> int | None:
+def by_rule(rules: dict[str, _Rule], node: ir.Node, env: ShapeEnv) -> int | None:
     """None without a rule, or without a size, an input or an attribute that the rule needs."""
     try:
-        return rules[node.op_type](_Sized(node, facts))
+        return rules[node.op_type](_Sized(node, env))
     except LookupError:
         return None
 
@@ -131,8 +131,8 @@ def _softmax_scratch(op: _Sized) -> int:
     return 0 if op.attributes.get_int("axis", -1) in last else 2 * op.output.nbytes
 
 
-def _bytes_of(elements: int, like: Fact) -> int:
-    return Fact(like.dtype, (elements,)).nbytes
+def _bytes_of(elements: int, like: TensorInfo) -> int:
+    return TensorInfo(like.dtype, (elements,)).nbytes
 
 
 FLOP_RULES: dict[str, _Rule] = {

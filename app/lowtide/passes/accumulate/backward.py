@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadOption
 from lowtide.contract.wording import counted
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.symbolic.dims import symbols
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.accumulate.batch import find_flow
 from lowtide.passes.accumulate.body import Trips
 from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors
@@ -34,7 +34,7 @@ class MicroBatches:
 
     def __call__(self, training: Training) -> dict[ir.Value, Term]:
         graph, writer = training.model.ir.graph, training.writer
-        known = {name_of(value): fact for value, fact in training.extents.given.items()}
+        known = {name_of(value): info for value, info in training.extents.given.items()}
         # Each rewrite may put another value in the loss's place among the outputs.
         loss_at = list(graph.outputs).index(training.loss)
         write_out(graph, training.extents, writer)
@@ -105,18 +105,20 @@ def _guards_hold(survey: Survey, flow: Flow, writer: Writer) -> Term:
     return Term(holds, ir.DataType.BOOL, writer)
 
 
-def _extents(training: Training, micro: Micro, known: Mapping[str, Fact], size: int) -> Extents:
+def _extents(
+    training: Training, micro: Micro, known: Mapping[str, TensorInfo], size: int
+) -> Extents:
     """Stand-ins declare their shapes only for this, because an output keeps what it declared."""
-    facts = {**known, name_of(micro.examples.value): Fact(ir.DataType.INT64, (size,))}
+    env = {**known, name_of(micro.examples.value): TensorInfo(ir.DataType.INT64, (size,))}
     declared = {total.whole: total.whole.shape for total in micro.totals.values()}
     for whole in declared:
         tensor = micro.survey.sizes[whole]
-        facts[name_of(whole)] = tensor.fact
+        env[name_of(whole)] = tensor.info
         whole.type = ir.TensorType(tensor.dtype)
         sizes = [extent.size if extent.fixed else None for extent in tensor.shape]
         whole.shape = ir.Shape(sizes) if tensor.has_proven_rank else None
         micro.survey.graph.inputs.append(whole)
-    extents = find_extents(training.model.ir, facts)
+    extents = find_extents(training.model.ir, env)
     for whole, shape in declared.items():
         whole.shape = shape
     return extents

@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors, follow_batch
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.gradient.backward import varying_with
@@ -15,7 +15,9 @@ from lowtide.passes.gradient.joint import Training
 _Axes = Mapping[ir.Value, int]
 
 
-def find_flow(training: Training, known: Mapping[str, Fact], loss: ir.Value) -> tuple[Survey, Flow]:
+def find_flow(
+    training: Training, known: Mapping[str, TensorInfo], loss: ir.Value
+) -> tuple[Survey, Flow]:
     """An input may be as long as the batch by chance, so a smaller one may be left whole."""
     model = training.model.ir
     for_loss = ancestors([loss])
@@ -38,18 +40,20 @@ def find_flow(training: Training, known: Mapping[str, Fact], loss: ir.Value) -> 
         raise
 
 
-def _batch_axes(training: Training, known: Mapping[str, Fact], for_loss: set[ir.Value]) -> _Axes:
+def _batch_axes(
+    training: Training, known: Mapping[str, TensorInfo], for_loss: set[ir.Value]
+) -> _Axes:
     """The largest input first. An axis that is named so is the batch, and otherwise the first."""
     inputs = real_inputs(training.model.ir)
     if others := [value for value in inputs if not isinstance(value.type, ir.TensorType)]:
         raise Unsplittable(f"the input {others[0].name} is no tensor.")
-    facts = {value: known[name_of(value)] for value in inputs}
-    axes = {value: _named_axis(value) or 0 for value, fact in facts.items() if fact.rank}
+    env = {value: known[name_of(value)] for value in inputs}
+    axes = {value: _named_axis(value) or 0 for value, info in env.items() if info.rank}
     if not (read := [value for value in axes if value in for_loss]):
         raise Unsplittable("the loss reads no input that has an axis.")
     data = [value for value in read if value not in training.sources] or read
     named = [value for value in data if _named_axis(value) is not None]
-    lengths = {value: facts[value].shape[axis] for value, axis in axes.items()}
+    lengths = {value: env[value].shape[axis] for value, axis in axes.items()}
 
     def likelihood(value: ir.Value) -> tuple[bool, int]:
         return lengths[value] > 1, sum(lengths[other] == lengths[value] for other in data)
@@ -57,7 +61,7 @@ def _batch_axes(training: Training, known: Mapping[str, Fact], for_loss: set[ir.
     leader = max(named or data, key=likelihood)
     alike = (value for value in axes if lengths[value] == lengths[leader])
     batched = [value for value in alike if value in data or value not in training.sources]
-    return {value: axes[value] for value in sorted(batched, key=lambda v: -facts[v].elements)}
+    return {value: axes[value] for value in sorted(batched, key=lambda v: -env[v].elements)}
 
 
 def _named_axis(value: ir.Value) -> int | None:

@@ -15,14 +15,14 @@ _Form = Callable[[ir.Node, list[Term], Extents], Term | None]
 
 
 def write_out(graph: ir.Graph, extents: Extents, writer: Writer) -> None:
-    facts = extents.given
+    env = extents.given
     for node in list(graph):
         given = [value for value in node.inputs if value is not None]
         form = _FORMS.get(node.op_type) if is_standard(node) else None
-        if form is None or not all(value in facts for value in given):
+        if form is None or not all(value in env for value in given):
             continue
         writer.stem = node.name or ""
-        if new := form(node, [Term(value, facts[value].dtype, writer) for value in given], extents):
+        if new := form(node, [Term(value, env[value].dtype, writer) for value in given], extents):
             _replace(graph, node, new, extents)
 
 

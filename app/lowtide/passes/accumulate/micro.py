@@ -125,7 +125,7 @@ class Micro:
         measured = self._term(node.inputs[0])
         tensor = self.survey.sizes[measured.value]
         if tensor.has_proven_rank and all(extent.fixed for extent in tensor.shape):
-            shape = self.writer.term(tensor.fact.shape)
+            shape = self.writer.term(tensor.info.shape)
         else:
             shape = self._whole_shape(measured, self.flow.places[measured.value])
         bounds = node.attributes.get_int("start", 0), node.attributes.get_int("end", FAR)

@@ -9,12 +9,12 @@ import onnx_ir as ir
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.loops import trips
 from lowtide.graph.onnx.lower import lower, results_of
 from lowtide.graph.onnx.operators import reads, with_nested
 from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.work import FLOPS_PER_BYTE, cost, flops, traffic_bytes
 from lowtide.passes.chunk.sizes import Sizes
 
@@ -85,16 +85,16 @@ def estimate(model: OnnxModel, sizes: Sizes) -> Estimate:
 
 
 def itemized(model: OnnxModel, sizes: Sizes) -> Bill:
-    facts = sizes.facts(model.ir.graph)
-    graph = lower(model, facts)
+    env = sizes.env(model.ir.graph)
+    graph = lower(model, env)
     steps = {step.name: replace(step, after=()) if step.after else step for step in graph.nodes}
 
     def item(node: ir.Node) -> Item:
         step = steps.get(str(node.name))
         read = step.inputs if step else tuple(map(name_of, reads(node)))
         made = tuple(map(name_of, results_of(node)))
-        planned = step.cost if step else cost(node, facts)
-        work = node_work(node, facts, sizes)
+        planned = step.cost if step else cost(node, env)
+        work = node_work(node, env, sizes)
         return Item(read, made, step, planned, work, _prepared_bytes(node, sizes))
 
     return Bill(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
@@ -106,15 +106,14 @@ def _prepared_bytes(node: ir.Node, sizes: Sizes) -> int:
     return sum(sizes[value].nbytes for value in weights)
 
 
-def node_work(node: ir.Node, facts: Facts, sizes: Sizes) -> float:
+def node_work(node: ir.Node, env: ShapeEnv, sizes: Sizes) -> float:
     """In flops. What is constant is folded when the model loads, and costs a run nothing."""
     if all(map(sizes.is_constant, node.outputs)):
         return 0.0
     if not (inner := bodies(node)):
-        traffic = traffic_bytes(node, facts)
+        traffic = traffic_bytes(node, env)
         per_byte = FLOPS_PER_BYTE * (_CACHED_SHARE if traffic <= _CACHE_BYTES else 1)
-        return DISPATCH_WORK + flops(node, facts) + per_byte * traffic
+        return DISPATCH_WORK + flops(node, env) + per_byte * traffic
     return sum(
-        trips(node, body, facts) * sum(node_work(each, facts, sizes) for each in body)
-        for body in inner
+        trips(node, body, env) * sum(node_work(each, env, sizes) for each in body) for body in inner
     )

@@ -89,7 +89,7 @@ class GuardWriter:
                 zeros = build.ints(*[0] * len(tensor.shape))
                 shape = build.small("Concat", shape, zeros, length=2 * len(tensor.shape), axis=0)
             return build.entry(shape, symbol.index)
-        length = tensor.fact.elements
+        length = tensor.info.elements
         flat = build.op("Reshape", source, build.ints(-1), like=build.vector(length, tensor.dtype))
         if symbol.kind == "entry":
             wide = build.small("Cast", flat, length=length, to=ir.DataType.INT64)

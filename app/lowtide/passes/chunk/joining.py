@@ -62,7 +62,7 @@ def _merged(build: Builder, stack: ir.Value, axis: int, rows: Index, whole: Tens
     """Two axes as one. Sizes that vary are copied in place, which also holds if they are 0."""
     before, after = whole.shape[:axis], whole.shape[axis + 1 :]
     if isinstance(rows, int) and all(extent.fixed and extent.size for extent in (*before, *after)):
-        shape = build.with_entry(build.ints(*whole.fact.shape), axis, rows)
+        shape = build.with_entry(build.ints(*whole.info.shape), axis, rows)
         return build.op("Reshape", stack, shape, like=whole)
     sizes = [extent.size if extent.fixed else 0 for extent in whole.shape]
     shape = build.with_entry(build.ints(*sizes[:axis], 1, *sizes[axis:]), axis + 1, rows)

@@ -8,10 +8,10 @@ from typing import Self
 import onnx_ir as ir
 
 from lowtide.graph.onnx.conversion import opset_of
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import draws_numbers, is_operator, reads
 from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.work import scratch_bytes
 from lowtide.passes.chunk.cost import node_work
 from lowtide.passes.chunk.rules import split_along
@@ -80,15 +80,15 @@ class Scope:
 
     @cached_property
     def scratch_bytes(self) -> dict[ir.Node, int]:
-        return {node: scratch_bytes(node, self._facts) for node in self.nodes}
+        return {node: scratch_bytes(node, self._env) for node in self.nodes}
 
     @cached_property
     def work(self) -> dict[ir.Node, float]:
-        return {node: node_work(node, self._facts, self.sizes) for node in self.nodes}
+        return {node: node_work(node, self._env, self.sizes) for node in self.nodes}
 
     @cached_property
-    def _facts(self) -> Facts:
-        return self.sizes.facts(self.graph)
+    def _env(self) -> ShapeEnv:
+        return self.sizes.env(self.graph)
 
     @cached_property
     def measures(self) -> set[ir.Node]:

@@ -13,17 +13,17 @@ from typing import Self
 import onnx_ir as ir
 
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Array, Fact, Facts
-from lowtide.graph.onnx.shapes import NOTHING_TRACED, infer_facts
+from lowtide.graph.onnx.shapes import NOTHING_TRACED, infer_shapes
 from lowtide.graph.onnx.symbolic import (
     Dim,
     Guards,
-    ShapeEnv,
+    SymbolicEnv,
     SymbolicTensor,
     prove_shapes,
     speculate_shapes,
 )
 from lowtide.graph.onnx.symbolic.dims import degree, quotient, symbols, terms
+from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 
 
 @dataclass(frozen=True)
@@ -99,12 +99,12 @@ class Tensor:
     """A guard may read it, so it must exist whole."""
 
     @cached_property
-    def fact(self) -> Fact:
-        return Fact(self.dtype, tuple(extent.size for extent in self.shape), self.data)
+    def info(self) -> TensorInfo:
+        return TensorInfo(self.dtype, tuple(extent.size for extent in self.shape), self.data)
 
     @cached_property
     def nbytes(self) -> int:
-        return self.fact.nbytes
+        return self.info.nbytes
 
     def along(self, axis: int, extent: Extent, guards: Guards = frozenset()) -> "Tensor":
         """A piece of this tensor."""
@@ -117,32 +117,32 @@ class Sizes:
     """Tensors by value name, so that the table holds for every clone of a model."""
 
     tensors: dict[str | None, Tensor]
-    inputs: Mapping[str, Fact] = field(default_factory=dict)
-    traced: Mapping[str, Fact] = field(default_factory=dict)
+    inputs: Mapping[str, TensorInfo] = field(default_factory=dict)
+    traced: Mapping[str, TensorInfo] = field(default_factory=dict)
     """With `inputs`, the sample that the table was made for."""
 
     @classmethod
     def of(
         cls,
         model: ir.Model,
-        inputs: Mapping[str, Fact],
-        traced: Mapping[str, Fact] = NOTHING_TRACED,
+        inputs: Mapping[str, TensorInfo],
+        traced: Mapping[str, TensorInfo] = NOTHING_TRACED,
         *,
         speculates: bool = True,
         alike: Mapping[ir.Value, int] | None = None,
     ) -> Self:
         """`alike` has an axis each of some inputs, which are assumed to be equally long."""
-        facts = infer_facts(model, inputs, traced)
-        proven, constants = prove_shapes(model, facts), constant_values(model)
+        env = infer_shapes(model, inputs, traced)
+        proven, constants = prove_shapes(model, env), constant_values(model)
         dims = [proven[v].shape[axis] for v, axis in (alike or {}).items() if v in proven]
-        assumed = speculate_shapes(model, facts, proven, dims) if speculates else proven
+        assumed = speculate_shapes(model, env, proven, dims) if speculates else proven
         measured = _measured(assumed)
         tensors = {
             value.name: _tensor(
-                tensor, proven.get(value), facts[value], value in constants, value.name in measured
+                tensor, proven.get(value), env[value], value in constants, value.name in measured
             )
             for value, tensor in assumed.items()
-            if value in facts
+            if value in env
         }
         return cls(tensors, inputs, traced)
 
@@ -170,16 +170,16 @@ class Sizes:
         tensor = self.get(value)
         return tensor.nbytes if tensor and not tensor.constant else 0
 
-    def facts(self, graph: ir.Graph) -> Facts:
+    def env(self, graph: ir.Graph) -> ShapeEnv:
         """At the sample, for all that the graph and its bodies read or make."""
         values = (value for node in graph.all_nodes() for value in (*node.inputs, *node.outputs))
-        return {value: tensor.fact for value in values if value and (tensor := self.get(value))}
+        return {value: tensor.info for value in values if value and (tensor := self.get(value))}
 
 
-def _measured(env: ShapeEnv) -> Set[str]:
+def _measured(symbolic: SymbolicEnv) -> Set[str]:
     """The values that symbols are read from."""
-    dims: set[Dim] = set().union(*{t.guards | t.content_guards for t in env.values()})
-    for tensor in env.values():
+    dims: set[Dim] = set().union(*{t.guards | t.content_guards for t in symbolic.values()})
+    for tensor in symbolic.values():
         dims.update(tensor.shape, tensor.entries)
     return {symbol.value for dim in dims for symbol in symbols(dim)}
 
@@ -187,13 +187,13 @@ def _measured(env: ShapeEnv) -> Set[str]:
 def _tensor(
     assumed: SymbolicTensor,
     proven: SymbolicTensor | None,
-    fact: Fact,
+    info: TensorInfo,
     is_constant: bool,
     is_measured: bool,
 ) -> Tensor:
     def extent(axis: int, dim: Dim) -> Extent:
         if not isinstance(dim, int):
-            return Extent(dim, fact.shape[axis], fixed=False, varies=True)
+            return Extent(dim, info.shape[axis], fixed=False, varies=True)
         return Extent(dim, dim, proven is not None and proven.shape[axis] == dim, varies=False)
 
     data = proven.data if proven else None

@@ -6,9 +6,9 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array, Fact, Facts
-from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.symbolic import ShapeEnv, prove_shapes
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.symbolic import SymbolicEnv, prove_shapes
+from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 
 
 class Stretch(Enum):
@@ -21,9 +21,9 @@ class Stretch(Enum):
 
 @dataclass(frozen=True)
 class Extents:
-    given: Facts
+    given: ShapeEnv
     """At the sample. Of these, only the types may reach the model."""
-    proven: ShapeEnv
+    proven: SymbolicEnv
 
     def dtype(self, value: ir.Value) -> ir.DataType | None:
         known = self.given.get(value) or self.proven.get(value)
@@ -52,7 +52,7 @@ class Extents:
         return Stretch.ALWAYS if own == 1 else Stretch.SOMETIMES
 
 
-def find_extents(model: ir.Model, known: Mapping[str, Fact]) -> Extents:
-    """`known` has the facts of the inputs by name, and of values that only a run can size."""
-    given = infer_facts(model, known, known)
+def find_extents(model: ir.Model, known: Mapping[str, TensorInfo]) -> Extents:
+    """`known` has the shapes of the inputs by name, and of values that only a run can size."""
+    given = infer_shapes(model, known, known)
     return Extents(given, prove_shapes(model, given))

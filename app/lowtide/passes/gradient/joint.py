@@ -9,10 +9,10 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.results import TrainedWeights
 from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of, upgraded
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.structure import is_weight, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX, NEXT_SUFFIX
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient, varied_by
 from lowtide.passes.gradient.extents import Extents, find_extents
@@ -46,10 +46,10 @@ def whole_batch(training: Training) -> dict[ir.Value, Term]:
     return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, writer, extents)
 
 
-def default_weights(model: OnnxModel, facts: Facts, output: str) -> TrainedWeights:
+def default_weights(model: OnnxModel, env: ShapeEnv, output: str) -> TrainedWeights:
     """The float initializers that the output varies with, apart from those that are fixed."""
     graph = _converted(inlined, model).ir.graph
-    dtypes = {name_of(value): fact.dtype for value, fact in facts.items()}
+    dtypes = {name_of(value): info.dtype for value, info in env.items()}
     reached = varied_by(graph, _output(graph, output), lambda value: dtypes.get(name_of(value)))
     candidates = [value for value in graph.initializers.values() if value in reached]
     weights = split_weights(graph, candidates)
@@ -64,7 +64,7 @@ def default_weights(model: OnnxModel, facts: Facts, output: str) -> TrainedWeigh
 
 def with_gradients(
     model: OnnxModel,
-    facts: Facts,
+    env: ShapeEnv,
     output: str,
     weights: Sequence[str] | None,
     learning_rate: float | None,
@@ -76,8 +76,8 @@ def with_gradients(
     With a learning rate, each is an input that defaults to its value, and `WEIGHT.next` is its
     value after a step of gradient descent.
     """
-    names = weights or default_weights(model, facts, output).trained
-    training = _training(model, facts, output, names)
+    names = weights or default_weights(model, env, output).trained
+    training = _training(model, env, output, names)
     graph, writer = training.model.ir.graph, training.writer
     gradients = backward(training)
     taken = set(ir.convenience.create_value_mapping(graph))
@@ -94,13 +94,13 @@ def with_gradients(
     return training.model
 
 
-def _training(model: OnnxModel, facts: Facts, output: str, weights: Sequence[str]) -> Training:
+def _training(model: OnnxModel, env: ShapeEnv, output: str, weights: Sequence[str]) -> Training:
     """The weights become inputs, so that nothing is proven from their values."""
     joint = _prepared(model)
     graph = joint.ir.graph
     sources = _named(graph, weights)
     graph.inputs.extend([source for source in sources if not source.is_graph_input()])
-    known = {name_of(value): fact for value, fact in facts.items()}
+    known = {name_of(value): info for value, info in env.items()}
     extents = find_extents(joint.ir, known)
     if read_parts_directly(graph, extents, opset_of(joint)):
         extents = find_extents(joint.ir, known)
@@ -132,11 +132,11 @@ def _output(graph: ir.Graph, name: str) -> ir.Value:
     return outputs[name]
 
 
-def _scalar_output(graph: ir.Graph, name: str, facts: Facts) -> ir.Value:
-    fact = facts.get(output := _output(graph, name))
-    if fact is None or fact.elements != 1 or not fact.dtype.is_floating_point():
+def _scalar_output(graph: ir.Graph, name: str, env: ShapeEnv) -> ir.Value:
+    info = env.get(output := _output(graph, name))
+    if info is None or info.elements != 1 or not info.dtype.is_floating_point():
         raise BadInput(
-            f"Output {name} is {fact.form if fact else 'of unknown shape'}, and a gradient needs "
+            f"Output {name} is {info.form if info else 'of unknown shape'}, and a gradient needs "
             "one float. Export the model with its loss as an output."
         )
     return output

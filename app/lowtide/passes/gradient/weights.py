@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.results import TrainedWeights
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import Array
 
 _KIND = "pkg.torch.export.graph_signature.InputSpec.kind"
 _SIGNATURE = "pkg.torch.export.ExportedProgram.graph_signature"

@@ -31,7 +31,7 @@ class Cloner:
         self.gateable = {
             name_of(value)
             for value in touched
-            if value in flat.facts and flat.facts[value].dtype in _GATE_TYPES
+            if value in flat.env and flat.env[value].dtype in _GATE_TYPES
         }
         """The values, copies included, that a gate can hold back or wait for."""
 

@@ -9,7 +9,6 @@ import onnx_ir as ir
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.onnx.calls import runs_in_tiles
 from lowtide.graph.onnx.conversion import inlined
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import (
@@ -20,6 +19,7 @@ from lowtide.graph.onnx.operators import (
     is_view,
 )
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 _CALL_TAG = "lowtide.call"
 _GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
@@ -32,7 +32,7 @@ class Flat:
     """`nodes` are those that `graph` has, by name and in its order."""
 
     model: OnnxModel
-    facts: Facts
+    env: ShapeEnv
     graph: CostGraph
     nodes: Mapping[str, ir.Node]
     own_kernels: Mapping[str, tuple[str, ...]]
@@ -40,26 +40,26 @@ class Flat:
     sparse_gathers: frozenset[str]
 
 
-def flatten(model: OnnxModel, facts_of: Callable[[OnnxModel], Facts]) -> Flat:
+def flatten(model: OnnxModel, env_of: Callable[[OnnxModel], ShapeEnv]) -> Flat:
     """Raises NotConvertible if the model's functions can't be inlined."""
     model, calls = _inlined_by_call(model)
-    facts = facts_of(model)
-    graph = lower(model, facts)
+    env = env_of(model)
+    graph = lower(model, env)
     by_name = {node.name: node for node in model.ir.graph}
     nodes = {step.name: by_name[step.name] for step in graph.nodes}
     own_kernels = {
         call: steps
         for call, names in calls.items()
         if (steps := tuple(name for name in names if name in nodes))
-        and _is_kernel([nodes[name] for name in steps], facts)
+        and _is_kernel([nodes[name] for name in steps], env)
     }
-    return Flat(model, facts, graph, nodes, own_kernels, _sparse_gathers(nodes))
+    return Flat(model, env, graph, nodes, own_kernels, _sparse_gathers(nodes))
 
 
-def is_fusable(node: ir.Node, facts: Facts) -> bool:
+def is_fusable(node: ir.Node, env: ShapeEnv) -> bool:
     """Arithmetic on shapes is left in the open, where runtimes fold it."""
-    fact = facts.get(node.outputs[0]) if is_elementwise(node) else None
-    return fact is not None and fact.data is None and fact.dtype != ir.DataType.STRING
+    info = env.get(node.outputs[0]) if is_elementwise(node) else None
+    return info is not None and info.data is None and info.dtype != ir.DataType.STRING
 
 
 def _inlined_by_call(model: OnnxModel) -> tuple[OnnxModel, Mapping[str, list[str]]]:
@@ -81,11 +81,11 @@ def _inlined_by_call(model: OnnxModel) -> tuple[OnnxModel, Mapping[str, list[str
     return flat, calls
 
 
-def _is_kernel(nodes: list[ir.Node], facts: Facts) -> bool:
+def _is_kernel(nodes: list[ir.Node], env: ShapeEnv) -> bool:
     inside = set(nodes)
     made = (value for node in nodes for value in node.outputs)
     results = [v for v in made if v.is_graph_output() or not inside.issuperset(v.consumers())]
-    return all(is_fusable(node, facts) for node in nodes) and runs_in_tiles(nodes, results, facts)
+    return all(is_fusable(node, env) for node in nodes) and runs_in_tiles(nodes, results, env)
 
 
 def _sparse_gathers(nodes: Mapping[str, ir.Node]) -> frozenset[str]:

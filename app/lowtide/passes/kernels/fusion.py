@@ -45,13 +45,13 @@ def fuse(flat: Flat, *, most_inputs: int) -> Program:
 
 def _unfused(flat: Flat) -> Iterator[Kernel]:
     ops = {
-        step.name: Op(step.name, step, flops(flat.nodes[step.name], flat.facts))
+        step.name: Op(step.name, step, flops(flat.nodes[step.name], flat.env))
         for step in flat.graph.nodes
     }
     call_of = {name: call for call, names in flat.own_kernels.items() for name in names}
     for name, op in ops.items():
         if (call := call_of.get(name)) is None:
-            tiled = is_fusable(flat.nodes[name], flat.facts)
+            tiled = is_fusable(flat.nodes[name], flat.env)
             yield Kernel(name, (op,), tiled, sparse=name in flat.sparse_gathers)
         elif name == flat.own_kernels[call][-1]:
             yield Kernel(call, tuple(ops[each] for each in flat.own_kernels[call]), tiled=True)
@@ -62,7 +62,7 @@ def _linked(program: Program, flat: Flat) -> list[_Unit]:
     maker_of: dict[str, _Unit] = {}
     for place, kernel in enumerate(program.kernels):
         is_open = kernel.tiled and kernel.name not in flat.own_kernels
-        shape = flat.facts[flat.nodes[kernel.name].outputs[0]].shape if is_open else None
+        shape = flat.env[flat.nodes[kernel.name].outputs[0]].shape if is_open else None
         unit = units[kernel.name] = _Unit(kernel, place, shape)
         unit.makers += (maker_of[name] for name in kernel.inputs if name in maker_of)
         unit.makers += (units[name] for name in kernel.ops[0].step.after)

@@ -30,7 +30,7 @@ def write_program(flat: Flat, program: Program, gateable: Container[str]) -> Onn
     graph.extend([*constant_nodes, *nodes])
     graph.outputs[:] = [kernels.values[name_of(value)] for value in graph.outputs]
     if gates := [_gate(each, gateable) for each in program.kernels if each.awaits]:
-        insert_gates(graph, gates, proven_lengths(flat.model.ir, flat.facts))
+        insert_gates(graph, gates, proven_lengths(flat.model.ir, flat.env))
     if model.ir.functions:
         model.ir.opset_imports[KERNEL_DOMAIN] = 1
         model.ir.ir_version = max(model.ir.ir_version, _FUNCTIONS_IR_VERSION)

@@ -6,11 +6,11 @@ import onnx_ir as ir
 
 from lowtide.graph.lifetimes import Schedule
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_view, reads
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.gates import GATE_TYPES, Gate
 from lowtide.passes.pin.walk import folded_nodes
 
@@ -31,17 +31,17 @@ def twins_in(steps: list[ir.Node], schedule: Schedule) -> set[str | None]:
     return twins
 
 
-def possible_gates(model: OnnxModel, facts: Facts, steps: list[ir.Node]) -> Iterator[Gate]:
+def possible_gates(model: OnnxModel, env: ShapeEnv, steps: list[ir.Node]) -> Iterator[Gate]:
     """One from each step to the next. Views take none: they are free, and get fused away."""
-    constants, folded = constant_values(model.ir), folded_nodes(model, facts)
+    constants, folded = constant_values(model.ir), folded_nodes(model, env)
     names = FreshNames(model.ir.graph)
 
     def passable(values: list[ir.Value]) -> list[ir.Value]:
-        return [v for v in values if v in facts and facts[v].dtype in GATE_TYPES]
+        return [v for v in values if v in env and env[v].dtype in GATE_TYPES]
 
     def harm(step: ir.Node, value: ir.Value) -> tuple[bool, bool, bool]:
         """A gate hides a shape from a body, a weight from prepacking, a setting from folding."""
-        return value not in step.inputs, value in constants, facts[value].data is not None
+        return value not in step.inputs, value in constants, env[value].data is not None
 
     awaited = None
     for step in steps:

@@ -12,12 +12,12 @@ from itertools import pairwise
 import onnx_ir as ir
 
 from lowtide.graph.lifetimes import Schedule
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import randomness, reads
 from lowtide.graph.onnx.reorder import apply_schedule
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.gates import Gate, gated_graph, insert_gates, proven_lengths
 from lowtide.passes.pin.gating import possible_gates, twins_in
 from lowtide.passes.pin.thinning import needed_gates
@@ -46,7 +46,7 @@ class Pinned:
 
 def pin(
     model: OnnxModel,
-    facts: Facts,
+    env: ShapeEnv,
     schedule: Schedule,
     *,
     deadline: Deadline = NEVER,
@@ -54,13 +54,13 @@ def pin(
 ) -> Pinned:
     """A clone that onnxruntime runs as scheduled wherever that matters to the peak.
 
-    `schedule` is one of `lower(model, facts)`. Past `deadline`, the gates that are left all stay.
+    `schedule` is one of `lower(model, shapes)`. Past `deadline`, the gates that are left all stay.
     With an earlier result's `kept`, there is no search.
     """
     clone = apply_schedule(model, schedule)
     steps = list(clone.ir.graph)[len(clone.ir.graph) - len(schedule) :]
-    facts = _carried_facts(model, facts, clone, dict(zip(steps, schedule, strict=True)))
-    graph = runtime_graph(clone, facts)
+    env = _carried_env(model, env, clone, dict(zip(steps, schedule, strict=True)))
+    graph = runtime_graph(clone, env)
     trusts_listing = not any(node.op_type in _RENUMBERED for node in steps)
 
     def peak_with(gates: list[Gate]) -> int:
@@ -70,7 +70,7 @@ def pin(
         return max(peak_in(gated, order) for order in orders)
 
     twins = twins_in(steps, schedule)
-    possible = list(possible_gates(clone, facts, steps))
+    possible = list(possible_gates(clone, env, steps))
     firm = [gate for gate in possible if gate.reader in twins]
     loose = [gate for gate in possible if gate.reader not in twins]
     if kept is None:
@@ -83,24 +83,24 @@ def pin(
         kept = [at for at, gate in enumerate(loose) if gate in needed]
     gates = firm + [loose[at] for at in kept]
     _hide_shapes_of_copies(steps, schedule)
-    insert_gates(clone.ir.graph, gates, proven_lengths(clone.ir, facts))
+    insert_gates(clone.ir.graph, gates, proven_lengths(clone.ir, env))
     _list_for_runtime(clone.ir)
     return Pinned(clone, peak_with(gates), len(gates), tuple(kept))
 
 
-def _carried_facts(
-    model: OnnxModel, facts: Facts, clone: OnnxModel, origins: dict[ir.Node, str]
-) -> Facts:
-    """The clone's facts. A copy of a value that only a run could size is as large as the value."""
+def _carried_env(
+    model: OnnxModel, env: ShapeEnv, clone: OnnxModel, origins: dict[ir.Node, str]
+) -> ShapeEnv:
+    """The clone's shapes. A copy of a value that only a run could size is as large as the value."""
     originals = {node.name: node for node in model.ir.graph}
     told = {
-        name_of(copy): facts[value]
+        name_of(copy): env[value]
         for step, name in origins.items()
         for copy, value in zip(step.outputs, originals[name].outputs, strict=True)
-        if value in facts
+        if value in env
     }
-    inputs = {name_of(value): facts[value] for value in model.ir.graph.inputs if value in facts}
-    return infer_facts(clone.ir, inputs, told)
+    inputs = {name_of(value): env[value] for value in model.ir.graph.inputs if value in env}
+    return infer_shapes(clone.ir, inputs, told)
 
 
 def _hide_shapes_of_copies(steps: list[ir.Node], schedule: Schedule) -> None:

@@ -13,10 +13,10 @@ import onnx_ir as ir
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, buffers_of, listed
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.sizes import is_dynamic
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.solvers.walks import post_order
 
 Step = TypeVar("Step", bound=Hashable)
@@ -45,12 +45,12 @@ def peak_in(graph: CostGraph, schedule: Schedule) -> int:
     return peak_bytes(buffers_of(graph, schedule))
 
 
-def runtime_graph(model: OnnxModel, facts: Facts) -> CostGraph:
+def runtime_graph(model: OnnxModel, env: ShapeEnv) -> CostGraph:
     """The lowered graph as onnxruntime sees it.
 
     Only data orders its nodes, and those that it folds while loading keep nothing live.
     """
-    graph, folded = lower(model, facts), {node.name for node in folded_nodes(model, facts)}
+    graph, folded = lower(model, env), {node.name for node in folded_nodes(model, env)}
 
     def as_seen(node: Node) -> Node:
         is_view = any(graph.values[name].alias_of for name in node.outputs)
@@ -60,11 +60,11 @@ def runtime_graph(model: OnnxModel, facts: Facts) -> CostGraph:
     return replace(graph, nodes=tuple(map(as_seen, graph.nodes)))
 
 
-def folded_nodes(model: OnnxModel, facts: Facts) -> set[ir.Node]:
+def folded_nodes(model: OnnxModel, env: ShapeEnv) -> set[ir.Node]:
     """With fixed shapes, what follows from sizes is computed once, while loading."""
     if is_dynamic(model):
         return set()
-    known = {value for value, fact in facts.items() if fact.data is not None}
+    known = {value for value, info in env.items() if info.data is not None}
     return {node for node in model.ir.graph if known.issuperset(node.outputs)}
 
 

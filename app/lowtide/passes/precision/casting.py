@@ -8,11 +8,11 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.conversion import opset_of
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.editing import drop_unused, return_instead
 from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
@@ -43,9 +43,9 @@ class _HalvedTensor(ir.LazyTensor):
             file.write(block.astype("<f2").tobytes())
 
 
-def in_half(model: OnnxModel, facts: Facts, chosen: Set[str], masters: Set[str]) -> OnnxModel:
+def in_half(model: OnnxModel, env: ShapeEnv, chosen: Set[str], masters: Set[str]) -> OnnxModel:
     """A clone in which the nodes of those names compute in fp16. Each graph keeps its interface."""
-    positions, halves = _halved_operands(model, facts, chosen)
+    positions, halves = _halved_operands(model, env, chosen)
     clone = replace(clone_model(model), declared={})
     caster = _Caster(clone.ir.graph, masters)
     for graph in list(graphs_within(clone.ir.graph)):
@@ -61,13 +61,13 @@ def in_half(model: OnnxModel, facts: Facts, chosen: Set[str], masters: Set[str])
 
 
 def _halved_operands(
-    model: OnnxModel, facts: Facts, chosen: Set[str]
+    model: OnnxModel, env: ShapeEnv, chosen: Set[str]
 ) -> tuple[_Positions, set[str]]:
     """The inputs that the chosen nodes take in fp16, and the values that they then make in it."""
     positions, halves = {}, set[str]()
     for node in model.ir.graph.all_nodes():
         if node.name in chosen:
-            positions[node.name or ""], results = float_operands(node, facts, opset_of(model))
+            positions[node.name or ""], results = float_operands(node, env, opset_of(model))
             halves.update(map(name_of, results))
     return positions, halves
 

@@ -6,36 +6,36 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import all_nodes, is_standard
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.precision.operators import Need, float_operands, is_full, need_of
 from lowtide.passes.precision.positions import exact_nodes
 from lowtide.passes.precision.ranges import LARGEST, SMALLEST, magnitude
 
 
-def plain_casts(model: ir.Model, facts: Facts) -> None:
+def plain_casts(model: ir.Model, env: ShapeEnv) -> None:
     """Name each cast's type, which may change under a CastLike, and drop those that do nothing."""
     for node in filter(is_standard, all_nodes(model)):
-        if node.op_type == "CastLike" and (like := node.inputs[1]) is not None and like in facts:
+        if node.op_type == "CastLike" and (like := node.inputs[1]) is not None and like in env:
             node.op_type = "Cast"
             node.resize_inputs(1)
-            node.attributes["to"] = ir.AttrInt64("to", int(facts[like].dtype))
+            node.attributes["to"] = ir.AttrInt64("to", int(env[like].dtype))
         operands = (*node.inputs, *node.outputs)
-        if node.op_type == "Cast" and all(value and is_full(value, facts) for value in operands):
+        if node.op_type == "Cast" and all(value and is_full(value, env) for value in operands):
             node.op_type = "Identity"
             node.attributes.clear()
 
 
-def half_nodes(model: ir.Model, facts: Facts, misfits: Set[str], masters: Set[str]) -> list[str]:
+def half_nodes(model: ir.Model, env: ShapeEnv, misfits: Set[str], masters: Set[str]) -> list[str]:
     """Their names, in the order in which they run.
 
     `misfits` are the values that a run found out of range, and `masters` the trained weights.
     """
     nodes = list(model.graph.all_nodes())
     constants = constant_values(model)
-    exact = exact_nodes(model, facts, constants)
-    choice = _Choice(facts, model.opset_imports.get("", 1), constants, masters, exact)
+    exact = exact_nodes(model, env, constants)
+    choice = _Choice(env, model.opset_imports.get("", 1), constants, masters, exact)
     for node in nodes:
         choice.follow_inputs(node, misfits)
     for node in reversed(nodes):
@@ -47,7 +47,7 @@ def half_nodes(model: ir.Model, facts: Facts, misfits: Set[str], masters: Set[st
 class _Choice:
     """Grows in two sweeps: forwards from the products, then backwards through mere moves."""
 
-    facts: Facts
+    env: ShapeEnv
     opset: int
     constants: Set[ir.Value]
     masters: Set[str]
@@ -66,7 +66,7 @@ class _Choice:
             self._statistics.update(node.outputs)
         if need in (Need.FULL, Need.STATISTIC):
             return
-        positions, results = float_operands(node, self.facts, self.opset)
+        positions, results = float_operands(node, self.env, self.opset)
         operands = [value for at, value in enumerate(node.inputs) if at in positions and value]
         tensors = map(ir.convenience.get_const_tensor, operands)
         magnitudes = [magnitude(tensor.numpy()) for tensor in tensors if tensor]

@@ -5,9 +5,9 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import ELEMENTWISE, REDUCTIONS, VIEWS, draws_numbers, is_standard
 from lowtide.graph.onnx.schemas import find_schema
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 
 class Need(Enum):
@@ -46,7 +46,7 @@ def need_of(node: ir.Node) -> Need:
     return Need.STATISTIC if is_square else _NEEDS.get(node.op_type, Need.FULL)
 
 
-def float_operands(node: ir.Node, facts: Facts, opset: int) -> tuple[list[int], list[ir.Value]]:
+def float_operands(node: ir.Node, env: ShapeEnv, opset: int) -> tuple[list[int], list[ir.Value]]:
     """The positions of the inputs that change type together, and the outputs that change too.
 
     There are none if those are not all fp32, or if the operator has no fp16 form.
@@ -65,10 +65,10 @@ def float_operands(node: ir.Node, facts: Facts, opset: int) -> tuple[list[int], 
         for position, value in enumerate(node.outputs)
         if schema.outputs[min(position, len(schema.outputs) - 1)].type_str == kind
     ]
-    are_full = all(is_full(value, facts) for value in inputs.values())
+    are_full = all(is_full(value, env) for value in inputs.values())
     converts = are_full and "tensor(float16)" in allowed.get(kind, ())
     return (list(inputs), outputs) if converts else ([], [])
 
 
-def is_full(value: ir.Value, facts: Facts) -> bool:
-    return value in facts and facts[value].dtype == ir.DataType.FLOAT
+def is_full(value: ir.Value, env: ShapeEnv) -> bool:
+    return value in env and env[value].dtype == ir.DataType.FLOAT

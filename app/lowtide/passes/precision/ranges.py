@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.graph.onnx.facts import Array, Feeds
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.tensor_info import Array, Feeds
 from lowtide.runtime.executor import Executor, unplanned
 
 LARGEST = float(np.finfo(np.float16).max)

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array, Fact, Facts
 from lowtide.graph.onnx.folding import REARRANGING, RULES
 from lowtide.graph.onnx.inference import infer_operator
 from lowtide.graph.onnx.operators import draws_numbers, is_constant, is_standard
 from lowtide.graph.onnx.schemas import Known, Operator
 from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 from lowtide.passes.simplify.stored import Stored
 
 _NODE_BYTES = 64
@@ -23,9 +23,9 @@ _DEFERRED_FOR_FLOATS = {"Div", "Reciprocal", "Sqrt"}
 """With `_DEFERRED`, those that can't fail once their shapes fit."""
 
 
-def certain_facts(node: ir.Node, facts: Facts, opset: int) -> Known:
-    """From facts that hold in every run. Nothing is certain of control flow or custom operators."""
-    inputs = [facts.get(value) if value else None for value in node.inputs]
+def proven_env(node: ir.Node, env: ShapeEnv, opset: int) -> Known:
+    """From shapes that hold in every run. Nothing is proven of control flow or custom operators."""
+    inputs = [env.get(value) if value else None for value in node.inputs]
     if not is_standard(node) or bodies(node) or inputs.count(None) > node.inputs.count(None):
         return ()
     wanted = tuple(bool(value.name) for value in node.outputs)
@@ -34,23 +34,23 @@ def certain_facts(node: ir.Node, facts: Facts, opset: int) -> Known:
     with np.errstate(all="ignore"):
         results = infer_operator(operator, inputs, fold=folds)
     if _unpacks(node, inputs, results):
-        return [fact and Fact(fact.dtype, fact.shape) for fact in results]
+        return [info and TensorInfo(info.dtype, info.shape) for info in results]
     return results
 
 
-def folded(node: ir.Node, facts: Facts, stored: Stored) -> list[ir.TensorProtocol] | None:
+def folded(node: ir.Node, env: ShapeEnv, stored: Stored) -> list[ir.TensorProtocol] | None:
     """A tensor for each output, if together they take no more than what they make needless."""
-    results = [fact for value in node.outputs if (fact := facts.get(value)) and _is_plain(fact)]
+    results = [info for value in node.outputs if (info := env.get(value)) and _is_plain(info)]
     if is_constant(node) or len(results) < len(node.outputs):
         return None
-    is_known = all(fact.data is not None for fact in results)
-    if not (is_known or _can_defer(node, facts, stored)):
+    is_known = all(info.data is not None for info in results)
+    if not (is_known or _can_defer(node, env, stored)):
         return None
-    added_bytes = sum(fact.nbytes for fact in results) - _NODE_BYTES
+    added_bytes = sum(info.nbytes for info in results) - _NODE_BYTES
     if added_bytes > 0 and added_bytes > _freed_bytes(node, stored):
         return None
     if is_known:
-        return [ir.Tensor(np.array(fact.data, order="C"), fact.dtype) for fact in results]
+        return [ir.Tensor(np.array(info.data, order="C"), info.dtype) for info in results]
     return [_deferred(node, results[0], stored)]
 
 
@@ -63,9 +63,9 @@ def _unpacks(node: ir.Node, inputs: Known, results: Known) -> bool:
     return not _is_plain(made) or (is_narrow and made.nbytes > given.nbytes)
 
 
-def _is_plain(fact: Fact) -> bool:
+def _is_plain(info: TensorInfo) -> bool:
     """Whether numpy has the type, and so rounds to it as a runtime would."""
-    dtype = fact.dtype.numpy()
+    dtype = info.dtype.numpy()
     return dtype.kind in "biuf" and dtype.isbuiltin == 1
 
 
@@ -82,17 +82,17 @@ def _only_reader(node: ir.Node, value: ir.Value) -> bool:
     return all(use.node is node for use in value.uses())
 
 
-def _can_defer(node: ir.Node, facts: Facts, stored: Stored) -> bool:
-    operands, result = list(filter(None, node.inputs)), facts[node.outputs[0]]
+def _can_defer(node: ir.Node, env: ShapeEnv, stored: Stored) -> bool:
+    operands, result = list(filter(None, node.inputs)), env[node.outputs[0]]
     is_float = result.dtype.is_floating_point()
     return (
         (node.op_type in _DEFERRED or (is_float and node.op_type in _DEFERRED_FOR_FLOATS))
-        and all(stored.tensor(value) is not None and _is_plain(facts[value]) for value in operands)
-        and not _unpacks(node, [facts[operands[0]]], [result])
+        and all(stored.tensor(value) is not None and _is_plain(env[value]) for value in operands)
+        and not _unpacks(node, [env[operands[0]]], [result])
     )
 
 
-def _deferred(node: ir.Node, result: Fact, stored: Stored) -> ir.TensorProtocol:
+def _deferred(node: ir.Node, result: TensorInfo, stored: Stored) -> ir.TensorProtocol:
     """A large result is computed while it is written, so only one is in memory at a time."""
     op_type = node.op_type
     attributes = {name: attribute.value for name, attribute in node.attributes.items()}
@@ -108,7 +108,7 @@ def _deferred(node: ir.Node, result: Fact, stored: Stored) -> ir.TensorProtocol:
 
 
 def _evaluated(
-    op_type: str, attributes: dict[str, object], arrays: Sequence[Array | None], result: Fact
+    op_type: str, attributes: dict[str, object], arrays: Sequence[Array | None], result: TensorInfo
 ) -> Array:
     made = arrays[0] if op_type in REARRANGING else RULES[op_type](attributes, *arrays)
     return np.asarray(made, result.dtype.numpy(), order="C").reshape(result.shape)

@@ -5,30 +5,30 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array, Facts
 from lowtide.graph.onnx.operators import is_standard, is_view
-from lowtide.graph.onnx.symbolic import Dim, ShapeEnv
+from lowtide.graph.onnx.symbolic import Dim, SymbolicEnv
 from lowtide.graph.onnx.symbolic.rules import is_past_the_end
+from lowtide.graph.onnx.tensor_info import Array, ShapeEnv
 
 
 @dataclass(frozen=True)
 class Knowledge:
     """What holds in every run."""
 
-    facts: Facts
+    env: ShapeEnv
     """Of the values whose shapes are constant."""
-    shapes: ShapeEnv
+    shapes: SymbolicEnv
     dtypes: Mapping[ir.Value, ir.DataType]
     """Known also where shapes are not."""
 
     def data(self, value: ir.Value | None) -> Array | None:
-        return fact.data if value and (fact := self.facts.get(value)) else None
+        return info.data if value and (info := self.env.get(value)) else None
 
     def same_shape(self, one: ir.Value | None, other: ir.Value) -> bool:
         return one is not None and self._shape(one) == self._shape(other) is not None
 
     def _shape(self, value: ir.Value) -> tuple[Dim, ...] | None:
-        known = self.facts.get(value) or self.shapes.get(value)
+        known = self.env.get(value) or self.shapes.get(value)
         return known.shape if known else None
 
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.operators import is_constant
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import Array
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 
 _HEAD_BYTES = 256

@@ -14,14 +14,14 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.inference import tensor_fact
+from lowtide.graph.onnx.inference import tensor_info
 from lowtide.graph.onnx.operators import is_branch, is_standard, randomness
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
-from lowtide.passes.simplify.folding import certain_facts, folded
+from lowtide.graph.onnx.tensor_info import TensorInfo
+from lowtide.passes.simplify.folding import folded, proven_env
 from lowtide.passes.simplify.merging import Expressions
 from lowtide.passes.simplify.no_ops import Knowledge, handed_on
 from lowtide.passes.simplify.removal import bypass, can_return, discard, graph_of, hoist
@@ -37,16 +37,18 @@ class Simplified:
     """Of what was taken out, by kind. It is empty if nothing was."""
 
 
-def simplify(model: OnnxModel, sample: Mapping[str, Fact], *, merge_large: bool) -> Simplified:
-    """`sample` has one run's facts by name, and gives only types and an idea of sizes.
+def simplify(
+    model: OnnxModel, sample: Mapping[str, TensorInfo], *, merge_large: bool
+) -> Simplified:
+    """`sample` has one run's shapes by name, and gives only types and an idea of sizes.
 
     A large value that is made twice may be so on purpose, to be freed in between.
     """
     model = clone_model(model)
 
     def may_merge(value: ir.Value) -> bool:
-        fact = sample.get(name_of(value))
-        return merge_large or (fact is not None and fact.nbytes <= _SMALL_BYTES)
+        info = sample.get(name_of(value))
+        return merge_large or (info is not None and info.nbytes <= _SMALL_BYTES)
 
     sweep = _Sweep(model.ir, sample, may_merge)
     # First too, or a weight with a dead reader would seem to be needed after it is folded.
@@ -58,7 +60,10 @@ def simplify(model: OnnxModel, sample: Mapping[str, Fact], *, merge_large: bool)
 
 class _Sweep:
     def __init__(
-        self, model: ir.Model, sample: Mapping[str, Fact], may_merge: Callable[[ir.Value], bool]
+        self,
+        model: ir.Model,
+        sample: Mapping[str, TensorInfo],
+        may_merge: Callable[[ir.Value], bool],
     ) -> None:
         self.counts: Counter[str] = Counter()
         self._model, self._may_merge, self._is_random = model, may_merge, randomness(model)
@@ -103,12 +108,12 @@ class _Sweep:
     def _learn_weights(self, graph: ir.Graph) -> None:
         for weight in graph.initializers.values():
             if (tensor := self._stored.tensor(weight)) is not None:
-                self._known.facts[weight] = tensor_fact(tensor)
+                self._known.env[weight] = tensor_info(tensor)
 
     def _learn(self, node: ir.Node) -> None:
-        facts = self._known.facts
-        results = zip(node.outputs, certain_facts(node, facts, self._opset), strict=False)
-        facts.update((value, fact) for value, fact in results if fact)
+        env = self._known.env
+        results = zip(node.outputs, proven_env(node, env, self._opset), strict=False)
+        env.update((value, info) for value, info in results if info)
 
     def _taken_branch(self, node: ir.Node) -> ir.Graph | None:
         condition = self._known.data(node.inputs[0]) if is_branch(node) else None
@@ -125,7 +130,7 @@ class _Sweep:
         return "no-op"
 
     def _folded(self, node: ir.Node) -> str | None:
-        if (tensors := folded(node, self._known.facts, self._stored)) is None:
+        if (tensors := folded(node, self._known.env, self._stored)) is None:
             return None
         pairs = zip(node.outputs, tensors, strict=True)
         bypass(node, [self._store(tensor, value, node) for value, tensor in pairs])
@@ -142,7 +147,7 @@ class _Sweep:
         else:
             stored = ir.val(value.name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
             graph.register_initializer(stored)
-        self._known.facts[stored] = self._known.facts[value]
+        self._known.env[stored] = self._known.env[value]
         return stored
 
     def _merged(self, node: ir.Node, seen: Expressions) -> str | None:
@@ -158,13 +163,13 @@ def _is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
-def _knowledge(model: ir.Model, sample: Mapping[str, Fact]) -> Knowledge:
+def _knowledge(model: ir.Model, sample: Mapping[str, TensorInfo]) -> Knowledge:
     """It starts with shapes alone. The sweep adds the contents that it may fold."""
     graphs = list(graphs_within(model.graph))
     made = (value for graph in graphs for node in graph for value in node.outputs)
     given = (value for graph in graphs for value in (*graph.inputs, *graph.initializers.values()))
     seen = {value: sample[name_of(value)] for value in (*given, *made) if value.name in sample}
     shapes = prove_shapes(model, seen)
-    fixed = {value: fact for value, tensor in shapes.items() if (fact := tensor.fact)}
-    facts = {value: Fact(fact.dtype, fact.shape) for value, fact in fixed.items()}
-    return Knowledge(facts, shapes, {value: fact.dtype for value, fact in seen.items()})
+    fixed = {value: info for value, tensor in shapes.items() if (info := tensor.info)}
+    env = {value: TensorInfo(info.dtype, info.shape) for value, info in fixed.items()}
+    return Knowledge(env, shapes, {value: info.dtype for value, info in seen.items()})

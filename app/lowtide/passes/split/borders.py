@@ -6,11 +6,11 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.lower import results_of
 from lowtide.graph.onnx.static_types import static_types
 from lowtide.graph.onnx.structure import name_of
-from lowtide.graph.onnx.symbolic import Dim, ShapeEnv, prove_shapes
+from lowtide.graph.onnx.symbolic import Dim, SymbolicEnv, prove_shapes
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 _FED_BY_NUMPY = frozenset(
     ir.DataType[name]
@@ -25,14 +25,14 @@ class Declaration(NamedTuple):
     shape: ir.Shape | None = None
 
 
-def declarations(model: ir.Model, facts: Facts) -> dict[str, Declaration]:
+def declarations(model: ir.Model, env: ShapeEnv) -> dict[str, Declaration]:
     """For each value that a node makes and that can be fed to another model.
 
     A runtime refuses an input that departs from its declaration, so only what holds in every run
     is declared. ONNX wants the rank of an input, so a value whose rank may vary is left out,
     unless one of the model's own inputs has none.
     """
-    proven, inferred = prove_shapes(model, facts), _inferred(model)
+    proven, inferred = prove_shapes(model, env), _inferred(model)
     names = _dimension_names(model, proven)
     tensors = (value for value in model.graph.inputs if isinstance(value.type, ir.TensorType))
     needs_ranks = all(value.shape is not None for value in tensors)
@@ -46,8 +46,8 @@ def declarations(model: ir.Model, facts: Facts) -> dict[str, Declaration]:
             kind, shape = ir.TensorType(tensor.dtype), ir.Shape(sizes)
         elif isinstance(kind, ir.TensorType) and shape is not None:
             shape = ir.Shape([None] * len(shape))
-        elif value in facts and not needs_ranks:
-            kind, shape = ir.TensorType(facts[value].dtype), None
+        elif value in env and not needs_ranks:
+            kind, shape = ir.TensorType(env[value].dtype), None
         else:
             continue
         if kind.dtype in _FED_BY_NUMPY:
@@ -62,7 +62,7 @@ def is_inside_quantized_operator(value: ir.Value) -> bool:
     return dequantized or any(node.op_type == "QuantizeLinear" for node in value.consumers())
 
 
-def _dimension_names(model: ir.Model, proven: ShapeEnv) -> Mapping[Dim, str]:
+def _dimension_names(model: ir.Model, proven: SymbolicEnv) -> Mapping[Dim, str]:
     """A name goes to the first axis that bears it. Others of that name may have other sizes."""
     bearers: dict[str, Dim] = {}
     for value in filter(proven.__contains__, model.graph.inputs):

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import counted
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.split.anatomy import Anatomy, anatomy_of
 from lowtide.passes.split.chaining import chain_of
 from lowtide.passes.split.holdings import Weight
@@ -53,7 +53,10 @@ class Cut:
 
 
 def best_cuts(
-    model: OnnxModel, inputs: Mapping[str, Fact], traced: Mapping[str, Fact], stages: int
+    model: OnnxModel,
+    inputs: Mapping[str, TensorInfo],
+    traced: Mapping[str, TensorInfo],
+    stages: int,
 ) -> list[Cut]:
     """One for each order that has room for the stages, the listed order's first."""
     anatomy = anatomy_of(model, inputs, traced)

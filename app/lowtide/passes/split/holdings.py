@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.graph.onnx.calls import called_functions
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.operators import reads, with_nested
 from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.tensor_info import TensorInfo
 
 
 @dataclass(frozen=True)
@@ -54,4 +54,4 @@ def _stored(values: Iterable[ir.Value]) -> Iterator[Weight]:
 
 
 def _weight(name: str, tensor: ir.TensorProtocol) -> Weight:
-    return Weight(name, Fact(tensor.dtype, tuple(tensor.shape.numpy())).nbytes)
+    return Weight(name, TensorInfo(tensor.dtype, tuple(tensor.shape.numpy())).nbytes)

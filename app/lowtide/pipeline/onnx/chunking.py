@@ -5,7 +5,7 @@ from dataclasses import replace
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.conversion import NotConvertible, upgraded
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.candidates import LEAST_OPSET, candidate_of, find_candidates
 from lowtide.passes.chunk.guards import assumptions
@@ -57,6 +57,4 @@ def chunkable(context: Context, subject: Subject) -> Subject:
         return subject
     if model is subject.model:
         return subject
-    return replace(
-        subject, model=model, facts=infer_facts(model.ir, subject.inputs, subject.traced)
-    )
+    return replace(subject, model=model, env=infer_shapes(model.ir, subject.inputs, subject.traced))

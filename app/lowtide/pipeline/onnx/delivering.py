@@ -8,8 +8,8 @@ import numpy as np
 
 from lowtide.contract.results import Verification
 from lowtide.graph.onnx.checking import InvalidModel
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel, load_model, save_model
+from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.graph.onnx.trained import with_defaults, without_defaults
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.choice import Baseline, Choice
@@ -97,7 +97,7 @@ def _in_regions(
     """The search has verified the loops, which may be too large to run as they are written."""
 
     def link(what: str, before: OnnxModel, after: OnnxModel) -> Verification | None:
-        return verify_regions(baseline.loader, before, after, subject.facts_of, what=what)
+        return verify_regions(baseline.loader, before, after, subject.env_of, what=what)
 
     if checked := choice.checked:
         links = [

@@ -37,8 +37,8 @@ def _holder(context: Context, subject: Subject, choice: Choice) -> str:
             "The floor is what onnxruntime itself takes for a run: the model's tensors need only "
             f"{format_bytes(peak_bytes)}."
         )
-    made = (v for v in subject.model.ir.graph.outputs if v.producer() and v in subject.facts)
-    outputs = {str(value.name): subject.facts[value].nbytes for value in made}
+    made = (v for v in subject.model.ir.graph.outputs if v.producer() and v in subject.env)
+    outputs = {str(value.name): subject.env[value].nbytes for value in made}
     if (size := sum(outputs.values())) >= _DOMINANT_SHARE * peak_bytes and size:
         names = listing(sorted(outputs, key=outputs.__getitem__, reverse=True))
         return (

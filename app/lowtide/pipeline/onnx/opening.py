@@ -7,8 +7,8 @@ from lowtide.contract.options import alignment_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.arena.sharing import storage_of
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.work import scratch_bytes
 from lowtide.graph.plans import Plan
 from lowtide.passes.pack import pack
@@ -27,7 +27,7 @@ def with_loops_opened(
         return None
     try:
         return _opened(
-            model, subject.facts_of(model), graph, alignment_bytes(context.options, "onnx")
+            model, subject.env_of(model), graph, alignment_bytes(context.options, "onnx")
         )
     except Exception:  # A picture's detail is not worth a finished job.
         if context.strict:
@@ -35,8 +35,8 @@ def with_loops_opened(
         return None
 
 
-def _opened(model: OnnxModel, facts: Facts, graph: CostGraph, alignment: int) -> Plan:
-    storage = storage_of(model, facts, in_place=False, scratch=scratch_bytes)
+def _opened(model: OnnxModel, env: ShapeEnv, graph: CostGraph, alignment: int) -> Plan:
+    storage = storage_of(model, env, in_place=False, scratch=scratch_bytes)
     briefly = Effort(iterations=1)
     packed = pack(storage.buffers, alignment=alignment, budget_bytes=None, effort=briefly)
     return Plan(listed(graph), storage.buffers, packed.offsets, storage.layout)

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lowtide.contract.results import Measured, Measurement
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.resizing import other_sizes, tolerated_sizes
 from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.sizes import Sizes
+from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.runtime.ort.latency import Ratio, latency_ratio
@@ -115,7 +115,7 @@ class Profiler:
 
 
 def _elements(sizes: Sizes) -> int:
-    return sum(fact.elements for fact in sizes.values())
+    return sum(info.elements for info in sizes.values())
 
 
 @dataclass(frozen=True)

@@ -104,7 +104,7 @@ class Sent:
     def _in_regions(self, loader: Loader, model: OnnxModel, what: str) -> Verification:
         specialised = with_defaults(self.sized.unfrozen, self.sized.trained)
         before = specialised if self.sized.constants else self.model
-        check = verify_regions(loader, before, model, self.sized.facts_of, what=what)
+        check = verify_regions(loader, before, model, self.sized.env_of, what=what)
         reason = f"{what} was not verified, as the model that was sent can't be run here."
         return check or Verification(status="skipped", reason=reason)
 

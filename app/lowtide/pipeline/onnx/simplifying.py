@@ -8,7 +8,7 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.files import OnnxModel, weight_bytes
 from lowtide.graph.onnx.operators import is_elementwise
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.simplify import simplify, without_duplicate_weights
 from lowtide.pipeline.context import Context
@@ -49,7 +49,7 @@ def choose_simplified(
 def simpler(context: Context, subject: Subject) -> tuple[Subject, str]:
     """The subject to start from, and what was done. Its planned peak is no higher."""
     model = subject.model if _has_kernels(context, subject.model) else subject.flat
-    sample = {name_of(value): fact for value, fact in subject.facts_of(model).items()}
+    sample = {name_of(value): info for value, info in subject.env_of(model).items()}
     for merge_large in (True, False):
         if not (found := simplify(model, sample, merge_large=merge_large)).counts:
             return subject, _NOTHING_TO_DO
@@ -90,11 +90,11 @@ def _has_kernels(context: Context, model: OnnxModel) -> bool:
 
 
 def _started(context: Context, subject: Subject, model: OnnxModel) -> Subject:
-    start = replace(subject, model=model, facts=subject.facts_of(model), source=subject)
-    if unresolved(model.ir, start.facts) and not unresolved(subject.model.ir, subject.facts):
+    start = replace(subject, model=model, env=subject.env_of(model), source=subject)
+    if unresolved(model.ir, start.env) and not unresolved(subject.model.ir, subject.env):
         # A value that is sized by data has come out of a branch or a function.
         with suppress(RunFailed):
-            untraced = replace(start, facts=infer_facts(model.ir, subject.inputs), traced={})
+            untraced = replace(start, env=infer_shapes(model.ir, subject.inputs), traced={})
             start = traced(context, untraced)
             return replace(start, traced={**subject.traced, **start.traced})
     return start

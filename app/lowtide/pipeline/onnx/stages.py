@@ -114,7 +114,7 @@ def _search(context: Context, subject: Subject, baseline: Baseline, budget: int 
 def _structure(subject: Subject, baseline: Baseline) -> object:
     """Of the reference, which the search starts from. One that can't be run is searched blind."""
     unfrozen = model_hash(subject.unfrozen.ir, {}) if subject.is_frozen else None
-    return model_hash(subject.model.ir, subject.facts), unfrozen, baseline.profiler is None
+    return model_hash(subject.model.ir, subject.env), unfrozen, baseline.profiler is None
 
 
 def _baseline(context: Context, subject: Subject, sessions: ExitStack) -> Baseline:
@@ -149,7 +149,7 @@ def _profiler(
     try:
         return subject.obstacle or Profiler(context, subject, loader, sessions)
     except (Unsupported, TooLarge) as failure:
-        refuse_runaway(subject.model, subject.facts, failure)
+        refuse_runaway(subject.model, subject.env, failure)
         return failure
     except RunFailed as failure:
         raise does_not_run(subject, failure) from None

@@ -9,12 +9,12 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
-from lowtide.graph.onnx.facts import Fact, Facts, Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.samples import generate_sample
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.symbolic.tensors import MOST_ENTRIES
+from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv, TensorInfo
 from lowtide.runtime.ort.session import RunFailed
 
 
@@ -26,10 +26,10 @@ class Subject:
     unfrozen: OnnxModel
     """What is measured as "before". Frozen shapes alone can cost onnxruntime a third more memory,
     and a gain over that would flatter the result."""
-    inputs: Mapping[str, Fact]
+    inputs: Mapping[str, TensorInfo]
     given_sample: Feeds | None
-    facts: Facts
-    traced: Mapping[str, Fact]
+    env: ShapeEnv
+    traced: Mapping[str, TensorInfo]
     """What only a run could tell, by value name."""
     obstacle: RunFailed | None = None
     """Why the model is not to be run at these sizes, if that is known before measuring it."""
@@ -61,12 +61,12 @@ class Subject:
             return self.model
 
     @property
-    def inputs_with_settings(self) -> Mapping[str, Fact]:
+    def inputs_with_settings(self) -> Mapping[str, TensorInfo]:
         """With the contents of the sample's small arrays, which may decide sizes."""
         given = self.given_sample or {}
         return {
-            name: replace(fact, data=given.get(name)) if fact.elements <= MOST_ENTRIES else fact
-            for name, fact in self.inputs.items()
+            name: replace(info, data=given.get(name)) if info.elements <= MOST_ENTRIES else info
+            for name, info in self.inputs.items()
         }
 
     def sample(self, seed: int) -> Feeds:
@@ -74,17 +74,17 @@ class Subject:
 
     @cached_property
     def graph(self) -> CostGraph:
-        return lower(self.model, self.facts)
+        return lower(self.model, self.env)
 
     def lowered(self, model: OnnxModel) -> CostGraph:
         """The cost graph of the reference or of a rewrite of it."""
-        return self.graph if model is self.model else lower(model, self.facts_of(model))
+        return self.graph if model is self.model else lower(model, self.env_of(model))
 
     def peak_bytes(self, model: OnnxModel) -> int:
         """Planned, in the order of its nodes."""
         graph = self.lowered(model)
         return peak_bytes(buffers_of(graph, listed(graph)))
 
-    def facts_of(self, model: OnnxModel) -> Facts:
+    def env_of(self, model: OnnxModel) -> ShapeEnv:
         same = model is self.model
-        return self.facts if same else infer_facts(model.ir, self.inputs, self.traced)
+        return self.env if same else infer_shapes(model.ir, self.inputs, self.traced)

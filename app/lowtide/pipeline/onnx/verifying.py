@@ -6,11 +6,11 @@ from itertools import islice
 
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import listing
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.resizing import halved_sizes
 from lowtide.graph.onnx.samples import resize_sample
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import Sizes
+from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import is_quick_to_check, too_large_to_measure
 from lowtide.pipeline.onnx.sizing import does_not_run
@@ -53,7 +53,7 @@ def verifier_for(
 
 
 def is_scaled_down(verifier: Verifier, subject: Subject) -> bool:
-    return any(verifier.sample[name].shape != fact.shape for name, fact in subject.inputs.items())
+    return any(verifier.sample[name].shape != info.shape for name, info in subject.inputs.items())
 
 
 def passed(
@@ -121,14 +121,14 @@ def _at_smaller_sizes(subject: Subject, loader: Loader, reference: Runner) -> Ve
 def _runnable_sizes(subject: Subject, threads: int) -> Iterator[Sizes]:
     """Those that are quick to run, the largest first. Failing that, the least that can be run."""
     model, slow = subject.unfrozen, []
-    unknown = len(unresolved(model.ir, infer_facts(model.ir, subject.inputs)))
+    unknown = len(unresolved(model.ir, infer_shapes(model.ir, subject.inputs)))
     for sizes in halved_sizes(model, subject.inputs):
-        facts = infer_facts(model.ir, sizes)
-        if len(unresolved(model.ir, facts)) > unknown:
+        env = infer_shapes(model.ir, sizes)
+        if len(unresolved(model.ir, env)) > unknown:
             continue
-        if is_quick_to_check(model, facts):
+        if is_quick_to_check(model, env):
             yield sizes
-        elif not too_large_to_measure(model, facts, threads):
+        elif not too_large_to_measure(model, env, threads):
             slow.append(sizes)
     yield from reversed(slow)
 

@@ -11,12 +11,12 @@ from lowtide.graph.layout import Layout
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.arena.timeline import timeline_of
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import results_of
-from lowtide.graph.onnx.shapes import infer_facts
-from lowtide.graph.onnx.sizes import check_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.sizes import check_shapes
 from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.plans import InvalidPlan, Plan, validate
 from lowtide.runtime.executor import plannable, planned
 
@@ -31,33 +31,33 @@ _FOLDED_DEFAULT = (
 @dataclass(frozen=True)
 class Ready:
     model: OnnxModel
-    facts: Facts
+    env: ShapeEnv
     plan: Plan
     warnings: tuple[str, ...] = ()
 
 
-def plan_for(model: OnnxModel, inputs: Mapping[str, Fact], graph: Path) -> Ready:
+def plan_for(model: OnnxModel, inputs: Mapping[str, TensorInfo], graph: Path) -> Ready:
     """`graph` is where the model came from. No default that the model has will be overridden."""
     path, warnings = graph / "plan.json", []
     if graph.is_dir() and path.exists() and (layout := (plan := read_plan(path)).layout):
-        check_facts(facts := infer_facts(model.ir, inputs))
+        check_shapes(env := infer_shapes(model.ir, inputs))
         if _folds_an_input(layout, model):
             warnings.append(_FOLDED_DEFAULT)
-        elif _has_sizes(layout, facts):
+        elif _has_sizes(layout, env):
             try:
-                _check(model, facts, plan, layout)
+                _check(model, env, plan, layout)
             except (InvalidPlan, LookupError) as error:
                 raise BadInput(
                     f"{path} does not fit the model beside it. {error} Optimize the model again, "
                     "or name its model.onnx in place of the folder."
                 ) from None
-            return Ready(model, facts, plan)
+            return Ready(model, env, plan)
         else:
             warnings.append(_OTHER_SIZES)
     model = plannable(model)
     model.ir.graph.inputs[:] = real_inputs(model.ir)  # So what follows from defaults is made once.
-    check_facts(facts := infer_facts(model.ir, inputs))
-    return Ready(model, facts, planned(model, facts), tuple(warnings))
+    check_shapes(env := infer_shapes(model.ir, inputs))
+    return Ready(model, env, planned(model, env), tuple(warnings))
 
 
 def _folds_an_input(layout: Layout, model: OnnxModel) -> bool:
@@ -66,12 +66,12 @@ def _folds_an_input(layout: Layout, model: OnnxModel) -> bool:
     return any(place.storage == "constant" for place in places if place)
 
 
-def _has_sizes(layout: Layout, facts: Facts) -> bool:
-    places = ((layout.values.get(name_of(value)), fact) for value, fact in facts.items())
-    return all(place.size in (None, fact.nbytes) for place, fact in places if place)
+def _has_sizes(layout: Layout, env: ShapeEnv) -> bool:
+    places = ((layout.values.get(name_of(value)), info) for value, info in env.items())
+    return all(place.size in (None, info.nbytes) for place, info in places if place)
 
 
-def _check(model: OnnxModel, facts: Facts, plan: Plan, layout: Layout) -> None:
+def _check(model: OnnxModel, env: ShapeEnv, plan: Plan, layout: Layout) -> None:
     """A plan with sizes that only its sample's run could tell can't be replayed without one."""
     validate(plan, alignment=1)
     nodes = [node for graph in graphs_within(model.ir.graph) for node in graph]
@@ -83,9 +83,9 @@ def _check(model: OnnxModel, facts: Facts, plan: Plan, layout: Layout) -> None:
         lacks_source = place.sharing == "in_place" and place.source not in layout.values
         if lacks_source or place.buffer not in buffers:
             raise InvalidPlan(f"The value {name!r} lies in bytes that the plan does not have.")
-    if all(value in facts or layout.values[name_of(value)].storage != "arena" for value in made):
-        replay(model.ir, facts, plan)
+    if all(value in env or layout.values[name_of(value)].storage != "arena" for value in made):
+        replay(model.ir, env, plan)
         return
-    moments = timeline_of(model.ir.graph, facts, constant_values(model.ir)).moments
+    moments = timeline_of(model.ir.graph, env, constant_values(model.ir)).moments
     if Counter(m.node.name for m in moments) != Counter(step.node for step in layout.steps):
         raise InvalidPlan("It is of a model with other nodes.")

@@ -11,9 +11,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.layout import Step
-from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.loops import roles
 from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.executor.stacks import Direction, Stack
 from lowtide.runtime.kernels.call import Array
@@ -43,7 +43,7 @@ class Branches:
 class Trips:
     """A Loop or a Scan."""
 
-    def __init__(self, node: ir.Node, arena: Arena, facts: Facts) -> None:
+    def __init__(self, node: ir.Node, arena: Arena, env: ShapeEnv) -> None:
         [self._body] = bodies(node)
         self._node, self._arena = node, arena
         self._roles = parts = roles(node, self._body)
@@ -54,7 +54,7 @@ class Trips:
         """A Scan's scanned inputs, or a Loop's trip count if it has one."""
         self._fed = _slots(arena, parts.slices if self._is_scan else self._body.inputs[:1])
         """What each trip is given: its rows, or its number."""
-        self._stacks = list(self._make_stacks(facts))
+        self._stacks = list(self._make_stacks(env))
         self._scanned: list[Array] = []
         self._trip, self._most_trips = 0, 0.0
 
@@ -113,13 +113,13 @@ class Trips:
             stack.end()
         self._scanned = []
 
-    def _make_stacks(self, facts: Facts) -> Iterator[Stack]:
+    def _make_stacks(self, env: ShapeEnv) -> Iterator[Stack]:
         slots, rows = self._arena.slots, self._body.outputs[len(self._carried) :]
         outputs = zip(rows, self._roles.stacked, self._directions("output"), strict=False)
         for row, stacked, direction in outputs:
             if stacked.name:
-                fact = facts.get(row) or _declared(row)
-                yield Stack(slots[name_of(row)], slots[stacked.name], fact, direction)
+                info = env.get(row) or _declared(row)
+                yield Stack(slots[name_of(row)], slots[stacked.name], info, direction)
 
     def _directions(self, side: str) -> Iterator[Direction]:
         """Of each scanned input or output. It never ends: the default is forwards along axis 0."""
@@ -128,9 +128,9 @@ class Trips:
         return map(Direction, axes, map(bool, flags))
 
 
-def _declared(row: ir.Value) -> Fact:
+def _declared(row: ir.Value) -> TensorInfo:
     sizes = (size if isinstance(size, int) else 0 for size in row.shape or ())
-    return Fact(row.dtype or ir.DataType.FLOAT, tuple(sizes))
+    return TensorInfo(row.dtype or ir.DataType.FLOAT, tuple(sizes))
 
 
 def _slots(arena: Arena, values: Iterable[ir.Value | None]) -> list[Slot]:

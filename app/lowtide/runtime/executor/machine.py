@@ -12,11 +12,11 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput, LowtideError
 from lowtide.graph.layout import Step
 from lowtide.graph.onnx.calls import expanded
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import is_branch, reads
 from lowtide.graph.onnx.structure import bodies, defaulted_inputs, graphs_within, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.runtime.devices import to_device
 from lowtide.runtime.executor.constants import fold_constants
@@ -41,7 +41,7 @@ class Executor:
         self,
         model: OnnxModel,
         plan: Plan,
-        facts: Facts,
+        env: ShapeEnv,
         *,
         device: Future[Any] | None = None,
         check: bool = False,
@@ -52,7 +52,7 @@ class Executor:
     ) -> None:
         if plan.layout is None:
             raise InvalidPlan("The plan does not say where the model's values live.")
-        self._model, self._facts, self._steps = model, facts, plan.layout.steps
+        self._model, self._env, self._steps = model, env, plan.layout.steps
         self._device, self._check, self._deadline = device, check, deadline
         self._observer = observer
         self._nodes = {n.name: n for graph in graphs_within(model.ir.graph) for n in graph}
@@ -151,7 +151,7 @@ class Executor:
         if step.kind == "run":
             return Operation(node, self._library, arena)
         if node not in self._controls:
-            control = Branches(node, arena) if is_branch(node) else Trips(node, arena, self._facts)
+            control = Branches(node, arena) if is_branch(node) else Trips(node, arena, self._env)
             self._controls[node] = control
         return self._controls[node].bind(step)
 
@@ -177,29 +177,29 @@ class Executor:
 
     def _callee(self, node: ir.Node, room: Array | None) -> "Executor":
         """The function's values are planned inside `room`, the buffer that its step was given."""
-        if (body := expanded(self._model, node, self._argument_facts(node))) is None:
+        if (body := expanded(self._model, node, self._argument_infos(node))) is None:
             raise BadInput(
                 f"Node {node.name} calls the function {node.op_type}, which can't be expanded. "
                 "Export the model without local functions."
             )
         returned = body.model.ir.graph.outputs
-        inner = {value: fact for value, fact in body.facts.items() if value not in returned}
-        facts = {} if room is None else inner
+        inner = {value: info for value, info in body.env.items() if value not in returned}
+        env = {} if room is None else inner
         return Executor(
             body.model,
-            planned(body.model, facts),
-            facts,
+            planned(body.model, env),
+            env,
             memory=Memory(self._arena.bytes[:0] if room is None else room, self._arena.scratch),
             device=self._device,
             seed=self._library.seed + len(self._callees) + 1,
             deadline=self._deadline,
         )
 
-    def _argument_facts(self, node: ir.Node) -> Facts:
+    def _argument_infos(self, node: ir.Node) -> ShapeEnv:
         """Only a constant keeps its contents: any other's may differ from one run to the next."""
-        facts = {value: self._facts[value] for value in reads(node) if value in self._facts}
-        varying = (v for v in facts if not self._arena.is_constant(name_of(v)))
-        return facts | {value: replace(facts[value], data=None) for value in varying}
+        env = {value: self._env[value] for value in reads(node) if value in self._env}
+        varying = (v for v in env if not self._arena.is_constant(name_of(v)))
+        return env | {value: replace(env[value], data=None) for value in varying}
 
     def _write_results_to(self, homes: Sequence[Array | None]) -> None:
         for value, home in zip(self._model.ir.graph.outputs, homes, strict=False):

@@ -4,8 +4,8 @@ import numpy as np
 
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.onnx.arena.sharing import storage_of
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.plans import Plan, validate
 from lowtide.solvers.compiling import Ints
 from lowtide.solvers.deadline import NEVER
@@ -17,8 +17,8 @@ _ALIGNMENT_BYTES = 64
 _PACKING_SECONDS = 0.5
 
 
-def planned(model: OnnxModel, facts: Facts) -> Plan:
-    storage = storage_of(model, facts, in_place=True)
+def planned(model: OnnxModel, env: ShapeEnv) -> Plan:
+    storage = storage_of(model, env, in_place=True)
     plan = Plan((), storage.buffers, _offsets(storage.buffers), storage.layout)
     validate(plan, _ALIGNMENT_BYTES)
     return plan

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from lowtide.graph.onnx.facts import Fact
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.runtime.executor.memory import Slot
 from lowtide.runtime.kernels.call import Array, viewed_as
 
@@ -20,8 +20,8 @@ class Direction(NamedTuple):
 class Stack:
     """An output that gains a row on each trip. Rows go straight to their place while they fit."""
 
-    def __init__(self, row: Slot, whole: Slot, row_fact: Fact, direction: Direction) -> None:
-        self._row, self._whole, self._row_fact, self._direction = row, whole, row_fact, direction
+    def __init__(self, row: Slot, whole: Slot, row_info: TensorInfo, direction: Direction) -> None:
+        self._row, self._whole, self._row_info, self._direction = row, whole, row_info, direction
         self._xp = whole.arena.xp
         self._trips: int | None = None
         self._count = 0
@@ -45,8 +45,8 @@ class Stack:
 
     def end(self) -> None:
         if self._array is None:
-            fact = self._row_fact
-            array = self._xp.empty(self._shape(fact.shape, 0), fact.dtype.numpy())
+            info = self._row_info
+            array = self._xp.empty(self._shape(info.shape, 0), info.dtype.numpy())
         else:
             array = self._array[: self._count] if self._trips is None else self._array
         self._whole.store(array)

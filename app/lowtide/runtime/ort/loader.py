@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import mkdtemp
 
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel, load_model, save_model
+from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.graph.onnx.writing import SharedWeights
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import Session

@@ -6,7 +6,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
-from lowtide.graph.onnx.facts import Feeds
+from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.runtime.ort import wire
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.process import ChildProcess

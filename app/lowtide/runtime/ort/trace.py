@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model, save_model
 from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import Session
 from lowtide.runtime.ort.versions import SURE_OPSET
@@ -23,10 +23,10 @@ SIZED_BY_DATA = frozenset({"Compress", "NonMaxSuppression", "NonZero", "Range", 
 TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 
 
-def trace_facts(
+def trace_shapes(
     model: OnnxModel, sample: Feeds, names: Sequence[str], scratch: Path, *, timeout_seconds: float
-) -> dict[str, Fact]:
-    """The facts of the named top-level tensors in one seeded run; other values are left out.
+) -> dict[str, TensorInfo]:
+    """The shapes of the named top-level tensors in one seeded run; other values are left out.
 
     The run returns only shapes and the first few elements of integer tensors, so it needs little
     more memory than the model does anyway.
@@ -60,7 +60,7 @@ def trace_facts(
     with returning([*shapes.values(), *heads.values()]) as session:
         seen = dict(zip(probed.ir.graph.outputs, session.run(), strict=True))
     return {
-        str(value.name): _fact(
+        str(value.name): _info(
             dtype, seen[shapes[value]], seen[heads[value]] if value in heads else None
         )
         for value, dtype in dtypes.items()
@@ -109,11 +109,11 @@ class _Prober:
         return self.add("Constant", value=ir.tensor(np.array([number], np.int64)))
 
 
-def _fact(dtype: ir.DataType | None, shape: Array, head: Array | None) -> Fact:
+def _info(dtype: ir.DataType | None, shape: Array, head: Array | None) -> TensorInfo:
     if dtype is None:
         assert head is not None
         dtype = ir.DataType.from_numpy(head.dtype)
-    fact = Fact(dtype, tuple(shape.tolist()))
-    if head is None or dtype not in INDEX_TYPES or fact.elements > SMALL_ELEMENTS:
-        return fact
-    return Fact(dtype, fact.shape, head.reshape(fact.shape))
+    info = TensorInfo(dtype, tuple(shape.tolist()))
+    if head is None or dtype not in INDEX_TYPES or info.elements > SMALL_ELEMENTS:
+        return info
+    return TensorInfo(dtype, info.shape, head.reshape(info.shape))

@@ -89,8 +89,8 @@ class Blobs:
         """A hash of the names, sizes and entity tags there. It changes if any blob does."""
         with self._reaching():
             found = obstore.list_with_delimiter(self._store, folder)["objects"]
-        facts = sorted((blob["path"], blob["size"], blob["e_tag"]) for blob in found)
-        return hashlib.sha256(repr(facts).encode()).hexdigest()
+        env = sorted((blob["path"], blob["size"], blob["e_tag"]) for blob in found)
+        return hashlib.sha256(repr(env).encode()).hexdigest()
 
     def remove(self, key: str) -> None:
         """A blob, or a folder of them if the key ends in a slash. Half-written ones go too."""

@@ -12,7 +12,7 @@ from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.passes.pack import pool_by_form
 from tests.graph.examples import overlaps
 from tests.graph.onnx.arena.random_models import random_model
-from tests.graph.textual import facts_of, parse, run
+from tests.graph.textual import env_of, parse, run
 
 SWAP = """g (float[8] x, int64 n) => (float[8] y, float[8] z) {
     k = Neg(x) j = Abs(x) c = Exp(x)
@@ -24,12 +24,12 @@ SWAP = """g (float[8] x, int64 n) => (float[8] y, float[8] z) {
 def planned(folder, text, *, in_place=True):
     """The pool hands bytes on as soon as they are free, so a short lifetime shows."""
     model = parse(folder, text)
-    facts = facts_of(model)
-    storage = storage_of(model, facts, in_place=in_place)
+    env = env_of(model)
+    storage = storage_of(model, env, in_place=in_place)
     offsets = pool_by_form(storage.buffers, {}, alignment=1)
     plan = Plan((), storage.buffers, offsets, storage.layout)
-    replay(model.ir, facts, plan)
-    return model, facts, plan
+    replay(model.ir, env, plan)
+    return model, env, plan
 
 
 def written_over(plan):
@@ -44,8 +44,8 @@ def execute(model, plan, feeds):
     nodes = {node.name: node for graph in graphs_within(model.ir.graph) for node in graph}
     outside = feeds | {n: v.const_value.numpy() for n, v in model.ir.graph.initializers.items()}
     makers = {value.name: node for node in nodes.values() for value in node.outputs}
-    facts = facts_of(model)
-    kinds = {value.name: (fact.dtype.numpy(), fact.shape) for value, fact in facts.items()}
+    env = env_of(model)
+    kinds = {value.name: (info.dtype.numpy(), info.shape) for value, info in env.items()}
 
     def get(name):
         place = places[name]
@@ -163,18 +163,18 @@ def test_a_carried_value_that_grows_is_left_out(tmp_path):
 
 @pytest.mark.parametrize(("moved", "onto"), [("t", "c"), ("t", "k"), ("j", "k")])
 def test_the_replay_refuses_bytes_that_are_still_needed(tmp_path, moved, onto):
-    model, facts, plan = planned(tmp_path, SWAP)
+    model, env, plan = planned(tmp_path, SWAP)
     offsets = plan.offsets.copy()
     offsets[plan.buffers.ids.index(moved)] = offsets[plan.buffers.ids.index(onto)]
     with pytest.raises(InvalidPlan):
-        replay(model.ir, facts, replace(plan, offsets=offsets))
+        replay(model.ir, env, replace(plan, offsets=offsets))
 
 
 def test_the_replay_refuses_copies_in_the_wrong_order(tmp_path):
-    model, facts, plan = planned(tmp_path, SWAP)
+    model, env, plan = planned(tmp_path, SWAP)
     steps = tuple(replace(step, copies=step.copies[::-1]) for step in plan.layout.steps)
     with pytest.raises(InvalidPlan, match="something else"):
-        replay(model.ir, facts, replace(plan, layout=replace(plan.layout, steps=steps)))
+        replay(model.ir, env, replace(plan, layout=replace(plan.layout, steps=steps)))
 
 
 ODD = {

@@ -7,11 +7,11 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from lowtide.graph.onnx.facts import Fact
 from lowtide.graph.onnx.files import load_model
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.symbolic import prove_shapes, speculate_shapes
 from lowtide.graph.onnx.symbolic.dims import substituted, symbols
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from tests.fuzz.jobs.models import draw_model
 from tests.fuzz.jobs.oracle import Refused, Runner
 from tests.onnx_models import saved
@@ -30,19 +30,19 @@ class Traced:
         self._runner = Runner([exposed.SerializeToString()], optimized=False)
         self._stored = {w.name: onnx.numpy_helper.to_array(w) for w in proto.graph.initializer}
         seen = {
-            name: Fact(ir.DataType.from_numpy(each.dtype), each.shape, each)
+            name: TensorInfo(ir.DataType.from_numpy(each.dtype), each.shape, each)
             for name, each in self.run(sample).items()
         }
-        facts = infer_facts(self.model, seen, seen)
-        self.proven = prove_shapes(self.model, facts)
-        self.assumed = speculate_shapes(self.model, facts, self.proven)
+        env = infer_shapes(self.model, seen, seen)
+        self.proven = prove_shapes(self.model, env)
+        self.assumed = speculate_shapes(self.model, env, self.proven)
 
     def run(self, feeds):
         values = self._stored | feeds | self._runner.run(feeds)
         return {name: each for name, each in values.items() if isinstance(each, np.ndarray)}
 
-    def shapes(self, env):
-        return {value.name: tensor.shape for value, tensor in env.items()}
+    def shapes(self, symbolic):
+        return {value.name: tensor.shape for value, tensor in symbolic.items()}
 
 
 def evaluated(dim, values):
@@ -61,7 +61,7 @@ def holds(guards, values):
     return all(evaluated(guard, values) >= 0 for guard in guards)
 
 
-def check(env, values):
+def check(symbolic, values):
     """Counts the tensors whose guards hold, and those whose guards fail."""
     counts, first_seen = Counter(), {}
 
@@ -72,7 +72,7 @@ def check(env, values):
             else:
                 assert evaluated(dim, values) == number, name
 
-    for value, tensor in env.items():
+    for value, tensor in symbolic.items():
         if (array := values.get(value.name)) is None:
             continue
         counts[is_valid := holds(tensor.guards, values)] += 1

@@ -11,24 +11,24 @@ import onnx_ir as ir
 
 from lowtide.graph.layout import Layout, Step
 from lowtide.graph.onnx.arena.tags import Memory, Tag, TaggedBytes, overlap
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import is_elementwise, is_view, reads
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.plans import InvalidPlan, Plan
 
 _Values = Iterable[ir.Value | None]
 
 
-def replay(model: ir.Model, facts: Facts, plan: Plan) -> None:
+def replay(model: ir.Model, env: ShapeEnv, plan: Plan) -> None:
     """Raise `InvalidPlan` unless a runtime that follows the plan computes what the model does."""
     if plan.layout is None:
         raise InvalidPlan("The plan does not say where the model's values live.")
-    _Machine(model, facts, plan, plan.layout).run()
+    _Machine(model, env, plan, plan.layout).run()
 
 
 class _Machine:
-    def __init__(self, model: ir.Model, facts: Facts, plan: Plan, layout: Layout) -> None:
-        self._model, self._facts, self._layout = model, facts, layout
+    def __init__(self, model: ir.Model, env: ShapeEnv, plan: Plan, layout: Layout) -> None:
+        self._model, self._env, self._layout = model, env, layout
         self._bytes = TaggedBytes(plan, layout)
         self._meaning: dict[ir.Value, Tag] = {}
 
@@ -95,13 +95,13 @@ class _Machine:
 
     def _is_in_step(self, node: ir.Node, source: ir.Value, result: ir.Value) -> bool:
         """Whether each element of the result is made from the one that it replaces."""
-        if source not in self._facts or result not in self._facts:
+        if source not in self._env or result not in self._env:
             return False
-        old, new = self._facts[source], self._facts[result]
+        old, new = self._env[source], self._env[result]
         if (old.elements, old.nbytes) != (new.elements, new.nbytes):
             return False
         if node.op_identifier() in self._model.functions:
-            return len({self._facts[v].shape for v in node.outputs if v in self._facts}) == 1 and (
+            return len({self._env[v].shape for v in node.outputs if v in self._env}) == 1 and (
                 self._is_kernel(node)
             )
         return is_elementwise(node)
@@ -111,7 +111,7 @@ class _Machine:
         functions = self._model.functions
         function = functions[call.op_identifier()]
         bound = zip(function.inputs, call.inputs, strict=False)
-        fixed = {a for a, b in bound if b in self._facts and self._facts[b].data is not None}
+        fixed = {a for a, b in bound if b in self._env and self._env[b].data is not None}
         for node in function:
             if fixed.issuperset(reads(node)):
                 fixed.update(node.outputs)
@@ -216,9 +216,9 @@ class _Machine:
 
     def _define(self, value: ir.Value, tag: Tag) -> None:
         name = name_of(value)
-        place, fact = self._bytes.place(name), self._facts.get(value)
-        if place.storage == "arena" and fact and (place.size or 0) < fact.nbytes:
-            self._bytes.fail(f"{name!r} needs {fact.nbytes} bytes, and has {place.size}")
+        place, info = self._bytes.place(name), self._env.get(value)
+        if place.storage == "arena" and info and (place.size or 0) < info.nbytes:
+            self._bytes.fail(f"{name!r} needs {info.nbytes} bytes, and has {place.size}")
         self._meaning[value] = tag
         if place.storage in ("input", "constant"):
             self._bytes.outside[name] = self._bytes.outside.get(place.source or "")

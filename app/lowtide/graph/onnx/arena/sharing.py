@@ -14,12 +14,12 @@ from lowtide.graph.layout import Layout, Place, Sharing, Step, StepKind
 from lowtide.graph.onnx.arena.timeline import Moment, Pair, Timeline, timeline_of
 from lowtide.graph.onnx.body_peaks import body_peaks
 from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.lower import needs_of
 from lowtide.graph.onnx.overwriting import overwritable
 from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.work import ScratchRule, tiled_scratch_bytes
 
 
@@ -45,11 +45,11 @@ class _Block:
 
 
 def storage_of(
-    model: OnnxModel, facts: Facts, *, in_place: bool, scratch: ScratchRule = tiled_scratch_bytes
+    model: OnnxModel, env: ShapeEnv, *, in_place: bool, scratch: ScratchRule = tiled_scratch_bytes
 ) -> Storage:
     """For the nodes in their listed order. Time is linear, for each level of bodies."""
     constants = constant_values(model.ir)
-    line = timeline_of(model.ir.graph, facts, constants)
+    line = timeline_of(model.ir.graph, env, constants)
     sharer = _Sharer(model, line, constants, in_place, scratch)
     steps = tuple(map(sharer.step, line.moments))
     blocks = [block for block in sharer.blocks if block.tenants]
@@ -111,14 +111,14 @@ class _Sharer:
         return step
 
     def _run(self, moment: Moment, step: Step) -> Step:
-        node, facts = moment.node, self._line.facts
-        needs = needs_of(self._model, node, facts, self._scratch_rule)
+        node, env = moment.node, self._line.env
+        needs = needs_of(self._model, node, env, self._scratch_rule)
         taken: set[ir.Value] = set()
         for value in moment.writes:
             if (source := self._line.views.get(value)) is not None:
                 self._share(value, source, "view")
             else:
-                offered = overwritable(node, value, facts) if needs.is_elementwise else []
+                offered = overwritable(node, value, env) if needs.is_elementwise else []
                 self._overwrite_or_open(value, offered, taken)
         if not (size := needs.working_bytes + self._opaque_bytes(node)):
             return step
@@ -191,11 +191,11 @@ class _Sharer:
 
     def _open(self, value: ir.Value) -> None:
         name = name_of(value)
-        if (fact := self._line.facts.get(value)) is None:
+        if (info := self._line.env.get(value)) is None:
             self.places[name] = Place("dynamic")
             return
-        self.places[name] = Place("arena", size=fact.nbytes)
-        self._hold(self._block(name, fact.nbytes, fact.form), value)
+        self.places[name] = Place("arena", size=info.nbytes)
+        self._hold(self._block(name, info.nbytes, info.form), value)
 
     def _share(self, value: ir.Value, source: ir.Value, sharing: Sharing) -> None:
         given = Place("constant" if source in self._constants else "input")
@@ -237,11 +237,11 @@ class _Sharer:
         """What the bodies of an unfamiliar operator need."""
         if not bodies(node) or node.graph is None:
             return 0
-        return body_peaks(node.graph, self._line.facts, self._constants, self._scratch_rule)[node]
+        return body_peaks(node.graph, self._line.env, self._constants, self._scratch_rule)[node]
 
     def _find(self, value: ir.Value) -> _Block | None:
         return self._block_of.get(name_of(value))
 
     def _size(self, value: ir.Value) -> int | None:
-        fact = self._line.facts.get(value)
-        return None if fact is None else fact.nbytes
+        info = self._line.env.get(value)
+        return None if info is None else info.nbytes

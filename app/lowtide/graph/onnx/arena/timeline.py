@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.graph.layout import StepKind
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.loops import roles
 from lowtide.graph.onnx.lower import results_of, views_of
 from lowtide.graph.onnx.operators import captured, is_branch, is_standard, reads
 from lowtide.graph.onnx.structure import bodies, graphs_within
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 Pair = tuple[ir.Value, ir.Value]
 _BRANCHES = ("then_branch", "else_branch")
@@ -38,7 +38,7 @@ class Moment:
 class Timeline:
     """A view and what it looks at have one *owner*, under which reads are counted."""
 
-    facts: Facts
+    env: ShapeEnv
     moments: list[Moment] = field(default_factory=list)
     views: dict[ir.Value, ir.Value] = field(default_factory=dict)
     owners: dict[ir.Value, ir.Value] = field(default_factory=dict)
@@ -48,8 +48,8 @@ class Timeline:
         return self.owners.get(value, value)
 
 
-def timeline_of(graph: ir.Graph, facts: Facts, constants: Collection[ir.Value]) -> Timeline:
-    writer = _Writer(Timeline(_steady(graph, facts)), constants)
+def timeline_of(graph: ir.Graph, env: ShapeEnv, constants: Collection[ir.Value]) -> Timeline:
+    writer = _Writer(Timeline(_steady(graph, env)), constants)
     writer.add_graph(graph, given={*graph.inputs, *constants}, returned=set(graph.outputs))
     writer.read(graph.outputs)
     return writer.line
@@ -63,7 +63,7 @@ def is_loop(node: ir.Node) -> bool:
     return node.op_type in ("Loop", "Scan") and not batched
 
 
-def _steady(graph: ir.Graph, facts: Facts) -> Facts:
+def _steady(graph: ir.Graph, env: ShapeEnv) -> ShapeEnv:
     """Without the carried values that change shape, and all that a body makes from those."""
     changing: set[ir.Value] = set()
     for scope in graphs_within(graph):
@@ -74,12 +74,12 @@ def _steady(graph: ir.Graph, facts: Facts) -> Facts:
                 [body] = bodies(node)
                 kept = roles(node, body).carried
                 pairs = list(zip(body.outputs, kept, strict=False))[node.op_type == "Loop" :]
-                changing.update(b for a, b in pairs if _form(a, facts) != _form(b, facts))
-    return {value: fact for value, fact in facts.items() if value not in changing}
+                changing.update(b for a, b in pairs if _form(a, env) != _form(b, env))
+    return {value: info for value, info in env.items() if value not in changing}
 
 
-def _form(value: ir.Value, facts: Facts) -> tuple[int, ...] | None:
-    return facts[value].shape if value in facts else None
+def _form(value: ir.Value, env: ShapeEnv) -> tuple[int, ...] | None:
+    return env[value].shape if value in env else None
 
 
 class _Writer:
@@ -89,7 +89,7 @@ class _Writer:
 
     def add_graph(self, graph: ir.Graph, given: set[ir.Value], returned: set[ir.Value]) -> None:
         nodes = [node for node in graph if any(v not in self._constants for v in results_of(node))]
-        for view, source in views_of(nodes, given, returned, self.line.facts).items():
+        for view, source in views_of(nodes, given, returned, self.line.env).items():
             self.line.views[view], self.line.owners[view] = source, self.line.owner(source)
         for node in nodes:
             if is_branch(node):
@@ -138,9 +138,9 @@ class _Writer:
         self.line.moments.append(Moment("leave", node, stacked, finals))
 
     def _made_bytes(self, body: ir.Graph) -> int:
-        facts = self.line.facts
+        env = self.line.env
         made = (value for node in body.all_nodes() for value in node.outputs)
-        return sum(facts[value].nbytes for value in made if value in facts)
+        return sum(env[value].nbytes for value in made if value in env)
 
     @property
     def _next(self) -> int:

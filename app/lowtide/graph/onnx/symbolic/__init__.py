@@ -1,7 +1,7 @@
 """Symbolic shapes: what holds of a model's values at every input, and not only at a sample.
 
-    proven = prove_shapes(model, facts)
-    assumed = speculate_shapes(model, facts, proven)
+    proven = prove_shapes(model, env)
+    assumed = speculate_shapes(model, shapes, proven)
 
 Both give a `SymbolicTensor` for each value whose rank they know. A size is a `Dim`: an `int`, or a
 polynomial in symbols. Two sizes that compare equal are equal in every run. Two that don't may
@@ -18,6 +18,6 @@ which its guards do, and a rewrite that relies on it must compute them.
 
 from lowtide.graph.onnx.symbolic.analysis import prove_shapes, speculate_shapes
 from lowtide.graph.onnx.symbolic.dims import Dim
-from lowtide.graph.onnx.symbolic.tensors import Guards, ShapeEnv, SymbolicTensor
+from lowtide.graph.onnx.symbolic.tensors import Guards, SymbolicEnv, SymbolicTensor
 
-__all__ = ["Dim", "Guards", "ShapeEnv", "SymbolicTensor", "prove_shapes", "speculate_shapes"]
+__all__ = ["Dim", "Guards", "SymbolicEnv", "SymbolicTensor", "prove_shapes", "speculate_shapes"]

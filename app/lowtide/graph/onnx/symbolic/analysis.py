@@ -9,8 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.limits import MOST_RANK
-from lowtide.graph.onnx.facts import Array, Fact, Facts
-from lowtide.graph.onnx.inference import infer_operator, tensor_fact
+from lowtide.graph.onnx.inference import infer_operator, tensor_info
 from lowtide.graph.onnx.interface import declared_input
 from lowtide.graph.onnx.operators import draws_numbers, is_operator, is_standard
 from lowtide.graph.onnx.schemas import Known, Operator
@@ -25,38 +24,39 @@ from lowtide.graph.onnx.symbolic.tensors import (
     Call,
     Guards,
     Partial,
-    ShapeEnv,
+    SymbolicEnv,
     SymbolicTensor,
     mapped,
     packed,
 )
+from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 
 _INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
 _UNGUARDED: Guards = frozenset()
 
 
-def prove_shapes(model: ir.Model, facts: Facts) -> ShapeEnv:
-    """No tensor has a guard. `facts` are of any one run, and only their types are relied on."""
-    return _Walk(model, facts, None).run()
+def prove_shapes(model: ir.Model, env: ShapeEnv) -> SymbolicEnv:
+    """No tensor has a guard. `env` is of any one run, and only their types are relied on."""
+    return _Walk(model, env, None).run()
 
 
 def speculate_shapes(
-    model: ir.Model, facts: Facts, proven: ShapeEnv, alike: Sequence[Dim] = ()
-) -> ShapeEnv:
-    """Every guard holds in the run that `facts` are of. The `alike` are assumed to be equal."""
-    if len(proven) >= len(facts) and not any(each.is_symbolic for each in proven.values()):
+    model: ir.Model, env: ShapeEnv, proven: SymbolicEnv, alike: Sequence[Dim] = ()
+) -> SymbolicEnv:
+    """Every guard holds in the run that `env` is of. The `alike` are assumed to be equal."""
+    if len(proven) >= len(env) and not any(each.is_symbolic for each in proven.values()):
         return proven
-    return _Walk(model, facts, proven).run(alike)
+    return _Walk(model, env, proven).run(alike)
 
 
 class _Walk:
-    def __init__(self, model: ir.Model, facts: Facts, proven: ShapeEnv | None) -> None:
-        self._model, self._facts, self._proven = model, facts, proven or {}
+    def __init__(self, model: ir.Model, env: ShapeEnv, proven: SymbolicEnv | None) -> None:
+        self._model, self._env, self._proven = model, env, proven or {}
         self._solver = Solver(speculates=proven is not None)
-        self._tensors: ShapeEnv = {}
+        self._tensors: SymbolicEnv = {}
         self._position = 0
 
-    def run(self, alike: Sequence[Dim] = ()) -> ShapeEnv:
+    def run(self, alike: Sequence[Dim] = ()) -> SymbolicEnv:
         graph = self._model.graph
         for dim in alike:
             self._solver.equal(dim, alike[0])
@@ -69,8 +69,8 @@ class _Walk:
     ) -> list[SymbolicTensor | None]:
         for value in filter(is_weight, graph.initializers.values()):
             if value.const_value is not None:
-                fact = self._facts.get(value) or tensor_fact(value.const_value)
-                self._tensors[value] = SymbolicTensor(fact.dtype, fact.shape, fact.data)
+                info = self._env.get(value) or tensor_info(value.const_value)
+                self._tensors[value] = SymbolicTensor(info.dtype, info.shape, info.data)
         self._position += bool(depth)
         for at, value in enumerate(graph.inputs):
             self._define(value, inputs[at] if at < len(inputs) else None, _UNGUARDED)
@@ -102,14 +102,14 @@ class _Walk:
         call, solver = self._call(node), self._solver
         solver.guards = _UNGUARDED
         fixed = self._with_constant_shapes(call, assumed=False)
-        wanted = [fact for fact, value in zip(fixed, node.outputs, strict=False) if value.name]
+        wanted = [info for info, value in zip(fixed, node.outputs, strict=False) if value.name]
         is_fixed = bool(wanted) and all(wanted)
         shapes = [f.shape if f else None for f in fixed] if is_fixed else shapes_of(call)
         guards = solver.guards
         for at, value in enumerate(node.outputs):
             self._define(value, shapes[at] if at < len(shapes) else None, guards)
-            if is_fixed and at < len(fixed) and (fact := fixed[at]) and fact.data is not None:
-                self._fill(value, fact.data, guards)
+            if is_fixed and at < len(fixed) and (info := fixed[at]) and info.data is not None:
+                self._fill(value, info.data, guards)
         if node.outputs and is_standard(node):
             self._fold(call)
         for value in node.outputs:
@@ -120,21 +120,21 @@ class _Walk:
         wanted = tuple([value.name != "" for value in node.outputs])
         operator = Operator(node.domain, node.op_type, opset, node.attributes, wanted)
         inputs = list(map(self._read, node.inputs))
-        return Call(node, operator, inputs, self._facts, self._solver, self._read, self._sampled)
+        return Call(node, operator, inputs, self._env, self._solver, self._read, self._sampled)
 
     def _with_constant_shapes(self, call: Call, *, assumed: bool) -> Known:
         """By the inference for one run. It sees contents that rest on guards only if `assumed`."""
-        inputs: list[Fact | None] = []
+        inputs: list[TensorInfo | None] = []
         guards = _UNGUARDED
         for value, tensor in zip(call.node.inputs, call.inputs, strict=True):
-            fact = tensor.fact if tensor else None
-            if value is not None and fact is None:
+            info = tensor.info if tensor else None
+            if value is not None and info is None:
                 return ()
-            if tensor and fact:
+            if tensor and info:
                 hides = bool(tensor.content_guards) and not assumed
                 guards |= tensor.guards if hides else tensor.guards | tensor.content_guards
-                fact = Fact(fact.dtype, fact.shape) if hides else fact
-            inputs.append(fact)
+                info = TensorInfo(info.dtype, info.shape) if hides else info
+            inputs.append(info)
         if call.node.op_identifier() in self._model.functions:
             return ()
         self._solver.guards |= guards
@@ -144,8 +144,8 @@ class _Walk:
         """The contents of the first output, if it is small and they follow from sizes."""
         value, solver = call.node.outputs[0], self._solver
         tensor = self._tensors.get(value)
-        fact = tensor.fact if tensor and tensor.contents is None else None
-        if fact is None or fact.elements > MOST_ENTRIES:
+        info = tensor.info if tensor and tensor.contents is None else None
+        if info is None or info.elements > MOST_ENTRIES:
             return
         solver.guards = _UNGUARDED
         folded = next(iter(self._with_constant_shapes(call, assumed=True)), None)
@@ -153,32 +153,32 @@ class _Walk:
             self._fill(value, folded.data, solver.guards)
         elif not is_operator(call.node, "Constant"):
             with suppress(Undecided, LookupError, TypeError, ValueError, OverflowError):
-                self._fill(value, contents_of(call, fact.dtype, fact.shape), solver.guards)
+                self._fill(value, contents_of(call, info.dtype, info.shape), solver.guards)
 
     def _define(self, value: ir.Value, shape: Partial | None, guards: Guards) -> None:
         """A size that is unknown becomes a symbol, and so does a rank if that may be assumed."""
         self._tensors.pop(value, None)
-        if (fact := self._facts.get(value)) is None or fact.rank > MOST_RANK:
+        if (info := self._env.get(value)) is None or info.rank > MOST_RANK:
             return
         proven = self._proven.get(value)
-        if shape is None or len(shape) != fact.rank:
+        if shape is None or len(shape) != info.rank:
             if not self._solver.speculates:
                 return
-            shape, guards = [None] * fact.rank, _UNGUARDED
+            shape, guards = [None] * info.rank, _UNGUARDED
             if proven is None:
-                excess = self._symbol(Symbol("rank", name_of(value), hint=fact.rank)) - fact.rank
+                excess = self._symbol(Symbol("rank", name_of(value), hint=info.rank)) - info.rank
                 guards = frozenset({excess, -excess})
 
         def size(axis: int, found: Dim | None) -> Dim:
             if proven and isinstance(constant := proven.shape[axis], int):
                 return constant
-            unknown = Symbol("size", name_of(value), axis, fact.shape[axis])
+            unknown = Symbol("size", name_of(value), axis, info.shape[axis])
             return self._symbol(unknown) if found is None else found
 
         sizes = tuple([size(axis, found) for axis, found in enumerate(shape)])
         is_proven = proven is not None and proven.shape == sizes
         self._tensors[value] = SymbolicTensor(
-            fact.dtype, sizes, guards=_UNGUARDED if is_proven else guards
+            info.dtype, sizes, guards=_UNGUARDED if is_proven else guards
         )
 
     def _fill(self, value: ir.Value, contents: Array, guards: Guards) -> None:
@@ -196,8 +196,8 @@ class _Walk:
         if self._solver.speculates:
             sample = self._sample_of(value)
         else:
-            fact = tensor.fact
-            sample = np.zeros(fact.shape) if fact and fact.elements <= MOST_ENTRIES else None
+            info = tensor.info
+            sample = np.zeros(info.shape) if info and info.elements <= MOST_ENTRIES else None
         if sample is not None:
             hints = enumerate(map(int, sample.flat))
             named = (Symbol("entry", name_of(value), at, hint) for at, hint in hints)
@@ -215,10 +215,10 @@ class _Walk:
 
     def _sample_of(self, value: ir.Value) -> Array | None:
         """Only of a value whose shape never changes, so that a guard can read its elements."""
-        proven, fact = self._proven.get(value), self._facts.get(value)
-        if proven is None or fact is None or fact.data is None or proven.shape != fact.shape:
+        proven, info = self._proven.get(value), self._env.get(value)
+        if proven is None or info is None or info.data is None or proven.shape != info.shape:
             return None
-        return fact.data if math.prod(fact.shape) <= MOST_ENTRIES else None
+        return info.data if math.prod(info.shape) <= MOST_ENTRIES else None
 
     def _symbol(self, symbol: Symbol) -> Dim:
         return dim_of(replace(symbol, position=self._position))

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.folding import REARRANGING
 from lowtide.graph.onnx.folding import RULES as FOLDS
 from lowtide.graph.onnx.symbolic.dims import Dim, Undecided, floor_div, product
 from lowtide.graph.onnx.symbolic.rules import EXACT_IN_FLOAT
 from lowtide.graph.onnx.symbolic.solver import Solver
 from lowtide.graph.onnx.symbolic.tensors import Call, mapped, packed
+from lowtide.graph.onnx.tensor_info import Array
 
 _LARGEST = {
     ir.DataType.BOOL: None,

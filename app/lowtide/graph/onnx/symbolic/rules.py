@@ -62,7 +62,7 @@ def _by_onnx(call: Call) -> Sequence[Partial | None]:
 
     def operand(position: int, value: ir.Value) -> Operand:
         if (tensor := call.inputs[position]) is None:
-            return call.facts[value].dtype, None, None
+            return call.env[value].dtype, None, None
         shape = call.shape(position)
         data = None if tensor.content_guards else tensor.data
         if position == 1 and call.node.op_type in _TAKES_AXES and call.solver.speculates:

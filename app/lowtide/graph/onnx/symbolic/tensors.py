@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array, Fact, Facts
 from lowtide.graph.onnx.schemas import Operator
 from lowtide.graph.onnx.symbolic.dims import Dim, Undecided
 from lowtide.graph.onnx.symbolic.solver import Solver
+from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 
 MOST_ENTRIES = 32
 """Of a tensor whose contents are followed."""
@@ -46,16 +46,16 @@ class SymbolicTensor:
 
     @property
     def is_symbolic(self) -> bool:
-        return self.fact is None or bool(self.entries)
+        return self.info is None or bool(self.entries)
 
     @property
-    def fact(self) -> Fact | None:
+    def info(self) -> TensorInfo | None:
         """The same, if the shape is constant."""
         sizes = tuple([size for size in self.shape if isinstance(size, int)])
-        return Fact(self.dtype, sizes, self.data) if len(sizes) == len(self.shape) else None
+        return TensorInfo(self.dtype, sizes, self.data) if len(sizes) == len(self.shape) else None
 
 
-ShapeEnv = dict[ir.Value, SymbolicTensor]
+SymbolicEnv = dict[ir.Value, SymbolicTensor]
 """For the main graph and its bodies. A value that is missing may have any rank."""
 
 
@@ -77,7 +77,7 @@ class Call:
     node: ir.Node
     operator: Operator
     inputs: Sequence[SymbolicTensor | None]
-    facts: Facts
+    env: ShapeEnv
     """Only their types may be relied on."""
     solver: Solver
     lookup: Callable[[ir.Value | None], SymbolicTensor | None]

@@ -8,10 +8,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.symbolic import Dim
 from lowtide.graph.onnx.symbolic.dims import hint, is_readable, symbols
 from lowtide.graph.onnx.symbolic.tensors import mapped, packed
+from lowtide.graph.onnx.tensor_info import Array
 from lowtide.passes.chunk.sizes import ONE, Extent, Shape, Sizes, Tensor
 
 _MOST_AXES = 16

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Array
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.tensor_info import Array
 from lowtide.passes.gradient.rules.indexing import added_by_number
 from lowtide.passes.gradient.step import NoRule, Rule, Step
 from lowtide.passes.terms import Ints, Term

@@ -8,7 +8,7 @@ from lowtide.contract.wording import counted
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.conversion import NotConvertible, opset_of
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.decisions import Fusion, positions_of, schedule_at
 from lowtide.passes.kernels.cloning import Cloner
 from lowtide.passes.kernels.flat import Flat, flatten
@@ -44,7 +44,7 @@ def fuse_kernels(
     if not context.passes.wants("fuse"):
         return None
     try:
-        flat = flatten(model, lambda each: infer_facts(each.ir, subject.inputs, subject.traced))
+        flat = flatten(model, lambda each: infer_shapes(each.ir, subject.inputs, subject.traced))
     except NotConvertible as error:
         context.passes.disable("fuse", str(error))
         return None

@@ -11,10 +11,10 @@ from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.arena.sharing import Storage, storage_of
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.work import tiled_scratch_bytes
 from lowtide.graph.plans import Plan
 from lowtide.passes.decisions import positions_of, schedule_at
@@ -35,16 +35,16 @@ class Listing:
     """A model, to be run in the order of its nodes."""
 
     model: OnnxModel
-    facts: Facts
+    env: ShapeEnv
     in_place: bool
 
     @cached_property
     def graph(self) -> CostGraph:
-        return lower(self.model, self.facts, tiled_scratch_bytes)
+        return lower(self.model, self.env, tiled_scratch_bytes)
 
     @cached_property
     def storage(self) -> Storage:
-        return storage_of(self.model, self.facts, in_place=self.in_place)
+        return storage_of(self.model, self.env, in_place=self.in_place)
 
     @cached_property
     def peak_bytes(self) -> int:
@@ -52,12 +52,12 @@ class Listing:
 
 
 def listing_of(context: Context, subject: Subject, model: OnnxModel) -> Listing:
-    return Listing(model, subject.facts_of(model), context.passes.wants("in_place"))
+    return Listing(model, subject.env_of(model), context.passes.wants("in_place"))
 
 
 def pooled_reference(context: Context, subject: Subject, graph: CostGraph) -> Plan:
     """What the classic planner makes of the model as it came."""
-    storage = storage_of(subject.model, subject.facts, in_place=False)
+    storage = storage_of(subject.model, subject.env, in_place=False)
     plan = pooled(context, listed(graph), storage.buffers, storage.forms)
     return replace(plan, layout=storage.layout)
 
@@ -115,7 +115,7 @@ def placed(context: Context, chosen: Listing, budget_bytes: int | None) -> Plan:
     plan = plan_buffers(context, storage.buffers, budget_bytes=budget_bytes, forms=storage.forms)
     plan = replace(plan, schedule=listed(chosen.graph), layout=storage.layout)
     with context.stage("replay") as stage:
-        replay(chosen.model.ir, chosen.facts, plan)
+        replay(chosen.model.ir, chosen.env, plan)
         steps = counted(len(storage.layout.steps), "step")
         stage.summary = f"Ran {steps} on tagged bytes: every read finds its value."
     places = storage.layout.values.items()

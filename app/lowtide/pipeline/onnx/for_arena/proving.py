@@ -53,8 +53,8 @@ def _proof(
 
     Their judge is the same kernels with no arena, from which only a wrong plan differs.
     """
-    facts = subject.facts_of(model)
-    inside = in_executor(model, facts, choice.plan, deadline=deadline)
+    env = subject.env_of(model)
+    inside = in_executor(model, env, choice.plan, deadline=deadline)
     try:
         verifier.verify(inside)
     except Rejected as rejection:
@@ -62,7 +62,7 @@ def _proof(
     else:
         return _told(f"{_RUN} onnxruntime's answers.")
     try:
-        verifier.answered_by(in_executor(model, facts, deadline=deadline)).verify(inside)
+        verifier.answered_by(in_executor(model, env, deadline=deadline)).verify(inside)
     except Rejected:
         raise InvalidPlan(
             "The model gives other answers inside its arena than outside it."
@@ -70,9 +70,7 @@ def _proof(
     if any(draws_numbers(node) or is_quantized(node) for node in all_nodes(model.ir)):
         return _told(f"{_RUN} the answers of a run with no arena.")
     # The executor is to blame, and not the rewrite, only if it runs the reference the same way.
-    verifier.answered_by(in_executor(subject.model, subject.facts, deadline=deadline)).verify(
-        inside
-    )
+    verifier.answered_by(in_executor(subject.model, subject.env, deadline=deadline)).verify(inside)
     reason = (
         "The plan is not proven: lowtide's executor disagrees with onnxruntime on this model, with "
         f"or without an arena, so don't rely on `lowtide run` for it. {difference}"

@@ -65,9 +65,9 @@ def _expecting(candidate: Candidate, expected: _Expectation) -> Candidate:
 
 def _is_convolutional(subject: Subject) -> bool:
     """Such a model needs its shapes for the fast layout and fusions of its convolutions."""
-    facts, total, convolving = subject.facts, 0.0, 0.0
+    env, total, convolving = subject.env, 0.0, 0.0
     for node in subject.model.ir.graph:
-        total += (work := flops(node, facts))
+        total += (work := flops(node, env))
         if node.op_type in ("Conv", "ConvTranspose"):
             convolving += work
     return convolving > total / 2

@@ -7,10 +7,10 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, floor, listed, overhead
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.decisions import Pinning, positions_of, schedule_at
 from lowtide.passes.order import best_order
@@ -43,20 +43,20 @@ def propose_schedules(
         return []
     with context.stage("pin") as stage:
         same = model is subject.model
-        facts = subject.facts if same else infer_facts(model.ir, subject.inputs, subject.traced)
-        candidates = list(_candidates(context, model, facts, base, goal))
+        env = subject.env if same else infer_shapes(model.ir, subject.inputs, subject.traced)
+        candidates = list(_candidates(context, model, env, base, goal))
         stage.summary = f"Found {counted(len(candidates), 'schedule')} to beat onnxruntime's own."
     return candidates
 
 
 def _candidates(
-    context: Context, model: OnnxModel, facts: Facts, base: Candidate, goal: Goal
+    context: Context, model: OnnxModel, env: ShapeEnv, base: Candidate, goal: Goal
 ) -> Iterator[Candidate]:
-    seen = runtime_graph(model, facts)
+    seen = runtime_graph(model, env)
     own_bytes = best_bytes = peak_in(seen, runtime_order(seen))
     if floor(seen)[0] >= _WORTH_A_TRIAL * own_bytes:
         return
-    graph = lower(model, facts)
+    graph = lower(model, env)
     left = (1 + goal.max_overhead) / (1 + max(base.overhead, 0)) - 1
     recalled = context.recalled.pin if context.recalled else None
     for schedule in _schedules(context, graph, replace(goal, max_overhead=left)):
@@ -64,7 +64,7 @@ def _candidates(
             continue
         with context.clock.search(_SEARCH_SHARE) as deadline:
             pinned = pin(
-                model, facts, schedule, deadline=deadline, kept=recalled.gates if recalled else None
+                model, env, schedule, deadline=deadline, kept=recalled.gates if recalled else None
             )
         if pinned.peak_bytes >= _WORTH_A_TRIAL * best_bytes:
             continue

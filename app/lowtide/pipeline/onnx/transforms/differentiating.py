@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lowtide.contract.options import Options
 from lowtide.contract.results import TrainedWeights
 from lowtide.graph.onnx.conversion import opset_of
-from lowtide.graph.onnx.facts import Array, Fact
+from lowtide.graph.onnx.tensor_info import Array, TensorInfo
 from lowtide.graph.onnx.trained import with_defaults, without_defaults
 from lowtide.passes.gradient import default_weights, export_warnings, with_gradients
 from lowtide.passes.gradient.joint import Backward, whole_batch
@@ -35,7 +35,7 @@ def _weights(options: Options, forward: Subject, output: str) -> TrainedWeights:
         return TrainedWeights(trained=list(dict.fromkeys(options.gradient_weights)))
     # A sample that overrides a weight does not change what is trained.
     model = with_defaults(forward.unfrozen, forward.trained)
-    return default_weights(model, forward.facts, output)
+    return default_weights(model, forward.env, output)
 
 
 def joint_subject(context: Context, forward: Subject, backward: Backward) -> Subject:
@@ -45,17 +45,17 @@ def joint_subject(context: Context, forward: Subject, backward: Backward) -> Sub
     joint, trained = without_defaults(
         with_gradients(
             forward.unfrozen,
-            forward.facts,
+            forward.env,
             options.gradient,
             context.weights.trained,
             options.learning_rate,
             backward,
         )
     )
-    inputs = {**forward.inputs, **{name: _fact(each) for name, each in trained.items()}}
+    inputs = {**forward.inputs, **{name: _info(each) for name, each in trained.items()}}
     sample = forward.given_sample and forward.given_sample | trained
     return sized(context, joint, inputs, sample, forward.trained | trained)
 
 
-def _fact(array: Array) -> Fact:
-    return Fact(ir.DataType.from_numpy(array.dtype), array.shape)
+def _info(array: Array) -> TensorInfo:
+    return TensorInfo(ir.DataType.from_numpy(array.dtype), array.shape)

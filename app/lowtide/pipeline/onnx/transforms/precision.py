@@ -13,11 +13,11 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import counted
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model, weight_bytes
 from lowtide.graph.onnx.operators import all_nodes, draws_numbers, is_quantized
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
 from lowtide.pipeline.context import Context
@@ -55,14 +55,14 @@ class _Full:
     """The fp32 model, ready to be converted."""
 
     model: OnnxModel
-    facts: Facts
+    env: ShapeEnv
     masters: set[str]
 
     def choose(self, out_of_range: set[str]) -> list[str]:
-        return half_nodes(self.model.ir, self.facts, out_of_range, self.masters)
+        return half_nodes(self.model.ir, self.env, out_of_range, self.masters)
 
     def convert(self, chosen: Sequence[str]) -> OnnxModel:
-        return in_half(self.model, self.facts, set(chosen), self.masters)
+        return in_half(self.model, self.env, set(chosen), self.masters)
 
 
 def in_mixed_precision(context: Context, subject: Subject) -> Subject:
@@ -102,11 +102,11 @@ def _prepared(subject: Subject) -> _Full:
         raise BadInput(
             f"The model can't be converted to fp16. {error} Export it without functions."
         ) from None
-    facts = infer_facts(model.ir, subject.inputs, subject.traced)
-    plain_casts(model.ir, facts)
+    env = infer_shapes(model.ir, subject.inputs, subject.traced)
+    plain_casts(model.ir, env)
     outputs = map(name_of, model.ir.graph.outputs)
     masters = {n.removesuffix(GRADIENT_SUFFIX) for n in outputs if n.endswith(GRADIENT_SUFFIX)}
-    return _Full(model, facts, masters)
+    return _Full(model, env, masters)
 
 
 def _probed(context: Context, full: _Full, verifier: Verifier) -> tuple[set[str], Verifier]:

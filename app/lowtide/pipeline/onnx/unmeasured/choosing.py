@@ -6,7 +6,7 @@ from functools import partial
 
 from lowtide.contract.results import Verification
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.shapes import infer_facts
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.sizes import freeze, is_dynamic
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk.rehearsal import TRIPS, with_short_steps
@@ -70,8 +70,8 @@ def _proposals(
 ) -> tuple[list[Candidate], _Verify]:
     subject = replace(subject, obstacle=baseline.obstacle)
     if verifier := baseline.verifier:
-        facts = infer_facts(subject.unfrozen.ir, subject.inputs)
-        dynamic = replace(subject, model=subject.unfrozen, facts=facts, traced={}, source=None)
+        env = infer_shapes(subject.unfrozen.ir, subject.inputs)
+        dynamic = replace(subject, model=subject.unfrozen, env=env, traced={}, source=None)
         start = simpler(context, dynamic)[0] if subject.source else dynamic
         candidates = propose_chunks(context, start)
         if start is not dynamic:
@@ -98,9 +98,7 @@ def _at_smaller_sizes(
 
 def _in_regions(loader: Loader, source: Subject, candidate: Candidate) -> Checked:
     before, after, outline = source.model, candidate.model, candidate.outline
-    check = verify_regions(
-        loader, before, after, source.facts_of, what="Chunked, it", loops=outline
-    )
+    check = verify_regions(loader, before, after, source.env_of, what="Chunked, it", loops=outline)
     if check is None or check.status == "skipped":
         raise Rejected(check.reason if check else "Its loops replace no node.")
     return Checked(before, after, check)

@@ -15,15 +15,15 @@ import onnx_ir as ir
 from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.excerpts import cone, excerpt
-from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.numbering import ValueNumbers
 from lowtide.graph.onnx.operators import is_operator, reads
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.pipeline.onnx.verify import Rejected
 
-FactsOf = Callable[[OnnxModel], Facts]
+EnvOf = Callable[[OnnxModel], ShapeEnv]
 
 _MOST_REPEATED_NODES = 32
 
@@ -44,12 +44,10 @@ class Unfed:
     root: str
 
 
-def differences(
-    original: OnnxModel, rewritten: OnnxModel, facts_of: FactsOf
-) -> Iterator[Pair | Unfed]:
+def differences(original: OnnxModel, rewritten: OnnxModel, env_of: EnvOf) -> Iterator[Pair | Unfed]:
     """At the sizes of `facts_of`. The rewritten model may have further outputs."""
     numbers = ValueNumbers()
-    old, new = (_Side.of(model, facts_of, numbers) for model in (original, rewritten))
+    old, new = (_Side.of(model, env_of, numbers) for model in (original, rewritten))
     returned = numbers.visit(old.model.ir, override=old.folded)
     if missing := returned.keys() - map(name_of, new.model.ir.graph.outputs):
         raise Rejected(f"It lacks the output {min(missing)}.")
@@ -107,16 +105,16 @@ def _borders(old: "_Side", new: "_Side", outputs: list[str], stops: Set[int]) ->
 @dataclass(frozen=True)
 class _Side:
     model: OnnxModel
-    facts: Facts
+    env: ShapeEnv
     taps: Set[str]
     numbers: ValueNumbers
 
     @classmethod
-    def of(cls, model: OnnxModel, facts_of: FactsOf, numbers: ValueNumbers) -> "_Side":
+    def of(cls, model: OnnxModel, env_of: EnvOf, numbers: ValueNumbers) -> "_Side":
         with suppress(NotConvertible):
             model = inlined(model)
         taps = _tap((model := clone_model(model)).ir.graph)
-        return cls(model, facts_of(model), taps, numbers)
+        return cls(model, env_of(model), taps, numbers)
 
     @cached_property
     def values(self) -> dict[str, ir.Value]:
@@ -128,9 +126,9 @@ class _Side:
         return constant_values(self.model.ir)
 
     @cached_property
-    def known(self) -> dict[str, Fact]:
+    def known(self) -> dict[str, TensorInfo]:
         """What follows from the sizes. What follows from weights alone is left to onnxruntime."""
-        return {name: fact for name, fact in self._sized.items() if fact.data is not None}
+        return {name: info for name, info in self._sized.items() if info.data is not None}
 
     @cached_property
     def varying(self) -> set[int]:
@@ -139,9 +137,9 @@ class _Side:
         return {self.numbers[value] for value in data if value not in self.constants}
 
     @cached_property
-    def borders(self) -> dict[int, tuple[str, Fact]]:
+    def borders(self) -> dict[int, tuple[str, TensorInfo]]:
         """The values that a region may be fed, each number under its first name."""
-        unknown = ((name, fact) for name, fact in self._sized.items() if fact.data is None)
+        unknown = ((name, info) for name, info in self._sized.items() if info.data is None)
         return {self.numbers[self.values[each[0]]]: each for each in reversed(list(unknown))}
 
     @cached_property
@@ -153,8 +151,8 @@ class _Side:
         return self.inputs | (shared - {self.numbers[self.values[name]] for name in outputs})
 
     def folded(self, value: ir.Value, number: int) -> int:
-        fact = self.known.get(name_of(value))
-        return number if fact is None or fact.data is None else self.numbers.of_array(fact.data)
+        info = self.known.get(name_of(value))
+        return number if info is None or info.data is None else self.numbers.of_array(info.data)
 
     def reads(
         self, outputs: Iterable[str], stops: Set[int], known: Iterable[str], *, shapes: bool = True
@@ -175,7 +173,10 @@ class _Side:
         )
 
     def excerpt(
-        self, borders: dict[int, tuple[str, Fact]], outputs: list[str], known: dict[str, Fact]
+        self,
+        borders: dict[int, tuple[str, TensorInfo]],
+        outputs: list[str],
+        known: dict[str, TensorInfo],
     ) -> OnnxModel:
         """Its inputs have the names of `borders`, whatever this side calls those values."""
         own = {
@@ -184,7 +185,7 @@ class _Side:
             if name not in outputs
         }
         inputs = dict(borders.values()) | {name: borders[own[name]][1] for name in own}
-        constants = {name: fact for name, fact in known.items() if name not in outputs}
+        constants = {name: info for name, info in known.items() if name not in outputs}
         part = excerpt(self.model, inputs, outputs, constants)
         fed = {name_of(value): value for value in part.ir.graph.inputs}
         for name, number in own.items():
@@ -194,9 +195,9 @@ class _Side:
         return part
 
     @cached_property
-    def _sized(self) -> dict[str, Fact]:
+    def _sized(self) -> dict[str, TensorInfo]:
         varying = ((name, v) for name, v in self.values.items() if v not in self.constants)
-        return {name: self.facts[value] for name, value in varying if value in self.facts}
+        return {name: self.env[value] for name, value in varying if value in self.env}
 
     def _names(self, numbers: Set[int]) -> list[str]:
         return [name for name, value in self.values.items() if self.numbers[value] in numbers]

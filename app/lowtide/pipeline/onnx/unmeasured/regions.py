@@ -9,16 +9,16 @@ import onnx_ir as ir
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.excerpts import cut_down
-from lowtide.graph.onnx.facts import Fact, Facts
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.samples import generate_sample
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.passes.chunk.rehearsal import written_again
 from lowtide.passes.chunk.rewrite import LoopSummary
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.pipeline.onnx.capacity import is_quick_to_check
-from lowtide.pipeline.onnx.unmeasured.differences import FactsOf, Pair, differences
+from lowtide.pipeline.onnx.unmeasured.differences import EnvOf, Pair, differences
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import RunFailed, TooLarge
@@ -33,7 +33,7 @@ def verify_regions(
     loader: Loader,
     original: OnnxModel,
     rewritten: OnnxModel,
-    facts_of: FactsOf,
+    env_of: EnvOf,
     *,
     what: str,
     loops: Sequence[LoopSummary] = (),
@@ -42,7 +42,7 @@ def verify_regions(
 
     `what` is the subject of its sentences, and `loops` are those that the rewrite added.
     """
-    if not (regions := list(differences(original, rewritten, facts_of))):
+    if not (regions := list(differences(original, rewritten, env_of))):
         return None
     pairs = [each for each in regions if isinstance(each, Pair)]
     distinct = {_likeness(pair): pair for pair in reversed(pairs)}
@@ -54,7 +54,7 @@ def verify_regions(
         try:
             if deadline.has_passed:
                 raise TooLarge("Running them all would take too long.")
-            if not is_quick_to_check(pair.original, _facts(pair.original)):
+            if not is_quick_to_check(pair.original, _env(pair.original)):
                 pair, lengths = _smaller(pair, loops)
                 changes = listing([f"{old} to {new}" for old, new in lengths.items()])
                 cuts.append(f"{pair.root} (from {changes})")
@@ -103,25 +103,25 @@ def _likeness(pair: Pair) -> object:
 
 def _smaller(pair: Pair, outline: Sequence[LoopSummary]) -> tuple[Pair, Mapping[int, int]]:
     """Halves the longest axis until the region is small. An axis that can't be cut is left."""
-    whole = _facts(pair.original)
-    axes = {length for fact in _inputs(pair.original).values() for length in fact.shape}
-    taken = {length for fact in whole.values() for length in fact.shape}
+    whole = _env(pair.original)
+    axes = {length for info in _inputs(pair.original).values() for length in info.shape}
+    taken = {length for info in whole.values() for length in info.shape}
     lengths: dict[int, int] = {}
     while axes := {axis for axis in axes if lengths.get(axis, axis) >= 2 * _LEAST_CUT_LENGTH}:
         axis = max(axes, key=lambda axis: lengths.get(axis, axis))
         tried = {**lengths, axis: _unlike(lengths.get(axis, axis) // 2, taken)}
         model = cut_down(pair.original, tried)
-        if unresolved(model.ir, facts := _facts(model)):
+        if unresolved(model.ir, env := _env(model)):
             axes.remove(axis)
             continue
         lengths = tried
-        if is_quick_to_check(model, facts):
+        if is_quick_to_check(model, env):
             if not _has_loop(outline, pair.rewritten):
                 return replace(
                     pair, original=model, rewritten=cut_down(pair.rewritten, lengths)
                 ), lengths
             sizes = Sizes.of(
-                model.ir, {name_of(value): facts[value] for value in real_inputs(model.ir)}
+                model.ir, {name_of(value): env[value] for value in real_inputs(model.ir)}
             )
             like = _nest(outline, pair.rewritten)
             if like and (again := written_again(model, sizes, like)):
@@ -148,16 +148,16 @@ def _nest(outline: Sequence[LoopSummary], region: OnnxModel) -> list[LoopSummary
     return [outline[outer[0]], *takewhile(lambda inner: inner.depth, outline[outer[0] + 1 :])]
 
 
-def _inputs(model: OnnxModel) -> dict[str, Fact]:
+def _inputs(model: OnnxModel) -> dict[str, TensorInfo]:
     return {
-        name_of(value): Fact(value.dtype, value.shape.numpy())
+        name_of(value): TensorInfo(value.dtype, value.shape.numpy())
         for value in real_inputs(model.ir)
         if value.dtype is not None and value.shape is not None
     }
 
 
-def _facts(model: OnnxModel) -> Facts:
-    return infer_facts(model.ir, _inputs(model))
+def _env(model: OnnxModel) -> ShapeEnv:
+    return infer_shapes(model.ir, _inputs(model))
 
 
 def _error(loader: Loader, pair: Pair) -> float:

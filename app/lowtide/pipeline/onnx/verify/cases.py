@@ -18,15 +18,15 @@ import numpy as np
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
-from lowtide.graph.onnx.facts import Array, Fact, Feeds
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.input_roles import Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.samples import refitted, shuffled, vary_sample
-from lowtide.graph.onnx.shapes import infer_facts, unresolved
+from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import Sizes
 from lowtide.graph.onnx.structure import defaulted_inputs, name_of
+from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
 from lowtide.pipeline.onnx.verify.conditions import Conditions, find_conditions
 from lowtide.pipeline.onnx.verify.runners import Outputs
 from lowtide.pipeline.onnx.verify.shapes import DynamicAxes, Lengths
@@ -160,12 +160,14 @@ class _Inputs:
 
     def count_misfits(self, feeds: Feeds) -> int:
         """Values that inference can't size, and Transposes of another rank, which it lets pass."""
-        sizes = {each.name: Fact(each.dtype, feeds[each.name].shape) for each in self.declared}
-        facts = infer_facts(model := self._model.ir, sizes)
-        return len(unresolved(model, facts)) + sum(
-            facts[node.inputs[0]].rank != len(perm)
+        sizes = {
+            each.name: TensorInfo(each.dtype, feeds[each.name].shape) for each in self.declared
+        }
+        env = infer_shapes(model := self._model.ir, sizes)
+        return len(unresolved(model, env)) + sum(
+            env[node.inputs[0]].rank != len(perm)
             for node in model.graph
-            if is_operator(node, "Transpose") and node.inputs[0] in facts
+            if is_operator(node, "Transpose") and node.inputs[0] in env
             if (perm := node.attributes.get_ints("perm"))
         )
 
@@ -174,7 +176,7 @@ class _Inputs:
         model = self._model
         with suppress(NotConvertible):
             model = inlined(model)
-        return find_conditions(model.ir.graph, infer_facts(model.ir, self._sizes({})))
+        return find_conditions(model.ir.graph, infer_shapes(model.ir, self._sizes({})))
 
     def _at(self, lengths: Lengths) -> Iterator[Feeds]:
         """As they are, and then with the size operands following the axes that they spell."""
@@ -202,7 +204,7 @@ class _Inputs:
             own = enumerate(self.sample[name].shape)
             return tuple(lengths.get((name, at), length) for at, length in own)
 
-        return {each.name: Fact(each.dtype, shape(each.name)) for each in self.declared}
+        return {each.name: TensorInfo(each.dtype, shape(each.name)) for each in self.declared}
 
     @cached_property
     def _roles(self) -> dict[str, Role]:

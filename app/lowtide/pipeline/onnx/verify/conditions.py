@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.facts import Facts
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _FEW = 8
@@ -30,16 +30,16 @@ class Conditions:
     """Those whose contents decide a branch."""
 
 
-def find_conditions(graph: ir.Graph, facts: Facts) -> Conditions:
+def find_conditions(graph: ir.Graph, env: ShapeEnv) -> Conditions:
     nodes = list(graph.all_nodes())
     owners = {body: node for node in nodes for body in bodies(node)}
     flags = [node.inputs[0] for node in nodes if is_operator(node, "If")]
     deciding = _upstream(flags, owners)
     found = Conditions(branching={name_of(v) for v in graph.inputs if (v, False) in deciding})
     for node in nodes:
-        for compared, thresholds in _comparisons(node, facts):
+        for compared, thresholds in _comparisons(node, env):
             decides = (node.outputs[0], False) in deciding
-            if not decides and not (compared in facts and facts[compared].elements <= _FEW):
+            if not decides and not (compared in env and env[compared].elements <= _FEW):
                 continue
             reads = _upstream([compared], owners)
             for value in graph.inputs:
@@ -50,11 +50,11 @@ def find_conditions(graph: ir.Graph, facts: Facts) -> Conditions:
     return found
 
 
-def _comparisons(node: ir.Node, facts: Facts) -> Iterator[tuple[ir.Value | None, list[float]]]:
+def _comparisons(node: ir.Node, env: ShapeEnv) -> Iterator[tuple[ir.Value | None, list[float]]]:
     if not is_operator(node, *_COMPARISONS):
         return
     for compared, other in zip(node.inputs, reversed(node.inputs), strict=True):
-        data = facts[other].data if other in facts else None
+        data = env[other].data if other in env else None
         if data is not None and data.dtype.kind in "fiu" and data.size <= _FEW:
             yield compared, data[np.isfinite(data)].tolist()
 

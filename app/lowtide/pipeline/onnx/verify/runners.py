@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.facts import Facts, Feeds
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv
 from lowtide.graph.plans import Plan
 from lowtide.runtime.executor import Executor, unplanned
 from lowtide.runtime.ort.loader import Loader
@@ -76,7 +76,7 @@ def in_stages(loader: Loader, files: Sequence[Path], returned: Sequence[str]) ->
 
 def in_executor(
     model: OnnxModel,
-    facts: Facts | None = None,
+    env: ShapeEnv | None = None,
     plan: Plan | None = None,
     *,
     deadline: Deadline = NEVER,
@@ -89,7 +89,7 @@ def in_executor(
     def answers(inputs: Iterable[Feeds]) -> Answers:
         try:
             executor = Executor(
-                model, plan or unplanned(model), facts or {}, check=True, deadline=deadline
+                model, plan or unplanned(model), env or {}, check=True, deadline=deadline
             )
         except BadInput as refusal:
             raise RunFailed(str(refusal)) from None

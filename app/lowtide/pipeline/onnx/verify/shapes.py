@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from itertools import combinations, count, islice, product
 from typing import Self
 
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.interface import DeclaredInput, Dynamic
+from lowtide.graph.onnx.tensor_info import Feeds
 
 Axis = tuple[str, int]
 """An input's name, and the position of one of its axes."""

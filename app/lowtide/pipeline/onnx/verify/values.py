@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 import numpy as np
 from numpy.random import Generator
 
-from lowtide.graph.onnx.facts import Array
+from lowtide.graph.onnx.tensor_info import Array
 
 _MOST_SETTING_ELEMENTS = 10
 """The pads of a tensor of rank 5."""

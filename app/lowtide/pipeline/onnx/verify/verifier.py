@@ -8,9 +8,9 @@ from statistics import median
 from typing import Self
 
 from lowtide.contract.wording import counted
-from lowtide.graph.onnx.facts import Feeds
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import random_nodes
+from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.pipeline.onnx.verify.cases import Case, find_cases
 from lowtide.pipeline.onnx.verify.runners import Outputs, Runner
 from lowtide.runtime.ort.compare import holds_no_number, is_few, magnitude, output_errors, tolerance

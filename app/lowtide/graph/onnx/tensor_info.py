@@ -13,7 +13,7 @@ Feeds = dict[str, Array]
 
 
 @dataclass(frozen=True, eq=False)
-class Fact:
+class TensorInfo:
     """A tensor's type and shape and, if it is small and follows from sizes alone, its contents."""
 
     dtype: ir.DataType
@@ -40,5 +40,5 @@ class Fact:
         return -(-self.elements * bits // 8)
 
 
-Facts = dict[ir.Value, Fact]
+ShapeEnv = dict[ir.Value, TensorInfo]
 """Every value whose shape is known, in bodies too. A missing value is unknown or no tensor."""
