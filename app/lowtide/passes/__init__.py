@@ -1,6 +1,5 @@
-"""The rewrites, one a file or folder.
+"""The rewrites, one a file or folder. Each states its precondition and postcondition.
 
-Each states what it needs and what it keeps. Beside them lies what several share: `terms`, `editing`
-and `gates` change graphs, `rule_table` holds operators' rules, `arrays` feeds the solvers, and
-`candidate` and `decisions` record what a search found.
+Several share `builder`, `editing` and `control_deps` to change graphs, and `arrays` to feed the
+solvers. `ort_order` predicts onnxruntime's order of execution.
 """

@@ -97,7 +97,7 @@ def _picked(random, applied, context, subject, baseline, budget):
             deadline = NEVER.within(0) if random.random() < 0.7 else NEVER
             pinned = pin(model, subject.env_of(model), schedule, deadline=deadline)
             model = pinned.model
-            applied.update(["pin"] if pinned.gates else [])
+            applied.update(["pin"] if pinned.control_deps else [])
         if random.random() < 0.4 and (forms := released(context, subject, [Candidate(model, 0)])):
             model = forms[random.integers(len(forms))].shipped
             applied.add("release")

@@ -15,11 +15,11 @@ from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.passes.kernels.cloning import Cloner
-from lowtide.passes.kernels.flat import flatten
-from lowtide.passes.kernels.fusion import fuse
-from lowtide.passes.kernels.search import Limits, recompute_edges
-from lowtide.passes.kernels.writing import write_program
+from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.flat import flatten
+from lowtide.passes.fuse.fusion import fuse
+from lowtide.passes.fuse.search import Limits, recompute_edges
+from lowtide.passes.fuse.writing import write_program
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import pin
 from lowtide.passes.recompute import recompute

@@ -16,13 +16,13 @@ from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors
 from lowtide.passes.accumulate.forms import write_out
 from lowtide.passes.accumulate.loops import write_loops
 from lowtide.passes.accumulate.micro import Micro, Total
+from lowtide.passes.builder import Term, Writer
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.guards import GuardWriter
 from lowtide.passes.editing import drop_unused
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient
 from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.joint import Training
-from lowtide.passes.terms import Term, Writer
 
 
 @dataclass

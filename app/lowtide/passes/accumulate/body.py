@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.terms import Term, Writer
+from lowtide.passes.builder import Term, Writer
 
 _INLINED_BYTES = 64
 """Runtimes infer shapes and fuse patterns only with constants that are in the same graph."""

@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_standard
+from lowtide.passes.builder import Term, Writer
 from lowtide.passes.editing import heir_to
 from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules.losses import label_weights
-from lowtide.passes.terms import Term, Writer
 
 _Form = Callable[[ir.Node, list[Term], Extents], Term | None]
 """Gets the node's inputs, and gives what replaces its first output, if anything does."""

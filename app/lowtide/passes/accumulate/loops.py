@@ -10,7 +10,7 @@ from lowtide.graph.onnx.operators import FAR, draws_numbers, reads
 from lowtide.passes.accumulate.body import Body, Trips
 from lowtide.passes.accumulate.flow import Unsplittable, ancestors
 from lowtide.passes.accumulate.micro import Micro, Total
-from lowtide.passes.terms import Term, Writer
+from lowtide.passes.builder import Term, Writer
 
 
 def write_loops(micro: Micro, trips: Trips, shares: Mapping[Term, Term]) -> list[Term]:

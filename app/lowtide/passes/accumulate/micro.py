@@ -11,8 +11,8 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import FAR, captured, reads
 from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable
 from lowtide.passes.accumulate.places import Place
+from lowtide.passes.builder import Term, Writer
 from lowtide.passes.editing import heir_to
-from lowtide.passes.terms import Term, Writer
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.operators import is_operator, is_standard, reads
+from lowtide.passes.builder import Term, Writer
 from lowtide.passes.gradient.coverage import uncovered_forms
 from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules import FLAT, RULES
 from lowtide.passes.gradient.step import NoRule, Step
-from lowtide.passes.terms import Term, Writer
 
 _Types = Callable[[ir.Value], ir.DataType | None]
 

@@ -14,11 +14,11 @@ from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.structure import is_weight, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.trained import GRADIENT_SUFFIX, NEXT_SUFFIX
+from lowtide.passes.builder import Term, Writer
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient, varied_by
 from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.sequences import read_parts_directly
 from lowtide.passes.gradient.weights import split_weights
-from lowtide.passes.terms import Term, Writer
 
 LEAST_OPSET = 16  # The first in which a scatter can add.
 

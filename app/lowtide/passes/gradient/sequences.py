@@ -5,9 +5,9 @@ import onnx_ir as ir
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.builder import Term, Writer
 from lowtide.passes.editing import inherit
 from lowtide.passes.gradient.extents import Extents
-from lowtide.passes.terms import Term, Writer
 
 
 def read_parts_directly(graph: ir.Graph, extents: Extents, opset: int) -> bool:

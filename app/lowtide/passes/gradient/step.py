@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.passes.builder import Ints, Term, Writer
 from lowtide.passes.gradient.extents import Extents, Stretch
-from lowtide.passes.terms import Ints, Term, Writer
 
 _ALL = slice(None)
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from lowtide.graph.onnx.einsum import spelled_out
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Term
 from lowtide.passes.gradient.step import Rule, Step, summed_at_run_time
-from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()
 

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.rules.indexing import added_at
 from lowtide.passes.gradient.step import (
     NoRule,
@@ -16,7 +17,6 @@ from lowtide.passes.gradient.step import (
     summed_at_run_time,
     total,
 )
-from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _QUERY, _KEY, _VALUE, _MASK, _PAST_KEY, _PAST_VALUE, _LENGTHS = range(7)

@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.step import Rule, Step, Unproven
-from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _GATHERS = {"ScatterElements": "GatherElements", "ScatterND": "GatherND"}

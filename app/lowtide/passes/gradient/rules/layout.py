@@ -3,9 +3,9 @@
 import numpy as np
 
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Term
 from lowtide.passes.gradient.rules.indexing import or_by_number
 from lowtide.passes.gradient.step import Rule, Step
-from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()
 

@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Term
 from lowtide.passes.gradient.step import Rule, Step, total
-from lowtide.passes.terms import Term
 
 RULES = RuleTable[Rule]()
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.step import Rule, Step, total
-from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _EPSILON = 1e-5

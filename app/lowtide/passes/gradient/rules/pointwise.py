@@ -7,8 +7,8 @@ from functools import reduce
 import onnx_ir as ir
 
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Term
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.terms import Term
 
 _GELU_CUBIC = 0.044715
 _SELU_ALPHA, _SELU_GAMMA = 1.6732632423543772, 1.0507009873554805

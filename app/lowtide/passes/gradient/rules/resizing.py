@@ -3,8 +3,8 @@
 import onnx_ir as ir
 
 from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _REGION, _SCALES, _SIZES = 1, 2, 3

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.graph.onnx.tensor_info import Array
+from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.rules.indexing import added_by_number
 from lowtide.passes.gradient.step import NoRule, Rule, Step
-from lowtide.passes.terms import Ints, Term
 
 RULES = RuleTable[Rule]()
 _SPATIAL = slice(2, None)

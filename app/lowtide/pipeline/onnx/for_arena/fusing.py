@@ -10,12 +10,12 @@ from lowtide.graph.onnx.conversion import NotConvertible, opset_of
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.decisions import Fusion, positions_of, schedule_at
-from lowtide.passes.kernels.cloning import Cloner
-from lowtide.passes.kernels.flat import Flat, flatten
-from lowtide.passes.kernels.fusion import fuse
-from lowtide.passes.kernels.program import Program
-from lowtide.passes.kernels.search import Limits, Recomputation, recompute_edges, repeat_rounds
-from lowtide.passes.kernels.writing import LEAST_OPSET, write_program
+from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.flat import Flat, flatten
+from lowtide.passes.fuse.fusion import fuse
+from lowtide.passes.fuse.kernel_graph import KernelGraph
+from lowtide.passes.fuse.search import Limits, Recomputation, recompute_edges, repeat_rounds
+from lowtide.passes.fuse.writing import LEAST_OPSET, write_program
 from lowtide.passes.order import best_order
 from lowtide.passes.warm import warm_up_ordering
 from lowtide.pipeline.context import Context
@@ -69,10 +69,10 @@ def fuse_kernels(
     return Fused(fused, rewrite.edges)
 
 
-def _best_fusion(context: Context, flat: Flat) -> tuple[Program, Fusion]:
+def _best_fusion(context: Context, flat: Flat) -> tuple[KernelGraph, Fusion]:
     """Ordered first, so that nothing is recomputed to mend what a better order would."""
 
-    def ordered(most_inputs: int) -> tuple[Program, Fusion]:
+    def ordered(most_inputs: int) -> tuple[KernelGraph, Fusion]:
         program = fuse(flat, most_inputs=most_inputs)
         order = (best_order if context.passes.wants("order") else listed)(program.graph)
         return program.ordered(order), Fusion(most_inputs, positions_of(program.graph, order))
@@ -80,7 +80,7 @@ def _best_fusion(context: Context, flat: Flat) -> tuple[Program, Fusion]:
     return min(map(ordered, _MOST_INPUTS), key=lambda each: each[0].peak_bytes)
 
 
-def _fused_as(flat: Flat, fusion: Fusion) -> Program:
+def _fused_as(flat: Flat, fusion: Fusion) -> KernelGraph:
     program = fuse(flat, most_inputs=fusion.most_inputs)
     return program.ordered(schedule_at(program.graph, fusion.order))
 
@@ -96,11 +96,11 @@ def _limits(context: Context, baseline: Baseline, goal: Goal, deadline: Deadline
     )
 
 
-def _fused_sizes(program: Program) -> list[int]:
+def _fused_sizes(program: KernelGraph) -> list[int]:
     return [len(kernel.ops) for kernel in program.kernels if len(kernel.ops) > 1]
 
 
-def _summary(start: Program, rewrite: Recomputation) -> str:
+def _summary(start: KernelGraph, rewrite: Recomputation) -> str:
     sizes = _fused_sizes(start)
     joined = (
         f"Joined {counted(sum(sizes), 'node')} into {counted(len(sizes), 'kernel')}, "

@@ -14,7 +14,8 @@ from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.decisions import Pinning, positions_of, schedule_at
 from lowtide.passes.order import best_order
-from lowtide.passes.pin import LEAST_OPSET, peak_in, pin, runtime_graph, runtime_order
+from lowtide.passes.ort_order import peak_in, runtime_graph, runtime_order
+from lowtide.passes.pin import LEAST_OPSET, pin
 from lowtide.passes.recompute import recompute
 from lowtide.passes.warm import warm_up_recomputation
 from lowtide.pipeline.context import Context
@@ -69,7 +70,7 @@ def _candidates(
         if pinned.peak_bytes >= _WORTH_A_TRIAL * best_bytes:
             continue
         best_bytes = pinned.peak_bytes
-        changes = _changes(graph, schedule, pinned.gates, own_bytes - best_bytes)
+        changes = _changes(graph, schedule, pinned.control_deps, own_bytes - best_bytes)
         yield replace(
             base,
             source=pinned.model,

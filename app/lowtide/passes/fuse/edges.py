@@ -9,7 +9,7 @@ import numpy as np
 
 from lowtide.contract.results import EdgeType
 from lowtide.passes.decisions import EdgePlace
-from lowtide.passes.kernels.program import Kernel, Op, Program
+from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Edge:
 class Edges:
     """Those of one program, in the order that its kernels have."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: KernelGraph) -> None:
         self._program = program
         self._kernels = program.kernels
         self._made_at = {name: at for at, k in enumerate(self._kernels) for name in k.made}

@@ -12,8 +12,8 @@ from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
 from lowtide.graph.onnx.work import flops
-from lowtide.passes.kernels.flat import Flat, is_fusable
-from lowtide.passes.kernels.program import Kernel, Op, Program
+from lowtide.passes.fuse.flat import Flat, is_fusable
+from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 
 
 @dataclass(eq=False)
@@ -32,15 +32,15 @@ class _Unit:
         return self.shape is not None and self.shape == other.shape
 
 
-def fuse(flat: Flat, *, most_inputs: int) -> Program:
+def fuse(flat: Flat, *, most_inputs: int) -> KernelGraph:
     """A kernel needs all of its inputs at once, so a chain is cut at `most_inputs` large ones."""
     graph = flat.graph
-    program = Program(graph.inputs, graph.outputs, graph.values, tuple(_unfused(flat))).pruned()
+    program = KernelGraph(graph.inputs, graph.outputs, graph.values, tuple(_unfused(flat))).pruned()
     units = _linked(program, flat)
     _raise_levels(units, program, most_inputs)
     _sink_levels(units, program)
     kernels = tuple(map(_joined, _sorted(_groups(units))))
-    return Program(graph.inputs, graph.outputs, graph.values, kernels)
+    return KernelGraph(graph.inputs, graph.outputs, graph.values, kernels)
 
 
 def _unfused(flat: Flat) -> Iterator[Kernel]:
@@ -57,7 +57,7 @@ def _unfused(flat: Flat) -> Iterator[Kernel]:
             yield Kernel(call, tuple(ops[each] for each in flat.own_kernels[call]), tiled=True)
 
 
-def _linked(program: Program, flat: Flat) -> list[_Unit]:
+def _linked(program: KernelGraph, flat: Flat) -> list[_Unit]:
     units: dict[str, _Unit] = {}
     maker_of: dict[str, _Unit] = {}
     for place, kernel in enumerate(program.kernels):
@@ -72,7 +72,7 @@ def _linked(program: Program, flat: Flat) -> list[_Unit]:
     return list(units.values())
 
 
-def _raise_levels(units: list[_Unit], program: Program, most_inputs: int) -> None:
+def _raise_levels(units: list[_Unit], program: KernelGraph, most_inputs: int) -> None:
     given = set(program.inputs)
     chain_inputs: dict[_Unit, set[str]] = {}
     for unit in units:
@@ -93,7 +93,7 @@ def _raise_levels(units: list[_Unit], program: Program, most_inputs: int) -> Non
         chain_inputs[unit] = inputs
 
 
-def _sink_levels(units: list[_Unit], program: Program) -> None:
+def _sink_levels(units: list[_Unit], program: KernelGraph) -> None:
     """A node that reads only the model's inputs waits for its readers, which costs no memory."""
     free = set(program.inputs)
     early = []

@@ -1,12 +1,15 @@
-"""A gate makes a node wait for a value that it does not read, and changes no result.
+"""Control dependencies: a node waits for a value that it does not read, and no result changes.
+
+ONNX has no such edge, so one of the node's inputs is passed through a Reshape that does nothing:
 
     passed = Reshape(held, Shape(held) + (Size(awaited) - Size(awaited)))
 
 No data is copied, and it holds at any shape. onnxruntime folds a Shape that it knows, but never a
-Size, so it can't tell that the Reshape does nothing.
+Size, so it can't remove the Reshape.
 
-A gate also hides ranks and lengths from shape inference, and onnxruntime refuses to load a Resize
-if it can infer the rank of its data but not the length of its sizes. So those lengths are declared.
+The Reshape also hides ranks and lengths from shape inference, and onnxruntime refuses to load a
+Resize if it can infer the rank of its data but not the length of its sizes. So those lengths are
+declared.
 """
 
 from collections.abc import Mapping, Sequence
@@ -22,7 +25,7 @@ from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.passes.editing import redirect
 
-GATE_TYPES = frozenset(
+CONTROL_DEP_TYPES = frozenset(
     ir.DataType[name]
     for name in """
     BOOL DOUBLE FLOAT INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64
@@ -32,7 +35,7 @@ GATE_TYPES = frozenset(
 
 
 @dataclass(frozen=True)
-class Gate:
+class ControlDep:
     """Node `reader` gets its input `held` only once `awaited` exists. The result is `name`."""
 
     name: str
@@ -41,17 +44,17 @@ class Gate:
     awaited: str
 
 
-def gated_graph(graph: CostGraph, gates: Sequence[Gate]) -> CostGraph:
-    """The graph with each gate as one view, just before its reader."""
-    by_reader = {gate.reader: gate for gate in gates}
+def with_control_deps(graph: CostGraph, deps: Sequence[ControlDep]) -> CostGraph:
+    """The graph with each dependency as one view, just before its reader."""
+    by_reader = {dep.reader: dep for dep in deps}
     nodes = []
     for node in graph.nodes:
-        if gate := by_reader.get(node.name):
-            nodes.append(Node(gate.name, "Reshape", (gate.held, gate.awaited), (gate.name,), 0.0))
-            inputs = (gate.name if name == gate.held else name for name in node.inputs)
+        if dep := by_reader.get(node.name):
+            nodes.append(Node(dep.name, "Reshape", (dep.held, dep.awaited), (dep.name,), 0.0))
+            inputs = (dep.name if name == dep.held else name for name in node.inputs)
             node = replace(node, inputs=tuple(inputs))
         nodes.append(node)
-    views = {gate.name: Value(alias_of=gate.held) for gate in gates}
+    views = {dep.name: Value(alias_of=dep.held) for dep in deps}
     return replace(graph, values={**graph.values, **views}, nodes=tuple(nodes))
 
 
@@ -62,20 +65,22 @@ def resize_sizes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Value]]:
 
 
 def proven_lengths(model: ir.Model, env: ShapeEnv) -> dict[str, TensorInfo]:
-    """Of the sizes that are computed for a Resize, by name. They are proven before any gate."""
+    """The type of each Resize's computed sizes, by name. Call it before inserting dependencies."""
     computed = [sizes for _, sizes in resize_sizes(model.graph) if sizes.producer()]
     proven = prove_shapes(model, env) if computed else {}
     return {name_of(v): info for v in computed if v in proven and (info := proven[v].info)}
 
 
-def insert_gates(graph: ir.Graph, gates: Sequence[Gate], lengths: Mapping[str, TensorInfo]) -> None:
+def insert_control_deps(
+    graph: ir.Graph, deps: Sequence[ControlDep], lengths: Mapping[str, TensorInfo]
+) -> None:
     names = FreshNames(graph)
     nodes = {node.name: node for node in graph}
     values = {value.name: value for node in graph for value in (*reads(node), *node.outputs)}
     declared = [(node, lengths.get(name_of(sizes))) for node, sizes in resize_sizes(graph)]
-    for gate in gates:
-        reader, held = nodes[gate.reader], values[gate.held]
-        steps = _steps(gate.name, held, values[gate.awaited], names)
+    for dep in deps:
+        reader, held = nodes[dep.reader], values[dep.held]
+        steps = _steps(dep.name, held, values[dep.awaited], names)
         graph.insert_before(reader, steps)
         redirect(reader, {held: steps[-1].outputs[0]})
     for node, info in declared:

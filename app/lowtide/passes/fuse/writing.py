@@ -7,10 +7,10 @@ import onnx_ir as ir
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
 from lowtide.graph.onnx.structure import name_of
+from lowtide.passes.control_deps import ControlDep, insert_control_deps, proven_lengths
 from lowtide.passes.editing import heir_to, redirect
-from lowtide.passes.gates import Gate, insert_gates, proven_lengths
-from lowtide.passes.kernels.flat import Flat
-from lowtide.passes.kernels.program import Kernel, Op, Program
+from lowtide.passes.fuse.flat import Flat
+from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 
 LEAST_OPSET = 7
 """Before it, elementwise operators broadcast by other rules."""
@@ -19,7 +19,7 @@ _FUNCTIONS_IR_VERSION = 8
 _MOST_NAMED_OPS = 4
 
 
-def write_program(flat: Flat, program: Program, gateable: Container[str]) -> OnnxModel:
+def write_program(flat: Flat, program: KernelGraph, gateable: Container[str]) -> OnnxModel:
     model = clone_model(flat.model)
     graph = model.ir.graph
     kernels = _KernelNodes(flat, model.ir)
@@ -30,16 +30,16 @@ def write_program(flat: Flat, program: Program, gateable: Container[str]) -> Onn
     graph.extend([*constant_nodes, *nodes])
     graph.outputs[:] = [kernels.values[name_of(value)] for value in graph.outputs]
     if gates := [_gate(each, gateable) for each in program.kernels if each.awaits]:
-        insert_gates(graph, gates, proven_lengths(flat.model.ir, flat.env))
+        insert_control_deps(graph, gates, proven_lengths(flat.model.ir, flat.env))
     if model.ir.functions:
         model.ir.opset_imports[KERNEL_DOMAIN] = 1
         model.ir.ir_version = max(model.ir.ir_version, _FUNCTIONS_IR_VERSION)
     return clone_model(model)  # The replaced nodes still count as readers of their inputs.
 
 
-def _gate(kernel: Kernel, gateable: Container[str]) -> Gate:
+def _gate(kernel: Kernel, gateable: Container[str]) -> ControlDep:
     held = next(name for name in kernel.inputs if name in gateable)
-    return Gate(f"{kernel.name}.gate", kernel.name, held, kernel.awaits[0])
+    return ControlDep(f"{kernel.name}.gate", kernel.name, held, kernel.awaits[0])
 
 
 class _KernelNodes:

@@ -11,8 +11,10 @@ from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
+from lowtide.passes import pin as pin_module
 from lowtide.passes.order import best_order
-from lowtide.passes.pin import peak_in, pin, pinning, runtime_order, thinning
+from lowtide.passes.ort_order import peak_in, runtime_order
+from lowtide.passes.pin import pin
 from lowtide.passes.recompute import recompute
 from lowtide.runtime.ort.session import Session
 from lowtide.solvers.deadline import NEVER
@@ -91,7 +93,7 @@ def test_what_onnxruntime_runs_has_the_peak_of_the_schedule(tmp_path_factory, or
 
 def test_a_listing_alone_orders_a_tree(tmp_path):
     _, pinned, _ = pinned_file(running_sum(8, "Tile"), tmp_path, best_order)
-    assert pinned.gates == 0
+    assert pinned.control_deps == 0
 
 
 @pytest.mark.slow
@@ -112,7 +114,7 @@ def test_copies_survive_the_optimizer(tmp_path, rows, opset):
 def test_gates_hold_at_other_shapes(tmp_path, rows):
     original = long_lived("rows")
     path, pinned, _ = pinned_file(original, tmp_path, recomputing)
-    assert pinned.gates
+    assert pinned.control_deps
     assert_same_answers(original, path, feeds(rows), tolerance=0)
 
 
@@ -180,9 +182,11 @@ def test_a_deep_model_is_pinned_in_a_bounded_number_of_walks(tmp_path, monkeypat
             total = sketch.Max(total, term) if branch else term
         x = sketch.MatMul(total, sketch.weight(64 * WIDTH, WIDTH))
     model, _, env = loaded(sketch.model(x), tmp_path, 8)
-    graph, walks, gated = lower(model, env), [], pinning.gated_graph
-    monkeypatch.setattr(thinning, "_MOST_WALKS", 4)
-    monkeypatch.setattr(pinning, "gated_graph", lambda *given: walks.append(1) or gated(*given))
+    graph, walks, real = lower(model, env), [], pin_module.with_control_deps
+    monkeypatch.setattr(pin_module, "_MOST_WALKS", 4)
+    monkeypatch.setattr(
+        pin_module, "with_control_deps", lambda *given: walks.append(1) or real(*given)
+    )
     pinned = pin(model, env, listed(graph))
     assert pinned.peak_bytes <= 1.02 * peak_in(graph, listed(graph))
-    assert len(walks) < 24 <= pinned.gates
+    assert len(walks) < 24 <= pinned.control_deps

@@ -21,11 +21,11 @@ from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.kernels.cloning import Cloner
-from lowtide.passes.kernels.flat import flatten
-from lowtide.passes.kernels.fusion import fuse
-from lowtide.passes.kernels.search import Limits, recompute_edges
-from lowtide.passes.kernels.writing import write_program
+from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.flat import flatten
+from lowtide.passes.fuse.fusion import fuse
+from lowtide.passes.fuse.search import Limits, recompute_edges
+from lowtide.passes.fuse.writing import write_program
 from lowtide.pipeline.onnx.for_arena import fusing
 from lowtide.solvers.deadline import NEVER
 

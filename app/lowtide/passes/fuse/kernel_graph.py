@@ -58,7 +58,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Program:
+class KernelGraph:
     """The kernels are in a runnable order. `values` covers those inside kernels too."""
 
     inputs: tuple[str, ...]

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 
 from lowtide.contract.results import EdgeType, RecomputedEdge
 from lowtide.passes.decisions import EdgePlace
-from lowtide.passes.kernels.cloning import Cloner
-from lowtide.passes.kernels.edges import Edge, Edges
-from lowtide.passes.kernels.program import Program
+from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.edges import Edge, Edges
+from lowtide.passes.fuse.kernel_graph import KernelGraph
 from lowtide.solvers.deadline import Deadline
 
 
@@ -30,12 +30,12 @@ class Limits:
 
 @dataclass(frozen=True)
 class Recomputation:
-    program: Program
+    program: KernelGraph
     edges: tuple[RecomputedEdge, ...] = ()
     rounds: tuple[tuple[EdgePlace, ...], ...] = ()
 
 
-def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Recomputation:
+def recompute_edges(program: KernelGraph, cloner: Cloner, limits: Limits) -> Recomputation:
     best = current = Recomputation(program)
     while best.program.peak_bytes > (limits.budget_bytes or 0):
         if (lowered := _round(current, cloner, limits)) is None:
@@ -47,7 +47,7 @@ def recompute_edges(program: Program, cloner: Cloner, limits: Limits) -> Recompu
 
 
 def repeat_rounds(
-    program: Program, cloner: Cloner, rounds: Iterable[Iterable[EdgePlace]]
+    program: KernelGraph, cloner: Cloner, rounds: Iterable[Iterable[EdgePlace]]
 ) -> Recomputation:
     """An earlier search's `rounds`, on a program of the same structure."""
     current = Recomputation(program)
@@ -71,7 +71,7 @@ def _round(start: Recomputation, cloner: Cloner, limits: Limits) -> Recomputatio
     return None
 
 
-def _proposals(program: Program, edges: Edges, limits: Limits) -> Iterator[list[Edge]]:
+def _proposals(program: KernelGraph, edges: Edges, limits: Limits) -> Iterator[list[Edge]]:
     def candidates(step: int) -> Iterator[list[Edge]]:
         return (cut for cut in edges.cuts(step) if all(map(limits.admits, cut)))
 
@@ -89,6 +89,6 @@ def _applied(start: Recomputation, edges: list[Edge], cloner: Cloner) -> Recompu
     return Recomputation(program.pruned(), (*start.edges, *records))
 
 
-def _height(program: Program) -> tuple[int, int]:
+def _height(program: KernelGraph) -> tuple[int, int]:
     peak_bytes, steps = program.peak_steps
     return peak_bytes, len(steps)

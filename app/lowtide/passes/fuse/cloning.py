@@ -14,12 +14,12 @@ from lowtide.contract.results import RecomputedEdge
 from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.gates import GATE_TYPES
-from lowtide.passes.kernels.edges import Edge
-from lowtide.passes.kernels.flat import Flat
-from lowtide.passes.kernels.program import Kernel, Op, Program
+from lowtide.passes.control_deps import CONTROL_DEP_TYPES
+from lowtide.passes.fuse.edges import Edge
+from lowtide.passes.fuse.flat import Flat
+from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 
-_GATE_TYPES = GATE_TYPES | {ir.DataType.FLOAT16}
+_GATE_TYPES = CONTROL_DEP_TYPES | {ir.DataType.FLOAT16}
 
 
 class Cloner:
@@ -36,8 +36,8 @@ class Cloner:
         """The values, copies included, that a gate can hold back or wait for."""
 
     def recomputed(
-        self, program: Program, edges: Iterable[Edge]
-    ) -> tuple[Program, list[RecomputedEdge]] | None:
+        self, program: KernelGraph, edges: Iterable[Edge]
+    ) -> tuple[KernelGraph, list[RecomputedEdge]] | None:
         """None if nothing could keep a copy late. The sources are left for `pruned` to trim."""
         values = dict(program.values)
         draft = replace(program, values=values)
@@ -54,7 +54,7 @@ class Cloner:
         return replace(draft, kernels=tuple(chain.from_iterable(groups.values()))), records
 
     def _served(
-        self, program: Program, target: Kernel, edge: Edge, names: dict[str, str]
+        self, program: KernelGraph, target: Kernel, edge: Edge, names: dict[str, str]
     ) -> tuple[tuple[Kernel, ...], RecomputedEdge] | None:
         """The kernels that take the target's place, with the target last."""
         gathers = [self._copy(op, names) for op in edge.gathers]

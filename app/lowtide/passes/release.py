@@ -1,0 +1,215 @@
+"""Makes onnxruntime free each tensor after its last reader, with no session option to set.
+
+By default it holds two to four times the live bytes, for two reasons:
+
+- From the second run on it allocates one block for all tensors, beside what the first run took.
+  It skips that for a body that captures a value of unknown rank. So the model's nodes move into a
+  branch of an If that is always taken, and each loop's body captures such a value too.
+- It keeps a dead tensor's buffer for the next tensor that it knows will have the same shape. So,
+  with `hide_shapes`, shapes pass through that same value and can't be inferred.
+
+The value is a zero out of a one-trip Loop, which onnxruntime neither folds nor gives a shape.
+
+Precondition: `release_obstacle` finds none.
+Postcondition: the same interface and the same function. Large weights stay outside the If, where
+they are held once.
+"""
+
+from collections.abc import Set
+
+import numpy as np
+import onnx_ir as ir
+
+from lowtide.contract.wording import listing
+from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.conversion import opset_of
+from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import is_operator, reads
+from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
+from lowtide.graph.onnx.structure import real_inputs
+from lowtide.passes.builder import Term, Writer
+from lowtide.passes.control_deps import resize_sizes
+from lowtide.passes.editing import heir_to, redirect
+from lowtide.passes.near_weights import bring_weights_near
+
+_IF_GIVES_SEQUENCES_OPSET = 13
+
+_INSIDE_BYTES = 1 << 13
+"""Weights up to this size move into the branch, where the runtime's fusions look for them."""
+
+
+def release_obstacle(model: OnnxModel) -> str | None:
+    """Why the model can't be wrapped, if it can't."""
+    graph, constants = model.ir.graph, constant_values(model.ir)
+    closing = _closing_nodes(graph)
+
+    def is_made_inside(value: ir.Value | None) -> bool:
+        return (
+            value is not None
+            and value not in constants
+            and value.producer() not in (None, *closing)
+        )
+
+    made = list(filter(is_made_inside, graph.outputs))
+    if not made and not any(is_made_inside(node.inputs[0]) for node in closing):
+        return "No output is computed from the model's inputs."
+    if opset_of(model) < BROADCASTING_OPSET:
+        return f"It needs opset {BROADCASTING_OPSET} or later."
+    gives_sequences = opset_of(model) >= _IF_GIVES_SEQUENCES_OPSET
+    kinds = (ir.TensorType, ir.SequenceType) if gives_sequences else ir.TensorType
+    if others := [str(value.name) for value in made if not isinstance(value.type, kinds)]:
+        return f"It needs outputs that are declared as tensors, unlike {listing(others)}."
+    return None
+
+
+def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
+    model = clone_model(model)
+    graph, constants = model.ir.graph, constant_values(model.ir)
+    hoisted = _weight_preparation(graph, constants)
+    closing = [node for node in _closing_nodes(graph) if node not in hoisted]
+    own_nodes = [node for node in graph if node not in hoisted and node not in closing]
+    bodies = list(graph.subgraphs())
+    writer = Writer(opset_of(model), FreshNames(graph), stem="release")
+    graph.remove([*own_nodes, *closing])
+    branch = ir.Graph([], [], nodes=own_nodes, name=writer.names.like("model"))
+    zero = _opaque_zero(writer)
+    graph.extend(writer.taken())
+    for body in bodies:
+        _capture(body, zero)
+    _move_small_weights(graph, branch)
+    if hide_shapes:
+        _hide_reshaped(branch, zero, constants)
+        _hide_resized(branch, zero, constants)
+        _hide_inputs(branch, zero, real_inputs(model.ir), before=own_nodes[0])
+    _wrap(graph, branch, zero, closing)
+    bring_weights_near(model.ir)
+    return model
+
+
+def _wrap(graph: ir.Graph, branch: ir.Graph, zero: Term, closing: list[ir.Node]) -> None:
+    """What the branch makes for the outputs and the closing nodes now comes out of an If."""
+    listed = list(graph.outputs)
+    inside = {value for node in branch for value in node.outputs}
+    zipped = [value for node in closing for value in reads(node) if value in inside]
+    for value in zipped:
+        value.type = ir.TensorType(ir.DataType.FLOAT)
+    results = {value: heir_to(value) for value in (*listed, *zipped) if value in inside}
+    graph.outputs.clear()
+    for value in results:
+        value.name, value.shape = zero.writer.names.like(f"{value.name}:inside"), None
+        branch.outputs.append(value)
+    graph.extend([*_always_taking(branch, zero, list(results.values())), *closing])
+    for node in closing:
+        redirect(node, results)
+    graph.outputs.extend(results.get(value, value) for value in listed)
+
+
+def _always_taking(branch: ir.Graph, zero: Term, results: list[ir.Value]) -> list[ir.Node]:
+    writer = zero.writer.apart()
+    branches = {"then_branch": branch, "else_branch": _never_taken(branch, zero)}
+    always, name = writer.op("Equal", zero, 0).value, writer.names.like("release/If")
+    return [*writer.nodes, ir.node("If", [always], branches, outputs=results, name=name)]
+
+
+def _never_taken(branch: ir.Graph, zero: Term) -> ir.Graph:
+    """It only has to agree with the branch on the types of their outputs."""
+    never = ir.Graph([], [], nodes=[], name=zero.writer.names.like("never"))
+    for value in branch.outputs:
+        writer = zero.writer.apart()
+        if isinstance(value.type, ir.SequenceType):
+            stand_in = writer.op("SequenceEmpty", dtype=value.dtype)
+        else:
+            stand_in = writer.op("Cast", zero, to=value.dtype)
+        never.extend(writer.nodes)
+        never.outputs.append(stand_in.value)
+    return never
+
+
+def _closing_nodes(graph: ir.Graph) -> list[ir.Node]:
+    """A final ZipMap and the Identity nodes after it. They stay outside: an If returns no map."""
+    found: list[ir.Node] = []
+    for node in graph:
+        hands_on = node.op_type == "Identity" and any(each in found for each in node.predecessors())
+        if node.op_type == "ZipMap" or hands_on:
+            found.append(node)
+    return found if all(each in found for node in found for each in node.successors()) else []
+
+
+def _move_small_weights(graph: ir.Graph, branch: ir.Graph) -> None:
+    for name, weight in list(graph.initializers.items()):
+        is_interface = weight.is_graph_input() or weight.is_graph_output()
+        read_outside = any(reader.graph is graph for reader in weight.consumers())
+        if not (_is_large(weight) or is_interface or read_outside):
+            branch.register_initializer(graph.initializers.pop(name))
+
+
+def _weight_preparation(graph: ir.Graph, constants: Set[ir.Value]) -> set[ir.Node]:
+    """The nodes that make a large weight out of another, and what they read.
+
+    A tied embedding's transpose is one. Folded inside the If, its result would be held twice.
+    """
+    large = {value for value in graph.initializers.values() if _is_large(value)}
+    hoisted: set[ir.Node] = set()
+    for node in graph:
+        folds = constants >= set(node.outputs) and node.op_type != "DequantizeLinear"
+        if folds and (large.intersection(node.inputs) or any(map(_is_large, node.outputs))):
+            large.update(node.outputs)
+            hoisted.add(node)
+    for node in reversed(graph):
+        if node in hoisted:
+            hoisted.update(node.predecessors())
+    return hoisted
+
+
+def _is_large(value: ir.Value) -> bool:
+    tensor = ir.convenience.get_const_tensor(value)
+    return tensor is not None and tensor.nbytes > _INSIDE_BYTES
+
+
+def _opaque_zero(writer: Writer) -> Term:
+    dtypes = {"trip": ir.DataType.INT64, "again": ir.DataType.BOOL, "zero": ir.DataType.INT64}
+    given = [ir.val(writer.names.like(name), dtype, []) for name, dtype in dtypes.items()]
+    inner = writer.apart()
+    carried = [inner.of(value).op("Identity").value for value in given[1:]]
+    body = ir.Graph(given, carried, nodes=inner.nodes, name=writer.names.like("once"))
+    return writer.op("Loop", *map(np.array, (1, True, 0)), body=body)
+
+
+def _capture(body: ir.Graph, zero: Term) -> None:
+    """Makes the body read the zero, which turns off its memory pattern."""
+    writer = zero.writer.apart()
+    writer.op("Neg", zero)
+    body.extend(writer.nodes)
+
+
+def _hide_reshaped(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> None:
+    """Once declared shapes are gone, every known one comes from a Reshape's or an input's."""
+    for node in list(branch):
+        for value in node.outputs:
+            value.shape = value.shape if value.is_graph_output() else None
+        reshapes = is_operator(node, "Reshape") and node.inputs[0] not in constants
+        if reshapes and (shape := node.inputs[1]):
+            writer = zero.writer.apart()
+            node.replace_input_with(1, (writer.of(shape) + zero).value)
+            branch.insert_before(node, writer.nodes)
+
+
+def _hide_inputs(branch: ir.Graph, zero: Term, inputs: list[ir.Value], before: ir.Node) -> None:
+    for value in inputs:
+        uses = [use for use in value.uses() if use.node.op_type not in ("Shape", "ZipMap")]
+        if uses and isinstance(value.type, ir.TensorType) and len(value.shape or ()) > 1:
+            given = zero.writer.apart().of(value)
+            hidden = given.reshaped(given.op("Shape") + zero)
+            branch.insert_before(before, given.writer.nodes)
+            for node, position in uses:
+                node.replace_input_with(position, hidden.value)
+
+
+def _hide_resized(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> None:
+    """onnxruntime refuses a Resize if it knows the rank of its data but not its sizes' length."""
+    for node, sizes in resize_sizes(branch):
+        if sizes not in constants and (data := node.inputs[0]) and node.graph is not None:
+            given = zero.writer.apart().of(data)
+            node.replace_input_with(0, given.reshaped(given.op("Shape") + zero).value)
+            node.graph.insert_before(node, given.writer.nodes)
