@@ -15,8 +15,7 @@ import onnx
 import onnx_ir as ir
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from lowtide.graph.onnx.operators import ELEMENTWISE, REDUCTIONS
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import ELEMENTWISE, REDUCTIONS, RuleTable
 from lowtide.runtime.ort.versions import loadable_opset
 from tests.onnx_models import session
 

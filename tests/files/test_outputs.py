@@ -5,7 +5,7 @@ import pytest
 import lowtide
 from lowtide.eager import Session
 from lowtide.files.outputs import replacing_npz
-from lowtide.graph.onnx import writing
+from lowtide.graph.onnx import writer
 from tests.files.test_folder import contents, room_for, save_model
 
 
@@ -24,7 +24,7 @@ def test_an_export_touches_no_file_but_the_one_named(tmp_path):
 
 
 def test_a_large_export_replaces_only_the_data_of_the_model_that_it_replaces(tmp_path, monkeypatch):
-    monkeypatch.setattr(writing, "MOST_INLINE_BYTES", 5000)
+    monkeypatch.setattr(writer, "MOST_INLINE_BYTES", 5000)
     for fill in (1, 2):
         export(tmp_path / "m.onnx", fill)
     [weight] = onnx.load(tmp_path / "m.onnx").graph.initializer

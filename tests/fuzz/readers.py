@@ -23,11 +23,9 @@ from lowtide.contract.options import Options, parse_options
 from lowtide.contract.running import RunOptions
 from lowtide.eager.calls import evaluate
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.resizing import other_sizes
-from lowtide.graph.onnx.sample_files import read_arrays
-from lowtide.graph.onnx.sample_matching import checked_sample
+from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
 from lowtide.graph.onnx.samples import vary_sample
-from lowtide.graph.onnx.sizes import resolve_sizes
+from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
 from lowtide.graph.source import read_source
 from lowtide.pipeline.run.running import run
 from tests.fuzz import seeds

@@ -21,8 +21,7 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options, parse_options
 from lowtide.graph.formats import zips
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.sample_files import read_arrays
-from lowtide.graph.onnx.sample_matching import checked_sample
+from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
 from lowtide.graph.source import read_source
 from tests.fuzz.seeds import model, with_external_data
 

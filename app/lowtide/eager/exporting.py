@@ -11,7 +11,7 @@ from lowtide.contract.version import VERSION
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import CONSTANT, Slot, ancestry
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.runtime.ort.seeding import set_own_seed
 

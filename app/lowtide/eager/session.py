@@ -22,7 +22,7 @@ from lowtide.files.arguments import AnyPath
 from lowtide.files.outputs import replacing_model
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.tensor_info import Array
-from lowtide.graph.onnx.writing import write_model
+from lowtide.graph.onnx.writer import write_model
 from lowtide.pipeline.library import optimize
 
 

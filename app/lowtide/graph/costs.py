@@ -1,4 +1,4 @@
-"""The cost graph: sizes and costs, with no weights and no meaning."""
+"""The cost graph: sizes and costs, with no weights, and the formula behind the costs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -35,3 +35,16 @@ class CostGraph:
     """Each value's type and shape, where the graph comes from a model."""
     overwrites: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For a value, the inputs of its node that it could be written over."""
+
+
+@dataclass(frozen=True)
+class Roofline:
+    """A device's speeds, in any unit of time. Arithmetic and memory traffic do not overlap."""
+
+    flop_rate: float
+    byte_rate: float
+    dispatch_time: float = 0.0
+
+    def time(self, flops: float, traffic_bytes: float) -> float:
+        """How long one kernel takes."""
+        return self.dispatch_time + flops / self.flop_rate + traffic_bytes / self.byte_rate

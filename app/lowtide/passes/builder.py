@@ -8,8 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.folding import RULES as FOLDS
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Array
 
 _RESULT_TYPES = dict.fromkeys(

@@ -18,9 +18,8 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_operator, reads
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.passes.editing import redirect

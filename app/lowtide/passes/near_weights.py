@@ -13,8 +13,8 @@ Postcondition: the model, changed in place, has the same interface and the same 
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.operators import constant_values
+from lowtide.graph.onnx.structure import FreshNames
 
 _MOST_COPIED_BYTES = 1 << 13
 

@@ -19,13 +19,11 @@ import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import is_view, randomness, reads
+from lowtide.graph.onnx.operators import constant_values, is_view, randomness, reads
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.control_deps import (
     CONTROL_DEP_TYPES,

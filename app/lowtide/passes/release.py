@@ -21,13 +21,11 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.wording import listing
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import is_operator, reads
+from lowtide.graph.onnx.operators import constant_values, is_operator, reads
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
-from lowtide.graph.onnx.structure import real_inputs
+from lowtide.graph.onnx.structure import FreshNames, real_inputs
 from lowtide.passes.builder import Term, Writer
 from lowtide.passes.control_deps import resize_sizes
 from lowtide.passes.editing import heir_to, redirect

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 
 from lowtide.contract.options import Options
+from lowtide.graph.onnx.annotations import open_zero_dimensions
 from lowtide.graph.onnx.conversion import (
     NotConvertible,
     opset_of,
     relabelled,
     with_modern_broadcasting,
 )
-from lowtide.graph.onnx.declarations import open_zero_dimensions
+from lowtide.graph.onnx.defaults import without_defaults
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.sample_matching import Warn, by_input, checked_sample
+from lowtide.graph.onnx.sample_files import Warn, by_input, checked_sample
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.sizes import Sizes, resolve_sizes
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.graph.onnx.trained import without_defaults
 from lowtide.runtime.ort.session import runtime_version
 from lowtide.runtime.ort.versions import loadable_ir_version, loadable_opset
 

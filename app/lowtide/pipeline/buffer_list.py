@@ -6,7 +6,7 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned, Verification
 from lowtide.contract.wording import counted
 from lowtide.graph.buffers import NO_OFFSET, BufferList
-from lowtide.graph.hashing import buffer_list_hash
+from lowtide.graph.fingerprint import buffer_list_hash
 from lowtide.graph.plans import InvalidPlan, validate_fixed
 from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context

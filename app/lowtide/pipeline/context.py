@@ -154,7 +154,7 @@ class Context:
     def _settled(self, record: StageRecord) -> StageRecord:
         """A graph is held on to only for a dump."""
         if self.strict and not isinstance(record.graph, Scheduled | Plan | None):
-            from lowtide.graph.onnx.checking import check_rewrite
+            from lowtide.graph.onnx.files import check_rewrite
 
             assert not isinstance(self.source.graph, CostGraph | BufferList)
             check_rewrite(record.graph, self.source.graph)

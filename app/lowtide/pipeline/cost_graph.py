@@ -7,7 +7,7 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned, Verification
 from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph
-from lowtide.graph.hashing import cost_graph_hash
+from lowtide.graph.fingerprint import cost_graph_hash
 from lowtide.graph.lifetimes import floor
 from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context

@@ -6,29 +6,23 @@ tables, not timings, so that one model always gives one cost graph.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 from torch.utils.flop_counter import flop_registry
 
+from lowtide.graph.costs import Roofline
 from lowtide.torch.operators import family
 from lowtide.torch.tensors import concrete, size_bytes, tensors_in, traced
 
 aten = torch.ops.aten
 
-
-@dataclass(frozen=True)
-class _Device:
-    dispatch_seconds: float
-    flops_per_second: float
-    half_flops_per_second: float
-    bytes_per_second: float
-
-
-_CPU = _Device(5e-6, 1e11, 2e11, 2e10)
-_ACCELERATOR = _Device(8e-6, 4e13, 4e14, 2e12)
+_CPU = Roofline(flop_rate=1e11, byte_rate=2e10, dispatch_time=5e-6)
+_CPU_HALF = replace(_CPU, flop_rate=2e11)
+_ACCELERATOR = Roofline(flop_rate=4e13, byte_rate=2e12, dispatch_time=8e-6)
+_ACCELERATOR_HALF = replace(_ACCELERATOR, flop_rate=4e14)
 
 # Kernels that take this many times as long as moving their bytes does.
 _SLOWDOWNS: dict[object, int] = {
@@ -89,12 +83,10 @@ _CPU_SCRATCH: dict[object, Callable[..., int]] = {
 def seconds(node: fx.Node) -> float:
     operands = tensors_in([traced(source) for source in node.all_input_nodes])
     results = tensors_in(traced(node))
-    device = _CPU if _on_cpu(node) else _ACCELERATOR
-    is_half = any(tensor.element_size() <= 2 for tensor in results)
-    flops_per_second = device.half_flops_per_second if is_half else device.flops_per_second
+    full, half = (_CPU, _CPU_HALF) if _on_cpu(node) else (_ACCELERATOR, _ACCELERATOR_HALF)
+    device = half if any(tensor.element_size() <= 2 for tensor in results) else full
     moved_bytes = sum(map(_distinct_bytes, operands + results))
-    traffic_seconds = moved_bytes * _SLOWDOWNS.get(family(node), 1) / device.bytes_per_second
-    return device.dispatch_seconds + _flops(node) / flops_per_second + traffic_seconds
+    return device.time(_flops(node), moved_bytes * _SLOWDOWNS.get(family(node), 1))
 
 
 def scratch_bytes(node: fx.Node) -> int:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.loading.normal_form import normalize
+from lowtide.graph.onnx.loader.normal_form import normalize
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import with_gradients

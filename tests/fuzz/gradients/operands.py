@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowtide.graph.onnx.operators import FAR, REDUCTIONS
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import FAR, REDUCTIONS, RuleTable
 
 _FLAGS = """
     allowzero antialias ceil_mode count_include_pad exclude_outside exclusive interleaved is_causal

@@ -12,7 +12,6 @@ from tempfile import mkdtemp
 from unittest.mock import patch
 
 import lowtide
-from lowtide.graph.onnx import checking
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.chunk import candidates, scope
@@ -58,7 +57,7 @@ def forced_job(path, sample, options, random):
         patch.dict(stages._CHOOSERS, dict.fromkeys(stages._CHOOSERS, choose)),
         patch.object(stages, "with_loops_opened", lambda *_: None),
         patch.object(candidates, "estimate", lambda *_: _ANY_COST),
-        patch.object(checking, "_fault", lambda _: None),
+        patch.object(files, "_fault", lambda _: None),
         patch.object(scope, "_TINY_BYTES", 32),
         patch.object(optimizing, "write_outcome", stop),
         patch.dict(os.environ, LOWTIDE_STRICT="1"),

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.limits import MOST_GRAPH_NESTING
-from lowtide.graph.onnx import writing
+from lowtide.graph.onnx import writer
 from lowtide.graph.onnx.files import OnnxModel, clone_model, load_model, save_model, weight_bytes
 from lowtide.graph.onnx.structure import all_graphs, real_inputs
 from tests.graph.textual import parse, write
@@ -92,7 +92,7 @@ def test_loading_cloning_and_saving_copy_no_weight(tmp_path):
 
 def test_a_model_too_large_for_protobuf_gets_external_data(tmp_path, monkeypatch):
     proto, expected = weighted()
-    monkeypatch.setattr(writing, "MOST_INLINE_BYTES", 5000)
+    monkeypatch.setattr(writer, "MOST_INLINE_BYTES", 5000)
     path = save_model(load_model(saved(tmp_path / "in", proto)), tmp_path / "out")
     assert path.stat().st_size < 5000
     np.testing.assert_allclose(answer(path), expected, atol=1e-6)

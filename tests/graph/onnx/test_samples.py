@@ -8,10 +8,9 @@ import pytest
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.graph.onnx.resizing import other_sizes
 from lowtide.graph.onnx.samples import generate_sample, resize_sample, vary_sample
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
-from lowtide.graph.onnx.sizes import resolve_sizes
+from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
 from tests.graph.textual import parse, run
 
 LIGHT_MODELS = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx"))

@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx.backend.test.loader import load_model_tests
 
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.files import load_model
+from lowtide.graph.onnx.operators import constant_values
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from tests.graph.textual import parse

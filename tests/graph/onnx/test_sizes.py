@@ -5,8 +5,7 @@ import pytest
 
 from lowtide.contract.errors import BadInput, MissingDimensions
 from lowtide.contract.options import Options
-from lowtide.graph.onnx.resizing import other_sizes
-from lowtide.graph.onnx.sizes import freeze, is_dynamic, resolve_sizes
+from lowtide.graph.onnx.sizes import freeze, is_dynamic, other_sizes, resolve_sizes
 from tests.graph.textual import parse
 
 PAIR = "float[batch, length] a, float[batch, length] b"

@@ -7,7 +7,7 @@ import pytest
 
 from lowtide import BadInput
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.loading.normal_form import normalize
+from lowtide.graph.onnx.loader.normal_form import normalize
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.accumulate import MicroBatches

@@ -5,9 +5,8 @@ import onnx
 import pytest
 
 import lowtide
-from lowtide.graph.onnx import adapters
-from lowtide.graph.onnx.checking import InvalidModel
-from lowtide.graph.onnx.files import clone_model, load_model
+from lowtide.graph.onnx import conversion
+from lowtide.graph.onnx.files import InvalidModel, clone_model, load_model
 from lowtide.passes.simplify import no_ops
 from lowtide.pipeline.onnx import capacity, delivering, simplifying
 from lowtide.pipeline.onnx.for_arena import fusing
@@ -125,7 +124,7 @@ def test_a_forward_pass_is_held_to_the_model_as_it_was_sent(tmp_path, monkeypatc
     result = lowtide.optimize(path, out, **options)
     assert "as it was sent gives in onnxruntime" in result.verification.method
 
-    monkeypatch.delitem(adapters._CHANGES, "Resize")
+    monkeypatch.delitem(conversion._CHANGES, "Resize")
     with pytest.raises(lowtide.BadInput, match="answers of the model that was sent"):
         lowtide.optimize(path, out, **options)
 
@@ -139,7 +138,7 @@ def test_a_conversion_is_verified_in_a_model_that_cannot_be_run(tmp_path, monkey
     right = lowtide.optimize(path, tmp_path / "right", **QUICK)
     assert ("chunk" in right.strategy.applied, right.verification.status) == (True, "passed")
 
-    monkeypatch.delitem(adapters._CHANGES, "Resize")
+    monkeypatch.delitem(conversion._CHANGES, "Resize")
     wrong = lowtide.optimize(path, tmp_path / "wrong", **QUICK)
     assert "chunk" not in wrong.strategy.applied
     assert onnx.load(tmp_path / "wrong" / "model.onnx").opset_import[0].version == 10

@@ -8,7 +8,7 @@ import pytest
 
 import lowtide
 from lowtide.graph.onnx.files import clone_model, load_model
-from lowtide.graph.onnx.writing import SharedWeights
+from lowtide.graph.onnx.writer import SharedWeights
 from lowtide.runtime.ort.session import Session
 from tests.onnx_models import Sketch, assert_same_answers, saved
 

@@ -14,7 +14,7 @@ from onnx.backend.test.runner import Runner
 
 from lowtide.contract.running import RunOptions
 from lowtide.graph.onnx.files import OnnxModel, load_model
-from lowtide.graph.onnx.loading.normal_form import normalize
+from lowtide.graph.onnx.loader.normal_form import normalize
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.graph.onnx.tensor_info import TensorInfo

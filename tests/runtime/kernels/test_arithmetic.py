@@ -13,13 +13,13 @@ import pytest
 from lowtide.graph.onnx.operators import ELEMENTWISE
 from lowtide.runtime.kernels import as_results, kernel_for, native_kernels
 from lowtide.runtime.kernels.call import Call
-from lowtide.runtime.kernels.fused import fused_kernel
+from lowtide.runtime.kernels.elementwise import fused_kernel
 from lowtide.runtime.kernels.tiles import tiles
 
 OPSET = 23
 TILED = (
-    "attention convolution elementwise fused normalization pooling products quantization "
-    "ranking reductions resizing rotary sampling softmax"
+    "attention convolution elementwise interpolation normalization pools products quantization "
+    "reductions softmax"
 )
 
 

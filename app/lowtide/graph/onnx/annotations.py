@@ -1,17 +1,22 @@
-"""The shapes that a file declares for its inner values.
+"""The types and shapes that a file declares, and how they are checked and corrected.
 
-onnxruntime fuses nodes and reuses buffers by their symbolic dimensions, and fails on stale ones. So
-a model is loaded without them, and gets back those that its symbolic shapes bear out.
+onnxruntime fuses nodes and reuses buffers by the symbolic dimensions of inner values, and fails on
+stale ones. So a model is loaded without them, and gets back those that its symbolic shapes confirm.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, starmap
 
+import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.operators import is_operator
+from lowtide.graph.onnx.structure import bodies, defaulted_inputs, name_of, real_inputs
 from lowtide.graph.onnx.symbolic import Dim, SymbolicEnv, SymbolicTensor
+from lowtide.graph.onnx.tensor_info import TensorInfo
+from lowtide.graph.onnx.writer import without_weights
 
 Annotations = Mapping[str, tuple[ir.DataType, ir.Shape]]
 
@@ -64,3 +69,89 @@ def _named(shape: Iterable[int | ir.SymbolicDim], dims: Iterable[Dim]) -> Iterat
     for size, dim in zip(shape, dims, strict=False):
         if isinstance(size, ir.SymbolicDim) and size.value:
             yield size.value, dim
+
+
+def static_types(model: ir.Model) -> dict[str, onnx.TypeProto]:
+    """By name, in bodies too. Defaults are left out, because onnx would take them for constants."""
+    proto = onnx.ModelProto.FromString(without_weights(model))
+    defaults = set(map(name_of, defaulted_inputs(model)))
+    weights = [each for each in proto.graph.initializer if each.name not in defaults]
+    proto.graph.ClearField("initializer")
+    proto.graph.initializer.extend(weights)
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        graph = onnx.shape_inference.infer_shapes(proto).graph
+        return {each.name: each.type for each in _declared_within(graph)}
+    return {}
+
+
+def declare_scan_outputs(model: ir.Model) -> None:
+    """Let each Loop's and Scan's body declare the shapes that onnx infers for what it stacks.
+
+    onnxruntime refuses a Scan whose body gives a result of unknown rank. After a Loop of no trips,
+    it gives the stack the shape that it inferred, with 0 for an unknown size. Without these
+    declarations, a rewrite that hides a shape would change either outcome.
+    """
+    rows = [row for node in model.graph.all_nodes() for row in _sized_by_inference(node)]
+    types = static_types(model) if rows else {}
+    for row in rows:
+        if (kind := types.get(name_of(row))) and kind.tensor_type.HasField("shape"):
+            sizes = kind.tensor_type.shape.dim
+            row.type = ir.serde.deserialize_type_proto_for_type(kind)
+            row.shape = ir.Shape([d.dim_value if d.HasField("dim_value") else None for d in sizes])
+
+
+def _sized_by_inference(node: ir.Node) -> list[ir.Value]:
+    if not is_operator(node, "Loop", "Scan"):
+        return []
+    # A Loop's body takes the trip, the condition and the state, and gives the last two first.
+    is_loop = node.op_type == "Loop"
+    return [v for body in bodies(node) for v in body.outputs[is_loop * (len(body.inputs) - 1) :]]
+
+
+def _declared_within(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
+    yield from (*graph.value_info, *graph.output)
+    for attribute in (attribute for node in graph.node for attribute in node.attribute):
+        if attribute.HasField("g"):
+            yield from _declared_within(attribute.g)
+
+
+def open_zero_dimensions(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
+    """Some exporters write 0 for any size. Only a shape that is given tells that from empty."""
+    warnings = []
+    for value in real_inputs(model):
+        name, declared = name_of(value), value.shape
+        if declared is None or not isinstance(value.type, ir.TensorType) or 0 not in declared.dims:
+            continue
+        if any(a == 0 and b for a, b in zip(declared, shapes.get(name, ()), strict=False)):
+            _open_zeros(value)
+            warnings.append(f"{name} was declared with a size of 0, which now stands for any size.")
+        elif name not in shapes and len(real_inputs(model)) == 1:
+            warnings.append(
+                f"{name} is declared with a size of 0, so it is empty. If that stands for any "
+                "size, give its shape with --shape or --inputs."
+            )
+            return warnings
+    for value in model.graph.outputs if warnings else ():
+        if value.producer():
+            _open_zeros(value)
+    return warnings
+
+
+def _open_zeros(value: ir.Value) -> None:
+    if value.shape is not None:
+        value.shape = ir.Shape([None if size == 0 else size for size in value.shape])
+
+
+def type_outputs(model: ir.Model, env: Sequence[TensorInfo | None]) -> list[str]:
+    """An output that has no type gets its own in silence: a runtime reports that one anyway."""
+    warnings = []
+    for value, info in zip(model.graph.outputs, env, strict=True):
+        if info is None or value.dtype == info.dtype:
+            continue
+        if isinstance(value.type, ir.TensorType) and value.dtype:
+            warnings.append(
+                f"Output {value.name} was declared as {value.dtype.name.lower()}. It is "
+                f"{info.dtype.name.lower()}, and now says so."
+            )
+        value.type = ir.TensorType(info.dtype)
+    return warnings

@@ -6,12 +6,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 import onnx_ir as ir
 
 from lowtide.graph.liveness import Block, block_liveness, walk_back
+from lowtide.graph.onnx.control_flow import roles
+from lowtide.graph.onnx.costs import ScratchRule, scratch_bytes
 from lowtide.graph.onnx.flow_graph import FlowGraph, flow_graph
-from lowtide.graph.onnx.loops import roles
 from lowtide.graph.onnx.operators import is_view, with_nested
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.work import ScratchRule, scratch_bytes
 
 
 def body_peaks(

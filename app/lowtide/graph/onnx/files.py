@@ -1,19 +1,20 @@
-"""An ONNX model, and its way in from and out to files. Neither way copies the weights."""
+"""An ONNX model, and how it is loaded, checked and saved. None of these copies the weights."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
 
+from lowtide.contract.errors import LowtideError
 from lowtide.graph.onnx.annotations import Annotations, declared_annotations
-from lowtide.graph.onnx.loading.endless import refuse_endless_loops
-from lowtide.graph.onnx.loading.normal_form import normalize
-from lowtide.graph.onnx.loading.reading import read_model
-from lowtide.graph.onnx.loading.signatures import check_signatures
+from lowtide.graph.onnx.loader.normal_form import normalize
+from lowtide.graph.onnx.loader.reader import read_model
+from lowtide.graph.onnx.loader.signatures import check_signatures, refuse_endless_loops
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.weights import stored_tensors
-from lowtide.graph.onnx.writing import SharedWeights, write_model
+from lowtide.graph.onnx.writer import SharedWeights, without_weights, write_model
 
 _MOST_REPEATED_BYTES = 16 << 20
 
@@ -67,3 +68,21 @@ def weight_bytes(model: OnnxModel) -> int:
     return sum(
         TensorInfo(tensor.dtype, tuple(tensor.shape.numpy())).nbytes for tensor in tensors.values()
     )
+
+
+class InvalidModel(LowtideError):
+    """A rewrite broke a rule of ONNX."""
+
+
+def check_rewrite(rewritten: OnnxModel, source: OnnxModel) -> None:
+    """Runtimes take many models that onnx's checker does not, and so does lowtide."""
+    if rewritten is not source and (fault := _fault(rewritten)) and not _fault(source):
+        raise InvalidModel(f"The rewritten model is not valid ONNX: {fault}")
+
+
+def _fault(model: OnnxModel) -> str | None:
+    try:
+        onnx.checker.check_model(without_weights(model.ir))
+    except onnx.checker.ValidationError as error:
+        return " ".join(str(error).split())
+    return None

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.liveness import Block, Instruction
-from lowtide.graph.onnx.loops import roles
+from lowtide.graph.onnx.control_flow import roles
 from lowtide.graph.onnx.operators import is_branch
 from lowtide.graph.onnx.structure import bodies
 

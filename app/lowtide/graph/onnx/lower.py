@@ -9,13 +9,17 @@ from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
 from lowtide.graph.onnx.body_peaks import body_peaks
 from lowtide.graph.onnx.calls import expanded, runs_in_tiles
-from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.costs import ScratchRule, cost, flops, kernel_cost, scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import is_elementwise, is_view, random_nodes, reads
-from lowtide.graph.onnx.overwriting import overwritable
-from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.work import ScratchRule, cost, flops, kernel_cost, scratch_bytes
+from lowtide.graph.onnx.operators import (
+    constant_values,
+    is_elementwise,
+    is_view,
+    random_nodes,
+    reads,
+)
+from lowtide.graph.onnx.structure import FreshNames
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 
 class Needs(NamedTuple):
@@ -133,3 +137,21 @@ def _name(item: ir.Value | ir.Node) -> str:
 
 def _names(values: Iterable[ir.Value]) -> tuple[str, ...]:
     return tuple(map(_name, values))
+
+
+def overwritable(node: ir.Node, result: ir.Value, env: ShapeEnv) -> list[ir.Value]:
+    """For an elementwise node or kernel: the inputs laid out as the result is.
+
+    Each element is then written on the very bits that it was read from, so any order of the
+    elements is safe, a parallel one too. A broadcast input has fewer elements, and is read again.
+    """
+    if (wanted := _extent(env.get(result))) is None:
+        return []
+    given = (value for value in dict.fromkeys(node.inputs) if value is not None)
+    return [value for value in given if _extent(env.get(value)) == wanted]
+
+
+def _extent(info: TensorInfo | None) -> tuple[int, int] | None:
+    if info is None or info.dtype == ir.DataType.STRING or not info.elements:
+        return None
+    return info.elements, info.dtype.bitwidth

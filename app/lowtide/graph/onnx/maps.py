@@ -6,7 +6,7 @@ In a loaded model such a type is opaque, and its name spells the real one.
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.loading.expansion import bodies_of
+from lowtide.graph.onnx.loader.expansion import bodies_of
 
 _DOMAIN = "lowtide.maps"
 

@@ -1,11 +1,14 @@
-"""What memory planning needs to know of a node, whatever its sizes."""
+"""What is true of a node whatever its sizes: what it reads, and what kind of operator it is."""
 
-from collections.abc import Callable, Iterator
+import string
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
 
 import onnx_ir as ir
 
 from lowtide.contract.passes import BATCH_STATISTICS
-from lowtide.graph.onnx.structure import all_graphs, bodies
+from lowtide.graph.onnx.structure import all_graphs, bodies, graphs_within, is_weight
 
 KERNEL_DOMAIN = "lowtide.kernels"
 """Of the local functions that are fused elementwise kernels."""
@@ -58,6 +61,8 @@ RANDOM = frozenset(
         "RandomUniformLike",
     }
 )
+
+_Rule = TypeVar("_Rule")
 
 
 def is_standard(node: ir.Node) -> bool:
@@ -181,3 +186,52 @@ def _sees_batch(node: ir.Node) -> bool:
     return node.op_type == "BatchNormalization" and (
         bool(node.attributes.get_int("training_mode")) or any(v.name for v in node.outputs[1:])
     )
+
+
+def constant_values(model: ir.Model) -> set[ir.Value]:
+    """Weights, and all that standard operators compute from weights alone, in bodies too.
+
+    Runtimes fold no control flow and know no custom operator, so neither makes a constant. Nor
+    is an input's default one.
+    """
+    constants: set[ir.Value] = set()
+    for graph in graphs_within(model.graph):
+        constants.update(filter(is_weight, graph.initializers.values()))
+        for node in graph:
+            if all(value is None or value in constants for value in node.inputs) and _folds(node):
+                constants.update(node.outputs)
+    return constants
+
+
+def _folds(node: ir.Node) -> bool:
+    return is_standard(node) and not bodies(node) and not draws_numbers(node)
+
+
+def spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
+    """A letter for each axis of the operands, which have these ranks, and of the result."""
+    left, arrow, result = equation.replace(" ", "").partition("->")
+    if not arrow:
+        once = (
+            letter for letter, count in Counter(left).items() if count == 1 and letter.isalpha()
+        )
+        result = "..." + "".join(sorted(once))
+    terms = left.split(",")
+    hidden = [rank - len(term.replace("...", "")) for term, rank in zip(terms, ranks, strict=True)]
+    spare = "".join(letter for letter in string.ascii_letters if letter not in equation)
+
+    def spelled(term: str, count: int) -> str:
+        """Ellipses broadcast, so their last axes are the ones that share a letter."""
+        return term.replace("...", spare[:count][::-1])
+
+    return list(map(spelled, terms, hidden)), spelled(result, max(hidden))
+
+
+class RuleTable(dict[str, _Rule]):
+    """Rules by operator. Each module fills a table of its own, and its package merges them."""
+
+    def rule(self, *op_types: str) -> Callable[[_Rule], _Rule]:
+        def enter(function: _Rule) -> _Rule:
+            self.update(dict.fromkeys(op_types, function))
+            return function
+
+        return enter

@@ -1,8 +1,8 @@
-"""onnx's reference implementation, for the operators on which it agrees with onnxruntime.
+"""Runs one node by onnx's own means: its reference evaluator, or its definition as a function.
 
-It reads many old versions of an operator as the newest, such as those of Softmax,
-BatchNormalization and RoiAlign, and gets some pools and Resizes wrong at every version. So nothing
-else may import it.
+The evaluator reads many old versions of an operator as the newest, such as those of Softmax,
+BatchNormalization and RoiAlign, and gets some pools and Resizes wrong at every version. So it is
+used only where it agrees with onnxruntime, and no other module may import it.
 """
 
 import warnings
@@ -10,9 +10,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
 
 from lowtide.graph.onnx.schemas import find_schema
-from lowtide.graph.onnx.single_node import single_node_model
+from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION
+
+_DEFINITIONS = "lowtide.definitions"
+
 
 AGREED: Mapping[str, tuple[int, ...]] = {
     "ArgMax": (1, 11, 12, 13),
@@ -93,3 +98,55 @@ def reference_outputs(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Any]
     model = single_node_model(node, schema.since_version, feeds)
     with warnings.catch_warnings(action="ignore"):
         return list(ReferenceEvaluator(model).run(None, dict(feeds)))
+
+
+def single_node_model(
+    node: onnx.NodeProto, opset: int, feeds: Mapping[str, Any]
+) -> onnx.ModelProto:
+    """`opset` is that of the node's domain. Inputs declare the types and shapes of the feeds."""
+    graph = onnx.helper.make_graph(
+        [node],
+        "node",
+        [onnx.helper.make_value_info(name, _type_of(value)) for name, value in feeds.items()],
+        [onnx.ValueInfoProto(name=name) for name in node.output if name],
+    )
+    opsets = [onnx.helper.make_opsetid(node.domain, opset)]
+    return onnx.helper.make_model(
+        graph, opset_imports=opsets, ir_version=UNLISTED_WEIGHTS_IR_VERSION
+    )
+
+
+def definition_of(node: onnx.NodeProto, opset: int, feeds: Mapping[str, Any]) -> ir.Model | None:
+    """The same model in simpler operators, if the standard defines the node by such."""
+    schema: Any = None if node.domain else find_schema("", node.op_type, opset)
+    if schema and schema.has_context_dependent_function:
+        types = [_type_of(feeds[name]) if name else onnx.TypeProto() for name in node.input]
+        encoded = (each.SerializeToString() for each in (node, *types))
+        body = schema.get_context_dependent_function(next(encoded), list(encoded))
+    elif schema and schema.has_function:
+        body = schema.function_body.SerializeToString()
+    else:
+        return None
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node or any(a.HasField("g") for n in function.node for a in n.attribute):
+        return None
+    function.domain = _DEFINITIONS
+    defaults = (each.default_value for each in schema.attributes.values())
+    function.attribute_proto.extend(default for default in defaults if default.name)
+    del function.attribute[:]
+    proto = single_node_model(node, opset, feeds)
+    proto.graph.node[0].domain = _DEFINITIONS
+    proto.functions.append(function)
+    del proto.opset_import[:]
+    return InlinePass()(ir.from_proto(proto)).model
+
+
+def _type_of(value: Any) -> onnx.TypeProto:
+    if isinstance(value, list):
+        item = onnx.helper.make_tensor_type_proto(_element_type(value[0]), None)
+        return onnx.helper.make_sequence_type_proto(item)
+    return onnx.helper.make_tensor_type_proto(_element_type(value), value.shape)
+
+
+def _element_type(array: Any) -> int:
+    return onnx.helper.np_dtype_to_tensor_dtype(array.dtype)

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import with_nested
-from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.structure import FreshNames, bodies
 
 
 def apply_schedule(model: OnnxModel, schedule: Sequence[str]) -> OnnxModel:

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
-from lowtide.graph.onnx.sample_matching import check_sample_size
+from lowtide.graph.onnx.sample_files import check_sample_size
 from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
 
 _Roles = Mapping[str, Role]

@@ -1,14 +1,18 @@
-"""Every value's shape at one choice of input sizes, in one forward pass and without a run."""
+"""Infers every value's shape at one choice of input sizes, in one forward pass and without a run.
 
-from collections.abc import Mapping
+The tensors inside sequences and optional values are tracked, so that what is taken out of one has
+a shape. A container itself has no shape, and plans leave it out.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx import containers, control_flow
-from lowtide.graph.onnx.containers import Held, infer_container, stacked_items
+from lowtide.graph.onnx import control_flow
 from lowtide.graph.onnx.inference import infer_operator, tensor_info
 from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import draws_numbers, is_guard
@@ -28,6 +32,15 @@ _SEQUENCE_MAKERS = {
     "ZipMap",
 }
 
+Items = tuple[TensorInfo, ...]
+"""A sequence's tensors."""
+
+Held = Items | TensorInfo
+"""An optional value is known by what it holds."""
+
+_Attributes = Mapping[str, ir.Attr]
+_MOST_ITEMS = 1 << 16
+
 
 def infer_shapes(
     model: ir.Model,
@@ -45,7 +58,7 @@ def infer_shapes(
     tensors = {value: info for value, info in fed.items() if _is_tensor(value)}
     walk = _Walk(model, model.opset_imports, traced, _named_sizes(tensors), env=tensors)
     for value in fed.keys() - tensors.keys():
-        walk.held[value] = stacked_items(fed[value]) if is_sequence(value) else fed[value]
+        walk.held[value] = _stacked_items(fed[value]) if is_sequence(value) else fed[value]
     with np.errstate(all="ignore"):
         walk.visit(model.graph, ())
     return walk.env
@@ -124,7 +137,7 @@ class _Walk:
                 return rule(node, operator, inputs, self.visit)
             except (LookupError, TypeError, ValueError):  # The node does not fit its bodies.
                 return ()
-        if not node.domain and node.op_type in containers.RULES:
+        if not node.domain and node.op_type in _CONTAINER_RULES:
             return self._through_container(node, operator)
         if None in inputs and inputs.count(None) > sum(map(self._is_left_out, node.inputs)):
             return ()
@@ -133,7 +146,7 @@ class _Walk:
     def _through_container(self, node: ir.Node, operator: Operator) -> Known:
         given = (value for value in node.inputs if value and not self._is_left_out(value))
         inputs = [self.env.get(value) or self.held.get(value) for value in given]
-        result = infer_container(node.op_type, operator.attributes, inputs)
+        result = _infer_container(node.op_type, operator.attributes, inputs)
         if isinstance(result, TensorInfo) and node.op_type not in _SEQUENCE_MAKERS:
             return [result]
         self.held[node.outputs[0]] = result
@@ -184,3 +197,84 @@ class _Walk:
             for size in value.shape
         ]
         return TensorInfo(value.type.dtype, tuple(sizes)) if min(sizes, default=0) >= 0 else None
+
+
+def _stacked_items(stack: TensorInfo) -> Items | None:
+    """Of a sequence that is given as one array."""
+    if not stack.rank or stack.shape[0] > _MOST_ITEMS:
+        return None
+    return (TensorInfo(stack.dtype, stack.shape[1:]),) * stack.shape[0]
+
+
+def _infer_container(
+    op_type: str, attributes: _Attributes, inputs: Sequence[Held | None]
+) -> Held | None:
+    """`inputs` are those that the node has, and None stands for one that is unknown."""
+    if None in inputs:
+        return None
+    try:
+        return _CONTAINER_RULES[op_type](attributes, *inputs)
+    except (LookupError, TypeError, AttributeError, ArithmeticError):  # The node is malformed.
+        return None
+
+
+def _setting(attributes: _Attributes, name: str, default: int) -> int:
+    return attributes[name].as_int() if name in attributes else default
+
+
+def _resized(info: TensorInfo, axis: int, *sizes: int, replaced: int = 1) -> TensorInfo:
+    shape = list(info.shape)
+    axis = range(info.rank + 1 - replaced)[axis]
+    shape[axis : axis + replaced] = sizes
+    return TensorInfo(info.dtype, tuple(shape))
+
+
+def _construct(_: _Attributes, *items: TensorInfo) -> Items:
+    return tuple(TensorInfo(item.dtype, item.shape) for item in items)
+
+
+def _append(attributes: _Attributes, items: Items, item: TensorInfo) -> Items:
+    return (*items, *_construct(attributes, item))
+
+
+def _split(
+    attributes: _Attributes, whole: TensorInfo, split: TensorInfo | None = None
+) -> Items | None:
+    axis = _setting(attributes, "axis", 0)
+    if (length := whole.shape[axis]) > _MOST_ITEMS:
+        return None
+    if split is None:
+        kept = [1] if _setting(attributes, "keepdims", 1) else []
+        return (_resized(whole, axis, *kept),) * length
+    if split.data is None or split.data.min(initial=1) < (0 if split.rank else 1):
+        return None
+    sizes: Any = split.data.tolist()
+    if not split.rank:
+        sizes = [min(sizes, length - start) for start in range(0, length, sizes)]
+    return tuple(_resized(whole, axis, int(size)) for size in sizes)
+
+
+def _at(_: _Attributes, items: Items, position: TensorInfo) -> TensorInfo | None:
+    if len({item.form for item in items}) == 1:
+        return items[0]
+    return None if position.data is None or position.elements != 1 else items[position.data.item()]
+
+
+def _concat(attributes: _Attributes, items: Items) -> TensorInfo:
+    axis = attributes["axis"].as_int()
+    if _setting(attributes, "new_axis", 0):
+        return _resized(items[0], axis, len(items), replaced=0)
+    return _resized(items[0], axis, sum(item.shape[axis] for item in items))
+
+
+_CONTAINER_RULES: Mapping[str, Callable[..., Held | None]] = {
+    "ConcatFromSequence": _concat,
+    "Optional": lambda _, held: held,
+    "OptionalGetElement": lambda _, held: held,
+    "SequenceAt": _at,
+    "SequenceConstruct": _construct,
+    "SequenceEmpty": lambda _: (),
+    "SequenceInsert": _append,
+    "SplitToSequence": _split,
+}
+"""An insertion at a position does not fit its rule, and stays unknown."""

@@ -1,11 +1,18 @@
-"""The parts of a model: its real inputs, its graphs and the tensors that they hold."""
+"""The parts of a model: its inputs, its graphs, its tensors and the names in it."""
 
+import re
+from collections import Counter
 from collections.abc import Iterator
 
 import onnx_ir as ir
 
 UNLISTED_WEIGHTS_IR_VERSION = 4
 """Before it, a file lists its weights as inputs. A loaded model never does."""
+
+_SCOPES = "pkg.torch.onnx.name_scopes"
+"""As in `['', 'encoder', 'encoder.layer.3', 'add_4']`: the modules around a call, then the call."""
+
+_QUOTED = re.compile(r"'([^']*)'")
 
 
 def real_inputs(model: ir.Model) -> list[ir.Value]:
@@ -58,3 +65,31 @@ def tensor_attributes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Attr]]:
         for attribute in node.attributes.values()
         if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
     ]
+
+
+class FreshNames:
+    def __init__(self, graph: ir.Graph) -> None:
+        self._taken: set[str | None] = set()
+        self._counts: Counter[str] = Counter()
+        for scope in (graph, *graph.subgraphs()):
+            self._taken.update(scope.initializers, (value.name for value in scope.inputs))
+            for node in scope:
+                self._taken.update([node.name], (value.name for value in node.outputs))
+
+    def like(self, stem: str) -> str:
+        """`stem` if it is free, else `stem` with a number."""
+        name = stem
+        while name in self._taken:
+            self._counts[stem] += 1
+            name = f"{stem}.{self._counts[stem]}"
+        self._taken.add(name)
+        return name
+
+
+def module_paths(model: ir.Model) -> dict[str, str]:
+    """By node name. The model's own module has the empty path."""
+    return {
+        node.name: scopes[-2]
+        for node in model.graph
+        if node.name and len(scopes := _QUOTED.findall(node.metadata_props.get(_SCOPES, ""))) > 1
+    }

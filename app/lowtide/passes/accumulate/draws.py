@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import all_nodes, draws_numbers
+from lowtide.graph.onnx.structure import FreshNames
 from lowtide.passes.accumulate.places import DRAWN_ALIKE
 
 

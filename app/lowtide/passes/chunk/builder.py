@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Array
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 from lowtide.passes.editing import inherit

@@ -9,13 +9,13 @@ import onnx_ir as ir
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
+from lowtide.graph.onnx.control_flow import trips
+from lowtide.graph.onnx.costs import FLOPS_PER_BYTE, cost, flops, traffic_bytes
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.loops import trips
 from lowtide.graph.onnx.lower import lower, results_of
 from lowtide.graph.onnx.operators import reads, with_nested
 from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.work import FLOPS_PER_BYTE, cost, flops, traffic_bytes
 from lowtide.passes.chunk.sizes import Sizes
 
 DISPATCH_WORK = 50_000.0

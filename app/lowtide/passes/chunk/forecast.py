@@ -13,8 +13,8 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lowtide.graph.costs import Value
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.operators import constant_values
 from lowtide.passes.chunk.cost import Bill, Item, itemized
 from lowtide.passes.chunk.excerpt import billed_to, excerpt_of
 from lowtide.passes.chunk.plan import Loop, Policy

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.work import FLOPS_PER_BYTE
+from lowtide.graph.onnx.costs import FLOPS_PER_BYTE
 from lowtide.passes.chunk.cost import DISPATCH_WORK
 from lowtide.passes.chunk.region import Region
 from lowtide.passes.chunk.scope import Scope

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.symbolic.dims import Undecided
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.forms.attention import plain_attention

@@ -8,10 +8,8 @@ Postcondition: the model, changed in place, has the same interface and the same 
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.operators import captured, is_operator
-from lowtide.graph.onnx.structure import graphs_within
+from lowtide.graph.onnx.operators import captured, constant_values, is_operator
+from lowtide.graph.onnx.structure import FreshNames, graphs_within
 from lowtide.passes.editing import redirect
 
 _MOVING = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.structure import FreshNames
 from lowtide.passes.chunk.growing import grow, ways_of
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.prepare import prepared

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.structure import FreshNames, bodies
 from lowtide.graph.onnx.symbolic import Guards
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.guards import Check, GuardWriter, with_fallback

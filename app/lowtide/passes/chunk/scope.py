@@ -8,11 +8,11 @@ from typing import Self
 import onnx_ir as ir
 
 from lowtide.graph.onnx.conversion import opset_of
+from lowtide.graph.onnx.costs import scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import draws_numbers, is_operator, reads
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.work import scratch_bytes
 from lowtide.passes.chunk.cost import node_work
 from lowtide.passes.chunk.rules import split_along
 from lowtide.passes.chunk.rules.op import Op

@@ -12,7 +12,7 @@ from typing import Self
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.operators import constant_values
 from lowtide.graph.onnx.shapes import NOTHING_TRACED, infer_shapes
 from lowtide.graph.onnx.symbolic import (
     Dim,

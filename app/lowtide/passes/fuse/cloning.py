@@ -11,9 +11,8 @@ from itertools import chain
 import onnx_ir as ir
 
 from lowtide.contract.results import RecomputedEdge
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import reads
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.passes.control_deps import CONTROL_DEP_TYPES
 from lowtide.passes.fuse.edges import Edge
 from lowtide.passes.fuse.flat import Flat

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
-from lowtide.graph.onnx.work import flops
+from lowtide.graph.onnx.costs import flops
 from lowtide.passes.fuse.flat import Flat, is_fusable
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 

@@ -8,7 +8,7 @@ from typing import Self
 from lowtide.graph.buffers import BufferList, live_profile
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import Schedule, buffers_of, listed
-from lowtide.graph.onnx.work import kernel_cost
+from lowtide.graph.onnx.costs import kernel_cost
 
 
 @dataclass(frozen=True, slots=True)

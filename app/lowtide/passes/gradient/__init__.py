@@ -4,7 +4,7 @@ Precondition: the output is one float, and each operator between it and a weight
 Postcondition: the model's own outputs are unchanged, and the gradients hold at every input size.
 """
 
-from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
+from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX
 from lowtide.passes.gradient.exporters import export_warnings
 from lowtide.passes.gradient.joint import LEAST_OPSET, default_weights, with_gradients
 

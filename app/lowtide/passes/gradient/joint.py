@@ -9,11 +9,10 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.results import TrainedWeights
 from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of, upgraded
+from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX, NEXT_SUFFIX
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.structure import is_weight, name_of
+from lowtide.graph.onnx.structure import FreshNames, is_weight, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.trained import GRADIENT_SUFFIX, NEXT_SUFFIX
 from lowtide.passes.builder import Term, Writer
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient, varied_by
 from lowtide.passes.gradient.extents import Extents, find_extents

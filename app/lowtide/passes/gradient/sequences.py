@@ -2,9 +2,8 @@
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.operators import is_operator
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.passes.builder import Term, Writer
 from lowtide.passes.editing import inherit
 from lowtide.passes.gradient.extents import Extents

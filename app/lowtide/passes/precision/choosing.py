@@ -5,8 +5,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.constants import constant_values
-from lowtide.graph.onnx.operators import all_nodes, is_standard
+from lowtide.graph.onnx.operators import all_nodes, constant_values, is_standard
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.precision.operators import Need, float_operands, is_full, need_of

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.loops import roles
+from lowtide.graph.onnx.control_flow import roles
 from lowtide.graph.onnx.operators import is_branch, is_elementwise, is_operator
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv

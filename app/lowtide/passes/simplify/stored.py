@@ -6,10 +6,10 @@ from collections.abc import Hashable
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX
 from lowtide.graph.onnx.operators import is_constant
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import Array
-from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 
 _HEAD_BYTES = 256
 _BLOCK_BYTES = 1 << 20

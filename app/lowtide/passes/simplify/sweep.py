@@ -15,10 +15,9 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.inference import tensor_info
 from lowtide.graph.onnx.operators import is_branch, is_standard, randomness
-from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
+from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.simplify.folding import folded, proven_env

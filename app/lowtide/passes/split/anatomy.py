@@ -6,11 +6,10 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.excerpts import cone
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower, results_of
-from lowtide.graph.onnx.operators import reads
+from lowtide.graph.onnx.operators import constant_values, reads
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo

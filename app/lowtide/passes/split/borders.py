@@ -6,8 +6,8 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
+from lowtide.graph.onnx.annotations import static_types
 from lowtide.graph.onnx.lower import results_of
-from lowtide.graph.onnx.static_types import static_types
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.symbolic import Dim, SymbolicEnv, prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv

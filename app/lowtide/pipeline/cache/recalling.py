@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from lowtide.contract.plan_cache import MOST_ENTRY_BYTES, PlanStore
 from lowtide.contract.results import PlannedMemory
-from lowtide.graph.hashing import digest
+from lowtide.graph.fingerprint import digest
 from lowtide.pipeline.cache.entry import Entry, Misfit, decode, encode, versions
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.dropping import dropping_failed_passes

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from lowtide.contract.results import Verification
-from lowtide.graph.onnx.checking import InvalidModel
-from lowtide.graph.onnx.files import OnnxModel, load_model, save_model
+from lowtide.graph.onnx.defaults import with_defaults, without_defaults
+from lowtide.graph.onnx.files import InvalidModel, OnnxModel, load_model, save_model
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.graph.onnx.trained import with_defaults, without_defaults
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.choice import Baseline, Choice
 from lowtide.pipeline.onnx.for_arena.proving import prove_plan

@@ -9,8 +9,7 @@ from collections import Counter
 import onnx_ir as ir
 
 from lowtide.contract.wording import counted, listing
-from lowtide.graph.onnx.checking import InvalidModel
-from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.files import InvalidModel, OnnxModel
 from lowtide.graph.onnx.operators import draws_numbers, with_nested
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import Subject

@@ -7,9 +7,9 @@ from lowtide.contract.options import alignment_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.costs import scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.work import scratch_bytes
 from lowtide.graph.plans import Plan
 from lowtide.passes.pack import pack
 from lowtide.pipeline.context import Context

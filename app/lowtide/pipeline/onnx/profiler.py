@@ -6,9 +6,8 @@ from functools import cached_property
 
 from lowtide.contract.results import Measured, Measurement
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.resizing import other_sizes, tolerated_sizes
 from lowtide.graph.onnx.samples import resize_sample
-from lowtide.graph.onnx.sizes import Sizes
+from lowtide.graph.onnx.sizes import Sizes, other_sizes, tolerated_sizes
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import Subject

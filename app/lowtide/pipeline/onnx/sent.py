@@ -12,9 +12,9 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 from lowtide.contract.errors import BadInput
 from lowtide.contract.results import Verification
 from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of
+from lowtide.graph.onnx.defaults import with_defaults
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.numbering import ValueNumbers
-from lowtide.graph.onnx.trained import with_defaults
+from lowtide.graph.onnx.value_numbers import ValueNumbers
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.subject import Subject
 from lowtide.pipeline.onnx.unmeasured.regions import verify_regions

@@ -7,14 +7,12 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import counted, listing
-from lowtide.graph.onnx.annotations import annotate, borne_out
-from lowtide.graph.onnx.declarations import type_outputs
+from lowtide.graph.onnx.annotations import annotate, borne_out, declare_scan_outputs, type_outputs
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import unfeedable_inputs
 from lowtide.graph.onnx.sample_files import read_arrays
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import check_shapes, freeze, is_dynamic
-from lowtide.graph.onnx.static_types import declare_scan_outputs
 from lowtide.graph.onnx.symbolic import prove_shapes, speculate_shapes
 from lowtide.graph.onnx.tensor_info import Feeds, TensorInfo
 from lowtide.pipeline.admitting import admit, old_enough

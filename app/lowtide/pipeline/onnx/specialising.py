@@ -10,10 +10,9 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput, BadOption
 from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
 from lowtide.graph.onnx.interface import DeclaredInput, declared_input
-from lowtide.graph.onnx.sample_matching import by_input, converted
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.sample_files import by_input, converted
+from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.tensor_info import Array, Feeds
 from lowtide.pipeline.context import Context
 

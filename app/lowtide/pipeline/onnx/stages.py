@@ -8,11 +8,10 @@ from lowtide.contract.options import budget_bytes
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Planned
 from lowtide.graph.costs import CostGraph
-from lowtide.graph.onnx.checking import check_rewrite
-from lowtide.graph.onnx.files import OnnxModel, weight_bytes
-from lowtide.graph.onnx.hashing import model_hash
-from lowtide.graph.onnx.modules import module_paths
-from lowtide.graph.onnx.trained import with_defaults
+from lowtide.graph.onnx.defaults import with_defaults
+from lowtide.graph.onnx.files import OnnxModel, check_rewrite, weight_bytes
+from lowtide.graph.onnx.fingerprint import model_hash
+from lowtide.graph.onnx.structure import module_paths
 from lowtide.pipeline.cache.recalling import search_or_recall
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import refuse_runaway

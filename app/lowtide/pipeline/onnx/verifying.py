@@ -6,10 +6,9 @@ from itertools import islice
 
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import listing
-from lowtide.graph.onnx.resizing import halved_sizes
 from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
-from lowtide.graph.onnx.sizes import Sizes
+from lowtide.graph.onnx.sizes import Sizes, halved_sizes
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.capacity import is_quick_to_check, too_large_to_measure

@@ -7,10 +7,10 @@ from typing import Any, Self
 from lowtide.contract.errors import BadInput, BadOption
 from lowtide.contract.running import RunOptions
 from lowtide.contract.wording import suggestion
+from lowtide.graph.onnx.defaults import NEXT_SUFFIX
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
 from lowtide.graph.onnx.structure import name_of
-from lowtide.graph.onnx.trained import NEXT_SUFFIX
 
 
 @dataclass(frozen=True)

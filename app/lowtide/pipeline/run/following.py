@@ -10,9 +10,9 @@ from lowtide.graph.formats.plan_json import read_plan
 from lowtide.graph.layout import Layout
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.arena.timeline import timeline_of
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import results_of
+from lowtide.graph.onnx.operators import constant_values
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.sizes import check_shapes
 from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs

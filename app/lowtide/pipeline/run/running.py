@@ -19,12 +19,12 @@ from lowtide.contract.wording import counted, listing
 from lowtide.files.folder import MODEL, model_in
 from lowtide.files.staging import scratch_folder
 from lowtide.graph.formats.archives import unpack
+from lowtide.graph.onnx.defaults import without_defaults
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import unfeedable_inputs
 from lowtide.graph.onnx.sample_files import read_arrays
 from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.graph.onnx.trained import without_defaults
 from lowtide.graph.source import read_source
 from lowtide.pipeline.admitting import admit
 from lowtide.pipeline.run.feeding import FeedBack

@@ -1,7 +1,6 @@
 """Runs a model inside the arena that its plan lays out."""
 
-from lowtide.runtime.executor.machine import Executor
-from lowtide.runtime.executor.plannable import plannable
-from lowtide.runtime.executor.planning import planned, unplanned
+from lowtide.runtime.executor.interpreter import Executor
+from lowtide.runtime.executor.planner import plannable, planned, unplanned
 
 __all__ = ["Executor", "plannable", "planned", "unplanned"]

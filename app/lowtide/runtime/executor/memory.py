@@ -7,8 +7,7 @@ import numpy as np
 
 from lowtide.graph.layout import Layout, Place
 from lowtide.graph.plans import Plan
-from lowtide.runtime.kernels.call import Array, viewed_as
-from lowtide.runtime.kernels.scratch import CACHE_LINE_BYTES, Scratch, scratch_bytes
+from lowtide.runtime.kernels.call import CACHE_LINE_BYTES, Array, Scratch, scratch_bytes, viewed_as
 
 POISON = 0xFF
 """As any float it is NaN, and as a signed integer -1."""

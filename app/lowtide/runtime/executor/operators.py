@@ -13,8 +13,8 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.kernels import as_results, kernel_for
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
+from lowtide.runtime.kernels.elementwise import fused_kernel
 from lowtide.runtime.kernels.fallback import fallback_kernel
-from lowtide.runtime.kernels.fused import fused_kernel
 
 
 @dataclass

@@ -9,9 +9,17 @@ import numpy as np
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
 from lowtide.runtime.kernels.cpu import planes
 from lowtide.runtime.kernels.cpu.rows import add_to_rows
-from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, Tile, extents, tiles
+from lowtide.runtime.kernels.tiles import (
+    BLOCK_ELEMENTS,
+    Tile,
+    extents,
+    is_tuned,
+    spare,
+    staged,
+    tiles,
+    widened,
+)
 from lowtide.runtime.kernels.windows import Windows, sliding, spreading
-from lowtide.runtime.kernels.working import is_tuned, spare, staged, widened
 
 KERNELS = KernelTable()
 

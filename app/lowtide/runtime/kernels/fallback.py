@@ -13,9 +13,13 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.operators import captured, is_operator
-from lowtide.graph.onnx.reference import is_agreed, reference_outputs
+from lowtide.graph.onnx.reference import (
+    definition_of,
+    is_agreed,
+    reference_outputs,
+    single_node_model,
+)
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET, find_schema, same_meaning
-from lowtide.graph.onnx.single_node import definition_of, single_node_model
 from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.runtime import kernels
 from lowtide.runtime.devices import to_device, to_host

@@ -8,13 +8,14 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
 from lowtide.runtime.kernels.cpu.rows import normalize_rows
-from lowtide.runtime.kernels.tiles import part, tiles
-from lowtide.runtime.kernels.working import (
+from lowtide.runtime.kernels.tiles import (
     is_tuned,
+    part,
     spare,
     staged,
     stand_in,
     statistic,
+    tiles,
     widened,
     working_type,
 )

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.graph.onnx.einsum import spelled_out
+from lowtide.graph.onnx.operators import spelled_out
 from lowtide.runtime.kernels.call import Array, Call, KernelTable
-from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles
-from lowtide.runtime.kernels.working import widened, working_type
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles, widened, working_type
 
 KERNELS = KernelTable()
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX, NEXT_SUFFIX
 from lowtide.graph.onnx.operators import all_nodes
 from lowtide.graph.onnx.tensor_info import Array
-from lowtide.graph.onnx.trained import GRADIENT_SUFFIX, NEXT_SUFFIX
 
 FULL_PRECISION_TOLERANCE = 1e-4
 HALF_PRECISION_TOLERANCE = 1e-2

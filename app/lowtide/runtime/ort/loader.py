@@ -9,7 +9,7 @@ from tempfile import mkdtemp
 
 from lowtide.graph.onnx.files import OnnxModel, load_model, save_model
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.graph.onnx.writing import SharedWeights
+from lowtide.graph.onnx.writer import SharedWeights
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import Session
 

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model, save_model
-from lowtide.graph.onnx.fresh import FreshNames
+from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
 from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import Session

@@ -13,14 +13,12 @@ from lowtide.graph.buffers import Buffer, BufferList
 from lowtide.graph.layout import Layout, Place, Sharing, Step, StepKind
 from lowtide.graph.onnx.arena.timeline import Moment, Pair, Timeline, timeline_of
 from lowtide.graph.onnx.body_peaks import body_peaks
-from lowtide.graph.onnx.constants import constant_values
+from lowtide.graph.onnx.costs import ScratchRule, tiled_scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.lower import needs_of
-from lowtide.graph.onnx.overwriting import overwritable
-from lowtide.graph.onnx.structure import bodies, graphs_within, name_of
+from lowtide.graph.onnx.lower import needs_of, overwritable
+from lowtide.graph.onnx.operators import constant_values
+from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.work import ScratchRule, tiled_scratch_bytes
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.graph.layout import StepKind
-from lowtide.graph.onnx.loops import roles
+from lowtide.graph.onnx.control_flow import roles
 from lowtide.graph.onnx.lower import results_of, views_of
 from lowtide.graph.onnx.operators import captured, is_branch, is_standard, reads
 from lowtide.graph.onnx.structure import bodies, graphs_within

@@ -15,15 +15,15 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.contrib import KNOWN, QUANTIZED_MATMUL
-from lowtide.graph.onnx.einsum import spelled_out
 from lowtide.graph.onnx.operators import (
     ELEMENTWISE,
     LEAST_FAR,
     REDUCTIONS,
+    RuleTable,
     is_operator,
     is_standard,
+    spelled_out,
 )
-from lowtide.graph.onnx.rule_table import RuleTable
 from lowtide.graph.onnx.schemas import Operand, find_schema, named_shapes_by_onnx, signature_of
 from lowtide.graph.onnx.symbolic.dims import (
     Dim,

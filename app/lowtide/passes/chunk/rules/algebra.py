@@ -1,7 +1,6 @@
 """Matrix products."""
 
-from lowtide.graph.onnx.einsum import spelled_out
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import RuleTable, spelled_out
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast, is_cut
 from lowtide.passes.chunk.sizes import ONE

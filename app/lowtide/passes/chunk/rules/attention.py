@@ -1,6 +1,6 @@
 """Attention and its position embedding. `forms/attention.py` brings more nodes within reach."""
 
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Rule, Split, is_cut
 

@@ -3,7 +3,7 @@
 from fractions import Fraction
 from functools import partial
 
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.symbolic.dims import hint
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast

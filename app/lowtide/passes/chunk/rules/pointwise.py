@@ -1,7 +1,6 @@
 """Operators that work on each element alone."""
 
-from lowtide.graph.onnx.operators import ELEMENTWISE
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import ELEMENTWISE, RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast, is_cut
 

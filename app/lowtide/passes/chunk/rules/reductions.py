@@ -1,7 +1,6 @@
 """Operators that need some axes whole, and treat each index of the others alone."""
 
-from lowtide.graph.onnx.operators import REDUCTIONS
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import REDUCTIONS, RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
 

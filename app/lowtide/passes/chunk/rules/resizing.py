@@ -2,7 +2,7 @@
 
 from fractions import Fraction
 
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split
 

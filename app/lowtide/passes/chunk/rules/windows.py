@@ -4,8 +4,7 @@ from fractions import Fraction
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import FAR, RuleTable
 from lowtide.graph.onnx.symbolic.rules import is_past_the_end
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split

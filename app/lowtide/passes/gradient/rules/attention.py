@@ -5,8 +5,7 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import FAR, RuleTable
 from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.rules.indexing import added_at
 from lowtide.passes.gradient.step import (

@@ -9,8 +9,7 @@ from functools import wraps
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import FAR, RuleTable
 from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.step import Rule, Step, Unproven
 

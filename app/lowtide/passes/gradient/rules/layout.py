@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lowtide.graph.onnx.rule_table import RuleTable
+from lowtide.graph.onnx.operators import RuleTable
 from lowtide.passes.builder import Term
 from lowtide.passes.gradient.rules.indexing import or_by_number
 from lowtide.passes.gradient.step import Rule, Step

@@ -11,11 +11,11 @@ from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.arena.sharing import Storage, storage_of
+from lowtide.graph.onnx.costs import tiled_scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.work import tiled_scratch_bytes
 from lowtide.graph.plans import Plan
 from lowtide.passes.decisions import positions_of, schedule_at
 from lowtide.passes.order import arena_orders, order_peak_bytes

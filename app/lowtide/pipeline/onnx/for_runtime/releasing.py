@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from lowtide.graph.onnx.work import flops
+from lowtide.graph.onnx.costs import flops
 from lowtide.passes.candidate import Candidate, Release
 from lowtide.passes.release import release_obstacle
 from lowtide.pipeline.context import Context

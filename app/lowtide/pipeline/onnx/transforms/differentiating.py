@@ -7,8 +7,8 @@ import onnx_ir as ir
 from lowtide.contract.options import Options
 from lowtide.contract.results import TrainedWeights
 from lowtide.graph.onnx.conversion import opset_of
+from lowtide.graph.onnx.defaults import with_defaults, without_defaults
 from lowtide.graph.onnx.tensor_info import Array, TensorInfo
-from lowtide.graph.onnx.trained import with_defaults, without_defaults
 from lowtide.passes.gradient import default_weights, export_warnings, with_gradients
 from lowtide.passes.gradient.joint import Backward, whole_batch
 from lowtide.pipeline.context import Context

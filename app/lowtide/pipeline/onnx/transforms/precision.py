@@ -13,12 +13,12 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import counted
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
+from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX
 from lowtide.graph.onnx.files import OnnxModel, clone_model, weight_bytes
 from lowtide.graph.onnx.operators import all_nodes, draws_numbers, is_quantized
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.graph.onnx.trained import GRADIENT_SUFFIX
 from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.sizing import sized

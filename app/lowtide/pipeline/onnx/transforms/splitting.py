@@ -8,12 +8,11 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Verification
 from lowtide.contract.split import Split
-from lowtide.graph.onnx.checking import check_rewrite
-from lowtide.graph.onnx.files import OnnxModel, load_model
-from lowtide.graph.onnx.numbering import ValueNumbers
+from lowtide.graph.onnx.defaults import with_defaults
+from lowtide.graph.onnx.files import OnnxModel, check_rewrite, load_model
 from lowtide.graph.onnx.structure import name_of
-from lowtide.graph.onnx.trained import with_defaults
-from lowtide.graph.onnx.writing import write_model
+from lowtide.graph.onnx.value_numbers import ValueNumbers
+from lowtide.graph.onnx.writer import write_model
 from lowtide.passes.split import Cut, TooFewPlaces, best_cuts, describe, stage_models
 from lowtide.pipeline.context import Context
 from lowtide.pipeline.onnx.choice import Baseline, Choice

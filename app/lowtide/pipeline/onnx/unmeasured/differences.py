@@ -12,15 +12,13 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.constants import constant_values
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.excerpts import cone, excerpt
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.fresh import FreshNames
-from lowtide.graph.onnx.numbering import ValueNumbers
-from lowtide.graph.onnx.operators import is_operator, reads
-from lowtide.graph.onnx.structure import name_of, real_inputs
+from lowtide.graph.onnx.operators import constant_values, is_operator, reads
+from lowtide.graph.onnx.structure import FreshNames, name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
+from lowtide.graph.onnx.value_numbers import ValueNumbers
 from lowtide.pipeline.onnx.verify import Rejected
 
 EnvOf = Callable[[OnnxModel], ShapeEnv]

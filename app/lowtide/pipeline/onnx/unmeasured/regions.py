@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-import onnx_ir as ir
-
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.excerpts import cut_down
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.fingerprint import subgraph_hash
 from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.structure import name_of, real_inputs
@@ -45,7 +44,10 @@ def verify_regions(
     if not (regions := list(differences(original, rewritten, env_of))):
         return None
     pairs = [each for each in regions if isinstance(each, Pair)]
-    distinct = {_likeness(pair): pair for pair in reversed(pairs)}
+    distinct = {
+        (subgraph_hash(pair.original.ir), subgraph_hash(pair.rewritten.ir)): pair
+        for pair in reversed(pairs)
+    }
     unfed = RunFailed("It reads an input that is no tensor.")
     obstacles = {each.root: unfed for each in regions if not isinstance(each, Pair)}
     errors, cuts = [], []
@@ -74,31 +76,6 @@ def verify_regions(
         again = ", and a loop was written again along the same axes" * bool(loops)
         method += f" Long axes were cut down{again}: {'; '.join(cuts)}."
     return Verification(status="passed", max_error=max(errors), method=method)
-
-
-def _likeness(pair: Pair) -> object:
-    """Equal for regions that differ only in their names and their large weights."""
-    numbers: dict[ir.Value | None, int] = {}
-
-    def operand(value: ir.Value | None) -> object:
-        tensor = value.const_value if value else None
-        return numbers.setdefault(value, len(numbers)), value and str(value.shape), content(tensor)
-
-    def content(item: object) -> object:
-        if isinstance(item, ir.TensorProtocol):
-            small = item.size <= 64 and item.dtype != ir.DataType.STRING
-            return item.dtype, item.shape.numpy(), item.tobytes() if small else None
-        return None if isinstance(item, ir.Graph) else repr(item)
-
-    return tuple(
-        (
-            node.op_identifier(),
-            tuple(map(operand, (*node.inputs, *node.outputs))),
-            tuple((name, content(each.value)) for name, each in node.attributes.items()),
-        )
-        for model in (pair.original, pair.rewritten)
-        for node in model.ir.graph.all_nodes()
-    )
 
 
 def _smaller(pair: Pair, outline: Sequence[LoopSummary]) -> tuple[Pair, Mapping[int, int]]:

@@ -1,0 +1,104 @@
+"""The form that every loaded model has: sorted, uniquely named, and free of stale annotations."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
+from itertools import chain
+
+import onnx
+import onnx_ir as ir
+
+from lowtide.contract.errors import BadInput
+from lowtide.contract.wording import listing
+from lowtide.graph.onnx.contrib import KNOWN
+from lowtide.graph.onnx.loader.validation import INVALID_FIX
+from lowtide.graph.onnx.structure import (
+    UNLISTED_WEIGHTS_IR_VERSION,
+    all_graphs,
+    bodies,
+    graphs_within,
+    name_of,
+    real_inputs,
+)
+
+
+def normalize(model: ir.Model) -> None:
+    """The model's inputs, outputs and metadata stay as they are."""
+    if model.ir_version < UNLISTED_WEIGHTS_IR_VERSION:
+        model.graph.inputs[:] = real_inputs(model)
+    graphs = list(all_graphs(model))
+    _name_uniquely([(node, node.name or "", node.op_type) for graph in graphs for node in graph])
+    _name_uniquely(
+        [(value, name_of(value), "value") for graph in graphs for value in _values(graph)]
+    )
+    _sort(model.graph)
+    for function in model.functions.values():
+        _sort(function.graph)
+    for graph in graphs:
+        _forget_annotations(graph, model)
+
+
+def _values(graph: ir.Graph) -> Iterable[ir.Value]:
+    """An output with an empty name is an optional one that is left out, and must stay so."""
+    made = (value for node in graph for value in node.outputs if value.name)
+    return dict.fromkeys(chain(graph.inputs, graph.initializers.values(), made))
+
+
+def _name_uniquely(named: list[tuple[ir.Node | ir.Value, str, str]]) -> None:
+    """The first bearer of a name keeps it, and the main graph comes first."""
+    taken = {name for _, name, _ in named}
+    seen = {""}
+    suffixes: Counter[str] = Counter()
+    for bearer, name, fallback in named:
+        if name in seen:
+            stem = name or fallback
+            while (fresh := f"{stem}_{suffixes[stem]}") in taken:
+                suffixes[stem] += 1
+            taken.add(fresh)
+            bearer.name = fresh
+        seen.add(name)
+
+
+def _sort(root: ir.Graph) -> None:
+    unsorted = False
+    for graph in graphs_within(root):
+        needs = {node: list(_producers(node, graph)) for node in graph}
+        place = {node: index for index, node in enumerate(graph)}
+        if any(place[need] >= place[node] for node in needs for need in needs[node]):
+            _refuse_cycles(needs)
+            unsorted = True
+    if unsorted:
+        root.sort()
+
+
+def _producers(node: ir.Node, graph: ir.Graph) -> Iterator[ir.Node]:
+    """The nodes of `graph` whose outputs `node` reads, also from inside its bodies."""
+    inner = (each for body in bodies(node) for within in graphs_within(body) for each in within)
+    for reader in chain([node], inner):
+        for value in reader.inputs:
+            if value is not None and (made := value.producer()) is not None and made.graph is graph:
+                yield made
+
+
+def _refuse_cycles(needs: dict[ir.Node, list[ir.Node]]) -> None:
+    try:
+        TopologicalSorter(needs).prepare()
+    except CycleError as error:
+        names = [node.name for node in error.args[1][1:]]
+        raise BadInput(f"The graph has a cycle through {listing(names)}. {INVALID_FIX}") from None
+
+
+def _forget_annotations(graph: ir.Graph, model: ir.Model) -> None:
+    """A custom operator's annotations stay, because nothing else may tell its shapes."""
+    for value in graph.initializers.values():
+        if value.const_value is not None and not (
+            value.is_graph_input() or value.is_graph_output()
+        ):
+            value.type = ir.TensorType(value.const_value.dtype)
+            value.shape = ir.Shape(value.const_value.shape.numpy())
+    for node in graph:
+        is_known = onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in KNOWN
+        if is_known or node.op_identifier() in model.functions:
+            for value in node.outputs:
+                if not value.is_graph_output():
+                    value.type = value.shape = None
