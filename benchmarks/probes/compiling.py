@@ -25,11 +25,10 @@ from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.graph.plans import Plan
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.codegen import write_program
 from lowtide.passes.fuse.flat import flatten
 from lowtide.passes.fuse.fusion import fuse
-from lowtide.passes.fuse.search import Limits, recompute_edges
-from lowtide.passes.fuse.writing import write_program
+from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.passes.order import best_order
 from lowtide.passes.pack import pack
 from lowtide.passes.pin import pin

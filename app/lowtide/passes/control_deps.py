@@ -22,7 +22,7 @@ from lowtide.graph.onnx.operators import is_operator, reads
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
-from lowtide.passes.editing import redirect
+from lowtide.passes.edits import redirect
 
 CONTROL_DEP_TYPES = frozenset(
     ir.DataType[name]

@@ -27,9 +27,9 @@ from lowtide.graph.onnx.operators import constant_values, is_operator, reads
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import FreshNames, real_inputs
 from lowtide.passes.builder import Term, Writer
+from lowtide.passes.captures import bring_weights_near
 from lowtide.passes.control_deps import resize_sizes
-from lowtide.passes.editing import heir_to, redirect
-from lowtide.passes.near_weights import bring_weights_near
+from lowtide.passes.edits import heir_to, redirect
 
 _IF_GIVES_SEQUENCES_OPSET = 13
 

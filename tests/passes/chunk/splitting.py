@@ -11,8 +11,8 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.chunk.growing import grow
 from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.region import grow
 from lowtide.passes.chunk.rewrite import rewrite
 from lowtide.passes.chunk.rules import reductions_of
 from lowtide.passes.chunk.scope import Scope

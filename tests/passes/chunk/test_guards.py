@@ -10,9 +10,9 @@ import pytest
 from lowtide.graph.onnx.files import load_model, weight_bytes
 from lowtide.graph.onnx.operators import is_guard
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.chunk.growing import grow
 from lowtide.passes.chunk.guards import assumptions
 from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.region import grow
 from lowtide.passes.chunk.rewrite import rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes

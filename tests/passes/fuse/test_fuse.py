@@ -21,11 +21,10 @@ from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.codegen import write_program
 from lowtide.passes.fuse.flat import flatten
 from lowtide.passes.fuse.fusion import fuse
-from lowtide.passes.fuse.search import Limits, recompute_edges
-from lowtide.passes.fuse.writing import write_program
+from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.pipeline.onnx.for_arena import fusing
 from lowtide.solvers.deadline import NEVER
 

@@ -15,11 +15,10 @@ from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.codegen import write_program
 from lowtide.passes.fuse.flat import flatten
 from lowtide.passes.fuse.fusion import fuse
-from lowtide.passes.fuse.search import Limits, recompute_edges
-from lowtide.passes.fuse.writing import write_program
+from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import pin
 from lowtide.passes.recompute import recompute

@@ -10,16 +10,14 @@ from lowtide.contract.wording import counted
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.symbolic.dims import symbols
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.accumulate.batch import find_flow
-from lowtide.passes.accumulate.body import Trips
-from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable, ancestors
-from lowtide.passes.accumulate.forms import write_out
-from lowtide.passes.accumulate.loops import write_loops
-from lowtide.passes.accumulate.micro import Micro, Total
+from lowtide.passes.accumulate.batch_axis import Flow, Survey, Unsplittable, ancestors, find_flow
+from lowtide.passes.accumulate.decompositions import write_out
+from lowtide.passes.accumulate.loops import Trips, write_loops
+from lowtide.passes.accumulate.micro_batch import Micro, Total
 from lowtide.passes.builder import Term, Writer
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.guards import GuardWriter
-from lowtide.passes.editing import drop_unused
+from lowtide.passes.edits import drop_unused
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient
 from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.joint import Training

@@ -2,9 +2,9 @@
 
 In the order in which to read them:
 
-1. Knowing the model: `sizes`, the axis `rules`, the `forms` that `prepare` applies, `scope`.
-2. Planning: `hiding`, `growing` a `region`, `plan`, `likeness`, `planner`.
-3. Writing: `builder`, `trip`, `body`, `joining`, `scan`, `guards`, `rewrite`.
+1. Knowing the model: `sizes`, the axis `rules`, `decompositions`, `prepare`, `scope`.
+2. Planning: `materialization`, `region`, `plan`, `fingerprints`, `planner`.
+3. Writing: `builder`, `trip`, `body`, `scan`, `guards`, `rewrite`.
 4. Choosing: `cost`, `excerpt`, `forecast`, `candidates`, and `rehearsal` to verify the choice.
 
 Precondition: functions are inlined, and the opset is `candidates.LEAST_OPSET` or later.

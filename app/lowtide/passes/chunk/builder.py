@@ -15,7 +15,7 @@ from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Array
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
-from lowtide.passes.editing import inherit
+from lowtide.passes.edits import inherit
 
 _INLINED_BYTES = 64
 """Runtimes fuse patterns such as GELU only if they find the scalars in the same graph."""

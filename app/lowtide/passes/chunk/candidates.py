@@ -12,17 +12,16 @@ from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.candidate import Candidate
+from lowtide.passes.captures import bring_weights_near, shield_dequantized
 from lowtide.passes.chunk.cost import Estimate, estimate
 from lowtide.passes.chunk.forecast import Forecaster
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Planner, Solved
 from lowtide.passes.chunk.prepare import prepared
-from lowtide.passes.chunk.quantized_borders import shield_dequantized
 from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.decisions import Chunking
-from lowtide.passes.near_weights import bring_weights_near
 from lowtide.solvers.deadline import Deadline
 
 LEAST_OPSET = 11

@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowtide.passes.chunk.growing import grow, ways_of
-from lowtide.passes.chunk.hiding import hidden_nodes, widest_behind
-from lowtide.passes.chunk.likeness import Cone, Cones, Kinds
+from lowtide.passes.chunk.fingerprints import Cone, Cones, Kinds
+from lowtide.passes.chunk.materialization import hidden_nodes, widest_behind
 from lowtide.passes.chunk.plan import Loop, Policy, price, sized
-from lowtide.passes.chunk.region import Region
+from lowtide.passes.chunk.region import Region, grow, ways_of
 from lowtide.passes.chunk.scope import Scope
 
 _MOST_REPEATED_WORK = 3.0

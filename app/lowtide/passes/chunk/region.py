@@ -1,13 +1,19 @@
-"""A region: the nodes that one loop runs on pieces, and which rows each trip needs of them.
+"""Regions: the nodes that one loop runs on pieces, and which rows each trip needs of them.
 
-Its root is the one node whose outputs the loop gives whole, and its borders are the values that it
-reads from outside. A member that is also read outside the region is made again there, so a region
-is a recomputation too.
+A region's root is the one node whose outputs the loop gives whole, and its borders are the values
+that it reads from outside. A member that is also read outside the region is computed again there,
+so a region is a recomputation too.
+
+`grow` builds a region backwards from its root, by the axis rules. It stops at values that are
+materialized anyway, and at those that some rule needs whole. Nodes are visited latest first, so
+each is decided after all its readers have said which rows they need.
 """
 
+import heapq
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 
@@ -16,8 +22,10 @@ import onnx_ir as ir
 from lowtide.graph.onnx.symbolic import Dim, Guards
 from lowtide.graph.onnx.symbolic.dims import hint, is_readable
 from lowtide.graph.onnx.symbolic.solver import nonnegative_if
+from lowtide.passes.chunk.rules import reductions_of
 from lowtide.passes.chunk.rules.partials import Reduction
 from lowtide.passes.chunk.rules.split import Link, Split
+from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 
 
@@ -156,3 +164,159 @@ class Region:
                 if span.proportional and not cut.elastic:
                     return value, [Link(cut.axis, cut.scale)]
         return self.lineage(self.root)
+
+
+_Demands = list[Span | None]
+"""What the readers inside a region need of a node: some rows, or with None all of it."""
+
+
+def ways_of(scope: Scope, root: ir.Node) -> list[int | Reduction]:
+    """The axes that a loop could run along."""
+    if (tensor := scope.sizes.get(root.outputs[0])) is None:
+        return []
+    axes = (axis for axis, extent in enumerate(tensor.shape) if extent.size > 1)
+    return [*axes, *reductions_of(scope.op(root))]
+
+
+def grow(
+    scope: Scope, root: ir.Node, along: int | Reduction, hidden: Set[ir.Node]
+) -> Region | None:
+    """The region that makes `root` along an axis, taking in as much of `hidden` as it can."""
+    if isinstance(along, Reduction):
+        reduction, extent, links = along, along.extent, along.split.links
+        span = Span(Cut(links[min(links)].axis))
+        last = _linked(scope, root, span, along.split, extent, extent.size)
+    else:
+        reduction, extent = None, scope.sizes[root.outputs[0]].shape[along]
+        last = _as_member(scope, root, [Span(Cut(along))], extent)
+    if last is None:
+        return None
+    region = Region(root, reduction, extent, *_taken_in(scope, root, last, extent, hidden))
+    varies = any(axis.varies for tensor in region.tensors(scope.sizes) for axis in tensor.shape)
+    if varies or region.guards(scope.sizes):
+        region = replace(region, extent=replace(extent, fixed=False))
+    return region if _lengths_are_known(scope, region) else None
+
+
+def _taken_in(
+    scope: Scope, root: ir.Node, last: Member, extent: Extent, hidden: Set[ir.Node]
+) -> tuple[dict[ir.Node, Member], list[ir.Node]]:
+    """The members, of which the root is the `last`, and the nodes that run whole among them."""
+    members: dict[ir.Node, Member] = {}
+    whole: list[ir.Node] = []
+    unpacking: set[ir.Node] = set()
+    demands: dict[ir.Node, _Demands] = defaultdict(list)
+    queue = [-scope.position[root]]
+
+    def member_at(node: ir.Node) -> Member | None:
+        if node is root:
+            return last
+        return _as_member(scope, node, demands[node], extent) if node in hidden else None
+
+    def demand_inputs(node: ir.Node, needs: Mapping[int, Span]) -> None:
+        for position, value in enumerate(() if reads_shape(node) else node.inputs):
+            if value is not None and (producer := scope.producer(value)):
+                if producer not in demands:
+                    heapq.heappush(queue, -scope.position[producer])
+                demands[producer].append(needs.get(position))
+
+    while queue:
+        node = scope.nodes[-heapq.heappop(queue)]
+        if member := member_at(node):
+            members[node] = member
+        elif unpacks_weight(scope, node) and not any(demands[node]):
+            whole.append(node)
+            unpacking.add(node)
+        elif node in scope.measures and node not in hidden:
+            whole.append(node)
+        else:
+            continue
+        demand_inputs(node, member.needs if member else {})
+    return dict(reversed(members.items())), _depending_on(members.keys() | unpacking, whole[::-1])
+
+
+def unpacks_weight(scope: Scope, node: ir.Node) -> bool:
+    """Whether it dequantizes a constant, or goes on from there.
+
+    Runtimes fold none of that, so outside the loop its result would be held through every trip.
+    """
+    source: ir.Node | None = node
+    while source and source.inputs and all(map(scope.sizes.is_constant, source.outputs)):
+        if source.op_type == "DequantizeLinear":
+            return True
+        source = scope.producer(given) if (given := source.inputs[0]) else None
+    return False
+
+
+def _as_member(scope: Scope, node: ir.Node, demands: _Demands, extent: Extent) -> Member | None:
+    """None unless all its readers cut it alike, and a rule splits it that way."""
+    span = demands[0]
+    for other in demands:
+        if span is None or other is None or other.cut != span.cut:
+            return None
+        span |= other
+    if span is None or (split := scope.split(node, span.cut.axis)) is None:
+        return None
+    if any(scope.readers[value] and not scope.sizes.get(value) for value in node.outputs):
+        return None
+    if (tensor := scope.sizes.get(node.outputs[0])) is None:
+        return None
+    return _linked(scope, node, span, split, extent, tensor.shape[span.cut.axis].size)
+
+
+def _linked(
+    scope: Scope, node: ir.Node, span: Span, split: Split, extent: Extent, rows: int
+) -> Member | None:
+    if (span.before or span.after) and not split.has_one_ratio:
+        return None
+    if any(tensor.is_measured for tensor in filter(None, map(scope.sizes.get, node.outputs))):
+        return None
+    needs = {}
+    for position, link in split.links.items():
+        if (tensor := scope.sizes.get(node.inputs[position])) is None:
+            return None
+        if (need := _through(span, link, tensor.shape[link.axis], extent)) is None:
+            return None
+        needs[position] = need
+    return Member(span, rows, split, needs)
+
+
+def _through(span: Span, link: Link, own: Extent, loop: Extent) -> Span | None:
+    """What the input must supply for `span` of the output."""
+    if not (link.is_window or link.elastic or span.cut.elastic) and link.ratio == 1:
+        return Span(Cut(link.axis, span.cut.scale), span.before, span.after, span.proportional)
+    proportional = span.proportional and not link.is_window
+    cut = Cut(link.axis, span.cut.scale * link.ratio)
+    if link.elastic or span.cut.elastic:
+        cut = replace(cut, elastic=own.over(loop) is None)
+        exact = proportional and not span.before and not span.after
+        return Span(cut) if exact and (not cut.elastic or own.divided(loop)) else None
+
+    def halo(outer: int, extra: Fraction | int) -> int:
+        stride = link.ratio.numerator
+        return math.ceil((outer * link.ratio + extra) / stride) * stride
+
+    return Span(cut, halo(span.before, link.before), halo(span.after, link.after), proportional)
+
+
+def _depending_on(members: Set[ir.Node], nodes: list[ir.Node]) -> list[ir.Node]:
+    inside = set(members)
+    for node in nodes:
+        if any(value is not None and value.producer() in inside for value in node.inputs):
+            inside.add(node)
+    return [node for node in nodes if node in inside]
+
+
+def _lengths_are_known(scope: Scope, region: Region) -> bool:
+    """Whether the model can work out the loop's length, and each shape that is read inside."""
+
+    def measurable(value: ir.Value | None) -> bool:
+        node = value.producer() if value else None
+        if value is None or node is None or (member := region.members.get(node)) is None:
+            return True
+        is_constant = scope.sizes[value].shape[member.span.cut.axis].is_constant
+        return is_constant or member.span.proportional or region.lineage(node) is not None
+
+    measured = (node.inputs[0] for node in region.whole if reads_shape(node))
+    has_length = region.extent.is_constant or region.yardstick() is not None
+    return has_length and all(map(measurable, measured))

@@ -7,9 +7,9 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import FreshNames
-from lowtide.passes.chunk.growing import grow, ways_of
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.prepare import prepared
+from lowtide.passes.chunk.region import grow, ways_of
 from lowtide.passes.chunk.rewrite import LoopSummary, rewrite
 from lowtide.passes.chunk.scan import TRIP_COUNT
 from lowtide.passes.chunk.scope import Scope

@@ -14,7 +14,7 @@ from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.passes.editing import drop_unused
+from lowtide.passes.edits import drop_unused
 
 MOST_NESTING = 3
 

@@ -5,7 +5,7 @@ Postcondition: the model's own outputs are unchanged, and the gradients hold at 
 """
 
 from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX
-from lowtide.passes.gradient.exporters import export_warnings
 from lowtide.passes.gradient.joint import LEAST_OPSET, default_weights, with_gradients
+from lowtide.passes.gradient.weights import export_warnings
 
 __all__ = ["GRADIENT_SUFFIX", "LEAST_OPSET", "default_weights", "export_warnings", "with_gradients"]

@@ -5,7 +5,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.passes.builder import Term, Writer
-from lowtide.passes.editing import inherit
+from lowtide.passes.edits import inherit
 from lowtide.passes.gradient.extents import Extents
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.results import TrainedWeights
+from lowtide.contract.wording import listing
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import Array
@@ -44,6 +45,8 @@ _MASKING = -1e4
 """Exporters add this, or less, to a score that is to be hidden."""
 _LEAST_TERMS = 4
 _MOST_TESTED_TERMS = 32
+
+_EXPORTERS_NAME = re.compile(r"val_\d+|onnx::\w+_\d+")
 
 
 def split_weights(graph: ir.Graph, candidates: Iterable[ir.Value]) -> TrainedWeights:
@@ -153,3 +156,27 @@ def _depends_on_distance(corner: Array) -> bool:
     if corner.ndim < 2 or min(corner.shape[-2:]) < 3 or not np.ptp(corner, axis=-1).any():
         return False
     return np.array_equal(corner[..., 1:, 1:], corner[..., :-1, :-1])
+
+
+def export_warnings(forward: ir.Graph, trained: set[str]) -> list[str]:
+    weights = [value for name, value in forward.initializers.items() if name in trained]
+    signs = {
+        "merged equal weights, which now train as one": [*filter(_looks_merged, weights)],
+        "folded weights or constants into tensors of its own, which count as weights": [
+            value for value in weights if _EXPORTERS_NAME.fullmatch(name_of(value))
+        ],
+    }
+    return [
+        f"The exporter seems to have {change}: {listing([*map(name_of, values)])}. Export with "
+        "its optimizations off: for PyTorch, with dynamo=True and optimize=False."
+        for change, values in signs.items()
+        if values
+    ]
+
+
+def _looks_merged(weight: ir.Value) -> bool:
+    """Norms and biases all start as ones or zeros, and nobody ties those on purpose."""
+    if len(weight.consumers()) < 2 or weight.const_value is None:
+        return False
+    data = weight.const_value.numpy()
+    return data.size > 1 and bool(data.min() == data.max())

@@ -5,8 +5,8 @@ Postcondition: the same interface, and the same function up to rounding. Trained
 positions and angles stay fp32.
 """
 
-from lowtide.passes.precision.casting import in_half
-from lowtide.passes.precision.choosing import half_nodes, plain_casts
+from lowtide.passes.precision.casts import in_half
 from lowtide.passes.precision.ranges import RangeProbe
+from lowtide.passes.precision.selection import half_nodes, plain_casts
 
 __all__ = ["RangeProbe", "half_nodes", "in_half", "plain_casts"]

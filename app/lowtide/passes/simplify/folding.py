@@ -11,7 +11,7 @@ from lowtide.graph.onnx.operators import draws_numbers, is_constant, is_standard
 from lowtide.graph.onnx.schemas import Known, Operator
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
-from lowtide.passes.simplify.stored import Stored
+from lowtide.passes.simplify.constants import Stored
 
 _NODE_BYTES = 64
 """About what a node takes in a file, so a result of this size never makes the file larger."""

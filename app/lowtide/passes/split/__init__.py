@@ -4,8 +4,8 @@ Postcondition: each stage reads only the model's inputs and earlier stages' outp
 turn they give the model's outputs. A cut passes through no body and no quantized operator.
 """
 
-from lowtide.passes.split.carving import stage_models
-from lowtide.passes.split.cutting import Cut, TooFewPlaces, best_cuts
-from lowtide.passes.split.describing import describe
+from lowtide.passes.split.cuts import Cut, TooFewPlaces, best_cuts
+from lowtide.passes.split.extract_subgraph import stage_models
+from lowtide.passes.split.summary import describe
 
 __all__ = ["Cut", "TooFewPlaces", "best_cuts", "describe", "stage_models"]

@@ -7,7 +7,7 @@ from lowtide.cli.summary import print_result
 from lowtide.contract.options import Options
 from lowtide.pipeline.onnx.transforms import splitting
 from tests.onnx_models import Sketch, saved, session
-from tests.passes.split.test_cutting import chained, rows
+from tests.passes.split.test_cuts import chained, rows
 
 pytestmark = pytest.mark.slow
 

@@ -12,14 +12,14 @@ from lowtide.passes.chunk.rules import (
     layout,
     pointwise,
     reductions,
-    resizing,
+    resize,
     windows,
 )
 from lowtide.passes.chunk.rules.op import Blocked, Op
 from lowtide.passes.chunk.rules.partials import REDUCTION_RULES, Reduction
 from lowtide.passes.chunk.rules.split import Rule, Split
 
-_MODULES = (algebra, attention, layout, pointwise, reductions, resizing, windows)
+_MODULES = (algebra, attention, layout, pointwise, reductions, resize, windows)
 
 AXIS_RULES: Mapping[str, Rule] = {
     op_type: rule for module in _MODULES for op_type, rule in module.RULES.items()

@@ -16,7 +16,7 @@ from lowtide.passes.gradient.rules import (
     norms,
     pointwise,
     reductions,
-    resizing,
+    resize,
     windows,
 )
 from lowtide.passes.gradient.step import Rule
@@ -30,7 +30,7 @@ _MODULES = (
     norms,
     pointwise,
     reductions,
-    resizing,
+    resize,
     windows,
 )
 

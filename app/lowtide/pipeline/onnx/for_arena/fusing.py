@@ -10,12 +10,17 @@ from lowtide.graph.onnx.conversion import NotConvertible, opset_of
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.decisions import Fusion, positions_of, schedule_at
-from lowtide.passes.fuse.cloning import Cloner
+from lowtide.passes.fuse.codegen import LEAST_OPSET, write_program
 from lowtide.passes.fuse.flat import Flat, flatten
 from lowtide.passes.fuse.fusion import fuse
 from lowtide.passes.fuse.kernel_graph import KernelGraph
-from lowtide.passes.fuse.search import Limits, Recomputation, recompute_edges, repeat_rounds
-from lowtide.passes.fuse.writing import LEAST_OPSET, write_program
+from lowtide.passes.fuse.recompute import (
+    Cloner,
+    Limits,
+    Recomputation,
+    recompute_edges,
+    repeat_rounds,
+)
 from lowtide.passes.order import best_order
 from lowtide.passes.warm import warm_up_ordering
 from lowtide.pipeline.context import Context

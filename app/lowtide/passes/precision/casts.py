@@ -12,7 +12,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.passes.editing import drop_unused, return_instead
+from lowtide.passes.edits import drop_unused, return_instead
 from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
 

@@ -8,7 +8,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from lowtide.passes.chunk import candidates, forecast, likeness, planner
+from lowtide.passes.chunk import candidates, fingerprints, forecast, planner
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.cost import estimate
 from lowtide.passes.chunk.forecast import Forecaster
@@ -50,7 +50,7 @@ def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
         loops = forecaster.planner.loops(policy)
         bill, outline = forecaster.forecast(policy, loops)
         with monkeypatch.context() as without_reuse:
-            without_reuse.setattr(likeness, "_MOST_NODES", 0)
+            without_reuse.setattr(fingerprints, "_MOST_NODES", 0)
             alone = plan_loops(scope, policy)
             unguarded = partial(LoopWriter, computes_guards=False)
             without_reuse.setattr("lowtide.passes.chunk.rewrite.LoopWriter", unguarded)

@@ -1,15 +1,17 @@
-"""The constants that a model stores, and which of them are equal."""
+"""Tells which of a model's stored constants are equal, and stores those once."""
 
-from collections import defaultdict
-from collections.abc import Hashable
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX
+from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import is_constant
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import graphs_within, name_of
 from lowtide.graph.onnx.tensor_info import Array
+from lowtide.passes.edits import discard
 
 _HEAD_BYTES = 256
 _BLOCK_BYTES = 1 << 20
@@ -80,3 +82,29 @@ def _same(one: ir.TensorProtocol, other: ir.TensorProtocol) -> bool:
     a, b = _bytes(one), _bytes(other)
     blocks = (slice(start, start + _BLOCK_BYTES) for start in range(0, a.size, _BLOCK_BYTES))
     return all(np.array_equal(a[block], b[block]) for block in blocks)
+
+
+def without_duplicate_weights(model: OnnxModel) -> tuple[OnnxModel, dict[str, str]]:
+    """A clone, and for each weight that it no longer has, the name of the one that stays."""
+    model = clone_model(model)
+    stored, originals = Stored(model.ir), {}
+    for graph in list(graphs_within(model.ir.graph)):
+        for copy, original in list(_duplicates(graph, stored)):
+            copy.replace_all_uses_with(original)
+            originals[name_of(copy)] = name_of(original)
+            if node := copy.producer():
+                discard(node)
+            else:
+                del graph.initializers[name_of(copy)]
+    return model, originals
+
+
+def _duplicates(graph: ir.Graph, stored: Stored) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """Within one graph, since a runtime's fusions look for a node's weights in its own."""
+    values = [*graph.initializers.values(), *(n.outputs[0] for n in graph if is_constant(n))]
+    forms = {value: stored.form(value) for value in values if not value.is_graph_output()}
+    counts = Counter(forms.values())
+    first: dict[Hashable, ir.Value] = {}
+    for value, form in forms.items():
+        if counts[form] > 1 and first.setdefault(stored.contents(value), value) is not value:
+            yield value, first[stored.contents(value)]

@@ -9,8 +9,8 @@ from lowtide.graph.onnx.calls import called_functions
 from lowtide.graph.onnx.excerpts import cone
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.split.borders import Declaration
-from lowtide.passes.split.cutting import Cut
+from lowtide.passes.split.analysis import Declaration
+from lowtide.passes.split.cuts import Cut
 
 
 def stage_models(cut: Cut) -> list[OnnxModel]:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.passes.builder import Term, Writer
-from lowtide.passes.editing import heir_to
+from lowtide.passes.edits import heir_to
 from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules.losses import label_weights
 

@@ -1,14 +1,14 @@
-"""A cut, as the result tells it."""
+"""Describes a cut for the result: its stages, where its weights lie, and its schedule."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lowtide.contract.split import Split, SplitStage, WeightPlace
+from lowtide.contract.split import MicroBatchSchedule, Split, SplitStage, WeightPlace
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.structure import name_of, real_inputs
-from lowtide.passes.split.cutting import Cut
-from lowtide.passes.split.holdings import Weight
-from lowtide.passes.split.timetable import fill_and_drain, waiting_copies
+from lowtide.passes.split.analysis import Weight
+from lowtide.passes.split.cuts import Cut
 
 
 def describe(cut: Cut, models: Sequence[OnnxModel]) -> Split:
@@ -53,3 +53,31 @@ def _layout(cut: Cut) -> list[WeightPlace]:
         WeightPlace(name=weight.name, size_bytes=weight.size_bytes, stages=stages)
         for weight, stages in homes.items()
     ]
+
+
+_MICRO_BATCHES_PER_STAGE = 4
+
+
+def fill_and_drain(costs: Sequence[float]) -> MicroBatchSchedule:
+    stages = len(costs)
+    count = _MICRO_BATCHES_PER_STAGE * stages
+    ticks = count + stages - 1
+    elapsed = math.fsum(max(costs[max(tick - count + 1, 0) : tick + 1]) for tick in range(ticks))
+    balanced = (stages - 1) / ticks
+    bubble = 1 - count * math.fsum(costs) / (stages * elapsed) if elapsed else balanced
+    return MicroBatchSchedule(
+        micro_batches=count,
+        ticks=ticks,
+        bubble=bubble,
+        balanced_bubble=balanced,
+        summary=(
+            f"{count} micro-batches of the given sizes fill and drain the pipeline in {ticks} "
+            f"ticks. {_MICRO_BATCHES_PER_STAGE} for each stage keep the bubble of equally costly "
+            f"stages under a fifth, here {balanced:.0%}. At these stages' costs it is {bubble:.0%}."
+        ),
+    )
+
+
+def waiting_copies(maker: int, reader: int) -> int:
+    """How many micro-batches' copies of a value are under way between these two stages."""
+    return reader - maker - 1

@@ -8,7 +8,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
 from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.control_deps import ControlDep, insert_control_deps, proven_lengths
-from lowtide.passes.editing import heir_to, redirect
+from lowtide.passes.edits import heir_to, redirect
 from lowtide.passes.fuse.flat import Flat
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 

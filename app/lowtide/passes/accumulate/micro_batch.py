@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, captured, reads
-from lowtide.passes.accumulate.flow import Flow, Survey, Unsplittable
-from lowtide.passes.accumulate.places import Place
+from lowtide.passes.accumulate.batch_axis import Flow, Survey, Unsplittable
+from lowtide.passes.accumulate.rules import Place
 from lowtide.passes.builder import Term, Writer
-from lowtide.passes.editing import heir_to
+from lowtide.passes.edits import heir_to
 
 
 @dataclass(frozen=True)

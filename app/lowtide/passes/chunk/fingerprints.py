@@ -12,8 +12,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import draws_numbers
-from lowtide.passes.chunk.growing import unpacks_weight
-from lowtide.passes.chunk.region import Region
+from lowtide.passes.chunk.region import Region, unpacks_weight
 from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Tensor
 

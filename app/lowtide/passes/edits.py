@@ -1,0 +1,107 @@
+"""Edits that keep a graph's interface: its outputs' names, types and metadata."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from lowtide.graph.onnx.operators import reads, with_nested
+from lowtide.graph.onnx.structure import bodies, name_of
+
+
+def inherit(heir: ir.Value, value: ir.Value) -> None:
+    """Give `heir` all that a model declares of `value`, so that it can stand in as an output."""
+    heir.name, heir.doc_string = value.name, value.doc_string
+    heir.type, heir.shape = value.type, value.shape
+    heir.metadata_props.clear()
+    heir.metadata_props.update(value.metadata_props)
+
+
+def heir_to(value: ir.Value) -> ir.Value:
+    """A new value that inherits from it. The caller renames or drops the old one."""
+    inherit(heir := ir.Value(), value)
+    return heir
+
+
+def return_instead(graph: ir.Graph, output: ir.Value, heir: ir.Value) -> None:
+    """The nodes that read the output go on reading it."""
+    inherit(heir, output)
+    for position, value in enumerate(graph.outputs):
+        if value is output:
+            graph.outputs[position] = heir
+
+
+def redirect(reader: ir.Node, replacements: Mapping[ir.Value, ir.Value]) -> None:
+    """Let one node read other values, also from within its bodies."""
+    for node in with_nested(reader):
+        for position, value in enumerate(node.inputs):
+            if value is not None and value in replacements:
+                node.replace_input_with(position, replacements[value])
+
+
+def drop_unused(graph: ir.Graph, kept: Iterable[ir.Value] = ()) -> None:
+    """Remove the nodes and weights that neither an output nor a value in `kept` needs."""
+    needed = {*graph.outputs, *kept}
+    unused = []
+    for node in reversed(graph):
+        if needed.isdisjoint(node.outputs):
+            unused.append(node)
+        else:
+            for body in bodies(node):
+                drop_unused(body)
+            needed.update(reads(node))
+    graph.remove(unused, safe=False)
+    for node in unused:
+        node.resize_inputs(0)
+    for name, weight in list(graph.initializers.items()):
+        if weight not in needed and not weight.is_graph_input():
+            del graph.initializers[name]
+
+
+def graph_of(node: ir.Node) -> ir.Graph:
+    assert isinstance(node.graph, ir.Graph), "functions are not simplified"
+    return node.graph
+
+
+def bypass(node: ir.Node, heirs: Sequence[ir.Value]) -> None:
+    """Remove the node, and let its readers read `heirs`, one for each output."""
+    for value, heir in zip(node.outputs, heirs, strict=False):
+        for reader, position in value.uses():
+            reader.replace_input_with(position, heir)
+        if value.is_graph_output():
+            returned = heir if can_return(heir, node) else _copy(heir, node)
+            return_instead(graph_of(node), value, returned)
+    discard(node)
+
+
+def can_return(value: ir.Value, node: ir.Node) -> bool:
+    """Whether the value may take the name and place of an output of the node's graph."""
+    producer = value.producer()
+    return producer is not None and producer.graph is node.graph and not value.is_graph_output()
+
+
+def hoist(branch: ir.Graph, node: ir.Node) -> list[ir.Value]:
+    """Move a branch's nodes and weights to just before its node, and give its results."""
+    graph, results, nodes = graph_of(node), list(branch.outputs), list(branch)
+    branch.outputs.clear()
+    for name in list(branch.initializers):
+        graph.register_initializer(branch.initializers.pop(name))
+    branch.remove(nodes)
+    if nodes:
+        graph.insert_before(node, nodes)
+    for value in results:
+        if value.producer() in nodes:
+            value.shape = None  # What a branch declares is often that of its export alone.
+    return results
+
+
+def discard(node: ir.Node) -> None:
+    """What the node or its bodies read loses them as readers."""
+    for inner in list(with_nested(node)) if bodies(node) else [node]:
+        inner.resize_inputs(0)
+    graph_of(node).remove(node)
+
+
+def _copy(value: ir.Value, node: ir.Node) -> ir.Value:
+    copy = ir.node("Identity", [value], name=f"{name_of(node.outputs[0])}:{name_of(value)}")
+    graph_of(node).insert_before(node, copy)
+    return copy.outputs[0]
