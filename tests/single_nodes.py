@@ -15,7 +15,8 @@ import onnx
 import onnx_ir as ir
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from lowtide.graph.onnx.operators import ELEMENTWISE, REDUCTIONS, RuleTable
+from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.onnx.traits import Trait
 from lowtide.runtime.ort.versions import loadable_opset
 from tests.onnx_models import session
 
@@ -175,7 +176,7 @@ class Draw:
 # Elementwise operators. The later recipes replace the first for those that need their own.
 
 
-@RECIPES.rule(*ELEMENTWISE, "Identity", "NonZero", "Size")
+@RECIPES.rule(*Trait.ELEMENTWISE.op_types, "Identity", "NonZero", "Size")
 def _elementwise(d):
     dtype = d.dtype()
     count = d.schema.min_input if d.schema.max_input < 9 else d.pick(1, 2, 3)
@@ -415,7 +416,7 @@ def _unique(d):
 # Along axes.
 
 
-@RECIPES.rule(*REDUCTIONS)
+@RECIPES.rule(*Trait.REDUCTION.op_types)
 def _reduce(d):
     shape = 2, d.pick(3, 3, 3, 1, 0), 4
     x = d.floats(*shape) * d.pick(1, 100) if "Log" in d.op else d.tensor(*shape)

@@ -17,9 +17,9 @@ from lowtide.eager.arrays import digest, owned
 from lowtide.eager.misfits import misfit
 from lowtide.eager.nodes import Node, Slot
 from lowtide.graph.onnx.inference import infer_operator
-from lowtide.graph.onnx.operators import RANDOM
 from lowtide.graph.onnx.schemas import Known, Operator, find_schema, objection
 from lowtide.graph.onnx.tensor_info import Array
+from lowtide.graph.onnx.traits import Trait
 
 Schema = onnx.defs.OpSchema
 
@@ -97,7 +97,7 @@ def is_random(op: str, inputs: Sequence[Slot | None]) -> bool:
     if op == "Dropout" and len(inputs) > 2 and (training := inputs[2]) is not None:
         known = training.info.data if training.info else None
         return known is None or bool(known.any())
-    return op in RANDOM
+    return op in Trait.RANDOM.op_types
 
 
 def checked(node: Node, inputs: Known, count: int, opset: int) -> Known:

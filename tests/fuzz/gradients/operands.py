@@ -9,7 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowtide.graph.onnx.operators import FAR, REDUCTIONS, RuleTable
+from lowtide.graph.onnx.operators import FAR, RuleTable
+from lowtide.graph.onnx.traits import Trait
 
 _FLAGS = """
     allowzero antialias ceil_mode count_include_pad exclude_outside exclusive interleaved is_causal
@@ -192,7 +193,7 @@ def _einsum(d):
     return {0: [operand(*each) for each in enumerate(terms)], "equation": equation}
 
 
-@OPERANDS.rule(*REDUCTIONS - {"ReduceProd"})
+@OPERANDS.rule(*Trait.REDUCTION.op_types - {"ReduceProd"})
 def _reduction(d):
     shape = d.shape(d.rank())
     x = _positive(shape) if d.schema.name == "ReduceLogSum" else Floats(shape)

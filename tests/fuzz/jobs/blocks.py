@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lowtide.graph.onnx.operators import ELEMENTWISE
+from lowtide.graph.onnx.traits import Trait
 from tests.fuzz.jobs.drafts import reads
 from tests.fuzz.jobs.oracle import Refused
 from tests.passes.chunk.operator_cases import CASES
@@ -22,7 +22,10 @@ _STEPWISE = {"ArgMax", "ArgMin", "Ceil", "Floor", "Hardmax", "Round", "Sign", "T
 _STEPWISE |= {"And", "Not", "Or", "QuantizeLinear", "Shrink", "Tan", "ThresholdedRelu", "Xor"}
 """Rounding may flip their results, so they get inputs that no arithmetic has touched."""
 
-_ELEMENTWISE, _OTHER_OPERATORS = sorted(ELEMENTWISE), sorted(CASES.keys() - ELEMENTWISE)
+_ELEMENTWISE, _OTHER_OPERATORS = (
+    sorted(Trait.ELEMENTWISE.op_types),
+    sorted(CASES.keys() - Trait.ELEMENTWISE.op_types),
+)
 
 _ANY_SHAPE, _IMAGES, _TOKENS = [], [*IMAGE_BLOCKS], [*TOKEN_BLOCKS]
 

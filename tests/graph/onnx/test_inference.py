@@ -4,10 +4,11 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from lowtide.graph.onnx.folding import REARRANGING, RULES
+from lowtide.graph.onnx.folding import RULES
 from lowtide.graph.onnx.inference import infer_operator, tensor_info
 from lowtide.graph.onnx.reference import is_agreed
 from lowtide.graph.onnx.schemas import Operator
+from lowtide.graph.onnx.traits import Trait
 from tests.single_nodes import RECIPES, cases_of, versions_of
 
 
@@ -19,7 +20,7 @@ def folded(op, opset, attributes, inputs, outputs=1):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", sorted({*RECIPES, *RULES, *REARRANGING}))
+@pytest.mark.parametrize("op", sorted({*RECIPES, *RULES, *Trait.VIEW.op_types}))
 def test_what_is_inferred_is_what_onnxruntime_gives(op):
     for version in versions_of(op):
         folds = 0
@@ -33,7 +34,7 @@ def test_what_is_inferred_is_what_onnxruntime_gives(op):
             if env and all(info and info.data is not None for info in env):
                 case.check([info.data for info in env])
                 folds += 1
-        has_rule = op in {*RULES, *REARRANGING, "Constant", "Shape", "Size"}
+        has_rule = op in {*RULES, *Trait.VIEW.op_types, "Constant", "Shape", "Size"}
         assert bool(folds) == (has_rule or is_agreed("", op, version)), version
 
 

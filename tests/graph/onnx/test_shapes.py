@@ -130,11 +130,9 @@ def test_a_custom_operator_is_taken_at_its_declared_shape(tmp_path):
     assert by_name(infer_shapes(parse(tmp_path, text).ir, X))["y"].shape == (3, 4)
 
 
-def test_contents_never_come_from_inputs_or_chance(tmp_path):
+def test_contents_never_come_from_unknown_inputs_or_chance(tmp_path):
     model = parse(tmp_path, HEAD + "{ r = RandomUniform <shape = [4]> () y = Neg(x) }").ir
-    env = by_name(
-        infer_shapes(model, {"x": TensorInfo(ir.DataType.FLOAT, (1, 1), np.ones((1, 1)))})
-    )
+    env = by_name(infer_shapes(model, X))
     assert env["r"].data is None
     assert env["y"].data is None
 

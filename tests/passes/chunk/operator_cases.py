@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lowtide.graph.onnx.operators import ELEMENTWISE
+from lowtide.graph.onnx.traits import Trait
 
 CASES = {}
 
@@ -28,7 +28,7 @@ def as_bool(d, x):
     return d.Greater(x, 0.0)
 
 
-@case(*ELEMENTWISE, "Dropout", "Identity")
+@case(*Trait.ELEMENTWISE.op_types, "Dropout", "Identity")
 def _unary(d, op):
     within = {"Acosh": (1, 3), "Log": (0.1, 2), "Sqrt": (0, 2), "Reciprocal": (1, 2)}
     return getattr(d, op)(image(d, within=within.get(op)))

@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from lowtide.graph.onnx.operators import ELEMENTWISE
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.rules import AXIS_RULES
 from lowtide.passes.chunk.rules.partials import REDUCTION_RULES
 from tests.passes.chunk.operator_cases import CASES
@@ -27,7 +27,9 @@ def test_every_rule_has_a_case():
 @pytest.mark.parametrize("op", sorted(CASES))
 def test_pieces_make_the_whole(op):
     kinds = set()
-    for seed in range(2 if op in ELEMENTWISE else SWEEP * (16 if op in _RICH else 4)):
+    for seed in range(
+        2 if op in Trait.ELEMENTWISE.op_types else SWEEP * (16 if op in _RICH else 4)
+    ):
         draft = Draft(opsets(op)[(seed + seed // 2) % 2], seed, dynamic=seed % 2)
         subject = subject_of(draft, CASES[op](draft, op))
         for region, model in forced_loops(*subject.sized(), draft):

@@ -10,7 +10,7 @@ import onnx_ir as ir
 import onnxruntime
 import pytest
 
-from lowtide.graph.onnx.operators import ELEMENTWISE
+from lowtide.graph.onnx.traits import Trait
 from lowtide.runtime.kernels import as_results, kernel_for, native_kernels
 from lowtide.runtime.kernels.call import Call
 from lowtide.runtime.kernels.elementwise import fused_kernel
@@ -194,7 +194,7 @@ CASES = {
 
 
 def test_every_elementwise_operator_has_a_kernel():
-    assert native_kernels().keys() >= ELEMENTWISE
+    assert native_kernels().keys() >= Trait.ELEMENTWISE.op_types
 
 
 @pytest.mark.slow

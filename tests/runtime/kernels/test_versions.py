@@ -5,13 +5,15 @@ import onnx_ir as ir
 import pytest
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.onnx.operators import RANDOM
+from lowtide.graph.onnx.traits import Trait
 from lowtide.runtime.kernels import containers, evaluate, native_kernels
 from tests.single_nodes import ANSWERS, cases_of, versions_of
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("op", sorted(native_kernels().keys() - {*RANDOM, *containers.KERNELS}))
+@pytest.mark.parametrize(
+    "op", sorted(native_kernels().keys() - {*Trait.RANDOM.op_types, *containers.KERNELS})
+)
 def test_a_kernel_agrees_at_every_version(op):
     for version in versions_of(op):
         cases = cases_of(op, version)

@@ -14,6 +14,7 @@ from lowtide.graph.onnx.control_flow import trips
 from lowtide.graph.onnx.operators import is_branch, is_view
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
+from lowtide.graph.onnx.traits import Trait, has_trait
 
 FLOPS_PER_BYTE = 4.0
 """Roughly the arithmetic that a CPU core does in the time that it takes to move a byte."""
@@ -25,20 +26,17 @@ _SOFTMAX_FLOPS = 16
 
 ScratchRule = Callable[[ir.Node, ShapeEnv], int]
 
+_NORMS = "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization"
+_TRANSCENDENTAL = (
+    "Cos Elu Erf Exp Gelu Log LogSoftmax LRN Mish Pow Sigmoid Sin Softmax Softplus Swish Tanh"
+)
 _FLOPS_PER_ELEMENT = {
-    op: count
-    for count, ops in {
-        0: "Concat Constant ConstantOfShape DepthToSpace Expand Gather GatherElements GatherND Pad "
-        "Range ScatterElements ScatterND Shape Size Slice SpaceToDepth Split Tile Transpose Trilu",
-        8: "BatchNormalization GroupNormalization InstanceNormalization LayerNormalization "
-        "RMSNormalization Resize Sqrt",
-        _SOFTMAX_FLOPS: "Cos Elu Erf Exp Gelu Log LogSoftmax LRN Mish Pow Sigmoid Sin Softmax "
-        "Softplus Swish Tanh",
-    }.items()
-    for op in ops.split()
+    **dict.fromkeys(Trait.DATA_MOVEMENT.op_types | Trait.SCATTER.op_types, 0),
+    **dict.fromkeys(("Constant", "ConstantOfShape", "Range", *Trait.READS_ONLY_SHAPE.op_types), 0),
+    **dict.fromkeys((*_NORMS.split(), "RMSNormalization", "Resize", "Sqrt"), 8),
+    **dict.fromkeys(_TRANSCENDENTAL.split(), _SOFTMAX_FLOPS),
 }
-_READS_ONLY_SIZES = frozenset({"Shape", "Size"})
-_READS_WHAT_IT_WRITES = frozenset({"Gather", "GatherElements", "GatherND", "Slice"})
+_READS_WHAT_IT_WRITES = Trait.GATHER.op_types | {"Slice"}
 
 
 def flops(node: ir.Node, env: ShapeEnv) -> float:
@@ -61,7 +59,7 @@ def traffic_bytes(node: ir.Node, env: ShapeEnv) -> float:
     written = sum(info.nbytes for info in _known(node.outputs, env))
     if bodies(node):
         return written + _over_bodies(traffic_bytes, node, env)
-    if node.op_type in _READS_ONLY_SIZES:
+    if has_trait(node, Trait.READS_ONLY_SHAPE):
         return written
     if node.op_type in _READS_WHAT_IT_WRITES:
         return 2 * written

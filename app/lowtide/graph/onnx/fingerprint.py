@@ -13,6 +13,7 @@ from lowtide.graph.fingerprint import Numbering, digest
 from lowtide.graph.onnx.operators import all_nodes, is_constant, is_standard
 from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.graph.onnx.traits import Trait, has_trait
 
 _MOST_READ_ELEMENTS = 1024
 _MOST_SMALL_ELEMENTS = 64
@@ -43,7 +44,6 @@ _DECIDING_INPUTS: Mapping[str, slice] = {
     **dict.fromkeys(["Expand", "Reshape", "Resize", "Tile", "Upsample"], _AFTER_FIRST),
     **dict.fromkeys(["CumSum", "DFT", "Slice", "Split", "SplitToSequence", "TopK"], _AFTER_FIRST),
 }
-_MEASURING = frozenset({"Shape", "Size"})
 
 
 class _Policy(NamedTuple):
@@ -179,7 +179,7 @@ def _deciding_values(model: ir.Model, env: ShapeEnv) -> set[ir.Value]:
         pending += arguments.get(value, ())
         info, node = env.get(value), value.producer()
         is_data = value in from_data and (info is None or info.dtype.is_floating_point())
-        if node and not is_data and node.op_type not in _MEASURING:
+        if node and not is_data and not has_trait(node, Trait.READS_ONLY_SHAPE):
             pending += node.inputs
     return found
 
@@ -197,7 +197,9 @@ def _from_data(model: ir.Model) -> Set[ir.Value]:
     for graph in graphs_within(model.graph):
         found.update(value for value in graph.inputs if not value.is_initializer())
         for node in graph:
-            reads_data = node.op_type not in _MEASURING and not found.isdisjoint(node.inputs)
+            reads_data = not has_trait(node, Trait.READS_ONLY_SHAPE) and not found.isdisjoint(
+                node.inputs
+            )
             if reads_data or bodies(node):
                 found.update(node.outputs)
     return found

@@ -16,8 +16,6 @@ from lowtide.graph.onnx.tensor_info import Array
 Attributes = Mapping[str, Any]
 Rule = Callable[..., Any]
 
-REARRANGING = {"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
-"""Their result is their first input in another shape."""
 
 OPEN_ENDS = (LEAST_FAR, FAR)
 """onnxruntime slices up to these as far as the axis goes, backwards too."""

@@ -10,8 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.limits import MOST_RANK, extent
-from lowtide.graph.onnx.contrib import KNOWN, contrib_shapes
-from lowtide.graph.onnx.folding import OPEN_ENDS, REARRANGING, RULES
+from lowtide.graph.onnx.folding import OPEN_ENDS, RULES
 from lowtide.graph.onnx.reference import is_agreed, reference_outputs
 from lowtide.graph.onnx.schemas import (
     MOST_REMEMBERED,
@@ -26,6 +25,7 @@ from lowtide.graph.onnx.schemas import (
     signature_of,
 )
 from lowtide.graph.onnx.tensor_info import TensorInfo
+from lowtide.graph.onnx.traits import CONTRIB, Trait
 
 MOST_FOLDED_ELEMENTS = 4096
 
@@ -44,11 +44,10 @@ def tensor_info(tensor: ir.TensorProtocol) -> TensorInfo:
 
 def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
     """Here None stands only for an input that is left out."""
-    if not operator.domain and (rule := _FROM_FACTS.get(operator.op_type)):
+    if not operator.domain and (rule := _DIRECT_RULES.get(operator.op_type)):
         return [rule(operator.attributes, *inputs)]
     if find_schema(operator.domain, operator.op_type, operator.version) is None:
-        name, first = (operator.domain, operator.op_type), next(iter(inputs), None)
-        return contrib_shapes(name, operator.attributes, first) if first and name in KNOWN else ()
+        return _contrib_shapes(operator, inputs)
     if any(info and info.rank > MOST_RANK for info in inputs):  # Each node could double it.
         return ()
     if _has_disputed_shape(operator):
@@ -59,6 +58,20 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
     if fold and not operator.domain and all(f is None or f.data is not None for f in inputs):
         return _folded(operator, inputs, outputs) or outputs
     return outputs
+
+
+def _contrib_shapes(operator: Operator, inputs: Known) -> Known:
+    """From the first input's shape. Statistics among the outputs are left to a traced run."""
+    name, first = (operator.domain, operator.op_type), next(iter(inputs), None)
+    if first is None or name not in CONTRIB:
+        return ()
+    if name in Trait.PACKED_MATMUL.operators:
+        columns = operator.attributes.get("N")
+        if columns is None or not isinstance(columns.value, int) or columns.value < 0:
+            return ()
+        return [TensorInfo(first.dtype, (*first.shape[:-1], columns.value))]
+    same = TensorInfo(first.dtype, first.shape)
+    return [same, None, None, same] if name in Trait.SKIP_NORM.operators else [same]
 
 
 def _foldable(dtype: ir.DataType, shape: tuple[int, ...]) -> bool:
@@ -101,7 +114,7 @@ _LITERAL_TYPES = {
     "value_float": np.float32,
     "value_floats": np.float32,
 }
-_FROM_FACTS: Mapping[str, Callable[..., TensorInfo | None]] = {
+_DIRECT_RULES: Mapping[str, Callable[..., TensorInfo | None]] = {
     "Constant": _constant,
     "Shape": _shape,
     "Size": _size,
@@ -148,7 +161,7 @@ def _folded(operator: Operator, inputs: Known, outputs: Known) -> Known:
     if is_legacy(op_type, operator.attributes, operator.version):
         return ()
     dtypes = {info.dtype for info in (*inputs, *outputs) if info}
-    if op_type in REARRANGING or (op_type in RULES and dtypes <= _RULE_TYPES):
+    if op_type in Trait.VIEW.op_types or (op_type in RULES and dtypes <= _RULE_TYPES):
         return _by_rule(operator, [info and info.data for info in inputs], first) if first else ()
     if dtypes <= _REFERENCE_TYPES and is_agreed("", op_type, operator.version):
         return _evaluated(signature_of(operator, inputs, lambda _: True))
@@ -157,7 +170,7 @@ def _folded(operator: Operator, inputs: Known, outputs: Known) -> Known:
 
 def _by_rule(operator: Operator, arrays: list[Any], output: TensorInfo) -> Known:
     try:
-        if operator.op_type in REARRANGING:
+        if operator.op_type in Trait.VIEW.op_types:
             return [TensorInfo(output.dtype, output.shape, arrays[0].reshape(output.shape))]
         attributes = {name: attribute.value for name, attribute in operator.attributes.items()}
         data = np.empty(output.shape, output.dtype.numpy())

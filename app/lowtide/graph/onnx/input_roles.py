@@ -11,6 +11,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
+from lowtide.graph.onnx.traits import Trait
 
 
 class Kind(IntEnum):
@@ -35,8 +36,9 @@ class Role:
 _Rule = Callable[[ir.Node, int, ShapeEnv], Role | None]
 _MOST_SETTINGS = 4
 _CARRY_FIRST_INPUT = {
-    *("Cast", "CastLike", "Expand", "Flatten", "Gather", "GatherElements", "GatherND", "Identity"),
-    *("Pad", "Reshape", "Slice", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"),
+    *Trait.VIEW.op_types,
+    *Trait.GATHER.op_types,
+    *("Cast", "CastLike", "Expand", "Pad", "Slice", "Split", "Tile", "Transpose"),
 }
 _CARRY_ANY_INPUT = {"Concat", "Max", "Min", "Where"}
 

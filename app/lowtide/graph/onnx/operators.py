@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from lowtide.contract.passes import BATCH_STATISTICS
 from lowtide.graph.onnx.structure import all_graphs, bodies, graphs_within, is_weight
+from lowtide.graph.onnx.traits import Trait, has_trait
 
 KERNEL_DOMAIN = "lowtide.kernels"
 """Of the local functions that are fused elementwise kernels."""
@@ -23,44 +24,6 @@ FAR = 2**63 - 1
 LEAST_FAR = 2**31 - 1
 """Exporters write this, or more, for such an end."""
 
-VIEWS = frozenset({"Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"})
-
-ELEMENTWISE = frozenset(
-    """
-    Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
-    BitwiseXor Cast Ceil Celu Clip Cos Cosh Div Elu Equal Erf Exp Floor Gelu Greater
-    GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max
-    Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin
-    Sinh Softplus Softsign Sqrt Sub Sum Swish Tan Tanh ThresholdedRelu Where Xor
-    """.split()  # noqa: SIM905
-)
-
-REDUCTIONS = frozenset(
-    f"Reduce{name}"
-    for name in (
-        "L1",
-        "L2",
-        "LogSum",
-        "LogSumExp",
-        "Max",
-        "Mean",
-        "Min",
-        "Prod",
-        "Sum",
-        "SumSquare",
-    )
-)
-
-RANDOM = frozenset(
-    {
-        "Bernoulli",
-        "Multinomial",
-        "RandomNormal",
-        "RandomNormalLike",
-        "RandomUniform",
-        "RandomUniformLike",
-    }
-)
 
 _Rule = TypeVar("_Rule")
 
@@ -83,27 +46,22 @@ def is_constant(node: ir.Node) -> bool:
 
 
 def is_elementwise(node: ir.Node) -> bool:
-    """Whether each element of the one output follows from one element of each input."""
-    return is_standard(node) and node.op_type in ELEMENTWISE
+    return has_trait(node, Trait.ELEMENTWISE)
 
 
 def is_view(node: ir.Node) -> bool:
     """Whether the first output is the first input's storage under another shape or name."""
-    return is_standard(node) and (
-        node.op_type in VIEWS or (node.op_type == "Dropout" and not _may_train(node))
-    )
+    return has_trait(node, Trait.VIEW) or (is_operator(node, "Dropout") and not _may_train(node))
 
 
 def is_branch(node: ir.Node) -> bool:
     """Whether exactly one of the node's bodies runs, once."""
-    return is_standard(node) and node.op_type == "If"
+    return is_operator(node, "If")
 
 
 def draws_numbers(node: ir.Node) -> bool:
     """Whether the operator itself is random."""
-    return is_standard(node) and (
-        node.op_type in RANDOM or (node.op_type == "Dropout" and _may_train(node))
-    )
+    return has_trait(node, Trait.RANDOM) or (is_operator(node, "Dropout") and _may_train(node))
 
 
 def is_quantized(node: ir.Node) -> bool:

@@ -49,9 +49,9 @@ def infer_shapes(
 ) -> ShapeEnv:
     """The shapes of the main graph and its bodies. The model is left as it is.
 
-    An input that `inputs` leaves out has its default. Where inference fails, a value takes its
-    shape from `traced`, by name, and inference goes on. A function's own values get no shapes,
-    because they differ from call to call.
+    An input that `inputs` leaves out has its default, and contents that `inputs` gives are folded.
+    Where inference fails, a value takes its shape from `traced`, by name, and inference goes on.
+    A function's own values get no shapes, because they differ from call to call.
     """
     given = ((value, inputs.get(name_of(value))) for value in model.graph.inputs)
     fed = {value: info for value, info in given if info}

@@ -5,7 +5,7 @@ from itertools import accumulate
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import ELEMENTWISE
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.scope import Scope
 
 
@@ -59,6 +59,10 @@ def _with_bridges(scope: Scope, large: Set[ir.Node], bridging: float) -> set[ir.
 def _has_epilogue(scope: Scope, node: ir.Node) -> bool:
     """Whether only a bias or an activation reads it, which a runtime would fuse into it."""
     readers = list(scope.data_readers(node))
-    if len(readers) != 1 or readers[0].op_type not in ELEMENTWISE or not scope.output_bytes[node]:
+    if (
+        len(readers) != 1
+        or readers[0].op_type not in Trait.ELEMENTWISE.op_types
+        or not scope.output_bytes[node]
+    ):
         return False
     return all(v.producer() is node or scope.sizes.is_constant(v) for v in scope.reads[readers[0]])

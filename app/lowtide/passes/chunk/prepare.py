@@ -9,10 +9,11 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.operators import ELEMENTWISE, draws_numbers, is_standard
+from lowtide.graph.onnx.operators import draws_numbers, is_standard
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.symbolic import Dim
 from lowtide.graph.onnx.symbolic.dims import Undecided, is_nonnegative
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.builder import Builder
 from lowtide.passes.chunk.decompositions import (
     decompose_attention,
@@ -101,7 +102,7 @@ def _reshaped_sources(op: Op, back: Op) -> list[ir.Node]:
     if node.op_type == "Reshape":
         require(op.shape() == back.out)
         return []
-    require(node.op_type in ELEMENTWISE and not draws_numbers(node))
+    require(node.op_type in Trait.ELEMENTWISE.op_types and not draws_numbers(node))
     makers = [
         _maker(op, p) for p in op.positions if not _fits_both(op.shape(p), reshaped, back.out)
     ]

@@ -14,16 +14,14 @@ from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import (
     all_nodes,
     is_elementwise,
-    is_operator,
     is_standard,
     is_view,
 )
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.graph.onnx.traits import Trait, has_trait
 
 _CALL_TAG = "lowtide.call"
-_GATHERS = frozenset({"Gather", "GatherElements", "GatherND"})
-_SCATTERS = frozenset({"ScatterElements", "ScatterND"})
 _SEGMENT_SUMS = frozenset({"CumSum", "ReduceMean", "ReduceSum"})
 
 
@@ -95,7 +93,7 @@ def _sparse_gathers(nodes: Mapping[str, ir.Node]) -> frozenset[str]:
     for name, node in reversed(list(nodes.items())):
         inputs = _addends(node)
         if any(name_of(value) in summed for value in node.outputs):
-            if is_operator(node, *_GATHERS):
+            if has_trait(node, Trait.GATHER):
                 gathers.add(name)
             elif is_elementwise(node) or is_view(node):
                 inputs = list(node.inputs)
@@ -106,6 +104,6 @@ def _sparse_gathers(nodes: Mapping[str, ir.Node]) -> frozenset[str]:
 def _addends(node: ir.Node) -> list[ir.Value | None]:
     if not is_standard(node):
         return []
-    if node.op_type in _SCATTERS and node.attributes.get_string("reduction") == "add":
+    if has_trait(node, Trait.SCATTER) and node.attributes.get_string("reduction") == "add":
         return list(node.inputs[2:])
     return list(node.inputs[:1]) if node.op_type in _SEGMENT_SUMS else []

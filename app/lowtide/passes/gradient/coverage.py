@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import REDUCTIONS
 from lowtide.graph.onnx.schemas import find_schema
+from lowtide.graph.onnx.traits import Trait
 
 _WINDOW = "auto_pad=NOTSET|SAME_LOWER|SAME_UPPER|VALID dilations kernel_shape pads strides"
 _CAST = "round_mode=down|nearest|up saturate"
@@ -18,7 +18,7 @@ _SCATTER = "reduction=add|max|min|mul|none"
 _BLOCKS = "blocksize mode=CRD|DCR"
 
 _COVERED: Mapping[str, str] = {
-    **dict.fromkeys(REDUCTIONS, "axes keepdims noop_with_empty_axes"),
+    **dict.fromkeys(Trait.REDUCTION.op_types, "axes keepdims noop_with_empty_axes"),
     **dict.fromkeys(("Celu", "Elu", "LeakyRelu", "Swish"), "alpha"),
     **dict.fromkeys(("Concat", "Flatten", "Gather", "GatherElements"), "axis"),
     **dict.fromkeys(("LogSoftmax", "Softmax"), "axis"),

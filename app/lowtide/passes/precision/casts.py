@@ -12,13 +12,14 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.edits import drop_unused, return_instead
 from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
 
 _HALF, _FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _MOST_REPEATED_BYTES = 1024
-_TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
+_TAKE_ANY_TYPE = ("Cast", *Trait.READS_ONLY_SHAPE.op_types)
 
 _Use = tuple[ir.Node, int]
 _Positions = Mapping[str, list[int]]

@@ -5,9 +5,10 @@ from enum import Enum, auto
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import ELEMENTWISE, REDUCTIONS, VIEWS, draws_numbers, is_standard
+from lowtide.graph.onnx.operators import draws_numbers, is_standard
 from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.graph.onnx.traits import Trait
 
 
 class Need(Enum):
@@ -23,19 +24,14 @@ class Need(Enum):
     """Sensitive, and so is the arithmetic that reads its result, as in a written-out norm."""
 
 
-_MOVES = """
-    Concat DepthToSpace Dropout Expand Gather GatherElements GatherND Pad Slice SpaceToDepth Split
-    Tile Transpose Trilu
-    """.split()  # noqa: SIM905
-
 _NEEDS: Mapping[str, Need] = {
-    **dict.fromkeys((*ELEMENTWISE, "AveragePool", "MaxPool", "Resize"), Need.FOLLOW),
-    **dict.fromkeys((*VIEWS, *_MOVES), Need.MOVE),
+    **dict.fromkeys((*Trait.ELEMENTWISE.op_types, "AveragePool", "MaxPool", "Resize"), Need.FOLLOW),
+    **dict.fromkeys((*Trait.VIEW.op_types, *Trait.DATA_MOVEMENT.op_types, "Dropout"), Need.MOVE),
     **dict.fromkeys(("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"), Need.HALF),
     **dict.fromkeys(("Cast", "Ceil", "Cos", "Floor", "Mod", "Round", "Sin", "Tan"), Need.FULL),
     **dict.fromkeys(("Cosh", "Sinh", "Softplus"), Need.FULL),
     **dict.fromkeys(("Exp", "Log", "Pow", "Reciprocal", "Sqrt"), Need.STATISTIC),
-    **dict.fromkeys(REDUCTIONS, Need.STATISTIC),
+    **dict.fromkeys(Trait.REDUCTION.op_types, Need.STATISTIC),
 }
 
 

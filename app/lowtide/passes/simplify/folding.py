@@ -5,12 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.folding import REARRANGING, RULES
+from lowtide.graph.onnx.folding import RULES
 from lowtide.graph.onnx.inference import infer_operator
 from lowtide.graph.onnx.operators import draws_numbers, is_constant, is_standard
 from lowtide.graph.onnx.schemas import Known, Operator
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.simplify.constants import Stored
 
 _NODE_BYTES = 64
@@ -18,7 +19,17 @@ _NODE_BYTES = 64
 
 _QUANTIZING = {"DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear"}
 _CASTS = {"Cast", "CastLike"}
-_DEFERRED = {*REARRANGING, "Add", "Cast", "Concat", "Mul", "Neg", "Slice", "Sub", "Transpose"}
+_DEFERRED = {
+    *Trait.VIEW.op_types,
+    "Add",
+    "Cast",
+    "Concat",
+    "Mul",
+    "Neg",
+    "Slice",
+    "Sub",
+    "Transpose",
+}
 _DEFERRED_FOR_FLOATS = {"Div", "Reciprocal", "Sqrt"}
 """With `_DEFERRED`, those that can't fail once their shapes fit."""
 
@@ -110,5 +121,5 @@ def _deferred(node: ir.Node, result: TensorInfo, stored: Stored) -> ir.TensorPro
 def _evaluated(
     op_type: str, attributes: dict[str, object], arrays: Sequence[Array | None], result: TensorInfo
 ) -> Array:
-    made = arrays[0] if op_type in REARRANGING else RULES[op_type](attributes, *arrays)
+    made = arrays[0] if op_type in Trait.VIEW.op_types else RULES[op_type](attributes, *arrays)
     return np.asarray(made, result.dtype.numpy(), order="C").reshape(result.shape)

@@ -10,7 +10,6 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
-from lowtide.graph.onnx.contrib import KNOWN
 from lowtide.graph.onnx.loader.validation import INVALID_FIX
 from lowtide.graph.onnx.structure import (
     UNLISTED_WEIGHTS_IR_VERSION,
@@ -20,6 +19,7 @@ from lowtide.graph.onnx.structure import (
     name_of,
     real_inputs,
 )
+from lowtide.graph.onnx.traits import CONTRIB
 
 
 def normalize(model: ir.Model) -> None:
@@ -97,7 +97,9 @@ def _forget_annotations(graph: ir.Graph, model: ir.Model) -> None:
             value.type = ir.TensorType(value.const_value.dtype)
             value.shape = ir.Shape(value.const_value.shape.numpy())
     for node in graph:
-        is_known = onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in KNOWN
+        is_known = (
+            onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in CONTRIB
+        )
         if is_known or node.op_identifier() in model.functions:
             for value in node.outputs:
                 if not value.is_graph_output():

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.folding import REARRANGING
 from lowtide.graph.onnx.folding import RULES as FOLDS
 from lowtide.graph.onnx.symbolic.dims import Dim, Undecided, floor_div, product
 from lowtide.graph.onnx.symbolic.rules import EXACT_IN_FLOAT
 from lowtide.graph.onnx.symbolic.solver import Solver
 from lowtide.graph.onnx.symbolic.tensors import Call, mapped, packed
 from lowtide.graph.onnx.tensor_info import Array
+from lowtide.graph.onnx.traits import Trait
 
 _LARGEST = {
     ir.DataType.BOOL: None,
@@ -30,7 +30,7 @@ def contents_of(call: Call, dtype: ir.DataType, shape: tuple[int, ...]) -> Array
     if dtype not in _LARGEST or (rule := _RULES.get(call.node.op_type)) is None:
         raise Undecided
     entries = np.asarray(rule(call), object)
-    is_moved = call.node.op_type in REARRANGING
+    is_moved = call.node.op_type in Trait.VIEW.op_types
     entries = entries.reshape(shape) if is_moved else np.broadcast_to(entries, shape)
     if dtype == ir.DataType.BOOL:
         entries = mapped(lambda entry: not call.solver.equal(entry, 0), entries)
@@ -82,7 +82,9 @@ def _product(call: Call) -> Dim:
 
 
 _RULES: Mapping[str, Callable[[Call], Any]] = {
-    **dict.fromkeys((*REARRANGING, "Cast", "Ceil", "Expand", "Floor"), lambda call: call.dims(0)),
+    **dict.fromkeys(
+        (*Trait.VIEW.op_types, "Cast", "Ceil", "Expand", "Floor"), lambda call: call.dims(0)
+    ),
     **dict.fromkeys(("Gather", "Slice", "Transpose"), _moved),
     "Add": _arithmetic(operator.add),
     "Concat": lambda call: np.concatenate([*map(call.dims, call.positions)], call.attr("axis")),

@@ -14,16 +14,7 @@ from itertools import zip_longest
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.contrib import KNOWN, QUANTIZED_MATMUL
-from lowtide.graph.onnx.operators import (
-    ELEMENTWISE,
-    LEAST_FAR,
-    REDUCTIONS,
-    RuleTable,
-    is_operator,
-    is_standard,
-    spelled_out,
-)
+from lowtide.graph.onnx.operators import LEAST_FAR, RuleTable, is_operator, is_standard, spelled_out
 from lowtide.graph.onnx.schemas import Operand, find_schema, named_shapes_by_onnx, signature_of
 from lowtide.graph.onnx.symbolic.dims import (
     Dim,
@@ -35,13 +26,14 @@ from lowtide.graph.onnx.symbolic.dims import (
 )
 from lowtide.graph.onnx.symbolic.solver import Solver
 from lowtide.graph.onnx.symbolic.tensors import MOST_ENTRIES, Call, Partial, Shape
+from lowtide.graph.onnx.traits import CONTRIB, Trait
 
 RULES = RuleTable[Callable[[Call], Sequence[Partial]]]()
 """Each gives a shape for each output."""
 
 EXACT_IN_FLOAT = 1 << 24
 _BEYOND_ANY_AXIS = 1 << 40
-_TAKES_AXES = {*REDUCTIONS, "Squeeze", "Unsqueeze"}
+_TAKES_AXES = {*Trait.REDUCTION.op_types, "Squeeze", "Unsqueeze"}
 _MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
@@ -83,9 +75,9 @@ def _by_onnx(call: Call) -> Sequence[Partial | None]:
 def _custom(call: Call) -> Sequence[Partial | None]:
     """What the file declares is all that defines most such operators. Only its ranks are used."""
     shapes, name = list(map(call.shape, call.positions)), (call.node.domain, call.node.op_type)
-    if name == QUANTIZED_MATMUL:
+    if name in Trait.PACKED_MATMUL.operators:
         return [_with(shapes[0], -1, call.attr("N"))]
-    if name in KNOWN:
+    if name in CONTRIB:
         return [shapes[0], None, None, shapes[0]]
     return [None if v.shape is None else [None] * len(v.shape) for v in call.node.outputs]
 
@@ -101,7 +93,7 @@ def _with(shape: Partial, axis: int, size: Dim | None) -> Partial:
     return changed
 
 
-@RULES.rule(*ELEMENTWISE - {"Clip"})
+@RULES.rule(*Trait.ELEMENTWISE.op_types - {"Clip"})
 def _elementwise(call: Call) -> Sequence[Partial]:
     return [_broadcast(call.solver, map(call.shape, call.positions))]
 

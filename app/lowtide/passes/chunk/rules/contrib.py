@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from lowtide.graph.onnx.contrib import POINTWISE, QUANTIZED_MATMUL, SKIP_NORMS
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
 
@@ -27,8 +27,8 @@ def _skip_norm(op: Op, axis: int) -> Split:
 
 
 RULES: Mapping[tuple[str, str], Rule] = {
-    **dict.fromkeys(POINTWISE, _pointwise),
-    **dict.fromkeys(SKIP_NORMS, _skip_norm),
+    **dict.fromkeys(Trait.BIASED_ACTIVATION.operators, _pointwise),
+    **dict.fromkeys(Trait.SKIP_NORM.operators, _skip_norm),
     ("", "SimplifiedLayerNormalization"): _norm,
-    QUANTIZED_MATMUL: _by_rows,
+    **dict.fromkeys(Trait.PACKED_MATMUL.operators, _by_rows),
 }

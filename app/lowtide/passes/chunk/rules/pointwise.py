@@ -1,13 +1,14 @@
 """Operators that work on each element alone."""
 
-from lowtide.graph.onnx.operators import ELEMENTWISE, RuleTable
+from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast, is_cut
 
 RULES = RuleTable[Rule]()
 
 
-@RULES.rule(*ELEMENTWISE, "Dropout", "Identity")
+@RULES.rule(*Trait.ELEMENTWISE.op_types, "Dropout", "Identity")
 def _elementwise(op: Op, axis: int) -> Split:
     return Split(broadcast(op, axis, *op.positions))
 

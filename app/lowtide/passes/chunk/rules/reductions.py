@@ -1,6 +1,7 @@
 """Operators that need some axes whole, and treat each index of the others alone."""
 
-from lowtide.graph.onnx.operators import REDUCTIONS, RuleTable
+from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
 
@@ -16,7 +17,7 @@ def reduced_axes(op: Op) -> list[int]:
     return op.axes(1) or ([] if op.attr("noop_with_empty_axes", 0) else list(range(rank)))
 
 
-@RULES.rule(*REDUCTIONS, "ArgMax", "ArgMin")
+@RULES.rule(*Trait.REDUCTION.op_types, "ArgMax", "ArgMin")
 @RULES.rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def _reduce(op: Op, axis: int) -> Split:
     reduced = reduced_axes(op)
