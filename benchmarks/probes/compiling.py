@@ -15,7 +15,7 @@ from benchmarks.inputs.stacks import STACKS
 from lowtide.contract.options import Options
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.arena.replay import replay
-from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.arena.storage import storage_of
 from lowtide.graph.onnx.conversion import inlined
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lowtide.graph.liveness import Block, Instruction, block_liveness, walk_back
-from lowtide.graph.onnx.flow_graph import flow_graph
+from lowtide.graph.liveness import Instruction, interval_ends, live_outs, walk_back
+from lowtide.graph.onnx.liveness import FlowGraph
 from tests.graph.textual import parse
 
 VALUES = "abcde"
@@ -15,10 +15,10 @@ def programs(draw):
     some = st.lists(st.sampled_from(VALUES), max_size=2).map(tuple)
     instructions = st.lists(st.builds(Instruction, some, some), max_size=3)
     successors = st.lists(st.integers(0, count - 1), max_size=2)
-    return [Block(draw(instructions), draw(successors)) for _ in range(count)]
+    return [draw(instructions) for _ in range(count)], [draw(successors) for _ in range(count)]
 
 
-def read_before_written(blocks, value, start):
+def read_before_written(blocks, successors, value, start):
     """Liveness by its definition: search every path from a (block, position)."""
     seen, pending = set(), [start]
     while pending:
@@ -27,11 +27,11 @@ def read_before_written(blocks, value, start):
         seen.add(point)
         index, position = point
         block = blocks[index]
-        if position == len(block.instructions):
-            pending += [(successor, 0) for successor in block.successors]
-        elif value in block.instructions[position].uses:
+        if position == len(block):
+            pending += [(successor, 0) for successor in successors[index]]
+        elif value in block[position].uses:
             return True
-        elif value not in block.instructions[position].defs:
+        elif value not in block[position].defs:
             pending.append((index, position + 1))
     return False
 
@@ -39,27 +39,30 @@ def read_before_written(blocks, value, start):
 @pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=200)
 @given(programs())
-def test_a_value_is_live_exactly_where_a_path_leads_to_a_read(blocks):
-    for index, (block, live) in enumerate(zip(blocks, block_liveness(blocks), strict=True)):
-        sets = [live.live_out]
-        for step in walk_back(block, live.live_out):
-            sets.insert(0, sets[0] - step.born | step.dying)
-        assert sets[0] == live.live_in
+def test_a_value_is_live_exactly_where_a_path_leads_to_a_read(program):
+    ends, start = {}, 0
+    for index, (block, live_out) in enumerate(zip(program[0], live_outs(*program), strict=True)):
+        sets = [live_out]
+        for born, dying in walk_back(block, live_out):
+            sets.insert(0, sets[0] - born | dying)
         for position, found in enumerate(sets):
-            assert found == {v for v in VALUES if read_before_written(blocks, v, (index, position))}
+            assert found == {
+                v for v in VALUES if read_before_written(*program, v, (index, position))
+            }
+            if position < len(block):
+                ends |= dict.fromkeys(found, start + position)
+        start += len(block)
+    assert interval_ends(*program) == ends
 
 
 def live_after_nodes(model):
-    flow = flow_graph(model.ir.graph)
-    live = block_liveness(flow.blocks)
-    assert live[0].live_in <= set(model.ir.graph.inputs)
+    flow = FlowGraph(model.ir.graph, {}, ())
     after = {}
-    for block, sets in zip(flow.blocks, live, strict=True):
-        current = sets.live_out
-        for step in walk_back(block, current):
-            if node := flow.nodes.get(step.instruction):
-                after[node.outputs[0].name] = {value.name for value in current}
-            current = current - step.born | step.dying
+    for block, live in zip(flow.blocks, live_outs(flow.blocks, flow.successors), strict=True):
+        for step, (born, dying) in zip(reversed(block), walk_back(block, live), strict=True):
+            if step.kind == "run":
+                after[step.node.outputs[0].name] = {value.name for value in live}
+            live = live - born | dying
     return after
 
 
@@ -91,4 +94,4 @@ def test_a_value_that_a_loop_captures_outlives_its_last_read_in_the_body(tmp_pat
     after = live_after_nodes(parse(tmp_path, text))
     assert after["scaled"] == {"k", "x", "rows", "sum", "scaled"}
     assert after["out"] == {"k", "x", "rows", "next", "out"}
-    assert after["y"] == {"y"}
+    assert after["y"] == set()

@@ -16,81 +16,75 @@ from typing import Generic, TypeVar
 V = TypeVar("V", bound=Hashable)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Instruction(Generic[V]):
     """Reads `uses`, then writes `defs`."""
 
-    uses: tuple[V, ...]
-    defs: tuple[V, ...]
+    uses: Sequence[V]
+    defs: Sequence[V]
 
 
-@dataclass(frozen=True)
-class Block(Generic[V]):
-    """Instructions that run one after another, and the indices of the blocks that may follow."""
-
-    instructions: Sequence[Instruction[V]]
-    successors: Sequence[int]
+Block = Sequence[Instruction[V]]
+Successors = Sequence[Sequence[int]]
+"""For each block, the indices of the blocks that may follow it."""
 
 
-@dataclass(frozen=True)
-class Live(Generic[V]):
-    live_in: frozenset[V]
-    live_out: frozenset[V]
-
-
-@dataclass(frozen=True)
-class Step(Generic[V]):
-    """An instruction's live-in is its live-out, less `born`, plus `dying`."""
-
-    instruction: Instruction[V]
-    born: frozenset[V]
-    """Written here and read later."""
-    dying: frozenset[V]
-    """Read here for the last time."""
-
-
-def block_liveness(blocks: Sequence[Block[V]]) -> list[Live[V]]:
-    """Each block's live sets. Blocks listed in running order settle in the fewest visits."""
+def live_outs(blocks: Sequence[Block[V]], successors: Successors) -> list[set[V]]:
+    """What is live after each block. Blocks listed in running order settle in the fewest visits."""
     effects = [_uses_and_defs(block) for block in blocks]
-    predecessors = _predecessors(blocks)
-    live = [Live[V](frozenset(), frozenset())] * len(blocks)
+    predecessors: list[list[int]] = [[] for _ in blocks]
+    for index, following in enumerate(successors):
+        for successor in following:
+            predecessors[successor].append(index)
+    live_in: list[set[V]] = [set() for _ in blocks]
+    live_out = live_in.copy()
     pending = dict.fromkeys(range(len(blocks)))
     while pending:
         index, _ = pending.popitem()
         uses, defs = effects[index]
-        live_out = frozenset[V]().union(*(live[s].live_in for s in blocks[index].successors))
-        live_in = (live_out - defs) | uses
-        if live_in != live[index].live_in:
+        live_out[index] = set().union(*(live_in[each] for each in successors[index]))
+        if (live := (live_out[index] - defs) | uses) != live_in[index]:
+            live_in[index] = live
             pending.update(dict.fromkeys(predecessors[index]))
-        live[index] = Live(live_in, live_out)
-    return live
+    return live_out
 
 
-def walk_back(block: Block[V], live_out: frozenset[V]) -> Iterator[Step[V]]:
-    """How each instruction changes what is live, from the block's last one to its first."""
+def walk_back(block: Block[V], live_out: set[V]) -> Iterator[tuple[set[V], set[V]]]:
+    """For each instruction from the last to the first: what is born there, and what dies there.
+
+    A value is born where it is written for a later read, and dies where it is last read.
+    """
     live = set(live_out)
-    for instruction in reversed(block.instructions):
+    for instruction in reversed(block):
         born = live.intersection(instruction.defs)
         live -= born
         dying = {value for value in instruction.uses if value not in live}
         live |= dying
-        yield Step(instruction, frozenset(born), frozenset(dying))
+        yield born, dying
+
+
+def interval_ends(blocks: Sequence[Block[V]], successors: Successors) -> dict[V, int]:
+    """The last instruction on entry to which each value is live, counting through the blocks.
+
+    That is where its live interval ends, as in linear-scan register allocation.
+    """
+    ends: dict[V, int] = {}
+    at = -1
+    for block, live_out in zip(blocks, live_outs(blocks, successors), strict=True):
+        for instruction in block:
+            at += 1
+            ends |= dict.fromkeys(instruction.uses, at)
+        if block:
+            ends |= dict.fromkeys(live_out.difference(block[-1].defs), at)
+    return ends
 
 
 def _uses_and_defs(block: Block[V]) -> tuple[set[V], set[V]]:
     """What the block reads before it writes it, and all that it writes."""
     uses: set[V] = set()
     defs: set[V] = set()
-    for instruction in reversed(block.instructions):
+    for instruction in reversed(block):
         uses.difference_update(instruction.defs)
         uses.update(instruction.uses)
         defs.update(instruction.defs)
     return uses, defs
-
-
-def _predecessors(blocks: Sequence[Block[V]]) -> list[list[int]]:
-    predecessors: list[list[int]] = [[] for _ in blocks]
-    for index, block in enumerate(blocks):
-        for successor in block.successors:
-            predecessors[successor].append(index)
-    return predecessors

@@ -4,7 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.arena.storage import storage_of
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.plans import Plan

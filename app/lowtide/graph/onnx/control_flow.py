@@ -12,8 +12,9 @@ from itertools import chain, repeat
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import is_guard, is_standard
+from lowtide.graph.onnx.operators import is_guard, is_operator
 from lowtide.graph.onnx.schemas import Known, Operator
+from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 Visit = Callable[[ir.Graph, Known], Known]
@@ -36,13 +37,20 @@ class Roles:
     """Node outputs that each trip adds a row to."""
 
 
+def is_loop(node: ir.Node) -> bool:
+    """Whether it is a Loop or a Scan. Scan's first version, which has a batch axis, is neither."""
+    if not is_operator(node, "Loop", "Scan") or not bodies(node):
+        return False
+    return node.op_type == "Loop" or len(node.inputs) == len(bodies(node)[0].inputs)
+
+
 def roles(node: ir.Node, body: ir.Graph) -> Roles:
     """An unfamiliar operator may read and write anything of its own on any trip."""
     inputs, outputs, formal = list(node.inputs), list(node.outputs), list(body.inputs)
-    if is_standard(node) and node.op_type == "Loop":
+    if is_operator(node, "Loop"):
         count = len(formal[2:])
         return Roles(inputs[:1], formal[1:], [], outputs[:count], outputs[count:])
-    if is_standard(node) and node.op_type == "Scan":
+    if is_operator(node, "Scan"):
         scanned = node.attributes.get_int("num_scan_inputs", 1)
         count = len(formal) - scanned
         return Roles(

@@ -7,10 +7,10 @@ import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
-from lowtide.graph.onnx.body_peaks import body_peaks
 from lowtide.graph.onnx.calls import expanded, runs_in_tiles
 from lowtide.graph.onnx.costs import ScratchRule, cost, flops, kernel_cost, scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.liveness import body_peak
 from lowtide.graph.onnx.operators import (
     constant_values,
     is_elementwise,
@@ -47,7 +47,6 @@ def lower(model: OnnxModel, env: ShapeEnv, scratch: ScratchRule = scratch_bytes)
         _name(value): Value(alias_of=_name(views[value])) if value in views else _sized(value, env)
         for value in [*given, *(value for node in steps for value in results_of(node))]
     }
-    peaks = body_peaks(graph, env, constants, scratch)
     random = random_nodes(model.ir)
     names = FreshNames(graph)
     last_draw: tuple[str, ...] = ()
@@ -58,7 +57,7 @@ def lower(model: OnnxModel, env: ShapeEnv, scratch: ScratchRule = scratch_bytes)
         needs = needs_of(model, node, env, scratch)
         if needs.is_elementwise:
             overwrites |= {_name(v): _names(overwritable(node, v, env)) for v in results_of(node)}
-        if inside_bytes := peaks.get(node, 0) + needs.working_bytes:
+        if inside_bytes := body_peak(node, env, constants, scratch) + needs.working_bytes:
             outputs += (names.like(f"{_name(node)}:scratch"),)
             values[outputs[-1]] = Value(inside_bytes)
         draws = node in random

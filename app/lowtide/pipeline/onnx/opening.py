@@ -6,7 +6,7 @@ A plan for onnxruntime holds a whole loop as one buffer, which tells a reader no
 from lowtide.contract.options import alignment_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import listed
-from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.arena.storage import storage_of
 from lowtide.graph.onnx.costs import scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.tensor_info import ShapeEnv

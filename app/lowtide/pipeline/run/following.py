@@ -9,8 +9,8 @@ from lowtide.contract.errors import BadInput
 from lowtide.graph.formats.plan_json import read_plan
 from lowtide.graph.layout import Layout
 from lowtide.graph.onnx.arena.replay import replay
-from lowtide.graph.onnx.arena.timeline import timeline_of
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.liveness import FlowGraph
 from lowtide.graph.onnx.lower import results_of
 from lowtide.graph.onnx.operators import constant_values
 from lowtide.graph.onnx.shapes import infer_shapes
@@ -86,6 +86,6 @@ def _check(model: OnnxModel, env: ShapeEnv, plan: Plan, layout: Layout) -> None:
     if all(value in env or layout.values[name_of(value)].storage != "arena" for value in made):
         replay(model.ir, env, plan)
         return
-    moments = timeline_of(model.ir.graph, env, constant_values(model.ir)).moments
-    if Counter(m.node.name for m in moments) != Counter(step.node for step in layout.steps):
+    steps = FlowGraph(model.ir.graph, env, constant_values(model.ir)).steps
+    if Counter(step.node.name for step in steps) != Counter(step.node for step in layout.steps):
         raise InvalidPlan("It is of a model with other nodes.")

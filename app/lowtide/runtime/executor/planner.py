@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.graph.buffers import BufferList
-from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.arena.storage import storage_of
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, is_operator

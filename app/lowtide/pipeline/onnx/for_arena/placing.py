@@ -10,7 +10,7 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.graph.onnx.arena.replay import replay
-from lowtide.graph.onnx.arena.sharing import Storage, storage_of
+from lowtide.graph.onnx.arena.storage import Storage, storage_of
 from lowtide.graph.onnx.costs import tiled_scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower

@@ -6,7 +6,7 @@ import pytest
 
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.onnx.arena.replay import replay
-from lowtide.graph.onnx.arena.sharing import storage_of
+from lowtide.graph.onnx.arena.storage import storage_of
 from lowtide.graph.onnx.structure import graphs_within
 from lowtide.graph.plans import InvalidPlan, Plan
 from lowtide.passes.pack import pool_by_form
