@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import captured, constant_values, is_operator
 from lowtide.graph.onnx.structure import FreshNames, graphs_within
+from lowtide.passes.builder import Builder
 from lowtide.passes.edits import redirect
 
 _MOST_COPIED_BYTES = 1 << 13
@@ -25,27 +26,28 @@ def bring_weights_near(model: ir.Model) -> None:
     A quantized weight that a body transposes becomes the body's own while the model loads.
     onnxruntime then refuses it unless the scale is the body's too, so small scales are copied in.
     """
-    constants, names = constant_values(model), FreshNames(model.graph)
+    constants, build = constant_values(model), Builder(FreshNames(model.graph))
     for body in list(model.graph.subgraphs()):
         for node in list(body):
             for position, weight in enumerate(node.inputs):
                 if not position or weight is None or weight not in constants:
                     continue
-                if weight.graph is not body and (near := _stand_in(node, weight)):
-                    near.name = names.like("near")
-                    near.outputs[0].name = names.like(f"{weight.name}:near")
-                    body.insert_before(node, near)
-                    node.replace_input_with(position, near.outputs[0])
+                if weight.graph is not body and (near := _local(build, node, weight)):
+                    near.name = build.names.like(f"{weight.name}:near")
+                    build.insert_before(node)
+                    node.replace_input_with(position, near)
 
 
-def _stand_in(reader: ir.Node, weight: ir.Value) -> ir.Node | None:
+def _local(build: Builder, reader: ir.Node, weight: ir.Value) -> ir.Value | None:
     if reader.op_type == "Conv":
-        return ir.node("Concat", [weight], {"axis": 0})
+        return build.emit("Concat", weight, name="near", axis=0)
     dequantizes = reader.op_type == "DequantizeLinear"
     if dequantizes and any(each.op_type == "Transpose" for each in reader.successors()):
         tensor = ir.convenience.get_const_tensor(weight)
         if tensor is not None and tensor.nbytes <= _MOST_COPIED_BYTES:
-            return ir.node("Constant", [], {"value": ir.Tensor(tensor.numpy(), tensor.dtype)})
+            return build.emit(
+                "Constant", name="near", value=ir.Tensor(tensor.numpy(), tensor.dtype)
+            )
     return None
 
 
@@ -55,18 +57,18 @@ def shield_dequantized(model: ir.Model) -> None:
     It propagates a DequantizeLinear through operators that only move data, and assumes that each
     reader of their results has it as an explicit input. A Sum of one input stops the propagation.
     """
-    constants, names = constant_values(model), FreshNames(model.graph)
+    constants, build = constant_values(model), Builder(FreshNames(model.graph))
     for graph in list(graphs_within(model.graph)):
         for node in list(graph):
             for value in captured(node):
-                if value.graph is graph and value not in constants and _is_carried_to(value):
-                    copy = ir.node("Sum", [value], name=names.like("shield"))
-                    copy.outputs[0].name = names.like(f"{value.name}:shielded")
-                    graph.insert_before(node, copy)
-                    redirect(node, {value: copy.outputs[0]})
+                if value.graph is graph and value not in constants and _is_moved_dequantized(value):
+                    shielded = build.value(f"{value.name}:shielded")
+                    build.node("Sum", value, outputs=[shielded], name="shield")
+                    build.insert_before(node)
+                    redirect(node, {value: shielded})
 
 
-def _is_carried_to(value: ir.Value) -> bool:
+def _is_moved_dequantized(value: ir.Value) -> bool:
     first = maker = value.producer()
     while maker is not None and is_operator(maker, *_MOVING) and maker.inputs[0] is not None:
         maker = maker.inputs[0].producer()

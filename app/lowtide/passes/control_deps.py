@@ -22,6 +22,7 @@ from lowtide.graph.onnx.operators import is_operator, reads
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
+from lowtide.passes.builder import Builder
 from lowtide.passes.edits import redirect
 
 CONTROL_DEP_TYPES = frozenset(
@@ -79,24 +80,13 @@ def insert_control_deps(
     declared = [(node, lengths.get(name_of(sizes))) for node, sizes in resize_sizes(graph)]
     for dep in deps:
         reader, held = nodes[dep.reader], values[dep.held]
-        steps = _steps(dep.name, held, values[dep.awaited], names)
-        graph.insert_before(reader, steps)
-        redirect(reader, {held: steps[-1].outputs[0]})
+        build = Builder(names, prefix=f"{dep.name}.")
+        shape, size = build.emit("Shape", held), build.emit("Size", values[dep.awaited])
+        same_shape = build.emit("Add", shape, build.emit("Sub", size, size))
+        # It declares no shape, or onnxruntime would fuse the Reshape with its neighbours.
+        passed = build.emit("Reshape", held, same_shape)
+        build.insert_before(reader)
+        redirect(reader, {held: passed})
     for node, info in declared:
         if info and (sizes := node.inputs[3]):
             sizes.type, sizes.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
-
-
-def _steps(stem: str, held: ir.Value, awaited: ir.Value, names: FreshNames) -> list[ir.Node]:
-    """The result declares no shape, or onnxruntime would fuse the Reshape with its neighbours."""
-    steps = []
-
-    def step(op_type: str, *inputs: ir.Value) -> ir.Value:
-        name = names.like(f"{stem}.{op_type}")
-        result = ir.Value(name=names.like(f"{name}.out"))
-        steps.append(ir.Node("", op_type, inputs, outputs=[result], name=name))
-        return result
-
-    shape, size = step("Shape", held), step("Size", awaited)
-    step("Reshape", held, step("Add", shape, step("Sub", size, size)))
-    return steps

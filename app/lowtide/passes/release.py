@@ -26,7 +26,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import constant_values, is_operator, reads
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import FreshNames, real_inputs
-from lowtide.passes.builder import Term, Writer
+from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import bring_weights_near
 from lowtide.passes.control_deps import resize_sizes
 from lowtide.passes.edits import heir_to, redirect
@@ -68,18 +68,18 @@ def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
     closing = [node for node in _closing_nodes(graph) if node not in hoisted]
     own_nodes = [node for node in graph if node not in hoisted and node not in closing]
     bodies = list(graph.subgraphs())
-    writer = Writer(opset_of(model), FreshNames(graph), stem="release")
+    build = TermBuilder(FreshNames(graph), opset_of(model), prefix="release/")
     graph.remove([*own_nodes, *closing])
-    branch = ir.Graph([], [], nodes=own_nodes, name=writer.names.like("model"))
-    zero = _opaque_zero(writer)
-    graph.extend(writer.taken())
+    branch = ir.Graph([], [], nodes=own_nodes, name=build.names.like("model"))
+    zero = _opaque_zero(build)
+    graph.extend(build.taken())
     for body in bodies:
         _capture(body, zero)
     _move_small_weights(graph, branch)
     if hide_shapes:
         _hide_reshaped(branch, zero, constants)
         _hide_resized(branch, zero, constants)
-        _hide_inputs(branch, zero, real_inputs(model.ir), before=own_nodes[0])
+        _hide_inputs(zero, real_inputs(model.ir), before=own_nodes[0])
     _wrap(graph, branch, zero, closing)
     bring_weights_near(model.ir)
     return model
@@ -95,7 +95,7 @@ def _wrap(graph: ir.Graph, branch: ir.Graph, zero: Term, closing: list[ir.Node])
     results = {value: heir_to(value) for value in (*listed, *zipped) if value in inside}
     graph.outputs.clear()
     for value in results:
-        value.name, value.shape = zero.writer.names.like(f"{value.name}:inside"), None
+        value.name, value.shape = zero.build.names.like(f"{value.name}:inside"), None
         branch.outputs.append(value)
     graph.extend([*_always_taking(branch, zero, list(results.values())), *closing])
     for node in closing:
@@ -104,22 +104,22 @@ def _wrap(graph: ir.Graph, branch: ir.Graph, zero: Term, closing: list[ir.Node])
 
 
 def _always_taking(branch: ir.Graph, zero: Term, results: list[ir.Value]) -> list[ir.Node]:
-    writer = zero.writer.apart()
-    branches = {"then_branch": branch, "else_branch": _never_taken(branch, zero)}
-    always, name = writer.op("Equal", zero, 0).value, writer.names.like("release/If")
-    return [*writer.nodes, ir.node("If", [always], branches, outputs=results, name=name)]
+    build = zero.build.nested()
+    never, always = _never_taken(branch, zero), build.op("Equal", zero, 0).value
+    build.node("If", always, outputs=results, then_branch=branch, else_branch=never)
+    return build.taken()
 
 
 def _never_taken(branch: ir.Graph, zero: Term) -> ir.Graph:
     """It only has to agree with the branch on the types of their outputs."""
-    never = ir.Graph([], [], nodes=[], name=zero.writer.names.like("never"))
+    never = ir.Graph([], [], nodes=[], name=zero.build.names.like("never"))
     for value in branch.outputs:
-        writer = zero.writer.apart()
+        build = zero.build.nested()
         if isinstance(value.type, ir.SequenceType):
-            stand_in = writer.op("SequenceEmpty", dtype=value.dtype)
+            stand_in = build.op("SequenceEmpty", dtype=value.dtype)
         else:
-            stand_in = writer.op("Cast", zero, to=value.dtype)
-        never.extend(writer.nodes)
+            stand_in = build.op("Cast", zero, to=value.dtype)
+        never.extend(build.nodes)
         never.outputs.append(stand_in.value)
     return never
 
@@ -165,20 +165,20 @@ def _is_large(value: ir.Value) -> bool:
     return tensor is not None and tensor.nbytes > _INSIDE_BYTES
 
 
-def _opaque_zero(writer: Writer) -> Term:
+def _opaque_zero(build: TermBuilder) -> Term:
     dtypes = {"trip": ir.DataType.INT64, "again": ir.DataType.BOOL, "zero": ir.DataType.INT64}
-    given = [ir.val(writer.names.like(name), dtype, []) for name, dtype in dtypes.items()]
-    inner = writer.apart()
+    given = [ir.val(build.names.like(name), dtype, []) for name, dtype in dtypes.items()]
+    inner = build.nested()
     carried = [inner.of(value).op("Identity").value for value in given[1:]]
-    body = ir.Graph(given, carried, nodes=inner.nodes, name=writer.names.like("once"))
-    return writer.op("Loop", *map(np.array, (1, True, 0)), body=body)
+    body = inner.graph("once", given, carried)
+    return build.op("Loop", *map(np.array, (1, True, 0)), body=body)
 
 
 def _capture(body: ir.Graph, zero: Term) -> None:
     """Makes the body read the zero, which turns off its memory pattern."""
-    writer = zero.writer.apart()
-    writer.op("Neg", zero)
-    body.extend(writer.nodes)
+    build = zero.build.nested()
+    build.op("Neg", zero)
+    body.extend(build.nodes)
 
 
 def _hide_reshaped(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> None:
@@ -188,18 +188,18 @@ def _hide_reshaped(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> No
             value.shape = value.shape if value.is_graph_output() else None
         reshapes = is_operator(node, "Reshape") and node.inputs[0] not in constants
         if reshapes and (shape := node.inputs[1]):
-            writer = zero.writer.apart()
-            node.replace_input_with(1, (writer.of(shape) + zero).value)
-            branch.insert_before(node, writer.nodes)
+            build = zero.build.nested()
+            node.replace_input_with(1, (build.of(shape) + zero).value)
+            build.insert_before(node)
 
 
-def _hide_inputs(branch: ir.Graph, zero: Term, inputs: list[ir.Value], before: ir.Node) -> None:
+def _hide_inputs(zero: Term, inputs: list[ir.Value], before: ir.Node) -> None:
     for value in inputs:
         uses = [use for use in value.uses() if use.node.op_type not in ("Shape", "ZipMap")]
         if uses and isinstance(value.type, ir.TensorType) and len(value.shape or ()) > 1:
-            given = zero.writer.apart().of(value)
+            given = zero.build.nested().of(value)
             hidden = given.reshaped(given.op("Shape") + zero)
-            branch.insert_before(before, given.writer.nodes)
+            given.build.insert_before(before)
             for node, position in uses:
                 node.replace_input_with(position, hidden.value)
 
@@ -207,7 +207,7 @@ def _hide_inputs(branch: ir.Graph, zero: Term, inputs: list[ir.Value], before: i
 def _hide_resized(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> None:
     """onnxruntime refuses a Resize if it knows the rank of its data but not its sizes' length."""
     for node, sizes in resize_sizes(branch):
-        if sizes not in constants and (data := node.inputs[0]) and node.graph is not None:
-            given = zero.writer.apart().of(data)
+        if sizes not in constants and (data := node.inputs[0]):
+            given = zero.build.nested().of(data)
             node.replace_input_with(0, given.reshaped(given.op("Shape") + zero).value)
-            node.graph.insert_before(node, given.writer.nodes)
+            given.build.insert_before(node)

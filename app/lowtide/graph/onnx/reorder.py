@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import with_nested
-from lowtide.graph.onnx.structure import FreshNames, bodies
+from lowtide.graph.onnx.structure import FreshNames, bodies, copy_node
 
 
 def apply_schedule(model: OnnxModel, schedule: Sequence[str]) -> OnnxModel:
@@ -44,17 +44,9 @@ class _Copies:
         return self._latest.get(self._originals.get(value, value), value)
 
     def repeat(self, node: ir.Node) -> ir.Node:
-        copy = ir.Node(
-            node.domain,
-            node.op_type,
-            node.inputs,
-            map(_copy_attribute, node.attributes.values()),
-            overload=node.overload,
-            outputs=[ir.Value(name=v.name, type=v.type, shape=v.shape) for v in node.outputs],
-            version=node.version,
-            name=node.name,
-            metadata_props=dict(node.metadata_props),
-        )
+        outputs = [ir.Value(name=v.name, type=v.type, shape=v.shape) for v in node.outputs]
+        copy = copy_node(node, node.inputs, outputs, node.name)
+        copy.metadata_props.update(node.metadata_props)
         self._rename(copy)
         for original, value in zip(node.outputs, copy.outputs, strict=True):
             self._originals[value], self._latest[original] = original, value
@@ -75,18 +67,6 @@ class _Copies:
             for value in dict.fromkeys([*node.outputs, *formal]):
                 if value.name:
                     value.name = self._names.like(f"{value.name}.again")
-
-
-def _copy_attribute(attribute: ir.Attr) -> ir.Attr:
-    if attribute.type == ir.AttributeType.GRAPH:
-        return ir.AttrGraph(attribute.name, _copy_body(attribute.as_graph()))
-    if attribute.type == ir.AttributeType.GRAPHS:
-        return ir.AttrGraphs(attribute.name, list(map(_copy_body, attribute.as_graphs())))
-    return attribute
-
-
-def _copy_body(body: ir.Graph) -> ir.Graph:
-    return body.clone(allow_outer_scope_values=True)
 
 
 def _return_latest(graph: ir.Graph, copies: _Copies) -> None:

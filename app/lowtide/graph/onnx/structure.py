@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
 import onnx_ir as ir
 
@@ -65,6 +66,35 @@ def tensor_attributes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Attr]]:
         for attribute in node.attributes.values()
         if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
     ]
+
+
+def copy_node(
+    node: ir.Node,
+    inputs: Sequence[ir.Value | None],
+    outputs: Sequence[ir.Value],
+    name: str | None,
+    attributes: Mapping[str, ir.Attr] | None = None,
+) -> ir.Node:
+    """The same operator on other values. Its bodies are cloned, and its metadata is left out."""
+    return ir.Node(
+        node.domain,
+        node.op_type,
+        inputs,
+        map(_copy_attribute, (node.attributes if attributes is None else attributes).values()),
+        overload=node.overload,
+        outputs=outputs,
+        version=node.version,
+        name=name,
+    )
+
+
+def _copy_attribute(attribute: ir.Attr) -> ir.Attr:
+    clone = partial(ir.Graph.clone, allow_outer_scope_values=True)
+    if attribute.type == ir.AttributeType.GRAPH:
+        return ir.AttrGraph(attribute.name, clone(attribute.as_graph()))
+    if attribute.type == ir.AttributeType.GRAPHS:
+        return ir.AttrGraphs(attribute.name, list(map(clone, attribute.as_graphs())))
+    return attribute
 
 
 class FreshNames:

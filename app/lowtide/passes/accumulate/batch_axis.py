@@ -89,7 +89,7 @@ def find_flow(
     learned = varying_with(
         model.graph, training.sources, lambda v: tensor.dtype if (tensor := sizes.get(v)) else None
     )
-    survey = Survey(model.graph, sizes, training.writer.opset, learned, for_loss)
+    survey = Survey(model.graph, sizes, training.build.opset, learned, for_loss)
     leader = next(iter(axes))
     batch = sizes[leader].shape[axes[leader]]
     try:

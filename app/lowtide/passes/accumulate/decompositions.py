@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_standard
-from lowtide.passes.builder import Term, Writer
-from lowtide.passes.edits import heir_to
+from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules.losses import label_weights
 
@@ -14,30 +13,26 @@ _Form = Callable[[ir.Node, list[Term], Extents], Term | None]
 """Gets the node's inputs, and gives what replaces its first output, if anything does."""
 
 
-def write_out(graph: ir.Graph, extents: Extents, writer: Writer) -> None:
+def write_out(graph: ir.Graph, extents: Extents, build: TermBuilder) -> None:
     env = extents.given
     for node in list(graph):
         given = [value for value in node.inputs if value is not None]
         form = _FORMS.get(node.op_type) if is_standard(node) else None
         if form is None or not all(value in env for value in given):
             continue
-        writer.stem = node.name or ""
-        if new := form(node, [Term(value, env[value].dtype, writer) for value in given], extents):
-            _replace(graph, node, new, extents)
+        build.prefix = f"{node.name}/"
+        if new := form(node, [Term(value, env[value].dtype, build) for value in given], extents):
+            _replace(node, new, extents)
 
 
-def _replace(graph: ir.Graph, node: ir.Node, new: Term, extents: Extents) -> None:
+def _replace(node: ir.Node, new: Term, extents: Extents) -> None:
     """The node stays, for its other outputs."""
-    old, names = node.outputs[0], new.writer.names
-    heir = heir_to(old)
-    old.name = names.like(f"{old.name}:replaced")
+    old, heir = node.outputs[0], new.build.emit("Identity", new.value)
+    new.build.splice(node, {old: heir})
     if old in extents.given:
         extents.given[heir] = extents.given[old]
     if old in extents.proven:
         extents.proven[heir] = extents.proven[old]
-    old.replace_all_uses_with(heir, replace_graph_outputs=True)
-    same = ir.node("Identity", [new.value], outputs=[heir], name=names.like("same"))
-    graph.insert_after(node, [*new.writer.taken(), same])
 
 
 def _loss(node: ir.Node, inputs: list[Term], _: Extents) -> Term | None:

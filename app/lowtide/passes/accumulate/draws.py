@@ -7,6 +7,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import all_nodes, draws_numbers
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.passes.accumulate.rules import DRAWN_ALIKE
+from lowtide.passes.builder import Builder
 
 
 def without_draws(model: OnnxModel) -> OnnxModel:
@@ -18,13 +19,11 @@ def without_draws(model: OnnxModel) -> OnnxModel:
     if not drawing(model):
         return model
     calm = clone_model(model)
-    names = FreshNames(calm.ir.graph)
+    build = Builder(FreshNames(calm.ir.graph))
     for node in drawing(calm):
         if node.op_type == "Dropout":
-            off = ir.node("Constant", (), {"value": ir.tensor(np.array(False))})
-            off.name = off.outputs[0].name = names.like("off")
-            node.prepend(off)
-            node.replace_input_with(2, off.outputs[0])
+            node.replace_input_with(2, build.emit("Constant", value=ir.tensor(np.array(False))))
+            build.insert_before(node)
         else:
             dtype = node.attributes.get_int("dtype")
             node.op_type = "Cast" if dtype else "Identity"

@@ -7,13 +7,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, draws_numbers, reads
-from lowtide.graph.onnx.structure import name_of
 from lowtide.passes.accumulate.batch_axis import Unsplittable, ancestors
 from lowtide.passes.accumulate.micro_batch import Micro, Total
-from lowtide.passes.builder import Term, Writer
-
-_INLINED_BYTES = 64
-"""Runtimes infer shapes and fuse patterns only with constants that are in the same graph."""
+from lowtide.passes.builder import INLINED_BYTES, Term, TermBuilder
 
 
 @dataclass(frozen=True)
@@ -34,34 +30,29 @@ class Trips:
             return trip * self.even_size + np.arange(self.even_size)
         first = trip * self.size - self.slack
         bounds = (each.op("Squeeze") for each in (first.op("Max", 0), first + self.size))
-        return trip.writer.op("Range", *bounds, 1)
+        return trip.build.op("Range", *bounds, 1)
 
 
 class Body:
     """`values` has its copy of each value of the main graph that it makes itself."""
 
-    def __init__(self, writer: Writer, trips: Trips, learned: Set[ir.Value]) -> None:
-        self.writer, self._learned = writer, learned
+    def __init__(self, build: TermBuilder, trips: Trips, learned: Set[ir.Value]) -> None:
+        self.build, self._learned = build, learned
         self.values: dict[ir.Value, ir.Value] = {}
         self._trip = self.input(ir.DataType.INT64, "trip", ir.Shape([]))
         self._going = self.input(ir.DataType.BOOL, "going", ir.Shape([]))
         self.examples = trips.examples(self._trip)
 
     def input(self, dtype: ir.DataType, stem: str, shape: ir.Shape | None = None) -> Term:
-        value = ir.Value(name=self.writer.names.like(stem), type=ir.TensorType(dtype), shape=shape)
-        return Term(value, dtype, self.writer)
+        value = ir.Value(name=self.build.names.like(stem), type=ir.TensorType(dtype), shape=shape)
+        return Term(value, dtype, self.build)
 
     def own(self, term: Term) -> Term:
-        return Term(self._read(term.value), term.dtype, self.writer)
+        return Term(self._read(term.value), term.dtype, self.build)
 
     def copy(self, node: ir.Node) -> None:
-        names = self.writer.names
-        outputs = [ir.Value(name=v.name and names.like(name_of(v))) for v in node.outputs]
-        inputs = [value and self._read(value) for value in node.inputs]
-        copy = ir.Node(node.domain, node.op_type, inputs, node.attributes.values(), outputs=outputs)
-        copy.name = names.like(node.name or node.op_type)
-        self.writer.nodes.append(copy)
-        self.values.update(zip(node.outputs, outputs, strict=True))
+        copy = self.build.copy(node, [value and self._read(value) for value in node.inputs])
+        self.values.update(zip(node.outputs, copy.outputs, strict=True))
 
     def graph(self, carried: Sequence[Term], results: Sequence[Term]) -> ir.Graph:
         outputs: list[ir.Value] = []
@@ -71,16 +62,15 @@ class Body:
             term.value.type = ir.TensorType(term.dtype)
             outputs.append(term.value)
         inputs = [term.value for term in (self._trip, self._going, *carried)]
-        name = self.writer.names.like("micro_batch")
-        return ir.Graph(inputs, outputs, nodes=self.writer.nodes, name=name)
+        return self.build.graph("micro_batch", inputs, outputs)
 
     def _read(self, value: ir.Value) -> ir.Value:
         if value in self.values:
             return self.values[value]
         tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
-        if tensor is None or tensor.nbytes > _INLINED_BYTES or value in self._learned:
+        if tensor is None or tensor.nbytes > INLINED_BYTES or value in self._learned:
             return value
-        return self.writer.term(tensor.numpy()).value
+        return self.build.constant(tensor.numpy())
 
 
 def write_loops(micro: Micro, trips: Trips, shares: Mapping[Term, Term]) -> list[Term]:
@@ -106,7 +96,7 @@ def _readers_of(graph: ir.Graph, source: ir.Value) -> list[ir.Node]:
 class _Loops:
     def __init__(self, micro: Micro, trips: Trips, inner: list[ir.Node]) -> None:
         self._micro, self._trips, self._inner = micro, trips, inner
-        self._graph, self._writer = micro.survey.graph, micro.writer
+        self._graph, self._build = micro.survey.graph, micro.build
         self.pending = {total.whole: total for total in micro.totals.values()}
 
     def settle(self, results: Sequence[ir.Value]) -> None:
@@ -125,9 +115,9 @@ class _Loops:
 
     def write(self, totals: Sequence[Total], shares: Mapping[Term, Term]) -> list[Term]:
         """One loop, which defines the totals and gives the sum of each weight's shares."""
-        outer = self._writer
-        outer.stem = "accumulate"
-        inner = Writer(outer.opset, outer.names, stem="micro")
+        outer = self._build
+        outer.prefix = "accumulate/"
+        inner = replace(outer, prefix="micro/")
         body = Body(inner, self._trips, self._micro.survey.learned)
         body.values[self._micro.examples.value] = body.examples.value
         results = [*shares.values(), *(total.part for total in totals)]
@@ -138,14 +128,14 @@ class _Loops:
         stacked = [self._stackable(body, total) for total in totals]
         zeros = [outer.filled(0, weight.dtype, weight.op("Shape")) for weight in shares]
         inputs = [self._trips.count.op("Squeeze"), outer.term(np.array(True)), *zeros]
-        loop = ir.node(
+        loop = outer.node(
             "Loop",
-            [term.value for term in inputs],
-            {"body": body.graph(carried, [*sums, *stacked])},
-            outputs=[ir.Value(name=outer.names.like("accumulated")) for _ in results],
-            name=outer.names.like("accumulate"),
+            *(term.value for term in inputs),
+            outputs=[outer.value("accumulated") for _ in results],
+            name="accumulate",
+            body=body.graph(carried, [*sums, *stacked]),
         )
-        self._graph.extend([*outer.taken(), loop])
+        self._graph.extend(outer.taken())
         made = [replace(term, value=v) for term, v in zip(results, loop.outputs, strict=True)]
         for total, stack in zip(totals, made[len(shares) :], strict=True):
             self._define(total.whole, self._whole(total, stack))
@@ -168,7 +158,7 @@ class _Loops:
             return part
         rows = part.op("Shape")[:1]
         full = rows * self._trips.size // body.examples.op("Shape")
-        return part.op("Gather", (body.writer.counted(full) - (full - rows)).op("Max", 0))
+        return part.op("Gather", (body.build.counted(full) - (full - rows)).op("Max", 0))
 
     def _whole(self, total: Total, stack: Term) -> Term:
         if total.place is None:
@@ -182,6 +172,5 @@ class _Loops:
     def _define(self, whole: ir.Value, result: Term) -> None:
         del self.pending[whole]
         self._graph.inputs.remove(whole)
-        name = self._writer.names.like("total")
-        same = ir.node("Identity", [result.value], outputs=[whole], name=name)
-        self._graph.extend([*self._writer.taken(), same])
+        self._build.node("Identity", result.value, outputs=[whole], name="total")
+        self._graph.extend(self._build.taken())

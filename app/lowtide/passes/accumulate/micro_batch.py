@@ -11,7 +11,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import FAR, captured, reads
 from lowtide.passes.accumulate.batch_axis import Flow, Survey, Unsplittable
 from lowtide.passes.accumulate.rules import Place
-from lowtide.passes.builder import Term, Writer
+from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.edits import heir_to
 
 
@@ -28,7 +28,7 @@ class Total:
 class Micro:
     survey: Survey
     flow: Flow
-    writer: Writer
+    build: TermBuilder
     examples: Term
     batch: Term
     """The whole batch's size, as a vector of one.
@@ -42,7 +42,7 @@ class Micro:
         graph, flow = self.survey.graph, self.flow
         inner: set[ir.Value] = set()
         for node in list(graph):
-            self.writer.stem = node.name or ""
+            self.build.prefix = f"{node.name}/"
             if not inner.isdisjoint(captured(node)):
                 raise Unsplittable(f"the body of node {node.name} reads a size of the batch.")
             if node in flow.tail:
@@ -52,14 +52,14 @@ class Micro:
                 self._read_pieces(node)
                 if node.op_type == "Shape" and node.inputs[0] in flow.places:
                     self._measure_whole(node)
-            graph.insert_before(node, self.writer.taken())
+            self.build.insert_before(node)
             if node in flow.sums:
                 self._add_up(node)
-            graph.insert_after(node, self.writer.taken())
+            graph.insert_after(node, self.build.taken())
         for position, value in enumerate(graph.outputs):
             if value in inner:
                 graph.outputs[position] = self._total(value)
-        graph.extend(self.writer.taken())
+        graph.extend(self.build.taken())
 
     def piece(self, whole: Term, place: Place) -> Term:
         """The micro-batch's rows of a value that exists for the whole batch."""
@@ -71,8 +71,8 @@ class Micro:
             return whole.op("Gather", self.examples, axis=place.axis)
         if place.rounds.varies:
             raise Unsplittable(f"{whole.value.name} has the examples interleaved.")
-        rounds = (self.batch > 1).pick(self.writer.term([place.rounds.size]), 1)
-        rows = self.writer.counted(whole.op("Shape")[place.axis : place.axis + 1])
+        rounds = (self.batch > 1).pick(self.build.term([place.rounds.size]), 1)
+        rows = self.build.counted(whole.op("Shape")[place.axis : place.axis + 1])
         own = rows.reshaped(rounds, self.batch, -1).op("Gather", self.examples, axis=1)
         return whole.op("Gather", own.reshaped(-1), axis=place.axis)
 
@@ -83,7 +83,7 @@ class Micro:
     def _term(self, value: ir.Value | None) -> Term:
         if value is None or (tensor := self.survey.sizes.get(value)) is None:
             raise Unsplittable(f"the shape of {value and value.name} is unknown.")
-        return Term(value, tensor.dtype, self.writer)
+        return Term(value, tensor.dtype, self.build)
 
     def _read_pieces(self, node: ir.Node) -> None:
         passage = self.flow.passages.get(node)
@@ -104,7 +104,7 @@ class Micro:
             self._squeeze_as_whole(node, passage.inputs[0])
 
     def _is_entry(self, vector: Term, entry: int) -> Term:
-        return self.writer.counted(vector.op("Shape")).op("Equal", entry)
+        return self.build.counted(vector.op("Shape")).op("Equal", entry)
 
     def _whole_shape(self, piece: Term, place: Place) -> Term:
         own = piece.op("Shape")
@@ -113,7 +113,7 @@ class Micro:
     def _squeeze_as_whole(self, node: ir.Node, place: Place) -> None:
         """Without axes, it would also drop the axis of a micro-batch of one example."""
         assert node.inputs[0] is not None
-        piece = self.writer.of(node.inputs[0])
+        piece = self.build.of(node.inputs[0])
         is_kept = self._whole_shape(piece, place).op("Equal", 1).op("Not")
         shape = piece.op("Shape").op("Gather", is_kept.op("NonZero").op("Squeeze", [0]))
         node.op_type, node.attributes["allowzero"] = "Reshape", ir.AttrInt64("allowzero", 1)
@@ -125,14 +125,14 @@ class Micro:
         measured = self._term(node.inputs[0])
         tensor = self.survey.sizes[measured.value]
         if tensor.has_proven_rank and all(extent.fixed for extent in tensor.shape):
-            shape = self.writer.term(tensor.info.shape)
+            shape = self.build.term(tensor.info.shape)
         else:
             shape = self._whole_shape(measured, self.flow.places[measured.value])
         bounds = node.attributes.get_int("start", 0), node.attributes.get_int("end", FAR)
         node.op_type = "Slice"
         node.attributes.clear()
         node.resize_inputs(3)
-        for position, term in enumerate([shape, *(self.writer.term([b]) for b in bounds)]):
+        for position, term in enumerate([shape, *(self.build.term([b]) for b in bounds)]):
             node.replace_input_with(position, term.value)
 
     def _add_up(self, node: ir.Node) -> None:
@@ -167,7 +167,7 @@ class Micro:
     def _stand_in(self, value: ir.Value, part: Term, place: Place | None) -> ir.Value:
         """It inherits from the value, which may be an output."""
         sizes, whole = self.survey.sizes, heir_to(value)
-        value.name = self.writer.names.like(f"{value.name}:part")
+        value.name = self.build.names.like(f"{value.name}:part")
         sizes[value] = sizes[whole]
         self.totals[value] = Total(whole, part, place)
         return whole

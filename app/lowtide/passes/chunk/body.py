@@ -7,7 +7,7 @@ from itertools import zip_longest
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
-from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.region import Cut, Member, Span
 from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.trip import Trip, whole_length
@@ -36,7 +36,7 @@ class _Piece:
     attributes: dict[str, ir.Attr]
 
     @property
-    def build(self) -> Builder:
+    def build(self) -> SizedBuilder:
         return self.trip.build
 
     def input(self, position: int) -> ir.Value:

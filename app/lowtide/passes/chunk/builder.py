@@ -1,105 +1,57 @@
-"""Writes new nodes, and the integer arithmetic that finds a chunk's bounds.
+"""The builder for loops: it records shapes, and does the arithmetic that finds a chunk's bounds.
 
-Unlike `terms.Writer`, it records the sizes of all that it writes, since a body is planned again.
+Every value that it makes gets an entry in `Sizes`, because a loop's body is planned again.
 """
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
-from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Array
+from lowtide.passes.builder import INLINED_BYTES, Builder
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
-from lowtide.passes.edits import inherit
-
-_INLINED_BYTES = 64
-"""Runtimes fuse patterns such as GELU only if they find the scalars in the same graph."""
 
 Index = int | ir.Value
 """An integer: known now, or an int64 tensor of shape [1] that the model computes."""
 
 
 @dataclass
-class Builder:
-    """Collects the nodes of one scope. It folds what is known and makes each index only once."""
+class SizedBuilder(Builder):
+    """Folds arithmetic on known indices, and computes each unknown one only once."""
 
     opset: int
-    names: FreshNames
     sizes: Sizes
-    nodes: list[ir.Node] = field(default_factory=list)
-    _made: dict[object, ir.Value] = field(default_factory=dict)
-
-    def nested(self) -> "Builder":
-        return Builder(self.opset, self.names, self.sizes)
-
-    def add_node(self, node: ir.Node, stems: Sequence[str | None] = ()) -> ir.Node:
-        node.name = self.names.like(node.name or node.op_type)
-        for position, output in enumerate(node.outputs):
-            stem = stems[position] if stems else node.op_type.lower()
-            output.name = self.names.like(stem) if stem else ""
-        self.nodes.append(node)
-        return node
-
-    def copy(
-        self,
-        node: ir.Node,
-        inputs: Sequence[ir.Value | None],
-        attributes: Mapping[str, ir.Attr] | None = None,
-    ) -> ir.Node:
-        copy = ir.Node(
-            node.domain,
-            node.op_type,
-            inputs,
-            (node.attributes if attributes is None else attributes).values(),
-            num_outputs=len(node.outputs),
-            name=node.name,
-        )
-        return self.add_node(copy, [value.name for value in node.outputs])
-
-    def splice(self, node: ir.Node, results: Mapping[ir.Value, ir.Value]) -> None:
-        """Put the new nodes in `node`'s place. Each result takes over an old value's name."""
-        assert node.graph is not None
-        own = {old: self._own(new) for old, new in results.items()}
-        node.graph.insert_before(node, self.nodes)
-        for old, new in own.items():
-            inherit(new, old)
-            old.name = self.names.like(f"{old.name}:replaced")
-            old.replace_all_uses_with(new, replace_graph_outputs=True)
 
     def op(self, op_type: str, *inputs: ir.Value | None, like: Tensor, **attrs: Any) -> ir.Value:
-        """`like` is what the one output will be."""
-        output = self.add_node(ir.node(op_type, inputs, attrs)).outputs[0]
+        """`like` is the type and shape of the one output."""
+        output = self.emit(op_type, *inputs, **attrs)
         self.sizes[output] = like
         return output
 
     def vector(self, length: int = 1, dtype: ir.DataType = ir.DataType.INT64) -> Tensor:
         return Tensor(dtype, (Extent.of(length),))
 
-    def small(self, op_type: str, *inputs: ir.Value, length: int = 1, **attrs: Any) -> ir.Value:
-        """A step of size arithmetic."""
-        key = (op_type, inputs, tuple(attrs.items()))
-        if key not in self._made:
-            self._made[key] = self.op(op_type, *inputs, like=self.vector(length), **attrs)
-        return self._made[key]
+    def index_op(self, op_type: str, *inputs: ir.Value, length: int = 1, **attrs: Any) -> ir.Value:
+        """An operation on indices, which gives an int64 vector of that length."""
+        output = self.emit_once(op_type, *inputs, **attrs)
+        self.sizes[output] = self.vector(length)
+        return output
 
     def constant(self, data: Array) -> ir.Value:
-        key = (data.dtype, data.shape, data.tobytes())
-        if key not in self._made:
-            tensor = ir.tensor(data)
-            shape = tuple(map(Extent.of, data.shape))
-            like = Tensor(tensor.dtype, shape, data, constant=True, contents=data)
-            self._made[key] = self.op("Constant", like=like, value=tensor)
-        return self._made[key]
+        output, shape = super().constant(data), tuple(map(Extent.of, data.shape))
+        dtype = ir.DataType.from_numpy(data.dtype)
+        self.sizes[output] = Tensor(dtype, shape, data, constant=True, contents=data)
+        return output
 
     def captured(self, value: ir.Value) -> ir.Value:
         """A value from outside this scope or, if it is a small constant, a copy inside."""
         tensor = self.sizes.get(value)
-        if tensor is None or tensor.data is None or tensor.nbytes > _INLINED_BYTES:
+        if tensor is None or tensor.data is None or tensor.nbytes > INLINED_BYTES:
             return value
         return self.constant(tensor.data)
 
@@ -110,7 +62,7 @@ class Builder:
         parts = [self.ints(entry) if isinstance(entry, int) else entry for entry in entries]
         if len(parts) == 1:
             return parts[0]
-        return self.small("Concat", *parts, length=len(parts), axis=0)
+        return self.index_op("Concat", *parts, length=len(parts), axis=0)
 
     def add(self, a: Index, b: Index) -> Index:
         if b == 0:
@@ -142,10 +94,10 @@ class Builder:
         """With no condition, it is `then`."""
         if condition is None or then == otherwise:
             return then
-        return self.small("Where", condition, self.ints(then), self.ints(otherwise))
+        return self.index_op("Where", condition, self.ints(then), self.ints(otherwise))
 
     def shape(self, value: ir.Value) -> ir.Value:
-        return self.small("Shape", value, length=len(self.sizes[value].shape))
+        return self.index_op("Shape", value, length=len(self.sizes[value].shape))
 
     def part_of_shape(self, shape: ir.Value, reader: ir.Node) -> ir.Value:
         """What a Shape node gives, if its input has that shape."""
@@ -159,7 +111,7 @@ class Builder:
     def entry(self, vector: ir.Value, position: int) -> Index:
         if (data := self.sizes[vector].data) is not None:
             return int(data[position])
-        return self.small("Gather", vector, self.ints(position))
+        return self.index_op("Gather", vector, self.ints(position))
 
     def length(self, value: ir.Value, axis: int) -> Index:
         extent = self.sizes[value].shape[axis]
@@ -170,7 +122,7 @@ class Builder:
         here = np.arange(length := tensor.shape[0].size) == position % length
         if tensor.data is not None and isinstance(entry, int):
             return self.constant(np.where(here, entry, tensor.data))
-        return self.small("Where", self.constant(here), self.ints(entry), vector, length=length)
+        return self.index_op("Where", self.constant(here), self.ints(entry), vector, length=length)
 
     def scalar(self, index: Index) -> ir.Value:
         if isinstance(index, int):
@@ -189,14 +141,10 @@ class Builder:
             return self.op(op_type, x, self.ints(*axes), like=like, **attrs)
         return self.op(op_type, x, like=like, axes=list(axes), **attrs)
 
-    def _own(self, value: ir.Value) -> ir.Value:
-        """A value that may be renamed."""
-        return value if value.graph is None else self.op("Identity", value, like=self.sizes[value])
-
     def _binary(self, op_type: str, fold: Callable[[int, int], int], a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):
             return int(fold(a, b))
-        return self.small(op_type, self.ints(a), self.ints(b))
+        return self.index_op(op_type, self.ints(a), self.ints(b))
 
     def _pick(self, op_type: str, fold: Callable[[int, int], int], a: Index, b: Index) -> Index:
         if self.opset >= 12 or (isinstance(a, int) and isinstance(b, int)):
@@ -204,4 +152,4 @@ class Builder:
         first, second = self.ints(a), self.ints(b)  # Min and Max take integers from opset 12.
         test = "Less" if op_type == "Min" else "Greater"
         wins = self.op(test, first, second, like=self.vector(dtype=ir.DataType.BOOL))
-        return self.small("Where", wins, first, second)
+        return self.index_op("Where", wins, first, second)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.symbolic.dims import floor_div
-from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.rules.attention import MASK, PAST_KEY, SCORE_SETTINGS, is_positionless
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.sizes import ONE, Extent, Tensor
@@ -19,7 +19,7 @@ _SWAP_HEADS_AND_ROWS = [0, 2, 1, 3]
 _ROWS = 2
 
 
-def decompose_norm(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
+def decompose_norm(build: SizedBuilder, op: Op) -> dict[ir.Value, ir.Value]:
     """An InstanceNormalization becomes two statistics and an elementwise step.
 
     As one operator it needs all of time or space at once, and so keeps the largest tensor of a
@@ -52,7 +52,7 @@ def decompose_norm(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
 _KEY_LENGTHS, _SCORES = 6, 3
 
 
-def decompose_attention(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
+def decompose_attention(build: SizedBuilder, op: Op) -> dict[ir.Value, ir.Value]:
     """Moves all that ties an Attention's heads or query rows together out of the node.
 
     What is left has heads on an axis of their own, no cache and no `is_causal`. The cache becomes a
@@ -80,7 +80,7 @@ def decompose_attention(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
     return {node.outputs[0]: result, **presents}
 
 
-def _by_head(build: Builder, op: Op, position: int, count: str) -> ir.Value:
+def _by_head(build: SizedBuilder, op: Op, position: int, count: str) -> ir.Value:
     """The input at `position`, as [batch, heads, rows, features]."""
     if len(op.shape(position)) == 4:
         return op.input(position)
@@ -91,13 +91,13 @@ def _by_head(build: Builder, op: Op, position: int, count: str) -> ir.Value:
     return _swapped(build, build.op("Reshape", op.input(position), shape, like=like))
 
 
-def _swapped(build: Builder, x: ir.Value) -> ir.Value:
+def _swapped(build: SizedBuilder, x: ir.Value) -> ir.Value:
     tensor = build.sizes[x]
     like = Tensor(tensor.dtype, tuple(tensor.shape[axis] for axis in _SWAP_HEADS_AND_ROWS))
     return build.op("Transpose", x, like=like, perm=_SWAP_HEADS_AND_ROWS)
 
 
-def _with_past(build: Builder, op: Op, position: int) -> ir.Value:
+def _with_past(build: SizedBuilder, op: Op, position: int) -> ir.Value:
     new, past = _by_head(build, op, position, "kv_num_heads"), PAST_KEY + position - 1
     if not op.has(past):
         return new
@@ -106,7 +106,7 @@ def _with_past(build: Builder, op: Op, position: int) -> ir.Value:
     return build.op("Concat", op.input(past), new, like=like, axis=2)
 
 
-def _visible(build: Builder, query: ir.Value, key: ir.Value, past: Index) -> ir.Value:
+def _visible(build: SizedBuilder, query: ir.Value, key: ir.Value, past: Index) -> ir.Value:
     rows, columns = (build.sizes[x].shape[2] for x in (query, key))
     own = build.count(past, build.add(past, build.length(query, 2)), rows)
     own = build.with_axes("Unsqueeze", own, [1], Tensor(ir.DataType.INT64, (rows, ONE)))
@@ -114,7 +114,7 @@ def _visible(build: Builder, query: ir.Value, key: ir.Value, past: Index) -> ir.
     return build.op("GreaterOrEqual", own, seen, like=Tensor(ir.DataType.BOOL, (rows, columns)))
 
 
-def _masked_too(build: Builder, op: Op, visible: ir.Value, keys: Index) -> ir.Value:
+def _masked_too(build: SizedBuilder, op: Op, visible: ir.Value, keys: Index) -> ir.Value:
     """The operator pads a mask that is shorter than the keys, and that now has to come first."""
     scores, shape, dtype = build.sizes[visible].shape, op.shape(MASK), op.dtype(MASK)
     require(shape and (dtype == ir.DataType.BOOL or dtype.is_floating_point()))
@@ -133,7 +133,7 @@ _SCALES, _SIZES = 2, 3
 _FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
 
 
-def decompose_resize(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
+def decompose_resize(build: SizedBuilder, op: Op) -> dict[ir.Value, ir.Value]:
     """Each row of a corner-aligned linear Resize becomes a blend of two gathered rows.
 
     Its grid depends on the whole length, so no strip of the input can be resized alone. Gathered by
@@ -158,7 +158,7 @@ def decompose_resize(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
     return {old: build.op("Resize", *inputs, like=op.sizes[old], **op.node.attributes)}
 
 
-def _blend(build: Builder, x: ir.Value, rows: Index, extent: Extent) -> ir.Value:
+def _blend(build: SizedBuilder, x: ir.Value, rows: Index, extent: Extent) -> ir.Value:
     """Row r lies at r * (last given) / (last made): integers give its neighbours exactly."""
     numbers, shares = Tensor(_INT, (extent,)), Tensor(_FLOAT, (extent,))
     last = build.sub(build.length(x, _ROWS), 1)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.costs import Node, Value
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import copy_node, name_of
 from lowtide.passes.chunk.cost import Bill, Item
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.scope import Scope
@@ -70,11 +70,5 @@ def _interface(loop: Loop) -> list[ir.Value]:
 
 
 def _copy(node: ir.Node, values: Mapping[ir.Value, ir.Value]) -> ir.Node:
-    return ir.Node(
-        node.domain,
-        node.op_type,
-        [None if value is None else values[value] for value in node.inputs],
-        node.attributes.values(),
-        outputs=[values[value] for value in node.outputs],
-        name=node.name,
-    )
+    inputs = [value and values[value] for value in node.inputs]
+    return copy_node(node, inputs, [values[value] for value in node.outputs], node.name)

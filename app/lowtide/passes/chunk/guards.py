@@ -11,7 +11,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import GUARD, is_guard
 from lowtide.graph.onnx.symbolic import Dim, Guards
 from lowtide.graph.onnx.symbolic.dims import Atom, Symbol, described, is_nonnegative, terms
-from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.sizes import Tensor
 
 _AND = "\n"
@@ -32,20 +32,18 @@ class GuardWriter:
     What it writes can't fail, even where an earlier guard that gives it its meaning does not hold.
     """
 
-    build: Builder
+    build: SizedBuilder
     sources: Mapping[str, ir.Value] | None
     """The values that symbols are read from, by name. Without them, a check is only declared."""
     checks: dict[Guards, Check] = field(default_factory=dict)
 
     def check(self, guards: Guards, before: ir.Node) -> Check:
         if guards not in self.checks and self.sources is None:
-            holds = ir.Value(name=self.build.names.like("holds"))
+            holds = self.build.value("holds")
             self.build.sizes[holds], self.checks[guards] = _FLAG, Check(holds, holds)
         if guards not in self.checks:
             self.checks[guards] = self._written(guards)
-            assert before.graph is not None
-            before.graph.insert_before(before, self.build.nodes)
-            self.build.nodes = []
+            self.build.insert_before(before)
         return self.checks[guards]
 
     def _written(self, guards: Guards) -> Check:
@@ -73,7 +71,7 @@ class GuardWriter:
         build = self.build
         dividend, divisor = self._size(atom.dividend), build.max(self._size(atom.divisor), 1)
         if not is_nonnegative(atom.dividend):  # Div rounds towards zero, and Mod does not.
-            rest = build.small("Mod", build.ints(dividend), build.ints(divisor))
+            rest = build.index_op("Mod", build.ints(dividend), build.ints(divisor))
             dividend = build.sub(dividend, rest)
         return build.div(dividend, divisor)
 
@@ -81,18 +79,18 @@ class GuardWriter:
         assert self.sources is not None
         build, source = self.build, self.sources[symbol.value]
         if symbol.kind == "rank":
-            return build.small("Shape", build.shape(source))
+            return build.index_op("Shape", build.shape(source))
         tensor = build.sizes[source]
         if symbol.kind == "size":
             shape = build.shape(source)
             if not tensor.has_proven_rank:
                 zeros = build.ints(*[0] * len(tensor.shape))
-                shape = build.small("Concat", shape, zeros, length=2 * len(tensor.shape), axis=0)
+                shape = build.index_op("Concat", shape, zeros, length=2 * len(tensor.shape), axis=0)
             return build.entry(shape, symbol.index)
         length = tensor.info.elements
         flat = build.op("Reshape", source, build.ints(-1), like=build.vector(length, tensor.dtype))
         if symbol.kind == "entry":
-            wide = build.small("Cast", flat, length=length, to=ir.DataType.INT64)
+            wide = build.index_op("Cast", flat, length=length, to=ir.DataType.INT64)
             return build.entry(wide, symbol.index)
         sample = build.constant(np.array(symbol.sample, tensor.dtype.numpy()))
         same = build.op("Equal", flat, sample, like=build.vector(length, ir.DataType.BOOL))
@@ -101,7 +99,7 @@ class GuardWriter:
     def _count(self, flags: ir.Value) -> ir.Value:
         build = self.build
         length = build.sizes[flags].shape[0].size
-        ones = build.small("Cast", flags, length=length, to=ir.DataType.INT64)
+        ones = build.index_op("Cast", flags, length=length, to=ir.DataType.INT64)
         return build.op("ReduceSum", ones, like=_COUNT, keepdims=0)
 
 
@@ -112,8 +110,11 @@ def assumptions(model: ir.Model) -> list[str]:
 
 
 def with_fallback(
-    loop: Builder, results: Mapping[ir.Value, ir.Value], nodes: Iterable[ir.Node], holds: ir.Value
-) -> tuple[Builder, dict[ir.Value, ir.Value]]:
+    loop: SizedBuilder,
+    results: Mapping[ir.Value, ir.Value],
+    nodes: Iterable[ir.Node],
+    holds: ir.Value,
+) -> tuple[SizedBuilder, dict[ir.Value, ir.Value]]:
     """An If that runs the loop or else `nodes`, which are what the loop stands for.
 
     Scan needs the rank of each piece, so no trip can take tensors of another rank.
@@ -124,16 +125,14 @@ def with_fallback(
         inputs = [value and (copies.get(value) or plain.captured(value)) for value in node.inputs]
         copies.update(zip(node.outputs, plain.copy(node, inputs).outputs, strict=True))
 
-    def branch(build: Builder, made: Mapping[ir.Value, ir.Value], stem: str) -> ir.Graph:
+    def branch(build: SizedBuilder, made: Mapping[ir.Value, ir.Value], stem: str) -> ir.Graph:
         for old in results:
             made[old].type = ir.TensorType(loop.sizes[old].dtype)
-        outputs = [made[old] for old in results]
-        return ir.Graph([], outputs, nodes=build.nodes, name=loop.names.like(stem))
+        return build.graph(stem, [], [made[old] for old in results])
 
     branches = {
         "then_branch": branch(loop, results, "in_pieces"),
         "else_branch": branch(plain, {old: copies[old] for old in results}, "whole"),
     }
-    choice = ir.node("If", [holds], branches, num_outputs=len(results), name="guarded")
-    outer.add_node(choice, ["result"] * len(results))
+    choice = outer.node("If", holds, outputs=len(results), name="guarded", **branches)
     return outer, dict(zip(results, choice.outputs, strict=True))

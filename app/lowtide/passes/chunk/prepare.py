@@ -14,7 +14,7 @@ from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.symbolic import Dim
 from lowtide.graph.onnx.symbolic.dims import Undecided, is_nonnegative
 from lowtide.graph.onnx.traits import Trait
-from lowtide.passes.chunk.builder import Builder
+from lowtide.passes.chunk.builder import SizedBuilder
 from lowtide.passes.chunk.decompositions import (
     decompose_attention,
     decompose_norm,
@@ -28,7 +28,7 @@ from lowtide.passes.edits import drop_unused
 
 @dataclass(frozen=True)
 class _Pattern:
-    write: Callable[[Builder, Op], Mapping[ir.Value, ir.Value]]
+    write: Callable[[SizedBuilder, Op], Mapping[ir.Value, ir.Value]]
     """Gives the values that replace the node's outputs, or raises Blocked."""
     least_share: float = 0.0
     """A rewrite that slows a node is applied only if it makes this share of the largest tensor."""
@@ -49,7 +49,7 @@ def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
         pattern = _PATTERNS.get(node.op_type)
         if pattern and is_standard(node) and size_bytes > pattern.least_share * largest_bytes:
             with suppress(Blocked, Undecided):
-                build, op = Builder(opset, names, sizes), Op(node, sizes, opset)
+                build, op = SizedBuilder(names, opset, sizes), Op(node, sizes, opset)
                 results = pattern.write(build, op)
                 require(not op.assumed)
                 build.splice(node, results)
@@ -58,7 +58,7 @@ def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
     return (model, Sizes.of(model.ir, *sample)) if changed else None
 
 
-def _cancel_reshapes(build: Builder, op: Op) -> dict[ir.Value, ir.Value]:
+def _cancel_reshapes(build: SizedBuilder, op: Op) -> dict[ir.Value, ir.Value]:
     """Drops a pair of Reshapes with only elementwise nodes between them. `op` is the second.
 
     Exporters flatten [batch, tokens, features] for each Gemm and restore it for the activation.
@@ -123,7 +123,7 @@ def _fits_both(operand: Shape, first: Shape, second: Shape) -> bool:
     return len(operand) <= len(second) and (not rank or first[-rank:] == second[-rank:])
 
 
-def _replace_shape_readers(build: Builder, readers: list[ir.Node], entry: Op) -> None:
+def _replace_shape_readers(build: SizedBuilder, readers: list[ir.Node], entry: Op) -> None:
     """Give Shape nodes the Reshape's own operand, or they would keep the old tensors alive."""
     operand = entry.sizes.get(entry.node.inputs[1])
     if (
@@ -139,7 +139,7 @@ def _replace_shape_readers(build: Builder, readers: list[ir.Node], entry: Op) ->
             own.splice(reader, {reader.outputs[0]: own.part_of_shape(shape, reader)})
 
 
-def _explicit_shape(build: Builder, reshape: Op, entries: list[Dim]) -> ir.Value:
+def _explicit_shape(build: SizedBuilder, reshape: Op, entries: list[Dim]) -> ir.Value:
     """The operand, with the input's size wherever a 0 would copy that."""
     operand, given = reshape.input(1), reshape.input(0)
     for axis, (entry, extent) in enumerate(zip(entries, reshape.out, strict=True)):

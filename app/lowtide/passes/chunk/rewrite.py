@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import FreshNames, bodies
 from lowtide.graph.onnx.symbolic import Guards
-from lowtide.passes.chunk.builder import Builder
+from lowtide.passes.chunk.builder import SizedBuilder
 from lowtide.passes.chunk.guards import Check, GuardWriter, with_fallback
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Solved, plan_loops
@@ -120,8 +120,8 @@ class LoopWriter:
         build.splice(loop.region.root, results)
         return written.body
 
-    def _builder(self) -> Builder:
-        return Builder(self.opset, self._names, self.sizes)
+    def _builder(self) -> SizedBuilder:
+        return SizedBuilder(self._names, self.opset, self.sizes)
 
     def _plan_inside(
         self, body: ir.Graph, policy: Policy, around: tuple[str, ...], checks: dict[Guards, Check]

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.symbolic import Guards
 from lowtide.passes.chunk.body import Body
-from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.region import Region
 from lowtide.passes.chunk.rules.partials import Combine
@@ -33,13 +33,13 @@ class Written:
 
 
 def write_loop(
-    build: Builder, loop: Loop, nodes: list[ir.Node], guards: Guards, holds: ir.Value | None
+    build: SizedBuilder, loop: Loop, nodes: list[ir.Node], guards: Guards, holds: ir.Value | None
 ) -> Written:
     """Add what stands in for the root to `build`. `nodes` are the region's, in order."""
     region, sizes = loop.region, build.sizes
     length = _length(build, loop)
     step = loop.step if region.extent.fixed else _step_for_shapes(build, loop, length)
-    start = ir.Value(name=build.names.like("start"))
+    start = build.value("start")
     sizes[start] = build.vector()
     length, step = build.select(holds, length, 1), build.select(holds, step, 1)
     trip = Trip(loop, build, build.nested(), length, step, start, guards, holds)
@@ -52,7 +52,7 @@ def write_loop(
         graph, stacks = _scan(trip, [_stackable(trip, body.piece(old, span)) for old in outputs])
         new = [_joined(trip, stack, sizes[old]) for old, stack in zip(outputs, stacks, strict=True)]
     elif (combine := region.reduction.combine) == "carry":
-        carried = ir.Value(name=build.names.like("carried"))
+        carried = build.value("carried")
         sizes[carried] = sizes[outputs[0]]
         graph, new = _scan(trip, [body.partial_result(carried)], carried)
     else:
@@ -67,28 +67,27 @@ def _scan(
     """The results are stacked or, with `carried`, fed back in, starting from the root's input."""
     build, sizes, root = trip.outer, trip.outer.sizes, trip.loop.region.root
     given = [carried, trip.start] if carried else [trip.start]
-    graph = ir.Graph(given, results, nodes=trip.build.nodes, name=build.names.like("chunk"))
+    graph = trip.build.graph("chunk", given, results)
     slices = (node.outputs[0] for node in graph if node.op_type == "Slice")
     for value in (*given, *results, *slices):
         if (tensor := sizes.get(value)) and (tensor.has_proven_rank or value in (*given, *results)):
             _annotate(value, tensor)
 
-    attributes: dict[str, ir.Graph | int] = {"body": graph, "num_scan_inputs": 1}
     inputs = [*root.inputs[: len(given) - 1], _starts(trip)]
-    scan = ir.node("Scan", inputs, attributes, num_outputs=len(results), name=f"{root.name}:loop")
-    build.add_node(scan, ["pieces"] * len(results))
+    name, outputs = f"{root.name}:loop", [build.value("pieces") for _ in results]
+    build.node("Scan", *inputs, outputs=outputs, name=name, body=graph, num_scan_inputs=1)
     leading = () if carried else (trip.count,)
-    for output, result in zip(scan.outputs, results, strict=True):
+    for output, result in zip(outputs, results, strict=True):
         sizes[output] = Tensor(sizes[result].dtype, leading + sizes[result].shape)
-    return graph, list(scan.outputs)
+    return graph, outputs
 
 
-def _length(build: Builder, loop: Loop) -> Index:
+def _length(build: SizedBuilder, loop: Loop) -> Index:
     yardstick = None if loop.region.extent.is_constant else loop.region.yardstick()
     return whole_length(build, *yardstick) if yardstick else loop.region.extent.size
 
 
-def _step_for_shapes(build: Builder, loop: Loop, length: Index) -> Index:
+def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:
     """As many rows as make the widest piece as large as it is at the sample's sizes."""
     region = loop.region
     axis = region.members[loop.widest].span.cut.axis
@@ -176,7 +175,9 @@ def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
     return build.slice(rejoined, axis, 0, build.select(trip.holds, trip.length, FAR), whole)
 
 
-def _merged(build: Builder, stack: ir.Value, axis: int, rows: Index, whole: Tensor) -> ir.Value:
+def _merged(
+    build: SizedBuilder, stack: ir.Value, axis: int, rows: Index, whole: Tensor
+) -> ir.Value:
     """Two axes as one. Sizes that vary are copied in place, which also holds if they are 0."""
     before, after = whole.shape[:axis], whole.shape[axis + 1 :]
     if isinstance(rows, int) and all(extent.fixed and extent.size for extent in (*before, *after)):

@@ -13,14 +13,14 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.symbolic import Dim, Guards
 from lowtide.graph.onnx.symbolic.dims import Symbol, dim_of, symbols
-from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.region import Span
 from lowtide.passes.chunk.rules.split import Link
 from lowtide.passes.chunk.sizes import Extent, Tensor
 
 
-def whole_length(build: Builder, border: ir.Value, links: list[Link]) -> Index:
+def whole_length(build: SizedBuilder, border: ir.Value, links: list[Link]) -> Index:
     """The length of the axis that `links` lead to, from a border's, without making the tensor."""
     length = build.length(border, links[0].axis)
     for link in links:
@@ -36,9 +36,9 @@ def whole_length(build: Builder, border: ir.Value, links: list[Link]) -> Index:
 @dataclass(frozen=True)
 class Trip:
     loop: Loop
-    outer: Builder
+    outer: SizedBuilder
     """For what is the same in every trip."""
-    build: Builder
+    build: SizedBuilder
     length: Index
     step: Index
     start: ir.Value
@@ -134,5 +134,5 @@ class Trip:
         return span.proportional and not span.before and not span.after
 
     @staticmethod
-    def _scaled(build: Builder, rows: Index, span: Span) -> Index:
+    def _scaled(build: SizedBuilder, rows: Index, span: Span) -> Index:
         return build.div(build.mul(rows, span.cut.scale.numerator), span.cut.scale.denominator)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
-from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.structure import copy_node, name_of
 from lowtide.passes.control_deps import ControlDep, insert_control_deps, proven_lengths
 from lowtide.passes.edits import heir_to, redirect
 from lowtide.passes.fuse.flat import Flat
@@ -80,8 +80,7 @@ class _KernelNodes:
         origin = self._flat.nodes[op.origin]
         names = dict(zip(reads(origin), op.step.inputs, strict=True))
         inputs = [None if value is None else scope[names[value]] for value in origin.inputs]
-        attributes = origin.attributes.values()
-        return ir.Node("", origin.op_type, inputs, attributes, outputs=results, name=name)
+        return copy_node(origin, inputs, results, name)
 
     def _function(self, kernel: Kernel, outputs: Sequence[str]) -> str:
         """Its name. Like kernels share one function."""

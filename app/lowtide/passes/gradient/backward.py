@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.operators import is_operator, is_standard, reads
-from lowtide.passes.builder import Term, Writer
+from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.coverage import uncovered_forms
 from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules import FLAT, RULES
@@ -25,17 +25,17 @@ def gradients_of(
     graph: ir.Graph,
     seeds: Mapping[ir.Value, Term],
     sources: list[ir.Value],
-    writer: Writer,
+    build: TermBuilder,
     extents: Extents,
 ) -> dict[ir.Value, Term]:
     """For each source that a seeded value varies with. The shares of its readers are summed."""
     varying = varying_with(graph, sources, extents.dtype)
     gradients = {value: seed for value, seed in seeds.items() if value in varying}
     for node in reversed(graph):
-        step = Step(node, [gradients.pop(value, None) for value in node.outputs], writer, extents)
+        step = Step(node, [gradients.pop(value, None) for value in node.outputs], build, extents)
         if not any(step.gradients):
             continue
-        writer.stem = f"{node.name}/grad"
+        build.prefix = f"{node.name}/grad/"
         try:
             shares = _shares(step, varying)
         except NoRule as form:
@@ -81,7 +81,7 @@ def _shares(step: Step, varying: set[ir.Value]) -> list[tuple[ir.Value, Term]]:
     if not is_standard(node) or (rule := RULES.get(node.op_type)) is None:
         raise NoRule
     has_gradient = [gradient is not None for gradient in step.gradients]
-    if forms := list(uncovered_forms(node, step.writer.opset, has_gradient)):
+    if forms := list(uncovered_forms(node, step.build.opset, has_gradient)):
         raise NoRule(listing(forms))
     return [
         (value, share)

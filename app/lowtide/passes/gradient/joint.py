@@ -13,7 +13,7 @@ from lowtide.graph.onnx.defaults import GRADIENT_SUFFIX, NEXT_SUFFIX
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import FreshNames, is_weight, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.passes.builder import Term, Writer
+from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient, varied_by
 from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.sequences import read_parts_directly
@@ -32,7 +32,7 @@ class Training:
     loss: ir.Value
     sources: list[ir.Value]
     extents: Extents
-    writer: Writer
+    build: TermBuilder
 
 
 Backward = Callable[[Training], dict[ir.Value, Term]]
@@ -40,9 +40,9 @@ Backward = Callable[[Training], dict[ir.Value, Term]]
 
 
 def whole_batch(training: Training) -> dict[ir.Value, Term]:
-    loss, writer, extents = training.loss, training.writer, training.extents
-    seed = unit_gradient(Term(loss, extents.given[loss].dtype, writer))
-    return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, writer, extents)
+    loss, build, extents = training.loss, training.build, training.extents
+    seed = unit_gradient(Term(loss, extents.given[loss].dtype, build))
+    return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, build, extents)
 
 
 def default_weights(model: OnnxModel, env: ShapeEnv, output: str) -> TrainedWeights:
@@ -77,19 +77,19 @@ def with_gradients(
     """
     names = weights or default_weights(model, env, output).trained
     training = _training(model, env, output, names)
-    graph, writer = training.model.ir.graph, training.writer
+    graph, build = training.model.ir.graph, training.build
     gradients = backward(training)
     taken = set(ir.convenience.create_value_mapping(graph))
     for source in training.sources:
-        weight, writer.stem = writer.of(source), name_of(source)
-        gradient = gradients.get(source) or writer.filled(0, weight.dtype, weight.op("Shape"))
+        weight, build.prefix = build.of(source), f"{source.name}/"
+        gradient = gradients.get(source) or build.filled(0, weight.dtype, weight.op("Shape"))
         _add_output(graph, gradient, source, GRADIENT_SUFFIX, taken)
         if learning_rate is not None:
             _add_output(graph, weight - gradient * learning_rate, source, NEXT_SUFFIX, taken)
     if learning_rate is None:
         # onnx_ir's `del` would leave the weights marked as inputs.
         graph.inputs[len(model.ir.graph.inputs) :] = []
-    _insert(graph, writer.nodes)
+    _insert(graph, build.nodes)
     return training.model
 
 
@@ -104,8 +104,8 @@ def _training(model: OnnxModel, env: ShapeEnv, output: str, weights: Sequence[st
     if read_parts_directly(graph, extents, opset_of(joint)):
         extents = find_extents(joint.ir, known)
     loss = _scalar_output(graph, output, extents.given)
-    writer = Writer(opset_of(joint), FreshNames(graph), stem=f"{output}/grad")
-    return Training(joint, loss, sources, extents, writer)
+    build = TermBuilder(FreshNames(graph), opset_of(joint), prefix=f"{output}/grad/")
+    return Training(joint, loss, sources, extents, build)
 
 
 def _prepared(model: OnnxModel) -> OnnxModel:

@@ -3,9 +3,8 @@
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_operator
-from lowtide.graph.onnx.structure import FreshNames, name_of
-from lowtide.passes.builder import Term, Writer
-from lowtide.passes.edits import inherit
+from lowtide.graph.onnx.structure import FreshNames
+from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.extents import Extents
 
 
@@ -19,8 +18,10 @@ def read_parts_directly(graph: ir.Graph, extents: Extents, opset: int) -> bool:
         sequence = split.outputs[0]
         for reader in sequence.consumers():
             if is_operator(reader, "SequenceAt") and reader.graph is graph:
-                writer = Writer(opset, names, stem=name_of(reader.outputs[0]))
-                _replace(graph, reader, _part(split, reader, extents, writer))
+                build = TermBuilder(names, opset, prefix=f"{reader.outputs[0].name}/")
+                part = _part(split, reader, extents, build)
+                build.splice(reader, {reader.outputs[0]: part.value})
+                graph.remove(reader, safe=True)
         if not sequence.uses() and not sequence.is_graph_output():
             graph.remove(split, safe=True)
     return bool(splits)
@@ -31,10 +32,10 @@ def _is_known(split: ir.Node, extents: Extents) -> bool:
     return all(extents.shape(value) is not None for value in split.inputs[1:] if value is not None)
 
 
-def _part(split: ir.Node, reader: ir.Node, extents: Extents, writer: Writer) -> Term:
+def _part(split: ir.Node, reader: ir.Node, extents: Extents, build: TermBuilder) -> Term:
     def term(value: ir.Value | None) -> Term:
         assert value is not None
-        return Term(value, extents.dtype(value) or ir.DataType.UNDEFINED, writer)
+        return Term(value, extents.dtype(value) or ir.DataType.UNDEFINED, build)
 
     whole, position = term(split.inputs[0]), term(reader.inputs[1]).cast(ir.DataType.INT64)
     axis, at = split.attributes.get_int("axis", 0), position.reshaped(1)
@@ -48,11 +49,3 @@ def _part(split: ir.Node, reader: ir.Node, extents: Extents, writer: Writer) -> 
     count = (whole.op("Shape")[axis : axis + 1 or None] + sizes - 1) // sizes
     start = (at < 0).pick(at + count, at) * sizes
     return whole.sliced(start, start + sizes, [axis])
-
-
-def _replace(graph: ir.Graph, reader: ir.Node, part: Term) -> None:
-    """The part takes over the name and the uses of what `reader` gave."""
-    inherit(part.value, reader.outputs[0])
-    ir.convenience.replace_nodes_and_values(
-        graph, reader, [reader], part.writer.nodes, reader.outputs, [part.value]
-    )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.passes.builder import Ints, Term, Writer
+from lowtide.passes.builder import Ints, Term, TermBuilder
 from lowtide.passes.gradient.extents import Extents, Stretch
 
 _ALL = slice(None)
@@ -30,7 +30,7 @@ class Unproven(NoRule):
 class Step:
     node: ir.Node
     gradients: Sequence[Term | None]
-    writer: Writer
+    build: TermBuilder
     extents: Extents
     bounds: list[Ints] = field(default_factory=list)
     """Where each input of a Concat begins: found once, and not again for each input."""
@@ -66,7 +66,7 @@ class Step:
     def term(self, value: ir.Value) -> Term:
         if (dtype := self.extents.dtype(value)) is None:
             raise NoRule(f"with {value.name} of unknown type")
-        return Term(value, dtype, self.writer)
+        return Term(value, dtype, self.build)
 
     def attr(self, name: str, default: Any = None) -> Any:
         return self.node.attributes[name].value if name in self.node.attributes else default
@@ -120,7 +120,7 @@ class Step:
         return np.array([shape.prod()], np.int64)
 
     def zeros(self, like: Term) -> Term:
-        return self.writer.filled(0, like.dtype, self.shape(like))
+        return self.build.filled(0, like.dtype, self.shape(like))
 
     def unbroadcast(self, gradient: Term, index: int, *, core: int = 0) -> Term:
         """Sum a gradient of the output's shape down to an input's, but for `core` last axes."""
@@ -151,7 +151,7 @@ def summed_at_any_rank(gradient: Term, operand: Term) -> Term:
     """Down to the shape that the operand has in the run."""
     shape = operand.op("Shape")
     extra = gradient.op("Shape").op("Shape") - shape.op("Shape")
-    aligned = shape.writer.filled(1, shape.dtype, extra).op("Concat", shape, axis=0)
+    aligned = shape.build.filled(1, shape.dtype, extra).op("Concat", shape, axis=0)
     return summed_at_run_time(gradient, aligned).shaped(shape)
 
 

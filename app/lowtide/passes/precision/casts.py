@@ -13,6 +13,7 @@ from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.traits import Trait
+from lowtide.passes.builder import Builder
 from lowtide.passes.edits import drop_unused, return_instead
 from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
@@ -85,7 +86,7 @@ def _uses_by_type(value: ir.Value, positions: _Positions) -> tuple[list[_Use], l
 
 class _Caster:
     def __init__(self, graph: ir.Graph, masters: Set[str]) -> None:
-        self._names, self._masters = FreshNames(graph), masters
+        self._build, self._masters = Builder(FreshNames(graph)), masters
         self._order = {node: place for place, node in enumerate(graph.all_nodes())}
         self._owners = {body: node for node in self._order for body in bodies(node)}
 
@@ -96,7 +97,7 @@ class _Caster:
             if value.is_graph_output():
                 assert value.graph is not None
                 return_instead(value.graph, value, wide)
-                value.name = self._names.like(f"{value.name}:fp16")
+                value.name = self._build.names.like(f"{value.name}:fp16")
         value.type = value.type and ir.TensorType(_HALF)
 
     def narrow(self, value: ir.Value, uses: list[_Use], *, is_only_use: bool) -> None:
@@ -115,7 +116,7 @@ class _Caster:
         self, value: ir.Value, tensor: ir.TensorProtocol, uses: list[_Use], *, keeps_name: bool
     ) -> None:
         assert value.graph is not None
-        name = self._names.like(f"{value.name}:fp16")
+        name = self._build.names.like(f"{value.name}:fp16")
         if keeps_name and value.is_initializer():
             stored, name = value, name_of(value)
         else:
@@ -130,13 +131,12 @@ class _Caster:
         """Just before its first reader, in the graph of the value that it stands for."""
         graph = old.graph
         assert graph is not None
-        name = self._names.like(f"{old.name}:fp{to.bitwidth}")
-        result = ir.Value(name=name)
-        cast = ir.node("Cast", [source], {"to": int(to)}, outputs=[result], name=f"{name}/Cast")
+        result = self._build.value(f"{old.name}:fp{to.bitwidth}")
+        self._build.node("Cast", source, outputs=[result], name=f"{result.name}/Cast", to=int(to))
         if readers := [self._within(graph, node) for node, _ in uses]:
-            graph.insert_before(min(readers, key=self._order.__getitem__), cast)
+            self._build.insert_before(min(readers, key=self._order.__getitem__))
         else:
-            graph.append(cast)
+            graph.extend(self._build.taken())
         for node, position in uses:
             node.replace_input_with(position, result)
         return result

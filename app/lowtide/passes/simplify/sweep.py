@@ -20,6 +20,7 @@ from lowtide.graph.onnx.operators import draws_numbers, is_branch, is_standard, 
 from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
+from lowtide.passes.builder import Builder
 from lowtide.passes.edits import bypass, can_return, discard, graph_of, hoist
 from lowtide.passes.simplify.constants import Stored
 from lowtide.passes.simplify.folding import folded, proven_env
@@ -112,7 +113,7 @@ class _Sweep:
         self.counts: Counter[str] = Counter()
         self._model, self._may_merge, self._is_random = model, may_merge, randomness(model)
         self._opset = model.opset_imports.get("", 1)
-        self._stored, self._names = Stored(model), FreshNames(model.graph)
+        self._stored, self._build = Stored(model), Builder(FreshNames(model.graph))
         self._known = _knowledge(model, sample)
 
     def visit(self, graph: ir.Graph) -> None:
@@ -182,15 +183,13 @@ class _Sweep:
 
     def _store(self, tensor: ir.TensorProtocol, value: ir.Value, node: ir.Node) -> ir.Value:
         """As a weight, unless it must be a node's result."""
-        graph = graph_of(node)
         if value.is_graph_output():
-            name = self._names.like(f"{node.name}:folded")
-            constant = ir.node("Constant", [], {"value": tensor}, name=name)
-            (stored := constant.outputs[0]).name = value.name
-            graph.insert_before(node, constant)
+            stored = ir.Value(name=value.name)
+            self._build.node("Constant", outputs=[stored], name=f"{node.name}:folded", value=tensor)
+            self._build.insert_before(node)
         else:
             stored = ir.val(value.name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
-            graph.register_initializer(stored)
+            graph_of(node).register_initializer(stored)
         self._known.env[stored] = self._known.env[value]
         return stored
 

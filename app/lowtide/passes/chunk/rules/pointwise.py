@@ -42,7 +42,7 @@ def _trilu(op: Op, axis: int) -> Split:
 
     def move_diagonal(piece: Piece) -> None:
         build = piece.build
-        k = build.small("Reshape", piece.input(1), build.ints(1)) if is_shifted else 0
+        k = build.index_op("Reshape", piece.input(1), build.ints(1)) if is_shifted else 0
         moved = (build.add if from_last == 2 else build.sub)(k, piece.first_row())
         piece.inputs[1:] = [build.scalar(moved)]
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import onnx_ir as ir
 
 from lowtide.graph.onnx.symbolic import Guards
-from lowtide.passes.chunk.builder import Builder, Index
+from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.rules.op import Op, require
 from lowtide.passes.chunk.sizes import ONE, Extent
 
@@ -43,7 +43,7 @@ class Piece(Protocol):
     """A node's copy for one chunk, as it is being written."""
 
     @property
-    def build(self) -> Builder: ...
+    def build(self) -> SizedBuilder: ...
     @property
     def inputs(self) -> list[ir.Value | None]: ...
     @property

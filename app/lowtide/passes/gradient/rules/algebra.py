@@ -69,7 +69,7 @@ def _einsum(s: Step, index: int) -> Term:
     own, identities = _without_diagonals(s, operand, letters, "".join(subscripts))
     sources, terms = zip((result, s.g), *factors, *identities, strict=True)
     shared = "".join(letter for letter in own if letter in "".join(sources))
-    product = s.writer.op("Einsum", *terms, equation=f"{','.join(sources)}->{shared}")
+    product = s.build.op("Einsum", *terms, equation=f"{','.join(sources)}->{shared}")
     product = product.unsqueezed([axis for axis, letter in enumerate(own) if letter not in shared])
     if may_broadcast:
         product = summed_at_run_time(product, operand.op("Shape"))
@@ -85,6 +85,6 @@ def _without_diagonals(
     for axis, letter in enumerate(letters):
         own += next(spare) if letter in own else letter
         if own[axis] != letter:
-            identity = s.writer.identity(s.size(operand, axis), operand.dtype)
+            identity = s.build.identity(s.size(operand, axis), operand.dtype)
             identities.append((letter + own[axis], identity))
     return own, identities

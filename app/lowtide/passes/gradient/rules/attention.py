@@ -71,7 +71,7 @@ def _attention(s: Step, index: int) -> Term:
     by_biased = _with_shown(s, by_biased, _BIASED)
     if index == _MASK:
         mask = s.input(_MASK)
-        if s.writer.opset >= _SHORT_MASK_OPSET:
+        if s.build.opset >= _SHORT_MASK_OPSET:
             by_biased = by_biased.sliced([0], s.size(mask, -1), [3])
         return summed_at_any_rank(by_biased, mask).cast(mask.dtype)
     by_capped = _with_shown(s, by_biased, _CAPPED)
@@ -114,7 +114,7 @@ def _is_packed(s: Step) -> bool:
 
 def _heads(s: Step, index: int) -> Ints:
     if _is_packed(s):
-        return s.writer.joined(s.attr("kv_num_heads" if index else "q_num_heads"))
+        return s.build.joined(s.attr("kv_num_heads" if index else "q_num_heads"))
     return s.size(s.input(index), 1)
 
 
@@ -129,7 +129,7 @@ def _keys(s: Step) -> Ints:
 def _scale(s: Step) -> Term | float:
     if (scale := s.attr("scale")) is not None:
         return float(scale)
-    features = s.writer.ints("Div", s.size(s.x, -1), _heads(s, _QUERY) if _is_packed(s) else 1)
+    features = s.build.ints("Div", s.size(s.x, -1), _heads(s, _QUERY) if _is_packed(s) else 1)
     if isinstance(features, Term):
         return features.cast(ir.DataType.FLOAT).op("Pow", -0.5).cast(s.x.dtype)
     return math.pow(features[0], -0.5)
@@ -151,14 +151,14 @@ def _with_past(s: Step, index: int) -> Term:
 
 def _group(s: Step) -> Ints | None:
     """How many heads of the query share one of the keys, unless none do."""
-    group = s.writer.ints("Div", _heads(s, _QUERY), _heads(s, _KEY))
+    group = s.build.ints("Div", _heads(s, _QUERY), _heads(s, _KEY))
     return group if isinstance(group, Term) or group[0] > 1 else None
 
 
 def _for_each_query_head(s: Step, cache: Term) -> Term:
     if (group := _group(s)) is None:
         return cache
-    repeated = cache.unsqueezed([2]).op("Expand", s.writer.joined(group, 1, 1))
+    repeated = cache.unsqueezed([2]).op("Expand", s.build.joined(group, 1, 1))
     return repeated.reshaped(0, _heads(s, _QUERY), cache.op("Shape")[2:])
 
 
@@ -199,25 +199,25 @@ def _probabilities(s: Step, scores: Term) -> tuple[Term, Term | None]:
 def _bias(s: Step) -> Term | None:
     """What is added to the scores: the mask, and minus infinity for each key that is hidden."""
     mask = _mask(s) if s.has(_MASK) else None
-    if not (hidden := _hidden_by_position(s, s.writer.counted(_keys(s)))):
+    if not (hidden := _hidden_by_position(s, s.build.counted(_keys(s)))):
         return mask
     either = reduce(lambda a, b: a.op("Or", b), hidden)
-    return either.pick(-math.inf, mask or s.writer.term(0, s.x.dtype))
+    return either.pick(-math.inf, mask or s.build.term(0, s.x.dtype))
 
 
 def _mask(s: Step) -> Term:
     """Keys past the end of the mask are hidden. Before opset 24, a mask only broadcasts."""
-    given, nothing = s.input(_MASK), s.writer.term(0, s.x.dtype)
+    given, nothing = s.input(_MASK), s.build.term(0, s.x.dtype)
     mask = given.pick(nothing, -math.inf) if given.dtype == ir.DataType.BOOL else given
     mask, missing = mask.cast(s.x.dtype), _keys(s) - s.size(given, -1)
-    if s.writer.opset >= _SHORT_MASK_OPSET and (isinstance(missing, Term) or missing.any()):
-        return mask.op("Pad", s.writer.joined(0, missing), -math.inf, [-1])
+    if s.build.opset >= _SHORT_MASK_OPSET and (isinstance(missing, Term) or missing.any()):
+        return mask.op("Pad", s.build.joined(0, missing), -math.inf, [-1])
     return mask
 
 
 def _hidden_by_position(s: Step, keys: Term) -> list[Term]:
     """The keys that are padding, and those on each side of a query's window."""
-    hidden, queries = [], s.writer.counted(_rows(s, _QUERY)).unsqueezed([1])
+    hidden, queries = [], s.build.counted(_rows(s, _QUERY)).unsqueezed([1])
     if s.has(_LENGTHS):
         hidden.append((keys < (lengths := s.input(_LENGTHS).unsqueezed([1, 2, 3]))).op("Not"))
     if s.has(_PAST_KEY):

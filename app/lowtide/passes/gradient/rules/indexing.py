@@ -19,7 +19,7 @@ _GATHERS = {"ScatterElements": "GatherElements", "ScatterND": "GatherND"}
 
 def added_at(g: Term, places: Term, axis: int, shape: Ints) -> Term:
     """Zeros of this shape, plus each element of `g` at its place along the axis."""
-    zeros = g.writer.filled(0, g.widened().dtype, shape)
+    zeros = g.build.filled(0, g.widened().dtype, shape)
     sums = zeros.op("ScatterElements", places, g.widened(), axis=axis, reduction="add")
     return sums.cast(g.dtype)
 
@@ -32,7 +32,7 @@ def added_by_number(s: Step, numbers: Term) -> Term:
 
 
 def _numbered(s: Step, like: Term) -> Term:
-    return s.writer.counted(s.elements(like)).shaped(s.shape(like))
+    return s.build.counted(s.elements(like)).shaped(s.shape(like))
 
 
 def or_by_number(rule: Callable[[Step, int], Term]) -> Rule:
@@ -58,7 +58,7 @@ def _ungathered(s: Step, g: Term, places: Term, axis: int) -> Term:
     """Undoes taking the first input's slices at a vector of places. Other axes stay as in `g`."""
     shape = g.op("Shape")
     spread = places.unsqueezed(range(1, s.rank(s.x) - axis)).op("Expand", shape)
-    whole = s.writer.joined(shape[:axis], s.size(s.x, axis), shape[axis + 1 :])
+    whole = s.build.joined(shape[:axis], s.size(s.x, axis), shape[axis + 1 :])
     return added_at(g, spread, axis, whole)
 
 
@@ -82,11 +82,11 @@ def _gather_nd(s: Step, _: int) -> Term:
     batch, indices = s.attr("batch_dims", 0), s.input(1)
     depth = batch + s.length(indices, -1)
     cells, width = s.elements(s.x, slice(depth)), s.elements(s.x, slice(depth, None))
-    numbers = s.writer.counted(cells).shaped(s.shape(s.x, slice(depth)))
+    numbers = s.build.counted(cells).shaped(s.shape(s.x, slice(depth)))
     rows = s.elements(indices, slice(-1))
     places = numbers.op("GatherND", indices, batch_dims=batch).shaped(rows, 1)
     g = s.g.shaped(rows, width)
-    table = added_at(g, places.op("Expand", g.op("Shape")), 0, s.writer.joined(cells, width))
+    table = added_at(g, places.op("Expand", g.op("Shape")), 0, s.build.joined(cells, width))
     return table.shaped(s.shape(s.x))
 
 
@@ -111,7 +111,7 @@ def _scatter(s: Step, index: int) -> Term:
     match s.attr("reduction", "none"):
         case "none" if index:  # Of the updates to one place, only the one that stays counts.
             numbers = _numbered(s, updates).cast(ir.DataType.INT32)
-            written = scattered(s.writer.filled(0, numbers.dtype, s.shape(s.x)), numbers, "none")
+            written = scattered(s.build.filled(0, numbers.dtype, s.shape(s.x)), numbers, "none")
             return gathered(written).op("Equal", numbers).pick(gathered(s.g), 0)
         case "none":
             return scattered(s.g, s.zeros(updates), "none")
@@ -140,7 +140,7 @@ def _slice(s: Step, _: int) -> Term:
     for at, axis in enumerate(axes):
         start, stop, step = (each[at : at + 1] for each in (s.ints(1), s.ints(2), steps))
         if isinstance(step, Term) or step[0] != 1:
-            places = s.writer.counted(s.size(s.x, axis)).op("Slice", start, stop, [0], step)
+            places = s.build.counted(s.size(s.x, axis)).op("Slice", start, stop, [0], step)
             g = _ungathered(s, g, places, axis)
         else:
             g = _put_back(s, g, start, axis)
@@ -148,12 +148,12 @@ def _slice(s: Step, _: int) -> Term:
 
 
 def _put_back(s: Step, g: Term, start: Ints, axis: int) -> Term:
-    ints, size = s.writer.ints, s.size(s.x, axis)
+    ints, size = s.build.ints, s.size(s.x, axis)
     from_end = ints("Max", ints("Min", start, 0) + size, 0)
     before = ints("Where", ints("Less", start, 0), from_end, ints("Min", start, size))
     after = size - before - s.size(s.y, axis)
     rank = s.rank(s.x)
-    pads = s.writer.joined([0] * axis, before, [0] * (rank - 1), after, [0] * (rank - axis - 1))
+    pads = s.build.joined([0] * axis, before, [0] * (rank - 1), after, [0] * (rank - axis - 1))
     return g.op("Pad", pads)
 
 
@@ -175,8 +175,8 @@ def _pad(s: Step, index: int) -> Term | None:
 def _pad_with_elements(s: Step, _: int) -> Term:
     axes, pads, g = s.axes(3) or list(range(s.rank(s.x))), s.ints(1), s.g
     for at, axis in enumerate(axes):
-        pair = s.writer.joined(pads[at : at + 1], pads[at + len(axes) : at + len(axes) + 1])
+        pair = s.build.joined(pads[at : at + 1], pads[at + len(axes) : at + len(axes) + 1])
         if isinstance(pair, Term) or pair.any():
-            places = s.writer.counted(s.size(s.x, axis)).op("Pad", pair, **s.settings())
+            places = s.build.counted(s.size(s.x, axis)).op("Pad", pair, **s.settings())
             g = _ungathered(s, g, places, axis)
     return g

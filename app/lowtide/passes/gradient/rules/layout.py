@@ -25,7 +25,7 @@ def _transpose(s: Step, _: int) -> Term:
 def _concat(s: Step, index: int) -> Term:
     axis = s.attr("axis")
     if not (bounds := s.bounds):
-        bounds.append(s.writer.joined(0))
+        bounds.append(s.build.joined(0))
         for at in range(len(s.node.inputs)):
             bounds.append(bounds[-1] + s.size(s.input(at), axis))
     return s.g.sliced(bounds[index], bounds[index + 1], [axis])
@@ -35,7 +35,7 @@ def _concat(s: Step, index: int) -> Term:
 def _split(s: Step, _: int) -> Term:
     parts = zip(s.gradients, s.node.outputs, strict=True)
     gradients = (g or s.zeros(s.term(y)) for g, y in parts)
-    return s.writer.op("Concat", *gradients, axis=s.attr("axis", 0))
+    return s.build.op("Concat", *gradients, axis=s.attr("axis", 0))
 
 
 @RULES.rule("Tile")
@@ -61,4 +61,4 @@ def _depth_to_space(s: Step, _: int) -> Term:
 
 @RULES.rule("Trilu")
 def _triangle(s: Step, _: int) -> Term:
-    return s.g.op("Trilu", s.input(1) if s.has(1) else s.writer.term(0), upper=s.attr("upper", 1))
+    return s.g.op("Trilu", s.input(1) if s.has(1) else s.build.term(0), upper=s.attr("upper", 1))

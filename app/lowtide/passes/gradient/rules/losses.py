@@ -40,7 +40,7 @@ def _cross_entropy(s: Step, index: int) -> Term | None:
 
 
 def _is_label(s: Step) -> Term:
-    classes = s.writer.counted(s.size(s.x, 1)).unsqueezed(range(1, s.rank(s.x) - 1))
+    classes = s.build.counted(s.size(s.x, 1)).unsqueezed(range(1, s.rank(s.x) - 1))
     return s.input(1).cast(ir.DataType.INT64).unsqueezed([1]).op("Equal", classes)
 
 

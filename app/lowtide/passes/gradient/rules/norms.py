@@ -68,7 +68,7 @@ def _through_statistics(s: Step, norm: _Standardized) -> Term | None:
     variance = norm.deviation * norm.deviation
     if (sums := total(by_mean, by_reciprocal and -by_reciprocal / variance * norm.result)) is None:
         return None
-    count = s.writer.op("Squeeze", s.elements(s.x, slice(norm.axes[0], None)))
+    count = s.build.op("Squeeze", s.elements(s.x, slice(norm.axes[0], None)))
     return (sums / count.cast(sums.dtype)).cast(s.x.dtype)
 
 
@@ -90,10 +90,10 @@ def _group(s: Step, index: int) -> Term:
     batch, groups = s.size(s.x, 0), s.attr("num_groups")
 
     def divided(term: Term, parts: Ints) -> Term:
-        each = s.writer.ints("Div", s.elements(s.x, slice(1, None)), parts)
+        each = s.build.ints("Div", s.elements(s.x, slice(1, None)), parts)
         return term.shaped(batch, parts, each)
 
-    by_group, entries = s.writer.joined(groups), s.size(s.input(_SCALE), 0)
+    by_group, entries = s.build.joined(groups), s.size(s.input(_SCALE), 0)
     norm, g = _standardized(s, divided(s.x, by_group), [2]), divided(s.g, entries)
     if index == 0:
         scaled = g * s.input(_SCALE).unsqueezed([1])

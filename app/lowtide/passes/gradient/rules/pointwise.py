@@ -155,6 +155,6 @@ def _dropout(s: Step, index: int) -> Term:
         raise NoRule("with respect to its ratio")
     if not s.has(2):
         return s.g
-    ratio = s.input(1).cast(s.x.dtype) if s.has(1) else s.writer.term(0.5, s.x.dtype)
-    kept = s.writer.second_output(s.y, ir.DataType.BOOL)
+    ratio = s.input(1).cast(s.x.dtype) if s.has(1) else s.build.term(0.5, s.x.dtype)
+    kept = s.build.second_output(s.y, ir.DataType.BOOL)
     return kept.pick(s.g / s.input(2).pick(1 - ratio, 1), 0)

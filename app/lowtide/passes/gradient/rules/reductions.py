@@ -25,7 +25,7 @@ def _along_known_axes(s: Step) -> _Reduced:
         axes = list(range(2, s.rank(s.x)))
     else:
         axes = s.axes(1) or list(range(0 if s.attr("noop_with_empty_axes") else s.rank(s.x)))
-    dropped, count = [] if s.attr("keepdims", 1) else axes, s.writer.joined(1)
+    dropped, count = [] if s.attr("keepdims", 1) else axes, s.build.joined(1)
     for axis in axes:
         count = count * s.size(s.x, axis)
     g, y = s.g.unsqueezed(dropped), s.y.unsqueezed(dropped)
@@ -36,12 +36,12 @@ def _along_any_axes(s: Step) -> _Reduced:
     """Summing the input tells the shape that has the reduced axes kept."""
     axes: Ints | None = s.input(1) if s.has(1) else s.attr("axes")
     if s.node.op_type.startswith("Global"):
-        axes = s.writer.counted(s.x.op("Shape").op("Shape"))[2:]
+        axes = s.build.counted(s.x.op("Shape").op("Shape"))[2:]
 
     def summed(term: Term) -> Term:
         return term.op("ReduceSum", axes, noop_with_empty_axes=s.attr("noop_with_empty_axes", 0))
 
-    count = s.writer.ints("Div", s.elements(s.x), s.writer.ints("Max", s.elements(s.y), 1))
+    count = s.build.ints("Div", s.elements(s.x), s.build.ints("Max", s.elements(s.y), 1))
     if axes is None or s.attr("keepdims", 1):  # The output broadcasts as it is.
         return _Reduced(s.g, s.y, summed, count)
     shape = summed(s.x).op("Shape")
@@ -54,7 +54,7 @@ def _spread(s: Step, g: Term) -> Term:
 
 def _mean(s: Step, r: _Reduced) -> Term:
     wide = r.g.widened()
-    return _spread(s, (wide / s.writer.op("Squeeze", r.count).cast(wide.dtype)).cast(r.g.dtype))
+    return _spread(s, (wide / s.build.op("Squeeze", r.count).cast(wide.dtype)).cast(r.g.dtype))
 
 
 def _extreme(s: Step, r: _Reduced) -> Term:

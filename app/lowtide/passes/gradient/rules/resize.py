@@ -46,20 +46,20 @@ def _stays(s: Step, at: int, axis: int, count: int) -> bool:
 def _resized_identity(s: Step, at: int, axis: int, count: int) -> Term:
     """Its columns are the channels of an image that is one pixel wide."""
     size, width = s.size(s.x, axis), _width(s, at)
-    image = s.writer.identity(size, ir.DataType.FLOAT).unsqueezed([0, 3])
+    image = s.build.identity(size, ir.DataType.FLOAT).unsqueezed([0, 3])
 
     def floats(*parts: Term | list[int]) -> Term:
-        vectors = (s.writer.term(part).cast(ir.DataType.FLOAT) for part in parts)
-        return s.writer.op("Concat", *vectors, axis=0)
+        vectors = (s.build.term(part).cast(ir.DataType.FLOAT) for part in parts)
+        return s.build.op("Concat", *vectors, axis=0)
 
     region = scales = sizes = None
     if _crops(s):
         start, stop = (s.input(_REGION)[each : each + 1] for each in (at, at + count))
         region = floats([0, 0], start, [0, 1, 1], stop, [1])
     if _has_sizes(s):
-        sizes = s.writer.joined(1, size, s.size(s.y, axis), width)
+        sizes = s.build.joined(1, size, s.size(s.y, axis), width)
     else:
-        scales = floats([1, 1], s.input(_SCALES)[at : at + 1], s.writer.term(width))
+        scales = floats([1, 1], s.input(_SCALES)[at : at + 1], s.build.term(width))
     settings = s.settings("axes", "extrapolation_value")
     resized = image.op("Resize", region, scales, sizes, **settings).sliced([0], [1], [3])
     return resized.op("Squeeze", [0, 3]).swapped(0, 1, 2).cast(s.x.dtype)
@@ -73,6 +73,6 @@ def _width(s: Step, at: int) -> Ints:
     """
     scales = None if _has_sizes(s) else s.extents.contents(s.input(_SCALES).value)
     if not _crops(s) and (_has_sizes(s) or (scales is not None and not 1 < scales[at] < 2)):
-        return s.writer.joined(1)
-    changes = s.writer.op("Abs", s.shape(s.y) - s.shape(s.x))
+        return s.build.joined(1)
+    changes = s.build.op("Abs", s.shape(s.y) - s.shape(s.x))
     return changes.op("ReduceSum").op("Min", 1) + 1

@@ -46,9 +46,9 @@ class _Windows:
 
     def gather(self, x: Term, weights: Term) -> Term:
         """The convolution, from fine to coarse."""
-        writer, excess = x.writer, self.excess
+        build, excess = x.build, self.excess
         if isinstance(self.before, Term) or isinstance(excess, Term):
-            pads = writer.joined(0, 0, self.before, 0, 0, writer.ints("Max", excess, 0))
+            pads = build.joined(0, 0, self.before, 0, 0, build.ints("Max", excess, 0))
             whole = self.slide("Conv", x.op("Pad", pads), weights)
         else:
             pads = np.concatenate([self.before, np.maximum(excess, 0)])
@@ -87,7 +87,7 @@ def _windows(s: Step, fine: Term, coarse: Term) -> _Windows:
     if not _pads_to_same(s) and not s.attr("output_shape"):
         return windows
     needed = windows.excess + windows.before + np.array(s.attr("output_padding", [0] * count))
-    total = s.writer.ints("Max", needed, 0)
+    total = s.build.ints("Max", needed, 0)
     is_upper = s.attr("auto_pad") == "SAME_UPPER"
     return replace(windows, before=total // 2 if is_upper else total - total // 2)
 
@@ -144,7 +144,7 @@ def _check_padding(s: Step) -> None:
         raise NoRule(f"with auto_pad={s.attr('auto_pad')} and dilations")
     reach = np.add(s.attr("pads", [0] * 2 * len(kernel))[len(kernel) :], s.attr("strides", 1))
     may_start_late = (reach > (kernel - 1) * dilations + 1).any()
-    if s.attr("ceil_mode") and may_start_late and s.writer.opset < _WHOLE_WINDOWS_OPSET:
+    if s.attr("ceil_mode") and may_start_late and s.build.opset < _WHOLE_WINDOWS_OPSET:
         raise NoRule("with ceil_mode and a window that may lie wholly in the padding")
 
 
@@ -155,9 +155,9 @@ def _average_pool(s: Step, _: int) -> Term:
     if _pads_to_same(s) and np.subtract(s.attr("strides", 1), s.attr("kernel_shape")).max() > 1:
         # The padding may then be negative, which some runtimes take for none.
         raise NoRule(f"with auto_pad={s.attr('auto_pad')} and gaps between its windows")
-    windows, writer = _windows(s, s.x, s.y), s.writer
-    kernel = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.kernel))
-    plane = writer.filled(1, s.x.dtype, writer.joined(1, 1, windows.fine))
+    windows, build = _windows(s, s.x, s.y), s.build
+    kernel = build.filled(1, s.x.dtype, build.joined(1, 1, windows.kernel))
+    plane = build.filled(1, s.x.dtype, build.joined(1, 1, windows.fine))
     share = plane.op("AveragePool", **s.settings()) / windows.gather(plane, kernel).op("Max", 1)
     planes = (s.g * share).reshaped(-1, 1, windows.coarse)
     return windows.scatter(planes, kernel).reshaped(s.shape(s.x))
@@ -168,4 +168,4 @@ def _max_pool(s: Step, _: int) -> Term:
     """The pool runs again for its indices, which take more memory than its result."""
     _check_padding(s)
     pooled = s.x.op("MaxPool", **s.settings("storage_order"))
-    return added_by_number(s, s.writer.second_output(pooled, ir.DataType.INT64))
+    return added_by_number(s, s.build.second_output(pooled, ir.DataType.INT64))
