@@ -31,6 +31,7 @@ def declared_annotations(model: ir.Model) -> Annotations:
 
 
 def annotate(model: ir.Model, annotations: Annotations) -> None:
+    """Declares these shapes on the values that have none."""
     for node in model.graph:
         for value in node.outputs:
             if value.type is None and (found := annotations.get(name_of(value))):
@@ -38,7 +39,11 @@ def annotate(model: ir.Model, annotations: Annotations) -> None:
 
 
 def borne_out(model: ir.Model, declared: Annotations, shapes: SymbolicEnv) -> Annotations:
-    """A name must stand for a size that an input gives it or, failing that, for one everywhere."""
+    """The declarations that agree with the symbolic shapes.
+
+    A dimension's name must stand for a size that an input gives it or, if no input has that name,
+    for the same size everywhere.
+    """
     given: defaultdict[str, set[Dim]] = defaultdict(set)
     for value in filter(shapes.__contains__, model.graph.inputs):
         for name, dim in _named(value.shape or (), shapes[value].shape):
@@ -72,7 +77,10 @@ def _named(shape: Iterable[int | ir.SymbolicDim], dims: Iterable[Dim]) -> Iterat
 
 
 def static_types(model: ir.Model) -> dict[str, onnx.TypeProto]:
-    """By name, in bodies too. Defaults are left out, because onnx would take them for constants."""
+    """The types and shapes that onnx infers from the file alone, as a runtime does on loading it.
+
+    They are by name, in bodies too. Defaults are left out, or onnx would take them for constants.
+    """
     proto = onnx.ModelProto.FromString(without_weights(model))
     defaults = set(map(name_of, defaulted_inputs(model)))
     weights = [each for each in proto.graph.initializer if each.name not in defaults]
@@ -116,7 +124,10 @@ def _declared_within(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
 
 
 def open_zero_dimensions(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:
-    """Some exporters write 0 for any size. Only a shape that is given tells that from empty."""
+    """Makes a declared size of 0 dynamic where `shapes` has another size, and returns warnings.
+
+    Some exporters write 0 for any size. Only a given shape tells that from an empty axis.
+    """
     warnings = []
     for value in real_inputs(model):
         name, declared = name_of(value), value.shape
@@ -142,10 +153,10 @@ def _open_zeros(value: ir.Value) -> None:
         value.shape = ir.Shape([None if size == 0 else size for size in value.shape])
 
 
-def type_outputs(model: ir.Model, env: Sequence[TensorInfo | None]) -> list[str]:
-    """An output that has no type gets its own in silence: a runtime reports that one anyway."""
+def type_outputs(model: ir.Model, inferred: Sequence[TensorInfo | None]) -> list[str]:
+    """Gives each output its inferred type, and returns a warning for each that declared another."""
     warnings = []
-    for value, info in zip(model.graph.outputs, env, strict=True):
+    for value, info in zip(model.graph.outputs, inferred, strict=True):
         if info is None or value.dtype == info.dtype:
             continue
         if isinstance(value.type, ir.TensorType) and value.dtype:

@@ -25,6 +25,8 @@ SCAN_WITHOUT_BATCH_OPSET = 9
 
 @dataclass(frozen=True)
 class Roles:
+    """The part that each input and output of a Loop or a Scan plays."""
+
     every_trip: Sequence[ir.Value | None]
     """Node inputs that are read again on each trip: the trip count, the scanned tensors."""
     carried: Sequence[ir.Value]

@@ -28,7 +28,7 @@ _MOST_COPIED_BYTES = 1024
 
 
 class NotConvertible(Exception):
-    """The message says why."""
+    """The model can't be given the other form. The message says why."""
 
 
 def opset_of(model: OnnxModel) -> int:
@@ -48,14 +48,14 @@ def inlined(model: OnnxModel, which: Callable[[ir.Function], bool] = lambda _: T
 
 
 def with_modern_broadcasting(model: OnnxModel, inputs: Mapping[str, TensorInfo]) -> OnnxModel:
-    """At opset 7 or later. That step needs every shape, and keeps nothing of them but ranks."""
+    """The model at opset 7 or later. Converting needs every shape, but relies only on ranks."""
     if not 0 < opset_of(model) < BROADCASTING_OPSET:
         return model
     model = upgraded(model, BROADCASTING_OPSET - 1)
     outline = model.ir.clone()
     for value, info in infer_shapes(outline, inputs).items():
         value.type, value.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
-    spell_out_broadcasting(outline.graph)
+    _spell_out_broadcasting(outline.graph)
     return _converted(model, outline, BROADCASTING_OPSET)
 
 
@@ -64,9 +64,9 @@ def upgraded(model: OnnxModel, opset: int) -> OnnxModel:
 
 
 def _converted(model: OnnxModel, outline: ir.Model, opset: int) -> OnnxModel:
-    """By onnx's converter, mended where it changes a meaning.
+    """Runs onnx's converter, and mends what it gets wrong.
 
-    It sees large weights and defaults only as inputs, so it copies and assumes nothing of them.
+    Large weights and defaults are shown to it as inputs, so it neither copies nor folds them.
     """
     outline.ir_version = max(outline.ir_version, UNLISTED_WEIGHTS_IR_VERSION)
     weights = outline.graph.initializers
@@ -89,7 +89,7 @@ def _converted(model: OnnxModel, outline: ir.Model, opset: int) -> OnnxModel:
         if value.name in hidden:
             value.const_value = hidden[value.name]
             converted.graph.register_initializer(value)
-    keep_meanings(converted.graph, model.ir.graph, opset_of(model), opset)
+    _keep_meanings(converted.graph, model.ir.graph, opset_of(model), opset)
     _restore_interface(converted, model.ir)
     normalize(converted)
     return replace(model, ir=converted)
@@ -129,7 +129,7 @@ def _restore_interface(converted: ir.Model, original: ir.Model) -> None:
     graph.metadata_props.update(original.graph.metadata_props)
 
 
-def spell_out_broadcasting(graph: ir.Graph) -> None:
+def _spell_out_broadcasting(graph: ir.Graph) -> None:
     """Before opset 7, an operand may line up with any axis. It gets the axes that follow that.
 
     The converter adds too many, as if the operand always lined up with the first axis.
@@ -161,8 +161,8 @@ def _lined_up_with(node: ir.Node) -> int | None:
     return None
 
 
-def keep_meanings(converted: ir.Graph, original: ir.Graph, old: int, new: int) -> None:
-    """Mends `converted`, or refuses."""
+def _keep_meanings(converted: ir.Graph, original: ir.Graph, old: int, new: int) -> None:
+    """Mends the nodes whose meaning the converter changed, or raises NotConvertible."""
     names = FreshNames(converted)
     nodes = {node.name: node for node in converted.all_nodes()}
     for before in filter(is_standard, original.all_nodes()):

@@ -17,7 +17,7 @@ NEXT_SUFFIX = ".next"
 
 
 def without_defaults(model: OnnxModel, overridden: Container[str] = ()) -> tuple[OnnxModel, Feeds]:
-    """The model with those as plain inputs, and the defaults that they had."""
+    """Makes the trained and the `overridden` inputs plain ones, and returns their defaults."""
     graph = model.ir.graph
     outputs = set(map(name_of, graph.outputs))
     defaults = {
@@ -35,7 +35,7 @@ def without_defaults(model: OnnxModel, overridden: Container[str] = ()) -> tuple
 
 
 def with_defaults(model: OnnxModel, defaults: Feeds) -> OnnxModel:
-    """An input that has been frozen to another shape than its default's must be fed."""
+    """Puts the defaults back, but not on an input that has been frozen to another shape."""
     if not defaults:
         return model
     clone = clone_model(model)

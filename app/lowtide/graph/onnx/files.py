@@ -26,7 +26,7 @@ class OnnxModel:
     declared: Annotations = field(default_factory=dict, compare=False)
     """The file's shapes of inner values, which `ir` does not carry until they are checked."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
-    """Of what reading had to change."""
+    """One for each change that reading had to make."""
 
 
 def load_model(path: Path) -> OnnxModel:
@@ -58,12 +58,12 @@ def save_together(models: Mapping[str, OnnxModel], data_path: Path) -> None:
 
 
 def clone_model(model: OnnxModel) -> OnnxModel:
-    """New nodes and values under the same names, around the same weight tensors."""
+    """A copy with new nodes and values of the same names, which shares the weight tensors."""
     return replace(model, ir=model.ir.clone())
 
 
 def weight_bytes(model: OnnxModel) -> int:
-    """Of initializers and constants, in bodies too. A tensor that is shared counts once."""
+    """The size of all initializers and constants, in bodies too. A shared tensor counts once."""
     tensors = {id(tensor): tensor for tensor in stored_tensors(model.ir)}
     return sum(
         TensorInfo(tensor.dtype, tuple(tensor.shape.numpy())).nbytes for tensor in tensors.values()
@@ -75,7 +75,10 @@ class InvalidModel(LowtideError):
 
 
 def check_rewrite(rewritten: OnnxModel, source: OnnxModel) -> None:
-    """Runtimes take many models that onnx's checker does not, and so does lowtide."""
+    """Raises InvalidModel if onnx's checker accepts the source and refuses the rewrite.
+
+    Runtimes take many models that the checker does not, and so does lowtide.
+    """
     if rewritten is not source and (fault := _fault(rewritten)) and not _fault(source):
         raise InvalidModel(f"The rewritten model is not valid ONNX: {fault}")
 

@@ -18,7 +18,7 @@ from lowtide.graph.onnx.traits import Trait, has_trait
 _MOST_READ_ELEMENTS = 1024
 _MOST_SMALL_ELEMENTS = 64
 _SETTING_TYPES = frozenset({ir.DataType.INT64, ir.DataType.BOOL})
-"""Of axes, indices and switches. Training changes no tensor of these types."""
+"""The types of axes, indices and switches. Training changes no tensor of these types."""
 
 _HELD_TYPES = {
     "value": None,
@@ -27,7 +27,7 @@ _HELD_TYPES = {
     "value_int": ir.DataType.INT64,
     "value_ints": ir.DataType.INT64,
 }
-"""By a Constant node's attribute. A tensor knows its own."""
+"""The element type that each attribute of a Constant implies. A tensor states its own."""
 
 _FIRST, _AFTER_FIRST = slice(1), slice(1, None)
 _DECIDING_INPUTS: Mapping[str, slice] = {
@@ -162,10 +162,10 @@ class _Walk:
 
 
 def _deciding_values(model: ir.Model, env: ShapeEnv) -> set[ir.Value]:
-    """What shapes and branches are computed from, back to the numbers that depend on data.
+    """The values that shapes and branch conditions are computed from.
 
-    So a threshold that a branch compares with is one, and the weights behind the number that it
-    is compared to are not.
+    The search stops at floats that depend on an input's contents. So a threshold that a branch
+    compares with counts, and the weights behind the number that it is compared to do not.
     """
     from_data = _from_data(model)
     arguments = _arguments(model)

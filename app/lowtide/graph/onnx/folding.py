@@ -1,4 +1,4 @@
-"""The arithmetic that graphs do on shapes and indices, in numpy.
+"""Constant folding of the arithmetic that graphs do on shapes and indices, in numpy.
 
 A rule gets its node's attributes and input arrays, and the result's shape and type are known.
 A test holds each rule to onnxruntime at every version of its operator.

@@ -43,7 +43,7 @@ def tensor_info(tensor: ir.TensorProtocol) -> TensorInfo:
 
 
 def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
-    """Here None stands only for an input that is left out."""
+    """With `fold`, also the contents. In `inputs`, None stands only for one that is left out."""
     if not operator.domain and (rule := _DIRECT_RULES.get(operator.op_type)):
         return [rule(operator.attributes, *inputs)]
     if find_schema(operator.domain, operator.op_type, operator.version) is None:
@@ -52,8 +52,8 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
         return ()
     if _has_disputed_shape(operator):
         return ()
-    if not operator.domain and (reading := _READINGS.get(operator.op_type)):
-        inputs = reading(inputs)
+    if not operator.domain and (fix := _OPERAND_FIXES.get(operator.op_type)):
+        inputs = fix(inputs)
     outputs = inferred_by_onnx(signature_of(operator, inputs))
     if fold and not operator.domain and all(f is None or f.data is not None for f in inputs):
         return _folded(operator, inputs, outputs) or outputs
@@ -145,7 +145,7 @@ def _slice_operands(inputs: Known) -> Known:
     return [*inputs[:2], replace(ends, data=np.where(is_open, -ends.data, ends.data)), *inputs[3:]]
 
 
-_READINGS: Mapping[str, Callable[[Known], Known]] = {
+_OPERAND_FIXES: Mapping[str, Callable[[Known], Known]] = {
     "Slice": _slice_operands,
     "Squeeze": _squeeze_operands,
 }
@@ -153,7 +153,7 @@ _READINGS: Mapping[str, Callable[[Known], Known]] = {
 
 
 def _folded(operator: Operator, inputs: Known, outputs: Known) -> Known:
-    """Nothing if the outputs are large, or if they might differ from onnxruntime's."""
+    """The outputs with contents, or nothing if they are large or might not be onnxruntime's."""
     op_type, first = operator.op_type, outputs[0] if outputs else None
     small = first and all(f is None or _foldable(f.dtype, f.shape) for f in outputs)
     if not small and op_type not in _SIZED_BY_CONTENTS:
@@ -186,7 +186,7 @@ def _evaluated(signature: Signature) -> Known:
     wanted = [name for name in node.output if name]
     try:
         results = reference_outputs(node, signature.version, arrays_of(signature))
-        env = {
+        evaluated = {
             name: tensor_info(ir.Tensor(np.asarray(result)))
             for name, result in zip(wanted, results, strict=True)
         }
@@ -194,7 +194,7 @@ def _evaluated(signature: Signature) -> Known:
         return ()
     inferred = inferred_by_onnx(signature)
     return [
-        _agreed(env.get(name), inferred[at] if inferred else None)
+        _agreed(evaluated.get(name), inferred[at] if inferred else None)
         for at, name in enumerate(node.output)
     ]
 

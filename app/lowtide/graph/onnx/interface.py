@@ -50,7 +50,7 @@ def declared_inputs(model: ir.Model) -> list[DeclaredInput]:
 
 
 def unfeedable_inputs(model: ir.Model) -> list[str]:
-    """Those that no array can stand for, such as maps."""
+    """The names of the inputs that no array can stand for, such as maps."""
     return [name_of(value) for value in real_inputs(model) if not _fits_an_array(value)]
 
 
@@ -82,7 +82,7 @@ def _if_present(value: ir.Value) -> ir.TypeProtocol | None:
 
 
 def _fits_an_array(value: ir.Value) -> bool:
-    """One with no type passes here, to be refused by name."""
+    """An input with no type passes, so that `declared_input` refuses it with a better message."""
     kind = _if_present(value)
     element = kind.elem_type if isinstance(kind, ir.SequenceType) else kind
     return element is None or isinstance(element, ir.TensorType)

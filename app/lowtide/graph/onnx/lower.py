@@ -1,6 +1,7 @@
 """From an ONNX model at known sizes to a cost graph with the same names."""
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -23,6 +24,8 @@ from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 
 class Needs(NamedTuple):
+    """What one node takes to run. `working_bytes` are in addition to its inputs and outputs."""
+
     cost: float
     working_bytes: int
     is_elementwise: bool
@@ -37,22 +40,22 @@ def lower(model: OnnxModel, env: ShapeEnv, scratch: ScratchRule = scratch_bytes)
     """
     graph = model.ir.graph
     constants = constant_values(model.ir)
-    steps = [node for node in graph if not all(value in constants for value in results_of(node))]
-    computed = {value for node in steps for value in results_of(node)}
-    needed = [*graph.inputs, *(value for node in steps for value in reads(node)), *graph.outputs]
+    steps = {node: reads(node) for node in graph if not constants.issuperset(results_of(node))}
+    computed = dict.fromkeys(value for node in steps for value in results_of(node))
+    needed = chain(graph.inputs, *steps.values(), graph.outputs)
     given = [value for value in dict.fromkeys(needed) if value not in computed]
 
     views = views_of(steps, set(given), set(graph.outputs), env)
     values = {
         _name(value): Value(alias_of=_name(views[value])) if value in views else _sized(value, env)
-        for value in [*given, *(value for node in steps for value in results_of(node))]
+        for value in chain(given, computed)
     }
     random = random_nodes(model.ir)
     names = FreshNames(graph)
     last_draw: tuple[str, ...] = ()
     nodes = []
     overwrites: dict[str, tuple[str, ...]] = {}
-    for node in steps:
+    for node, read in steps.items():
         outputs = _names(results_of(node))
         needs = needs_of(model, node, env, scratch)
         if needs.is_elementwise:
@@ -65,7 +68,7 @@ def lower(model: OnnxModel, env: ShapeEnv, scratch: ScratchRule = scratch_bytes)
             Node(
                 name=_name(node),
                 op=node.op_type,
-                inputs=_names(reads(node)),
+                inputs=_names(read),
                 outputs=outputs,
                 cost=needs.cost,
                 recompute=not draws,
@@ -99,7 +102,7 @@ def needs_of(
 def views_of(
     steps: Iterable[ir.Node], given: set[ir.Value], returned: set[ir.Value], env: ShapeEnv
 ) -> dict[ir.Value, ir.Value]:
-    """Each view and what it looks at.
+    """Maps each view to the value whose bytes it shares.
 
     The caller may change a model's output, so one that would share with an input, a weight or
     another output is a copy. So is a sized view of something unsized, or its bytes would vanish.
@@ -121,7 +124,7 @@ def views_of(
 
 
 def results_of(node: ir.Node) -> list[ir.Value]:
-    """An optional output that is not asked for has no name."""
+    """Its outputs, without the optional ones that are not asked for, which have no name."""
     return [value for value in node.outputs if value.name]
 
 
@@ -139,7 +142,7 @@ def _names(values: Iterable[ir.Value]) -> tuple[str, ...]:
 
 
 def overwritable(node: ir.Node, result: ir.Value, env: ShapeEnv) -> list[ir.Value]:
-    """For an elementwise node or kernel: the inputs laid out as the result is.
+    """The inputs that an elementwise node may write its result over: those laid out as it is.
 
     Each element is then written on the very bits that it was read from, so any order of the
     elements is safe, a parallel one too. A broadcast input has fewer elements, and is read again.

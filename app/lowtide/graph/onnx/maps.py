@@ -43,7 +43,7 @@ def _forget_maps(holder: onnx.GraphProto | onnx.FunctionProto) -> None:
 
 
 def _holds_map(kind: onnx.TypeProto) -> bool:
-    """A file's own use of the disguise is wrapped like a map, and so comes back as it was."""
+    """A file's own opaque type of this domain is wrapped too, so it is written back unchanged."""
     which = kind.WhichOneof("value")
     if which in ("sequence_type", "optional_type"):
         return _holds_map(getattr(kind, which).elem_type)

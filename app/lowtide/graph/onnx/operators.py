@@ -12,7 +12,7 @@ from lowtide.graph.onnx.structure import all_graphs, bodies, graphs_within, is_w
 from lowtide.graph.onnx.traits import Trait, has_trait
 
 KERNEL_DOMAIN = "lowtide.kernels"
-"""Of the local functions that are fused elementwise kernels."""
+"""The domain of the local functions that are fused elementwise kernels."""
 
 GUARD = "lowtide.guard"
 """In a node's metadata: its result says whether a rewrite's assumptions, which the entry lists,
@@ -70,13 +70,8 @@ def is_quantized(node: ir.Node) -> bool:
     return "Quantize" in kind or kind.startswith("QLinear") or kind.endswith(("Integer", "NBits"))
 
 
-def is_random(node: ir.Node) -> bool:
-    """Whether running the node again may give other results, its bodies included."""
-    return any(map(draws_numbers, with_nested(node)))
-
-
 def random_nodes(model: ir.Model) -> set[ir.Node]:
-    """Those of the main graph."""
+    """The nodes of the main graph that may give other results when they run again."""
     return set(filter(randomness(model), model.graph))
 
 
@@ -85,8 +80,9 @@ def randomness(model: ir.Model) -> Callable[[ir.Node], bool]:
     random_functions: set[ir.OperatorIdentifier] = set()
 
     def draws(node: ir.Node) -> bool:
-        return is_random(node) or any(
-            inner.op_identifier() in random_functions for inner in with_nested(node)
+        return any(
+            draws_numbers(inner) or inner.op_identifier() in random_functions
+            for inner in with_nested(node)
         )
 
     while found := {
@@ -100,6 +96,8 @@ def randomness(model: ir.Model) -> Callable[[ir.Node], bool]:
 
 def captured(node: ir.Node) -> list[ir.Value]:
     """The outer values that the node's bodies read, at any depth, each once."""
+    if not bodies(node):
+        return []
     inside = dict.fromkeys(body for inner in with_nested(node) for body in bodies(inner))
     read = (value for body in inside for inner in body for value in inner.inputs)
     return list(dict.fromkeys(v for v in read if v is not None and v.graph not in inside))
@@ -117,7 +115,7 @@ def all_nodes(model: ir.Model) -> Iterator[ir.Node]:
 
 
 def operators_of(model: ir.Model) -> set[str]:
-    """By the names that the catalogue of passes has for them."""
+    """The model's operators, by the names that the catalogue of passes has for them."""
     return {BATCH_STATISTICS if _sees_batch(node) else node.op_type for node in all_nodes(model)}
 
 
@@ -140,7 +138,7 @@ def _may_train(dropout: ir.Node) -> bool:
 
 
 def _sees_batch(node: ir.Node) -> bool:
-    """Before opset 14, only the further outputs tell that it trains."""
+    """Whether it uses the statistics of the batch. Before opset 14, only its outputs tell."""
     return node.op_type == "BatchNormalization" and (
         bool(node.attributes.get_int("training_mode")) or any(v.name for v in node.outputs[1:])
     )
@@ -166,7 +164,7 @@ def _folds(node: ir.Node) -> bool:
 
 
 def spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
-    """A letter for each axis of the operands, which have these ranks, and of the result."""
+    """An Einsum's terms with a letter for each axis: those of the operands, and the result's."""
     left, arrow, result = equation.replace(" ", "").partition("->")
     if not arrow:
         once = (

@@ -36,7 +36,7 @@ _ARCHIVE_ERRORS = (*DAMAGE, ValueError, OverflowError, NotImplementedError, Runt
 
 
 def read_arrays(path: Path) -> Feeds:
-    """A lone .npy gives `arr_0`, as numpy calls an array that was given no name."""
+    """The file's arrays by name. That of an .npy is `arr_0`, numpy's name for an unnamed one."""
     try:
         if (head := head_of(path)).startswith(np.lib.format.MAGIC_PREFIX):
             _check_size(path.stat().st_size)
@@ -118,7 +118,7 @@ def _is_text(array: Array) -> bool:
 def checked_sample(
     given: Feeds, model: OnnxModel, defaults: Feeds | None = None, warn: Warn = lambda _: None
 ) -> Feeds:
-    """Arrays of another numeric type are converted, if no more than rounding is lost."""
+    """An array for every input. One of another type is converted, if only rounding is lost."""
     inputs, defaults = declared_inputs(model.ir), defaults or {}
     arrays = defaults | by_input(given, model, warn, optional=defaults)
     _check_names(arrays, [each.name for each in inputs], warn)
@@ -174,7 +174,7 @@ def converted(array: Array, declared: DeclaredInput) -> Array:
 
 
 def _kept(array: Array, cast: Array, dtype: ir.DataType) -> Array:
-    """Real numbers may be rounded to real numbers. Whole ones may be ids, so they must be exact."""
+    """Which elements survive the cast. Floats may be rounded, but integers may be ids."""
     if array.dtype.kind in "fc" and (dtype.is_floating_point() or cast.dtype.kind == "c"):
         return np.asarray(np.isfinite(array) == np.isfinite(cast))
     # Each comparison alone is blind to one loss: of a sign, or of the low bits of an int64.

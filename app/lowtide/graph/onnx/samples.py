@@ -1,4 +1,4 @@
-"""Valid inputs for a model: read, generated, varied or resized."""
+"""Valid inputs for a model: generated, varied or resized."""
 
 from collections.abc import Callable, Mapping
 

@@ -61,6 +61,8 @@ Operand = tuple[ir.DataType, Any, bytes | None]
 
 
 class Signature(NamedTuple):
+    """All that inference sees of a node, in a form that can be a cache key."""
+
     domain: str
     op_type: str
     version: int
@@ -80,7 +82,10 @@ def find_schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema |
 
 
 def same_meaning(op_type: str, old: int, new: int) -> bool:
-    """Most new versions only admit more types, and a runtime refuses a type that it lacks."""
+    """Whether two opsets define the operator alike, apart from the types that it admits.
+
+    Most new versions only admit more types, and a runtime refuses a type that it lacks.
+    """
 
     def definition(opset: int) -> object:
         if (schema := find_schema("", op_type, opset)) is None:
@@ -121,7 +126,7 @@ def _decides_shapes(data: Array) -> bool:
 def signature_of(
     operator: Operator, inputs: Known, matters: Callable[[Array], bool] = _decides_shapes
 ) -> Signature:
-    """It holds the contents of those inputs that `matters` accepts."""
+    """The signature includes the contents of those inputs that `matters` accepts."""
     attributes = [(name, a.type, _hashable(a)) for name, a in operator.attributes.items()]
     operands = [None if info is None else _operand(info, matters) for info in inputs]
     return Signature(*operator[:3], tuple(attributes), tuple(operands), operator.outputs)
@@ -181,7 +186,7 @@ def inferred_by_onnx(signature: Signature) -> Known:
 
 @lru_cache(MOST_REMEMBERED)
 def named_shapes_by_onnx(signature: Signature) -> Sequence[NamedShape | None]:
-    """For operands whose sizes may be names."""
+    """The output shapes for operands whose sizes may be names, which onnx hands on."""
     if (schema := find_schema(*signature[:3])) is None:
         return ()
     try:

@@ -21,7 +21,7 @@ from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 NOTHING_TRACED: Mapping[str, TensorInfo] = MappingProxyType({})
-_SEQUENCE_MAKERS = {
+_CONTAINER_MAKERS = {
     "Optional",
     "SequenceConstruct",
     "SequenceEmpty",
@@ -36,7 +36,7 @@ Items = tuple[TensorInfo, ...]
 """A sequence's tensors."""
 
 Held = Items | TensorInfo
-"""An optional value is known by what it holds."""
+"""What a sequence or an optional value holds."""
 
 _Attributes = Mapping[str, ir.Attr]
 _MOST_ITEMS = 1 << 16
@@ -83,7 +83,7 @@ def _is_tensor(value: ir.Value) -> bool:
         body = node.attributes.get("then_branch") or node.attributes["body"]
         from_end = node.outputs.index(value) - len(node.outputs)
         return _is_tensor(body.as_graph().outputs[from_end])
-    return node.op_type not in _SEQUENCE_MAKERS
+    return node.op_type not in _CONTAINER_MAKERS
 
 
 def _named_sizes(fed: ShapeEnv) -> dict[str, int]:
@@ -108,7 +108,6 @@ class _Walk:
     left_out: frozenset[ir.Value] = frozenset()
     env: ShapeEnv = field(default_factory=dict)
     held: dict[ir.Value, Held | None] = field(default_factory=dict)
-    """What each sequence and optional value holds."""
 
     def visit(self, graph: ir.Graph, inputs: Known) -> Known:
         env = self.env
@@ -121,9 +120,8 @@ class _Walk:
             if is_guard(node) and not (inferred and inferred[0] and inferred[0].data is not None):
                 inferred = [TensorInfo(ir.DataType.BOOL, (), np.array(True))]
             for at, value in enumerate(node.outputs):
-                if info := (inferred[at] if at < len(inferred) else None) or self._told(
-                    node, value
-                ):
+                info = inferred[at] if at < len(inferred) else None
+                if info := info or self._fallback(node, value):
                     env[value] = info
         return [env.get(value) for value in graph.outputs]
 
@@ -147,7 +145,7 @@ class _Walk:
         given = (value for value in node.inputs if value and not self._is_left_out(value))
         inputs = [self.env.get(value) or self.held.get(value) for value in given]
         result = _infer_container(node.op_type, operator.attributes, inputs)
-        if isinstance(result, TensorInfo) and node.op_type not in _SEQUENCE_MAKERS:
+        if isinstance(result, TensorInfo) and node.op_type not in _CONTAINER_MAKERS:
             return [result]
         self.held[node.outputs[0]] = result
         return ()
@@ -184,7 +182,7 @@ class _Walk:
         )
         return callee.visit(function.graph, inputs)
 
-    def _told(self, node: ir.Node, value: ir.Value) -> TensorInfo | None:
+    def _fallback(self, node: ir.Node, value: ir.Value) -> TensorInfo | None:
         """What a run showed or, for an operator that onnx does not know, what the file declares."""
         if info := self.traced.get(name_of(value)):
             return info
@@ -200,7 +198,7 @@ class _Walk:
 
 
 def _stacked_items(stack: TensorInfo) -> Items | None:
-    """Of a sequence that is given as one array."""
+    """The tensors of a sequence that is fed as one array."""
     if not stack.rank or stack.shape[0] > _MOST_ITEMS:
         return None
     return (TensorInfo(stack.dtype, stack.shape[1:]),) * stack.shape[0]

@@ -39,7 +39,7 @@ _STRIDE = 32  # Five halvings, as most convolutional networks have.
 
 
 def resolve_sizes(model: OnnxModel, options: Options, sample: Feeds | None) -> Sizes:
-    """From `dims`, `shapes` and the sample, which must agree wherever they overlap.
+    """The sizes that `dims`, `shapes` and the sample give, which must agree where they overlap.
 
     Exporters reuse a name for unrelated sizes, so whole shapes may differ in a named dimension.
     """
@@ -58,7 +58,7 @@ def resolve_sizes(model: OnnxModel, options: Options, sample: Feeds | None) -> S
 
 
 def check_shapes(env: ShapeEnv) -> None:
-    """A few bytes of a model can ask for any shape, and plans count in 64 bits."""
+    """Refuses shapes too large for a plan, which counts in 64 bits. A tiny file can ask for any."""
     for value, info in env.items():
         check_shape(info.shape, f"Value {name_of(value)}")
     if sum(info.nbytes for info in env.values()) > MAX_TOTAL_BYTES:
@@ -116,7 +116,7 @@ def _whole_shapes(inputs: list[DeclaredInput], options: Options, sample: Feeds) 
 def _dimension_sizes(
     inputs: list[DeclaredInput], shapes: _Shapes, dims: Mapping[str, int]
 ) -> dict[str, int]:
-    """Those in `dims`, and those on which all whole shapes agree."""
+    """The dimensions in `dims`, and those on which all whole shapes agree."""
     seen: defaultdict[str, set[int]] = defaultdict(set)
     for each in inputs:
         for dimension, size in zip(each.dimensions or (), shapes.get(each.name, ()), strict=False):
@@ -194,7 +194,7 @@ def other_sizes(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> list[Sizes
 def tolerated_sizes(
     model: OnnxModel, sizes: Mapping[str, TensorInfo], takes: Callable[[Sizes], bool]
 ) -> list[Sizes]:
-    """For a model that takes no `other_sizes`: those that vary only what may be halved alone.
+    """Like `other_sizes`, but varies only the dimensions that `takes` lets change alone.
 
     A file may leave open a size that its weights fix, such as the number of channels.
     """
@@ -208,7 +208,7 @@ def tolerated_sizes(
 
 
 def halved_sizes(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> Iterator[Sizes]:
-    """Ever smaller ones. The longest dimension is halved first, so that all stay long."""
+    """Ever smaller sizes. The longest dimension is halved first, so that all stay long."""
     layout = _Layout.of(model, sizes)
     chosen = {group: _size(group) for group in layout.groups}
     while chosen and chosen[longest := max(chosen, key=chosen.__getitem__)] > 1:
@@ -295,5 +295,5 @@ def _is_prime(number: int) -> bool:
 
 
 def _prime_up_to(limit: int) -> int:
-    """Or 1, if the limit is 1."""
+    """The largest prime that is at most `limit`, or 1 if there is none."""
     return next(filter(_is_prime, range(limit, 0, -1)))

@@ -10,6 +10,7 @@ import onnx_ir as ir
 UNLISTED_WEIGHTS_IR_VERSION = 4
 """Before it, a file lists its weights as inputs. A loaded model never does."""
 
+_BODY_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 _SCOPES = "pkg.torch.onnx.name_scopes"
 """As in `['', 'encoder', 'encoder.layer.3', 'add_4']`: the modules around a call, then the call."""
 
@@ -17,12 +18,12 @@ _QUOTED = re.compile(r"'([^']*)'")
 
 
 def real_inputs(model: ir.Model) -> list[ir.Value]:
-    """Those that a caller must feed."""
+    """The inputs that a caller must feed."""
     return [value for value in model.graph.inputs if not value.is_initializer()]
 
 
 def defaulted_inputs(model: ir.Model) -> list[ir.Value]:
-    """Those that a caller may feed, with any values and in any shape that they declare."""
+    """The inputs with a default. A caller may feed them any values, in any shape that fits."""
     return [value for value in model.graph.inputs if value.is_initializer()]
 
 
@@ -37,11 +38,10 @@ def name_of(value: ir.Value) -> str:
 
 def bodies(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
-            found.append(attribute.as_graph())
-        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
-            found += attribute.as_graphs()
+    # Every walk asks this of every node, and the plain dict is several times as fast to iterate.
+    for attribute in node.attributes.data.values():
+        if (kind := attribute.type) in _BODY_TYPES and not attribute.is_ref():
+            found += [attribute.as_graph()] if kind == _BODY_TYPES[0] else attribute.as_graphs()
     return found
 
 
@@ -98,10 +98,12 @@ def _copy_attribute(attribute: ir.Attr) -> ir.Attr:
 
 
 class FreshNames:
+    """Makes names for new nodes and values that clash with none in a graph or its bodies."""
+
     def __init__(self, graph: ir.Graph) -> None:
         self._taken: set[str | None] = set()
         self._counts: Counter[str] = Counter()
-        for scope in (graph, *graph.subgraphs()):
+        for scope in graphs_within(graph):
             self._taken.update(scope.initializers, (value.name for value in scope.inputs))
             for node in scope:
                 self._taken.update([node.name], (value.name for value in node.outputs))
@@ -117,7 +119,7 @@ class FreshNames:
 
 
 def module_paths(model: ir.Model) -> dict[str, str]:
-    """By node name. The model's own module has the empty path."""
+    """The PyTorch module that each node came from, by node name. The root's path is empty."""
     return {
         node.name: scopes[-2]
         for node in model.graph

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Feeds = dict[str, Array]
 
+_POINTER_BITS = 8 * np.dtype(object).itemsize
+
 
 @dataclass(frozen=True, eq=False)
 class TensorInfo:
@@ -35,8 +37,7 @@ class TensorInfo:
     @property
     def nbytes(self) -> int:
         """Sub-byte types are packed. A string counts as its pointer."""
-        pointer_bits = 8 * np.dtype(object).itemsize
-        bits = pointer_bits if self.dtype == ir.DataType.STRING else self.dtype.bitwidth
+        bits = _POINTER_BITS if self.dtype == ir.DataType.STRING else self.dtype.bitwidth
         return -(-self.elements * bits // 8)
 
 

@@ -22,7 +22,7 @@ Override = Callable[[ir.Value, int], int]
 
 
 class ValueNumbers(dict[ir.Value, int]):
-    """Of all the models that were visited."""
+    """The number of each value, in all the models that were visited."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,7 +35,7 @@ class ValueNumbers(dict[ir.Value, int]):
         given: Mapping[str, int] | None = None,
         override: Override = lambda _, number: number,
     ) -> dict[str, int]:
-        """The numbers of its outputs. Those of some inputs may be `given`, by name."""
+        """Numbers a model's values, and returns its outputs'. `given` has some inputs', by name."""
         for value in model.graph.inputs:
             default = None if value.const_value is None else self._contents(value.const_value)
             own = self._table["input", value.name, default]

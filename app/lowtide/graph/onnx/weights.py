@@ -56,7 +56,7 @@ def map_file(path: Path) -> mmap.mmap:
 
 
 def _allow_descriptors(count: int) -> None:
-    """A mapping holds one, and some exporters write a file for each of thousands of weights."""
+    """Raises the limit on open files. Some exporters write a file for each of many weights."""
     allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= allowed < count:
         with suppress(ValueError, OSError):

@@ -93,7 +93,7 @@ class SharedWeights:
 
 
 def without_weights(model: ir.Model) -> bytes:
-    """For onnx's checker, which looks for no data file whose name starts with #."""
+    """The model's bytes without large tensors. onnx's checker skips a data file named `#...`."""
     return _skeleton(model, _DataFile("#weights"))
 
 
@@ -134,7 +134,7 @@ def _inlined(skeleton: bytes, data: _DataFile) -> list[Piece]:
 
 
 def _write(pieces: list[Piece], path: Path) -> None:
-    """Into a new file, because the tensors may be mapped from the one that it replaces."""
+    """Writes a new file, because the tensors may be mapped from the one that it replaces."""
     draft = path.with_name(f"{path.name}.part")
     try:
         with draft.open("wb") as file:

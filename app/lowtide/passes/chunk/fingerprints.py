@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from lowtide.graph.fingerprint import Numbering
 from lowtide.graph.onnx.operators import draws_numbers
 from lowtide.passes.chunk.region import Region, unpacks_weight
 from lowtide.passes.chunk.scope import Scope, reads_shape
@@ -23,13 +24,6 @@ _SCALARS = (ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRIN
 _LISTS = (ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS)
 
 
-class Kinds(dict[Hashable, int]):
-    """Gives equal fingerprints equal numbers."""
-
-    def __missing__(self, fingerprint: Hashable) -> int:
-        return self.setdefault(fingerprint, len(self))
-
-
 @dataclass(frozen=True)
 class Cone:
     kind: int
@@ -40,7 +34,7 @@ class Cone:
 class Cones:
     """Those of one graph. Graphs that share `kinds` can be compared."""
 
-    def __init__(self, scope: Scope, kinds: Kinds) -> None:
+    def __init__(self, scope: Scope, kinds: Numbering) -> None:
         self._scope, self._kinds = scope, kinds
         self._node_kinds: dict[ir.Node, int] = {}
         self._cones: dict[Hashable, Cone] = {}

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from lowtide.passes.chunk.fingerprints import Cone, Cones, Kinds
+from lowtide.graph.fingerprint import Numbering
+from lowtide.passes.chunk.fingerprints import Cone, Cones
 from lowtide.passes.chunk.materialization import hidden_nodes, widest_behind
 from lowtide.passes.chunk.plan import Loop, Policy, price, sized
 from lowtide.passes.chunk.region import Region, grow, ways_of
@@ -36,7 +37,7 @@ class _Choice(NamedTuple):
 class Solved:
     """What is known of each kind of cone, for all policies and all graphs of one search."""
 
-    kinds: Kinds = field(default_factory=Kinds)
+    kinds: Numbering = field(default_factory=Numbering)
     regions: dict[int, tuple[Cone, dict[int, Region]]] = field(default_factory=dict)
     """As they grew in the first cone of the kind: one for each way to cut it, by its own kind."""
     choices: dict[Hashable, _Choice | None] = field(default_factory=dict)

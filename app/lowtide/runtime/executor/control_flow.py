@@ -1,4 +1,4 @@
-"""The steps of If, Loop and Scan. One that returns a number jumps to that step.
+"""The steps of If, Loop and Scan. An action that returns a number jumps to that step.
 
 A plan leaves out a copy between two values of one buffer. It is still tried, last, because the
 source may have outgrown the buffer, and it costs nothing if not.
@@ -33,7 +33,7 @@ class Branches:
             self._joining = step.body or ""
             return lambda: None if self._taken == step.body else step.jump
         results = self._node.attributes[self._joining].as_graph().outputs
-        return _handing(self._arena, step, results, self._node.outputs)
+        return _bind_moves(self._arena, step, results, self._node.outputs)
 
     def _test(self) -> None:
         [condition] = _slots(self._arena, self._node.inputs)
@@ -86,7 +86,7 @@ class Stack:
         self._array = None
 
     def _opened(self, row: Array) -> Array:
-        """With no trip count, as many rows as the place holds."""
+        """The array to fill. With no trip count, it has as many rows as the planned place holds."""
         home = self._whole.home
         room_rows = 0 if home is None else home.nbytes // max(row.nbytes, 1)
         shape = self._shape(row.shape, self._trips or max(room_rows, 1))
@@ -120,12 +120,12 @@ class Trips:
         carried = self._roles.carried
         if step.kind == "enter":
             initial = self._node.inputs[0 if self._is_scan else 1 :]
-            start = _handing(self._arena, step, initial, carried)
+            start = _bind_moves(self._arena, step, initial, carried)
             return lambda: self._enter(start)
         if step.kind == "trip":
             return lambda: None if self._begin_trip() else step.jump
         if step.kind == "repeat":
-            hand_on = _handing(self._arena, step, self._body.outputs, carried)
+            hand_on = _bind_moves(self._arena, step, self._body.outputs, carried)
             return lambda: self._repeat(hand_on, step.jump)
         return self._leave
 
@@ -180,7 +180,7 @@ class Trips:
                 yield Stack(slots[name_of(row)], slots[stacked.name], info, direction)
 
     def _directions(self, side: str) -> Iterator[Direction]:
-        """Of each scanned input or output. It never ends: the default is forwards along axis 0."""
+        """One for each scanned input or output, and then the default without end."""
         axes = chain(self._node.attributes.get_ints(f"scan_{side}_axes") or (), repeat(0))
         flags = chain(self._node.attributes.get_ints(f"scan_{side}_directions") or (), repeat(0))
         return map(Direction, axes, map(bool, flags))
@@ -195,10 +195,10 @@ def _slots(arena: Arena, values: Iterable[ir.Value | None]) -> list[Slot]:
     return [arena.slots[name_of(value)] for value in values if value is not None]
 
 
-def _handing(
+def _bind_moves(
     arena: Arena, step: Step, sources: Sequence[ir.Value | None], targets: Sequence[ir.Value]
 ) -> Action:
-    """Every target takes what its source was before the first copy."""
+    """A parallel move: every target takes what its source was before the first copy."""
     handed = [
         (name_of(source), target.name)
         for source, target in zip(sources, targets, strict=False)

@@ -67,10 +67,10 @@ class Executor:
             if value.const_value is not None
         }
         self._actions = [self._bind(step) for step in self._steps]
-        last = last_steps(model.ir.graph, [self._nodes[step.node] for step in self._steps])
-        self._dying = dying_slots(self._arena, last, len(self._steps))
+        last = _last_steps(model.ir.graph, [self._nodes[step.node] for step in self._steps])
+        self._dying = _dying_slots(self._arena, last, len(self._steps))
         with np.errstate(all="ignore"):
-            fold_constants(model.ir, self._arena, last, self._fold)
+            _fold_constants(model.ir, self._arena, last, self._fold)
 
     @property
     def outside(self) -> dict[str, int]:
@@ -120,7 +120,7 @@ class Executor:
         actions, dying, end = self._actions, self._dying, len(self._actions)
         is_watched = self._check or self._observer or self._deadline is not NEVER
         at = 0
-        with _blaming(lambda: self._nodes[self._steps[at].node]):
+        with _errors_at(lambda: self._nodes[self._steps[at].node]):
             while at < end:
                 for slot in dying[at]:
                     slot.value = None
@@ -155,7 +155,7 @@ class Executor:
         return self._controls[node].bind(step)
 
     def _fold(self, node: ir.Node) -> None:
-        with _blaming(lambda: node):
+        with _errors_at(lambda: node):
             Operation(node, self._library, self._arena)()
         self._show(node)
 
@@ -207,8 +207,8 @@ class Executor:
 
 
 @contextmanager
-def _blaming(node: Callable[[], ir.Node]) -> Iterator[None]:
-    """Operands that an operator can't take make numpy raise errors of every kind."""
+def _errors_at(node: Callable[[], ir.Node]) -> Iterator[None]:
+    """Turns an error into a BadInput that names the node. numpy raises every kind for bad input."""
     try:
         yield
     except (LowtideError, TimeoutError):
@@ -221,8 +221,12 @@ def _blaming(node: Callable[[], ir.Node]) -> Iterator[None]:
         ) from error
 
 
-def last_steps(graph: ir.Graph, node_at_step: Sequence[ir.Node]) -> dict[str, int]:
-    """Whatever a body reads from outside it lasts to the last step of the body's node."""
+def _last_steps(graph: ir.Graph, node_at_step: Sequence[ir.Node]) -> dict[str, int]:
+    """When a run drops each value, which frees those that lie outside the arena.
+
+    What a body captures lasts to its node's last step, which no jump skips. This is coarser than
+    the planner's liveness, and independent of it, so that a run can show a plan to be wrong.
+    """
     last: dict[str, int] = {}
     for at, node in enumerate(node_at_step):
         borders = (value for body in bodies(node) for value in (*body.inputs, *body.outputs))
@@ -230,7 +234,7 @@ def last_steps(graph: ir.Graph, node_at_step: Sequence[ir.Node]) -> dict[str, in
     return last | dict.fromkeys(map(name_of, graph.outputs), len(node_at_step) - 1)
 
 
-def dying_slots(arena: Arena, last: Mapping[str, int], step_count: int) -> list[list[Slot]]:
+def _dying_slots(arena: Arena, last: Mapping[str, int], step_count: int) -> list[list[Slot]]:
     """The slots to empty ahead of each step, and then those to empty after the run."""
     dying: list[list[Slot]] = [[] for _ in range(step_count + 1)]
     for name, at in last.items():
@@ -239,7 +243,7 @@ def dying_slots(arena: Arena, last: Mapping[str, int], step_count: int) -> list[
     return dying
 
 
-def fold_constants(
+def _fold_constants(
     model: ir.Model, arena: Arena, wanted: Iterable[str], compute: Callable[[ir.Node], None]
 ) -> None:
     """Fill the slots of the wanted constants. Those on the way go after their last reader."""

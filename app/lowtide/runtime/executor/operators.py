@@ -9,7 +9,6 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, captured, draws_numbers
-from lowtide.graph.onnx.structure import bodies
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.kernels import as_results, kernel_for
 from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
@@ -61,7 +60,7 @@ class Operation:
     def __init__(self, node: ir.Node, library: Library, arena: Arena) -> None:
         self._arena, self._library, self._kernel = arena, library, library.kernel(node)
         self._fallback: Kernel | None = None
-        read = (*node.inputs, *(captured(node) if bodies(node) else ()))
+        read = (*node.inputs, *(captured(node)))
         self._inputs = [_slot(arena, value) for value in read]
         self._outputs = [_result_slot(arena, value) for value in node.outputs]
         self._overwritten = [
@@ -110,7 +109,7 @@ def _slot(arena: Arena, value: ir.Value | None) -> Slot | None:
 
 
 def _result_slot(arena: Arena, value: ir.Value) -> Slot | None:
-    """None too for a result that has no home, and that nobody would miss."""
+    """None if the result is left out, or if it has no planned bytes and nothing reads it."""
     slot = _slot(arena, value)
     is_missed = value.uses() or value.is_graph_output()
     return slot if slot and (slot.home is not None or is_missed) else None

@@ -50,6 +50,7 @@ def _offsets(buffers: BufferList) -> Ints:
 
 
 def plannable(model: OnnxModel) -> OnnxModel:
+    """The same model, in a form in which more of its values can be given a place."""
     try:
         flat = inlined(model, lambda function: function.domain != KERNEL_DOMAIN)
     except NotConvertible as cause:

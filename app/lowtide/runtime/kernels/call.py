@@ -29,13 +29,13 @@ class Unsupported(Exception):
 
 
 def scratch_bytes(xp: Any) -> int:
-    """The same under every plan. Tiles are cut to fit it, and their sizes decide the rounding."""
+    """The size of the scratch space. It is fixed, since tile sizes decide how results round."""
     return _CPU_BYTES if xp is np else _GPU_BYTES
 
 
 @dataclass(slots=True)
 class Scratch:
-    """Taking raises `top`, and setting `top` back frees all that was taken since."""
+    """A stack allocator. `take` raises `top`, and setting it back frees all taken since."""
 
     size_bytes: int = _CPU_BYTES
     block: Any = None
@@ -72,7 +72,7 @@ class Call:
     """numpy or cupy."""
     node: ir.Node
     opset: int
-    """Of the node's own domain."""
+    """The version of the node's own domain."""
     inputs: Sequence[Array | None] = ()
     outputs: Sequence[Array | None] = ()
     """The planned places in the arena, of any shape and type. Take one with `out`."""

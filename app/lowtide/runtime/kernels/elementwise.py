@@ -35,7 +35,7 @@ def _elementwise(call: Call) -> Array:
     operands = list(call.inputs)
     if call.node.op_type == "CastLike":
         operands[1] = operands[0]
-    out = call.out(0, common_shape(operands), dtype)
+    out = call.out(0, _common_shape(operands), dtype)
     if out.size <= TILE_ELEMENTS or _needs_no_temporary(call, out):
         apply(call, out, [_typed_as(out, x) for x in operands])
     else:
@@ -57,7 +57,7 @@ def _needs_no_temporary(call: Call, out: Array) -> bool:
     return call.node.op_type in UFUNCS and out.itemsize >= 4
 
 
-def common_shape(operands: Sequence[Array | None]) -> tuple[int, ...]:
+def _common_shape(operands: Sequence[Array | None]) -> tuple[int, ...]:
     shapes = {x.shape for x in operands if x is not None}
     return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
 
@@ -160,7 +160,7 @@ def _run_chain(
     for link in chain:
         read = [forms[value] for value in link.node.inputs]
         dtype = result_type(link.call, [None if x is None else x.dtype for x in read])
-        forms[link.node.outputs[0]] = _Form(common_shape(read), dtype)
+        forms[link.node.outputs[0]] = _Form(_common_shape(read), dtype)
     shape = forms[results[0]].shape
     if any(forms[value].shape != shape for value in results):
         raise Unsupported

@@ -24,6 +24,8 @@ _CONSTANT_TYPES = {
     "value_ints": np.int64,
 }
 
+_BOOL_MASK_OPSET = 10
+
 
 @KERNELS.rule("Shape")
 def _shape(call: Call) -> Array:
@@ -60,9 +62,6 @@ def _range(call: Call) -> Array:
     count = -((start - limit) // delta) if isinstance(delta, int) else (limit - start) / delta
     out = call.out(0, (max(math.ceil(count), 0),), call.operand(0).dtype)
     return filled(call, out, lambda at: start + call.xp.arange(at[0].start, at[0].stop) * delta)
-
-
-_BOOL_MASK_OPSET = 10
 
 
 @KERNELS.rule("RandomNormal", "RandomNormalLike")

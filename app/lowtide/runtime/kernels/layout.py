@@ -12,6 +12,9 @@ from lowtide.runtime.kernels.tiles import along
 
 KERNELS = KernelTable()
 
+_Widths = list[tuple[int, int]]
+"""What each axis gains before and after. A negative width crops."""
+
 
 @KERNELS.rule("Identity")
 def _identity(call: Call) -> Sequence[Array]:
@@ -132,10 +135,6 @@ def _merged(call: Call, view: Array, shape: tuple[int, ...]) -> Array:
     out = call.out(0, shape, view.dtype)
     out.reshape(view.shape)[...] = view
     return out
-
-
-_Widths = list[tuple[int, int]]
-"""What each axis gains before and after. A negative width crops."""
 
 
 @KERNELS.rule("Pad")

@@ -91,7 +91,7 @@ _FOLDS = {
 def _reduce(call: Call) -> Array:
     x = call.operand(0)
     fold, axes = _FOLDS[call.node.op_type], _axes(call, x.ndim)
-    out, kept = reduced_output(call, x.shape, axes, x.dtype)
+    out, kept = _reduced_output(call, x.shape, axes, x.dtype)
     count = math.prod(x.shape[axis] for axis in axes)
     dtype = working_type(x.dtype)
     if fold.reduce == "log_sum_exp" and dtype.kind != "f":
@@ -128,7 +128,7 @@ def _axes(call: Call, rank: int) -> tuple[int, ...]:
     return () if call.attr("noop_with_empty_axes") else tuple(range(rank))
 
 
-def reduced_output(
+def _reduced_output(
     call: Call, shape: Sequence[int], axes: Sequence[int], dtype: Any
 ) -> tuple[Array, Array]:
     """The output, and a view of it that has every axis of the input."""
@@ -158,7 +158,7 @@ def _cumulative_sum(call: Call) -> Array:
 def _arg_extreme(call: Call) -> Array:
     x = call.operand(0)
     axis = call.axis(0)
-    out, kept = reduced_output(call, x.shape, [axis], np.int64)
+    out, kept = _reduced_output(call, x.shape, [axis], np.int64)
     find = getattr(call.xp, call.node.op_type.lower())
     for tile in tiles(call, x.shape, whole=[axis]):
         if call.attr("select_last_index"):

@@ -20,6 +20,8 @@ from lowtide.runtime.kernels.tiles import (
 
 KERNELS = KernelTable()
 
+_REDUCTIONS = ("mean", "none", "sum")
+
 
 def _softmax(call: Call, x: Array, out: Array) -> None:
     call.xp.subtract(x, statistic(call, "max", x, [1]), out=out)
@@ -27,7 +29,7 @@ def _softmax(call: Call, x: Array, out: Array) -> None:
     out /= statistic(call, "sum", out, [1])
 
 
-def log_softmax(call: Call, x: Array, out: Array) -> None:
+def _log_softmax(call: Call, x: Array, out: Array) -> None:
     """The largest term, which is one, stays out of the sum so as not to swamp the others."""
     xp = call.xp
     xp.subtract(x, statistic(call, "max", x, [1]), out=out)
@@ -44,7 +46,7 @@ def _hardmax(call: Call, x: Array, out: Array) -> None:
     call.xp.equal(call.xp.arange(x.shape[1])[:, None], first[:, None], out=out)
 
 
-_ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": log_softmax, "Softmax": _softmax}
+_ALONG_MIDDLE_AXIS = {"Hardmax": _hardmax, "LogSoftmax": _log_softmax, "Softmax": _softmax}
 
 
 @KERNELS.rule(*_ALONG_MIDDLE_AXIS)
@@ -68,9 +70,6 @@ def _family(call: Call) -> Array:
     return out
 
 
-_REDUCTIONS = ("mean", "none", "sum")
-
-
 @KERNELS.rule("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def _loss(call: Call) -> list[Array]:
     scores, labels = call.operand(0), call.operand(1)
@@ -86,7 +85,7 @@ def _loss(call: Call) -> list[Array]:
         logs = scores[tile]
         if call.node.op_type == "SoftmaxCrossEntropyLoss":
             logs = call.xp.empty(extents(tile), working_type(scores.dtype))
-            log_softmax(call, widened(scores[tile]), logs)
+            _log_softmax(call, widened(scores[tile]), logs)
         for whole in kept:
             whole.reshape(shape)[tile] = logs
         losses, weights = _weighted(call, logs, labels[tile])

@@ -286,7 +286,7 @@ class TaggedBytes:
         return self.memory.read(span) if (span := self.span(name)) else self.outside.get(name)
 
     def span(self, name: str) -> Span | None:
-        """Of a value that is used now."""
+        """The bytes of a value that is used now, whose buffer must therefore be live."""
         if span := self.where(name):
             self.buffer_span(self.place(name).buffer or "")
         return span

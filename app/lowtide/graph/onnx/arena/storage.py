@@ -46,7 +46,7 @@ class _Block:
 def storage_of(
     model: OnnxModel, env: ShapeEnv, *, in_place: bool, scratch: ScratchRule = tiled_scratch_bytes
 ) -> Storage:
-    """For the nodes in their listed order. Time is linear, for each level of bodies."""
+    """The buffers for the nodes in their listed order. It takes linear time for each body level."""
     graph, constants = model.ir.graph, constant_values(model.ir)
     env = _with_steady_shapes(graph, env)
     flow = FlowGraph(graph, env, constants)
@@ -172,7 +172,7 @@ class _Assigner:
         return step
 
     def _join(self, flow: FlowStep, step: Step) -> Step:
-        """What the branch made for itself, it makes in the result's buffer."""
+        """A result that the branch itself makes is made in the If's buffer, which saves a copy."""
         for source, result in flow.moves:
             if name_of(result) not in self.places:
                 self._open(result)
@@ -254,7 +254,7 @@ class _Assigner:
         block.upper = max(block.upper, self._now + 1, self._intervals.ends.get(value, 0) + 1)
 
     def _keep(self, values: Iterable[ir.Value]) -> set[_Block]:
-        """Their blocks, made to last through this step."""
+        """Extends their buffers through this step, and returns those."""
         blocks = {block for value in values if (block := self._find(value))}
         for block in blocks:
             block.upper = max(block.upper, self._now + 1)

@@ -1,4 +1,4 @@
-"""Bounds on what a model stands for: shapes are inferred through every body and every call."""
+"""Limits a model's size with all bodies and calls expanded, as shape inference walks it."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

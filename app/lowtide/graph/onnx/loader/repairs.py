@@ -1,4 +1,4 @@
-"""Respell what exporters write and onnx-ir or onnxruntime can't hold, leaving its meaning alone."""
+"""Rewrites, with the same meaning, what exporters write and onnx-ir or onnxruntime can't load."""
 
 import math
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Refuse a model whose structure is broken, and say where."""
+"""Refuses a model whose structure is broken, and says where."""
 
 import math
 from collections import ChainMap

@@ -36,14 +36,14 @@ _UNGUARDED: Guards = frozenset()
 
 
 def prove_shapes(model: ir.Model, env: ShapeEnv) -> SymbolicEnv:
-    """No tensor has a guard. `env` is of any one run, and only their types are relied on."""
+    """The shapes that hold in every run. `env` is of any one run, and supplies element types."""
     return _Walk(model, env, None).run()
 
 
 def speculate_shapes(
     model: ir.Model, env: ShapeEnv, proven: SymbolicEnv, alike: Sequence[Dim] = ()
 ) -> SymbolicEnv:
-    """Every guard holds in the run that `env` is of. The `alike` are assumed to be equal."""
+    """Shapes under guards that hold in the run of `env`. The `alike` are assumed to be equal."""
     if len(proven) >= len(env) and not any(each.is_symbolic for each in proven.values()):
         return proven
     return _Walk(model, env, proven).run(alike)
@@ -123,7 +123,10 @@ class _Walk:
         return Call(node, operator, inputs, self._env, self._solver, self._read, self._sampled)
 
     def _with_constant_shapes(self, call: Call, *, assumed: bool) -> Known:
-        """By the inference for one run. It sees contents that rest on guards only if `assumed`."""
+        """Concrete inference, if every input's shape is constant.
+
+        It sees contents that rest on guards only if `assumed`.
+        """
         inputs: list[TensorInfo | None] = []
         guards = _UNGUARDED
         for value, tensor in zip(call.node.inputs, call.inputs, strict=True):
@@ -172,8 +175,9 @@ class _Walk:
         def size(axis: int, found: Dim | None) -> Dim:
             if proven and isinstance(constant := proven.shape[axis], int):
                 return constant
-            unknown = Symbol("size", name_of(value), axis, info.shape[axis])
-            return self._symbol(unknown) if found is None else found
+            if found is not None:
+                return found
+            return self._symbol(Symbol("size", name_of(value), axis, info.shape[axis]))
 
         sizes = tuple([size(axis, found) for axis, found in enumerate(shape)])
         is_proven = proven is not None and proven.shape == sizes

@@ -37,7 +37,7 @@ class Symbol:
     value: str
     index: int = 0
     hint: int = 0
-    """What it is in the sample."""
+    """Its value in the sample."""
     sample: tuple[float, ...] = ()
     """The elements that mismatches are counted against."""
     position: int = field(default=0, compare=False)
@@ -199,14 +199,14 @@ def substituted(dim: Dim, replace: Callable[[Symbol], Dim]) -> Dim:
 
 
 def hint(dim: Dim) -> int:
-    """What it is in the sample."""
+    """Its value in the sample."""
     number = dim if isinstance(dim, int) else substituted(dim, lambda symbol: symbol.hint)
     assert isinstance(number, int)
     return number
 
 
 def is_nonnegative(dim: Dim, positive: Set[Symbol] = frozenset()) -> bool:
-    """Whether that is proven, given that those symbols are at least 1."""
+    """Whether `dim >= 0` is proven, given that the `positive` symbols are at least 1."""
     return (bound := _lower_bound(dim, positive)) is not None and bound >= 0
 
 

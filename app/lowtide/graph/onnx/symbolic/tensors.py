@@ -13,7 +13,7 @@ from lowtide.graph.onnx.symbolic.solver import Solver
 from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 
 MOST_ENTRIES = 32
-"""Of a tensor whose contents are followed."""
+"""The most elements that a tensor may have for its contents to be tracked."""
 
 Guards = frozenset[Dim]
 """They hold in a run if none of them is negative."""
@@ -29,9 +29,9 @@ class SymbolicTensor:
     dtype: ir.DataType
     shape: Shape
     contents: Array | None = None
-    """Of a small tensor. An array of objects holds `Dim`s, of which at least one is symbolic."""
+    """Known only for a small tensor. An array of objects holds `Dim`s, some of them symbolic."""
     guards: Guards = frozenset()
-    """What the shape rests on."""
+    """The assumptions under which the shape holds."""
     content_guards: Guards = frozenset()
 
     @property
@@ -50,7 +50,7 @@ class SymbolicTensor:
 
     @property
     def info(self) -> TensorInfo | None:
-        """The same, if the shape is constant."""
+        """The concrete type and shape, if the shape is constant."""
         sizes = tuple([size for size in self.shape if isinstance(size, int)])
         return TensorInfo(self.dtype, sizes, self.data) if len(sizes) == len(self.shape) else None
 
@@ -78,7 +78,7 @@ class Call:
     operator: Operator
     inputs: Sequence[SymbolicTensor | None]
     env: ShapeEnv
-    """Only their types may be relied on."""
+    """The shapes of one run. Only the element types may be relied on."""
     solver: Solver
     lookup: Callable[[ir.Value | None], SymbolicTensor | None]
     sampled: Callable[[ir.Value], Array]
@@ -128,7 +128,7 @@ class Call:
         return list(map(float, self.contents(position).flat))
 
     def axes(self, position: int, count: int) -> Sequence[int]:
-        """As an input or an attribute. They default to the first `count`."""
+        """The axes, from an input or an attribute. They default to the first `count`."""
         given = self.integers(position) if self.has(position) else self.attr("axes")
         return range(count) if given is None else given
 
