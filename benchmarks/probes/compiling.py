@@ -25,7 +25,7 @@ from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.graph.plans import Plan
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.passes.fuse.codegen import write_program
+from lowtide.passes.fuse.codegen import write_model
 from lowtide.passes.fuse.flat import flatten
 from lowtide.passes.fuse.fusion import fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
@@ -77,8 +77,8 @@ def _stages(path: Path) -> Iterator[str]:
     yield "pin"
     plain = flatten(model, lambda each: infer_shapes(each.ir, inputs))
     cloner = Cloner(plain)
-    program = recompute_edges(fuse(plain, most_inputs=16), cloner, _NO_LIMITS).program
-    fused = write_program(plain, program, cloner.gateable)
+    program = recompute_edges(fuse(plain, most_inputs=16), cloner, _NO_LIMITS).fused
+    fused = write_model(plain, program, cloner.orderable)
     yield "fuse"
     graph = lower(fused, infer_shapes(fused.ir, inputs))
     ordered = apply_schedule(fused, best_order(graph, Effort()))

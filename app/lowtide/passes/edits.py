@@ -8,26 +8,26 @@ from lowtide.graph.onnx.operators import reads, with_nested
 from lowtide.graph.onnx.structure import bodies, name_of
 
 
-def inherit(heir: ir.Value, value: ir.Value) -> None:
-    """Give `heir` all that a model declares of `value`, so that it can stand in as an output."""
-    heir.name, heir.doc_string = value.name, value.doc_string
-    heir.type, heir.shape = value.type, value.shape
-    heir.metadata_props.clear()
-    heir.metadata_props.update(value.metadata_props)
+def inherit(replacement: ir.Value, value: ir.Value) -> None:
+    """Copies a value's name, type, shape and metadata to one that is to replace it."""
+    replacement.name, replacement.doc_string = value.name, value.doc_string
+    replacement.type, replacement.shape = value.type, value.shape
+    replacement.metadata_props.clear()
+    replacement.metadata_props.update(value.metadata_props)
 
 
-def heir_to(value: ir.Value) -> ir.Value:
-    """A new value that inherits from it. The caller renames or drops the old one."""
-    inherit(heir := ir.Value(), value)
-    return heir
+def replacement_for(value: ir.Value) -> ir.Value:
+    """A new value that inherits from `value`. The caller renames or drops the old one."""
+    inherit(replacement := ir.Value(), value)
+    return replacement
 
 
-def return_instead(graph: ir.Graph, output: ir.Value, heir: ir.Value) -> None:
-    """The nodes that read the output go on reading it."""
-    inherit(heir, output)
+def return_instead(graph: ir.Graph, output: ir.Value, replacement: ir.Value) -> None:
+    """Replaces an output of the graph. The nodes that read the old value go on reading it."""
+    inherit(replacement, output)
     for position, value in enumerate(graph.outputs):
         if value is output:
-            graph.outputs[position] = heir
+            graph.outputs[position] = replacement
 
 
 def redirect(reader: ir.Node, replacements: Mapping[ir.Value, ir.Value]) -> None:
@@ -62,13 +62,13 @@ def graph_of(node: ir.Node) -> ir.Graph:
     return node.graph
 
 
-def bypass(node: ir.Node, heirs: Sequence[ir.Value]) -> None:
-    """Remove the node, and let its readers read `heirs`, one for each output."""
-    for value, heir in zip(node.outputs, heirs, strict=False):
+def bypass(node: ir.Node, replacements: Sequence[ir.Value]) -> None:
+    """Removes the node, and lets its readers read `replacements`, one for each output."""
+    for value, replacement in zip(node.outputs, replacements, strict=False):
         for reader, position in value.uses():
-            reader.replace_input_with(position, heir)
+            reader.replace_input_with(position, replacement)
         if value.is_graph_output():
-            returned = heir if can_return(heir, node) else _copy(heir, node)
+            returned = replacement if can_return(replacement, node) else _copy(replacement, node)
             return_instead(graph_of(node), value, returned)
     discard(node)
 
@@ -95,7 +95,7 @@ def hoist(branch: ir.Graph, node: ir.Node) -> list[ir.Value]:
 
 
 def discard(node: ir.Node) -> None:
-    """What the node or its bodies read loses them as readers."""
+    """Removes the node, and its uses of other values, including those within its bodies."""
     for inner in list(with_nested(node)) if bodies(node) else [node]:
         inner.resize_inputs(0)
     graph_of(node).remove(node)

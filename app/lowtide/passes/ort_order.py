@@ -23,9 +23,9 @@ Step = TypeVar("Step", bound=Hashable)
 
 
 def depth_first(listing: Sequence[Step], producers: Callable[[Step], Iterable[Step]]) -> list[Step]:
-    """What onnxruntime makes of a listing. The result is a valid listing too.
+    """The order in which onnxruntime runs nodes that are listed so. It is a valid listing too.
 
-    On a tree it is its own inverse, so the walk of a schedule is the listing that yields it.
+    On a tree this is its own inverse, so the walk of a schedule is the listing that yields it.
     """
     place = {step: at for at, step in enumerate(listing)}
     needs = {
@@ -37,7 +37,7 @@ def depth_first(listing: Sequence[Step], producers: Callable[[Step], Iterable[St
 
 
 def runtime_order(graph: CostGraph, listing: Schedule | None = None) -> Schedule:
-    """For the graph's own listing, unless another is given."""
+    """The order for the graph's own listing, unless another is given."""
     return tuple(depth_first(listing or listed(graph), _producers(graph).__getitem__))
 
 
@@ -61,7 +61,7 @@ def runtime_graph(model: OnnxModel, env: ShapeEnv) -> CostGraph:
 
 
 def folded_nodes(model: OnnxModel, env: ShapeEnv) -> set[ir.Node]:
-    """With fixed shapes, what follows from sizes is computed once, while loading."""
+    """The nodes that onnxruntime computes while loading, because fixed shapes decide them."""
     if is_dynamic(model):
         return set()
     known = {value for value, info in env.items() if info.data is not None}

@@ -107,7 +107,7 @@ def _padding_unit(buffers: BufferList, rows: Ints, alignments: Ints) -> int | No
 
 
 def _hinted(buffers: BufferList, alignment: int) -> list[Ints]:
-    """The hints, with the fixed offsets, if together they are a valid packing."""
+    """The hints and the fixed offsets as one packing, in a list that is empty if it is invalid."""
     if not (asked := buffers.constraints):
         return []
     free_offsets = np.where(buffers.occupying, asked.hint, 0)

@@ -29,7 +29,7 @@ from lowtide.graph.onnx.structure import FreshNames, real_inputs
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import bring_weights_near
 from lowtide.passes.control_deps import resize_sizes
-from lowtide.passes.edits import heir_to, redirect
+from lowtide.passes.edits import redirect, replacement_for
 
 _IF_GIVES_SEQUENCES_OPSET = 13
 
@@ -86,13 +86,13 @@ def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
 
 
 def _wrap(graph: ir.Graph, branch: ir.Graph, zero: Term, closing: list[ir.Node]) -> None:
-    """What the branch makes for the outputs and the closing nodes now comes out of an If."""
+    """Puts the branch in an If, which now gives the outputs and the closing nodes' inputs."""
     listed = list(graph.outputs)
     inside = {value for node in branch for value in node.outputs}
     zipped = [value for node in closing for value in reads(node) if value in inside]
     for value in zipped:
         value.type = ir.TensorType(ir.DataType.FLOAT)
-    results = {value: heir_to(value) for value in (*listed, *zipped) if value in inside}
+    results = {value: replacement_for(value) for value in (*listed, *zipped) if value in inside}
     graph.outputs.clear()
     for value in results:
         value.name, value.shape = zero.build.names.like(f"{value.name}:inside"), None
@@ -111,7 +111,7 @@ def _always_taking(branch: ir.Graph, zero: Term, results: list[ir.Value]) -> lis
 
 
 def _never_taken(branch: ir.Graph, zero: Term) -> ir.Graph:
-    """It only has to agree with the branch on the types of their outputs."""
+    """An else branch, which only has to agree with `branch` on the types of its outputs."""
     never = ir.Graph([], [], nodes=[], name=zero.build.names.like("never"))
     for value in branch.outputs:
         build = zero.build.nested()
@@ -182,7 +182,7 @@ def _capture(body: ir.Graph, zero: Term) -> None:
 
 
 def _hide_reshaped(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> None:
-    """Once declared shapes are gone, every known one comes from a Reshape's or an input's."""
+    """Drops declared shapes, and adds the zero to each Reshape's, so that none can be inferred."""
     for node in list(branch):
         for value in node.outputs:
             value.shape = value.shape if value.is_graph_output() else None

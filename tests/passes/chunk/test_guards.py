@@ -153,7 +153,7 @@ def test_a_loop_is_right_whether_or_not_its_guards_hold(name, tmp_path):
     traced = dict(zip(by_data, exposing(proto, by_data).run(None, sample)[1:], strict=True))
     scope = Scope.of(model, Sizes.of(model.ir, env(sample), env(traced)))
     root = model.ir.graph.outputs[0].producer()
-    region = grow(scope, root, case.axis, set(scope.nodes) - scope.measures)
+    region = grow(scope, root, case.axis, set(scope.nodes) - scope.shape_arithmetic)
     assert len(region.members) > 1
     loop = Loop(region, region.granule, region.granule, root)
     looped = rewrite(model, scope, Policy(2**60, 2**60), [loop]).model

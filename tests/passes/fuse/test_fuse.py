@@ -21,7 +21,7 @@ from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.fuse.codegen import write_program
+from lowtide.passes.fuse.codegen import write_model
 from lowtide.passes.fuse.flat import flatten
 from lowtide.passes.fuse.fusion import fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
@@ -162,7 +162,7 @@ def rewritten(path, feeds, *, most_inputs=16, long_term=None, short_term=None, m
     start, cloner = fuse(flat, most_inputs=most_inputs), Cloner(flat)
     limits = Limits({"long_term": long_term, "short_term": short_term}, None, most_cost, NEVER)
     rewrite = recompute_edges(start, cloner, limits)
-    return start, rewrite, write_program(flat, rewrite.program, cloner.gateable)
+    return start, rewrite, write_model(flat, rewrite.fused, cloner.orderable)
 
 
 def test_a_short_term_edge_answers_to_its_own_threshold(tmp_path):
@@ -178,7 +178,7 @@ def test_no_edge_is_recomputed_beyond_the_cost_allowed(tmp_path):
     path = saved(DIAMOND, tmp_path)
     _, rewrite, _ = rewritten(path, rows())
     assert rewrite.edges
-    assert not rewritten(path, rows(), most_cost=rewrite.program.cost - 1)[1].edges
+    assert not rewritten(path, rows(), most_cost=rewrite.fused.cost - 1)[1].edges
 
 
 @pytest.mark.parametrize(("middle", "tensors"), [("Sin", 1), ("Softmax", 3)])
@@ -232,11 +232,9 @@ def test_a_random_graph_keeps_its_answers_and_its_promised_peak(tmp_path_factory
     start, rewrite, model = rewritten(path, rows(4), most_inputs=most)
     written = save_model(model, folder)
     assert_same_answers(path, written, rows(4))
-    assert (rewrite.program.peak_bytes < start.peak_bytes) == bool(rewrite.edges)
+    assert (rewrite.fused.peak_bytes < start.peak_bytes) == bool(rewrite.edges)
     gate_bytes = 64
-    assert (
-        0 <= planned_peak(load_model(written), rows(4)) - rewrite.program.peak_bytes <= gate_bytes
-    )
+    assert 0 <= planned_peak(load_model(written), rows(4)) - rewrite.fused.peak_bytes <= gate_bytes
 
 
 @pytest.mark.slow
@@ -265,7 +263,7 @@ def test_a_fused_model_with_other_answers_gives_way_to_the_unfused(tmp_path, mon
 
     flat = flatten(wrong, sizer(rows()))
     monkeypatch.setattr(
-        fusing, "write_program", lambda *_: write_program(flat, fuse(flat, most_inputs=2), ())
+        fusing, "write_model", lambda *_: write_model(flat, fuse(flat, most_inputs=2), ())
     )
     result, fall_bytes = with_and_without(saved(DIAMOND, tmp_path), rows(), max_overhead="50%")
     assert (fall_bytes, result.recomputed_edges) == (0, [])

@@ -75,11 +75,11 @@ def test_nothing_is_delivered_if_even_the_reference_is_written_wrongly(tmp_path,
 def test_kernels_are_verified_in_a_model_too_large_to_run(
     tmp_path, monkeypatch, rows, options, wrong
 ):
-    def write_program(*arguments, write=fusing.write_program):
+    def write_model(*arguments, write=fusing.write_model):
         return with_operator_replaced(write(*arguments), "Tanh", "Sigmoid" if wrong else "Tanh")
 
     monkeypatch.setattr(capacity, "_MOST_CHECKED_BYTES", 1 << 16)
-    monkeypatch.setattr(fusing, "write_program", write_program)
+    monkeypatch.setattr(fusing, "write_model", write_model)
     s, out = Sketch(), tmp_path / "out"
     options |= {"target": "arena", "disable": "chunk,recompute,in_place"}
     result = lowtide.optimize(saved(s.model(diamond(s, rows)), tmp_path), out, **QUICK, **options)

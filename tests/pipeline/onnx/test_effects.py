@@ -15,7 +15,7 @@ from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.passes.fuse.codegen import write_program
+from lowtide.passes.fuse.codegen import write_model
 from lowtide.passes.fuse.flat import flatten
 from lowtide.passes.fuse.fusion import fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
@@ -94,7 +94,7 @@ def rewrites(model, inputs):
     cloner = Cloner(flat)
     limits = Limits({"long_term": 0, "short_term": 0}, None, math.inf, NEVER.within(0.3))
     fused = recompute_edges(fuse(flat, most_inputs=16), cloner, limits)
-    yield write_program(flat, fused.program, cloner.gateable)
+    yield write_model(flat, fused.fused, cloner.orderable)
     graph = lower(model, env)
     order = best_order(graph)
     again = recompute(graph, order, budget_bytes=None, max_overhead=math.inf, deadline=NEVER)

@@ -10,17 +10,23 @@ from lowtide.contract.wording import counted
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.symbolic.dims import symbols
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.accumulate.batch_axis import Flow, Survey, Unsplittable, ancestors, find_flow
-from lowtide.passes.accumulate.decompositions import write_out
+from lowtide.passes.accumulate.batch_axis import (
+    BatchFlow,
+    ForwardPass,
+    Unsplittable,
+    ancestors,
+    find_flow,
+)
+from lowtide.passes.accumulate.decompositions import decompose
 from lowtide.passes.accumulate.loops import Trips, write_loops
-from lowtide.passes.accumulate.micro_batch import Micro, Total
+from lowtide.passes.accumulate.micro_batch import MicroBatch, Total
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.chunk.builder import SizedBuilder
 from lowtide.passes.chunk.guards import GuardWriter
 from lowtide.passes.edits import drop_unused
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient
-from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.joint import Training
+from lowtide.passes.gradient.shapes import ProvenShapes, find_shapes
 
 
 @dataclass
@@ -32,22 +38,22 @@ class MicroBatches:
 
     def __call__(self, training: Training) -> dict[ir.Value, Term]:
         graph, build = training.model.ir.graph, training.build
-        known = {name_of(value): info for value, info in training.extents.given.items()}
+        known = {name_of(value): info for value, info in training.shapes.given.items()}
         # Each rewrite may put another value in the loss's place among the outputs.
         loss_at = list(graph.outputs).index(training.loss)
-        write_out(graph, training.extents, build)
+        decompose(graph, training.shapes, build)
         drop_unused(graph, training.sources)
-        survey, flow = find_flow(training, known, graph.outputs[loss_at])
+        forward, flow = find_flow(training, known, graph.outputs[loss_at])
         if graph.outputs[loss_at] not in flow.totals:
             raise Unsplittable("the loss adds up nothing over the inputs' first axis.")
         size = self._size(flow)
-        micro, trips = self._micro(survey, flow, build, size)
+        micro, trips = self._micro(forward, flow, build, size)
         micro.rewrite()
         graph.sort()
-        extents = _extents(training, micro, known, size)
-        gradients, shares = _gradients(training, micro, extents, graph.outputs[loss_at])
+        shapes = _shapes(training, micro, known, size)
+        gradients, shares = _gradients(training, micro, shapes, graph.outputs[loss_at])
         graph.extend(build.taken())
-        weights = {Term(v, extents.given[v].dtype, build): share for v, share in shares.items()}
+        weights = {Term(v, shapes.given[v].dtype, build): share for v, share in shares.items()}
         for value, total in zip(shares, write_loops(micro, trips, weights), strict=True):
             gradients[value] = total + gradients[value] if value in gradients else total
         graph.extend(build.taken())
@@ -56,8 +62,8 @@ class MicroBatches:
         build.forget()
         return gradients
 
-    def _size(self, flow: Flow) -> int:
-        batch, holder = flow.batch.size, next(iter(flow.places)).name
+    def _size(self, flow: BatchFlow) -> int:
+        batch, holder = flow.batch.size, next(iter(flow.layouts)).name
         if self.count > batch:
             raise BadOption(
                 f"The option accumulate asks for {self.count} micro-batches, but {holder} has a "
@@ -71,76 +77,82 @@ class MicroBatches:
         return size
 
     def _micro(
-        self, survey: Survey, flow: Flow, build: TermBuilder, size: int
-    ) -> tuple[Micro, Trips]:
+        self, forward: ForwardPass, flow: BatchFlow, build: TermBuilder, size: int
+    ) -> tuple[MicroBatch, Trips]:
         build.forget()
         build.prefix = "accumulate/"
-        holder, place = next(iter(flow.places.items()))
+        holder, layout = next(iter(flow.layouts.items()))
         if flow.batch.fixed:
             batch = build.term([flow.batch.size])
         else:
-            shape = Term(holder, survey.sizes[holder].dtype, build).op("Shape")
-            batch = shape[place.axis : place.axis + 1].op("Max", 1)
+            shape = Term(holder, forward.sizes[holder].dtype, build).op("Shape")
+            batch = shape[layout.axis : layout.axis + 1].op("Max", 1)
         if flow.guards:
-            batch = _guards_hold(survey, flow, build).pick(batch, 1)
+            batch = _guards_hold(forward, flow, build).pick(batch, 1)
         step = (batch + (self.count - 1)) // self.count
         count = (batch + step - 1) // step
         is_even = flow.batch.fixed and not flow.guards and flow.batch.size % size == 0
         even_size = size if is_even else None
         examples = ir.val(build.names.like("examples"), ir.DataType.INT64, [even_size])
-        survey.graph.inputs.append(examples)
-        micro = Micro(survey, flow, build, Term(examples, ir.DataType.INT64, build), batch)
+        forward.graph.inputs.append(examples)
+        micro = MicroBatch(forward, flow, build, Term(examples, ir.DataType.INT64, build), batch)
         return micro, Trips(step, count, count * step - batch, even_size)
 
 
-def _guards_hold(survey: Survey, flow: Flow, build: TermBuilder) -> Term:
-    """They are computed before the loop, so they can't read what a micro-batch makes."""
-    sources = ir.convenience.create_value_mapping(survey.graph)
-    late = {value for value in flow.places if not value.is_graph_input()} | flow.totals
+def _guards_hold(forward: ForwardPass, flow: BatchFlow, build: TermBuilder) -> Term:
+    """Computes the guards before the loop, where they can't read what a micro-batch makes."""
+    sources = ir.convenience.create_value_mapping(forward.graph)
+    late = {value for value in flow.layouts if not value.is_graph_input()} | flow.totals
     for name in sorted({symbol.value for guard in flow.guards for symbol in symbols(guard)}):
         if name not in sources or not late.isdisjoint(ancestors([sources[name]])):
             raise Unsplittable(f"the shape of {name} does not follow from those of the inputs.")
-    checker = GuardWriter(SizedBuilder(build.names, build.opset, survey.sizes), sources)
-    holds = checker.check(frozenset(flow.guards), before=survey.graph[0]).holds
+    checker = GuardWriter(SizedBuilder(build.names, build.opset, forward.sizes), sources)
+    holds = checker.check(frozenset(flow.guards), before=forward.graph[0]).holds
     return Term(holds, ir.DataType.BOOL, build)
 
 
-def _extents(
-    training: Training, micro: Micro, known: Mapping[str, TensorInfo], size: int
-) -> Extents:
-    """Stand-ins declare their shapes only for this, because an output keeps what it declared."""
+def _shapes(
+    training: Training, micro: MicroBatch, known: Mapping[str, TensorInfo], size: int
+) -> ProvenShapes:
+    """The rewritten graph's shapes. Placeholders declare theirs only while this infers them."""
     env = {**known, name_of(micro.examples.value): TensorInfo(ir.DataType.INT64, (size,))}
     declared = {total.whole: total.whole.shape for total in micro.totals.values()}
     for whole in declared:
-        tensor = micro.survey.sizes[whole]
+        tensor = micro.forward.sizes[whole]
         env[name_of(whole)] = tensor.info
         whole.type = ir.TensorType(tensor.dtype)
         sizes = [extent.size if extent.fixed else None for extent in tensor.shape]
         whole.shape = ir.Shape(sizes) if tensor.has_proven_rank else None
-        micro.survey.graph.inputs.append(whole)
-    extents = find_extents(training.model.ir, env)
+        micro.forward.graph.inputs.append(whole)
+    shapes = find_shapes(training.model.ir, env)
     for whole, shape in declared.items():
         whole.shape = shape
-    return extents
+    return shapes
 
 
 def _gradients(
-    training: Training, micro: Micro, extents: Extents, loss: ir.Value
+    training: Training, micro: MicroBatch, shapes: ProvenShapes, loss: ir.Value
 ) -> tuple[dict[ir.Value, Term], dict[ir.Value, Term]]:
-    """Of each weight: what the tail adds to its gradient, and what one micro-batch does."""
-    graph, build, sources = micro.survey.graph, micro.build, training.sources
-    totals = [total for value, total in micro.totals.items() if value in micro.survey.learned]
-    result, shape = Term(loss, extents.given[loss].dtype, build), extents.given[loss].shape
+    """For each weight, the gradient that the tail adds, and the one that a micro-batch adds."""
+    graph, build, sources = micro.forward.graph, micro.build, training.sources
+    totals = [total for value, total in micro.totals.items() if value in micro.forward.learned]
+    result, shape = Term(loss, shapes.given[loss].dtype, build), shapes.given[loss].shape
     # To read the loss's shape would take a forward pass of its own.
     one = build.filled(
-        1, result.dtype, shape if extents.shape(loss) == shape else result.op("Shape")
+        1, result.dtype, shape if shapes.shape(loss) == shape else result.op("Shape")
     )
     wholes = [total.whole for total in totals]
-    tail = gradients_of(graph, {loss: one}, [*sources, *wholes], build, extents)
+    tail = gradients_of(graph, {loss: one}, [*sources, *wholes], build, shapes)
 
-    def seed(total: Total, slope: Term) -> Term:
-        return micro.piece(slope, total.place) if total.place else slope * unit_gradient(total.part)
+    def seed(total: Total, derivative: Term) -> Term:
+        return (
+            micro.piece(derivative, total.layout)
+            if total.layout
+            else derivative * unit_gradient(total.part)
+        )
 
-    slopes = ((total, tail.pop(total.whole, None)) for total in totals)
-    seeds = {total.part.value: seed(total, slope) for total, slope in slopes if slope}
-    return tail, gradients_of(graph, seeds, sources, build, extents)
+    derivatives = ((total, tail.pop(total.whole, None)) for total in totals)
+    seeds = {
+        total.part.value: seed(total, derivative) for total, derivative in derivatives if derivative
+    }
+    return tail, gradients_of(graph, seeds, sources, build, shapes)

@@ -15,7 +15,7 @@ from lowtide.graph.onnx.operators import captured, is_operator, reads
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.symbolic import Dim
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.accumulate.rules import Passage, Place, passage_of
+from lowtide.passes.accumulate.rules import BatchLayout, Propagation, propagate
 from lowtide.passes.chunk.rules.op import Blocked, Op
 from lowtide.passes.chunk.rules.reductions import reduced_axes
 from lowtide.passes.chunk.sizes import ONE, Extent, Sizes
@@ -40,7 +40,7 @@ class Unsplittable(BadInput):
 
 
 @dataclass(frozen=True)
-class Survey:
+class ForwardPass:
     """What is known of a forward pass."""
 
     graph: ir.Graph
@@ -52,10 +52,10 @@ class Survey:
 
 
 @dataclass
-class Flow:
+class BatchFlow:
     batch: Extent
-    places: dict[ir.Value, Place]
-    passages: dict[ir.Node, Passage] = field(default_factory=dict)
+    layouts: dict[ir.Value, BatchLayout]
+    propagations: dict[ir.Node, Propagation] = field(default_factory=dict)
     sums: set[ir.Node] = field(default_factory=set)
     """Reductions over the batch, of which each micro-batch gives a part."""
     tail: set[ir.Node] = field(default_factory=set)
@@ -63,10 +63,10 @@ class Flow:
     totals: set[ir.Value] = field(default_factory=set)
     """What the sums and the tail make."""
     guards: set[Dim] = field(default_factory=set)
-    """What all this rests on."""
+    """The assumptions about shapes on which this analysis rests."""
 
     def rely_on(self, op: Op) -> None:
-        """On the node's shapes, and on whatever its rule has read or assumed."""
+        """Adds the guards behind the node's shapes, and behind what its rule read or assumed."""
         tensors = filter(None, map(op.sizes.get, (*op.node.inputs, *op.node.outputs)))
         settings = (op.sizes[op.input(position)] for position in op.consulted)
         self.guards.update(
@@ -80,8 +80,12 @@ class Flow:
 
 def find_flow(
     training: Training, known: Mapping[str, TensorInfo], loss: ir.Value
-) -> tuple[Survey, Flow]:
-    """An input may be as long as the batch by chance, so a smaller one may be left whole."""
+) -> tuple[ForwardPass, BatchFlow]:
+    """Follows the batch from the inputs that hold it.
+
+    An input may be as long as the batch by chance. So if that fails, each smaller input is tried as
+    one that holds no examples.
+    """
     model = training.model.ir
     for_loss = ancestors([loss])
     axes = _batch_axes(training, known, for_loss)
@@ -89,24 +93,26 @@ def find_flow(
     learned = varying_with(
         model.graph, training.sources, lambda v: tensor.dtype if (tensor := sizes.get(v)) else None
     )
-    survey = Survey(model.graph, sizes, training.build.opset, learned, for_loss)
+    forward = ForwardPass(model.graph, sizes, training.build.opset, learned, for_loss)
     leader = next(iter(axes))
     batch = sizes[leader].shape[axes[leader]]
     try:
-        return survey, follow_batch(survey, batch, axes)
+        return forward, _follow_batch(forward, batch, axes)
     except Unsplittable:
-        for spared in list(axes)[1:]:
+        for excluded in list(axes)[1:]:
             with suppress(Unsplittable):
-                flow = follow_batch(survey, batch, {v: a for v, a in axes.items() if v != spared})
-                if not _meets_weights_whole(survey, flow, spared):
-                    return survey, flow
+                flow = _follow_batch(
+                    forward, batch, {v: a for v, a in axes.items() if v != excluded}
+                )
+                if not _holds_examples(forward, flow, excluded):
+                    return forward, flow
         raise
 
 
 def _batch_axes(
     training: Training, known: Mapping[str, TensorInfo], for_loss: set[ir.Value]
 ) -> _Axes:
-    """The largest input first. An axis that is named so is the batch, and otherwise the first."""
+    """Each batched input's axis, largest input first: the one named batch, or else axis 0."""
     inputs = real_inputs(training.model.ir)
     if others := [value for value in inputs if not isinstance(value.type, ir.TensorType)]:
         raise Unsplittable(f"the input {others[0].name} is no tensor.")
@@ -132,10 +138,10 @@ def _named_axis(value: ir.Value) -> int | None:
     return next(named, None)
 
 
-def _meets_weights_whole(survey: Survey, flow: Flow, spared: ir.Value) -> bool:
-    """Then it holds examples after all, as the second tower's input of a contrastive loss does."""
-    whole = survey.learned - flow.places.keys() - flow.totals
-    return spared in ancestors(whole)
+def _holds_examples(forward: ForwardPass, flow: BatchFlow, excluded: ir.Value) -> bool:
+    """Whether an excluded input meets weights, as a contrastive loss's second tower does."""
+    whole = forward.learned - flow.layouts.keys() - flow.totals
+    return excluded in ancestors(whole)
 
 
 def ancestors(values: Iterable[ir.Value]) -> set[ir.Value]:
@@ -149,37 +155,41 @@ def ancestors(values: Iterable[ir.Value]) -> set[ir.Value]:
     return found
 
 
-def follow_batch(survey: Survey, batch: Extent, inputs: Mapping[ir.Value, int]) -> Flow:
+def _follow_batch(forward: ForwardPass, batch: Extent, inputs: Mapping[ir.Value, int]) -> BatchFlow:
     """`inputs` has the axis of each input that holds the batch."""
-    flow = Flow(batch, {value: Place(axis, ONE) for value, axis in inputs.items()})
-    for node in survey.graph:
-        given = {at: flow.places[v] for at, v in enumerate(node.inputs) if v in flow.places}
+    flow = BatchFlow(batch, {value: BatchLayout(axis, ONE) for value, axis in inputs.items()})
+    for node in forward.graph:
+        given = {at: flow.layouts[v] for at, v in enumerate(node.inputs) if v in flow.layouts}
         totals = [value for value in reads(node) if value in flow.totals]
-        if not flow.places.keys().isdisjoint(captured(node)):
+        if not flow.layouts.keys().isdisjoint(captured(node)):
             raise Unsplittable(f"the batch enters the body of {_named(node)}.")
         if given and not is_operator(node, "Shape"):
-            _follow(survey, flow, Op(node, survey.sizes, survey.opset), given, totals)
+            _follow(forward, flow, Op(node, forward.sizes, forward.opset), given, totals)
         elif totals:
             flow.defer(node)
     return flow
 
 
 def _follow(
-    survey: Survey, flow: Flow, op: Op, given: Mapping[int, Place], totals: list[ir.Value]
+    forward: ForwardPass,
+    flow: BatchFlow,
+    op: Op,
+    given: Mapping[int, BatchLayout],
+    totals: list[ir.Value],
 ) -> None:
     node = op.node
-    alone = all(_is_denominator(survey, node, total) for total in totals)
-    if alone and (passage := passage_of(op, given, flow.batch)):
-        flow.passages[node] = passage
+    alone = all(_is_denominator(forward, node, total) for total in totals)
+    if alone and (propagation := propagate(op, given, flow.batch)):
+        flow.propagations[node] = propagation
         flow.rely_on(op)
-        flow.places.update((value, passage.output) for value in node.outputs if value.name)
+        flow.layouts.update((value, propagation.output) for value in node.outputs if value.name)
     elif alone and _adds_examples(op, given):
         flow.sums.add(node)
         flow.rely_on(op)
         flow.totals.update(node.outputs)
     elif not totals and _looks_up_a_mask(op):
         flow.tail.add(node)  # Its result is no total: micro-batches take their rows of it.
-    elif node.op_type in _SELECTIONS or survey.for_loss.isdisjoint(node.outputs):
+    elif node.op_type in _SELECTIONS or forward.for_loss.isdisjoint(node.outputs):
         flow.defer(node)
     elif not totals:
         raise Unsplittable(f"{_named(node)} mixes examples, or lowtide can't tell that it doesn't.")
@@ -192,25 +202,25 @@ def _follow(
 
 
 def _looks_up_a_mask(op: Op) -> bool:
-    """As exporters write `mask[rows, columns]`, with a number for each row of the batch."""
+    """Whether it is `mask[rows, columns]` as exporters write it, with an index for each example."""
     table = op.sizes.get(op.node.inputs[0]) if op.node.op_type in ("Gather", "GatherND") else None
     return table is not None and not table.dtype.is_floating_point()
 
 
-def _is_denominator(survey: Survey, node: ir.Node, total: ir.Value) -> bool:
+def _is_denominator(forward: ForwardPass, node: ir.Node, total: ir.Value) -> bool:
     """One number that no weight changes, such as a mask's sum, may scale the terms of a loss."""
-    tensor = survey.sizes.get(total)
+    tensor = forward.sizes.get(total)
     is_one_number = tensor is not None and all(extent.is_one for extent in tensor.shape)
-    return node.op_type in _SCALINGS and is_one_number and total not in survey.learned
+    return node.op_type in _SCALINGS and is_one_number and total not in forward.learned
 
 
-def _is_statistic(flow: Flow, total: ir.Value) -> bool:
-    """Rather than a selection of the examples' own results."""
+def _is_statistic(flow: BatchFlow, total: ir.Value) -> bool:
+    """Whether the total sums over the examples, rather than selecting their own results."""
     makers = (value.producer() for value in ancestors([total]) & flow.totals)
     return any(node and (node in flow.sums or node.op_type == "ReduceL2") for node in makers)
 
 
-def _adds_examples(op: Op, given: Mapping[int, Place]) -> bool:
+def _adds_examples(op: Op, given: Mapping[int, BatchLayout]) -> bool:
     if not is_operator(op.node, *_SUMS) or list(given) != [0]:
         return False
     try:

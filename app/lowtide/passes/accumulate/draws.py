@@ -18,9 +18,9 @@ def without_draws(model: OnnxModel) -> OnnxModel:
 
     if not drawing(model):
         return model
-    calm = clone_model(model)
-    build = Builder(FreshNames(calm.ir.graph))
-    for node in drawing(calm):
+    clone = clone_model(model)
+    build = Builder(FreshNames(clone.ir.graph))
+    for node in drawing(clone):
         if node.op_type == "Dropout":
             node.replace_input_with(2, build.emit("Constant", value=ir.tensor(np.array(False))))
             build.insert_before(node)
@@ -29,4 +29,4 @@ def without_draws(model: OnnxModel) -> OnnxModel:
             node.op_type = "Cast" if dtype else "Identity"
             node.attributes.clear()
             node.attributes.update({"to": ir.AttrInt64("to", dtype)} if dtype else {})
-    return calm
+    return clone

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, draws_numbers, reads
 from lowtide.passes.accumulate.batch_axis import Unsplittable, ancestors
-from lowtide.passes.accumulate.micro_batch import Micro, Total
+from lowtide.passes.accumulate.micro_batch import MicroBatch, Total
 from lowtide.passes.builder import INLINED_BYTES, Term, TermBuilder
 
 
@@ -34,7 +34,7 @@ class Trips:
 
 
 class Body:
-    """`values` has its copy of each value of the main graph that it makes itself."""
+    """Builds a Loop's body. `values` maps the main graph's values to their copies in it."""
 
     def __init__(self, build: TermBuilder, trips: Trips, learned: Set[ir.Value]) -> None:
         self.build, self._learned = build, learned
@@ -73,9 +73,9 @@ class Body:
         return self.build.constant(tensor.numpy())
 
 
-def write_loops(micro: Micro, trips: Trips, shares: Mapping[Term, Term]) -> list[Term]:
+def write_loops(micro: MicroBatch, trips: Trips, shares: Mapping[Term, Term]) -> list[Term]:
     """For each weight, the sum of its shares. Totals that those need come from earlier loops."""
-    graph = micro.survey.graph
+    graph = micro.forward.graph
     loops = _Loops(micro, trips, _readers_of(graph, micro.examples.value))
     parts = (total.part for total in micro.totals.values())
     loops.settle([term.value for term in (*shares.values(), *parts)])
@@ -94,9 +94,9 @@ def _readers_of(graph: ir.Graph, source: ir.Value) -> list[ir.Node]:
 
 
 class _Loops:
-    def __init__(self, micro: Micro, trips: Trips, inner: list[ir.Node]) -> None:
+    def __init__(self, micro: MicroBatch, trips: Trips, inner: list[ir.Node]) -> None:
         self._micro, self._trips, self._inner = micro, trips, inner
-        self._graph, self._build = micro.survey.graph, micro.build
+        self._graph, self._build = micro.forward.graph, micro.build
         self.pending = {total.whole: total for total in micro.totals.values()}
 
     def settle(self, results: Sequence[ir.Value]) -> None:
@@ -118,7 +118,7 @@ class _Loops:
         outer = self._build
         outer.prefix = "accumulate/"
         inner = replace(outer, prefix="micro/")
-        body = Body(inner, self._trips, self._micro.survey.learned)
+        body = Body(inner, self._trips, self._micro.forward.learned)
         body.values[self._micro.examples.value] = body.examples.value
         results = [*shares.values(), *(total.part for total in totals)]
         for node in self._nodes_for([term.value for term in results]):
@@ -146,14 +146,14 @@ class _Loops:
         return [node for node in self._inner if not needed.isdisjoint(node.outputs)]
 
     def _rank(self, total: Total) -> int:
-        return len(self._micro.survey.sizes[total.whole].shape)
+        return len(self._micro.forward.sizes[total.whole].shape)
 
     def _stackable(self, body: Body, total: Total) -> Term:
-        """The examples' axis first and, in the short trip, filled up in front."""
+        """The part with its examples' axis first, and padded in front in the short trip."""
         part = body.own(total.part)
-        if total.place is None:
+        if total.layout is None:
             return part
-        part = part.swapped(0, total.place.axis, self._rank(total))
+        part = part.swapped(0, total.layout.axis, self._rank(total))
         if self._trips.even_size:
             return part
         rows = part.op("Shape")[:1]
@@ -161,13 +161,13 @@ class _Loops:
         return part.op("Gather", (body.build.counted(full) - (full - rows)).op("Max", 0))
 
     def _whole(self, total: Total, stack: Term) -> Term:
-        if total.place is None:
+        if total.layout is None:
             return stack.sum([0])
         shape, trips = stack.op("Shape"), self._trips
         joined = stack.reshaped(shape[:1] * shape[1:2], shape[2:])
         if not trips.even_size:
             joined = joined.sliced(shape[1:2] // trips.size * trips.slack, [FAR], [0])
-        return joined.swapped(0, total.place.axis, self._rank(total))
+        return joined.swapped(0, total.layout.axis, self._rank(total))
 
     def _define(self, whole: ir.Value, result: Term) -> None:
         del self.pending[whole]

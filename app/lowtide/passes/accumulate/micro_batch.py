@@ -1,7 +1,7 @@
 """Rewrites a forward pass, in place, to run on one micro-batch.
 
-The graph gains inputs: the numbers of the micro-batch's examples, and a stand-in for each value
-that only all micro-batches together give. So it is a plain model, which can be differentiated.
+The graph gains inputs: the numbers of the micro-batch's examples, and a placeholder for each
+value that only all micro-batches together give. It stays a plain model that can be differentiated.
 """
 
 from dataclasses import dataclass, field
@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, captured, reads
-from lowtide.passes.accumulate.batch_axis import Flow, Survey, Unsplittable
-from lowtide.passes.accumulate.rules import Place
+from lowtide.passes.accumulate.batch_axis import BatchFlow, ForwardPass, Unsplittable
+from lowtide.passes.accumulate.rules import BatchLayout
 from lowtide.passes.builder import Term, TermBuilder
-from lowtide.passes.edits import heir_to
+from lowtide.passes.edits import replacement_for
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,13 @@ class Total:
 
     whole: ir.Value
     part: Term
-    place: Place | None = None
+    layout: BatchLayout | None = None
 
 
 @dataclass
-class Micro:
-    survey: Survey
-    flow: Flow
+class MicroBatch:
+    forward: ForwardPass
+    flow: BatchFlow
     build: TermBuilder
     examples: Term
     batch: Term
@@ -36,10 +36,10 @@ class Micro:
     It is 1 in a run whose guards fail. The one example then has all the rows of every value.
     """
     totals: dict[ir.Value, Total] = field(default_factory=dict)
-    """By the value that gives the part."""
+    """Keyed by the value that gives one micro-batch's part."""
 
     def rewrite(self) -> None:
-        graph, flow = self.survey.graph, self.flow
+        graph, flow = self.forward.graph, self.flow
         inner: set[ir.Value] = set()
         for node in list(graph):
             self.build.prefix = f"{node.name}/"
@@ -47,10 +47,12 @@ class Micro:
                 raise Unsplittable(f"the body of node {node.name} reads a size of the batch.")
             if node in flow.tail:
                 self._read_totals(node, inner)
-            elif node in flow.passages or node in flow.sums or not inner.isdisjoint(reads(node)):
+            elif (
+                node in flow.propagations or node in flow.sums or not inner.isdisjoint(reads(node))
+            ):
                 inner.update(node.outputs)
                 self._read_pieces(node)
-                if node.op_type == "Shape" and node.inputs[0] in flow.places:
+                if node.op_type == "Shape" and node.inputs[0] in flow.layouts:
                     self._measure_whole(node)
             self.build.insert_before(node)
             if node in flow.sums:
@@ -61,73 +63,73 @@ class Micro:
                 graph.outputs[position] = self._total(value)
         graph.extend(self.build.taken())
 
-    def piece(self, whole: Term, place: Place) -> Term:
+    def piece(self, whole: Term, layout: BatchLayout) -> Term:
         """The micro-batch's rows of a value that exists for the whole batch."""
-        tensor = self.survey.sizes.get(whole.value)
+        tensor = self.forward.sizes.get(whole.value)
         if tensor and not tensor.has_proven_rank:
             raise Unsplittable(f"the rank of {whole.value.name} may vary.")
         is_certain = self.flow.batch.fixed and not self.flow.guards
-        if is_certain and tensor and tensor.shape[place.axis] == self.flow.batch:
-            return whole.op("Gather", self.examples, axis=place.axis)
-        if place.rounds.varies:
+        if is_certain and tensor and tensor.shape[layout.axis] == self.flow.batch:
+            return whole.op("Gather", self.examples, axis=layout.axis)
+        if layout.rounds.varies:
             raise Unsplittable(f"{whole.value.name} has the examples interleaved.")
-        rounds = (self.batch > 1).pick(self.build.term([place.rounds.size]), 1)
-        rows = self.build.counted(whole.op("Shape")[place.axis : place.axis + 1])
+        rounds = (self.batch > 1).pick(self.build.term([layout.rounds.size]), 1)
+        rows = self.build.counted(whole.op("Shape")[layout.axis : layout.axis + 1])
         own = rows.reshaped(rounds, self.batch, -1).op("Gather", self.examples, axis=1)
-        return whole.op("Gather", own.reshaped(-1), axis=place.axis)
+        return whole.op("Gather", own.reshaped(-1), axis=layout.axis)
 
     @property
     def _count(self) -> Term:
         return self.examples.op("Shape")
 
     def _term(self, value: ir.Value | None) -> Term:
-        if value is None or (tensor := self.survey.sizes.get(value)) is None:
+        if value is None or (tensor := self.forward.sizes.get(value)) is None:
             raise Unsplittable(f"the shape of {value and value.name} is unknown.")
         return Term(value, tensor.dtype, self.build)
 
     def _read_pieces(self, node: ir.Node) -> None:
-        passage = self.flow.passages.get(node)
-        wanted = passage.inputs if passage else {}
+        propagation = self.flow.propagations.get(node)
+        wanted = propagation.inputs if propagation else {}
         if node in self.flow.sums:
-            wanted = {0: self.flow.places[self._term(node.inputs[0]).value]}
-        for position, place in wanted.items():
+            wanted = {0: self.flow.layouts[self._term(node.inputs[0]).value]}
+        for position, layout in wanted.items():
             given = self._term(node.inputs[position])
-            if given.value not in self.flow.places or given.value.is_graph_input():
-                node.replace_input_with(position, self.piece(given, place).value)
-        if passage and passage.resized:
-            position, entry = passage.resized
+            if given.value not in self.flow.layouts or given.value.is_graph_input():
+                node.replace_input_with(position, self.piece(given, layout).value)
+        if propagation and propagation.resized:
+            position, entry = propagation.resized
             shape = self._term(node.inputs[position])
             counts = (shape > 1).op("And", self._is_entry(shape, entry))
             fewer = counts.pick(shape * self._count // self.batch, shape)
             node.replace_input_with(position, fewer.value)  # 1, 0 and -1 hold for any batch.
-        if passage and node.op_type == "Squeeze" and not any(node.inputs[1:]):
-            self._squeeze_as_whole(node, passage.inputs[0])
+        if propagation and node.op_type == "Squeeze" and not any(node.inputs[1:]):
+            self._squeeze_as_whole(node, propagation.inputs[0])
 
     def _is_entry(self, vector: Term, entry: int) -> Term:
         return self.build.counted(vector.op("Shape")).op("Equal", entry)
 
-    def _whole_shape(self, piece: Term, place: Place) -> Term:
+    def _whole_shape(self, piece: Term, layout: BatchLayout) -> Term:
         own = piece.op("Shape")
-        return self._is_entry(own, place.axis).pick(own * self.batch // self._count, own)
+        return self._is_entry(own, layout.axis).pick(own * self.batch // self._count, own)
 
-    def _squeeze_as_whole(self, node: ir.Node, place: Place) -> None:
-        """Without axes, it would also drop the axis of a micro-batch of one example."""
+    def _squeeze_as_whole(self, node: ir.Node, layout: BatchLayout) -> None:
+        """Rewrites a Squeeze without axes, which would also drop a batch axis of length 1."""
         assert node.inputs[0] is not None
         piece = self.build.of(node.inputs[0])
-        is_kept = self._whole_shape(piece, place).op("Equal", 1).op("Not")
+        is_kept = self._whole_shape(piece, layout).op("Equal", 1).op("Not")
         shape = piece.op("Shape").op("Gather", is_kept.op("NonZero").op("Squeeze", [0]))
         node.op_type, node.attributes["allowzero"] = "Reshape", ir.AttrInt64("allowzero", 1)
         node.resize_inputs(2)
         node.replace_input_with(1, shape.value)
 
     def _measure_whole(self, node: ir.Node) -> None:
-        """Shape goes on telling the whole batch's sizes, as a loss may divide by them."""
+        """Makes a Shape node still give the whole batch's sizes, which a loss may divide by."""
         measured = self._term(node.inputs[0])
-        tensor = self.survey.sizes[measured.value]
+        tensor = self.forward.sizes[measured.value]
         if tensor.has_proven_rank and all(extent.fixed for extent in tensor.shape):
             shape = self.build.term(tensor.info.shape)
         else:
-            shape = self._whole_shape(measured, self.flow.places[measured.value])
+            shape = self._whole_shape(measured, self.flow.layouts[measured.value])
         bounds = node.attributes.get_int("start", 0), node.attributes.get_int("end", FAR)
         node.op_type = "Slice"
         node.attributes.clear()
@@ -136,13 +138,13 @@ class Micro:
             node.replace_input_with(position, term.value)
 
     def _add_up(self, node: ir.Node) -> None:
-        """A micro-batch's mean counts for its share of the examples."""
+        """Records a sum over the batch as a total. A mean is weighted by its share of examples."""
         value = node.outputs[0]
         readers, part = list(value.uses()), self._term(value)
         if node.op_type == "ReduceMean":
             count, batch = (n.op("Squeeze").cast(part.dtype) for n in (self._count, self.batch))
             part *= count / batch
-        whole = self._stand_in(value, part, None)
+        whole = self._placeholder(value, part, None)
         for reader, position in readers:
             reader.replace_input_with(position, whole)
 
@@ -155,19 +157,19 @@ class Micro:
         if value in self.totals:
             return self.totals[value].whole
         part = self._term(value)
-        if (place := self.flow.places.get(value)) is None:  # The same in every micro-batch.
+        if (layout := self.flow.layouts.get(value)) is None:  # The same in every micro-batch.
             is_first = self.examples[:1].op("Squeeze").op("Equal", 0)
-            return self._stand_in(value, part * is_first.cast(part.dtype), None)
-        if not self.survey.sizes[value].has_proven_rank:
+            return self._placeholder(value, part * is_first.cast(part.dtype), None)
+        if not self.forward.sizes[value].has_proven_rank:
             raise Unsplittable(f"the rank of {value.name} may vary.")
-        if not place.rounds.is_one:
+        if not layout.rounds.is_one:
             raise Unsplittable(f"{value.name} has the examples interleaved.")
-        return self._stand_in(value, part, place)
+        return self._placeholder(value, part, layout)
 
-    def _stand_in(self, value: ir.Value, part: Term, place: Place | None) -> ir.Value:
-        """It inherits from the value, which may be an output."""
-        sizes, whole = self.survey.sizes, heir_to(value)
+    def _placeholder(self, value: ir.Value, part: Term, layout: BatchLayout | None) -> ir.Value:
+        """A new value for the total. It takes over the name of `value`, which may be an output."""
+        sizes, whole = self.forward.sizes, replacement_for(value)
         value.name = self.build.names.like(f"{value.name}:part")
         sizes[value] = sizes[whole]
-        self.totals[value] = Total(whole, part, place)
+        self.totals[value] = Total(whole, part, layout)
         return whole

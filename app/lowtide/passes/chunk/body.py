@@ -1,4 +1,4 @@
-"""Writes a region's nodes again, to work on the pieces of one trip."""
+"""Writes a loop's body: a copy of the region's nodes that works on the pieces of one trip."""
 
 import math
 from dataclasses import dataclass, replace
@@ -19,8 +19,8 @@ _CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
 @dataclass(frozen=True)
-class Held:
-    """A piece as it exists. It may cover more rows than are needed, and those may be wrong."""
+class _Chunk:
+    """Some rows of a value. They may be more than are needed, and the extra ones may be wrong."""
 
     value: ir.Value
     span: Span
@@ -59,8 +59,8 @@ class Body:
     def __init__(self, trip: Trip) -> None:
         self._trip, self._build, self._sizes = trip, trip.build, trip.build.sizes
         self._region = trip.loop.region
-        self._pieces: dict[tuple[ir.Value, Cut], Held] = {}
-        self._crops: dict[tuple[ir.Value, Span], Held] = {}
+        self._pieces: dict[tuple[ir.Value, Cut], _Chunk] = {}
+        self._crops: dict[tuple[ir.Value, Span], _Chunk] = {}
         self._wholes: dict[ir.Value, ir.Value] = {}
 
     def write(self, nodes: list[ir.Node]) -> None:
@@ -80,11 +80,11 @@ class Body:
                         self._sizes[new] = tensor
 
     def piece(self, value: ir.Value, span: Span) -> ir.Value:
-        """Exactly those rows of a value."""
+        """The value, sliced or cropped to exactly these rows."""
         return self._cropped(value, self._held(value, span), span).value
 
     def partial_result(self, carried: ir.Value | None = None) -> ir.Value:
-        """A reducing root, on this trip's rows. `carried` stands in for its first input."""
+        """Applies a reducing root to this trip's rows. `carried` replaces its first input."""
         root = self._region.root
         needs = self._region.members[root].needs
         inputs = [
@@ -105,7 +105,7 @@ class Body:
             self._cropped(cut[p], held[p], spans[p]).value if p in cut else self._whole(value)
             for p, value in enumerate(node.inputs)
         ]
-        span = _made_from(member, spans)
+        span = _output_span(member, spans)
         piece = _Piece(self._trip, span, list(inputs), dict(node.attributes))
         if member.split.patch:
             member.split.patch(piece)
@@ -115,12 +115,12 @@ class Body:
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             if tensor := self._sizes.get(old):
                 self._sizes[new] = self._trip.piece_of(tensor, span)
-                self._pieces[old, span.cut] = Held(new, span)
+                self._pieces[old, span.cut] = _Chunk(new, span)
 
     def _spans_to_use(
-        self, node: ir.Node, member: Member, held: dict[int, Held]
+        self, node: ir.Node, member: Member, held: dict[int, _Chunk]
     ) -> dict[int, Span]:
-        """The inputs' pieces must line up. Within that, they are cropped as seldom as pays."""
+        """The rows to give each input. They must line up, but are cropped only where that pays."""
         if not held or not member.split.has_one_ratio:
             return member.needs
         before = min(piece.span.before for piece in held.values())
@@ -136,7 +136,7 @@ class Body:
                 return member.needs
         return spans
 
-    def _held(self, value: ir.Value, need: Span) -> Held:
+    def _held(self, value: ir.Value, need: Span) -> _Chunk:
         if held := self._pieces.get((value, need.cut)):
             return held
         if value not in self._region.borders:
@@ -144,16 +144,16 @@ class Body:
         span = self._region.borders[value][need.cut]
         return self._pieces.setdefault((value, need.cut), self._sliced(value, span))
 
-    def _sliced(self, value: ir.Value, span: Span) -> Held:
+    def _sliced(self, value: ir.Value, span: Span) -> _Chunk:
         trip, axis, whole = self._trip, span.cut.axis, self._wholes.get(value, value)
         if span.cut.elastic:
             first, stop = trip.elastic_bounds(self._build.length(whole, axis))
         else:
             first, stop = trip.first_row(span), trip.stop_row(span)
         like = trip.piece_of(self._sizes[value], span)
-        return Held(self._build.slice(whole, axis, first, stop, like), span)
+        return _Chunk(self._build.slice(whole, axis, first, stop, like), span)
 
-    def _cropped(self, value: ir.Value, held: Held, span: Span) -> Held:
+    def _cropped(self, value: ir.Value, held: _Chunk, span: Span) -> _Chunk:
         if held.span == span:
             return held
         if (value, span) not in self._crops:
@@ -164,7 +164,7 @@ class Body:
             stop = FAR if same_end else build.sub(trip.stop_row(span), origin)
             like = trip.piece_of(self._sizes[value], span)
             cropped = build.slice(held.value, span.cut.axis, first, stop, like)
-            self._crops[value, span] = Held(cropped, span)
+            self._crops[value, span] = _Chunk(cropped, span)
         return self._crops[value, span]
 
     def _whole(self, value: ir.Value | None) -> ir.Value | None:
@@ -173,7 +173,7 @@ class Body:
         return self._build.captured(value)
 
     def _whole_shape(self, node: ir.Node) -> ir.Value:
-        """What Shape said of the whole tensor, so that all arithmetic on it stays as it was."""
+        """Replaces a Shape node with the whole tensor's shape, so that arithmetic on it holds."""
         build, value = self._build, node.inputs[0]
         assert value is not None
         if (producer := value.producer()) in self._region.members:
@@ -185,17 +185,20 @@ class Body:
             shape = build.shape(self._wholes[value])
         return build.part_of_shape(shape, node) if node.attributes else shape
 
-    def _whole_length(self, producer: ir.Node, value: ir.Value, held: Held) -> Index:
+    def _whole_length(self, producer: ir.Node, value: ir.Value, held: _Chunk) -> Index:
         span = self._region.members[producer].span
         if (extent := self._sizes[value].shape[span.cut.axis]).is_constant:
             return extent.size
-        if span.proportional or (lineage := self._region.lineage(producer)) is None:
+        if (
+            span.proportional
+            or (path_from_border := self._region.path_from_border(producer)) is None
+        ):
             return self._trip.whole_of(span, held.value)
-        return whole_length(self._trip.outer, *lineage)
+        return whole_length(self._trip.outer, *path_from_border)
 
 
-def _made_from(member: Member, spans: dict[int, Span]) -> Span:
-    """The rows that the node makes when it is given those."""
+def _output_span(member: Member, spans: dict[int, Span]) -> Span:
+    """The rows that the node makes when its inputs have these spans."""
     for position, link in member.split.links.items():
         given = spans[position]
         after = math.floor(given.after / link.ratio + link.growth)

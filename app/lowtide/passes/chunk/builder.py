@@ -91,7 +91,7 @@ class SizedBuilder(Builder):
         return self._pick("Max", max, a, b)
 
     def select(self, condition: ir.Value | None, then: Index, otherwise: Index) -> Index:
-        """With no condition, it is `then`."""
+        """`then` if the condition holds or is None, else `otherwise`."""
         if condition is None or then == otherwise:
             return then
         return self.index_op("Where", condition, self.ints(then), self.ints(otherwise))

@@ -1,6 +1,6 @@
 """Finds like subgraphs: those that are equal up to names and the values of weights.
 
-A root's cone is all that a region could take in from there: hidden ancestors, arithmetic on shapes
+A root's cone is all that a region could take in from there: virtual ancestors, arithmetic on shapes
 and the unpacking of weights. Its fingerprint lists those nodes in the graph's order, each with its
 operator, settings and sizes, and with its inputs numbered by first use. Planning reads nothing
 else, so what holds for one cone holds, node for node, for every cone with that fingerprint.
@@ -38,15 +38,19 @@ class Cones:
         self._scope, self._kinds = scope, kinds
         self._node_kinds: dict[ir.Node, int] = {}
         self._cones: dict[Hashable, Cone] = {}
-        self._uncut = scope.measures | {node for node in scope.nodes if unpacks_weight(scope, node)}
+        self._uncut = scope.shape_arithmetic | {
+            node for node in scope.nodes if unpacks_weight(scope, node)
+        }
 
-    def behind(self, root: ir.Node, hidden: frozenset[ir.Node]) -> Cone:
-        if (nodes := self._reach(root, hidden)) is None:
-            return Cone(self._kinds[root, hidden], ())
-        hides = tuple([node in hidden for node in nodes[:-1]])
-        if (nodes, hides) not in self._cones:
-            self._cones[nodes, hides] = Cone(self._kinds[hides, self._fingerprint(nodes)], nodes)
-        return self._cones[nodes, hides]
+    def behind(self, root: ir.Node, virtual: frozenset[ir.Node]) -> Cone:
+        if (nodes := self._reach(root, virtual)) is None:
+            return Cone(self._kinds[root, virtual], ())
+        is_virtual = tuple([node in virtual for node in nodes[:-1]])
+        if (nodes, is_virtual) not in self._cones:
+            self._cones[nodes, is_virtual] = Cone(
+                self._kinds[is_virtual, self._fingerprint(nodes)], nodes
+            )
+        return self._cones[nodes, is_virtual]
 
     def kind_of(self, region: Region) -> int:
         """Unlike cones may still grow like regions."""
@@ -54,13 +58,13 @@ class Cones:
         order = tuple(sorted(range(len(nodes)), key=lambda at: self._scope.position[nodes[at]]))
         return self._kinds[region.direction, len(region.whole), order, self._fingerprint(nodes)]
 
-    def _reach(self, root: ir.Node, hidden: Set[ir.Node]) -> tuple[ir.Node, ...] | None:
+    def _reach(self, root: ir.Node, virtual: Set[ir.Node]) -> tuple[ir.Node, ...] | None:
         nodes, seen = [root], {root}
         for node in nodes:
             if len(nodes) > _MOST_NODES:
                 return None
             for source in () if reads_shape(node) else self._scope.sources[node]:
-                if source not in seen and (source in hidden or source in self._uncut):
+                if source not in seen and (source in virtual or source in self._uncut):
                     seen.add(source)
                     nodes.append(source)
         return tuple(sorted(nodes, key=self._scope.position.__getitem__))
@@ -80,7 +84,7 @@ class Cones:
                 tuple(None if value is None else self._input(value) for value in node.inputs),
                 tuple(map(self._output, node.outputs)),
                 scope.op(node).settings,
-                (draws_numbers(node), node in scope.measures, node in self._uncut),
+                (draws_numbers(node), node in scope.shape_arithmetic, node in self._uncut),
             ]
         return self._node_kinds[node]
 

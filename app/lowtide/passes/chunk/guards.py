@@ -19,7 +19,7 @@ _COUNT, _FLAG = Tensor(ir.DataType.INT64, ()), Tensor(ir.DataType.BOOL, ())
 
 
 class Check(NamedTuple):
-    """Two scalars of a run."""
+    """Scalars that the model computes: how many guards fail, and whether none does."""
 
     failures: ir.Value
     holds: ir.Value
@@ -27,9 +27,10 @@ class Check(NamedTuple):
 
 @dataclass
 class GuardWriter:
-    """For one graph, in the order of its nodes. Loops share the work on the guards they share.
+    """Writes the checks of one graph, in the order of its nodes, and reuses earlier checks.
 
-    What it writes can't fail, even where an earlier guard that gives it its meaning does not hold.
+    What it writes can't raise an error at run time, even if an earlier guard that gives it its
+    meaning does not hold.
     """
 
     build: SizedBuilder
@@ -115,7 +116,7 @@ def with_fallback(
     nodes: Iterable[ir.Node],
     holds: ir.Value,
 ) -> tuple[SizedBuilder, dict[ir.Value, ir.Value]]:
-    """An If that runs the loop or else `nodes`, which are what the loop stands for.
+    """Writes an If that runs the loop if `holds`, and otherwise the original `nodes`.
 
     Scan needs the rank of each piece, so no trip can take tensors of another rank.
     """

@@ -1,4 +1,7 @@
-"""Which nodes a policy hides: their outputs exist only in pieces, inside loops."""
+"""Decides which tensors are materialized under a policy.
+
+A node is *virtual* if its outputs never exist whole, but only in pieces inside loops.
+"""
 
 from collections.abc import Set
 from itertools import accumulate
@@ -9,51 +12,51 @@ from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.scope import Scope
 
 
-def hidden_nodes(scope: Scope, keep_bytes: int, bridging: float) -> frozenset[ir.Node]:
-    """The large ones, those that bridge a large one to its distant readers, and fused ones."""
+def virtual_nodes(scope: Scope, keep_bytes: int, bridging: float) -> frozenset[ir.Node]:
+    """Nodes with large outputs, their bridges, and nodes that a runtime fuses into their reader."""
     large = {node for node in scope.nodes if scope.output_bytes[node] > keep_bytes}
-    hidden = _with_bridges(scope, large, bridging)
+    virtual = _with_bridges(scope, large, bridging)
     for node in scope.nodes:
-        follows = node not in hidden and not hidden.isdisjoint(scope.sources[node])
+        follows = node not in virtual and not virtual.isdisjoint(scope.sources[node])
         if follows and _has_epilogue(scope, node):
-            hidden.add(node)
-    return frozenset(hidden.difference(value.producer() for value in scope.graph.outputs))
+            virtual.add(node)
+    return frozenset(virtual.difference(value.producer() for value in scope.graph.outputs))
 
 
-def widest_behind(scope: Scope, hidden: Set[ir.Node]) -> dict[ir.Node, int]:
+def widest_behind(scope: Scope, virtual: Set[ir.Node]) -> dict[ir.Node, int]:
     """For each node that could root a loop, the most bytes that the loop could cut into pieces."""
     behind: dict[ir.Node, int] = {}
     for node in scope.nodes:
         widest_bytes = scope.scratch_bytes[node]
         for source in scope.sources[node]:
-            if source in hidden or source in scope.measures:
+            if source in virtual or source in scope.shape_arithmetic:
                 widest_bytes = max(widest_bytes, behind[source], scope.output_bytes[source])
         behind[node] = widest_bytes
     return {
         node: widest_bytes
         for node, widest_bytes in behind.items()
         if 0 < scope.output_bytes[node] < widest_bytes
-        and (scope.scratch_bytes[node] or not hidden.isdisjoint(scope.sources[node]))
+        and (scope.scratch_bytes[node] or not virtual.isdisjoint(scope.sources[node]))
     }
 
 
 def _with_bridges(scope: Scope, large: Set[ir.Node], bridging: float) -> set[ir.Node]:
-    """Also what lies between a large node and its meeting point, where `Policy.bridging` allows."""
-    hidden = set(large)
+    """Adds the nodes between a large node and its post-dominator, if `Policy.bridging` allows."""
+    virtual = set(large)
     work_before = [0.0, *accumulate(scope.work[node] for node in scope.nodes)]
-    remaking_work: dict[ir.Node, float] = {}
+    recompute_work: dict[ir.Node, float] = {}
     bridged_to = 0
     for position, node in enumerate(scope.nodes):
-        behind = [remaking_work[each] for each in scope.sources[node] if each in remaking_work]
-        if position < bridged_to and behind and node not in scope.measures:
-            hidden.add(node)
-        if node in hidden:
-            remaking_work[node] = scope.work[node] + max(behind, default=0.0)
-        if node in large and (meeting := scope.meeting_point[node]) < len(scope.nodes):
-            between = work_before[meeting] - work_before[position + 1]
-            if between <= bridging * remaking_work[node]:
-                bridged_to = max(bridged_to, meeting)
-    return hidden
+        behind = [recompute_work[each] for each in scope.sources[node] if each in recompute_work]
+        if position < bridged_to and behind and node not in scope.shape_arithmetic:
+            virtual.add(node)
+        if node in virtual:
+            recompute_work[node] = scope.work[node] + max(behind, default=0.0)
+        if node in large and (join := scope.post_dominator[node]) < len(scope.nodes):
+            between = work_before[join] - work_before[position + 1]
+            if between <= bridging * recompute_work[node]:
+                bridged_to = max(bridged_to, join)
+    return virtual
 
 
 def _has_epilogue(scope: Scope, node: ir.Node) -> bool:

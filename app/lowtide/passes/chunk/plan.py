@@ -1,4 +1,4 @@
-"""A policy, and the loop that it makes of a region: how long a step, and at what price."""
+"""Turns a region into a loop under a policy: chooses its step, and estimates its cost."""
 
 import math
 from bisect import bisect_left
@@ -25,13 +25,13 @@ class Policy:
     chunk_bytes: int
     """The largest piece that a loop should make."""
     bridging: float = 2.0
-    """A hidden value with distant readers can be made again for each, or one loop can span them
+    """A virtual value with distant readers can be made again for each, or one loop can span them
     all. The loop spans them if the work between is at most this times the work of making it."""
     most_halo: float = 0.3
     """Chunks stop shrinking when their halos add this share to a region's work."""
 
     def within(self) -> "Policy":
-        """For a loop's body, where a piece is a whole."""
+        """The policy for a loop's body, in which tensors of a piece's size may exist whole."""
         return replace(self, keep_bytes=self.chunk_bytes)
 
 
@@ -56,11 +56,13 @@ class Loop:
         """Every trip has `step` rows, at any input."""
         return self.region.extent.fixed and self.region.extent.size % self.step == 0
 
-    def onto(self, twins: Mapping[ir.Node, ir.Node]) -> "Loop":
-        return replace(self, region=self.region.onto(twins), widest=twins[self.widest])
+    def onto(self, counterparts: Mapping[ir.Node, ir.Node]) -> "Loop":
+        return replace(
+            self, region=self.region.onto(counterparts), widest=counterparts[self.widest]
+        )
 
 
-def sized(scope: Scope, policy: Policy, region: Region) -> Loop | None:
+def loop_for(scope: Scope, policy: Policy, region: Region) -> Loop | None:
     """The longest step that keeps pieces within the policy. None if a loop would gain nothing."""
     made_bytes = {node: scope.footprint_bytes(node) for node in region.members}
     made_bytes[region.root] = scope.scratch_bytes[region.root]
@@ -76,7 +78,7 @@ def sized(scope: Scope, policy: Policy, region: Region) -> Loop | None:
 
 
 def _least_step(scope: Scope, policy: Policy, region: Region, steps: range) -> int:
-    """The shortest whose halos the policy allows, or else the longest of all."""
+    """The shortest step whose halos the policy allows, or else the longest of all."""
     allowed_work = policy.most_halo * sum(scope.work[node] for node in region.members)
     at = bisect_left(steps, True, key=lambda step: _halo_work(scope, region, step) <= allowed_work)
     return steps[min(at, len(steps) - 1)]
@@ -85,7 +87,7 @@ def _least_step(scope: Scope, policy: Policy, region: Region, steps: range) -> i
 def _longest_step(
     policy: Policy, region: Region, made_bytes: Mapping[ir.Node, int], steps: range
 ) -> int:
-    """The longest whose pieces the policy allows, or else the shortest of all."""
+    """The longest step whose pieces the policy allows, or else the shortest of all."""
     members = ((size, region.members[node]) for node, size in made_bytes.items())
     unlike = {(size, it.span, it.rows): it for size, it in members if size > policy.chunk_bytes}
 
@@ -105,13 +107,13 @@ def _balanced(region: Region, longest: int) -> int:
 
 
 def _halo_work(scope: Scope, region: Region, step: int) -> float:
-    """What the trips compute twice."""
+    """The work that overlapping trips do twice."""
     trips = region.extent.size / step
     return sum(scope.work[node] * (trips * it.share(step) - 1) for node, it in region.with_halos)
 
 
-def price(scope: Scope, policy: Policy, loop: Loop) -> tuple[int, float]:
-    """First the largest value that the axis forces to be whole, then the work that it adds."""
+def loop_cost(scope: Scope, policy: Policy, loop: Loop) -> tuple[int, float]:
+    """The bytes of the largest value that must stay whole, and the work that the loop adds."""
     region = loop.region
     made = (
         scope.sizes.activation_bytes(value) for value in region.borders if scope.producer(value)

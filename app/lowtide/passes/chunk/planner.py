@@ -1,9 +1,9 @@
-"""Which loops a graph gets under one policy.
+"""Chooses a graph's loops under one policy.
 
-A policy names the largest tensor that may exist whole. Larger ones are hidden: they exist only in
-pieces, inside the loop of whichever kept node needs them. Going back from the outputs, each kept
-node that reads a hidden one becomes the root of a region, along its cheapest axis. Like roots
-share their regions under every policy, and their choice under each.
+A policy names the largest tensor that may exist whole. Larger ones are virtual: they exist only in
+pieces, inside the loop of whichever materialized node needs them. Going back from the outputs, each
+materialized node that reads a virtual one becomes the root of a region, along its cheapest axis.
+Roots with equal fingerprints share their regions under every policy, and their choice under each.
 """
 
 from collections.abc import Hashable, Mapping
@@ -15,8 +15,8 @@ import onnx_ir as ir
 
 from lowtide.graph.fingerprint import Numbering
 from lowtide.passes.chunk.fingerprints import Cone, Cones
-from lowtide.passes.chunk.materialization import hidden_nodes, widest_behind
-from lowtide.passes.chunk.plan import Loop, Policy, price, sized
+from lowtide.passes.chunk.materialization import virtual_nodes, widest_behind
+from lowtide.passes.chunk.plan import Loop, Policy, loop_cost, loop_for
 from lowtide.passes.chunk.region import Region, grow, ways_of
 from lowtide.passes.chunk.scope import Scope
 
@@ -25,7 +25,7 @@ _MOST_REPEATED_WORK = 3.0
 
 
 class _Choice(NamedTuple):
-    """A loop apart from its nodes. `widest` is a position among the members."""
+    """A loop without its nodes, to share among equal regions. `widest` indexes the members."""
 
     kind: int
     step: int
@@ -35,7 +35,7 @@ class _Choice(NamedTuple):
 
 @dataclass
 class Solved:
-    """What is known of each kind of cone, for all policies and all graphs of one search."""
+    """Memoizes planning by kind of cone, for all policies and all graphs of one search."""
 
     kinds: Numbering = field(default_factory=Numbering)
     regions: dict[int, tuple[Cone, dict[int, Region]]] = field(default_factory=dict)
@@ -46,7 +46,7 @@ class Solved:
 
 
 class _Site(NamedTuple):
-    """A region where it lies in the graph."""
+    """A region on one root's own nodes, with the nodes that it reads and its work."""
 
     region: Region
     members: tuple[ir.Node, ...]
@@ -63,37 +63,37 @@ class Planner:
 
     def __init__(self, scope: Scope, solved: Solved) -> None:
         self._scope, self._solved = scope, solved
-        self._hidden_nodes = cache(partial(hidden_nodes, scope))
+        self._virtual_nodes = cache(partial(virtual_nodes, scope))
         self._widest_behind = cache(partial(widest_behind, scope))
         self._cones_under: dict[frozenset[ir.Node], dict[ir.Node, Cone]] = {}
         self._sites: dict[Hashable, _Site] = {}
         self._widest_bytes = max(map(scope.footprint_bytes, scope.nodes), default=0)
 
     def loops(self, policy: Policy) -> list[Loop]:
-        """Latest first."""
+        """The loops that the policy calls for, latest first."""
         if self._widest_bytes <= policy.chunk_bytes:
             return []
-        hidden = self._hidden_nodes(policy.keep_bytes, policy.bridging)
-        while (cover := self._cover(policy, hidden)) is not None:
+        virtual = self._virtual_nodes(policy.keep_bytes, policy.bridging)
+        while (cover := self._cover(policy, virtual)) is not None:
             loops, kept_anyway = cover
             if not kept_anyway:
                 return loops
-            hidden -= kept_anyway
+            virtual -= kept_anyway
         return []
 
     def _cover(
-        self, policy: Policy, hidden: frozenset[ir.Node]
+        self, policy: Policy, virtual: frozenset[ir.Node]
     ) -> tuple[list[Loop], set[ir.Node]] | None:
         """The loops, and the nodes inside them whose outputs must exist whole all the same."""
-        scope, widest_bytes = self._scope, self._widest_behind(hidden)
-        cones = self._cones_under.setdefault(hidden, {})
+        scope, widest_bytes = self._scope, self._widest_behind(virtual)
+        cones = self._cones_under.setdefault(virtual, {})
         kept = {node for value in scope.graph.outputs if (node := scope.producer(value))}
         loops, inside = [], set[ir.Node]()
         work_left = _MOST_REPEATED_WORK * sum(scope.work.values())
         for node in filter(kept.__contains__, reversed(scope.nodes)):
             choice = None
             if widest_bytes.get(node, 0) > policy.chunk_bytes:
-                cone = cones.get(node) or cones.setdefault(node, self._cone(node, hidden))
+                cone = cones.get(node) or cones.setdefault(node, self._cone(node, virtual))
                 choice = self._choice(policy, node, cone)
             if choice is None:
                 kept.update(scope.sources[node])
@@ -111,12 +111,12 @@ class Planner:
     def _cones(self) -> Cones:
         return Cones(self._scope, self._solved.kinds)
 
-    def _cone(self, root: ir.Node, hidden: frozenset[ir.Node]) -> Cone:
-        """With its kind's regions grown, if it is the first of that kind."""
-        cone = self._cones.behind(root, hidden)
+    def _cone(self, root: ir.Node, virtual: frozenset[ir.Node]) -> Cone:
+        """The root's cone. For the first one of a kind, this also grows that kind's regions."""
+        cone = self._cones.behind(root, virtual)
         self._solved.found.add((root, cone.kind))
         if cone.kind not in self._solved.regions:
-            grown = (grow(self._scope, root, way, hidden) for way in ways_of(self._scope, root))
+            grown = (grow(self._scope, root, way, virtual) for way in ways_of(self._scope, root))
             regions = {self._cones.kind_of(region): region for region in grown if region}
             self._solved.regions[cone.kind] = cone, regions
         return cone
@@ -124,8 +124,8 @@ class Planner:
     def _site(self, root: ir.Node, cone: Cone, kind: int) -> _Site:
         if (key := (root, kind)) not in self._sites:
             scope, (first, regions) = self._scope, self._solved.regions[cone.kind]
-            twins = dict(zip(first.nodes, cone.nodes, strict=True))
-            region = regions[kind].onto(twins) if twins else regions[kind]
+            counterparts = dict(zip(first.nodes, cone.nodes, strict=True))
+            region = regions[kind].onto(counterparts) if counterparts else regions[kind]
             sources = tuple(filter(None, map(scope.producer, region.borders)))
             work = sum(map(scope.work.__getitem__, region.members))
             self._sites[key] = _Site(region, tuple(region.members), sources, work)
@@ -141,9 +141,9 @@ class Planner:
 
 
 def _cheapest(scope: Scope, policy: Policy, regions: Mapping[int, Region]) -> _Choice | None:
-    loops = {kind: loop for kind, it in regions.items() if (loop := sized(scope, policy, it))}
+    loops = {kind: loop for kind, it in regions.items() if (loop := loop_for(scope, policy, it))}
     if not loops:
         return None
-    kind = min(loops, key=lambda kind: price(scope, policy, loops[kind]))
+    kind = min(loops, key=lambda kind: loop_cost(scope, policy, loops[kind]))
     best = loops[kind]
     return _Choice(kind, best.step, best.least_step, list(best.region.members).index(best.widest))

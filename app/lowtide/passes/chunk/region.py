@@ -60,15 +60,17 @@ class Span:
 
 @dataclass(frozen=True)
 class Member:
+    """A node of a region, which makes `span` of its output in each trip."""
+
     span: Span
     rows: int
-    """Of the whole, at the sample's sizes."""
+    """The length of the whole output's cut axis, at the sample's sizes."""
     split: Split
     needs: dict[int, Span]
-    """By input position."""
+    """The rows that it needs of each input that is cut, by position."""
 
     def share(self, step: int) -> float:
-        """How much of it one trip makes."""
+        """The fraction of the whole output that one trip makes."""
         return min(1.0, self.span.rows(step) / max(self.rows, 1))
 
 
@@ -115,11 +117,11 @@ class Region:
     def with_halos(self) -> list[tuple[ir.Node, Member]]:
         return [(node, it) for node, it in self.members.items() if not it.span.proportional]
 
-    def onto(self, twins: Mapping[ir.Node, ir.Node]) -> "Region":
-        """The same region on other nodes: those of a clone, or of a like subgraph."""
-        members = {twins[node]: member for node, member in self.members.items()}
-        whole = [twins[node] for node in self.whole]
-        return Region(twins[self.root], self.reduction, self.extent, members, whole)
+    def onto(self, counterparts: Mapping[ir.Node, ir.Node]) -> "Region":
+        """The same region on other nodes: those of a clone, or of an equal subgraph."""
+        members = {counterparts[node]: member for node, member in self.members.items()}
+        whole = [counterparts[node] for node in self.whole]
+        return Region(counterparts[self.root], self.reduction, self.extent, members, whole)
 
     def tensors(self, sizes: Sizes) -> Iterator[Tensor]:
         """What the members read and make."""
@@ -127,7 +129,7 @@ class Region:
         return filter(None, map(sizes.get, values))
 
     def guards(self, sizes: Sizes) -> Guards:
-        """All that the rules relied on, and that no member is empty unless it is in the sample."""
+        """What the rules assumed, and that no member is empty unless it is in the sample."""
         found = {tensor.guards for tensor in self.tensors(sizes)}
         for node, member in self.members.items():
             settings = filter(None, (sizes.get(node.inputs[at]) for at in member.split.settings))
@@ -142,7 +144,7 @@ class Region:
             yield member.span
             yield from member.needs.values()
 
-    def lineage(self, node: ir.Node) -> tuple[ir.Value, list[Link]] | None:
+    def path_from_border(self, node: ir.Node) -> tuple[ir.Value, list[Link]] | None:
         """A border, and the links from it to this member that give the member's whole length."""
         pending: list[tuple[ir.Node, list[Link]]] = [(node, [])]
         seen = {node}
@@ -157,13 +159,13 @@ class Region:
                     pending.append((producer, [link, *later]))
         return None
 
-    def yardstick(self) -> tuple[ir.Value, list[Link]] | None:
-        """A border whose length gives the loop's."""
+    def length_source(self) -> tuple[ir.Value, list[Link]] | None:
+        """A border from whose length the loop's can be computed, and the links to follow."""
         for value, slices in self.borders.items():
             for cut, span in slices.items():
                 if span.proportional and not cut.elastic:
                     return value, [Link(cut.axis, cut.scale)]
-        return self.lineage(self.root)
+        return self.path_from_border(self.root)
 
 
 _Demands = list[Span | None]
@@ -179,29 +181,29 @@ def ways_of(scope: Scope, root: ir.Node) -> list[int | Reduction]:
 
 
 def grow(
-    scope: Scope, root: ir.Node, along: int | Reduction, hidden: Set[ir.Node]
+    scope: Scope, root: ir.Node, along: int | Reduction, virtual: Set[ir.Node]
 ) -> Region | None:
-    """The region that makes `root` along an axis, taking in as much of `hidden` as it can."""
+    """The region that makes `root` along an axis, taking in as much of `virtual` as it can."""
     if isinstance(along, Reduction):
         reduction, extent, links = along, along.extent, along.split.links
         span = Span(Cut(links[min(links)].axis))
-        last = _linked(scope, root, span, along.split, extent, extent.size)
+        last = _member(scope, root, span, along.split, extent, extent.size)
     else:
         reduction, extent = None, scope.sizes[root.outputs[0]].shape[along]
         last = _as_member(scope, root, [Span(Cut(along))], extent)
     if last is None:
         return None
-    region = Region(root, reduction, extent, *_taken_in(scope, root, last, extent, hidden))
+    region = Region(root, reduction, extent, *_collect_members(scope, root, last, extent, virtual))
     varies = any(axis.varies for tensor in region.tensors(scope.sizes) for axis in tensor.shape)
     if varies or region.guards(scope.sizes):
         region = replace(region, extent=replace(extent, fixed=False))
     return region if _lengths_are_known(scope, region) else None
 
 
-def _taken_in(
-    scope: Scope, root: ir.Node, last: Member, extent: Extent, hidden: Set[ir.Node]
+def _collect_members(
+    scope: Scope, root: ir.Node, last: Member, extent: Extent, virtual: Set[ir.Node]
 ) -> tuple[dict[ir.Node, Member], list[ir.Node]]:
-    """The members, of which the root is the `last`, and the nodes that run whole among them."""
+    """Finds the members, given the root's own as `last`, and the nodes that run uncut with them."""
     members: dict[ir.Node, Member] = {}
     whole: list[ir.Node] = []
     unpacking: set[ir.Node] = set()
@@ -211,7 +213,7 @@ def _taken_in(
     def member_at(node: ir.Node) -> Member | None:
         if node is root:
             return last
-        return _as_member(scope, node, demands[node], extent) if node in hidden else None
+        return _as_member(scope, node, demands[node], extent) if node in virtual else None
 
     def demand_inputs(node: ir.Node, needs: Mapping[int, Span]) -> None:
         for position, value in enumerate(() if reads_shape(node) else node.inputs):
@@ -227,7 +229,7 @@ def _taken_in(
         elif unpacks_weight(scope, node) and not any(demands[node]):
             whole.append(node)
             unpacking.add(node)
-        elif node in scope.measures and node not in hidden:
+        elif node in scope.shape_arithmetic and node not in virtual:
             whole.append(node)
         else:
             continue
@@ -236,7 +238,7 @@ def _taken_in(
 
 
 def unpacks_weight(scope: Scope, node: ir.Node) -> bool:
-    """Whether it dequantizes a constant, or goes on from there.
+    """Whether the node dequantizes a constant, or computes on the result of that.
 
     Runtimes fold none of that, so outside the loop its result would be held through every trip.
     """
@@ -249,7 +251,7 @@ def unpacks_weight(scope: Scope, node: ir.Node) -> bool:
 
 
 def _as_member(scope: Scope, node: ir.Node, demands: _Demands, extent: Extent) -> Member | None:
-    """None unless all its readers cut it alike, and a rule splits it that way."""
+    """None unless all the node's readers cut it alike, and a rule splits it that way."""
     span = demands[0]
     for other in demands:
         if span is None or other is None or other.cut != span.cut:
@@ -261,10 +263,10 @@ def _as_member(scope: Scope, node: ir.Node, demands: _Demands, extent: Extent) -
         return None
     if (tensor := scope.sizes.get(node.outputs[0])) is None:
         return None
-    return _linked(scope, node, span, split, extent, tensor.shape[span.cut.axis].size)
+    return _member(scope, node, span, split, extent, tensor.shape[span.cut.axis].size)
 
 
-def _linked(
+def _member(
     scope: Scope, node: ir.Node, span: Span, split: Split, extent: Extent, rows: int
 ) -> Member | None:
     if (span.before or span.after) and not split.has_one_ratio:
@@ -275,14 +277,14 @@ def _linked(
     for position, link in split.links.items():
         if (tensor := scope.sizes.get(node.inputs[position])) is None:
             return None
-        if (need := _through(span, link, tensor.shape[link.axis], extent)) is None:
+        if (need := _input_span(span, link, tensor.shape[link.axis], extent)) is None:
             return None
         needs[position] = need
     return Member(span, rows, split, needs)
 
 
-def _through(span: Span, link: Link, own: Extent, loop: Extent) -> Span | None:
-    """What the input must supply for `span` of the output."""
+def _input_span(span: Span, link: Link, own: Extent, loop: Extent) -> Span | None:
+    """The rows that an input must supply for `span` of the output."""
     if not (link.is_window or link.elastic or span.cut.elastic) and link.ratio == 1:
         return Span(Cut(link.axis, span.cut.scale), span.before, span.after, span.proportional)
     proportional = span.proportional and not link.is_window
@@ -315,8 +317,8 @@ def _lengths_are_known(scope: Scope, region: Region) -> bool:
         if value is None or node is None or (member := region.members.get(node)) is None:
             return True
         is_constant = scope.sizes[value].shape[member.span.cut.axis].is_constant
-        return is_constant or member.span.proportional or region.lineage(node) is not None
+        return is_constant or member.span.proportional or region.path_from_border(node) is not None
 
     measured = (node.inputs[0] for node in region.whole if reads_shape(node))
-    has_length = region.extent.is_constant or region.yardstick() is not None
+    has_length = region.extent.is_constant or region.length_source() is not None
     return has_length and all(map(measurable, measured))

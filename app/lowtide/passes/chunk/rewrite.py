@@ -47,15 +47,15 @@ def rewrite(
 ) -> Rewrite:
     """`loops` were planned on `scope`, which is the main graph's."""
     clone, sizes = clone_model(model), scope.sizes.copy()
-    twins = dict(zip(scope.nodes, clone.ir.graph, strict=True))
-    moved = [loop.onto(twins) for loop in loops]
+    counterparts = dict(zip(scope.nodes, clone.ir.graph, strict=True))
+    moved = [loop.onto(counterparts) for loop in loops]
     writer = LoopWriter(clone.ir.graph, sizes, scope.opset, solved or Solved())
     return Rewrite(clone, sizes, writer.write(policy, moved))
 
 
 @dataclass
 class LoopWriter:
-    """Changes a graph and its sizes."""
+    """Writes loops into a graph, in place, and records the new values' sizes."""
 
     graph: ir.Graph
     sizes: Sizes
@@ -72,7 +72,7 @@ class LoopWriter:
         self._summaries: list[LoopSummary] = []
 
     def write(self, policy: Policy, loops: list[Loop]) -> tuple[LoopSummary, ...]:
-        """In the outline, each loop is followed by those within it."""
+        """Returns a summary of each loop, followed by those of the loops within it."""
         self._apply(self.graph, policy, loops, (), {})
         drop_unused(self.graph)
         return tuple(reversed(self._summaries))
@@ -109,7 +109,7 @@ class LoopWriter:
     def _replace_root(
         self, loop: Loop, nodes: list[ir.Node], guards: Guards, holds: ir.Value | None
     ) -> ir.Graph:
-        """Gives the loop's body."""
+        """Puts a loop in the place of the region's root, and returns the loop's body."""
         build = self._builder()
         if holds is None or all(each.has_proven_rank for each in loop.region.tensors(self.sizes)):
             written = write_loop(build, loop, nodes, guards, holds)

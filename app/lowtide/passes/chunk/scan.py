@@ -83,8 +83,8 @@ def _scan(
 
 
 def _length(build: SizedBuilder, loop: Loop) -> Index:
-    yardstick = None if loop.region.extent.is_constant else loop.region.yardstick()
-    return whole_length(build, *yardstick) if yardstick else loop.region.extent.size
+    length_source = None if loop.region.extent.is_constant else loop.region.length_source()
+    return whole_length(build, *length_source) if length_source else loop.region.extent.size
 
 
 def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:
@@ -110,7 +110,7 @@ def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:
 def _axes_growing_with(
     extent: Extent, region: Region, sizes: Sizes
 ) -> Iterator[tuple[ir.Value, int]]:
-    """Those of the borders, which can be measured before the loop runs."""
+    """The borders' axes that grow with `extent`. They can be measured before the loop runs."""
     for value in region.borders:
         if (tensor := sizes.get(value)) and tensor.has_proven_rank:
             axes = enumerate(tensor.shape)
@@ -133,11 +133,12 @@ def _annotate(value: ir.Value, tensor: Tensor) -> None:
 
 
 def _stacks_as_whole(loop: Loop) -> bool:
-    """Single leading rows, stacked, are the result itself: a model's output is not copied."""
+    """Whether the stacked pieces are the result itself, so that it needs no copy."""
     return loop.is_even and loop.step == 1 and loop.region.axis == 0
 
 
 def _stackable(trip: Trip, piece: ir.Value) -> ir.Value:
+    """The piece in the shape that every trip gives, which pads a short last one."""
     build, axis = trip.build, trip.loop.region.axis
     tensor = build.sizes[piece]
     if _stacks_as_whole(trip.loop):
@@ -157,7 +158,7 @@ def _stackable(trip: Trip, piece: ir.Value) -> ir.Value:
 
 
 def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
-    """[trips, ..., step, ...] as [..., length, ...]."""
+    """Reshapes stacked pieces from [trips, ..., step, ...] to [..., length, ...]."""
     if _stacks_as_whole(trip.loop):
         return stack
     build, axis = trip.outer, trip.loop.region.axis
@@ -178,7 +179,7 @@ def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
 def _merged(
     build: SizedBuilder, stack: ir.Value, axis: int, rows: Index, whole: Tensor
 ) -> ir.Value:
-    """Two axes as one. Sizes that vary are copied in place, which also holds if they are 0."""
+    """Merges `axis` with the next. Sizes that vary are copied in place, which also holds for 0."""
     before, after = whole.shape[:axis], whole.shape[axis + 1 :]
     if isinstance(rows, int) and all(extent.fixed and extent.size for extent in (*before, *after)):
         shape = build.with_entry(build.ints(*whole.info.shape), axis, rows)
@@ -191,7 +192,7 @@ def _merged(
 
 
 def _weighted(trip: Trip, partial: ir.Value, combine: Combine) -> ir.Value:
-    """A partial mean counts for its share of the rows."""
+    """Scales a partial mean by its share of the rows."""
     if combine != "mean":
         return partial
     build, tensor = trip.build, trip.build.sizes[partial]

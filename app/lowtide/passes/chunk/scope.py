@@ -1,4 +1,4 @@
-"""One graph, the main one or a body, with what the search asks of it again and again."""
+"""Cached analyses of one graph, which is the main graph or a body."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -42,14 +42,14 @@ class Scope:
 
     @classmethod
     def of(cls, model: OnnxModel, sizes: Sizes) -> Self:
-        """The main graph's."""
+        """The scope of the model's main graph."""
         return cls(model.ir.graph, sizes, opset_of(model))
 
     def op(self, node: ir.Node) -> Op:
         return Op(node, self.sizes, self.opset)
 
     def producer(self, value: ir.Value) -> ir.Node | None:
-        """None for what comes from outside this graph."""
+        """The node that makes the value, or None if it comes from outside this graph."""
         return node if (node := value.producer()) in self.position else None
 
     def split(self, node: ir.Node, axis: int) -> Split | None:
@@ -63,7 +63,7 @@ class Scope:
             yield from (reader for reader in self.readers[value] if not reads_shape(reader))
 
     def footprint_bytes(self, node: ir.Node) -> int:
-        """The largest thing that the node makes, on the way or as its result."""
+        """The larger of the node's outputs and its working space."""
         return max(self.output_bytes[node], self.scratch_bytes[node])
 
     @cached_property
@@ -91,19 +91,19 @@ class Scope:
         return self.sizes.env(self.graph)
 
     @cached_property
-    def measures(self) -> set[ir.Node]:
-        """The nodes that read a shape, and those that go on from there with no other real data."""
+    def shape_arithmetic(self) -> set[ir.Node]:
+        """Shape nodes, and those that compute on their results and on small values alone."""
         found: set[ir.Node] = set()
         for node in self.nodes:
             given = [value for value in self.reads[node] if value.producer() not in found]
-            follows = len(given) < len(self.reads[node]) and all(map(self._is_slight, given))
+            follows = len(given) < len(self.reads[node]) and all(map(self._is_small, given))
             if reads_shape(node) or (follows and not bodies(node) and not draws_numbers(node)):
                 found.add(node)
         return found
 
     @cached_property
-    def meeting_point(self) -> dict[ir.Node, int]:
-        """The position where all paths from a node meet again: its immediate post-dominator."""
+    def post_dominator(self) -> dict[ir.Node, int]:
+        """For each node, the position of its immediate post-dominator, where all its paths meet."""
         end, outputs = len(self.nodes), set(self.graph.outputs)
         meets = [end] * end
         for node in reversed(self.nodes):
@@ -117,7 +117,7 @@ class Scope:
             meets[self.position[node]] = first
         return dict(zip(self.nodes, meets, strict=True))
 
-    def _is_slight(self, value: ir.Value) -> bool:
+    def _is_small(self, value: ir.Value) -> bool:
         tensor = self.sizes.get(value)
         if tensor is None or tensor.constant:
             return tensor is not None

@@ -32,7 +32,7 @@ class Extent:
 
     dim: Dim
     size: int = field(compare=False)
-    """In the sample."""
+    """The length at the sample's sizes."""
     fixed: bool = field(compare=False)
     """It is proven to be `size` in every run."""
     varies: bool = field(compare=False)
@@ -93,7 +93,7 @@ class Tensor:
     guards: Guards = frozenset()
     has_proven_rank: bool = True
     contents: Array | None = None
-    """As far as the analysis follows them. They rest on `content_guards`."""
+    """Its entries, as far as the analysis follows them. They hold if `content_guards` do."""
     content_guards: Guards = frozenset()
     is_measured: bool = False
     """A guard may read it, so it must exist whole."""

@@ -1,4 +1,4 @@
-"""Where one trip of a loop is, in the rows of each value that it touches.
+"""Computes which rows of each value one trip of a loop covers.
 
 If a loop's guards fail, it makes one whole trip. Its length and its step then count as 1, every
 slice reaches from 0 to the end, and no operand is patched, so the body is the original's nodes.
@@ -37,14 +37,14 @@ def whole_length(build: SizedBuilder, border: ir.Value, links: list[Link]) -> In
 class Trip:
     loop: Loop
     outer: SizedBuilder
-    """For what is the same in every trip."""
+    """Builds outside the loop, for what is the same in every trip. `build` builds its body."""
     build: SizedBuilder
     length: Index
     step: Index
     start: ir.Value
     guards: Guards
     holds: ir.Value | None
-    """Whether the guards do, if there are any."""
+    """A boolean of the model that tells whether the guards hold. None if there are none."""
 
     @cached_property
     def rows(self) -> Index:
@@ -55,7 +55,7 @@ class Trip:
 
     @cached_property
     def count(self) -> Extent:
-        """Of the loop's trips."""
+        """The number of trips."""
         if isinstance(self.length, int) and isinstance(self.step, int):
             return Extent.of(self.loop.trips)
         return Extent(self._symbol("trips"), self.loop.trips, fixed=False, varies=True)
@@ -65,13 +65,13 @@ class Trip:
         return self.build.max(first, 0) if span.before else first
 
     def stop_row(self, span: Span) -> Index:
-        """It may lie past the end, as Slice allows."""
+        """The row after the span's last. It may lie past the end, as Slice allows."""
         reach = self.outer.add(self._scaled(self.outer, self.step, span), span.after)
         reach = self.outer.select(self.holds, reach, FAR)
         return self.build.add(self._scaled(self.build, self.start, span), reach)
 
     def unless_whole(self, patched: ir.Value, original: ir.Value | None) -> ir.Value:
-        """An operand that speaks of the piece, or in a whole trip the one that it stands for."""
+        """Selects the patched operand if the guards hold, and otherwise the original."""
         if self.holds is None or original is None or patched is original:
             return patched
         tensor = self.build.sizes[patched]
@@ -99,7 +99,7 @@ class Trip:
         return self.build.div(self.build.mul(rows, self.length), self.build.max(self.rows, 1))
 
     def piece_of(self, tensor: Tensor, span: Span) -> Tensor:
-        """Its size at the sample is that of a typical trip."""
+        """The type and shape of a piece. Its size at the sample is that of a typical trip."""
         own, loop, size = tensor.shape[span.cut.axis], self.loop, span.rows(self.loop.step)
         if loop.is_even and own.fixed and self._is_plain(span):
             return tensor.along(span.cut.axis, Extent.of(size))
@@ -119,12 +119,12 @@ class Trip:
         return math.lcm(*(span.cut.scale.denominator for span in spans))
 
     def _symbol(self, name: str) -> Dim:
-        """For a length that changes from trip to trip. Like loops have the same symbols."""
+        """A symbol for a length that changes from trip to trip. Equal loops get equal symbols."""
         return dim_of(Symbol("opaque", name, self._depth))
 
     @cached_property
     def _depth(self) -> int:
-        """Higher than that of any loop whose pieces this one cuts further."""
+        """A nesting level above that of any loop whose pieces this one cuts further."""
         tensors = self.loop.region.tensors(self.build.sizes)
         found = (each for tensor in tensors for axis in tensor.shape for each in symbols(axis.dim))
         return 1 + max((each.index for each in found if each.kind == "opaque"), default=0)

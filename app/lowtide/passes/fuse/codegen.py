@@ -1,4 +1,4 @@
-"""Writes a program as a model: a node for each kernel, and a function behind each fused one."""
+"""Writes a kernel graph as a model: a node for each kernel, and a function for each fused one."""
 
 from collections.abc import Container, Mapping, Sequence
 
@@ -8,8 +8,8 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
 from lowtide.graph.onnx.structure import copy_node, name_of
 from lowtide.passes.control_deps import ControlDep, insert_control_deps, proven_lengths
-from lowtide.passes.edits import heir_to, redirect
-from lowtide.passes.fuse.flat import Flat
+from lowtide.passes.edits import redirect, replacement_for
+from lowtide.passes.fuse.flat import FlatModel
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 
 LEAST_OPSET = 7
@@ -19,33 +19,33 @@ _FUNCTIONS_IR_VERSION = 8
 _MOST_NAMED_OPS = 4
 
 
-def write_program(flat: Flat, program: KernelGraph, gateable: Container[str]) -> OnnxModel:
+def write_model(flat: FlatModel, fused: KernelGraph, orderable: Container[str]) -> OnnxModel:
     model = clone_model(flat.model)
     graph = model.ir.graph
     kernels = _KernelNodes(flat, model.ir)
     constant_nodes = [node for node in graph if node.name not in flat.nodes]
-    pairs = zip(program.kernels, program.graph.nodes, strict=True)
+    pairs = zip(fused.kernels, fused.graph.nodes, strict=True)
     nodes = [kernels.node(kernel, step.outputs) for kernel, step in pairs]
     graph.remove(list(graph))
     graph.extend([*constant_nodes, *nodes])
     graph.outputs[:] = [kernels.values[name_of(value)] for value in graph.outputs]
-    if gates := [_gate(each, gateable) for each in program.kernels if each.awaits]:
-        insert_control_deps(graph, gates, proven_lengths(flat.model.ir, flat.env))
+    if deps := [_control_dep(each, orderable) for each in fused.kernels if each.awaits]:
+        insert_control_deps(graph, deps, proven_lengths(flat.model.ir, flat.env))
     if model.ir.functions:
         model.ir.opset_imports[KERNEL_DOMAIN] = 1
         model.ir.ir_version = max(model.ir.ir_version, _FUNCTIONS_IR_VERSION)
     return clone_model(model)  # The replaced nodes still count as readers of their inputs.
 
 
-def _gate(kernel: Kernel, gateable: Container[str]) -> ControlDep:
-    held = next(name for name in kernel.inputs if name in gateable)
+def _control_dep(kernel: Kernel, orderable: Container[str]) -> ControlDep:
+    held = next(name for name in kernel.inputs if name in orderable)
     return ControlDep(f"{kernel.name}.gate", kernel.name, held, kernel.awaits[0])
 
 
 class _KernelNodes:
-    """Makes each kernel's node. `values` has the latest bearer of each name in the main graph."""
+    """Makes each kernel's node. `values` maps each name to its latest value in the main graph."""
 
-    def __init__(self, flat: Flat, model: ir.Model) -> None:
+    def __init__(self, flat: FlatModel, model: ir.Model) -> None:
         self._flat, self._model = flat, model
         self._nodes = {node.name: node for node in model.graph}
         self._functions: dict[bytes, str] = {}
@@ -71,7 +71,7 @@ class _KernelNodes:
 
     def _result(self, name: str) -> ir.Value:
         old = self.values.get(name)
-        self.values[name] = ir.Value(name=name) if old is None else heir_to(old)
+        self.values[name] = ir.Value(name=name) if old is None else replacement_for(old)
         return self.values[name]
 
     def _copy(
@@ -83,7 +83,7 @@ class _KernelNodes:
         return copy_node(origin, inputs, results, name)
 
     def _function(self, kernel: Kernel, outputs: Sequence[str]) -> str:
-        """Its name. Like kernels share one function."""
+        """Defines the kernel's function and returns its name. Equal kernels share one."""
         scope = {n: ir.Value(name=f"v{at}") for at, n in enumerate(kernel.inputs + kernel.made)}
         nodes = [
             self._copy(op, f"n{at}", scope, [scope[name] for name in op.step.outputs])

@@ -26,7 +26,7 @@ _SEGMENT_SUMS = frozenset({"CumSum", "ReduceMean", "ReduceSum"})
 
 
 @dataclass(frozen=True)
-class Flat:
+class FlatModel:
     """`nodes` are those that `graph` has, by name and in its order."""
 
     model: OnnxModel
@@ -38,7 +38,7 @@ class Flat:
     sparse_gathers: frozenset[str]
 
 
-def flatten(model: OnnxModel, env_of: Callable[[OnnxModel], ShapeEnv]) -> Flat:
+def flatten(model: OnnxModel, env_of: Callable[[OnnxModel], ShapeEnv]) -> FlatModel:
     """Raises NotConvertible if the model's functions can't be inlined."""
     model, calls = _inlined_by_call(model)
     env = env_of(model)
@@ -51,17 +51,20 @@ def flatten(model: OnnxModel, env_of: Callable[[OnnxModel], ShapeEnv]) -> Flat:
         if (steps := tuple(name for name in names if name in nodes))
         and _is_kernel([nodes[name] for name in steps], env)
     }
-    return Flat(model, env, graph, nodes, own_kernels, _sparse_gathers(nodes))
+    return FlatModel(model, env, graph, nodes, own_kernels, _sparse_gathers(nodes))
 
 
 def is_fusable(node: ir.Node, env: ShapeEnv) -> bool:
-    """Arithmetic on shapes is left in the open, where runtimes fold it."""
+    """Whether it is elementwise. Arithmetic on shapes is left out, so that runtimes can fold it."""
     info = env.get(node.outputs[0]) if is_elementwise(node) else None
     return info is not None and info.data is None and info.dtype != ir.DataType.STRING
 
 
 def _inlined_by_call(model: OnnxModel) -> tuple[OnnxModel, Mapping[str, list[str]]]:
-    """The inliner hands a call's metadata down to the nodes that replace it."""
+    """Inlines the functions, and lists the nodes that each call became.
+
+    The calls are tagged, and the inliner hands a call's metadata down to the nodes that replace it.
+    """
     calls: defaultdict[str, list[str]] = defaultdict(list)
     if not model.ir.functions:
         return model, calls
@@ -87,7 +90,7 @@ def _is_kernel(nodes: list[ir.Node], env: ShapeEnv) -> bool:
 
 
 def _sparse_gathers(nodes: Mapping[str, ir.Node]) -> frozenset[str]:
-    """Those whose rows reach a scatter-add or a segment sum, through arithmetic and views."""
+    """The gathers whose rows reach a scatter-add or a segment sum, through arithmetic and views."""
     summed: set[str] = set()
     gathers = set()
     for name, node in reversed(list(nodes.items())):

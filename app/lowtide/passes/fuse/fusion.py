@@ -12,7 +12,7 @@ from graphlib import TopologicalSorter
 from heapq import heappop, heappush
 
 from lowtide.graph.onnx.costs import flops
-from lowtide.passes.fuse.flat import Flat, is_fusable
+from lowtide.passes.fuse.flat import FlatModel, is_fusable
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 
 
@@ -32,18 +32,18 @@ class _Unit:
         return self.shape is not None and self.shape == other.shape
 
 
-def fuse(flat: Flat, *, most_inputs: int) -> KernelGraph:
+def fuse(flat: FlatModel, *, most_inputs: int) -> KernelGraph:
     """A kernel needs all of its inputs at once, so a chain is cut at `most_inputs` large ones."""
     graph = flat.graph
-    program = KernelGraph(graph.inputs, graph.outputs, graph.values, tuple(_unfused(flat))).pruned()
-    units = _linked(program, flat)
-    _raise_levels(units, program, most_inputs)
-    _sink_levels(units, program)
+    fused = KernelGraph(graph.inputs, graph.outputs, graph.values, tuple(_unfused(flat))).pruned()
+    units = _linked(fused, flat)
+    _raise_levels(units, fused, most_inputs)
+    _sink_levels(units, fused)
     kernels = tuple(map(_joined, _sorted(_groups(units))))
     return KernelGraph(graph.inputs, graph.outputs, graph.values, kernels)
 
 
-def _unfused(flat: Flat) -> Iterator[Kernel]:
+def _unfused(flat: FlatModel) -> Iterator[Kernel]:
     ops = {
         step.name: Op(step.name, step, flops(flat.nodes[step.name], flat.env))
         for step in flat.graph.nodes
@@ -57,10 +57,10 @@ def _unfused(flat: Flat) -> Iterator[Kernel]:
             yield Kernel(call, tuple(ops[each] for each in flat.own_kernels[call]), tiled=True)
 
 
-def _linked(program: KernelGraph, flat: Flat) -> list[_Unit]:
+def _linked(fused: KernelGraph, flat: FlatModel) -> list[_Unit]:
     units: dict[str, _Unit] = {}
     maker_of: dict[str, _Unit] = {}
-    for place, kernel in enumerate(program.kernels):
+    for place, kernel in enumerate(fused.kernels):
         is_open = kernel.tiled and kernel.name not in flat.own_kernels
         shape = flat.env[flat.nodes[kernel.name].outputs[0]].shape if is_open else None
         unit = units[kernel.name] = _Unit(kernel, place, shape)
@@ -72,18 +72,18 @@ def _linked(program: KernelGraph, flat: Flat) -> list[_Unit]:
     return list(units.values())
 
 
-def _raise_levels(units: list[_Unit], program: KernelGraph, most_inputs: int) -> None:
-    given = set(program.inputs)
+def _raise_levels(units: list[_Unit], fused: KernelGraph, most_inputs: int) -> None:
+    given = set(fused.inputs)
     chain_inputs: dict[_Unit, set[str]] = {}
     for unit in units:
         unit.level = max((m.level + (not unit.may_join(m)) for m in unit.makers), default=0)
         if unit.shape is None:
             continue
-        least_bytes = program.size_bytes(unit.kernel.made[0]) // 2
+        least_bytes = fused.size_bytes(unit.kernel.made[0]) // 2
         own = {
             name
             for name in unit.kernel.inputs
-            if program.storage(name) not in given and program.size_bytes(name) >= least_bytes
+            if fused.storage(name) not in given and fused.size_bytes(name) >= least_bytes
         }
         joined = [maker for maker in unit.makers if maker.level == unit.level]
         inputs = own.difference(*(maker.kernel.made for maker in joined))
@@ -93,12 +93,12 @@ def _raise_levels(units: list[_Unit], program: KernelGraph, most_inputs: int) ->
         chain_inputs[unit] = inputs
 
 
-def _sink_levels(units: list[_Unit], program: KernelGraph) -> None:
+def _sink_levels(units: list[_Unit], fused: KernelGraph) -> None:
     """A node that reads only the model's inputs waits for its readers, which costs no memory."""
-    free = set(program.inputs)
+    free = set(fused.inputs)
     early = []
     for unit in units:
-        if unit.shape is not None and free.issuperset(map(program.storage, unit.kernel.inputs)):
+        if unit.shape is not None and free.issuperset(map(fused.storage, unit.kernel.inputs)):
             free.update(unit.kernel.made)
             early.append(unit)
     for unit in reversed(early):
@@ -141,7 +141,7 @@ def _sorted(groups: list[list[_Unit]]) -> Iterator[list[_Unit]]:
 
 
 def _joined(group: list[_Unit]) -> Kernel:
-    """It takes the name of its last node."""
+    """One kernel for the group, named after its last node."""
     last = group[-1].kernel
     if len(group) == 1:
         return last

@@ -20,11 +20,11 @@ from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.passes.control_deps import CONTROL_DEP_TYPES
 from lowtide.passes.decisions import EdgePlace
-from lowtide.passes.fuse.flat import Flat
+from lowtide.passes.fuse.flat import FlatModel
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 from lowtide.solvers.deadline import Deadline
 
-_GATE_TYPES = CONTROL_DEP_TYPES | {ir.DataType.FLOAT16}
+_ORDERABLE_TYPES = CONTROL_DEP_TYPES | {ir.DataType.FLOAT16}
 
 
 @dataclass(frozen=True)
@@ -43,26 +43,26 @@ class Edge:
 
 
 class Edges:
-    """Those of one program, in the order that its kernels have."""
+    """Finds the edges of a kernel graph that could be recomputed, and what each would save."""
 
-    def __init__(self, program: KernelGraph) -> None:
-        self._program = program
-        self._kernels = program.kernels
+    def __init__(self, fused: KernelGraph) -> None:
+        self._fused = fused
+        self._kernels = fused.kernels
         self._made_at = {name: at for at, k in enumerate(self._kernels) for name in k.made}
         self._read_at: defaultdict[str, list[int]] = defaultdict(list)
         for at, kernel in enumerate(self._kernels):
             for name in kernel.inputs:
                 self._read_at[name].append(at)
-        buffers = program.buffers
+        buffers = fused.buffers
         self._dead_from = dict(zip(buffers.ids, buffers.upper.tolist(), strict=True))
 
     def cuts(self, step: int) -> Iterator[list[Edge]]:
         """For each value that is live at the step, the edges that keep it so. Largest first."""
-        program, buffers = self._program, self._program.buffers
+        fused, buffers = self._fused, self._fused.buffers
         rows = np.flatnonzero((buffers.lower <= step) & (step < buffers.upper))
         live = (buffers[row] for row in rows.tolist())
         for buffer in sorted(live, key=lambda each: -each.size):
-            if self._kernels[buffer.lower].is_copyable and buffer.id not in program.outputs:
+            if self._kernels[buffer.lower].is_copyable and buffer.id not in fused.outputs:
                 targets = [at for at in self._read_at[buffer.id] if at >= step]
                 if targets and not any(map(self._is_view, targets)):
                     yield [self._edge(buffer.id, buffer.lower, at) for at in targets]
@@ -85,10 +85,10 @@ class Edges:
             value=value,
             source=maker.name,
             target=self._kernels[target].name,
-            type="long_term" if self._has_detour(source, target) else "short_term",
+            type="long_term" if self._has_indirect_path(source, target) else "short_term",
             gathers=gathers,
             arithmetic=arithmetic,
-            saved_bytes=self._program.size_bytes(value) - self._kept_bytes(copied.inputs, target),
+            saved_bytes=self._fused.size_bytes(value) - self._kept_bytes(copied.inputs, target),
             awaited=self._awaited(source, target),
         )
 
@@ -101,14 +101,14 @@ class Edges:
                     yield from maker.ops
 
     def _kept_bytes(self, names: tuple[str, ...], step: int) -> int:
-        """Of those that would be dead by that step. The caller's inputs never are."""
-        owners = set(map(self._program.storage, names))
+        """The bytes of those values that would otherwise be dead by that step. Inputs never are."""
+        owners = set(map(self._fused.storage, names))
         dead = (
             name for name in owners if name in self._dead_from and self._dead_from[name] <= step
         )
-        return sum(map(self._program.size_bytes, dead))
+        return sum(map(self._fused.size_bytes, dead))
 
-    def _has_detour(self, source: int, target: int) -> bool:
+    def _has_indirect_path(self, source: int, target: int) -> bool:
         """Whether a path leads from the source to the target through another kernel."""
         return any(
             at != source and self._ancestors[at] >> source & 1 for at in self._makers(target)
@@ -132,46 +132,54 @@ class Edges:
         """The target's own latest inputs, and then the results of the step before it."""
         later = [n for n in self._kernels[target].inputs if self._made_at.get(n, -1) > source]
         later.sort(key=lambda name: -self._made_at[name])
-        previous = self._program.graph.nodes[target - 1].outputs if target - 1 > source else ()
+        previous = self._fused.graph.nodes[target - 1].outputs if target - 1 > source else ()
         return (*later, *previous)
 
     def _is_view(self, step: int) -> bool:
-        return any(self._program.values[name].alias_of for name in self._kernels[step].made)
+        return any(self._fused.values[name].alias_of for name in self._kernels[step].made)
 
 
 class Cloner:
-    """For one flat model. Its copies get names that are unique across all trials."""
+    """Gives an edge's target a copy of the operators that make the edge's value.
 
-    def __init__(self, flat: Flat) -> None:
+    Elementwise copies go inside a tiled target. They then run when it does, and are never stored.
+    Any other copy is a kernel just ahead of the target, with a control dependency on a value made
+    shortly before. The copies' names are unique across all trials.
+    """
+
+    def __init__(self, flat: FlatModel) -> None:
         self._names = FreshNames(flat.model.ir.graph)
         touched = (v for node in flat.nodes.values() for v in (*reads(node), *node.outputs))
-        self.gateable = {
+        self.orderable = {
             name_of(value)
             for value in touched
-            if value in flat.env and flat.env[value].dtype in _GATE_TYPES
+            if value in flat.env and flat.env[value].dtype in _ORDERABLE_TYPES
         }
-        """The values, copies included, that a gate can hold back or wait for."""
+        """The values, copies included, that a control dependency can delay or wait for."""
 
     def recomputed(
-        self, program: KernelGraph, edges: Iterable[Edge]
+        self, fused: KernelGraph, edges: Iterable[Edge]
     ) -> tuple[KernelGraph, list[RecomputedEdge]] | None:
-        """None if nothing could keep a copy late. The sources are left for `pruned` to trim."""
-        values = dict(program.values)
-        draft = replace(program, values=values)
-        groups = {kernel.name: [kernel] for kernel in program.kernels}
+        """The graph with copies for these edges, or None if a copy can't be made to run late.
+
+        The sources are left for `pruned` to trim.
+        """
+        values = dict(fused.values)
+        draft = replace(fused, values=values)
+        groups = {kernel.name: [kernel] for kernel in fused.kernels}
         records = []
         for edge in edges:
             names = self._fresh_names(edge)
             values.update({new: values[old] for old, new in names.items()})
-            if (served := self._served(draft, groups[edge.target].pop(), edge, names)) is None:
+            if (copied := self._with_copies(draft, groups[edge.target].pop(), edge, names)) is None:
                 return None
-            kernels, record = served
+            kernels, record = copied
             groups[edge.target] += kernels
             records.append(record)
         return replace(draft, kernels=tuple(chain.from_iterable(groups.values()))), records
 
-    def _served(
-        self, program: KernelGraph, target: Kernel, edge: Edge, names: dict[str, str]
+    def _with_copies(
+        self, fused: KernelGraph, target: Kernel, edge: Edge, names: dict[str, str]
     ) -> tuple[tuple[Kernel, ...], RecomputedEdge] | None:
         """The kernels that take the target's place, with the target last."""
         gathers = [self._copy(op, names) for op in edge.gathers]
@@ -180,15 +188,15 @@ class Cloner:
         linked = arithmetic if target.tiled else ()
         if arithmetic and not linked:
             ahead.append(Kernel(arithmetic[-1].step.name, arithmetic, tiled=True))
-        awaits = tuple(name for name in edge.awaited if name in self.gateable)[:1]
+        awaits = tuple(name for name in edge.awaited if name in self.orderable)[:1]
         if ahead and not awaits:
             return None
         ahead = [replace(each, awaits=awaits) for each in ahead]
         relinked = tuple(_renamed(op, {edge.value: names[edge.value]}) for op in target.ops)
         kernels = (*ahead, replace(target, ops=linked + relinked))
-        if any(each.awaits and self.gateable.isdisjoint(each.inputs) for each in kernels):
+        if any(each.awaits and self.orderable.isdisjoint(each.inputs) for each in kernels):
             return None
-        steps = [program.step(each, read={names[edge.value]}) for each in ahead]
+        steps = [fused.step(each, read={names[edge.value]}) for each in ahead]
         return kernels, RecomputedEdge(
             source=edge.source,
             target=edge.target,
@@ -201,7 +209,7 @@ class Cloner:
     def _fresh_names(self, edge: Edge) -> dict[str, str]:
         made = (name for op in edge.gathers + edge.arithmetic for name in op.step.outputs)
         names = {name: self._names.like(f"{name}.again") for name in made}
-        self.gateable.update([new for old, new in names.items() if old in self.gateable])
+        self.orderable.update([new for old, new in names.items() if old in self.orderable])
         return names
 
     def _copy(self, op: Op, names: dict[str, str]) -> Op:
@@ -228,52 +236,52 @@ class Limits:
 
 @dataclass(frozen=True)
 class Recomputation:
-    program: KernelGraph
+    fused: KernelGraph
     edges: tuple[RecomputedEdge, ...] = ()
     rounds: tuple[tuple[EdgePlace, ...], ...] = ()
 
 
-def recompute_edges(program: KernelGraph, cloner: Cloner, limits: Limits) -> Recomputation:
-    best = current = Recomputation(program)
-    while best.program.peak_bytes > (limits.budget_bytes or 0):
+def recompute_edges(fused: KernelGraph, cloner: Cloner, limits: Limits) -> Recomputation:
+    best = current = Recomputation(fused)
+    while best.fused.peak_bytes > (limits.budget_bytes or 0):
         if (lowered := _round(current, cloner, limits)) is None:
             break
         current = lowered
-        if current.program.peak_bytes < best.program.peak_bytes:
+        if current.fused.peak_bytes < best.fused.peak_bytes:
             best = current
     return best
 
 
 def repeat_rounds(
-    program: KernelGraph, cloner: Cloner, rounds: Iterable[Iterable[EdgePlace]]
+    fused: KernelGraph, cloner: Cloner, rounds: Iterable[Iterable[EdgePlace]]
 ) -> Recomputation:
-    """An earlier search's `rounds`, on a program of the same structure."""
-    current = Recomputation(program)
+    """Replays an earlier search's `rounds` on a graph of the same structure."""
+    current = Recomputation(fused)
     for places in rounds:
-        edges = list(map(Edges(current.program).at, places))
+        edges = list(map(Edges(current.fused).at, places))
         if (applied := _applied(current, edges, cloner)) is None:
-            raise ValueError("An edge can't be recomputed in this program.")
+            raise ValueError("An edge can't be recomputed in this graph.")
         current = applied
     return current
 
 
 def _round(start: Recomputation, cloner: Cloner, limits: Limits) -> Recomputation | None:
-    index = Edges(start.program)
-    for edges in _proposals(start.program, index, limits):
+    index = Edges(start.fused)
+    for edges in _proposals(start.fused, index, limits):
         if limits.deadline.has_passed:
             break
         if trial := _applied(start, edges, cloner):
-            is_lower = _height(trial.program) < _height(start.program)
-            if is_lower and trial.program.cost <= limits.most_cost:
+            is_lower = _height(trial.fused) < _height(start.fused)
+            if is_lower and trial.fused.cost <= limits.most_cost:
                 return replace(trial, rounds=(*start.rounds, tuple(map(index.place_of, edges))))
     return None
 
 
-def _proposals(program: KernelGraph, edges: Edges, limits: Limits) -> Iterator[list[Edge]]:
+def _proposals(fused: KernelGraph, edges: Edges, limits: Limits) -> Iterator[list[Edge]]:
     def candidates(step: int) -> Iterator[list[Edge]]:
         return (cut for cut in edges.cuts(step) if all(map(limits.admits, cut)))
 
-    _, steps = program.peak_steps
+    _, steps = fused.peak_steps
     if len(steps) > 1:
         largest = (edge for step in steps for edge in next(candidates(step), []))
         yield list({(edge.value, edge.target): edge for edge in largest}.values())
@@ -281,12 +289,12 @@ def _proposals(program: KernelGraph, edges: Edges, limits: Limits) -> Iterator[l
 
 
 def _applied(start: Recomputation, edges: list[Edge], cloner: Cloner) -> Recomputation | None:
-    if (done := cloner.recomputed(start.program, edges)) is None:
+    if (done := cloner.recomputed(start.fused, edges)) is None:
         return None
-    program, records = done
-    return Recomputation(program.pruned(), (*start.edges, *records))
+    fused, records = done
+    return Recomputation(fused.pruned(), (*start.edges, *records))
 
 
-def _height(program: KernelGraph) -> tuple[int, int]:
-    peak_bytes, steps = program.peak_steps
+def _height(fused: KernelGraph) -> tuple[int, int]:
+    peak_bytes, steps = fused.peak_steps
     return peak_bytes, len(steps)

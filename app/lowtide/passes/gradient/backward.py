@@ -9,8 +9,8 @@ from lowtide.contract.wording import listing
 from lowtide.graph.onnx.operators import is_operator, is_standard, reads
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.coverage import uncovered_forms
-from lowtide.passes.gradient.extents import Extents
 from lowtide.passes.gradient.rules import FLAT, RULES
+from lowtide.passes.gradient.shapes import ProvenShapes
 from lowtide.passes.gradient.step import NoRule, Step
 
 _Types = Callable[[ir.Value], ir.DataType | None]
@@ -26,13 +26,13 @@ def gradients_of(
     seeds: Mapping[ir.Value, Term],
     sources: list[ir.Value],
     build: TermBuilder,
-    extents: Extents,
+    shapes: ProvenShapes,
 ) -> dict[ir.Value, Term]:
-    """For each source that a seeded value varies with. The shares of its readers are summed."""
-    varying = varying_with(graph, sources, extents.dtype)
+    """The gradient of each source that a seeded value depends on, summed over its readers."""
+    varying = varying_with(graph, sources, shapes.dtype)
     gradients = {value: seed for value, seed in seeds.items() if value in varying}
     for node in reversed(graph):
-        step = Step(node, [gradients.pop(value, None) for value in node.outputs], build, extents)
+        step = Step(node, [gradients.pop(value, None) for value in node.outputs], build, shapes)
         if not any(step.gradients):
             continue
         build.prefix = f"{node.name}/grad/"

@@ -15,8 +15,8 @@ from lowtide.graph.onnx.structure import FreshNames, is_weight, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient, varied_by
-from lowtide.passes.gradient.extents import Extents, find_extents
 from lowtide.passes.gradient.sequences import read_parts_directly
+from lowtide.passes.gradient.shapes import ProvenShapes, find_shapes
 from lowtide.passes.gradient.weights import split_weights
 
 LEAST_OPSET = 16  # The first in which a scatter can add.
@@ -31,7 +31,7 @@ class Training:
     model: OnnxModel
     loss: ir.Value
     sources: list[ir.Value]
-    extents: Extents
+    shapes: ProvenShapes
     build: TermBuilder
 
 
@@ -40,9 +40,9 @@ Backward = Callable[[Training], dict[ir.Value, Term]]
 
 
 def whole_batch(training: Training) -> dict[ir.Value, Term]:
-    loss, build, extents = training.loss, training.build, training.extents
-    seed = unit_gradient(Term(loss, extents.given[loss].dtype, build))
-    return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, build, extents)
+    loss, build, shapes = training.loss, training.build, training.shapes
+    seed = unit_gradient(Term(loss, shapes.given[loss].dtype, build))
+    return gradients_of(training.model.ir.graph, {loss: seed}, training.sources, build, shapes)
 
 
 def default_weights(model: OnnxModel, env: ShapeEnv, output: str) -> TrainedWeights:
@@ -100,12 +100,12 @@ def _training(model: OnnxModel, env: ShapeEnv, output: str, weights: Sequence[st
     sources = _named(graph, weights)
     graph.inputs.extend([source for source in sources if not source.is_graph_input()])
     known = {name_of(value): info for value, info in env.items()}
-    extents = find_extents(joint.ir, known)
-    if read_parts_directly(graph, extents, opset_of(joint)):
-        extents = find_extents(joint.ir, known)
-    loss = _scalar_output(graph, output, extents.given)
+    shapes = find_shapes(joint.ir, known)
+    if read_parts_directly(graph, shapes, opset_of(joint)):
+        shapes = find_shapes(joint.ir, known)
+    loss = _scalar_output(graph, output, shapes.given)
     build = TermBuilder(FreshNames(graph), opset_of(joint), prefix=f"{output}/grad/")
-    return Training(joint, loss, sources, extents, build)
+    return Training(joint, loss, sources, shapes, build)
 
 
 def _prepared(model: OnnxModel) -> OnnxModel:
@@ -169,7 +169,7 @@ def _add_output(graph: ir.Graph, term: Term, like: ir.Value, suffix: str, taken:
 
 
 def _insert(graph: ir.Graph, nodes: list[ir.Node]) -> None:
-    """Only those that an output needs. A shape is read at once, so that it keeps nothing alive."""
+    """Adds the nodes that an output needs. A Shape goes right after its input, to free it early."""
     needed = []
     for node in reversed(nodes):
         if any(value.uses() or value.is_graph_output() for value in node.outputs):

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.passes.builder import Ints, Term, TermBuilder
-from lowtide.passes.gradient.extents import Extents, Stretch
+from lowtide.passes.gradient.shapes import Broadcast, ProvenShapes
 
 _ALL = slice(None)
 
@@ -31,7 +31,7 @@ class Step:
     node: ir.Node
     gradients: Sequence[Term | None]
     build: TermBuilder
-    extents: Extents
+    shapes: ProvenShapes
     bounds: list[Ints] = field(default_factory=list)
     """Where each input of a Concat begins: found once, and not again for each input."""
 
@@ -49,7 +49,7 @@ class Step:
         return self.term(self.node.outputs[0])
 
     def gradient(self, output: int) -> Term | None:
-        """Of an optional output, if the loss depends on it."""
+        """The gradient of an optional output, if the loss depends on it."""
         return self.gradients[output] if output < len(self.gradients) else None
 
     def has(self, index: int) -> bool:
@@ -64,7 +64,7 @@ class Step:
         return [self.term(value) if value else None for value in self.node.inputs[first:]]
 
     def term(self, value: ir.Value) -> Term:
-        if (dtype := self.extents.dtype(value)) is None:
+        if (dtype := self.shapes.dtype(value)) is None:
             raise NoRule(f"with {value.name} of unknown type")
         return Term(value, dtype, self.build)
 
@@ -77,35 +77,35 @@ class Step:
         return {name: tuple(a) if isinstance(a, list) else a for name, a in given.items()}
 
     def rank(self, term: Term) -> int:
-        if (shape := self.extents.shape(term.value)) is None:
+        if (shape := self.shapes.shape(term.value)) is None:
             raise Unproven(f"with {term.value.name}, whose rank may vary")
         return len(shape)
 
     def length(self, term: Term, axis: int) -> int:
-        """A size that decides which nodes to write."""
+        """An axis's length as a number, for a rule that must know it to choose its nodes."""
         if isinstance(size := self.size(term, axis), Term):
             raise Unproven(f"with {term.value.name}, whose length may vary")
         return int(size[0])
 
     def axes(self, index: int) -> list[int] | None:
-        """Of the first input, from the attribute or from the input at `index`."""
+        """Axes of the first input, from the attribute or from the input at `index`."""
         given = self.listed(index) if self.has(index) else self.attr("axes")
         return None if given is None else [axis % self.rank(self.x) for axis in given]
 
     def listed(self, index: int) -> list[int]:
-        """An input that decides which nodes to write."""
+        """An input's entries as numbers, for a rule that must know them to choose its nodes."""
         if isinstance(ints := self.ints(index), Term):
             raise Unproven(f"with {self.input(index).value.name} given at run time")
         return [int(each) for each in ints.flat]
 
     def ints(self, index: int) -> Ints:
         term = self.input(index)
-        data = self.extents.contents(term.value)
+        data = self.shapes.contents(term.value)
         return term.cast(ir.DataType.INT64) if data is None else data.astype(np.int64)
 
     def shape(self, term: Term, axes: slice = _ALL) -> Ints:
-        """Of a value of the forward pass."""
-        known = self.extents.shape(term.value)
+        """The shape of a value of the forward pass: numbers if they are proven, or else a term."""
+        known = self.shapes.shape(term.value)
         if known is not None and None not in known[axes]:
             return np.array(known[axes], np.int64)
         return term.op("Shape") if axes == _ALL else term.op("Shape")[axes]
@@ -130,25 +130,25 @@ class Step:
             extra = rank - self.rank(operand)
         except Unproven:
             return summed_at_any_rank(gradient, operand)
-        stretches = {
-            axis: self.extents.stretch(operand.value, self.y.value, axis - rank)
+        broadcasts = {
+            axis: self.shapes.broadcast(operand.value, self.y.value, axis - rank)
             for axis in range(extra, rank - core)
         }
-        if Stretch.SOMETIMES in stretches.values():
+        if Broadcast.SOMETIMES in broadcasts.values():
             return summed_at_run_time(gradient.sum(range(extra)), operand.op("Shape"))
-        stretched = [axis for axis, each in stretches.items() if each is Stretch.ALWAYS]
-        summed = gradient.sum([*range(extra), *stretched])
-        return summed.unsqueezed([axis - extra for axis in stretched])
+        expanded = [axis for axis, each in broadcasts.items() if each is Broadcast.ALWAYS]
+        summed = gradient.sum([*range(extra), *expanded])
+        return summed.unsqueezed([axis - extra for axis in expanded])
 
 
 def summed_at_run_time(gradient: Term, shape: Term) -> Term:
-    """Along the axes on which a shape of the same rank then has a size of 1."""
+    """Sums along the axes on which `shape`, of the same rank, has a size of 1 in the run."""
     axes = shape.op("Equal", 1).op("NonZero").op("Squeeze", [0])
     return gradient.op("ReduceSum", axes, noop_with_empty_axes=1)
 
 
 def summed_at_any_rank(gradient: Term, operand: Term) -> Term:
-    """Down to the shape that the operand has in the run."""
+    """Sums down to the shape that the operand has in the run."""
     shape = operand.op("Shape")
     extra = gradient.op("Shape").op("Shape") - shape.op("Shape")
     aligned = shape.build.filled(1, shape.dtype, extra).op("Concat", shape, axis=0)
@@ -156,7 +156,7 @@ def summed_at_any_rank(gradient: Term, operand: Term) -> Term:
 
 
 def total(*shares: Term | None) -> Term | None:
-    """The sum of those that are not zero."""
+    """The sum of the shares that are not zero."""
     terms = [share for share in shares if share]
     return reduce(Term.__add__, terms) if terms else None
 

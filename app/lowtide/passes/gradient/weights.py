@@ -66,7 +66,7 @@ def split_weights(graph: ir.Graph, candidates: Iterable[ir.Value]) -> TrainedWei
 
 
 def _recorded_kinds(value: ir.Value, kinds: Mapping[str, str]) -> set[str]:
-    """Its own or, if the exporter's optimizer made it, those of what it was folded from."""
+    """The kinds that the exporter recorded for the value, or for those it was folded from."""
     if kind := value.metadata_props.get(_KIND) or kinds.get(name_of(value)):
         return {kind}
     origins = re.findall(r"'([^']*)'", value.metadata_props.get(_FOLDED_FROM, "") if kinds else "")
@@ -123,7 +123,7 @@ def _is_mask(data: Array, is_bias: bool) -> bool:
 
 
 def _is_table(data: Array) -> bool:
-    """A function of positions. A corner of it shows that."""
+    """Whether it is a function of positions, judging by one corner."""
     tolerance = 1e-4 if data.itemsize >= 4 else 2e-2
     rows = data[(slice(_MOST_TESTED_TERMS),) * (data.ndim - 1)].astype(np.float64)
     corner = rows[..., :_MOST_TESTED_TERMS] if data.ndim else rows
@@ -144,7 +144,7 @@ def _is_recurrent(terms: Array, tolerance: float) -> bool:
 
 
 def _pairs_sines_with_cosines(rows: Array, tolerance: float) -> bool:
-    """Then a row's mean square is a half, in any order of positions. A padding row is zero."""
+    """Whether each row's mean square is a half, as a sinusoidal table's is. Padding is zero."""
     if rows.ndim != 2 or len(rows) < _LEAST_TERMS or np.abs(rows).max() > 1:
         return False
     squares = np.square(rows[rows.any(axis=1)]).mean(axis=1)
@@ -159,6 +159,7 @@ def _depends_on_distance(corner: Array) -> bool:
 
 
 def export_warnings(forward: ir.Graph, trained: set[str]) -> list[str]:
+    """Signs that an exporter changed the weights in ways that only inference can ignore."""
     weights = [value for name, value in forward.initializers.items() if name in trained]
     signs = {
         "merged equal weights, which now train as one": [*filter(_looks_merged, weights)],

@@ -24,7 +24,7 @@ _TAKE_ANY_TYPE = ("Cast", *Trait.READS_ONLY_SHAPE.op_types)
 
 _Use = tuple[ir.Node, int]
 _Positions = Mapping[str, list[int]]
-"""Of inputs, by the name of their node."""
+"""The positions of the inputs that become fp16, by the name of their node."""
 
 
 class _HalvedTensor(ir.LazyTensor):
@@ -74,7 +74,7 @@ def _halved_operands(
 
 
 def _uses_by_type(value: ir.Value, positions: _Positions) -> tuple[list[_Use], list[_Use]]:
-    """Those that need fp16, and those that need fp32."""
+    """The value's uses that need fp16, and those that need fp32."""
     half, full = [], []
     for node, position in value.uses():
         if position in positions.get(node.name or "", ()):
@@ -128,7 +128,7 @@ class _Caster:
             node.replace_input_with(position, stored)
 
     def _cast(self, source: ir.Value, to: ir.DataType, old: ir.Value, uses: list[_Use]) -> ir.Value:
-        """Just before its first reader, in the graph of the value that it stands for."""
+        """Inserts a Cast that replaces `old` in these uses, just before the first of them."""
         graph = old.graph
         assert graph is not None
         result = self._build.value(f"{old.name}:fp{to.bitwidth}")

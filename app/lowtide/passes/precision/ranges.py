@@ -52,6 +52,6 @@ def blocks(array: Array) -> Iterator[Array]:
 
 
 def magnitude(array: Array) -> float:
-    """The largest finite one, since fp16 has infinities too."""
+    """The largest finite magnitude. Infinities don't count, since fp16 has them too."""
     each = (np.abs(block).max(initial=0, where=np.isfinite(block)) for block in blocks(array))
     return float(max(each, default=0))

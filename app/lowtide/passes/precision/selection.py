@@ -37,7 +37,7 @@ _Edges = Mapping[ir.Value, list[ir.Value]]
 
 
 def plain_casts(model: ir.Model, env: ShapeEnv) -> None:
-    """Name each cast's type, which may change under a CastLike, and drop those that do nothing."""
+    """Turns each CastLike into a Cast, whose type can't change, and drops casts that do nothing."""
     for node in filter(is_standard, all_nodes(model)):
         if node.op_type == "CastLike" and (like := node.inputs[1]) is not None and like in env:
             node.op_type = "Cast"
@@ -50,24 +50,24 @@ def plain_casts(model: ir.Model, env: ShapeEnv) -> None:
 
 
 def half_nodes(model: ir.Model, env: ShapeEnv, misfits: Set[str], masters: Set[str]) -> list[str]:
-    """Their names, in the order in which they run.
+    """The names of the nodes to compute in fp16, in the order in which they run.
 
     `misfits` are the values that a run found out of range, and `masters` the trained weights.
     """
     nodes = list(model.graph.all_nodes())
     constants = constant_values(model)
-    exact = exact_nodes(model, env, constants)
-    choice = _Choice(env, model.opset_imports.get("", 1), constants, masters, exact)
+    exact = _exact_nodes(model, env, constants)
+    selection = _Selection(env, model.opset_imports.get("", 1), constants, masters, exact)
     for node in nodes:
-        choice.follow_inputs(node, misfits)
+        selection.follow_inputs(node, misfits)
     for node in reversed(nodes):
-        choice.follow_readers(node)
-    return [node.name or "" for node in nodes if node in choice.nodes]
+        selection.follow_readers(node)
+    return [node.name or "" for node in nodes if node in selection.nodes]
 
 
 @dataclass
-class _Choice:
-    """Grows in two sweeps: forwards from the products, then backwards through mere moves."""
+class _Selection:
+    """Grows in two sweeps: forwards from the products, then backwards through data movement."""
 
     env: ShapeEnv
     opset: int
@@ -111,7 +111,7 @@ class _Choice:
             self._free.add(node)
 
     def follow_readers(self, node: ir.Node) -> None:
-        """So a cast moves up to a weight, which can then be stored in fp16."""
+        """Selects a node whose readers are all selected, so a weight can be stored in fp16."""
         readers = {reader for value in node.outputs for reader, _ in value.uses()}
         readers = {reader for reader in readers if reader.op_type != "Shape"}
         is_returned = any(value.is_graph_output() for value in node.outputs)
@@ -129,11 +129,11 @@ class _Choice:
         return not self._halves.isdisjoint(operands)
 
 
-def exact_nodes(model: ir.Model, env: ShapeEnv, constants: Set[ir.Value]) -> set[ir.Node]:
-    """Those that make or read a position, and those that an angle is computed by."""
+def _exact_nodes(model: ir.Model, env: ShapeEnv, constants: Set[ir.Value]) -> set[ir.Node]:
+    """The nodes that must stay in fp32: those that make or read a position, or compute an angle."""
     nodes = list(model.graph.all_nodes())
     forwards, backwards = defaultdict(list), defaultdict(list)
-    for source, target in (pair for node in nodes for pair in _handed(node)):
+    for source, target in (pair for node in nodes for pair in _body_edges(node)):
         forwards[source].append(target)
         backwards[target].append(source)
     positions = _positions(nodes, env, constants, forwards)
@@ -142,21 +142,21 @@ def exact_nodes(model: ir.Model, env: ShapeEnv, constants: Set[ir.Value]) -> set
 
 
 def _positions(
-    nodes: list[ir.Node], env: ShapeEnv, constants: Set[ir.Value], handed: _Edges
+    nodes: list[ir.Node], env: ShapeEnv, constants: Set[ir.Value], body_edges: _Edges
 ) -> set[ir.Value]:
     """Counts and sizes as floats, what follows from them, and data that they are added to.
 
     Data that is only scaled by a size is no position. Nor is a weighted sum, or else a network
     whose inputs are integers would be positions throughout.
     """
-    pure = {value for node in nodes if _counts(node, env) for value in node.outputs}
+    pure = {value for node in nodes if _makes_count(node, env) for value in node.outputs}
 
     def is_pure(node: ir.Node) -> bool:
         is_mixed = any(v not in pure and v not in constants for v in _floats(node.inputs, env))
         return not is_mixed and not _sums_products(node, env)
 
     def results(value: ir.Value, keeps: Callable[[ir.Node], bool]) -> Iterator[ir.Value]:
-        yield from handed.get(value, ())
+        yield from body_edges.get(value, ())
         for node in value.consumers():
             if not is_operator(node, *_BOUNDED) and not bodies(node) and keeps(node):
                 yield from _floats(node.outputs, env)
@@ -166,21 +166,21 @@ def _positions(
             return not constants.isdisjoint(node.inputs)
         return is_elementwise(node) or need_of(node) is Need.MOVE
 
-    _grow(pure, lambda value: results(value, is_pure))
-    return _grow(set(pure), lambda value: results(value, shifts))
+    _closure(pure, lambda value: results(value, is_pure))
+    return _closure(set(pure), lambda value: results(value, shifts))
 
 
-def _angles(nodes: list[ir.Node], env: ShapeEnv, handed: _Edges) -> set[ir.Value]:
+def _angles(nodes: list[ir.Node], env: ShapeEnv, body_edges: _Edges) -> set[ir.Value]:
     def sources(value: ir.Value) -> list[ir.Value]:
         node = value.producer()
         operands = node.inputs if node and not bodies(node) else ()
-        return _floats([*operands, *handed.get(value, ())], env)
+        return _floats([*operands, *body_edges.get(value, ())], env)
 
     periodic = (node for node in nodes if is_operator(node, *_PERIODIC))
-    return _grow({value for node in periodic for value in _floats(node.inputs, env)}, sources)
+    return _closure({value for node in periodic for value in _floats(node.inputs, env)}, sources)
 
 
-def _counts(node: ir.Node, env: ShapeEnv) -> bool:
+def _makes_count(node: ir.Node, env: ShapeEnv) -> bool:
     if not is_operator(node, "Cast", "CastLike"):
         return is_operator(node, "CumSum", "Range") and bool(_floats(node.outputs, env))
     dtype = _dtype(node.inputs[0], env)
@@ -196,8 +196,8 @@ def _sums_products(node: ir.Node, env: ShapeEnv) -> bool:
     return result is None or result.elements < math.prod(f.elements for f in factors if f)
 
 
-def _handed(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value]]:
-    """Values that pass into or out of a body, and what they become."""
+def _body_edges(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """Pairs each value that passes into or out of a body with the value that it becomes."""
     for body in bodies(node):
         pairs = [*zip(reversed(body.outputs), reversed(node.outputs), strict=False)]
         if not is_branch(node):
@@ -207,7 +207,7 @@ def _handed(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value]]:
         yield from pairs
 
 
-def _grow(
+def _closure(
     found: set[ir.Value], following: Callable[[ir.Value], Iterable[ir.Value]]
 ) -> set[ir.Value]:
     pending = list(found)
@@ -219,7 +219,7 @@ def _grow(
 
 
 def _floats(values: Iterable[ir.Value | None], env: ShapeEnv) -> list[ir.Value]:
-    """With those of unknown type."""
+    """The values that are floats, or whose type is unknown."""
     typed = ((value, _dtype(value, env)) for value in values if value)
     return [value for value, dtype in typed if dtype is None or dtype.is_floating_point()]
 

@@ -18,7 +18,7 @@ _BLOCK_BYTES = 1 << 20
 _MOST_UNPACKED_BYTES = 1 << 16
 
 
-class Stored:
+class Constants:
     """Tells a model's constants from the weights that its user may change."""
 
     def __init__(self, model: ir.Model) -> None:
@@ -43,12 +43,12 @@ class Stored:
         return ir.convenience.get_const_tensor(value)
 
     def form(self, value: ir.Value) -> Hashable:
-        """Equal for constants with the same type and shape. Any other value is its own."""
+        """A key that is equal for constants of one type and shape, and unique for other values."""
         tensor = self.tensor(value)
         return value if tensor is None else (tensor.dtype, tensor.shape.numpy())
 
     def contents(self, value: ir.Value) -> Hashable:
-        """Likewise, for those with the same bits too."""
+        """A key that is equal for constants that also have the same bits."""
         if value not in self._classes:
             if (tensor := self.tensor(value)) is None or not _is_comparable(tensor):
                 return value
@@ -76,7 +76,7 @@ def _bytes(tensor: ir.TensorProtocol) -> Array:
 
 
 def _same(one: ir.TensorProtocol, other: ir.TensorProtocol) -> bool:
-    """Of two tensors with the same head."""
+    """Compares two tensors whose first bytes are known to be equal."""
     if one is other or one.size * one.dtype.numpy().itemsize <= _HEAD_BYTES:
         return True
     a, b = _bytes(one), _bytes(other)
@@ -85,11 +85,15 @@ def _same(one: ir.TensorProtocol, other: ir.TensorProtocol) -> bool:
 
 
 def without_duplicate_weights(model: OnnxModel) -> tuple[OnnxModel, dict[str, str]]:
-    """A clone, and for each weight that it no longer has, the name of the one that stays."""
+    """A clone that stores equal weights once, and the name that replaces each dropped weight's.
+
+    Which weights are equal changes from one checkpoint to the next, so this runs last. Every node
+    then reads the same bits as before.
+    """
     model = clone_model(model)
-    stored, originals = Stored(model.ir), {}
+    constants, originals = Constants(model.ir), {}
     for graph in list(graphs_within(model.ir.graph)):
-        for copy, original in list(_duplicates(graph, stored)):
+        for copy, original in list(_duplicates(graph, constants)):
             copy.replace_all_uses_with(original)
             originals[name_of(copy)] = name_of(original)
             if node := copy.producer():
@@ -99,12 +103,12 @@ def without_duplicate_weights(model: OnnxModel) -> tuple[OnnxModel, dict[str, st
     return model, originals
 
 
-def _duplicates(graph: ir.Graph, stored: Stored) -> Iterator[tuple[ir.Value, ir.Value]]:
-    """Within one graph, since a runtime's fusions look for a node's weights in its own."""
+def _duplicates(graph: ir.Graph, constants: Constants) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """Pairs of equal weights within one graph, since fusions look only in a node's own graph."""
     values = [*graph.initializers.values(), *(n.outputs[0] for n in graph if is_constant(n))]
-    forms = {value: stored.form(value) for value in values if not value.is_graph_output()}
+    forms = {value: constants.form(value) for value in values if not value.is_graph_output()}
     counts = Counter(forms.values())
     first: dict[Hashable, ir.Value] = {}
     for value, form in forms.items():
-        if counts[form] > 1 and first.setdefault(stored.contents(value), value) is not value:
-            yield value, first[stored.contents(value)]
+        if counts[form] > 1 and first.setdefault(constants.contents(value), value) is not value:
+            yield value, first[constants.contents(value)]

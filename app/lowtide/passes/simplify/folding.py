@@ -1,4 +1,4 @@
-"""What is certain of a node's results, and the tensors that may be stored in its place."""
+"""Constant folding: infers a node's results, and gives the tensors that can replace it."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ from lowtide.graph.onnx.schemas import Known, Operator
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 from lowtide.graph.onnx.traits import Trait
-from lowtide.passes.simplify.constants import Stored
+from lowtide.passes.simplify.constants import Constants
 
 _NODE_BYTES = 64
 """About what a node takes in a file, so a result of this size never makes the file larger."""
@@ -35,7 +35,7 @@ _DEFERRED_FOR_FLOATS = {"Div", "Reciprocal", "Sqrt"}
 
 
 def proven_env(node: ir.Node, env: ShapeEnv, opset: int) -> Known:
-    """From shapes that hold in every run. Nothing is proven of control flow or custom operators."""
+    """What is proven of the node's results. Nothing is of control flow or custom operators."""
     inputs = [env.get(value) if value else None for value in node.inputs]
     if not is_standard(node) or bodies(node) or inputs.count(None) > node.inputs.count(None):
         return ()
@@ -49,20 +49,20 @@ def proven_env(node: ir.Node, env: ShapeEnv, opset: int) -> Known:
     return results
 
 
-def folded(node: ir.Node, env: ShapeEnv, stored: Stored) -> list[ir.TensorProtocol] | None:
-    """A tensor for each output, if together they take no more than what they make needless."""
+def folded(node: ir.Node, env: ShapeEnv, constants: Constants) -> list[ir.TensorProtocol] | None:
+    """A tensor for each output, if the node is constant and folding does not grow the file."""
     results = [info for value in node.outputs if (info := env.get(value)) and _is_plain(info)]
     if is_constant(node) or len(results) < len(node.outputs):
         return None
     is_known = all(info.data is not None for info in results)
-    if not (is_known or _can_defer(node, env, stored)):
+    if not (is_known or _can_defer(node, env, constants)):
         return None
     added_bytes = sum(info.nbytes for info in results) - _NODE_BYTES
-    if added_bytes > 0 and added_bytes > _freed_bytes(node, stored):
+    if added_bytes > 0 and added_bytes > _freed_bytes(node, constants):
         return None
     if is_known:
         return [ir.Tensor(np.array(info.data, order="C"), info.dtype) for info in results]
-    return [_deferred(node, results[0], stored)]
+    return [_deferred(node, results[0], constants)]
 
 
 def _unpacks(node: ir.Node, inputs: Known, results: Known) -> bool:
@@ -80,9 +80,9 @@ def _is_plain(info: TensorInfo) -> bool:
     return dtype.kind in "biuf" and dtype.isbuiltin == 1
 
 
-def _freed_bytes(node: ir.Node, stored: Stored) -> int:
+def _freed_bytes(node: ir.Node, constants: Constants) -> int:
     own = (
-        stored.tensor(value)
+        constants.tensor(value)
         for value in set(filter(None, node.inputs))
         if value.graph is node.graph and not value.is_graph_output() and _only_reader(node, value)
     )
@@ -93,21 +93,21 @@ def _only_reader(node: ir.Node, value: ir.Value) -> bool:
     return all(use.node is node for use in value.uses())
 
 
-def _can_defer(node: ir.Node, env: ShapeEnv, stored: Stored) -> bool:
+def _can_defer(node: ir.Node, env: ShapeEnv, constants: Constants) -> bool:
     operands, result = list(filter(None, node.inputs)), env[node.outputs[0]]
     is_float = result.dtype.is_floating_point()
     return (
         (node.op_type in _DEFERRED or (is_float and node.op_type in _DEFERRED_FOR_FLOATS))
-        and all(stored.tensor(value) is not None and _is_plain(env[value]) for value in operands)
+        and all(constants.tensor(value) is not None and _is_plain(env[value]) for value in operands)
         and not _unpacks(node, [env[operands[0]]], [result])
     )
 
 
-def _deferred(node: ir.Node, result: TensorInfo, stored: Stored) -> ir.TensorProtocol:
+def _deferred(node: ir.Node, result: TensorInfo, constants: Constants) -> ir.TensorProtocol:
     """A large result is computed while it is written, so only one is in memory at a time."""
     op_type = node.op_type
     attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-    tensors = [stored.tensor(value) if value else None for value in node.inputs]
+    tensors = [constants.tensor(value) if value else None for value in node.inputs]
 
     def compute() -> ir.TensorProtocol:
         arrays = [None if tensor is None else tensor.numpy() for tensor in tensors]

@@ -1,4 +1,4 @@
-"""Nodes that hand on an input as it is."""
+"""Recognizes nodes whose result is one of their inputs, unchanged."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from lowtide.graph.onnx.tensor_info import Array, ShapeEnv
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class ProvenFacts:
     """What holds in every run."""
 
     env: ShapeEnv
-    """Of the values whose shapes are constant."""
+    """It has only the values whose shapes are constant."""
     shapes: SymbolicEnv
     dtypes: Mapping[ir.Value, ir.DataType]
     """Known also where shapes are not."""
@@ -32,10 +32,10 @@ class Knowledge:
         return known.shape if known else None
 
 
-_Rule = Callable[[ir.Node, Knowledge], ir.Value | None]
+_Rule = Callable[[ir.Node, ProvenFacts], ir.Value | None]
 
 
-def handed_on(node: ir.Node, known: Knowledge) -> ir.Value | None:
+def forwarded_input(node: ir.Node, known: ProvenFacts) -> ir.Value | None:
     """The input that is the node's only used result, if there is one."""
     rule = _RULES.get(node.op_type) if is_standard(node) else None
     if rule is None or any(value.uses() or value.is_graph_output() for value in node.outputs[1:]):
@@ -43,31 +43,31 @@ def handed_on(node: ir.Node, known: Knowledge) -> ir.Value | None:
     return rule(node, known)
 
 
-def _first_if(holds: Callable[[ir.Node, Knowledge], bool]) -> _Rule:
+def _first_if(holds: Callable[[ir.Node, ProvenFacts], bool]) -> _Rule:
     return lambda node, known: node.inputs[0] if holds(node, known) else None
 
 
-def _keeps_shape(node: ir.Node, known: Knowledge) -> bool:
+def _keeps_shape(node: ir.Node, known: ProvenFacts) -> bool:
     return known.same_shape(node.inputs[0], node.outputs[0])
 
 
-def _keeps_type(node: ir.Node, known: Knowledge) -> bool:
+def _keeps_type(node: ir.Node, known: ProvenFacts) -> bool:
     given = known.dtypes.get(node.inputs[0]) if node.inputs[0] else None
     return given is not None and given == known.dtypes.get(node.outputs[0])
 
 
-def _is_alone(node: ir.Node, _: Knowledge) -> bool:
+def _is_alone(node: ir.Node, _: ProvenFacts) -> bool:
     """A Concat that brings an outer weight into a body is there for onnxruntime's sake."""
     return len(node.inputs) == 1 and bool(node.inputs[0] and node.inputs[0].graph is node.graph)
 
 
-def _pads_nothing(node: ir.Node, known: Knowledge) -> bool:
+def _pads_nothing(node: ir.Node, known: ProvenFacts) -> bool:
     if len(node.inputs) == 1:
         return not any(node.attributes.get_ints("pads", [1]))
     return (pads := known.data(node.inputs[1])) is not None and not pads.any()
 
 
-def _takes_all(node: ir.Node, known: Knowledge) -> bool:
+def _takes_all(node: ir.Node, known: ProvenFacts) -> bool:
     starts, ends, _, steps = (*node.inputs[1:], None, None, None, None)[:4]
     if steps is not None and ((by := known.data(steps)) is None or (by != 1).any()):
         return False
@@ -76,8 +76,8 @@ def _takes_all(node: ir.Node, known: Knowledge) -> bool:
     return (is_open and first is not None and not first.any()) or _keeps_shape(node, known)
 
 
-def _transposed(node: ir.Node, _: Knowledge) -> ir.Value | None:
-    """By no permutation, or by one and its inverse."""
+def _transposed(node: ir.Node, _: ProvenFacts) -> ir.Value | None:
+    """A Transpose does nothing if its permutation is the identity, or undoes the one before."""
     source, order = node.inputs[0], list(node.attributes.get_ints("perm", []))
     if source is None or not order:
         return None
@@ -92,9 +92,9 @@ def _transposed(node: ir.Node, _: Knowledge) -> ir.Value | None:
 
 
 def _neutral(element: int, *sides: int) -> _Rule:
-    """One number only: a weight that is all ones or zeros won't be once it has been trained."""
+    """A rule for an identity element. It must be one number, since a weight may yet be trained."""
 
-    def rule(node: ir.Node, known: Knowledge) -> ir.Value | None:
+    def rule(node: ir.Node, known: ProvenFacts) -> ir.Value | None:
         for side in sides:
             operand, other = known.data(node.inputs[side]), node.inputs[1 - side]
             if operand is None or operand.size != 1 or operand.item() != element:

@@ -22,9 +22,9 @@ from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.builder import Builder
 from lowtide.passes.edits import bypass, can_return, discard, graph_of, hoist
-from lowtide.passes.simplify.constants import Stored
+from lowtide.passes.simplify.constants import Constants
 from lowtide.passes.simplify.folding import folded, proven_env
-from lowtide.passes.simplify.no_ops import Knowledge, handed_on
+from lowtide.passes.simplify.no_ops import ProvenFacts, forwarded_input
 
 _SMALL_BYTES = 1 << 10
 
@@ -38,7 +38,7 @@ _NEVER_MERGED = {"Constant", "DequantizeLinear"}
 class Simplified:
     model: OnnxModel
     counts: Mapping[str, int]
-    """Of what was taken out, by kind. It is empty if nothing was."""
+    """How many nodes and weights were removed, by kind. It is empty if none were."""
 
 
 def simplify(
@@ -62,35 +62,40 @@ def simplify(
     return Simplified(model, sweep.counts)
 
 
-class Expressions:
-    """A weight is read only once another node looks alike in everything else."""
+class _CommonSubexpressions:
+    """Finds the nodes of one graph that compute what an earlier one has.
 
-    def __init__(self, stored: Stored) -> None:
-        self._stored = stored
+    A weight's contents are read only once two nodes agree in everything else.
+    """
+
+    def __init__(self, constants: Constants) -> None:
+        self._constants = constants
         self._by_form: dict[Hashable, ir.Node] = {}
         self._by_contents: dict[Hashable, ir.Node] = {}
 
-    def first_like(self, node: ir.Node) -> ir.Node:
-        """The node itself, unless it repeats one that was shown before."""
+    def first_equal(self, node: ir.Node) -> ir.Node:
+        """The first node given here that computes the same, which may be this one."""
         if node.op_type in _NEVER_MERGED or draws_numbers(node):
             return node
-        if (rival := self._by_form.setdefault(self._key(node, self._stored.form), node)) is node:
+        if (
+            candidate := self._by_form.setdefault(self._key(node, self._constants.form), node)
+        ) is node:
             return node
-        self._by_contents.setdefault(self._key(rival, self._stored.contents), rival)
-        return self._by_contents.setdefault(self._key(node, self._stored.contents), node)
+        self._by_contents.setdefault(self._key(candidate, self._constants.contents), candidate)
+        return self._by_contents.setdefault(self._key(node, self._constants.contents), node)
 
     def _key(self, node: ir.Node, describe: Callable[[ir.Value], Hashable]) -> Hashable:
         """Weights that happen to be equal count as one only where that saves work in a run."""
-        tensors = {value: self._stored.tensor(value) for value in filter(None, node.inputs)}
+        tensors = {value: self._constants.tensor(value) for value in filter(None, node.inputs)}
         works = any(tensor is None for tensor in tensors.values())
-        constants = {
+        described = {
             value: describe(value)
             for value, tensor in tensors.items()
             if tensor is not None and (works or tensor.size <= _MOST_LITERAL_ELEMENTS)
         }
         return (
             node.op_type,
-            tuple(value and constants.get(value, value) for value in node.inputs),
+            tuple(value and described.get(value, value) for value in node.inputs),
             frozenset((name, _literal(each)) for name, each in node.attributes.items()),
             tuple(bool(value.name) for value in node.outputs),
         )
@@ -113,17 +118,17 @@ class _Sweep:
         self.counts: Counter[str] = Counter()
         self._model, self._may_merge, self._is_random = model, may_merge, randomness(model)
         self._opset = model.opset_imports.get("", 1)
-        self._stored, self._build = Stored(model), Builder(FreshNames(model.graph))
-        self._known = _knowledge(model, sample)
+        self._constants, self._build = Constants(model), Builder(FreshNames(model.graph))
+        self._known = _proven_facts(model, sample)
 
     def visit(self, graph: ir.Graph) -> None:
-        self._learn_weights(graph)
-        seen = Expressions(self._stored)
+        self._infer_weights(graph)
+        seen = _CommonSubexpressions(self._constants)
         pending = list(reversed(graph))
         while pending:
             node = pending.pop()
             if (branch := self._taken_branch(node)) is not None:
-                self._learn_weights(branch)
+                self._infer_weights(branch)
                 pending += reversed(branch)
                 bypass(node, hoist(branch, node))
                 self.counts["constant If"] += 1
@@ -131,7 +136,7 @@ class _Sweep:
                 for body in bodies(node):
                     self.visit(body)
             elif is_standard(node):
-                self._learn(node)
+                self._infer(node)
                 if kind := self._bypassed(node) or self._folded(node) or self._merged(node, seen):
                     self.counts[kind] += 1
 
@@ -145,17 +150,17 @@ class _Sweep:
                 discard(node)
                 dropped["dead node"] += 1
         for name, weight in list(graph.initializers.items()):
-            if not (_is_used(weight) or self._stored.is_replaceable(weight)):
+            if not (_is_used(weight) or self._constants.is_replaceable(weight)):
                 del graph.initializers[name]
                 dropped["unused weight"] += 1
         return dropped
 
-    def _learn_weights(self, graph: ir.Graph) -> None:
+    def _infer_weights(self, graph: ir.Graph) -> None:
         for weight in graph.initializers.values():
-            if (tensor := self._stored.tensor(weight)) is not None:
+            if (tensor := self._constants.tensor(weight)) is not None:
                 self._known.env[weight] = tensor_info(tensor)
 
-    def _learn(self, node: ir.Node) -> None:
+    def _infer(self, node: ir.Node) -> None:
         env = self._known.env
         results = zip(node.outputs, proven_env(node, env, self._opset), strict=False)
         env.update((value, info) for value, info in results if info)
@@ -167,7 +172,7 @@ class _Sweep:
         return node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
 
     def _bypassed(self, node: ir.Node) -> str | None:
-        if (source := handed_on(node, self._known)) is None:
+        if (source := forwarded_input(node, self._known)) is None:
             return None
         if node.outputs[0].is_graph_output() and not can_return(source, node):
             return None
@@ -175,14 +180,14 @@ class _Sweep:
         return "no-op"
 
     def _folded(self, node: ir.Node) -> str | None:
-        if (tensors := folded(node, self._known.env, self._stored)) is None:
+        if (tensors := folded(node, self._known.env, self._constants)) is None:
             return None
         pairs = zip(node.outputs, tensors, strict=True)
         bypass(node, [self._store(tensor, value, node) for value, tensor in pairs])
         return "constant node"
 
     def _store(self, tensor: ir.TensorProtocol, value: ir.Value, node: ir.Node) -> ir.Value:
-        """As a weight, unless it must be a node's result."""
+        """Stores a folded result as a weight, or as a Constant node if the graph returns it."""
         if value.is_graph_output():
             stored = ir.Value(name=value.name)
             self._build.node("Constant", outputs=[stored], name=f"{node.name}:folded", value=tensor)
@@ -193,10 +198,10 @@ class _Sweep:
         self._known.env[stored] = self._known.env[value]
         return stored
 
-    def _merged(self, node: ir.Node, seen: Expressions) -> str | None:
+    def _merged(self, node: ir.Node, seen: _CommonSubexpressions) -> str | None:
         if not all(self._may_merge(value) for value in node.outputs if value.name):
             return None
-        if (earlier := seen.first_like(node)) is node:
+        if (earlier := seen.first_equal(node)) is node:
             return None
         bypass(node, earlier.outputs)
         return "repeated node"
@@ -206,8 +211,8 @@ def _is_used(value: ir.Value) -> bool:
     return value.is_graph_output() or bool(value.uses())
 
 
-def _knowledge(model: ir.Model, sample: Mapping[str, TensorInfo]) -> Knowledge:
-    """It starts with shapes alone. The sweep adds the contents that it may fold."""
+def _proven_facts(model: ir.Model, sample: Mapping[str, TensorInfo]) -> ProvenFacts:
+    """The shapes that are proven. The sweep adds the contents of values as it folds them."""
     graphs = list(graphs_within(model.graph))
     made = (value for graph in graphs for node in graph for value in node.outputs)
     given = (value for graph in graphs for value in (*graph.inputs, *graph.initializers.values()))
@@ -215,4 +220,4 @@ def _knowledge(model: ir.Model, sample: Mapping[str, TensorInfo]) -> Knowledge:
     shapes = prove_shapes(model, seen)
     fixed = {value: info for value, tensor in shapes.items() if (info := tensor.info)}
     env = {value: TensorInfo(info.dtype, info.shape) for value, info in fixed.items()}
-    return Knowledge(env, shapes, {value: info.dtype for value, info in seen.items()})
+    return ProvenFacts(env, shapes, {value: info.dtype for value, info in seen.items()})

@@ -43,24 +43,24 @@ class Declaration(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class Analysis:
     model: OnnxModel
     graph: CostGraph
     """The nodes that get a stage: those that an output needs, and that make no constant."""
     size_bytes: Mapping[str, int]
-    """Of the model's inputs and of what those nodes make. A view has its full size."""
+    """The size of each model input and of each value that those nodes make. Views count in full."""
     weights: Mapping[str, frozenset[Weight]]
-    """By node."""
+    """The weights that each node needs, by its name."""
     returned_weights: frozenset[Weight]
-    """Behind the model's outputs that are constants, which the last stage gives."""
+    """The weights behind the model's constant outputs, which the last stage gives."""
     declarations: Mapping[str, Declaration]
     portable: frozenset[str]
     """The values that may cross a cut."""
 
 
-def anatomy_of(
+def analyze(
     model: OnnxModel, inputs: Mapping[str, TensorInfo], traced: Mapping[str, TensorInfo]
-) -> Anatomy:
+) -> Analysis:
     source = model.ir.graph
     env = infer_shapes(model.ir, inputs, traced)
     graph = lower(model, env)
@@ -68,14 +68,14 @@ def anatomy_of(
     graph = replace(graph, nodes=tuple(node for node in graph.nodes if node.name in by_name))
     steps = [by_name[node.name] for node in graph.nodes]
     made = [value for node in steps for value in results_of(node)]
-    holdings = Holdings(model.ir, constant_values(model.ir))
+    usage = _WeightUsage(model.ir, constant_values(model.ir))
     declared = declarations(model.ir, env)
-    return Anatomy(
+    return Analysis(
         model,
         graph,
         size_bytes=_size_bytes(model, graph, steps, env),
-        weights={node.name or "": holdings.of_node(node) for node in steps},
-        returned_weights=holdings.of_values(source.outputs),
+        weights={node.name or "": usage.of_node(node) for node in steps},
+        returned_weights=usage.of_values(source.outputs),
         declarations=declared,
         portable=frozenset(name_of(value) for value in made if _is_portable(value, declared)),
     )
@@ -95,32 +95,32 @@ def _size_bytes(
 
 
 def _is_portable(value: ir.Value, declared: Mapping[str, Declaration]) -> bool:
-    return value.name in declared and not is_inside_quantized_operator(value)
+    return value.name in declared and not _is_inside_quantized_operator(value)
 
 
-class Holdings:
-    """A constant that nodes compute stands for the stored tensors that it is computed from."""
+class _WeightUsage:
+    """Finds the weights that a node needs. A computed constant counts as the weights behind it."""
 
     def __init__(self, model: ir.Model, constants: Set[ir.Value]) -> None:
         self._model = model
-        self._behind = {
+        self._sources = {
             value: frozenset(_stored([value])) for value in model.graph.initializers.values()
         }
         for node in model.graph:
             if made := [value for value in node.outputs if value in constants]:
-                self._behind |= dict.fromkeys(made, self.of_node(node))
+                self._sources |= dict.fromkeys(made, self.of_node(node))
 
     def of_values(self, values: Iterable[ir.Value]) -> frozenset[Weight]:
-        return frozenset[Weight]().union(*(self._behind.get(value, ()) for value in values))
+        return frozenset[Weight]().union(*(self._sources.get(value, ()) for value in values))
 
     def of_node(self, node: ir.Node) -> frozenset[Weight]:
-        """Those that it reads, and those in its attributes, its bodies and its functions."""
+        """The weights that the node reads, and those in its attributes, bodies and functions."""
         called = (each for function in called_functions(self._model, [node]) for each in function)
         inside = (inner for each in (node, *called) for inner in with_nested(each))
-        return self.of_values(reads(node)).union(*map(_carried, inside))
+        return self.of_values(reads(node)).union(*map(_embedded, inside))
 
 
-def _carried(node: ir.Node) -> Iterator[Weight]:
+def _embedded(node: ir.Node) -> Iterator[Weight]:
     for body in bodies(node):
         yield from _stored(body.initializers.values())
     for name, attribute in node.attributes.items():
@@ -139,7 +139,7 @@ def _weight(name: str, tensor: ir.TensorProtocol) -> Weight:
 
 
 def declarations(model: ir.Model, env: ShapeEnv) -> dict[str, Declaration]:
-    """For each value that a node makes and that can be fed to another model.
+    """The type and shape to declare for each computed value that can be fed to another model.
 
     A runtime refuses an input that departs from its declaration, so only what holds in every run
     is declared. ONNX wants the rank of an input, so a value whose rank may vary is left out,
@@ -168,25 +168,25 @@ def declarations(model: ir.Model, env: ShapeEnv) -> dict[str, Declaration]:
     return found
 
 
-def is_inside_quantized_operator(value: ir.Value) -> bool:
-    """A runtime computes such a group in integers if it sees it whole, and rounds otherwise."""
+def _is_inside_quantized_operator(value: ir.Value) -> bool:
+    """A runtime computes such a group in integers only if it is whole, so a cut would change it."""
     maker = value.producer()
     dequantized = maker is not None and maker.op_type == "DequantizeLinear"
     return dequantized or any(node.op_type == "QuantizeLinear" for node in value.consumers())
 
 
 def _dimension_names(model: ir.Model, proven: SymbolicEnv) -> Mapping[Dim, str]:
-    """A name goes to the first axis that bears it. Others of that name may have other sizes."""
-    bearers: dict[str, Dim] = {}
+    """Each name goes to the first axis that has it. Others of that name may have other sizes."""
+    first_axes: dict[str, Dim] = {}
     for value in filter(proven.__contains__, model.graph.inputs):
         for declared, size in zip(value.shape or (), proven[value].shape, strict=True):
             if not isinstance(declared, int) and declared.value:
-                bearers.setdefault(str(declared.value), size)
-    return {size: name for name, size in bearers.items()}
+                first_axes.setdefault(str(declared.value), size)
+    return {size: name for name, size in first_axes.items()}
 
 
 def _inferred(model: ir.Model) -> dict[str, Declaration]:
-    """By onnx, which also knows sequences and calls."""
+    """The types that onnx infers. Unlike lowtide's own inference, it knows sequences and calls."""
     return {
         name: Declaration(
             ir.serde.deserialize_type_proto_for_type(kind),

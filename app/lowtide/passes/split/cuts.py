@@ -16,7 +16,7 @@ from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.split.analysis import Anatomy, Weight, anatomy_of
+from lowtide.passes.split.analysis import Analysis, Weight, analyze
 from lowtide.solvers.compiling import Ints
 from lowtide.solvers.dataflow import ints_of
 from lowtide.solvers.partition.chain import Chain, held_bytes
@@ -53,7 +53,7 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    anatomy: Anatomy
+    analysis: Analysis
     parts: tuple[Part, ...]
     crossing_bytes: tuple[int, ...]
 
@@ -72,15 +72,15 @@ def best_cuts(
     traced: Mapping[str, TensorInfo],
     stages: int,
 ) -> list[Cut]:
-    """One for each order that has room for the stages, the listed order's first."""
-    anatomy = anatomy_of(model, inputs, traced)
-    if (count := len(anatomy.graph.nodes)) < stages:
+    """The best cut of each order that has room for the stages, the listed order's first."""
+    analysis = analyze(model, inputs, traced)
+    if (count := len(analysis.graph.nodes)) < stages:
         raise TooFewPlaces(
             f"The model can't be cut into {stages} stages: its outputs need only "
             f"{counted(count, 'node')}, apart from those that make constants, and a loop or a "
             f"branch is not cut inside. {_advice(count)}"
         )
-    chains = [(order, *chain_of(anatomy, order)) for order in orders_of(anatomy.graph)]
+    chains = [(order, *_chain_of(analysis, order)) for order in _orders_of(analysis.graph)]
     if (most := max(len(chain.cost) for _, chain, _ in chains)) < stages:
         raise TooFewPlaces(
             f"The model can't be cut into {stages} stages: it has {counted(most - 1, 'place')} "
@@ -88,7 +88,7 @@ def best_cuts(
             f"a type that numpy lacks, or is inside a quantized operator. {_advice(most)}"
         )
     return [
-        _cut(anatomy, order, chain, places, stages)
+        _cut(analysis, order, chain, places, stages)
         for order, chain, places in chains
         if len(chain.cost) >= stages
     ]
@@ -98,27 +98,27 @@ def _advice(most: int) -> str:
     return f"Ask for at most {most} stages." if most > 1 else "Leave out the option stages."
 
 
-def _cut(anatomy: Anatomy, order: Order, chain: Chain, places: list[int], stages: int) -> Cut:
+def _cut(analysis: Analysis, order: Order, chain: Chain, places: list[int], stages: int) -> Cut:
     def part(start: int, end: int) -> Part:
         nodes = order[places[start] : places[end]]
-        returned = anatomy.returned_weights if places[end] == len(order) else frozenset()
-        weights = returned.union(*(anatomy.weights[node.name] for node in nodes))
+        returned = analysis.returned_weights if places[end] == len(order) else frozenset()
+        weights = returned.union(*(analysis.weights[node.name] for node in nodes))
         return Part(nodes, weights, held_bytes(chain, start, end))
 
     bounds = best_bounds(chain, stages)
     parts = tuple(part(start, end) for start, end in pairwise(bounds))
-    return Cut(anatomy, parts, tuple(chain.crossing_bytes[bounds[1:-1]].tolist()))
+    return Cut(analysis, parts, tuple(chain.crossing_bytes[bounds[1:-1]].tolist()))
 
 
-def orders_of(graph: CostGraph) -> list[Order]:
-    """Each once, and the listed one first."""
+def _orders_of(graph: CostGraph) -> list[Order]:
+    """The distinct orders to try, the listed one first."""
     needs = _needs(graph)
     orders = (graph.nodes, _depth_first(graph, needs), _by_depth(graph, needs))
     return list(dict.fromkeys(orders))
 
 
 def _needs(graph: CostGraph) -> _Needs:
-    """Random operators need those before them, so that they keep their order."""
+    """Each node's predecessors. A random operator also follows the random one before it."""
     maker = {name: node for node in graph.nodes for name in node.outputs}
     draws = [node for node in graph.nodes if not node.recompute]
     earlier = {later.name: [node] for node, later in pairwise(draws)}
@@ -143,27 +143,31 @@ def _by_depth(graph: CostGraph, needs: _Needs) -> Order:
     return tuple(sorted(graph.nodes, key=lambda node: depth[node.name]))
 
 
-def chain_of(anatomy: Anatomy, order: Order) -> tuple[Chain, list[int]]:
-    """The chain, and where in the order its steps begin and the last one ends.
+def _chain_of(analysis: Analysis, order: Order) -> tuple[Chain, list[int]]:
+    """The order as the solver's arrays, and the positions in it at which a cut is allowed.
 
-    A moment is a node. A step is a run of nodes that can't be cut.
+    The chain has a moment for each node, and a step for each run of nodes that can't be cut.
     """
     spans = _spans(order)
-    barred = _passing(order, ((s, 1) for name, s in spans.items() if name not in anatomy.portable))
-    crossing = _passing(order, ((span, anatomy.size_bytes[name]) for name, span in spans.items()))
+    barred = _totals_across(
+        order, ((s, 1) for name, s in spans.items() if name not in analysis.portable)
+    )
+    crossing = _totals_across(
+        order, ((span, analysis.size_bytes[name]) for name, span in spans.items())
+    )
     places = np.flatnonzero(barred == 0)
-    touched = _touched(anatomy, order)
-    lives = _lives(anatomy, order, touched)
-    number = {block: at for at, block in enumerate(lives)}
+    touched = _touched(analysis, order)
+    lifetimes = _lifetimes(analysis, order, touched)
+    number = {block: at for at, block in enumerate(lifetimes)}
     work = np.array([0.0, *accumulate(node.cost for node in order)])
     return Chain(
         touch_start=ints_of(accumulate(map(len, touched), initial=0))[places],
         touches=ints_of(number[block] for block in chain.from_iterable(touched)),
-        lower=ints_of(life.start for life in lives.values()),
-        upper=ints_of(life.stop for life in lives.values()),
+        lower=ints_of(life.start for life in lifetimes.values()),
+        upper=ints_of(life.stop for life in lifetimes.values()),
         size_bytes=ints_of(
-            block.size_bytes if isinstance(block, Weight) else anatomy.size_bytes[block]
-            for block in lives
+            block.size_bytes if isinstance(block, Weight) else analysis.size_bytes[block]
+            for block in lifetimes
         ),
         crossing_bytes=crossing[places],
         cost=np.diff(work[places]),
@@ -177,7 +181,8 @@ def _spans(order: Order) -> dict[str, range]:
     return {name: range(made[name] + 1, last + 1) for name, last in read.items()}
 
 
-def _passing(order: Order, amounts: Iterable[tuple[range, int]]) -> Ints:
+def _totals_across(order: Order, amounts: Iterable[tuple[range, int]]) -> Ints:
+    """For each position in the order, the sum of the amounts whose spans cover it."""
     changes = np.zeros(len(order) + 1, np.int64)
     for span, amount in amounts:
         changes[span.start] += amount
@@ -185,31 +190,34 @@ def _passing(order: Order, amounts: Iterable[tuple[range, int]]) -> Ints:
     return changes.cumsum()
 
 
-def _touched(anatomy: Anatomy, order: Order) -> list[list[_Block]]:
-    """By node. The last one also answers for the outputs that no node makes."""
-    graph = anatomy.graph
-    storage = _storage(anatomy)
+def _touched(analysis: Analysis, order: Order) -> list[list[_Block]]:
+    """The blocks that each node uses. The last node also gets the outputs that no node makes."""
+    graph = analysis.graph
+    storage = _storage(analysis)
 
     def blocks(names: Iterable[str]) -> Iterator[str]:
         return (storage[name] for name in names if name in storage)
 
     touched: list[list[_Block]] = [
-        [*blocks(node.inputs), *blocks(node.outputs), *anatomy.weights[node.name]] for node in order
+        [*blocks(node.inputs), *blocks(node.outputs), *analysis.weights[node.name]]
+        for node in order
     ]
-    touched[-1] += [*blocks(set(graph.outputs) & set(graph.inputs)), *anatomy.returned_weights]
+    touched[-1] += [*blocks(set(graph.outputs) & set(graph.inputs)), *analysis.returned_weights]
     return touched
 
 
-def _storage(anatomy: Anatomy) -> dict[str, str]:
+def _storage(analysis: Analysis) -> dict[str, str]:
     storage: dict[str, str] = {}
-    for name in anatomy.size_bytes:
-        storage[name] = storage.get(anatomy.graph.values[name].alias_of or "", name)
+    for name in analysis.size_bytes:
+        storage[name] = storage.get(analysis.graph.values[name].alias_of or "", name)
     return storage
 
 
-def _lives(anatomy: Anatomy, order: Order, touched: list[list[_Block]]) -> dict[_Block, range]:
-    storage = _storage(anatomy)
-    returned = {storage.get(name) for name in anatomy.graph.outputs}
+def _lifetimes(
+    analysis: Analysis, order: Order, touched: list[list[_Block]]
+) -> dict[_Block, range]:
+    storage = _storage(analysis)
+    returned = {storage.get(name) for name in analysis.graph.outputs}
     made: dict[_Block, int] = {name: at for at, node in enumerate(order) for name in node.outputs}
     last = {block: at for at, blocks in enumerate(touched) for block in blocks}
     return {

@@ -1,4 +1,4 @@
-"""Each part of a cut as a model of its own."""
+"""Extracts each part of a cut as a model of its own."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,11 +18,11 @@ def stage_models(cut: Cut) -> list[OnnxModel]:
 
     The last one also gives the outputs that are inputs or constants.
     """
-    model, graph = cut.anatomy.model, cut.anatomy.graph
+    model, graph = cut.analysis.model, cut.analysis.graph
     steps = [(stage, node) for stage, part in enumerate(cut.parts) for node in part.nodes]
-    home = {name: stage for stage, node in steps for name in node.outputs}
+    stage_of = {name: stage for stage, node in steps for name in node.outputs}
     read = ((stage, name) for stage, node in steps for name in node.inputs)
-    crossing = [name for stage, name in read if home.get(name, stage) != stage]
+    crossing = [name for stage, name in read if stage_of.get(name, stage) != stage]
     values = ir.convenience.create_value_mapping(model.ir.graph)
     given = dict.fromkeys([*graph.outputs, *crossing])
     place = {node.name: at for at, (_, node) in enumerate(steps)}
@@ -30,18 +30,18 @@ def stage_models(cut: Cut) -> list[OnnxModel]:
     ordered = sorted(model.ir.graph, key=lambda node: place.get(node.name or "", -1))
 
     def stage_model(stage: int) -> OnnxModel:
-        gives = [values[name] for name in given if home.get(name, len(cut.parts) - 1) == stage]
-        nodes, needs = cone(gives, {name for name in crossing if home[name] != stage})
+        gives = [values[name] for name in given if stage_of.get(name, len(cut.parts) - 1) == stage]
+        nodes, needs = cone(gives, {name for name in crossing if stage_of[name] != stage})
         needs.update(value for value in gives if value.producer() is None)
-        carved = _carved(model.ir, [node for node in ordered if node in nodes], needs, gives)
-        carved.graph.name = f"{model.ir.graph.name or 'model'}.stage-{stage}"
-        _declare(carved.graph, cut.anatomy.declarations)
-        return replace(model, ir=carved)
+        extracted = _extract(model.ir, [node for node in ordered if node in nodes], needs, gives)
+        extracted.graph.name = f"{model.ir.graph.name or 'model'}.stage-{stage}"
+        _declare(extracted.graph, cut.analysis.declarations)
+        return replace(model, ir=extracted)
 
     return list(map(stage_model, range(len(cut.parts))))
 
 
-def _carved(
+def _extract(
     source: ir.Model, nodes: Sequence[ir.Node], needs: set[ir.Value], gives: Sequence[ir.Value]
 ) -> ir.Model:
     """A weight that the model lists as an input stays one, so it can still be overridden."""

@@ -10,6 +10,8 @@ from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.passes.split.analysis import Weight
 from lowtide.passes.split.cuts import Cut
 
+_MICRO_BATCHES_PER_STAGE = 4
+
 
 def describe(cut: Cut, models: Sequence[OnnxModel]) -> Split:
     stages = []
@@ -18,7 +20,7 @@ def describe(cut: Cut, models: Sequence[OnnxModel]) -> Split:
         inputs = list(map(name_of, real_inputs(model.ir)))
         outputs = list(map(name_of, model.ir.graph.outputs))
         waiting_bytes = sum(
-            cut.anatomy.size_bytes[name] * waiting_copies(makers[name], at)
+            cut.analysis.size_bytes[name] * _waiting_copies(makers[name], at)
             for name in inputs
             if name in makers
         )
@@ -45,20 +47,22 @@ def describe(cut: Cut, models: Sequence[OnnxModel]) -> Split:
 
 
 def _layout(cut: Cut) -> list[WeightPlace]:
-    homes: defaultdict[Weight, list[int]] = defaultdict(list)
+    stages_of: defaultdict[Weight, list[int]] = defaultdict(list)
     for at, part in enumerate(cut.parts):
         for weight in sorted(part.weights, key=lambda each: (-each.size_bytes, each.name)):
-            homes[weight].append(at)
+            stages_of[weight].append(at)
     return [
         WeightPlace(name=weight.name, size_bytes=weight.size_bytes, stages=stages)
-        for weight, stages in homes.items()
+        for weight, stages in stages_of.items()
     ]
 
 
-_MICRO_BATCHES_PER_STAGE = 4
-
-
 def fill_and_drain(costs: Sequence[float]) -> MicroBatchSchedule:
+    """A fill-and-drain schedule for inference, after GPipe's forward pass.
+
+    The stages move in step: stage `s` runs micro-batch `m` at tick `s + m`. So no queue grows in
+    front of a slow stage, and only a value that skips stages has to wait.
+    """
     stages = len(costs)
     count = _MICRO_BATCHES_PER_STAGE * stages
     ticks = count + stages - 1
@@ -78,6 +82,6 @@ def fill_and_drain(costs: Sequence[float]) -> MicroBatchSchedule:
     )
 
 
-def waiting_copies(maker: int, reader: int) -> int:
+def _waiting_copies(maker: int, reader: int) -> int:
     """How many micro-batches' copies of a value are under way between these two stages."""
     return reader - maker - 1

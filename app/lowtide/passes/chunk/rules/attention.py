@@ -1,4 +1,4 @@
-"""Attention and its position embedding. `forms/attention.py` brings more nodes within reach."""
+"""Attention and its position embedding. `decompositions` makes more such nodes splittable."""
 
 from lowtide.graph.onnx.operators import RuleTable
 from lowtide.passes.chunk.rules.op import Op, require

@@ -44,7 +44,7 @@ class Op:
 
     @property
     def settings(self) -> Hashable:
-        """The contents of the inputs that a rule may go by. All other contents are weights."""
+        """The contents of the inputs that a rule may read. All other contents are weights."""
 
         def setting(tensor: Tensor | None) -> Hashable:
             if tensor is None or (data := tensor.contents) is None:
@@ -83,14 +83,14 @@ class Op:
         return default if attribute is None else attribute.value
 
     def contents(self, position: int) -> Array:
-        """Numbers, or symbolic sizes."""
+        """An input's entries, as numbers or symbolic sizes."""
         if (contents := self.sizes[self.input(position)].contents) is None:
             raise Blocked
         self.consulted.add(position)
         return contents
 
     def data(self, position: int) -> Array:
-        """A setting that comes from an input is assumed to be the sample's, but no size is."""
+        """An input's entries as numbers, guarded if they are fed. It blocks if they are sizes."""
         if (contents := self.contents(position)).dtype != object:
             return contents
         require(all(each.kind == "entry" for dim in contents.flat for each in symbols(dim)))

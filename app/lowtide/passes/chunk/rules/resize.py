@@ -1,4 +1,4 @@
-"""Resize. `forms/resizing.py` brings a corner-aligned one within reach."""
+"""Resize. A corner-aligned one can be split only after `decompositions` has rewritten it."""
 
 from fractions import Fraction
 

@@ -52,7 +52,7 @@ class Piece(Protocol):
     def input(self, position: int) -> ir.Value: ...
 
     def first_row(self) -> Index:
-        """Of the output's piece, within the whole."""
+        """Where the output's piece starts within the whole."""
 
     def rows(self, whole: Index) -> Index:
         """The length of the output's piece, given the whole's."""
@@ -62,8 +62,8 @@ class Piece(Protocol):
 class Split:
     """`links` has an entry for each input that is cut; the others are read whole.
 
-    `patch` corrects operands that speak of the whole, such as a Reshape's shape. It serves every
-    like node, so it holds on to no node or value.
+    `patch` corrects operands that describe the whole, such as a Reshape's shape. Nodes with equal
+    fingerprints share it, so it must capture no node or value.
     """
 
     links: dict[int, Link]
@@ -71,7 +71,7 @@ class Split:
     guards: Guards = frozenset()
     """What the rule assumed."""
     settings: frozenset[int] = frozenset()
-    """The inputs whose contents it went by."""
+    """The inputs whose contents the rule read."""
 
     @property
     def has_one_ratio(self) -> bool:

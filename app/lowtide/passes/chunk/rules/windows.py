@@ -14,7 +14,7 @@ RULES = RuleTable[Rule]()
 
 
 def _kernel(op: Op, weight: int) -> list[int]:
-    """With dilation."""
+    """The kernel's extent along each spatial axis, including dilation."""
     sizes = op.attr("kernel_shape") or [op.count(weight, at) for at in range(2, len(op.out))]
     dilations = op.attr("dilations") or [1] * len(sizes)
     return [(size - 1) * dilation + 1 for size, dilation in zip(sizes, dilations, strict=True)]

@@ -60,7 +60,7 @@ def _einsum(s: Step, index: int) -> Term:
     factors = list(zip(subscripts, inputs, strict=True))
     letters, operand = factors.pop(index)
     may_broadcast = not all(
-        s.extents.are_equal(operand.value, axis, other.value, at)
+        s.shapes.are_equal(operand.value, axis, other.value, at)
         for axis, letter in enumerate(letters)
         for others, other in factors
         for at in range(len(others))

@@ -98,7 +98,7 @@ def _check_runtimes_agree(s: Step) -> None:
     if s.attr("is_causal") and s.has(_PAST_KEY):
         rows = _rows(s, _QUERY)
         are_several = not isinstance(rows, Term) and rows[0] > 1
-        if not are_several and not s.extents.are_equal(s.x.value, -2, s.input(_KEY).value, -2):
+        if not are_several and not s.shapes.are_equal(s.x.value, -2, s.input(_KEY).value, -2):
             raise NoRule("with is_causal, a past, and queries that may be fewer than the new keys")
 
 
@@ -150,7 +150,7 @@ def _with_past(s: Step, index: int) -> Term:
 
 
 def _group(s: Step) -> Ints | None:
-    """How many heads of the query share one of the keys, unless none do."""
+    """How many heads of the query share one head of the keys, or None if none share."""
     group = s.build.ints("Div", _heads(s, _QUERY), _heads(s, _KEY))
     return group if isinstance(group, Term) or group[0] > 1 else None
 

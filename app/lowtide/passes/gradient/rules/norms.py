@@ -14,7 +14,7 @@ _SCALE, _BIAS, _MEAN, _VARIANCE = 1, 2, 3, 4
 
 @dataclass(frozen=True)
 class _Standardized:
-    """A tensor over its deviation along axes, less its mean if it is centred."""
+    """A tensor, less its mean if it is centred, divided by its deviation along some axes."""
 
     result: Term
     deviation: Term

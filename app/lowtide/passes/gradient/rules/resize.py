@@ -34,12 +34,12 @@ def _has_sizes(s: Step) -> bool:
 
 def _stays(s: Step, at: int, axis: int, count: int) -> bool:
     if _crops(s):
-        region = s.extents.contents(s.input(_REGION).value)
+        region = s.shapes.contents(s.input(_REGION).value)
         if region is None or region[at::count].tolist() != [0, 1]:
             return False
     if _has_sizes(s):
-        return s.extents.are_equal(s.x.value, axis, s.y.value, axis)
-    scales = s.extents.contents(s.input(_SCALES).value)
+        return s.shapes.are_equal(s.x.value, axis, s.y.value, axis)
+    scales = s.shapes.contents(s.input(_SCALES).value)
     return scales is not None and bool(scales[at] == 1)
 
 
@@ -71,7 +71,7 @@ def _width(s: Step, at: int) -> Ints:
     An axis can keep its size and still be resampled, so the image is widened to a width of 2
     just when the node changes some size.
     """
-    scales = None if _has_sizes(s) else s.extents.contents(s.input(_SCALES).value)
+    scales = None if _has_sizes(s) else s.shapes.contents(s.input(_SCALES).value)
     if not _crops(s) and (_has_sizes(s) or (scales is not None and not 1 < scales[at] < 2)):
         return s.build.joined(1)
     changes = s.build.op("Abs", s.shape(s.y) - s.shape(s.x))

@@ -121,7 +121,7 @@ def _conv(s: Step, index: int) -> Term:
 
 def _check_output_shape(s: Step) -> None:
     """For these forms, onnxruntime infers one shape and gives another."""
-    wanted, given = s.attr("output_shape", ()), (s.extents.shape(s.x.value) or ())[2:]
+    wanted, given = s.attr("output_shape", ()), (s.shapes.shape(s.x.value) or ())[2:]
     if any(size and goal < size for goal, size in zip(wanted, given, strict=False)):
         raise NoRule("with an output_shape below its input's")
     if not wanted and _pads_to_same(s) and any(s.attr("output_padding", ())):

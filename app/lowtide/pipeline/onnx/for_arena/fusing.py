@@ -10,8 +10,8 @@ from lowtide.graph.onnx.conversion import NotConvertible, opset_of
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.decisions import Fusion, positions_of, schedule_at
-from lowtide.passes.fuse.codegen import LEAST_OPSET, write_program
-from lowtide.passes.fuse.flat import Flat, flatten
+from lowtide.passes.fuse.codegen import LEAST_OPSET, write_model
+from lowtide.passes.fuse.flat import FlatModel, flatten
 from lowtide.passes.fuse.fusion import fuse
 from lowtide.passes.fuse.kernel_graph import KernelGraph
 from lowtide.passes.fuse.recompute import (
@@ -69,12 +69,12 @@ def fuse_kernels(
             context.passes.disable("fuse", "It found no chain to join and no edge to recompute.")
             return None
         context.passes.apply("fuse")
-        fused = write_program(flat, rewrite.program, cloner.gateable)
-        stage.leaves(fused, rewrite.program.peak_bytes)
+        fused = write_model(flat, rewrite.fused, cloner.orderable)
+        stage.leaves(fused, rewrite.fused.peak_bytes)
     return Fused(fused, rewrite.edges)
 
 
-def _best_fusion(context: Context, flat: Flat) -> tuple[KernelGraph, Fusion]:
+def _best_fusion(context: Context, flat: FlatModel) -> tuple[KernelGraph, Fusion]:
     """Ordered first, so that nothing is recomputed to mend what a better order would."""
 
     def ordered(most_inputs: int) -> tuple[KernelGraph, Fusion]:
@@ -85,7 +85,7 @@ def _best_fusion(context: Context, flat: Flat) -> tuple[KernelGraph, Fusion]:
     return min(map(ordered, _MOST_INPUTS), key=lambda each: each[0].peak_bytes)
 
 
-def _fused_as(flat: Flat, fusion: Fusion) -> KernelGraph:
+def _fused_as(flat: FlatModel, fusion: Fusion) -> KernelGraph:
     program = fuse(flat, most_inputs=fusion.most_inputs)
     return program.ordered(schedule_at(program.graph, fusion.order))
 
@@ -115,5 +115,5 @@ def _summary(start: KernelGraph, rewrite: Recomputation) -> str:
         return f"{joined} No edge between kernels was worth recomputing."
     return (
         f"{joined} Recomputing {counted(len(rewrite.edges), 'edge')} between kernels "
-        f"lowers it to {format_bytes(rewrite.program.peak_bytes)}."
+        f"lowers it to {format_bytes(rewrite.fused.peak_bytes)}."
     )

@@ -85,10 +85,10 @@ def _first_verified(
         split = describe(cut, models := stage_models(cut))
         files = [context.output / stage.file for stage in split.stages]
         for file, model in zip(files, models, strict=True):
-            check_rewrite(model, cut.anatomy.model)
+            check_rewrite(model, cut.analysis.model)
             write_model(model.ir, file, external_data=model.external_data)
         try:
-            return cut, split, _chained(subject, baseline, cut.anatomy.model, files)
+            return cut, split, _chained(subject, baseline, cut.analysis.model, files)
         except Rejected as rejection:
             rejections.append(rejection)
     raise BadInput(

@@ -11,7 +11,7 @@ from lowtide.graph.onnx.symbolic import SymbolicEnv, prove_shapes
 from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 
 
-class Stretch(Enum):
+class Broadcast(Enum):
     """Whether an operand's axis is broadcast to the result's."""
 
     NEVER = auto()
@@ -20,9 +20,9 @@ class Stretch(Enum):
 
 
 @dataclass(frozen=True)
-class Extents:
+class ProvenShapes:
     given: ShapeEnv
-    """At the sample. Of these, only the types may reach the model."""
+    """The shapes at the sample. Only their element types may be written into the model."""
     proven: SymbolicEnv
 
     def dtype(self, value: ir.Value) -> ir.DataType | None:
@@ -44,15 +44,15 @@ class Extents:
         a, b = self.proven.get(first), self.proven.get(second)
         return a is not None and b is not None and a.shape[first_axis] == b.shape[second_axis]
 
-    def stretch(self, operand: ir.Value, result: ir.Value, axis: int) -> Stretch:
+    def broadcast(self, operand: ir.Value, result: ir.Value, axis: int) -> Broadcast:
         """`axis` counts from the end, as broadcasting does. Both ranks must be proven."""
         own, whole = self.proven[operand].shape[axis], self.proven[result].shape[axis]
         if own == whole or whole == 1 or (isinstance(own, int) and own != 1):
-            return Stretch.NEVER
-        return Stretch.ALWAYS if own == 1 else Stretch.SOMETIMES
+            return Broadcast.NEVER
+        return Broadcast.ALWAYS if own == 1 else Broadcast.SOMETIMES
 
 
-def find_extents(model: ir.Model, known: Mapping[str, TensorInfo]) -> Extents:
+def find_shapes(model: ir.Model, known: Mapping[str, TensorInfo]) -> ProvenShapes:
     """`known` has the shapes of the inputs by name, and of values that only a run can size."""
     given = infer_shapes(model, known, known)
-    return Extents(given, prove_shapes(model, given))
+    return ProvenShapes(given, prove_shapes(model, given))
