@@ -57,7 +57,7 @@ def forced_job(path, sample, options, random):
         patch.dict(stages._CHOOSERS, dict.fromkeys(stages._CHOOSERS, choose)),
         patch.object(stages, "with_loops_opened", lambda *_: None),
         patch.object(candidates, "estimate", lambda *_: _ANY_COST),
-        patch.object(files, "_fault", lambda _: None),
+        patch("lowtide.graph.onnx.files._fault", lambda _: None),
         patch.object(scope, "_TINY_BYTES", 32),
         patch.object(optimizing, "write_outcome", stop),
         patch.dict(os.environ, LOWTIDE_STRICT="1"),
