@@ -5,13 +5,11 @@ Heuristics give a start, which an exact search improves one segment at a time.
 Postcondition: each node runs once, after all that it reads and all that its `after` names.
 """
 
-import math
-
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.passes.arrays import dataflow_of
 from lowtide.passes.decisions import schedule_at
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.deadline import NEVER, Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.ordering import least_peak_order
 from lowtide.solvers.segments.search import Allowance, least_peak
@@ -26,12 +24,13 @@ def best_order(graph: CostGraph, effort: Effort | None = None) -> Schedule:
 
     Without an effort, the search takes a fraction of a second.
     """
-    return _searched(graph, _by_heuristics(graph), effort, in_place=False)
+    start = _by_heuristics(graph, effort.deadline if effort else NEVER)
+    return _searched(graph, start, effort, in_place=False)
 
 
 def arena_orders(graph: CostGraph, effort: Effort, *, in_place: bool) -> list[Schedule]:
     """Good orders, to be told apart by packing them. The listed one is first."""
-    starts = list(dict.fromkeys([listed(graph), _by_heuristics(graph)]))
+    starts = list(dict.fromkeys([listed(graph), _by_heuristics(graph, effort.deadline)]))
     start = min(starts, key=lambda order: order_peak_bytes(graph, order, in_place=in_place))
     return list(dict.fromkeys([*starts, _searched(graph, start, effort, in_place=in_place)]))
 
@@ -41,24 +40,24 @@ def order_peak_bytes(graph: CostGraph, order: Schedule, *, in_place: bool) -> in
     return max(profile(tasks, range(len(tasks)))[1], default=0)
 
 
-def _by_heuristics(graph: CostGraph) -> Schedule:
-    return schedule_at(graph, least_peak_order(dataflow_of(graph)).tolist())
+def _by_heuristics(graph: CostGraph, deadline: Deadline) -> Schedule:
+    order = least_peak_order(dataflow_of(graph), deadline.with_grace())
+    return schedule_at(graph, order.tolist())
 
 
 def _searched(
     graph: CostGraph, start: Schedule, effort: Effort | None, *, in_place: bool
 ) -> Schedule:
-    tasks = _tasks(graph, start, in_place=in_place)
-    order = least_peak(tasks, _allowance(effort))
+    if (allowance := _allowance(effort)).is_spent:
+        return start
+    order = least_peak(_tasks(graph, start, in_place=in_place), allowance)
     return tuple(start[at] for at in order)
 
 
 def _allowance(effort: Effort | None) -> Allowance:
     if effort is None:
         return Allowance(_QUICK_TRIES, NEVER)
-    if effort.iterations:
-        return Allowance(min(effort.iterations, _MOST_TRIES), effort.deadline.moved(math.inf))
-    return Allowance(_MOST_TRIES, effort.deadline)
+    return Allowance(min(effort.iterations or _MOST_TRIES, _MOST_TRIES), effort.deadline)
 
 
 def _tasks(graph: CostGraph, order: Schedule, *, in_place: bool) -> list[Task]:

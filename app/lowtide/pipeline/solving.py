@@ -31,8 +31,8 @@ _MOST_HANDLING_SHARE = 0.75
 def find_order(context: Context, graph: CostGraph) -> Schedule:
     if context.recalled:
         return schedule_at(graph, context.recalled.order)
-    with context.searching(warm_up_ordering, ORDER_SHARE) as effort:
-        schedule = best_order(graph, effort)
+    with context.searching(warm_up_ordering) as effort:
+        schedule = best_order(graph, effort.share(ORDER_SHARE))
     context.decide(order=positions_of(graph, schedule))
     return schedule
 

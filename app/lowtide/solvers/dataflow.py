@@ -70,20 +70,24 @@ def rows_of(start: Ints, items: Ints) -> list[list[int]]:
     return [flat[begin:end] for begin, end in pairwise(start.tolist())]
 
 
-def transposed(rows: list[list[int]], columns: int) -> list[list[int]]:
-    """For each column, the rows that list it."""
-    flipped: list[list[int]] = [[] for _ in range(columns)]
-    for at, row in enumerate(rows):
-        for column in row:
-            flipped[column].append(at)
-    return flipped
+def row_numbers(start: Ints) -> Ints:
+    """For each item of ragged rows, the row that it is in."""
+    return np.repeat(np.arange(len(start) - 1), np.diff(start))
 
 
-def needs_of(flow: Dataflow) -> list[list[int]]:
-    """For each node, rising, those that make what it reads and those that it follows."""
-    makers = rows_of(flow.read_start, flow.maker[flow.reads])
-    after = rows_of(flow.after_start, flow.after)
-    return [sorted({*read, *followed}) for read, followed in zip(makers, after, strict=True)]
+def grouped(rows: Ints, items: Ints, count: int) -> tuple[Ints, Ints]:
+    """Pairs of a row and an item as `count` ragged rows, in their order and without repeats."""
+    firsts = np.sort(np.unique(rows * (items.max(initial=0) + 1) + items, return_index=True)[1])
+    by_row = firsts[np.argsort(rows[firsts], kind="stable")]
+    return np.searchsorted(rows[by_row], np.arange(count + 1)), items[by_row]
+
+
+def dependencies(flow: Dataflow) -> tuple[Ints, Ints]:
+    """Sorted pairs of a node and one that it needs: it reads that one's value, or follows it."""
+    nodes = np.concatenate([row_numbers(flow.read_start), row_numbers(flow.after_start)])
+    needs = np.concatenate([flow.maker[flow.reads], flow.after])
+    order = np.lexsort((needs, nodes))
+    return nodes[order], needs[order]
 
 
 def peak_bytes(flow: Dataflow, schedule: Ints) -> int:

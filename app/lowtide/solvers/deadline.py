@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import Self
 
+_GRACE_SECONDS = 0.5
+
 
 @dataclass(frozen=True)
 class Deadline:
@@ -28,6 +30,13 @@ class Deadline:
 
     def moved(self, seconds: float) -> Self:
         return replace(self, moment=self.moment + seconds)
+
+    def with_grace(self) -> Self:
+        """Half a second from now at the soonest, for a step that is brief on ordinary graphs.
+
+        Such a step is worth finishing even when time is up. `stop` still ends it at once.
+        """
+        return replace(self, moment=max(self.moment, time.monotonic() + _GRACE_SECONDS))
 
 
 NEVER = Deadline()

@@ -7,12 +7,20 @@ import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from lowtide.solvers.compiling import Ints
-from lowtide.solvers.dataflow import NONE, Dataflow, needs_of, peak_bytes, rows_of, transposed
+from lowtide.solvers.dataflow import (
+    NONE,
+    Dataflow,
+    dependencies,
+    grouped,
+    peak_bytes,
+    row_numbers,
+    rows_of,
+)
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.walks import post_order
 
 Priority = Callable[[int, int, int], tuple[int, ...]]
@@ -33,27 +41,31 @@ class _Links:
 
     needs: list[list[int]]
     needed_by: list[list[int]]
-    holds: list[set[int]]
+    holds: list[list[int]]
     """For each node, the storage that it reads and that is freed after its last reader."""
-    readers: dict[int, set[int]]
+    reader_count: list[int]
+    reader_sum: list[int]
+    """For each storage, the sum of its readers' numbers. When one reader is left, it is that one."""
     size_bytes: list[int]
     made_bytes: list[int]
 
 
-def least_peak_order(flow: Dataflow) -> Ints:
-    """The given order comes first, so it wins ties."""
-    orders = (np.array(order, dtype=np.int64) for order in _orders(flow))
+def least_peak_order(flow: Dataflow, deadline: Deadline) -> Ints:
+    """The best of the orders made by the deadline. The given order comes first, so it wins ties."""
+    orders = (np.array(order, dtype=np.int64) for order in _orders(flow, deadline))
     return min(orders, key=partial(peak_bytes, flow))
 
 
-def _orders(flow: Dataflow) -> Iterator[list[int]]:
+def _orders(flow: Dataflow, deadline: Deadline) -> Iterator[list[int]]:
+    yield list(range(len(flow.cost)))
+    if deadline.has_passed:
+        return
     links = _links(flow)
-    given = list(range(len(flow.cost)))
-    yield given
-    for reverse in (False, True):
-        yield _depth_first(links, reverse)
-    for priority in _PRIORITIES.values():
-        yield _by_priority(links, priority)
+    walks = [partial(_depth_first, links, reverse) for reverse in (False, True)]
+    for heuristic in (*walks, *(partial(_by_priority, links, key) for key in _PRIORITIES.values())):
+        yield heuristic()
+        if deadline.has_passed:
+            return
 
 
 def _depth_first(links: _Links, reverse: bool) -> list[int]:
@@ -65,7 +77,7 @@ def _depth_first(links: _Links, reverse: bool) -> list[int]:
 def _by_priority(links: _Links, priority: Priority) -> list[int]:
     """List scheduling. A node's growth only falls, so its newest heap entry is its best."""
     waiting = [len(needs) for needs in links.needs]
-    readers = {storage: set(nodes) for storage, nodes in links.readers.items()}
+    reader_count, reader_sum = list(links.reader_count), list(links.reader_sum)
     growth = list(links.made_bytes)
     ready_at: dict[int, int] = {}
     heap: list[tuple[tuple[int, ...], int]] = []
@@ -77,12 +89,12 @@ def _by_priority(links: _Links, priority: Priority) -> list[int]:
             heapq.heappush(heap, (priority(node, growth[node], since), node))
 
     def credit_last_reader(storage: int) -> None:
-        if len(readers[storage]) == 1:
-            [last] = readers[storage]
+        if reader_count[storage] == 1:
+            last = reader_sum[storage]
             growth[last] -= links.size_bytes[storage]
             offer(last)
 
-    for storage in readers:
+    for storage in range(len(reader_count)):
         credit_last_reader(storage)
     for node in range(len(waiting)):
         offer(node)
@@ -91,7 +103,8 @@ def _by_priority(links: _Links, priority: Priority) -> list[int]:
             continue
         order[node] = None
         for storage in links.holds[node]:
-            readers[storage].remove(node)
+            reader_count[storage] -= 1
+            reader_sum[storage] -= node
             credit_last_reader(storage)
         for user in links.needed_by[node]:
             waiting[user] -= 1
@@ -100,20 +113,23 @@ def _by_priority(links: _Links, priority: Priority) -> list[int]:
 
 
 def _links(flow: Dataflow) -> _Links:
-    size_bytes = flow.size_bytes.tolist()
-    storage: list[int] = []
-    for value, base in enumerate(flow.alias_of.tolist()):
-        storage.append(value if base == NONE else storage[base])
-    kept = {storage[value] for value in flow.outputs}
-    reads = rows_of(flow.read_start, flow.reads)
-    holds = [{storage[value] for value in values} - kept for values in reads]
-    readers: dict[int, set[int]] = {}
-    for node, held in enumerate(holds):
-        for value in held:
-            readers.setdefault(value, set()).add(node)
-    made_bytes = [
-        sum(size_bytes[value] for value in range(*span) if value in readers or value in kept)
-        for span in pairwise(flow.write_start.tolist())
-    ]
-    needs = needs_of(flow)
-    return _Links(needs, transposed(needs, len(needs)), holds, readers, size_bytes, made_bytes)
+    count, storage = len(flow.cost), np.arange(len(flow.maker))
+    for view in np.flatnonzero(flow.alias_of != NONE).tolist():
+        storage[view] = storage[flow.alias_of[view]]
+    read, returned = storage[flow.reads], storage[flow.outputs]
+    is_freed = ~np.isin(read, returned)
+    hold_start, holds = grouped(row_numbers(flow.read_start)[is_freed], read[is_freed], count)
+    reader_sum, made_bytes = np.zeros_like(storage), np.zeros(count, np.int64)
+    np.add.at(reader_sum, holds, row_numbers(hold_start))
+    used = np.union1d(read, returned)
+    np.add.at(made_bytes, flow.maker[used], flow.size_bytes[used])
+    nodes, needs = dependencies(flow)
+    return _Links(
+        needs=rows_of(*grouped(nodes, needs, count)),
+        needed_by=rows_of(*grouped(needs, nodes, count)),
+        holds=rows_of(hold_start, holds),
+        reader_count=np.bincount(holds, minlength=len(storage)).tolist(),
+        reader_sum=reader_sum.tolist(),
+        size_bytes=flow.size_bytes.tolist(),
+        made_bytes=made_bytes.tolist(),
+    )

@@ -34,8 +34,13 @@ _ADDING = 0.15
 _AIM_LOWER = 0.004
 """With no budget in reach, the share below the best peak so far to aim for."""
 
+_MOVES_PER_PEAK = 256
+"""How often the peak is located again."""
+_BATCH_STEPS = 1 << 16
+"""A move can take time in proportion to the schedule, so a long one gets shorter batches."""
+
 # The entries of an epoch's `ledger`.
-_BUDGET, _TEMPERATURE, _WEIGHT, _EXTRA_COST, _BEST_COST, _FITTED = range(6)
+_BUDGET, _TEMPERATURE, _WEIGHT, _EXTRA_COST, _BEST_COST, _FITTED, _EXCESS = range(7)
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, dice: D
     move = blank_move(graph, most_runs)
     epoch_moves = max(_SWEEPS_PER_EPOCH * len(schedule), _LEAST_EPOCH)
     epochs = max(plan.moves // epoch_moves, _LEAST_EPOCHS)
+    batch = _MOVES_PER_PEAK * (1 + _BATCH_STEPS // len(schedule))
     temperature = plan.heat * _typical_cost(graph, start)
     weight = _typical_cost(graph, start) / (_typical_bytes(graph) * SPACING * 4)
     for _ in range(epochs):
@@ -63,10 +69,14 @@ def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, dice: D
         slots = blank_slots(graph, len(schedule), most_runs)
         to_beat = best.extra_cost if fits else math.nextafter(problem.max_extra_cost, math.inf)
         ledger = np.array(
-            [aim_bytes, temperature, weight, problem.extra_cost(schedule), to_beat, 0]
+            [aim_bytes, temperature, weight, problem.extra_cost(schedule), to_beat, 0, 0]
         )
         record = np.full_like(slots.node_at, NONE)
-        _epoch(graph, slots, move, schedule, plan.moves // epochs + 1, dice, ledger, record)
+        _start_epoch(graph, slots, schedule, ledger)
+        for moves_left in range(plan.moves // epochs + 1, 0, -batch):
+            if plan.deadline.has_passed:
+                break
+            _try_moves(graph, slots, move, min(moves_left, batch), dice, ledger, record)
         schedule = slots.node_at[slots.node_at != NONE]
         if (record != NONE).any():
             best = min(best, problem.solution(record[record != NONE]), key=problem.rank)
@@ -93,23 +103,21 @@ def _typical_bytes(graph: Graph) -> float:
 
 
 @compiled
-def _epoch(
-    graph: Graph,
-    slots: Slots,
-    move: Move,
-    schedule: Ints,
-    moves: int,
-    dice: Dice,
-    ledger: Floats,
-    record: Ints,
+def _start_epoch(graph: Graph, slots: Slots, schedule: Ints, ledger: Floats) -> None:
+    lay_out(graph, slots, schedule)
+    stop, budget_bytes = len(slots.node_at), int(ledger[_BUDGET])
+    ledger[_EXCESS] = -profile.added_excess(slots.profile, 0, stop, -(1 << 56), budget_bytes)
+
+
+@compiled
+def _try_moves(
+    graph: Graph, slots: Slots, move: Move, moves: int, dice: Dice, ledger: Floats, record: Ints
 ) -> None:
     """`record` gets the slots of the cheapest schedule that fits and beats the ledger's best."""
-    lay_out(graph, slots, schedule)
-    budget_bytes, weight, cost = int(ledger[_BUDGET]), ledger[_WEIGHT], ledger[_EXTRA_COST]
-    excess = -profile.added_excess(slots.profile, 0, len(record), -(1 << 56), budget_bytes)
-    peak_slot = 0
+    budget_bytes, weight = int(ledger[_BUDGET]), ledger[_WEIGHT]
+    cost, excess, peak_slot = ledger[_EXTRA_COST], ledger[_EXCESS], 0
     for number in range(moves):
-        if number % 256 == 0:
+        if number % _MOVES_PER_PEAK == 0:
             peak_slot = profile.peak(slots.profile)[1]
         accepted = propose(graph, slots, move, dice, peak_slot, _ADDING)
         if accepted:
@@ -130,6 +138,7 @@ def _epoch(
                 ledger[_BEST_COST] = cost * (1 - 1e-9)
                 for slot in range(len(record)):
                     record[slot] = slots.node_at[slot]
+    ledger[_EXTRA_COST], ledger[_EXCESS] = cost, excess
 
 
 @inner

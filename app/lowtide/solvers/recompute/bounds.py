@@ -8,13 +8,14 @@ A bound costs a few dozen minimum cuts for each node that is asked.
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from lowtide.solvers.compiling import Flags, Ints, compiled
-from lowtide.solvers.dataflow import Dataflow, reads_of
+from lowtide.solvers.dataflow import Dataflow, reads_of, row_numbers
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.recompute.cuts import Moment
 
 _GOLDEN_STEPS = 22
@@ -23,35 +24,42 @@ _GOLDEN = (math.sqrt(5) - 1) / 2
 
 @dataclass(frozen=True)
 class _Witness:
-    """One node's first run. `total` gives its minimum cut at a price."""
+    """The first run of one node, which every schedule must contain."""
 
     moment: Moment
     own_bytes: int
-    total: Callable[[float], float]
+    totals: dict[float, float] = field(default_factory=dict)
+
+    def total(self, price: float, deadline: Deadline) -> float:
+        """The minimum cut at a price. If the deadline comes first, 0 stands in as its bound."""
+        if price not in self.totals and (found := self.moment.cut(price, deadline)):
+            self.totals[price] = found[0]
+        return self.totals.get(price, 0.0)
 
 
 class Bounds:
-    def __init__(self, flow: Dataflow, nodes: Iterable[int]) -> None:
+    """A deadline makes a bound weaker, but never wrong."""
+
+    def __init__(self, flow: Dataflow, nodes: Iterable[int], deadline: Deadline) -> None:
         """`flow` has no views. `nodes` are where the peak is likely to be."""
         own = _own_bytes(flow)
         self._witnesses = [_witness(flow, n, int(own[n])) for n in {*nodes, int(own.argmax())}]
-        self.floor_bytes = max(
-            int(flow.size_bytes[flow.outputs].sum()), *map(_unavoidable_bytes, self._witnesses)
-        )
+        floors = (_unavoidable_bytes(witness, deadline) for witness in self._witnesses)
+        self.floor_bytes = max(int(flow.size_bytes[flow.outputs].sum()), *floors)
 
-    def extra_cost(self, peak_bytes: int) -> float:
-        """Of any schedule that peaks no higher."""
+    def extra_cost(self, peak_bytes: int, deadline: Deadline) -> float:
+        """The least extra cost of any schedule that peaks no higher."""
 
         def bound(witness: _Witness, price: float) -> float:
-            return witness.total(price) - price * (peak_bytes - witness.own_bytes)
+            return witness.total(price, deadline) - price * (peak_bytes - witness.own_bytes)
 
         return max(0.0, *(_highest(partial(bound, w), w.moment.prices) for w in self._witnesses))
 
-    def peak_bytes(self, extra_cost: float) -> int:
-        """Of any schedule that costs no more."""
+    def peak_bytes(self, extra_cost: float, deadline: Deadline) -> int:
+        """The lowest peak of any schedule that costs no more."""
 
         def bound(witness: _Witness, price: float) -> float:
-            return witness.own_bytes + (witness.total(price) - extra_cost) / price
+            return witness.own_bytes + (witness.total(price, deadline) - extra_cost) / price
 
         witnesses = self._witnesses if math.isfinite(extra_cost) else []
         found = (_highest(partial(bound, w), w.moment.prices) for w in witnesses)
@@ -59,10 +67,9 @@ class Bounds:
 
 
 def _own_bytes(flow: Dataflow) -> Ints:
-    """For each node, its inputs and its outputs."""
+    """For each node, the bytes of its inputs and its outputs."""
     own = np.zeros(len(flow.cost), np.int64)
-    readers = np.repeat(np.arange(len(own)), np.diff(flow.read_start))
-    np.add.at(own, readers, flow.size_bytes[flow.reads])
+    np.add.at(own, row_numbers(flow.read_start), flow.size_bytes[flow.reads])
     np.add.at(own, flow.maker, flow.size_bytes)
     return own
 
@@ -71,13 +78,14 @@ def _witness(flow: Dataflow, node: int, own_bytes: int) -> _Witness:
     earlier, later = np.zeros((2, len(flow.cost)), np.bool_)
     _mark_relatives(flow, node, earlier, later)
     cost = np.where(earlier, np.where(flow.repeatable, flow.cost, np.inf), 0.0)
-    moment = Moment(flow, node, later, cost)
-    return _Witness(moment, own_bytes, cache(lambda price: moment.cut(price)[0]))
+    return _Witness(Moment(flow, node, later, cost), own_bytes)
 
 
-def _unavoidable_bytes(witness: _Witness) -> int:
+def _unavoidable_bytes(witness: _Witness, deadline: Deadline) -> int:
+    """What is live at the witness even if recomputation is free."""
     free = replace(witness.moment, cost=np.where(np.isinf(witness.moment.cost), np.inf, 0.0))
-    return witness.own_bytes + int(free.cut(1.0)[0])
+    found = free.cut(1.0, deadline)
+    return witness.own_bytes + (int(found[0]) if found else 0)
 
 
 def _highest(function: Callable[[float], float], prices: tuple[float, float]) -> float:

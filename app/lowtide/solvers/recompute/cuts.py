@@ -12,7 +12,8 @@ from functools import cached_property
 import numpy as np
 
 from lowtide.solvers.compiling import Flags, Floats, Ints, compiled
-from lowtide.solvers.dataflow import Dataflow, reads_of, trace
+from lowtide.solvers.dataflow import Dataflow, reads_of, row_numbers, trace
+from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.recompute.maxflow import SINK, SOURCE, Network, min_cut, network_of
 
 _EARLY_PREMIUM = 0.02
@@ -44,18 +45,20 @@ class Moment:
             return 1.0, 1.0
         return costs.min() / sizes.max() / 2, 2 * costs.sum() / float(np.median(sizes))
 
-    def cut(self, price: float | Floats) -> tuple[float, Flags]:
-        """The least total of prices and costs, and the nodes that run again for it."""
+    def cut(self, price: float | Floats, deadline: Deadline) -> tuple[float, Flags] | None:
+        """The least total of prices and costs, and the nodes to run again. None at the deadline."""
+        if deadline.has_passed:
+            return None
         kept = np.where(self.at_hand, 0.0, price * self.flow.size_bytes)
         endless = np.full(len(self._network.head) // 2 - len(kept) - len(self.cost), np.inf)
-        total, chosen = min_cut(self._network, np.concatenate([kept, self.cost, endless]))
-        return total, chosen[2 : 2 + len(self.cost)]
+        found = min_cut(self._network, np.concatenate([kept, self.cost, endless]), deadline)
+        return found and (found[0], found[1][2 : 2 + len(self.cost)])
 
     @cached_property
     def _network(self) -> Network:
         flow, count = self.flow, len(self.cost)
         nodes, values = 2 + np.arange(count), 2 + count + np.arange(len(flow.maker))
-        readers = np.repeat(np.arange(count), np.diff(flow.read_start))
+        readers = row_numbers(flow.read_start)
         reads = np.concatenate([flow.reads, flow.outputs])
         needers = np.where(self.later[readers], SOURCE, nodes[readers])
         needers = np.concatenate([needers, np.full(len(flow.outputs), SOURCE)])
@@ -75,9 +78,10 @@ class PeakCut:
         self.moment = Moment(flow, int(order[self._step]), position > self._step, cost)
         self._premium = 1 + _EARLY_PREMIUM * (1 - position[flow.maker] / (self._step + 1))
 
-    def schedule(self, price: float) -> Ints:
-        _, again = self.moment.cut(price * self._premium)
-        steps = np.empty(2 * len(self._order), np.int64)
+    def schedule(self, price: float, deadline: Deadline) -> Ints | None:
+        if (found := self.moment.cut(price * self._premium, deadline)) is None:
+            return None
+        again, steps = found[1], np.empty(2 * len(self._order), np.int64)
         return steps[: _remake_on_demand(self.moment.flow, self._order, self._step, again, steps)]
 
 

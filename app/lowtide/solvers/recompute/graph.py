@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lowtide.solvers.compiling import Flags, Floats, Ints
-from lowtide.solvers.dataflow import Dataflow, needs_of, rows_of, starts_of, transposed
+from lowtide.solvers.dataflow import Dataflow, dependencies, grouped, row_numbers
 
 
 class Graph(NamedTuple):
@@ -28,12 +28,12 @@ class Graph(NamedTuple):
 
 
 def graph_of(flow: Dataflow) -> Graph:
-    reads, needs = rows_of(flow.read_start, flow.reads), needs_of(flow)
+    count, (nodes, needs) = len(flow.cost), dependencies(flow)
     is_output = np.zeros(len(flow.maker), np.bool_)
     is_output[flow.outputs] = True
-    reader_start, readers = starts_of(transposed(reads, len(flow.maker)))
-    need_start, all_needs = starts_of(needs)
-    user_start, users = starts_of(transposed(needs, len(needs)))
+    reader_start, readers = grouped(flow.reads, row_numbers(flow.read_start), len(flow.maker))
+    need_start, all_needs = grouped(nodes, needs, count)
+    user_start, users = grouped(needs, nodes, count)
     return Graph(
         read_start=flow.read_start,
         reads=flow.reads,

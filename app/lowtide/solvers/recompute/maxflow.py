@@ -5,8 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from lowtide.solvers.compiling import Flags, Floats, Ints, compiled, inner
+from lowtide.solvers.deadline import Deadline
 
 SOURCE, SINK = 0, 1
+
+_BATCH_VISITS = 1 << 21
+"""Edges to visit between two looks at the deadline."""
 
 
 class Network(NamedTuple):
@@ -23,20 +27,36 @@ def network_of(vertices: int, tails: Ints, heads: Ints) -> Network:
     return Network(np.searchsorted(tail[edges], np.arange(vertices + 1)), edges, head)
 
 
-def min_cut(network: Network, capacity: Floats) -> tuple[float, Flags]:
-    """The cut's capacity, and the smallest source side that has it."""
+def min_cut(network: Network, capacity: Floats, deadline: Deadline) -> tuple[float, Flags] | None:
+    """The cut's capacity, and the smallest source side that has it. None at the deadline."""
     room = np.stack([capacity, np.zeros_like(capacity)], 1).ravel()
     level, cursor, path = np.empty((3, len(network.start)), np.int64)
-    total = _saturate(network, room, level, cursor, path)
-    return total, level[:-1] >= 0
+    cursor[SOURCE], total = network.start[SOURCE + 1], 0.0
+    while not deadline.has_passed:
+        total, is_maximal = _push_flow(network, room, level, cursor, path, total)
+        if is_maximal:
+            return total, level[:-1] >= 0
+    return None
 
 
 @compiled
-def _saturate(network: Network, room: Floats, level: Ints, cursor: Ints, path: Ints) -> float:
-    total = 0.0
-    while _reaches_sink(network, room, level, path):
-        total += _blocking_flow(network, room, level, cursor, path)
-    return total
+def _push_flow(
+    network: Network, room: Floats, level: Ints, cursor: Ints, path: Ints, total: float
+) -> tuple[float, bool]:
+    """Add a batch of augmenting paths to the total. A phase ends with the source's last edge."""
+    visits = 0
+    while visits < _BATCH_VISITS:
+        length = _next_path(network, room, level, cursor, path)
+        if length:
+            total += _augment(room, path, length)
+            visits += length
+        elif _reaches_sink(network, room, level, path):
+            for vertex in range(len(cursor)):
+                cursor[vertex] = network.start[vertex]
+            visits += len(room)
+        else:
+            return total, True
+    return total, False
 
 
 @inner
@@ -58,16 +78,14 @@ def _reaches_sink(network: Network, room: Floats, level: Ints, queue: Ints) -> b
 
 
 @inner
-def _blocking_flow(network: Network, room: Floats, level: Ints, cursor: Ints, path: Ints) -> float:
-    """The sink ends a path at any level: on long graphs that saves most of the phases."""
-    for vertex in range(len(cursor)):
-        cursor[vertex] = network.start[vertex]
-    total, depth, vertex = 0.0, 0, SOURCE
-    while True:
-        if vertex == SINK:
-            total += _augment(room, path, depth)
-            depth, vertex = 0, SOURCE
-        elif cursor[vertex] < network.start[vertex + 1]:
+def _next_path(network: Network, room: Floats, level: Ints, cursor: Ints, path: Ints) -> int:
+    """Fill `path` with the phase's next augmenting path, and return its length, or 0 if none.
+
+    The sink ends a path at any level: on long graphs that saves most of the phases.
+    """
+    depth, vertex = 0, SOURCE
+    while vertex != SINK:
+        if cursor[vertex] < network.start[vertex + 1]:
             edge = network.edges[cursor[vertex]]
             head = network.head[edge]
             if room[edge] > 0 and (head == SINK or level[head] == level[vertex] + 1):
@@ -80,7 +98,8 @@ def _blocking_flow(network: Network, room: Floats, level: Ints, cursor: Ints, pa
             vertex = network.head[path[depth] ^ 1]
             cursor[vertex] += 1
         else:
-            return total
+            break
+    return depth
 
 
 @inner

@@ -30,6 +30,9 @@ _PATIENCE = 5
 """Rounds in a row that may gain nothing."""
 _LEAST_GAIN = 1e-3
 
+# Of the time that is left.
+_BOUNDS_SHARE = 0.25
+_GREEDY_SHARE = 0.1
 _START_SHARE = 0.3
 _FRONTIER_SHARE = 0.1
 _FRONTIER_POINTS = 3, 10
@@ -61,10 +64,17 @@ def search(
         return Answer(given, 0, 0.0, [])
     plain = replace(problem, flow=viewless.flow)
     starts = Starts(plain, [viewless.order_of(order) for order in orders])
-    bounds = Bounds(viewless.relaxed, starts.peak_nodes)
-    least_bytes = bounds.peak_bytes(problem.max_extra_cost)
+    deadline = effort.share(_BOUNDS_SHARE).deadline.with_grace()
+    bounds = Bounds(viewless.relaxed, starts.peak_nodes, deadline)
+    least_bytes = bounds.peak_bytes(problem.max_extra_cost, deadline)
     aim_bytes = max(problem.budget_bytes, least_bytes)
-    plain = replace(plain, budget_bytes=aim_bytes, least_extra_cost=bounds.extra_cost(aim_bytes))
+    least_cost = bounds.extra_cost(aim_bytes, deadline)
+    plain = replace(plain, budget_bytes=aim_bytes, least_extra_cost=least_cost)
+    # Taking the views out may forbid reruns that a greedy pass over the whole graph can find.
+    with_all_reruns = []
+    if viewless.restricts:
+        deadline = effort.share(_GREEDY_SHARE).deadline.with_grace()
+        with_all_reruns.append(problem.solution(greedy(problem, orders[0], deadline)))
 
     with ThreadPoolExecutor(effort.cores) as pool:
         searcher = _Searcher(graph_of(viewless.flow), starts, pool, reorder)
@@ -74,11 +84,11 @@ def search(
         best = searcher.solve(plain, points, effort)
         if was_cut_short and effort.seconds_left > 0:
             points += searcher.frontier(plain, bounds.floor_bytes, effort.share(0.5))
-    rivals = [given, problem.solution(viewless.with_views(best.schedule))]
-    if viewless.restricts and effort.seconds_left > -1:
-        rivals.append(problem.solution(greedy(problem, orders[0], effort.deadline.moved(1))))
+    rivals = [given, problem.solution(viewless.with_views(best.schedule)), *with_all_reruns]
     best = min(rivals, key=problem.rank)
-    least_cost = bounds.extra_cost(max(best.peak_bytes, problem.budget_bytes))
+    reached_bytes = max(best.peak_bytes, problem.budget_bytes)
+    if best.extra_cost and reached_bytes != aim_bytes:
+        least_cost = bounds.extra_cost(reached_bytes, effort.deadline.with_grace())
     front = _pareto([*rivals, *points]) if frontier else []
     return Answer(best, least_bytes, min(least_cost, best.extra_cost), front)
 
@@ -117,6 +127,8 @@ class _Searcher:
         rungs = int(np.clip(len(points[0].schedule) // _NODES_A_POINT, *_FRONTIER_POINTS))
         budgets = np.geomspace(points[0].peak_bytes, max(floor_bytes, 1), rungs + 1)[1:]
         for done, budget_bytes in enumerate(budgets.astype(np.int64).tolist()):
+            if effort.seconds_left <= 0:
+                break
             step = replace(unlimited, budget_bytes=budget_bytes)
             part = effort.share(1 / (rungs - done))
             start = self.starts.best(step, part.share(0.6).deadline)
@@ -133,7 +145,7 @@ class _Searcher:
             plan, dice = Round(moves, heat, effort.deadline), dice_for(effort.seed, number, worker)
             return anneal(problem, self.graph, start, plan, dice)
 
-        if not self.reorder:
+        if not self.reorder or effort.seconds_left <= 0:
             return start
         return min(self.pool.map(run, range(effort.workers)), key=problem.rank)
 

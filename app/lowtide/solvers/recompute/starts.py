@@ -46,6 +46,8 @@ class Starts:
         affordable = (each for each in found if each.extra_cost <= problem.max_extra_cost)
         unfinished = [each for each in affordable if each.peak_bytes > problem.budget_bytes]
         for start in self._spread(unfinished, best):
+            if deadline.has_passed:
+                break
             finished = problem.solution(greedy(problem, start.schedule, deadline))
             best = min(best, finished, key=problem.rank)
         return best
@@ -56,7 +58,9 @@ class Starts:
 
         def is_past(price: float) -> bool:
             if price not in ladder:
-                ladder[price] = self._problem.solution(cut.schedule(price))
+                if (schedule := cut.schedule(price, deadline)) is None:
+                    return False
+                ladder[price] = self._problem.solution(schedule)
             found = ladder[price]
             too_dear = found.extra_cost > problem.max_extra_cost
             return too_dear or found.peak_bytes <= problem.budget_bytes

@@ -6,15 +6,11 @@ readers hold the storage, whose maker may then run only once: a new copy would n
 """
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints
-from lowtide.solvers.dataflow import NONE, Dataflow, ints_of, nones, rows_of, starts_of
-
-_StandIns = list[list[int]]
-"""For each value, what a reader of it depends on: the first makes it, the last holds its bytes."""
+from lowtide.solvers.compiling import Flags, Ints
+from lowtide.solvers.dataflow import NONE, Dataflow, grouped, nones, row_numbers, rows_of
 
 
 @dataclass(frozen=True)
@@ -41,6 +37,8 @@ class Viewless:
     def with_views(self, schedule: Ints) -> Ints:
         """Each view runs after its storage is first made, and again before a reader if stale."""
         flow = self.original
+        if len(self.kept) == len(flow.cost):
+            return schedule
         reads, maker = rows_of(flow.read_start, flow.reads), flow.maker.tolist()
         views = set(range(len(reads))).difference(self.kept.tolist())
         viewers: dict[int, list[int]] = {}
@@ -76,73 +74,58 @@ class Viewless:
 
 
 def without_views(flow: Dataflow) -> Viewless:
-    """It takes O(E)."""
-    reads, alias_of = rows_of(flow.read_start, flow.reads), flow.alias_of.tolist()
-    views = _plain_views(flow, reads)
+    """It takes O(E log E), and steps through only the views in Python."""
+    is_plain = _plain_views(flow)
     cost, repeatable = flow.cost.copy(), flow.repeatable.copy()
-    stands_for: _StandIns = []
-    for node, written in enumerate(_writes(flow)):
-        if node in views:
-            source = stands_for[reads[node][0]] if reads[node] else []
-            stands_for += [source] * len(written)
-            if source:
-                cost[flow.maker[source[0]]] += flow.cost[node]
-            continue
-        for value in written:
-            storage = stands_for[alias_of[value]][-1:] if alias_of[value] != NONE else []
-            repeatable[flow.maker[storage]] = False
-            stands_for.append([value, *storage])
-    kept = [node for node in range(len(reads)) if node not in views]
-    relaxed = _renumbered(flow, kept, stands_for)
+    # A reader of a value depends on two: one that a kept node makes, and one that holds its bytes.
+    # The extra last row is where NONE leads.
+    stand_ins = np.append(np.arange(len(flow.maker)), NONE).repeat(2).reshape(-1, 2)
+    for value in np.flatnonzero(is_plain[flow.maker] | (flow.alias_of != NONE)).tolist():
+        if is_plain[flow.maker[value]]:
+            stand_ins[value] = stand_ins[flow.alias_of[value]]
+        elif (storage := stand_ins[flow.alias_of[value], 1]) != NONE:
+            stand_ins[value, 1], repeatable[flow.maker[storage]] = storage, False
+    views, kept = np.flatnonzero(is_plain), np.flatnonzero(~is_plain)
+    sources = stand_ins[flow.write_start[views], 0]
+    np.add.at(cost, flow.maker[sources[sources != NONE]], flow.cost[views[sources != NONE]])
+    relaxed = _subgraph(flow, ~is_plain, stand_ins)
     charged = relaxed._replace(cost=cost[kept], repeatable=repeatable[kept])
-    return Viewless(flow, charged, relaxed, ints_of(kept))
+    return Viewless(flow, charged, relaxed, kept)
 
 
-def _writes(flow: Dataflow) -> list[range]:
-    return [range(*span) for span in pairwise(flow.write_start.tolist())]
-
-
-def _plain_views(flow: Dataflow, reads: list[list[int]]) -> set[int]:
+def _plain_views(flow: Dataflow) -> Flags:
     """A view of one of the caller's inputs shows as a node that reads nothing and makes no byte."""
-    alias_of, size_bytes = flow.alias_of.tolist(), flow.size_bytes.tolist()
-    ordered = {*flow.after.tolist(), *np.flatnonzero(np.diff(flow.after_start)).tolist()}
-
-    def only_looks(read: list[int], written: range) -> bool:
-        are_views = (
-            alias_of[value] != NONE or not (read or size_bytes[value]) for value in written
-        )
-        return len(set(read)) <= 1 and bool(written) and all(are_views)
-
-    return {
-        node
-        for node, written in enumerate(_writes(flow))
-        if flow.repeatable[node] and node not in ordered and only_looks(reads[node], written)
-    }
+    inputs = np.diff(grouped(row_numbers(flow.read_start), flow.reads, len(flow.cost))[0])
+    is_view = (flow.alias_of != NONE) | ((inputs[flow.maker] == 0) & (flow.size_bytes == 0))
+    is_plain: Flags = flow.repeatable & (inputs <= 1) & (np.diff(flow.write_start) > 0)
+    for others in (flow.maker[~is_view], flow.after, row_numbers(flow.after_start)):
+        is_plain[others] = False
+    return is_plain
 
 
-def _renumbered(flow: Dataflow, kept: list[int], stands_for: _StandIns) -> Dataflow:
-    """The graph of the kept nodes alone."""
-    reads, after = rows_of(flow.read_start, flow.reads), rows_of(flow.after_start, flow.after)
-    writes = _writes(flow)
-    values = [value for node in kept for value in writes[node]]
-    value_number = {value: at for at, value in enumerate(values)}
-    node_number = {node: at for at, node in enumerate(kept)}
+def _subgraph(flow: Dataflow, is_kept: Flags, stand_ins: Ints) -> Dataflow:
+    """The graph of the kept nodes alone, which read each value's stand-ins in its place."""
+    kept, values = np.flatnonzero(is_kept), np.flatnonzero(is_kept[flow.maker])
+    node_number, value_number = np.cumsum(is_kept) - 1, np.cumsum(is_kept[flow.maker]) - 1
 
-    def numbers(read: list[int]) -> list[int]:
-        return list(dict.fromkeys(value_number[v] for value in read for v in stands_for[value]))
+    def redirected(rows: Ints, reads: Ints, count: int) -> tuple[Ints, Ints]:
+        rows, reads = rows.repeat(2), stand_ins[reads].ravel()
+        return grouped(rows[reads != NONE], value_number[reads[reads != NONE]], count)
 
-    read_start, new_reads = starts_of([numbers(reads[node]) for node in kept])
-    after_start, new_after = starts_of([[node_number[n] for n in after[node]] for node in kept])
+    readers = row_numbers(flow.read_start)
+    stays = is_kept[readers]
+    read_start, reads = redirected(node_number[readers[stays]], flow.reads[stays], len(kept))
+    maker = node_number[flow.maker[values]]
     return Dataflow(
         read_start=read_start,
-        reads=new_reads,
-        write_start=ints_of(accumulate((len(writes[node]) for node in kept), initial=0)),
-        after_start=after_start,
-        after=new_after,
+        reads=reads,
+        write_start=np.searchsorted(maker, np.arange(len(kept) + 1)),
+        after_start=np.append(flow.after_start[kept], len(flow.after)),
+        after=node_number[flow.after],
         cost=flow.cost[kept],
         repeatable=flow.repeatable[kept],
-        maker=ints_of(node_number[maker] for maker in flow.maker[values].tolist()),
+        maker=maker,
         size_bytes=flow.size_bytes[values],
         alias_of=nones(len(values)),
-        outputs=ints_of(numbers(flow.outputs.tolist())),
+        outputs=redirected(np.zeros_like(flow.outputs), flow.outputs, 1)[1],
     )

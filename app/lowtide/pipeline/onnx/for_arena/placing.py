@@ -128,8 +128,8 @@ def _orders(context: Context, given: Listing) -> list[Schedule]:
     """The listed one, and those that may beat it."""
     if context.recalled:
         return [schedule_at(given.graph, context.recalled.order)]
-    with context.searching(warm_up_ordering, ORDER_SHARE) as effort:
-        orders = arena_orders(given.graph, effort, in_place=given.in_place)
+    with context.searching(warm_up_ordering) as effort:
+        orders = arena_orders(given.graph, effort.share(ORDER_SHARE), in_place=given.in_place)
     peaks = [order_peak_bytes(given.graph, order, in_place=given.in_place) for order in orders]
     return [order for order, peak in zip(orders, peaks, strict=True) if peak <= peaks[0]]
 

@@ -33,7 +33,7 @@ from lowtide.solvers.packing.exact.state import (
     trail_has_room,
 )
 
-PACKED, IMPOSSIBLE, GAVE_UP = range(3)
+PACKED, IMPOSSIBLE, GAVE_UP, PAUSED = range(4)
 
 Bits = NDArray[np.int64]
 _BITS = 32
@@ -48,11 +48,14 @@ class Stack(NamedTuple):
     steps: Ints
     causes: Bits
     """For each step, the sections that the failures of its options rest on."""
+    cursor: Ints
+    """Where a paused search goes on: its depth, and whether the step there is open already."""
 
 
 def blank_stack(instance: Instance) -> Stack:
     depth, sections = 8 * len(instance.size) + 8, len(instance.first_from)
-    return Stack(np.zeros((depth, 9), np.int64), np.zeros((depth, sections // _BITS + 1), np.int64))
+    shapes = (depth, 9), (depth, sections // _BITS + 1), 2
+    return Stack(*(np.zeros(shape, np.int64) for shape in shapes))
 
 
 @compiled
@@ -65,14 +68,16 @@ def descend(
     capacity: int,
     most_steps: int,
 ) -> tuple[int, int]:
-    """The outcome, and the steps taken. If PACKED, `state.offset` is the packing."""
-    # For a literal 0, numba would compile every step below a second time.
-    depth: int = np.int64(0)  # type: ignore[assignment]
-    entering = True
-    rewind(state, depth)
+    """The outcome, and the steps taken. If PACKED, `state.offset` is the packing.
+
+    It goes on from `stack.cursor`. With zeros there, it starts over.
+    """
+    depth, entering = stack.cursor[0], not stack.cursor[1]
+    if entering and not depth:
+        rewind(state, depth)
     for steps in range(most_steps):
         if depth + 2 >= len(stack.steps) or not trail_has_room(state):
-            break
+            return GAVE_UP, steps
         if entering and not _open_step(instance, state, stack, taste, depth, capacity):
             return PACKED, steps
         entering = False
@@ -84,7 +89,8 @@ def descend(
         depth = _jump_back(stack, depth)
         if depth < 0:
             return IMPOSSIBLE, steps
-    return GAVE_UP, most_steps
+    stack.cursor[0], stack.cursor[1] = depth, not entering
+    return PAUSED, most_steps
 
 
 @inner

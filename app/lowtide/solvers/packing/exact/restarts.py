@@ -6,7 +6,6 @@ logarithmic factor of the best fixed limit, and unbounded, so that a proof is re
 """
 
 import math
-import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +16,14 @@ from lowtide.solvers.chance import dice_for
 from lowtide.solvers.compiling import Floats, Ints
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.exact.branching import Taste
-from lowtide.solvers.packing.exact.descent import IMPOSSIBLE, PACKED, blank_stack, descend
+from lowtide.solvers.packing.exact.descent import (
+    GAVE_UP,
+    IMPOSSIBLE,
+    PACKED,
+    PAUSED,
+    blank_stack,
+    descend,
+)
 from lowtide.solvers.packing.exact.state import Instance, blank_state, instance_of
 from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
 
@@ -25,6 +31,7 @@ _MOST_BUFFERS = 4000
 _MOST_COVERED_SECTIONS = 3_000_000
 
 _STEPS_PER_BUFFER = 4
+_BATCH_STEPS = 2048
 _RESTARTS_PER_ROUND = 8
 _BLAME_KEPT = 0.8
 
@@ -100,7 +107,6 @@ class _Worker:
             np.zeros(len(widths)),
         ]
         self._restarts = self._steps = 0
-        self._seconds = 1e-9
 
     @property
     def is_spent(self) -> bool:
@@ -122,21 +128,23 @@ class _Worker:
         self._blame = 1 + _BLAME_KEPT * (self._blame - 1)
         merit, knobs = self._merits[turn % len(self._merits)], _KNOBS[turn % len(_KNOBS)]
         taste = Taste(merit, self._blame, knobs, np.zeros(len(self._blame) + 1, np.int64))
-        started = time.monotonic()
-        outcome, steps = descend(
-            self._instance, self._state, self._stack, taste, self._dice, capacity, self._limit()
-        )
-        self._steps += steps + 1
-        self._seconds += time.monotonic() - started
+        outcome = self._descend(taste, capacity)
         if outcome == PACKED:
             arena = int((self._state.offset + self._instance.size).max())
             return replace(standing, offsets=self._state.offset * self._unit, arena=arena)
         return replace(standing, least=capacity + 1) if outcome == IMPOSSIBLE else standing
 
-    def _limit(self) -> int:
-        steps = _STEPS_PER_BUFFER * len(self._instance.size) * _luby(self._restarts)
-        in_time = self._effort.seconds_left * self._steps / self._seconds if self._steps else steps
-        return int(max(1, min(steps, in_time)))
+    def _descend(self, taste: Taste, capacity: int) -> int:
+        """One search from the start, in batches, so that the deadline can end it."""
+        limit = _STEPS_PER_BUFFER * len(self._instance.size) * _luby(self._restarts)
+        search = partial(descend, self._instance, self._state, self._stack, taste, self._dice)
+        self._stack.cursor[:] = 0
+        outcome, taken = PAUSED, 0
+        while outcome == PAUSED and taken < limit and self._effort.seconds_left > 0:
+            outcome, steps = search(capacity, min(limit - taken, _BATCH_STEPS))
+            taken += steps
+        self._steps += 1 + (limit if outcome == GAVE_UP else taken)
+        return outcome
 
 
 def _in_cliques(problem: Problem) -> tuple[Ints, Ints]:
