@@ -9,8 +9,8 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.passes.order import _searched, arena_orders, best_order
+from lowtide.solvers import segments
 from lowtide.solvers.effort import Effort
-from lowtide.solvers.segments import search
 from tests.graph.examples import cost_graphs, seeded
 
 
@@ -100,8 +100,8 @@ def layered(seed, layers):
 
 @pytest.mark.slow
 def test_like_segments_are_solved_once_and_to_the_same_peak(monkeypatch):
-    solves, improved = [], search._Segment.improved
-    monkeypatch.setattr(search._Segment, "improved", lambda *a: solves.append(a) or improved(*a))
+    solves, improved = [], segments._Segment.improved
+    monkeypatch.setattr(segments._Segment, "improved", lambda *a: solves.append(a) or improved(*a))
 
     def solved(graph):
         solves.clear()
@@ -113,7 +113,7 @@ def test_like_segments_are_solved_once_and_to_the_same_peak(monkeypatch):
         peak, count = solved(layered(seed, 16))
         assert (peak, count) == solved(layered(seed, 8))
         with monkeypatch.context() as without_reuse:
-            without_reuse.setattr(search, "_fingerprint", lambda _, span, __: span)
+            without_reuse.setattr(segments, "_fingerprint", lambda _, span, __: span)
             alone, alone_count = solved(layered(seed, 16))
         assert peak == alone
         spared += alone_count - count

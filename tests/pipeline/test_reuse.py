@@ -6,7 +6,7 @@ from hypothesis import given
 
 import lowtide
 from lowtide.graph.plans import Plan
-from lowtide.pipeline.reuse import takeovers_in
+from lowtide.pipeline.reuse import reuses_in
 from tests.graph.examples import buffer_lists, seeded
 from tests.graph.textual import write
 from tests.pipeline.graphs import arena
@@ -26,7 +26,7 @@ def test_takeovers_are_those_of_a_byte_by_byte_history(buffers):
         for byte in range(offsets[row], offsets[row] + buffers.size[row]):
             expected += [(row, owners[byte], byte)] if byte in owners else []
             owners[byte] = row
-    found = zip(*takeovers_in(Plan((), buffers, offsets)), strict=True)
+    found = zip(*reuses_in(Plan((), buffers, offsets)), strict=True)
     assert [(a, b, at + n) for a, b, at, size in found for n in range(size)] == expected
 
 

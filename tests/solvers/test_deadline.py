@@ -11,7 +11,7 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.passes.order import best_order
 from lowtide.passes.recompute import search_schedule
-from lowtide.solvers import ordering
+from lowtide.solvers import order_heuristics
 from lowtide.solvers.deadline import Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.exact import restarts
@@ -47,7 +47,7 @@ def stopping_at(monkeypatch, steps, name, nth):
 
 @pytest.mark.parametrize("iterations", [None, ENDLESS])
 def test_ordering_tries_nothing_more(monkeypatch, iterations):
-    steps = {"_depth_first": ordering, "_by_priority": ordering}
+    steps = {"_depth_first": order_heuristics, "_by_priority": order_heuristics}
     deadline, after = stopping_at(monkeypatch, steps, "_depth_first", 1)
     monkeypatch.setattr("lowtide.passes.order.least_peak", lambda *_: pytest.fail("It searched."))
     graph = layered(3, 8)

@@ -11,9 +11,8 @@ from lowtide.passes.arrays import dataflow_of
 from lowtide.passes.decisions import schedule_at
 from lowtide.solvers.deadline import NEVER, Deadline
 from lowtide.solvers.effort import Effort
-from lowtide.solvers.ordering import least_peak_order
-from lowtide.solvers.segments.search import Allowance, least_peak
-from lowtide.solvers.segments.tasks import Block, Task, profile
+from lowtide.solvers.order_heuristics import least_peak_order
+from lowtide.solvers.segments import Allowance, Block, Task, least_peak, profile
 
 _QUICK_TRIES = 30_000
 _MOST_TRIES = 1_000_000

@@ -18,12 +18,12 @@ import numpy as np
 from lowtide.contract.errors import BadInput
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, BufferList, peak_bytes, pieces_of
 from lowtide.graph.plans import InvalidPlan, Plan, validate
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.effort import Effort
+from lowtide.solvers.jit import Ints
 from lowtide.solvers.packing import portfolio
 from lowtide.solvers.packing.constrained import portfolio as constrained
 from lowtide.solvers.packing.constrained.layout import Layout, least_bytes
-from lowtide.solvers.packing.pool import pool as pool_by_size
+from lowtide.solvers.packing.greedy import pool as pool_by_size
 from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
 
 # Choosing which buffer's padding hangs over the top saves less than one alignment, so only short

@@ -9,6 +9,7 @@ from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import listed
 from lowtide.passes.order import best_order
 from lowtide.passes.recompute import search_schedule
+from lowtide.solvers.buffer_reuse import find_reuses
 from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing import exact
@@ -16,7 +17,6 @@ from lowtide.solvers.packing.best_fit import best_fit
 from lowtide.solvers.packing.constrained import portfolio as constrained_portfolio
 from lowtide.solvers.packing.problem import Problem
 from lowtide.solvers.packing.skyline import skyline
-from lowtide.solvers.reuse.takeovers import takeovers
 
 # `a` waits over the peak, so every part of recomputation runs.
 _SKIP_CONNECTION = CostGraph(
@@ -35,7 +35,7 @@ def warm_up() -> None:
     warm_up_ordering()
     warm_up_recomputation()
     warm_up_packing(constrained=True)
-    takeovers(*np.ones((3, 1), dtype=np.int64))
+    find_reuses(*np.ones((3, 1), dtype=np.int64))
 
 
 @cache

@@ -9,28 +9,29 @@ import numpy as np
 from lowtide.contract.results import Reuse, Takeover
 from lowtide.graph.buffers import pieces_of
 from lowtide.graph.plans import Plan
-from lowtide.solvers.reuse.takeovers import Takeovers, takeovers
+from lowtide.solvers.buffer_reuse import Reuses, find_reuses
 
 _MOST_SHOWN = 10
 
 
-def takeovers_in(plan: Plan) -> Takeovers:
+def reuses_in(plan: Plan) -> Reuses:
     rows, lower, _, bottom, top = pieces_of(plan.buffers)
-    found = takeovers(lower, plan.offsets[rows] + bottom, top - bottom)
-    heir, previous = rows[found.heir], rows[found.previous]
-    others = heir != previous  # After a gap, a buffer may get its own bytes back.
-    return Takeovers(heir[others], previous[others], found.offset[others], found.size[others])
+    found = find_reuses(lower, plan.offsets[rows] + bottom, top - bottom)
+    successor, previous = rows[found.successor], rows[found.previous]
+    others = successor != previous  # After a gap, a buffer may get its own bytes back.
+    return Reuses(successor[others], previous[others], found.offset[others], found.size[others])
 
 
-def reuse_columns(found: Takeovers) -> dict[str, list[int]]:
-    return {name: column.tolist() for name, column in found._asdict().items()}
+def reuse_columns(found: Reuses) -> dict[str, list[int]]:
+    names = ("heir", "previous", "offset", "size")  # As plan.json has them.
+    return {name: column.tolist() for name, column in zip(names, found, strict=True)}
 
 
-def reuse_of(plan: Plan, found: Takeovers) -> Reuse:
+def reuse_of(plan: Plan, found: Reuses) -> Reuse:
     ids = plan.buffers.ids
     between = [
         Takeover(
-            heir=ids[found.heir[at]],
+            heir=ids[found.successor[at]],
             previous=ids[found.previous[at]],
             size_bytes=int(found.size[at]),
         )

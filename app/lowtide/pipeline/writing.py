@@ -10,7 +10,7 @@ from lowtide.pipeline.context import Context
 from lowtide.pipeline.explaining import peak_of, weight_warnings
 from lowtide.pipeline.outcome import Outcome
 from lowtide.pipeline.records import dump, stages_of
-from lowtide.pipeline.reuse import reuse_columns, reuse_of, takeovers_in
+from lowtide.pipeline.reuse import reuse_columns, reuse_of, reuses_in
 from lowtide.report.material import Material, Run
 from lowtide.report.page import render_page
 
@@ -19,7 +19,7 @@ _INTERRUPTED = "The search was interrupted. This is the best that it had found; 
 
 def write_outcome(context: Context, outcome: Outcome, graph: Path) -> Result:
     with context.stage("write") as stage:
-        found = takeovers_in(outcome.plan)
+        found = reuses_in(outcome.plan)
         write_plan(outcome.plan, context.output, reuse=reuse_columns(found))
         stage.summary = "Wrote the plan."
         dump(context.stages, context.output)

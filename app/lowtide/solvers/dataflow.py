@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Floats, Ints, compiled
+from lowtide.solvers.jit import Flags, Floats, Ints, compiled
 
 NONE = -1
 

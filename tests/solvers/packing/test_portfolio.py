@@ -8,11 +8,10 @@ from hypothesis import given
 from lowtide.graph.buffers import Buffer, BufferList
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.packing.greedy import first_packing, other_packings
-from lowtide.solvers.packing.portfolio import smallest_arena
+from lowtide.solvers.packing.local_search import local_search
+from lowtide.solvers.packing.portfolio import smallest_arena, split
 from lowtide.solvers.packing.problem import Problem, arena_bytes, load_bytes
-from lowtide.solvers.packing.shaking import shake
 from lowtide.solvers.packing.skyline import skyline
-from lowtide.solvers.packing.stretches import split
 from tests.graph.examples import buffer_lists, overlaps, seeded
 
 some_buffers = buffer_lists().filter(lambda buffers: buffers.occupying.any())
@@ -56,7 +55,7 @@ def test_stretches_split_again_above_a_buffer_that_spans_them():
     assert (stretches.starts.tolist(), stretches.floors.tolist()) == ([0, 2, 4], [10, 10])
 
 
-def test_shaking_lowers_a_greedy_packing():
+def test_local_search_lowers_a_greedy_packing():
     rng = random.Random(0)
     starts = (rng.randrange(50) for _ in range(150))
     buffers, problem = posed(
@@ -65,7 +64,7 @@ def test_shaking_lowers_a_greedy_packing():
     )
     height = partial(arena_bytes, problem.size)
     start = first_packing(problem)
-    offsets = shake(problem, partial(skyline, problem), start, 0, Effort(iterations=20_000))
+    offsets = local_search(problem, partial(skyline, problem), start, 0, Effort(iterations=20_000))
     assert not overlaps(buffers, offsets)
     assert height(offsets) < height(start)
 

@@ -17,10 +17,9 @@ from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.split.analysis import Analysis, Weight, analyze
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.dataflow import ints_of
-from lowtide.solvers.partition.chain import Chain, held_bytes
-from lowtide.solvers.partition.cuts import best_bounds
+from lowtide.solvers.jit import Ints
+from lowtide.solvers.partition import Chain, best_bounds, held_bytes
 from lowtide.solvers.walks import post_order
 
 Order = tuple[Node, ...]

@@ -1,10 +1,10 @@
-"""What a packer is asked."""
+"""The packing problem and its solution, as arrays."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints
+from lowtide.solvers.jit import Ints
 
 NO_LIMIT = 2**62
 

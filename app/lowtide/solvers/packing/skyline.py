@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints, compiled
 from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.jit import Ints, compiled
 from lowtide.solvers.packing.problem import Problem, leaf_count
 
 _FAR = 2**62

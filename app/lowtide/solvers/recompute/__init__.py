@@ -1,5 +1,6 @@
-"""Trading compute for memory: schedules that run some nodes more than once.
+"""Trades compute for memory, with schedules that run some nodes more than once.
 
-`search` runs it all, on the graph that `views` leaves. `cuts`, `greedy` and `detours` give the
-`starts`, `anneal` improves them by `moves` and `edits` on `slots`, and `bounds` tells when to stop.
+`search` is the entry point. It works on the graph that `views` leaves, takes first schedules from
+`starts` (minimum `cuts`, finished by `greedy`), improves them with `anneal`, and stops early if one
+meets the lower `bounds`.
 """

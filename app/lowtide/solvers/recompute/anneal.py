@@ -11,16 +11,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowtide.solvers.chance import Dice, uniform
-from lowtide.solvers.compiling import Floats, Ints, compiled, inner
 from lowtide.solvers.dataflow import NONE
 from lowtide.solvers.deadline import Deadline
-from lowtide.solvers.recompute import profile
-from lowtide.solvers.recompute.edits import EDITS, Move, blank_move, commit, undo, weigh
-from lowtide.solvers.recompute.graph import Graph
+from lowtide.solvers.jit import Floats, Ints, compiled, inner
+from lowtide.solvers.recompute.edits import EDITS, Move, blank_move, commit, excess_change, undo
 from lowtide.solvers.recompute.moves import propose
 from lowtide.solvers.recompute.problem import Problem, Solution
-from lowtide.solvers.recompute.slots import SPACING, Slots, blank_slots, lay_out
+from lowtide.solvers.recompute.slots import (
+    SPACING,
+    Graph,
+    Slots,
+    added_excess,
+    blank_slots,
+    find_peak,
+    lay_out,
+)
+from lowtide.solvers.rng import Rng, uniform
 
 _SPARE_RUNS = 4
 """How much more often than in the start any node may come to run."""
@@ -30,7 +36,7 @@ _LEAST_EPOCHS = 40
 _WEIGHT_STEP = 1.15
 _COOLING = 0.05
 """The last temperature of a round, as a share of its first."""
-_ADDING = 0.15
+_ADDING_SHARE = 0.15
 _AIM_LOWER = 0.004
 """With no budget in reach, the share below the best peak so far to aim for."""
 
@@ -39,7 +45,7 @@ _MOVES_PER_PEAK = 256
 _BATCH_STEPS = 1 << 16
 """A move can take time in proportion to the schedule, so a long one gets shorter batches."""
 
-# The entries of an epoch's `ledger`.
+# The entries of the array `epoch`, which carries its state from batch to batch.
 _BUDGET, _TEMPERATURE, _WEIGHT, _EXTRA_COST, _BEST_COST, _FITTED, _EXCESS = range(7)
 
 
@@ -51,8 +57,8 @@ class Round:
     deadline: Deadline
 
 
-def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, dice: Dice) -> Solution:
-    """The best schedule met. Slots are spread out afresh in each epoch."""
+def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, rng: Rng) -> Solution:
+    """The best schedule seen. An epoch keeps one temperature, and spaces the slots afresh."""
     best, schedule = start, start.schedule
     most_runs = int(np.bincount(schedule).max()) + _SPARE_RUNS
     move = blank_move(graph, most_runs)
@@ -68,29 +74,29 @@ def anneal(problem: Problem, graph: Graph, start: Solution, plan: Round, dice: D
         aim_bytes = max(problem.budget_bytes, math.ceil(best.peak_bytes * (1 - _AIM_LOWER)) - 1)
         slots = blank_slots(graph, len(schedule), most_runs)
         to_beat = best.extra_cost if fits else math.nextafter(problem.max_extra_cost, math.inf)
-        ledger = np.array(
+        epoch = np.array(
             [aim_bytes, temperature, weight, problem.extra_cost(schedule), to_beat, 0, 0]
         )
         record = np.full_like(slots.node_at, NONE)
-        _start_epoch(graph, slots, schedule, ledger)
+        _start_epoch(graph, slots, schedule, epoch)
         for moves_left in range(plan.moves // epochs + 1, 0, -batch):
             if plan.deadline.has_passed:
                 break
-            _try_moves(graph, slots, move, min(moves_left, batch), dice, ledger, record)
+            _try_moves(graph, slots, move, min(moves_left, batch), rng, epoch, record)
         schedule = slots.node_at[slots.node_at != NONE]
         if (record != NONE).any():
             best = min(best, problem.solution(record[record != NONE]), key=problem.rank)
         elif not fits:
             best = min(best, problem.solution(schedule), key=problem.rank)
         step = _WEIGHT_STEP ** max(1, 200 / epochs)
-        weight *= 1 / step if ledger[_FITTED] else step
+        weight *= 1 / step if epoch[_FITTED] else step
         weight = min(max(weight, 1e-100), 1e100)
         temperature *= _COOLING ** (1 / epochs)
     return best
 
 
 def _typical_cost(graph: Graph, solution: Solution) -> float:
-    """Of the reruns, weighing each by its cost; or of any node, if there are none yet."""
+    """The cost-weighted mean cost of the reruns or, with none yet, the median cost of a node."""
     reruns = (np.bincount(solution.schedule) - 1) * graph.cost
     if (total := float(reruns.sum())) > 0:
         return min(float(reruns @ graph.cost) / total, total / 4)
@@ -103,42 +109,42 @@ def _typical_bytes(graph: Graph) -> float:
 
 
 @compiled
-def _start_epoch(graph: Graph, slots: Slots, schedule: Ints, ledger: Floats) -> None:
+def _start_epoch(graph: Graph, slots: Slots, schedule: Ints, epoch: Floats) -> None:
     lay_out(graph, slots, schedule)
-    stop, budget_bytes = len(slots.node_at), int(ledger[_BUDGET])
-    ledger[_EXCESS] = -profile.added_excess(slots.profile, 0, stop, -(1 << 56), budget_bytes)
+    stop, budget_bytes = len(slots.node_at), int(epoch[_BUDGET])
+    epoch[_EXCESS] = -added_excess(slots.profile, 0, stop, -(1 << 56), budget_bytes)
 
 
 @compiled
 def _try_moves(
-    graph: Graph, slots: Slots, move: Move, moves: int, dice: Dice, ledger: Floats, record: Ints
+    graph: Graph, slots: Slots, move: Move, moves: int, rng: Rng, epoch: Floats, record: Ints
 ) -> None:
-    """`record` gets the slots of the cheapest schedule that fits and beats the ledger's best."""
-    budget_bytes, weight = int(ledger[_BUDGET]), ledger[_WEIGHT]
-    cost, excess, peak_slot = ledger[_EXTRA_COST], ledger[_EXCESS], 0
+    """`record` gets the slots of the cheapest schedule that fits and beats the epoch's best."""
+    budget_bytes, weight = int(epoch[_BUDGET]), epoch[_WEIGHT]
+    cost, excess, peak_slot = epoch[_EXTRA_COST], epoch[_EXCESS], 0
     for number in range(moves):
         if number % _MOVES_PER_PEAK == 0:
-            peak_slot = profile.peak(slots.profile)[1]
-        accepted = propose(graph, slots, move, dice, peak_slot, _ADDING)
+            peak_slot = find_peak(slots.profile)[1]
+        accepted = propose(graph, slots, move, rng, peak_slot, _ADDING_SHARE)
         if accepted:
             added_cost = _added_cost(graph, move)
-            allowed = -ledger[_TEMPERATURE] * math.log(1 - uniform(dice)) - added_cost
+            allowed = -epoch[_TEMPERATURE] * math.log(1 - uniform(rng)) - added_cost
             accepted = allowed + weight * excess >= 0
         if accepted:
-            added_excess = weigh(graph, slots, move, budget_bytes)
-            accepted = weight * added_excess <= allowed
+            more_excess = excess_change(graph, slots, move, budget_bytes)
+            accepted = weight * more_excess <= allowed
         if not accepted:
             undo(slots, move)
             continue
         commit(graph, slots, move)
-        cost, excess = cost + added_cost, excess + added_excess
+        cost, excess = cost + added_cost, excess + more_excess
         if excess < 0.5:
-            ledger[_FITTED] = 1
-            if cost < ledger[_BEST_COST]:
-                ledger[_BEST_COST] = cost * (1 - 1e-9)
+            epoch[_FITTED] = 1
+            if cost < epoch[_BEST_COST]:
+                epoch[_BEST_COST] = cost * (1 - 1e-9)
                 for slot in range(len(record)):
                     record[slot] = slots.node_at[slot]
-    ledger[_EXTRA_COST], ledger[_EXCESS] = cost, excess
+    epoch[_EXTRA_COST], epoch[_EXCESS] = cost, excess
 
 
 @inner

@@ -1,4 +1,4 @@
-"""What no schedule can beat, in any order and with any recomputation.
+"""Lower bounds on peak and cost that hold for every order and every recomputation.
 
 When a node first runs, its ancestors have run and its descendants have not. So for any price p,
 `extra cost + p * peak` is at least p times the node's own values plus that moment's minimum cut.
@@ -13,9 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Ints, compiled
 from lowtide.solvers.dataflow import Dataflow, reads_of, row_numbers
 from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.jit import Flags, Ints, compiled
 from lowtide.solvers.recompute.cuts import Moment
 
 _GOLDEN_STEPS = 22

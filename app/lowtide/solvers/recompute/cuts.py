@@ -1,4 +1,4 @@
-"""What to keep and what to make again across one moment, for the whole graph at once.
+"""Chooses what to keep and what to recompute across one step, for the whole graph at once.
 
 Put a price on each byte that is kept while a given node runs. A value that is needed later is
 either kept, at that price, or its maker runs again, at its cost, and then needs its own inputs.
@@ -11,9 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Floats, Ints, compiled
 from lowtide.solvers.dataflow import Dataflow, reads_of, row_numbers, trace
 from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.jit import Flags, Floats, Ints, compiled
 from lowtide.solvers.recompute.maxflow import SINK, SOURCE, Network, min_cut, network_of
 
 _EARLY_PREMIUM = 0.02
@@ -38,7 +38,7 @@ class Moment:
 
     @cached_property
     def prices(self) -> tuple[float, float]:
-        """The range that matters: from nothing that costs made again, to all that can be."""
+        """The range of prices that matters: from recomputing nothing to recomputing everything."""
         costs = self.cost[np.isfinite(self.cost) & (self.cost > 0)]
         sizes = self.flow.size_bytes[self.flow.size_bytes > 0]
         if not len(costs) or not len(sizes):

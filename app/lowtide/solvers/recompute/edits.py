@@ -1,17 +1,23 @@
-"""A move in progress: a few edits to the slots, which are weighed, and then kept or undone.
+"""A move in progress: a few edits to the slots, which are scored and then kept or undone.
 
-`weigh` finds what the edits do to the lifetimes of the values that they touch, and `commit` or
-`undo` ends the move. Its cost follows those values' readers, not the graph.
+`excess_change` finds what the edits do to the lifetimes of the values that they touch, and `commit`
+or `undo` ends the move. Its cost grows with those values' readers, not with the graph.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Ints, inner
-from lowtide.solvers.recompute import profile
-from lowtide.solvers.recompute.graph import Graph
-from lowtide.solvers.recompute.slots import Slots, find_last_reads, put, take
+from lowtide.solvers.jit import Flags, Ints, inner
+from lowtide.solvers.recompute.slots import (
+    Graph,
+    Slots,
+    add_bytes,
+    added_excess,
+    find_last_reads,
+    put,
+    take,
+)
 
 MOST_EDITS = 48
 
@@ -58,7 +64,7 @@ def remove(slots: Slots, move: Move, node: int, slot: int) -> None:
 
 
 @inner
-def weigh(graph: Graph, slots: Slots, move: Move, budget_bytes: int) -> float:
+def excess_change(graph: Graph, slots: Slots, move: Move, budget_bytes: int) -> float:
     """What the edits add to the profile's excess over the budget."""
     for edit in range(move.used[EDITS]):
         node = move.edits[edit, 0]
@@ -71,7 +77,7 @@ def weigh(graph: Graph, slots: Slots, move: Move, budget_bytes: int) -> float:
         first, stop = move.events[event, 0], move.events[event + 1, 0]
         change += move.events[event, 1]
         if change and first < stop:
-            total += profile.added_excess(slots.profile, first, stop, change, budget_bytes)
+            total += added_excess(slots.profile, first, stop, change, budget_bytes)
     return total
 
 
@@ -82,7 +88,7 @@ def commit(graph: Graph, slots: Slots, move: Move) -> None:
         first, stop = move.events[event, 0], move.events[event + 1, 0]
         change += move.events[event, 1]
         if change and first < stop:
-            profile.add(slots.profile, first, stop, change)
+            add_bytes(slots.profile, first, stop, change)
     for at in range(move.used[TOUCHED]):
         value = move.touched[at]
         slots.copies[value] = slots.run_count[graph.maker[value]]

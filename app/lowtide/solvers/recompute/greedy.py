@@ -1,8 +1,8 @@
-"""Greedy recomputation: at the peak, take the detour that frees most per unit of cost.
+"""Greedy recomputation: at the peak, apply the candidate that frees most per unit of cost.
 
-Detours are only estimates, so each is replayed, and kept only if the peak or the number of steps
-at the peak falls. The schedule in hand is thus always valid and the best so far. When the peak
-fits or will not move, reruns that it turned out not to need are undone, dearest first.
+A candidate's gain is only an estimate, so each is replayed, and kept only if the peak or the number
+of steps at the peak falls. The schedule in hand is thus always valid and the best so far. When the
+peak fits or will not move, reruns that turned out to be needless are undone, the costliest first.
 A move costs one replay, O(E).
 """
 
@@ -11,13 +11,19 @@ from functools import cached_property
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Ints, compiled
 from lowtide.solvers.dataflow import Dataflow, Trace, trace
 from lowtide.solvers.deadline import Deadline
-from lowtide.solvers.recompute.detours import Peak, detour, idle_storages, peak_of, worth
+from lowtide.solvers.jit import Flags, Ints, compiled
 from lowtide.solvers.recompute.problem import Problem
+from lowtide.solvers.recompute.remat_candidates import (
+    Peak,
+    best_candidate,
+    candidate_scores,
+    idle_storages,
+    peak_of,
+)
 
-# Ranking costs many replays, so one ranking serves every detour within this share of the best.
+# Ranking costs many replays, so one ranking serves every candidate within this share of the best.
 _NEARLY_AS_GOOD = 0.7
 
 
@@ -81,7 +87,7 @@ def _descend(state: _State, deadline: Deadline) -> _State:
         for value in values:
             if state.peak_bytes <= budget_bytes or deadline.has_passed:
                 break
-            if (trial := _with_detour(state, value, least_score)) is None:
+            if (trial := _with_candidate(state, value, least_score)) is None:
                 continue
             if trial.height < state.height and trial.spare_cost >= 0:
                 state, moved = trial, True
@@ -93,16 +99,16 @@ def _descend(state: _State, deadline: Deadline) -> _State:
 def _shortlist(state: _State, failed: Flags) -> tuple[list[int], float]:
     """The values most worth dropping, best first, and the score that they all reach."""
     storages = state.idle[~failed[state.trace.value[state.idle]]]
-    scores = worth(state.problem.flow, state.trace, state.peak, storages)
+    scores = candidate_scores(state.problem.flow, state.trace, state.peak, storages)
     least_score = float(scores.max(initial=0)) * _NEARLY_AS_GOOD
     best_first = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores > least_score)]
     return state.trace.value[storages[best_first]].tolist(), least_score
 
 
-def _with_detour(state: _State, value: int, least_score: float) -> _State | None:
-    """None if earlier moves have taken the value off the peak, or spoilt its detour."""
+def _with_candidate(state: _State, value: int, least_score: float) -> _State | None:
+    """None if earlier moves have taken the value off the peak, or spoilt its candidate."""
     for storage in state.idle[state.trace.value[state.idle] == value].tolist():
-        score, nodes = detour(state.problem.flow, state.trace, state.peak, storage)
+        score, nodes = best_candidate(state.problem.flow, state.trace, state.peak, storage)
         if score > least_score:
             schedule = np.insert(state.schedule, state.peak.next_use[storage], nodes)
             return _pruned(state.problem, schedule)

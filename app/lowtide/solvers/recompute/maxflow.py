@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Floats, Ints, compiled, inner
 from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.jit import Flags, Floats, Ints, compiled, inner
 
 SOURCE, SINK = 0, 1
 

@@ -4,64 +4,63 @@ Single edits rarely pay: a value made again needs its inputs, and a run that mov
 lifetimes along. So each move may take a chain of nodes with it.
 """
 
-from lowtide.solvers.chance import Dice, below, uniform
-from lowtide.solvers.compiling import inner
 from lowtide.solvers.dataflow import NONE
+from lowtide.solvers.jit import inner
 from lowtide.solvers.recompute.edits import EDITS, MOST_EDITS, Move, insert, remove
-from lowtide.solvers.recompute.graph import Graph
-from lowtide.solvers.recompute.slots import SPACING, Slots
+from lowtide.solvers.recompute.slots import SPACING, Graph, Slots
+from lowtide.solvers.rng import Rng, randrange, uniform
 
 _NEAR_SLOTS = 24 * SPACING
-_HUNTS = 12
+_MOST_DRAWS = 12
 """Draws to find a value that waits over the peak, or a node that runs twice."""
 
 
 @inner
 def propose(
-    graph: Graph, slots: Slots, move: Move, dice: Dice, peak_slot: int, adding: float
+    graph: Graph, slots: Slots, move: Move, rng: Rng, peak_slot: int, adding: float
 ) -> bool:
     """`adding` is the share of moves that add a run. As many take one away."""
-    kind = uniform(dice)
+    kind = uniform(rng)
     if kind < adding:
-        valid = _add_run(graph, slots, move, dice, peak_slot)
+        valid = _add_run(graph, slots, move, rng, peak_slot)
     elif kind < 2 * adding:
-        valid = _drop_run(graph, slots, move, dice)
+        valid = _drop_run(graph, slots, move, rng)
     else:
-        valid = _shift_run(graph, slots, move, dice)
+        valid = _shift_run(graph, slots, move, rng)
     if valid:
         _drop_unread(graph, slots, move)
     return valid
 
 
 @inner
-def _shift_run(graph: Graph, slots: Slots, move: Move, dice: Dice) -> bool:
-    """Towards its readers with the runs that feed only it, or anywhere that it may go."""
-    node = below(dice, len(graph.cost))
-    run = below(dice, slots.run_count[node])
+def _shift_run(graph: Graph, slots: Slots, move: Move, rng: Rng) -> bool:
+    """Move a run within its legal range, and maybe the runs that feed only it as well."""
+    node = randrange(rng, len(graph.cost))
+    run = randrange(rng, slots.run_count[node])
     slot = slots.runs[node, run]
     low = _earliest(graph, slots, node)
     high = _first_use(graph, slots, node) if run == 0 else _next_read(graph, slots, node, slot)
-    style = uniform(dice)
+    style = uniform(rng)
     if style < 0.25:
         target = high - 1
     elif style < 0.4:
-        target = _last_made_input(graph, slots, node, slot) + 1 + below(dice, SPACING)
+        target = _last_made_input(graph, slots, node, slot) + 1 + randrange(rng, SPACING)
     elif style < 0.7:
-        target = slot - _NEAR_SLOTS + below(dice, 2 * _NEAR_SLOTS)
+        target = slot - _NEAR_SLOTS + randrange(rng, 2 * _NEAR_SLOTS)
     else:
-        target = low + below(dice, high - low)
+        target = low + randrange(rng, high - low)
     target = _free_slot(slots, low, min(max(target, low), high - 1))
     if target == NONE:
         return False
     remove(slots, move, node, slot)
     insert(slots, move, node, target)
-    if target > slot and uniform(dice) < 0.5:
-        _pull_inputs(graph, slots, move, dice, slot)
+    if target > slot and uniform(rng) < 0.5:
+        _pull_inputs(graph, slots, move, rng, slot)
     return True
 
 
 @inner
-def _pull_inputs(graph: Graph, slots: Slots, move: Move, dice: Dice, origin: int) -> None:
+def _pull_inputs(graph: Graph, slots: Slots, move: Move, rng: Rng, origin: int) -> None:
     """Move the makers of a moved run's inputs after it, where nothing else reads them first."""
     edit = 1
     while edit < move.used[EDITS]:
@@ -71,7 +70,7 @@ def _pull_inputs(graph: Graph, slots: Slots, move: Move, dice: Dice, origin: int
             maker = graph.maker[graph.reads[at]]
             run = _run_before(slots, maker, slot)
             was = slots.runs[maker, run]
-            if was > origin or move.used[EDITS] + 2 > MOST_EDITS // 2 or uniform(dice) < 0.15:
+            if was > origin or move.used[EDITS] + 2 > MOST_EDITS // 2 or uniform(rng) < 0.15:
                 continue
             high = _next_read(graph, slots, maker, was) if run else _first_use(graph, slots, maker)
             target = _free_slot(slots, origin, min(high, slot) - 1)
@@ -81,22 +80,22 @@ def _pull_inputs(graph: Graph, slots: Slots, move: Move, dice: Dice, origin: int
 
 
 @inner
-def _add_run(graph: Graph, slots: Slots, move: Move, dice: Dice, peak_slot: int) -> bool:
+def _add_run(graph: Graph, slots: Slots, move: Move, rng: Rng, peak_slot: int) -> bool:
     """Make a value again just before a reader and, by chance, the inputs that are dead by then."""
     value, born = NONE, 0
-    at_peak = uniform(dice) < 0.5
-    for _ in range(_HUNTS):
-        value = below(dice, len(graph.maker))
-        copy = below(dice, slots.copies[value])
+    at_peak = uniform(rng) < 0.5
+    for _ in range(_MOST_DRAWS):
+        value = randrange(rng, len(graph.maker))
+        copy = randrange(rng, slots.copies[value])
         born, last = slots.born[value, copy], slots.last[value, copy]
         if not at_peak:
-            peak_slot = born + below(dice, last - born)
+            peak_slot = born + randrange(rng, last - born)
         if born <= peak_slot < last and last - born > 2 * SPACING and graph.size_bytes[value]:
             break
     reader = _next_read(graph, slots, graph.maker[value], max(peak_slot, born))
     if not _run_again(graph, slots, move, graph.maker[value], born, reader):
         return False
-    eagerness, edit = uniform(dice), 0
+    eagerness, edit = uniform(rng), 0
     while edit < move.used[EDITS]:
         node, slot = move.edits[edit, 0], move.edits[edit, 1]
         edit += 1
@@ -106,7 +105,7 @@ def _add_run(graph: Graph, slots: Slots, move: Move, dice: Dice, peak_slot: int)
             run = _run_before(slots, maker, slot)
             unedited = slots.run_count[maker] == slots.copies[source]
             dead = unedited and slots.last[source, run] < peak_slot and graph.size_bytes[source] > 0
-            if dead and uniform(dice) < eagerness:
+            if dead and uniform(rng) < eagerness:
                 _run_again(graph, slots, move, maker, max(slots.runs[maker, run], peak_slot), slot)
     return True
 
@@ -121,11 +120,11 @@ def _run_again(graph: Graph, slots: Slots, move: Move, node: int, after: int, be
 
 
 @inner
-def _drop_run(graph: Graph, slots: Slots, move: Move, dice: Dice) -> bool:
-    for _ in range(_HUNTS):
-        node = below(dice, len(graph.cost))
+def _drop_run(graph: Graph, slots: Slots, move: Move, rng: Rng) -> bool:
+    for _ in range(_MOST_DRAWS):
+        node = randrange(rng, len(graph.cost))
         if slots.run_count[node] > 1:
-            run = below(dice, slots.run_count[node])
+            run = randrange(rng, slots.run_count[node])
             if run == 0 and _first_use(graph, slots, node) < slots.runs[node, 1]:
                 run = 1
             remove(slots, move, node, slots.runs[node, run])
@@ -189,7 +188,7 @@ def _first_use(graph: Graph, slots: Slots, node: int) -> int:
 
 @inner
 def _next_read(graph: Graph, slots: Slots, node: int, after: int) -> int:
-    """Of any of the node's outputs; past the end if there is none."""
+    """The next slot that reads any of the node's outputs, or the end if there is none."""
     slot = len(slots.node_at)
     first, stop = graph.write_start[node], graph.write_start[node + 1]
     for at in range(graph.reader_start[first], graph.reader_start[stop]):
@@ -210,7 +209,7 @@ def _run_before(slots: Slots, node: int, slot: int) -> int:
 
 @inner
 def _free_slot(slots: Slots, low: int, target: int) -> int:
-    """The nearest at or before the target."""
+    """The nearest free slot at or before the target."""
     while target >= low and slots.node_at[target] != NONE:
         target -= 1
     return target if target >= low else NONE

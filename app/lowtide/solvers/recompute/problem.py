@@ -1,14 +1,14 @@
-"""What a recomputation solver is asked, and what it answers."""
+"""The recomputation problem, and how its solutions are ranked."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.dataflow import Dataflow, peak_bytes
+from lowtide.solvers.jit import Ints
 
 _CLOSE_ENOUGH = 1e-4
-"""Of the extra cost, above its lower bound."""
+"""A solution whose extra cost is within this share of the lower bound ends the search."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +40,8 @@ class Problem:
 
     def rank(self, solution: Solution) -> tuple[bool, int, float]:
         """Lower is better."""
-        too_dear = solution.extra_cost > self.max_extra_cost
-        return too_dear, max(solution.peak_bytes, self.budget_bytes), solution.extra_cost
+        too_costly = solution.extra_cost > self.max_extra_cost
+        return too_costly, max(solution.peak_bytes, self.budget_bytes), solution.extra_cost
 
     def is_settled_by(self, solution: Solution) -> bool:
         cheapest = solution.extra_cost <= self.least_extra_cost * (1 + _CLOSE_ENOUGH)

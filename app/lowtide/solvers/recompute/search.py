@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lowtide.solvers.chance import dice_for
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.effort import Effort
+from lowtide.solvers.jit import Ints
 from lowtide.solvers.recompute.anneal import Round, anneal
 from lowtide.solvers.recompute.bounds import Bounds
-from lowtide.solvers.recompute.graph import Graph, graph_of
 from lowtide.solvers.recompute.greedy import greedy
 from lowtide.solvers.recompute.problem import Problem, Solution
+from lowtide.solvers.recompute.slots import Graph, graph_of
 from lowtide.solvers.recompute.starts import Starts
 from lowtide.solvers.recompute.views import without_views
+from lowtide.solvers.rng import seeded_rng
 
 _HEATS = (0.03, 0.3, 0.1, 0.01)
 _FIRST_SWEEPS = 100
@@ -142,8 +142,8 @@ class _Searcher:
     ) -> Solution:
         def run(worker: int) -> Solution:
             heat = _HEATS[(number * effort.workers + worker) % len(_HEATS)]
-            plan, dice = Round(moves, heat, effort.deadline), dice_for(effort.seed, number, worker)
-            return anneal(problem, self.graph, start, plan, dice)
+            plan, rng = Round(moves, heat, effort.deadline), seeded_rng(effort.seed, number, worker)
+            return anneal(problem, self.graph, start, plan, rng)
 
         if not self.reorder or effort.seconds_left <= 0:
             return start

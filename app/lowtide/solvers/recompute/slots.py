@@ -1,19 +1,120 @@
-"""A schedule spread over slots with gaps between, so that a run can be put in or moved in place.
+"""The annealer's state: a graph, its schedule and the bytes that are live along it.
 
-Invariant: each node's first run comes after the first runs of all that it needs.
+The schedule is spread over slots with gaps between, so that a run of a node can be inserted or
+moved in place. Invariant: each node's first run comes after the first runs of all that it needs.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints, inner
-from lowtide.solvers.dataflow import NONE, nones
-from lowtide.solvers.recompute import profile
-from lowtide.solvers.recompute.graph import Graph
-from lowtide.solvers.recompute.profile import Profile
+from lowtide.solvers.dataflow import NONE, Dataflow, dependencies, grouped, nones, row_numbers
+from lowtide.solvers.jit import Flags, Floats, Ints, inner
 
 SPACING = 4
+"""Slots for each step of a fresh schedule."""
+BLOCK = 32
+"""Slots in each block of a profile."""
+
+
+class Graph(NamedTuple):
+    """A dataflow without views, with its edges both ways. Row n of `x` starts at `x_start[n]`."""
+
+    read_start: Ints
+    reads: Ints
+    write_start: Ints
+    reader_start: Ints
+    readers: Ints
+    need_start: Ints
+    needs: Ints
+    user_start: Ints
+    users: Ints
+    maker: Ints
+    size_bytes: Ints
+    is_output: Flags
+    cost: Floats
+    repeatable: Flags
+
+
+def graph_of(flow: Dataflow) -> Graph:
+    count, (nodes, needs) = len(flow.cost), dependencies(flow)
+    is_output = np.zeros(len(flow.maker), np.bool_)
+    is_output[flow.outputs] = True
+    reader_start, readers = grouped(flow.reads, row_numbers(flow.read_start), len(flow.maker))
+    need_start, all_needs = grouped(nodes, needs, count)
+    user_start, users = grouped(needs, nodes, count)
+    return Graph(
+        read_start=flow.read_start,
+        reads=flow.reads,
+        write_start=flow.write_start,
+        reader_start=reader_start,
+        readers=readers,
+        need_start=need_start,
+        needs=all_needs,
+        user_start=user_start,
+        users=users,
+        maker=flow.maker,
+        size_bytes=flow.size_bytes,
+        is_output=is_output,
+        cost=flow.cost,
+        repeatable=flow.repeatable,
+    )
+
+
+class Profile(NamedTuple):
+    """The live bytes at each slot: `local[s] + offset[s // BLOCK]`.
+
+    Each block of slots shares an offset, and `highest` is the maximum of its part of `local`. A
+    change over a range then costs one step a block, and a closer look only near the budget.
+    """
+
+    local: Ints
+    offset: Ints
+    highest: Ints
+
+
+def blank_profile(slots: int) -> Profile:
+    blocks = slots // BLOCK + 1
+    return Profile(*(np.zeros(length, np.int64) for length in (blocks * BLOCK, blocks, blocks)))
+
+
+@inner
+def added_excess(profile: Profile, first: int, stop: int, change: int, budget_bytes: int) -> float:
+    """What the bytes above the budget, summed over slots, would grow by."""
+    total = 0.0
+    for block in range(first // BLOCK, (stop - 1) // BLOCK + 1):
+        room = budget_bytes - profile.offset[block]
+        if profile.highest[block] + max(change, 0) > room:
+            added = 0
+            for slot in range(max(first, block * BLOCK), min(stop, (block + 1) * BLOCK)):
+                over = profile.local[np.uint64(slot)] - room
+                added += max(over + change, 0) - max(over, 0)
+            total += added
+    return total
+
+
+@inner
+def add_bytes(profile: Profile, first: int, stop: int, change: int) -> None:
+    for block in range(first // BLOCK, (stop - 1) // BLOCK + 1):
+        begin, end = block * BLOCK, (block + 1) * BLOCK
+        if first <= begin and end <= stop:
+            profile.offset[block] += change
+            continue
+        highest = -(1 << 62)
+        for slot in range(begin, end):
+            held = profile.local[np.uint64(slot)] + (change if first <= slot < stop else 0)
+            profile.local[np.uint64(slot)], highest = held, max(highest, held)
+        profile.highest[block] = highest
+
+
+@inner
+def find_peak(profile: Profile) -> tuple[int, int]:
+    """The most bytes, and the middle of a block that holds them."""
+    most, where = 0, 0
+    for block in range(len(profile.offset)):
+        if profile.highest[block] + profile.offset[block] > most:
+            most, where = profile.highest[block] + profile.offset[block], block
+    return most, where * BLOCK + BLOCK // 2
 
 
 class Slots(NamedTuple):
@@ -40,7 +141,7 @@ def blank_slots(graph: Graph, steps: int, most_runs: int) -> Slots:
         born=np.zeros((values, most_runs), np.int64),
         last=np.zeros((values, most_runs), np.int64),
         copies=np.zeros(values, np.int64),
-        profile=profile.blank_profile(slots),
+        profile=blank_profile(slots),
     )
 
 
@@ -54,7 +155,7 @@ def lay_out(graph: Graph, slots: Slots, schedule: Ints) -> None:
         slots.copies[value] = slots.run_count[graph.maker[value]]
         for copy in range(slots.copies[value]):
             born = slots.born[value, copy] = slots.runs[graph.maker[value], copy]
-            profile.add(slots.profile, born, slots.last[value, copy] + 1, graph.size_bytes[value])
+            add_bytes(slots.profile, born, slots.last[value, copy] + 1, graph.size_bytes[value])
 
 
 @inner

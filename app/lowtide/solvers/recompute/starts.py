@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.jit import Ints
 from lowtide.solvers.recompute.cuts import PeakCut
 from lowtide.solvers.recompute.greedy import greedy
 from lowtide.solvers.recompute.problem import Problem, Solution
@@ -53,7 +53,7 @@ class Starts:
         return best
 
     def _cuts_near(self, cut: PeakCut, problem: Problem, deadline: Deadline) -> list[Solution]:
-        """A ladder of prices, with more rungs where the budget or the cost limit is crossed."""
+        """Cuts at rising prices, bisected where they cross the budget or the cost limit."""
         ladder = self._ladders[cut]
 
         def is_past(price: float) -> bool:
@@ -62,8 +62,8 @@ class Starts:
                     return False
                 ladder[price] = self._problem.solution(schedule)
             found = ladder[price]
-            too_dear = found.extra_cost > problem.max_extra_cost
-            return too_dear or found.peak_bytes <= problem.budget_bytes
+            too_costly = found.extra_cost > problem.max_extra_cost
+            return too_costly or found.peak_bytes <= problem.budget_bytes
 
         low, highest = cut.moment.prices
         rungs = math.ceil(_PRICES_PER_DECADE * math.log10(highest / low)) + 1
@@ -79,7 +79,7 @@ class Starts:
         return list(ladder.values())
 
     def _spread(self, unfinished: list[Solution], best: Solution) -> Iterator[Solution]:
-        """The lowest, and then ones that cost ever less, down to the best plain order."""
+        """The starts to finish greedily: the lowest, then ever cheaper ones, then a plain order."""
         ceiling = math.nextafter(best.extra_cost, math.inf)
         for _ in range(_FINISHED_CUTS):
             cheaper = (each for each in unfinished if 0 < each.extra_cost < ceiling)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Ints
 from lowtide.solvers.dataflow import NONE, Dataflow, grouped, nones, row_numbers, rows_of
+from lowtide.solvers.jit import Flags, Ints
 
 
 @dataclass(frozen=True)

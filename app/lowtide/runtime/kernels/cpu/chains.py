@@ -9,7 +9,7 @@ import numpy as np
 from lowtide.runtime.kernels.call import Array
 from lowtide.runtime.kernels.cpu.rows import erf_each, gelu_each
 from lowtide.runtime.kernels.cpu.vectors import f32, vectorized
-from lowtide.solvers.compiling import compiled
+from lowtide.solvers.jit import compiled
 
 OPERATORS = ("Add", "Sub", "Mul", "Div", "Abs", "Neg", "Relu", "Sqrt", "Erf", "Gelu")
 """An instruction is (position here, target, first operand, last operand)."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array
 from lowtide.runtime.kernels.cpu.vectors import vectorized
-from lowtide.solvers.compiling import compiled
+from lowtide.solvers.jit import compiled
 
 Pair: TypeAlias = tuple[int, ...]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import Array
 from lowtide.runtime.kernels.cpu.vectors import decay, erf, f32, vectorized
-from lowtide.solvers.compiling import compiled
+from lowtide.solvers.jit import compiled
 
 _SUM_RUN = 1024
 """Sums are float32 over runs this long, and float64 between them."""

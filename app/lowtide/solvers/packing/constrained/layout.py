@@ -1,10 +1,10 @@
-"""What a constrained packer is asked."""
+"""The packing problem with constraints, as arrays."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints, inner
+from lowtide.solvers.jit import Ints, inner
 from lowtide.solvers.packing.problem import Problem, load_bytes
 
 FREE = -1
@@ -34,7 +34,7 @@ def owners(layout: Layout) -> Ints:
 
 
 def fixed_first(layout: Layout, order: Ints) -> Ints:
-    """Otherwise in the same order. A free buffer must see every fixed one to keep clear of it."""
+    """The order with its fixed buffers first, so that each free one can keep clear of them."""
     return order[np.argsort(layout.fixed[order] == FREE, kind="stable")]
 
 

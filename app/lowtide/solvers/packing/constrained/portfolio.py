@@ -1,4 +1,4 @@
-"""The smallest arena under constraints: first fit in several orders, then shaking and search.
+"""The smallest arena under constraints: first fit, then local search, then exact search.
 
 Each stage starts from the best packing so far, so there is a valid one whenever effort runs out.
 """
@@ -11,22 +11,21 @@ from itertools import count
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
+from lowtide.solvers.jit import Ints
 from lowtide.solvers.packing.constrained import search
-from lowtide.solvers.packing.constrained.first_fit import first_fit
+from lowtide.solvers.packing.constrained.greedy import first_fit, stack
 from lowtide.solvers.packing.constrained.layout import FREE, Layout, least_bytes
-from lowtide.solvers.packing.constrained.stacking import stack
 from lowtide.solvers.packing.greedy import first_packing
+from lowtide.solvers.packing.local_search import local_search
 from lowtide.solvers.packing.portfolio import smallest_arena as smallest_plain_arena
 from lowtide.solvers.packing.problem import Packed, Problem, arena_bytes
-from lowtide.solvers.packing.shaking import shake
 
 _GREEDY_SHARE = 0.4
 _FIRST_LOOK_SHARE = 0.1
 _PLAIN_SHARE = 0.3
-_SHAKING_SHARE = 0.25
+_LOCAL_SEARCH_SHARE = 0.25
 _PATIENCE = 300
 _FIRST_LOOK_STEPS = 50_000
 _STEPS_PER_PAUSE = 500
@@ -59,10 +58,10 @@ def smallest_arena(
     order = np.argsort(found.offsets, kind="stable")
     offsets = min(best.offsets, stack(layout, order), key=height)
     offsets = _refit(layout, offsets, order, effort.share(_GREEDY_SHARE))
-    shaken = partial(shake, outline, partial(first_fit, layout), offsets, enough_bytes)
+    improve = partial(local_search, outline, partial(first_fit, layout), offsets, enough_bytes)
     if not can_search:
-        return Packed(shaken(effort), least)
-    offsets = shaken(effort.share(_SHAKING_SHARE), _PATIENCE)
+        return Packed(improve(effort), least)
+    offsets = improve(effort.share(_LOCAL_SEARCH_SHARE), _PATIENCE)
     return tighten(layout, Packed(offsets, best.least_bytes), budget_bytes, effort)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints, compiled, inner
+from lowtide.solvers.jit import Ints, compiled, inner
 from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, owners
 
 PAUSED, PACKED, IMPOSSIBLE = range(3)

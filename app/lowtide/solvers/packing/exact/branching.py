@@ -7,21 +7,22 @@ with the fewest such options, weighted by how often it has been the cause of a f
 
 from typing import NamedTuple
 
-from lowtide.solvers.chance import Dice, uniform
-from lowtide.solvers.compiling import Floats, Ints, inner
+from lowtide.solvers.jit import Floats, Ints, inner
 from lowtide.solvers.packing.exact.state import UNPLACED, Instance, State
+from lowtide.solvers.rng import Rng, uniform
 
 WALL = 1 << 62
 
 
-class Taste(NamedTuple):
-    """What tells one run of the search from another."""
+class Heuristic(NamedTuple):
+    """How one restart of the search picks its sections and buffers."""
 
-    merit: Floats
-    """Of each buffer: the best is tried first."""
-    blame: Floats
-    """Of each section."""
-    knobs: Floats
+    priority: Floats
+    """For each buffer. The highest is tried first."""
+    failures: Floats
+    """For each section, a decaying count of the dead ends that it has caused."""
+    weights: Floats
+    """Indexed by SNUG, NOISE, LOW_FIRST and TIGHT_FIRST."""
     counts: Ints
     """Scratch space."""
 
@@ -37,7 +38,9 @@ class Valley(NamedTuple):
 
 
 @inner
-def choose(instance: Instance, state: State, taste: Taste, capacity: int) -> tuple[Valley, int]:
+def choose(
+    instance: Instance, state: State, heuristic: Heuristic, capacity: int
+) -> tuple[Valley, int]:
     """A valley and a section of it.
 
     The section is -1 if no buffer can sit in the valley, and the valley is empty if all are placed.
@@ -54,7 +57,7 @@ def choose(instance: Instance, state: State, taste: Taste, capacity: int) -> tup
         if rim < height or not state.waiting_bytes[begin]:
             continue
         valley = Valley(begin, end, rim)
-        section, score = _most_constrained(instance, state, taste, valley, capacity)
+        section, score = _most_constrained(instance, state, heuristic, valley, capacity)
         if section < 0:
             return valley, section
         if score < best_score:
@@ -64,23 +67,23 @@ def choose(instance: Instance, state: State, taste: Taste, capacity: int) -> tup
 
 @inner
 def may_sit(instance: Instance, state: State, buffer: int, valley: Valley) -> bool:
-    """For a buffer that starts in the valley."""
+    """Whether a buffer that starts in the valley may be put on its floor."""
     inside = state.offset[buffer] == UNPLACED and instance.upper[buffer] <= valley.end
     return bool(inside and state.banned_at[buffer] != state.floor[valley.begin])
 
 
 @inner
 def best_buffer(
-    instance: Instance, state: State, taste: Taste, valley: Valley, section: int, dice: Dice
+    instance: Instance, state: State, heuristic: Heuristic, valley: Valley, section: int, rng: Rng
 ) -> int:
-    """Of those that may still sit on this section; -1 if there is none."""
-    best, best_merit = -1, -1e300
+    """The best of the buffers that may still sit on this section, or -1 if there is none."""
+    best, best_priority = -1, -1e300
     for buffer in range(instance.first_from[valley.begin], instance.first_from[section + 1]):
         if instance.upper[buffer] > section and may_sit(instance, state, buffer, valley):
-            merit = taste.merit[buffer] + taste.knobs[NOISE] * uniform(dice)
-            merit += taste.knobs[SNUG] * _snugness(instance, state, buffer, valley)
-            if merit > best_merit:
-                best, best_merit = buffer, merit
+            priority = heuristic.priority[buffer] + heuristic.weights[NOISE] * uniform(rng)
+            priority += heuristic.weights[SNUG] * _snugness(instance, state, buffer, valley)
+            if priority > best_priority:
+                best, best_priority = buffer, priority
     return best
 
 
@@ -133,9 +136,9 @@ def _snugness(instance: Instance, state: State, buffer: int, valley: Valley) -> 
 
 @inner
 def _most_constrained(
-    instance: Instance, state: State, taste: Taste, valley: Valley, capacity: int
+    instance: Instance, state: State, heuristic: Heuristic, valley: Valley, capacity: int
 ) -> tuple[int, float]:
-    counts, height = taste.counts, state.floor[valley.begin]
+    counts, height = heuristic.counts, state.floor[valley.begin]
     for section in range(valley.begin, valley.end + 1):
         counts[section] = 0
     least_waste = valley.rim - height
@@ -145,7 +148,7 @@ def _most_constrained(
             counts[instance.upper[buffer]] -= 1
             least_waste = min(least_waste, instance.size[buffer])
     best, best_score, sitters = -1, 1e300, 0
-    base = 1 + taste.knobs[LOW_FIRST] * height / capacity
+    base = 1 + heuristic.weights[LOW_FIRST] * height / capacity
     for section in range(valley.begin, valley.end):
         sitters += counts[section]
         spare_bytes = capacity - height - state.waiting_bytes[section]
@@ -153,8 +156,8 @@ def _most_constrained(
         if not options:
             return section, -1.0
         if sitters:
-            looseness = base + taste.knobs[TIGHT_FIRST] * spare_bytes / capacity
-            score = (options - 0.99) * looseness / taste.blame[section]
+            looseness = base + heuristic.weights[TIGHT_FIRST] * spare_bytes / capacity
+            score = (options - 0.99) * looseness / heuristic.failures[section]
             if score < best_score:
                 best, best_score = section, score
     return best, best_score

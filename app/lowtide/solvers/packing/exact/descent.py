@@ -11,10 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.solvers.chance import Dice
-from lowtide.solvers.compiling import Ints, compiled, inner
+from lowtide.solvers.jit import Ints, compiled, inner
 from lowtide.solvers.packing.exact.branching import (
-    Taste,
+    Heuristic,
     Valley,
     best_buffer,
     choose,
@@ -32,6 +31,7 @@ from lowtide.solvers.packing.exact.state import (
     rewind,
     trail_has_room,
 )
+from lowtide.solvers.rng import Rng
 
 PACKED, IMPOSSIBLE, GAVE_UP, PAUSED = range(4)
 
@@ -63,8 +63,8 @@ def descend(
     instance: Instance,
     state: State,
     stack: Stack,
-    taste: Taste,
-    dice: Dice,
+    heuristic: Heuristic,
+    rng: Rng,
     capacity: int,
     most_steps: int,
 ) -> tuple[int, int]:
@@ -78,14 +78,14 @@ def descend(
     for steps in range(most_steps):
         if depth + 2 >= len(stack.steps) or not trail_has_room(state):
             return GAVE_UP, steps
-        if entering and not _open_step(instance, state, stack, taste, depth, capacity):
+        if entering and not _open_step(instance, state, stack, heuristic, depth, capacity):
             return PACKED, steps
         entering = False
-        if _try_next(instance, state, stack, taste, dice, depth, capacity):
-            entering = _holds(instance, state, stack, taste, depth, capacity)
+        if _try_next(instance, state, stack, heuristic, rng, depth, capacity):
+            entering = _holds(instance, state, stack, heuristic, depth, capacity)
             depth += entering
             continue
-        taste.blame[max(stack.steps[depth, _SECTION], stack.steps[depth, _BEGIN])] += 1
+        heuristic.failures[max(stack.steps[depth, _SECTION], stack.steps[depth, _BEGIN])] += 1
         depth = _jump_back(stack, depth)
         if depth < 0:
             return IMPOSSIBLE, steps
@@ -95,9 +95,9 @@ def descend(
 
 @inner
 def _open_step(
-    instance: Instance, state: State, stack: Stack, taste: Taste, depth: int, capacity: int
+    instance: Instance, state: State, stack: Stack, heuristic: Heuristic, depth: int, capacity: int
 ) -> bool:
-    valley, section = choose(instance, state, taste, capacity)
+    valley, section = choose(instance, state, heuristic, capacity)
     step = stack.steps[depth]
     step[_BEGIN], step[_END], step[_RIM] = valley.begin, valley.end, valley.rim
     step[_SECTION], step[_TRIED] = section, _NOTHING_YET
@@ -114,8 +114,8 @@ def _try_next(
     instance: Instance,
     state: State,
     stack: Stack,
-    taste: Taste,
-    dice: Dice,
+    heuristic: Heuristic,
+    rng: Rng,
     depth: int,
     capacity: int,
 ) -> bool:
@@ -131,7 +131,7 @@ def _try_next(
     step[_FIRST], step[_STOP], step[_TRIED] = valley.begin, valley.end, _LAST_OPTION
     if section < 0:
         return valley.rim < capacity and not wastes_a_place(instance, state, valley)
-    buffer = best_buffer(instance, state, taste, valley, section, dice)
+    buffer = best_buffer(instance, state, heuristic, valley, section, rng)
     if buffer < 0:
         return may_stay_empty(instance, state, valley, section, capacity)
     step[_TRIED] = buffer
@@ -142,7 +142,7 @@ def _try_next(
 
 @inner
 def _holds(
-    instance: Instance, state: State, stack: Stack, taste: Taste, depth: int, capacity: int
+    instance: Instance, state: State, stack: Stack, heuristic: Heuristic, depth: int, capacity: int
 ) -> bool:
     """Carry out the option, and check that every section can still be filled."""
     step = stack.steps[depth]
@@ -156,7 +156,7 @@ def _holds(
     first, stop = lift(instance, state, begin, end, height)
     section = overfull_section(instance, state, first, stop, capacity)
     if section >= 0:
-        taste.blame[section] += 1
+        heuristic.failures[section] += 1
         _mark_why_overfull(state, stack, depth, section, capacity)
     return section < 0
 

@@ -1,8 +1,8 @@
 """Closes in on the smallest arena with many short searches, each at a capacity of its own.
 
 How long one search takes varies by orders of magnitude with its first choices. So searches start
-over, with another taste, after a number of steps that follows Luby's sequence: within a
-logarithmic factor of the best fixed limit, and unbounded, so that a proof is reached in the end.
+over, with another branching heuristic, after a number of steps that follows Luby's sequence. That
+is within a logarithmic factor of the best fixed limit, and unbounded, so a proof comes in the end.
 """
 
 import math
@@ -12,10 +12,9 @@ from functools import partial
 
 import numpy as np
 
-from lowtide.solvers.chance import dice_for
-from lowtide.solvers.compiling import Floats, Ints
 from lowtide.solvers.effort import Effort
-from lowtide.solvers.packing.exact.branching import Taste
+from lowtide.solvers.jit import Floats, Ints
+from lowtide.solvers.packing.exact.branching import Heuristic
 from lowtide.solvers.packing.exact.descent import (
     GAVE_UP,
     IMPOSSIBLE,
@@ -26,6 +25,7 @@ from lowtide.solvers.packing.exact.descent import (
 )
 from lowtide.solvers.packing.exact.state import Instance, blank_state, instance_of
 from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
+from lowtide.solvers.rng import seeded_rng
 
 _MOST_BUFFERS = 4000
 _MOST_COVERED_SECTIONS = 3_000_000
@@ -33,10 +33,10 @@ _MOST_COVERED_SECTIONS = 3_000_000
 _STEPS_PER_BUFFER = 4
 _BATCH_STEPS = 2048
 _RESTARTS_PER_ROUND = 8
-_BLAME_KEPT = 0.8
+_FAILURE_DECAY = 0.8
 
 # The weights of snug fits, of noise, and of low and of tight sections.
-_KNOBS = np.array(
+_WEIGHTS = np.array(
     [(0, 0.1, 0, 0), (0.3, 0.1, 10, 10), (0.3, 1, 0, 0), (1, 0.3, 0, 30), (1, 0.1, 0, 0)]
 )
 
@@ -46,8 +46,8 @@ often the easiest, since every wasted byte shows at once."""
 
 
 @dataclass(frozen=True)
-class _Standing:
-    """In units of the sizes' greatest common divisor."""
+class _Incumbent:
+    """The best packing so far. Its heights are in units of the sizes' greatest common divisor."""
 
     offsets: Ints
     arena: int
@@ -71,18 +71,18 @@ def tighten(problem: Problem, offsets: Ints, enough_bytes: int, effort: Effort) 
     unit = int(np.gcd.reduce(problem.size))
     plain = Problem(*_in_cliques(problem), problem.size // unit)
     arena = math.ceil((offsets + problem.size).max() / unit)
-    best = _Standing(offsets, arena, int(load_bytes(plain).max()), enough_bytes // unit)
+    best = _Incumbent(offsets, arena, int(load_bytes(plain).max()), enough_bytes // unit)
     if best.is_settled:
         return Packed(offsets, best.least * unit)
     instance = instance_of(plain)
     workers = [_Worker(instance, unit, effort, number) for number in range(effort.workers)]
     with ThreadPoolExecutor(effort.cores) as pool:
         while not best.is_settled and not all(worker.is_spent for worker in workers):
-            found = list(pool.map(partial(_Worker.improve, standing=best), workers))
-            lowest = min(found, key=lambda standing: standing.arena)
+            found = list(pool.map(partial(_Worker.improve, incumbent=best), workers))
+            lowest = min(found, key=lambda incumbent: incumbent.arena)
             if lowest.arena < best.arena:
                 effort.report(f"The best arena so far is {lowest.arena * unit:,} bytes.")
-            best = replace(lowest, least=max(standing.least for standing in found))
+            best = replace(lowest, least=max(incumbent.least for incumbent in found))
     return Packed(best.offsets, best.least * unit)
 
 
@@ -92,15 +92,15 @@ def warm_up() -> None:
 
 
 class _Worker:
-    """One thread's restarts. Its number sets it apart in the cycles of aims, merits and knobs."""
+    """One thread's restarts. Its number sets it apart in the cycles of aims and heuristics."""
 
     def __init__(self, instance: Instance, unit: int, effort: Effort, number: int) -> None:
         self._instance, self._unit, self._effort, self._number = instance, unit, effort, number
         self._state, self._stack = blank_state(instance), blank_stack(instance)
-        self._dice = dice_for(effort.seed, number)
-        self._blame = np.ones(len(self._state.floor))
+        self._rng = seeded_rng(effort.seed, number)
+        self._failures = np.ones(len(self._state.floor))
         widths = instance.upper - instance.lower
-        self._merits = [
+        self._priorities = [
             _ranks(widths + instance.size / (instance.size.max() + 1)),
             _ranks(widths * instance.size.astype(np.float64)),
             _ranks(instance.size.astype(np.float64)),
@@ -113,31 +113,36 @@ class _Worker:
         most_steps = self._effort.iterations or math.inf
         return self._effort.seconds_left <= 0 or self._steps >= most_steps
 
-    def improve(self, standing: _Standing) -> _Standing:
+    def improve(self, incumbent: _Incumbent) -> _Incumbent:
         for _ in range(_RESTARTS_PER_ROUND):
-            if standing.is_settled or self.is_spent:
+            if incumbent.is_settled or self.is_spent:
                 break
-            standing = self._restart(standing)
-        return standing
+            incumbent = self._restart(incumbent)
+        return incumbent
 
-    def _restart(self, standing: _Standing) -> _Standing:
+    def _restart(self, incumbent: _Incumbent) -> _Incumbent:
         turn, self._restarts = self._restarts + self._number, self._restarts + 1
-        low = max(standing.least, standing.enough)
-        aim = 0.0 if standing.enough >= standing.least and turn % 8 else _AIMS[turn % len(_AIMS)]
-        capacity = low + int(aim * (standing.arena - 1 - low))
-        self._blame = 1 + _BLAME_KEPT * (self._blame - 1)
-        merit, knobs = self._merits[turn % len(self._merits)], _KNOBS[turn % len(_KNOBS)]
-        taste = Taste(merit, self._blame, knobs, np.zeros(len(self._blame) + 1, np.int64))
-        outcome = self._descend(taste, capacity)
+        low = max(incumbent.least, incumbent.enough)
+        aim = 0.0 if incumbent.enough >= incumbent.least and turn % 8 else _AIMS[turn % len(_AIMS)]
+        capacity = low + int(aim * (incumbent.arena - 1 - low))
+        self._failures = 1 + _FAILURE_DECAY * (self._failures - 1)
+        priority, weights = (
+            self._priorities[turn % len(self._priorities)],
+            _WEIGHTS[turn % len(_WEIGHTS)],
+        )
+        heuristic = Heuristic(
+            priority, self._failures, weights, np.zeros(len(self._failures) + 1, np.int64)
+        )
+        outcome = self._descend(heuristic, capacity)
         if outcome == PACKED:
             arena = int((self._state.offset + self._instance.size).max())
-            return replace(standing, offsets=self._state.offset * self._unit, arena=arena)
-        return replace(standing, least=capacity + 1) if outcome == IMPOSSIBLE else standing
+            return replace(incumbent, offsets=self._state.offset * self._unit, arena=arena)
+        return replace(incumbent, least=capacity + 1) if outcome == IMPOSSIBLE else incumbent
 
-    def _descend(self, taste: Taste, capacity: int) -> int:
+    def _descend(self, heuristic: Heuristic, capacity: int) -> int:
         """One search from the start, in batches, so that the deadline can end it."""
         limit = _STEPS_PER_BUFFER * len(self._instance.size) * _luby(self._restarts)
-        search = partial(descend, self._instance, self._state, self._stack, taste, self._dice)
+        search = partial(descend, self._instance, self._state, self._stack, heuristic, self._rng)
         self._stack.cursor[:] = 0
         outcome, taken = PAUSED, 0
         while outcome == PAUSED and taken < limit and self._effort.seconds_left > 0:

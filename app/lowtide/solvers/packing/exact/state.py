@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints, inner
+from lowtide.solvers.jit import Ints, inner
 from lowtide.solvers.packing.problem import Problem, load_bytes
 
 UNPLACED = -1
@@ -94,7 +94,7 @@ def trail_has_room(state: State) -> bool:
 
 @inner
 def place(instance: Instance, state: State, buffer: int) -> None:
-    """On the floor, which is level under it. `lift` must follow."""
+    """Put the buffer on the floor, which is level under it. `lift` must follow."""
     lower, upper, size = instance.lower[buffer], instance.upper[buffer], instance.size[buffer]
     height = state.floor[lower]
     assign(state, state.offset, buffer, height)
@@ -128,7 +128,7 @@ def lift(instance: Instance, state: State, begin: int, end: int, height: int) ->
 
 @inner
 def overfull_section(instance: Instance, state: State, first: int, stop: int, capacity: int) -> int:
-    """One in which no waiting buffer can go low enough for the rest to fit above it; else -1."""
+    """A section where no waiting buffer can go low enough for the rest to fit above it, or -1."""
     for section in range(first, stop):
         highest = capacity - state.waiting_bytes[section]
         if not state.waiting_bytes[section]:

@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints
 from lowtide.solvers.dataflow import (
     NONE,
     Dataflow,
@@ -21,6 +20,7 @@ from lowtide.solvers.dataflow import (
     rows_of,
 )
 from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.jit import Ints
 from lowtide.solvers.walks import post_order
 
 Priority = Callable[[int, int, int], tuple[int, ...]]
@@ -37,7 +37,7 @@ _PRIORITIES: dict[str, Priority] = {
 
 @dataclass(frozen=True)
 class _Links:
-    """Who waits for whom, with each view standing for its storage."""
+    """The graph's edges as lists. A read of a view counts as a read of its storage."""
 
     needs: list[list[int]]
     needed_by: list[list[int]]
@@ -45,7 +45,7 @@ class _Links:
     """For each node, the storage that it reads and that is freed after its last reader."""
     reader_count: list[int]
     reader_sum: list[int]
-    """For each storage, the sum of its readers' numbers. When one reader is left, it is that one."""
+    """For each storage, the sum of its readers' numbers. It identifies the last reader left."""
     size_bytes: list[int]
     made_bytes: list[int]
 

@@ -1,8 +1,9 @@
-"""Detours: ways to drop one storage over the peak and make it again before its next use.
+"""Candidates for rematerialization: drop a storage over the peak, and recompute it before use.
 
-A detour starts as the storage's own node and its views. Inputs of theirs that were dead at the
-peak would have to stay alive, which eats into the gain, so the largest of those is made again
-too, and so on. Of the chains met on the way, the one that frees most per unit of cost wins.
+A candidate is a chain of nodes to run again. It starts as the storage's own node and its views.
+Inputs of theirs that were dead at the peak would have to stay alive, which eats into the gain, so
+the largest of those is recomputed too, and so on. Of the chains met on the way, the one that frees
+most bytes per unit of cost wins.
 
 A chain's length is capped, so finding one costs the same on a graph of any size.
 """
@@ -11,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Floats, Ints, compiled
 from lowtide.solvers.dataflow import NONE, Dataflow, Trace, nones, reads_of
+from lowtide.solvers.jit import Floats, Ints, compiled
 
 _MOST_NODES = 64
 _MOST_WANTED = 512
@@ -23,7 +24,7 @@ class Peak(NamedTuple):
 
     By storage: `next_use` is its first read from that step on, and `next_view` chains the copies
     that share it. Bytes freed beyond `excess_bytes` are worth nothing. `least_cost` is added to
-    every cost, so that free detours rank by their bytes.
+    every cost, so that free candidates rank by their bytes.
     """
 
     step: int
@@ -64,15 +65,15 @@ def idle_storages(flow: Dataflow, trace: Trace, peak: Peak) -> Ints:
     return np.flatnonzero(idle & (flow.size_bytes[trace.value] > 0))
 
 
-def worth(flow: Dataflow, trace: Trace, peak: Peak, storages: Ints) -> Floats:
-    """For each storage, the bytes that its best detour frees per unit of cost; 0 with none."""
+def candidate_scores(flow: Dataflow, trace: Trace, peak: Peak, storages: Ints) -> Floats:
+    """For each storage, the bytes that its best candidate frees per unit of cost; 0 with none."""
     scores = np.zeros(len(storages))
     _score(flow, trace, peak, _blank_chain(flow, trace), storages, scores)
     return scores
 
 
-def detour(flow: Dataflow, trace: Trace, peak: Peak, storage: int) -> tuple[float, Ints]:
-    """A storage's worth, and the nodes to run before `peak.next_use[storage]`, in order."""
+def best_candidate(flow: Dataflow, trace: Trace, peak: Peak, storage: int) -> tuple[float, Ints]:
+    """A storage's score, and the nodes to run before `peak.next_use[storage]`, in order."""
     chain = _blank_chain(flow, trace)
     score, length = _grow(flow, trace, peak, chain, storage)
     return score, np.sort(chain.nodes[:length])

@@ -1,42 +1,43 @@
-"""Paint the arena with each buffer in turn, and note what it covers.
+"""Finds which buffer reuses which other buffer's bytes in a finished arena.
 
-The arena is a row of runs, each with its last owner. A buffer cuts at most two runs and replaces
-those between with one, so n buffers make at most 3n takeovers, in O(n log n).
+It sweeps through the buffers in order of time. The arena is a row of runs of bytes, each with its
+last owner. A buffer cuts at most two runs and replaces those between with one, so n buffers give
+at most 3n reuses, in O(n log n).
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Flags, Ints, compiled, inner
+from lowtide.solvers.jit import Flags, Ints, compiled, inner
 
 _NOBODY = -1
 
 
-class Takeovers(NamedTuple):
-    """`heir` is the next to use `size` bytes at `offset` after `previous`. Both are rows."""
+class Reuses(NamedTuple):
+    """Buffer number `successor` is the next to use `size` bytes at `offset` after `previous`."""
 
-    heir: Ints
+    successor: Ints
     previous: Ints
     offset: Ints
     size: Ints
 
 
-def takeovers(lower: Ints, offset: Ints, size: Ints) -> Takeovers:
-    """In order of time, for buffers of at least one byte."""
+def find_reuses(lower: Ints, offset: Ints, size: Ints) -> Reuses:
+    """Every reuse, in order of time. Each buffer must have at least one byte."""
     rows = np.argsort(lower, kind="stable")
     edges, at = np.unique(np.concatenate((offset, offset + size)), return_inverse=True)
     leaves = 1 << len(edges).bit_length()
     found = np.empty((3 * len(rows), 4), dtype=np.int64)
     owner, run_end = np.full(leaves, _NOBODY), np.full(leaves, leaves)
     tree = np.zeros(2 * leaves, np.bool_)
-    count = _paint(rows, at[: len(rows)], at[len(rows) :], owner, run_end, tree, found)
-    heir, previous, start, end = found[:count].T
-    return Takeovers(heir, previous, edges[start], edges[end] - edges[start])
+    count = _sweep(rows, at[: len(rows)], at[len(rows) :], owner, run_end, tree, found)
+    successor, previous, start, end = found[:count].T
+    return Reuses(successor, previous, edges[start], edges[end] - edges[start])
 
 
 @compiled
-def _paint(
+def _sweep(
     rows: Ints, start: Ints, end: Ints, owner: Ints, run_end: Ints, tree: Flags, found: Ints
 ) -> int:
     """`tree` marks the edges where a run starts, and each subtree that has one."""

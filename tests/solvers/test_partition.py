@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from lowtide.solvers.dataflow import starts_of
-from lowtide.solvers.partition.chain import Chain, held_bytes
-from lowtide.solvers.partition.cuts import best_bounds
+from lowtide.solvers.partition import Chain, best_bounds, held_bytes
 
 pytestmark = pytest.mark.slow
 

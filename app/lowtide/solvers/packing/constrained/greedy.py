@@ -1,15 +1,11 @@
-"""First fit: take buffers in a given order, and put each at the lowest offset that is allowed.
-
-Each placed neighbour rules out one range of offsets. A tree over the pieces, in order of time,
-holds the latest end among those placed, so finding k neighbours costs O(k log n).
-"""
+"""Two greedy packers that keep the constraints. Each takes the buffers in a given order."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.compiling import Ints, compiled, inner
 from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.jit import Ints, compiled, inner
 from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, fixed_first, owners
 from lowtide.solvers.packing.problem import leaf_count
 
@@ -34,7 +30,11 @@ class _Ranges(NamedTuple):
 
 
 def first_fit(layout: Layout, order: Ints, limit_bytes: int, deadline: Deadline) -> Ints | None:
-    """None as soon as the arena reaches `limit_bytes`, or at the deadline."""
+    """Put each buffer at the lowest allowed offset. None at `limit_bytes` or at the deadline.
+
+    Each placed neighbour rules out one range of offsets. A tree over the pieces, in order of time,
+    holds the latest end among those placed, so finding k neighbours costs O(k log n).
+    """
     by_time = np.argsort(layout.lower, kind="stable")
     leaves = leaf_count(max(len(by_time), 1))
     tree, leaf_of = np.zeros(2 * leaves, np.int64), leaves + np.argsort(by_time)
@@ -121,3 +121,57 @@ def _sift(ranges: _Ranges, count: int, slot: int, start: int, end: int) -> None:
         ranges.start[slot], ranges.end[slot] = ranges.start[child], ranges.end[child]
         slot = child
     ranges.start[slot], ranges.end[slot] = start, end
+
+
+def stack(layout: Layout, order: Ints) -> Ints:
+    """Drop each buffer on top of the fixed ones and of those before it.
+
+    It never fills a hole, but it takes O(n log n) on every input. A tree over the sections holds,
+    at each node, the height that covers all of its range and the greatest height within it.
+    """
+    queue = fixed_first(layout, order)
+    nodes = 2 * leaf_count(int(layout.upper.max(initial=0)) + 1)
+    offsets = layout.fixed.copy()
+    _drop_all(layout, queue, np.zeros(nodes, np.int64), np.zeros(nodes, np.int64), offsets)
+    return offsets
+
+
+@compiled
+def _drop_all(layout: Layout, order: Ints, covering: Ints, within: Ints, offsets: Ints) -> None:
+    for buffer in order:
+        first, past = layout.first_piece[buffer], layout.first_piece[buffer + 1]
+        if offsets[buffer] == FREE:
+            floor = 0
+            for piece in range(first, past):
+                height = _height(covering, within, layout.lower[piece], layout.upper[piece])
+                floor = max(floor, height - layout.bottom[piece])
+            offsets[buffer] = aligned(floor, layout.alignment[buffer])
+        for piece in range(first, past):
+            top = offsets[buffer] + layout.top[piece]
+            _cover(covering, within, layout.lower[piece], layout.upper[piece], top)
+
+
+@inner
+def _height(covering: Ints, within: Ints, lower: int, upper: int) -> int:
+    left, right = lower + len(within) // 2, upper + len(within) // 2
+    first, last, height = left, right - 1, 0
+    while first:
+        height = max(height, covering[first], covering[last])
+        if left < right:
+            height = max(height, within[left] * (left & 1), within[right - 1] * (right & 1))
+        left, right, first, last = (left + 1) >> 1, right >> 1, first >> 1, last >> 1
+    return height
+
+
+@inner
+def _cover(covering: Ints, within: Ints, lower: int, upper: int, height: int) -> None:
+    left, right = lower + len(within) // 2, upper + len(within) // 2
+    first, last = left, right - 1
+    while first:
+        within[first], within[last] = max(within[first], height), max(within[last], height)
+        if left < right and left & 1:
+            covering[left], within[left] = max(covering[left], height), max(within[left], height)
+        if left < right and right & 1:
+            node = right - 1
+            covering[node], within[node] = max(covering[node], height), max(within[node], height)
+        left, right, first, last = (left + 1) >> 1, right >> 1, first >> 1, last >> 1

@@ -1,4 +1,4 @@
-"""How solvers are compiled, and where the machine code is kept."""
+"""Decorators that compile the solvers with numba, and cache the machine code."""
 
 import hashlib
 from collections.abc import Callable
@@ -26,8 +26,8 @@ def compiled(function: _Function) -> _Function:
     config: Any = numba.config
     chosen = config.CACHE_DIR
     # numba reads the setting while it decorates, so other users of numba never see ours.
-    edition = _edition(Path(function.__code__.co_filename).parent)
-    config.CACHE_DIR = str(Path(chosen or user_cache_path("lowtide")) / f"solvers-{edition}")
+    version = _sources_hash(Path(function.__code__.co_filename).parent)
+    config.CACHE_DIR = str(Path(chosen or user_cache_path("lowtide")) / f"solvers-{version}")
     try:
         return cast(_Function, numba.njit(cache=True, nogil=True)(function))
     except RuntimeError:
@@ -39,15 +39,15 @@ def compiled(function: _Function) -> _Function:
 def inner(function: _Function) -> _Function:
     """For a step of an inner loop: it allocates nothing, and only compiled code can call it.
 
-    Counting references to each array of a record, at every call, would take most of its time, and
-    a way in from Python most of the time to compile it.
+    Counting references to each array of a record at every call would take most of its run time,
+    and a wrapper for Python callers most of its compile time.
     """
     options: Any = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return cast(_Function, numba.njit(forceinline=True, error_model="numpy", **options)(function))
 
 
 @cache
-def _edition(folder: Path) -> str:
+def _sources_hash(folder: Path) -> str:
     """numba misses a change to a callee or a record in another file; a hash of them all doesn't."""
     sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
     return hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:12]

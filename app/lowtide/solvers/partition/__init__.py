@@ -1,1 +1,0 @@
-"""Cutting a chain of steps into stages of balanced memory."""

@@ -1,1 +1,0 @@
-"""Who takes over whose bytes in a finished arena."""

@@ -1,1 +1,0 @@
-"""Exact ordering, one segment of a graph at a time."""
