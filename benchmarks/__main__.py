@@ -16,7 +16,7 @@ from tempfile import TemporaryDirectory
 from platformdirs import user_cache_path
 
 from benchmarks.page import BadPage, read_entries
-from benchmarks.running import Outcome, run
+from benchmarks.runner import Outcome, run
 from benchmarks.suite import Folders
 from benchmarks.suites import SUITES
 

@@ -1,4 +1,4 @@
-"""What a suite is: the columns of one table, and the cases that give its rows."""
+"""What a suite is: the columns of one table, the cases that give its rows, and cell formats."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,6 +8,8 @@ from typing import Generic, TypeVar
 Row = TypeVar("Row")
 
 MISSES = "misses"
+
+MIB = 1 << 20
 
 
 class Missing(Exception):
@@ -53,3 +55,24 @@ class Suite(Generic[Row]):
         misses = (miss for miss, is_met in (self.targets or {}).items() if not is_met(row))
         own = {column.title: column.cell(row) for column in self.columns}
         return {**own, MISSES: ", ".join(misses)}
+
+
+def mib(size_bytes: float) -> str:
+    return f"{size_bytes / MIB:.1f}"
+
+
+def times(ratio: float, digits: int = 2) -> str:
+    return f"{ratio:.{digits}f}x"
+
+
+def excess(share: float) -> str:
+    """Exactly none is told apart from too little to show."""
+    return f"{share:.3%}" if share else "0"
+
+
+def error(share: float) -> str:
+    return f"{share:.3f}" if share >= 0.01 else f"{share:.1e}".replace("e-0", "e-")
+
+
+def code(text: str) -> str:
+    return f"`{text}`" if text else ""

@@ -10,7 +10,7 @@ import numpy as np
 import omnimalloc
 from omnimalloc.allocators import BaseAllocator
 
-from benchmarks.suites.packing import Arena
+from benchmarks.probes.records import Arena
 from lowtide.contract.cores import usable_cores
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.formats.buffer_csv import read_buffers

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from benchmarks.probes.records import Run
 from benchmarks.probes.sessions import Variant
-from benchmarks.suites.executor import Run
 from benchmarks.timing import in_turns
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.operators import all_nodes

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
+from benchmarks.probes.records import Cost
 from benchmarks.processes import in_fresh_process
-from benchmarks.suites.peers import Cost
 from benchmarks.timing import Timing, in_turns
 from lowtide.runtime.ort import resident
 

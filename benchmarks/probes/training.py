@@ -11,7 +11,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import lowtide.torch
 from benchmarks.inputs.classifiers import CLASSIFIERS, Classifier
-from benchmarks.suites.training import BUDGETS, CHECKPOINT, EAGER, PARTITIONER_SHARES, Step
+from benchmarks.probes.records import BUDGETS, CHECKPOINT, EAGER, PARTITIONER_SHARES, Step
 from benchmarks.timing import in_turns
 
 _ROUNDS = 5

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import partial
 from unittest import mock
 
-from benchmarks.cells import MIB, error, mib, times
 from benchmarks.inputs import onnx_model
+from benchmarks.probes.records import Run
 from benchmarks.processes import in_fresh_process, optimized
-from benchmarks.suite import Column, Folders, Suite
+from benchmarks.suite import Column, Folders, Suite, error, mib, times
 
 _FLAGS = {
     "onnxruntime": "--time-limit 10",
@@ -21,21 +21,6 @@ _TARGETS = {"minilm": "onnxruntime", "whisper": "onnxruntime"} | dict.fromkeys(
 _ONE_THREAD = dict.fromkeys(
     ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
-
-
-@dataclass(frozen=True)
-class Run:
-    error: float
-    allowed_error: float
-    arena_bytes: int
-    measured_bytes: int
-    outside_count: int
-    latency_ratio: float
-
-    @property
-    def fits(self) -> bool:
-        """An arena promises nothing about the values that it has no place for."""
-        return self.outside_count > 0 or self.measured_bytes <= 1.1 * self.arena_bytes + 16 * MIB
 
 
 @dataclass(frozen=True)

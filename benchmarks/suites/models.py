@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks.cells import code, mib, times
 from benchmarks.inputs import onnx_model
 from benchmarks.processes import Job, optimized
-from benchmarks.suite import Column, Folders, Suite
+from benchmarks.suite import Column, Folders, Suite, code, mib, times
 from lowtide.contract.results import Measurement
 
 

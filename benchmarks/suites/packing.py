@@ -1,25 +1,17 @@
 """Arenas for public buffer lists: from `lowtide optimize`, and beside other allocators."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from statistics import median
 
-from benchmarks.cells import excess
 from benchmarks.inputs import buffer_lists
+from benchmarks.probes.records import Arena
 from benchmarks.processes import optimized
-from benchmarks.suite import Column, Folders, Suite
+from benchmarks.suite import Column, Folders, Suite, excess
 
 _LIMIT_SECONDS = 20
 _RACE_SECONDS = 2
 _PEERS = ("supermalloc", "simulated_annealing", "telamalloc", "greedy_by_size", "best_fit")
-
-
-@dataclass(frozen=True)
-class Arena:
-    excess: float
-    """Over the peak, which no arena can be under."""
-    seconds: float
 
 
 Arenas = Sequence[Arena]

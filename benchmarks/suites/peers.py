@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks.cells import mib, times
 from benchmarks.inputs import onnx_model
-from benchmarks.suite import Column, Folders, Suite
+from benchmarks.probes.records import Cost
+from benchmarks.suite import Column, Folders, Suite, mib, times
 from benchmarks.suites.models import SUBJECTS
 
 _VARIANTS = (
@@ -16,12 +16,6 @@ _VARIANTS = (
     "onnxslim",
     "lowtide",
 )
-
-
-@dataclass(frozen=True)
-class Cost:
-    activation_bytes: int
-    latency_ratio: float
 
 
 @dataclass(frozen=True)

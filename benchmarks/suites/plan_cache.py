@@ -9,10 +9,9 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
-from benchmarks.cells import code
 from benchmarks.inputs import onnx_model, saved, unpublished_graph
 from benchmarks.processes import Job, optimize
-from benchmarks.suite import Column, Folders, Suite
+from benchmarks.suite import Column, Folders, Suite, code
 
 if TYPE_CHECKING:
     import onnx

@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks.cells import times
 from benchmarks.processes import in_fresh_process
-from benchmarks.suite import Column, Folders, Suite
+from benchmarks.suite import Column, Folders, Suite, times
 
 _LAYERS = (4, 40, 400)
 _NODES = (100, 1000, 10_000)
@@ -27,7 +26,7 @@ class Growth:
 
 
 def _compile(name: str, about: str, _: Folders) -> Iterator[Growth]:
-    from benchmarks.probes.compiling import seconds_by_depth
+    from benchmarks.probes.compile_time import seconds_by_depth
 
     stages = in_fresh_process(seconds_by_depth, name, _LAYERS)
     totals = [sum(each.values()) for each in stages]

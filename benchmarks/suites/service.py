@@ -1,34 +1,10 @@
 """The service against its targets."""
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
+from benchmarks.probes.records import Figure
 from benchmarks.suite import Column, Folders, Suite
-
-
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    value: float
-    digits: int = 2
-    at_least: float = -math.inf
-    at_most: float = math.inf
-    worst: float | None = None
-    """Where the value is a median, and every trial must meet the target."""
-
-    @property
-    def is_met(self) -> bool:
-        return self.at_least <= self.value and (self.worst or self.value) <= self.at_most
-
-    @property
-    def target(self) -> str:
-        bounds = {"at least": self.at_least, "at most": self.at_most}
-        return "".join(f"{word} {n:,g}" for word, n in bounds.items() if math.isfinite(n))
-
-    def written(self, number: float | None) -> str:
-        return "" if number is None else f"{number:,.{self.digits}f}"
 
 
 def _measure(case: str, _: Folders) -> Iterator[Figure]:

@@ -1,28 +1,13 @@
 """A training step under `lowtide.torch`, beside PyTorch's own ways to save memory."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 
-from benchmarks.cells import mib, times
+from benchmarks.probes.records import BUDGETS, CHECKPOINT, EAGER, PARTITIONER_SHARES, Step
 from benchmarks.processes import in_fresh_process
-from benchmarks.suite import Column, Folders, Suite
-
-EAGER = "eager, MiB"
-CHECKPOINT = "`checkpoint`"
-PARTITIONER_SHARES = {f"partitioner, {share}": share for share in (0.5, 0.3)}
-BUDGETS = {f"lowtide, {budget}": budget for budget in ("50%", "40%")}
+from benchmarks.suite import Column, Folders, Suite, mib, times
 
 _MOST_GRADIENT_ERROR = 1e-4
-
-
-@dataclass(frozen=True)
-class Step:
-    peak_bytes: int
-    predicted_bytes: int | None
-    time_ratio: float
-    gradient_error: float
-    """The largest difference from eager's under one seed, over the largest gradient."""
 
 
 Steps = Mapping[str, Step]

@@ -7,8 +7,9 @@ import pytest
 from benchmarks import machine
 from benchmarks.__main__ import PAGE, main
 from benchmarks.page import read_entries
+from benchmarks.probes.records import Figure
 from benchmarks.suites import SUITES
-from benchmarks.suites.service import SERVICE, Figure
+from benchmarks.suites.service import SERVICE
 
 
 @pytest.fixture

@@ -8,13 +8,13 @@ import onnx
 import pytest
 
 from benchmarks.inputs.stacks import residual
-from benchmarks.probes import compiling, executor, service
+from benchmarks.probes import compile_time, executor, service
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_passes_run_from_reading_to_writing():
-    assert {"read", "chunk", "fuse", "write"} <= compiling.stage_seconds(residual(1)).keys()
+    assert {"read", "chunk", "fuse", "write"} <= compile_time.stage_seconds(residual(1)).keys()
 
 
 def test_the_executor_is_compared_with_onnxruntime(tmp_path):

@@ -7,7 +7,6 @@ x.set([3.0, 4.0])
 y.numpy()
 """
 
-from lowtide.eager.session import Session
-from lowtide.eager.values import Value, Variable
+from lowtide.eager.session import Session, Value, Variable
 
 __all__ = ["Session", "Value", "Variable"]

@@ -1,4 +1,4 @@
-"""What users pass as data, made into arrays that a session owns."""
+"""Converts the data that users pass into arrays that a session owns."""
 
 import hashlib
 from typing import Any

@@ -9,11 +9,10 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.sessions import Call, EvaluateOptions, Evaluation, Fetched, Log, Step, Tensor
 from lowtide.eager.arrays import owned, storable
-from lowtide.eager.exporting import Exported, exported
+from lowtide.eager.export import Exported, exported
 from lowtide.eager.gradients import record_gradients
-from lowtide.eager.log import logged, restored
+from lowtide.eager.log import from_tensor, logged, read_attributes, restored, to_json
 from lowtide.eager.nodes import CONSTANT, VARIABLE, Slot, output_name
-from lowtide.eager.tensors import from_tensor, read_attributes, to_json
 from lowtide.files.npz import write_npz
 from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.sample_files import read_arrays

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.eager.arrays import info_of
-from lowtide.eager.exporting import as_model
+from lowtide.eager.export import as_model
 from lowtide.eager.graph import Graph
 from lowtide.eager.nodes import Slot, ancestry
 from lowtide.graph.onnx.shapes import infer_shapes

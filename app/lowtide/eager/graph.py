@@ -18,7 +18,6 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.sessions import LEAST_OPSET
 from lowtide.eager import operators
 from lowtide.eager.arrays import digest, fitted, info_of, owned
-from lowtide.eager.computing import computed
 from lowtide.eager.nodes import CONSTANT, SOURCE, VARIABLE, Node, Slot, ancestry
 from lowtide.graph.onnx.schemas import Known
 from lowtide.graph.onnx.tensor_info import Array, TensorInfo
@@ -131,13 +130,14 @@ class Graph:
         return slot.array is not None and not node.stale and not (redraw and node.volatile)
 
     def _run(self, node: Node) -> None:
-        for slot, array in zip(node.outputs, computed(node, self.opset, self.seed), strict=True):
+        arrays = operators.computed(node, self.opset, self.seed)
+        for slot, array in zip(node.outputs, arrays, strict=True):
             slot.array = array
         self.ran.append(node.name)
         self._settle(node)
 
     def _settle(self, node: Node) -> None:
-        """Making a freed value again gives what its readers have already seen."""
+        """Give a node that ran a new version, unless it only recomputed a value that was freed."""
         if node.stale or node.mutable:
             self._advance(node)
 

@@ -1,4 +1,4 @@
-"""A graph that remembers values by content, so that it can be put away between calls."""
+"""A graph that remembers values by content, so that it can be stored between calls."""
 
 import hashlib
 from collections.abc import Container, Mapping, Sequence
@@ -14,7 +14,7 @@ from lowtide.eager.nodes import Node, Slot, ancestry
 from lowtide.graph.onnx.tensor_info import Array, Feeds
 
 _VERSIONS_KEPT = 4
-"""Of each value, on average."""
+"""How many versions of each value the stored memo keeps, on average."""
 
 
 class MemoisedGraph(Graph):

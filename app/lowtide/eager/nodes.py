@@ -1,4 +1,4 @@
-"""What an eager graph is made of."""
+"""The nodes of an eager graph, and the slots that hold their outputs."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -53,7 +53,7 @@ class Slot:
     node: Node
     position: int
     info: TensorInfo | None
-    """What holds whatever the variables do. None if the shape depends on their contents."""
+    """Its type and shape. None if the shape depends on the contents of variables."""
     array: Array | None = None
     readers: list[Node] = field(default_factory=list)
 

@@ -1,4 +1,4 @@
-"""One operator as a user writes it: finding it, typing its arguments, and checking it."""
+"""Looks up an operator that a user names, converts its arguments, checks it and runs it."""
 
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -13,13 +13,14 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import suggestion
-from lowtide.eager.arrays import digest, owned
-from lowtide.eager.misfits import misfit
+from lowtide.eager.arrays import digest, fitted, info_of, owned
 from lowtide.eager.nodes import Node, Slot
+from lowtide.eager.shape_checks import shape_error
 from lowtide.graph.onnx.inference import infer_operator
 from lowtide.graph.onnx.schemas import Known, Operator, find_schema, objection
 from lowtide.graph.onnx.tensor_info import Array
 from lowtide.graph.onnx.traits import Trait
+from lowtide.runtime import kernels
 
 Schema = onnx.defs.OpSchema
 
@@ -106,13 +107,13 @@ def checked(node: Node, inputs: Known, count: int, opset: int) -> Known:
     sizes_only = all(info is None or info.dtype.is_integer() for info in inputs)
     env = infer_operator(operator, inputs, fold=sizes_only and not node.mutable)
     if not any(env) and (reason := objection(operator, inputs)):
-        raise refusal(node, inputs, _ONNX_PREFIX.sub("", reason))
-    if reason := misfit(node.op, inputs, env, node.attributes):
-        raise refusal(node, inputs, reason)
+        raise _refusal(node, inputs, _ONNX_PREFIX.sub("", reason))
+    if reason := shape_error(node.op, inputs, env, node.attributes):
+        raise _refusal(node, inputs, reason)
     return [*env, *[None] * (count - len(env))]
 
 
-def refusal(node: Node, inputs: Known, reason: str) -> BadInput:
+def _refusal(node: Node, inputs: Known, reason: str) -> BadInput:
     operands = ", ".join(
         f"{slot.name}: {info.form}" if slot and info else "None"
         for slot, info in zip(node.inputs[:8], inputs, strict=False)
@@ -166,3 +167,35 @@ _CONVERSIONS: Mapping[ir.AttributeType, Callable[[Any], Any]] = {
         owned(value.numpy() if isinstance(value, ir.TensorProtocol) else value, "The attribute")
     ),
 }
+
+
+def computed(node: Node, opset: int, seed: int) -> list[Array]:
+    """The node's outputs, from the arrays that its inputs hold."""
+    if node.read is not None:
+        assert node.outputs[0].info is not None
+        return [fitted(node.read(), node.name, node.outputs[0].info)]
+    arrays = [slot.held() if slot else None for slot in node.inputs]
+    if any(slot.info is None for slot in node.outputs):
+        checked(node, _env(arrays), len(node.outputs), opset)
+    rng = np.random.default_rng([seed, node.index, node.version]) if node.mutable else None
+    try:
+        results = kernels.evaluate(_as_ir_node(node), arrays, opset=opset, rng=rng)
+    except MemoryError:
+        raise
+    except Exception as error:  # Kernels raise whatever numpy does, as for an index too large.
+        raise _refusal(node, _env(arrays), str(error) or repr(error)) from error
+    if not all(isinstance(each, np.ndarray) and each.dtype.kind not in "OSU" for each in results):
+        raise _refusal(node, _env(arrays), "a session holds only tensors of numbers")
+    return results
+
+
+def _env(arrays: Sequence[Array | None]) -> Known:
+    return [None if array is None else info_of(array, with_data=True) for array in arrays]
+
+
+def _as_ir_node(node: Node) -> ir.Node:
+    """The node as kernels take it. Its `seed` is for export: the session's decides each draw."""
+    inputs = [None if slot is None else ir.Value(name=slot.name) for slot in node.inputs]
+    attributes = [attribute for name, attribute in node.attributes.items() if name != "seed"]
+    outputs = [ir.Value(name=slot.name) for slot in node.outputs]
+    return ir.Node("", node.op, inputs, attributes, outputs=outputs, name=node.name)

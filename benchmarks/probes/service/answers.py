@@ -12,10 +12,10 @@ from http.client import HTTPConnection
 
 import psutil
 
-from benchmarks.cells import MIB
+from benchmarks.probes.records import Figure
 from benchmarks.probes.service.servers import Fresh, bare_server, keyed_service
 from benchmarks.probes.service.work import TINY_MODEL, cost_graph, uncached
-from benchmarks.suites.service import Figure
+from benchmarks.suite import MIB
 from benchmarks.timing import in_turns, seconds
 from tests.service.running import BUFFERS
 

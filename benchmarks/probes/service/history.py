@@ -11,8 +11,8 @@ from functools import partial
 
 from sqlalchemy import text
 
+from benchmarks.probes.records import Figure
 from benchmarks.probes.service.servers import Fresh
-from benchmarks.suites.service import Figure
 from benchmarks.timing import Action, in_turns
 from lowtide.contract.jobs import JobQuery
 from lowtide.store.backends import Backends, open_backends

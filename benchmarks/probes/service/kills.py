@@ -14,9 +14,9 @@ from unittest import mock
 import psutil
 import psycopg
 
-from benchmarks.probes.service.patron import Fate, Patron
+from benchmarks.probes.records import Figure
+from benchmarks.probes.service.load_client import LoadClient, Outcome
 from benchmarks.probes.service.servers import Fresh
-from benchmarks.suites.service import Figure
 from lowtide.store.queue.claims import LEASE_SECONDS
 from lowtide.store.settings import Settings
 from tests.service.running import is_gone, job_processes, serve, worker
@@ -79,28 +79,28 @@ def kills(fresh: Fresh) -> Iterator[Figure]:
     ):
         database.execute(_AUDIT)
         fleet = Fleet(stack, settings, _WORKERS)
-        fates = _storm(Patron(service.api, time.monotonic() + 300 + _JOBS), fleet)
-        faults = {f"jobs {fate}": n for fate, n in fates.items() if fate != "whole"}
+        outcomes = _storm(LoadClient(service.api, time.monotonic() + 300 + _JOBS), fleet)
+        faults = {f"jobs {outcome}": n for outcome, n in outcomes.items() if outcome != "whole"}
         faults |= _leftovers(fleet, scratch) | _miscounts(database)
         recoveries = [LEASE_SECONDS + late for (late,) in database.execute(_RECOVERIES)]
-    yield Figure("jobs that came back whole", fates["whole"], digits=0, at_least=_JOBS)
+    yield Figure("jobs that came back whole", outcomes["whole"], digits=0, at_least=_JOBS)
     yield Figure(
         f"slowest recovery from {fleet.kills} kills, s", max(recoveries, default=0), 1, at_most=15
     )
     yield from (Figure(name, n, digits=0, at_most=0) for name, n in faults.items() if n)
 
 
-def _storm(patron: Patron, fleet: Fleet) -> Counter[Fate]:
+def _storm(client: LoadClient, fleet: Fleet) -> Counter[Outcome]:
     rng = random.Random(0)
     with ThreadPoolExecutor(_CLIENTS) as clients:
-        fates = [clients.submit(patron.fate, number) for number in range(_JOBS)]
+        outcomes = [clients.submit(client.run_job, number) for number in range(_JOBS)]
         next_kill = 1
-        for ended, _ in enumerate(as_completed(fates), start=1):
-            if ended == next_kill and time.monotonic() < patron.deadline:
+        for ended, _ in enumerate(as_completed(outcomes), start=1):
+            if ended == next_kill and time.monotonic() < client.deadline:
                 time.sleep(rng.random() / 2)  # To any point in a job.
                 fleet.kill_one(rng)
                 next_kill += rng.randint(*_JOBS_BETWEEN_KILLS)
-    return Counter(fate.result() for fate in fates)
+    return Counter(outcome.result() for outcome in outcomes)
 
 
 def _leftovers(fleet: Fleet, scratch: Path) -> dict[str, int]:

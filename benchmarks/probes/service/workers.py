@@ -7,9 +7,9 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
+from benchmarks.probes.records import Figure
 from benchmarks.probes.service.servers import Fresh, keyed_service
 from benchmarks.probes.service.work import cost_graph, uncached
-from benchmarks.suites.service import Figure
 from benchmarks.timing import seconds
 from tests.service.running import WAIT, Service, worker
 from tests.store.servers import eventually

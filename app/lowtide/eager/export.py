@@ -1,4 +1,4 @@
-"""The part of an eager graph that some values need, as an ONNX model."""
+"""Exports the part of an eager graph that some values need as an ONNX model."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ def exported(graph: Graph, outputs: Mapping[str, Slot]) -> Exported:
 
 
 def as_model(graph: Graph, outputs: Mapping[str, Slot], weights: Collection[Slot] = ()) -> Exported:
-    """Node for node. Constants and `weights` become initializers, and other leaves inputs."""
+    """Copy each node. Constants and `weights` become initializers, and other leaves inputs."""
     if not outputs:
         raise BadInput("There is nothing to export. Name at least one output.")
     values: dict[Slot, ir.Value] = {}

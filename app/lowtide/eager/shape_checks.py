@@ -1,4 +1,4 @@
-"""Wrong shapes that onnx's inference lets through, found without running anything."""
+"""Finds wrong shapes that onnx's inference lets through, without running anything."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -36,8 +36,10 @@ class _Use:
                 yield f"input {at} does not broadcast to {list(shape)}"
 
 
-def misfit(op: str, inputs: Known, outputs: Known, attributes: Mapping[str, ir.Attr]) -> str | None:
-    """Of an operator that onnx has accepted."""
+def shape_error(
+    op: str, inputs: Known, outputs: Known, attributes: Mapping[str, ir.Attr]
+) -> str | None:
+    """What is wrong with the shapes of an operator that onnx has accepted, if anything."""
     if not outputs or outputs[0] is None:  # A window's negative size is inferred as no shape.
         return _TOO_WIDE if op in ("Conv", *_POOLS) else None
     if op not in _RULES:

@@ -12,15 +12,15 @@ import httpx
 
 _ARTIFACTS = ("result.json", "plan.json", "plan.csv", "report.html")
 
-Fate = Literal["whole", "lost", "failed", "damaged"]
+Outcome = Literal["whole", "lost", "failed", "damaged"]
 
 
 @dataclass(frozen=True)
-class Patron:
+class LoadClient:
     api: httpx.Client
     deadline: float
 
-    def fate(self, number: int) -> Fate:
+    def run_job(self, number: int) -> Outcome:
         """Each job has a graph of its own, so none is answered from a cache or with another's."""
         sizes = {f"a{number}": 64 + number, "b": 32, "c": 64}
         rows = (f"{name},{at},{at + 2},{size}\n" for at, (name, size) in enumerate(sizes.items()))

@@ -1,0 +1,72 @@
+"""What the probes return. A suite can import these without loading what they measure."""
+
+import math
+from dataclasses import dataclass
+
+from benchmarks.suite import MIB
+
+# The methods of training that are compared, by the titles of their columns.
+EAGER = "eager, MiB"
+CHECKPOINT = "`checkpoint`"
+PARTITIONER_SHARES = {f"partitioner, {share}": share for share in (0.5, 0.3)}
+BUDGETS = {f"lowtide, {budget}": budget for budget in ("50%", "40%")}
+
+
+@dataclass(frozen=True)
+class Cost:
+    activation_bytes: int
+    latency_ratio: float
+
+
+@dataclass(frozen=True)
+class Step:
+    peak_bytes: int
+    predicted_bytes: int | None
+    time_ratio: float
+    gradient_error: float
+    """The largest difference from eager's under one seed, over the largest gradient."""
+
+
+@dataclass(frozen=True)
+class Arena:
+    excess: float
+    """Over the peak, which no arena can be under."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Run:
+    error: float
+    allowed_error: float
+    arena_bytes: int
+    measured_bytes: int
+    outside_count: int
+    latency_ratio: float
+
+    @property
+    def fits(self) -> bool:
+        """An arena promises nothing about the values that it has no place for."""
+        return self.outside_count > 0 or self.measured_bytes <= 1.1 * self.arena_bytes + 16 * MIB
+
+
+@dataclass(frozen=True)
+class Figure:
+    name: str
+    value: float
+    digits: int = 2
+    at_least: float = -math.inf
+    at_most: float = math.inf
+    worst: float | None = None
+    """Where the value is a median, and every trial must meet the target."""
+
+    @property
+    def is_met(self) -> bool:
+        return self.at_least <= self.value and (self.worst or self.value) <= self.at_most
+
+    @property
+    def target(self) -> str:
+        bounds = {"at least": self.at_least, "at most": self.at_most}
+        return "".join(f"{word} {n:,g}" for word, n in bounds.items() if math.isfinite(n))
+
+    def written(self, number: float | None) -> str:
+        return "" if number is None else f"{number:,.{self.digits}f}"
