@@ -33,11 +33,11 @@ def test_cancelling_kills_the_job_and_all_that_it_started(service):
 
 
 def test_only_deaths_of_its_own_count_against_a_job_and_the_third_fails_it(service):
-    def with_its_nursery(process):
+    def with_its_fork_server(process):
         kill(process, *service.worker().children(recursive=True))
 
     def with_the_whole_tree(process):
-        """Its keeper has time to report the job's death, as if that were all."""
+        """Its supervisor has time to report the job's death, as if that were all."""
         tree = [service.worker(), *service.worker().children(recursive=True)]
         with frozen(service.worker()):
             kill(process)
@@ -45,7 +45,7 @@ def test_only_deaths_of_its_own_count_against_a_job_and_the_third_fails_it(servi
             kill(*tree[1:])
         kill(service.worker())
 
-    blows = [kill, kill, lambda process: kill(process.parent()), with_its_nursery]
+    blows = [kill, kill, lambda process: kill(process.parent()), with_its_fork_server]
     blows += [with_the_whole_tree, lambda _: kill(service.worker()), kill]
     job = service.start_endless_job()
     for attempt, blow in enumerate(blows, start=1):
@@ -55,11 +55,11 @@ def test_only_deaths_of_its_own_count_against_a_job_and_the_third_fails_it(servi
     assert "signal 9" in ended["error"]["detail"]
 
 
-def test_a_running_job_does_not_need_the_nursery_and_later_ones_get_another(service):
+def test_a_running_job_does_not_need_the_fork_server_and_later_ones_get_another(service):
     with service.held_job(service.worker()) as job:
         kill(*service.worker().children())
     service.assert_succeeds(job, attempts=1)
-    for _ in range(2):  # The first has the spare that the old nursery left.
+    for _ in range(2):  # The first has the spare that the old fork server left.
         service.assert_succeeds(service.optimize(BUFFERS, '{"cache": false}'), attempts=1)
 
 

@@ -10,7 +10,7 @@ import pytest
 from lowtide.store.backends import open_backends
 from lowtide_migrations import migrate
 from lowtide_workers.limits import Limits, OutOfMemory
-from lowtide_workers.stopping import Stop
+from lowtide_workers.shutdown import Stop
 from lowtide_workers.worker import Worker
 from tests.api.serving import serving
 from tests.service.running import BUFFERS, WAIT, Service, embedded, endless_model

@@ -20,10 +20,17 @@ from lowtide.store.periodic import periodically
 from lowtide.store.queue.claims import Claim, Claims
 from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
-from lowtide_workers.disk import DiskFull, has_room
+from lowtide_workers.folders import DiskFull, has_room
 from lowtide_workers.limits import Limits
-from lowtide_workers.messages import KeepPlan, Message, Outcome, RecallPlan, Task
-from lowtide_workers.plans import keep_plan, recall_plan
+from lowtide_workers.messages import (
+    KeepPlan,
+    Message,
+    Outcome,
+    RecallPlan,
+    Task,
+    keep_plan,
+    recall_plan,
+)
 from lowtide_workers.process import Crashed, JobProcess, Orphaned
 
 MOST_CRASHES = 3
@@ -39,7 +46,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Again:
+class _Requeue:
     """The job goes back to the queue."""
 
     reason: str
@@ -68,7 +75,7 @@ class Attempt:
                 self._record_when_possible(self._ending())
             except Unavailable:
                 with suppress(Unavailable):  # Or else its lease runs out.
-                    self._record(_Again("met an outage"))
+                    self._record(_Requeue("met an outage"))
                 raise
             except Exception as error:
                 # Left to its lease, this job would bring down one worker after another.
@@ -76,12 +83,12 @@ class Attempt:
                 detail = f"The worker failed with {type(error).__name__}. Its log has the cause."
                 self._record(LowtideError(detail).problem())
 
-    def _ending(self) -> Outcome | _Again:
+    def _ending(self) -> Outcome | _Requeue:
         try:
             self._process.start(self._task(), self._limits())
             outcome = self._watch()
         except Orphaned:
-            return _Again("lost the process that started it")
+            return _Requeue("lost the process that started it")
         except Crashed as crash:
             return self._count_crash(f"died with {crash}", _died_too_often(crash))
         except (LowtideError, OSError) as error:
@@ -128,13 +135,13 @@ class Attempt:
         seconds = self._settings.job_seconds + search_seconds
         return Limits(memory_bytes=self._settings.job_memory, seconds=seconds)
 
-    def _watch(self) -> Outcome | _Again:
+    def _watch(self) -> Outcome | _Requeue:
         while not (self._lost.is_set() or self._give_up.is_set()):
             message = self._process.receive(_WATCH_SECONDS)
             if isinstance(message, Outcome):
                 return message
             self._serve(message)
-        return _Again("was stopped with its worker")
+        return _Requeue("was stopped with its worker")
 
     def _serve(self, message: Message | None) -> None:
         plans = Plans(self._backends, self._claim.tenant)
@@ -147,19 +154,19 @@ class Attempt:
             case KeepPlan():
                 keep_plan(plans, message)
 
-    def _out_of_disk(self) -> Problem | _Again:
+    def _out_of_disk(self) -> Problem | _Requeue:
         """The job is to blame only if there is room without it."""
         self._process.folder.remove()
         if has_room():
             return self._count_crash("filled its worker's disk", DiskFull())
-        return _Again("found its worker's disk full")
+        return _Requeue("found its worker's disk full")
 
-    def _count_crash(self, reason: str, last_error: LowtideError) -> Problem | _Again:
+    def _count_crash(self, reason: str, last_error: LowtideError) -> Problem | _Requeue:
         if self._claim.crashes + 1 < MOST_CRASHES:
-            return _Again(reason, crashed=True)
+            return _Requeue(reason, crashed=True)
         return last_error.problem()
 
-    def _record_when_possible(self, outcome: Outcome | _Again) -> None:
+    def _record_when_possible(self, outcome: Outcome | _Requeue) -> None:
         """What the job has made waits in its folder for the database and the blob store."""
         deadline, pause = time.monotonic() + _PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
         while True:
@@ -174,9 +181,9 @@ class Attempt:
                     raise
             pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
 
-    def _record(self, outcome: Outcome | _Again) -> None:
+    def _record(self, outcome: Outcome | _Requeue) -> None:
         match outcome:
-            case _Again(reason, crashed):
+            case _Requeue(reason, crashed):
                 held = self._claims.release(self._claim, crashed=crashed)
                 ending = f"{reason}, and is queued again"
             case Problem():

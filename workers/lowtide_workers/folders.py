@@ -1,4 +1,4 @@
-"""The folders that jobs work in."""
+"""The folders that jobs work in, and whether their disk has room."""
 
 import fcntl
 import os
@@ -7,7 +7,38 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from lowtide.contract.errors import LowtideError
+from lowtide.contract.quantities import format_bytes
+from lowtide.store.errors import Unavailable
+
+_LEAST_FREE_BYTES = 16 << 20
+
 _PREFIX = "lowtide-work-"
+
+
+class DiskFull(LowtideError):
+    code = "disk-full"
+    title = "The job ran out of disk space"
+    status = 507
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The job's files don't fit on its worker's disk. Have the service's operator make "
+            "room for several copies of the model in the worker's TMPDIR."
+        )
+
+
+def has_room() -> bool:
+    with suppress(OSError):
+        return shutil.disk_usage(tempfile.gettempdir()).free >= _LEAST_FREE_BYTES
+    return False
+
+
+def no_room(cause: object = f"less than {format_bytes(_LEAST_FREE_BYTES)} is free") -> Unavailable:
+    return Unavailable(
+        f"This worker takes no jobs while it can't write their files: {cause}. "
+        "Make room, or set TMPDIR to another folder."
+    )
 
 
 class JobFolder:
@@ -25,7 +56,7 @@ class JobFolder:
 
 
 def remove_abandoned() -> None:
-    """Folders stay behind only when a worker and its keepers are killed together."""
+    """Folders stay behind only when a worker and its supervisors are killed together."""
     with suppress(OSError):
         for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
             with suppress(OSError):

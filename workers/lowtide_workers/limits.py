@@ -1,6 +1,9 @@
-"""How much a job may take, and what it is told when it takes more."""
+"""How much a job may take, what it is told when it takes more, and how it is killed."""
 
+import os
+import signal
 from collections.abc import Callable
+from contextlib import suppress
 
 from lowtide.contract.errors import LowtideError
 from lowtide.contract.quantities import format_bytes
@@ -46,3 +49,10 @@ class Limits(Record):
                 f"The job was stopped after {self.seconds:g} s. Check that the model's loops end, "
                 "or have the service's operator raise LOWTIDE_JOB_SECONDS."
             )
+
+
+def kill_group(leader: int) -> None:
+    """A job's process leads a group, which holds all that it starts."""
+    # macOS refuses a signal to a group that holds only dead processes.
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL)

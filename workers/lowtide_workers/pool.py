@@ -10,7 +10,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from lowtide.contract.cores import usable_cores
-from lowtide_workers.stopping import Stop
+from lowtide.contract.errors import LowtideError
+from lowtide.store.backends import open_backends
+from lowtide.store.monitoring.logs import start_logging
+from lowtide.store.settings import load_settings
+from lowtide_workers.shutdown import Stop, stop_on_signals
+from lowtide_workers.worker import Worker
 
 _CHECK_SECONDS = 1.0
 _DRAIN_CHECK_SECONDS = 0.05
@@ -49,7 +54,7 @@ def _start(count: int) -> _Worker:
     cores = min(256, max(1, usable_cores() // count))
     share = {"LOWTIDE_WORKER_CORES": str(cores)} if count > 1 else {}
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "lowtide_workers.pooled"],
+        [sys.executable, "-P", "-m", "lowtide_workers.pool"],
         bufsize=0,
         stdin=subprocess.PIPE,
         env=share | dict(os.environ),
@@ -89,3 +94,30 @@ def _stop(workers: list[_Worker]) -> None:
         except subprocess.TimeoutExpired:
             worker.kill()
             worker.wait()
+
+
+def _work() -> None:
+    """The program of one worker of the pool.
+
+    A byte on its input drains it. It stops at once if its input closes, as when the pool dies.
+    """
+    start_logging()
+    settings = load_settings()
+    stop = stop_on_signals(settings.drain_seconds)
+
+    def stop_with_the_pool() -> None:
+        while os.read(sys.stdin.fileno(), 1):
+            stop.drain()
+        stop.now()
+
+    threading.Thread(target=stop_with_the_pool, daemon=True).start()
+    try:
+        # The pool has checked the settings, and a worker can wait for a part that is away.
+        with open_backends(settings, checked=False) as backends:
+            Worker(backends, stop).run()
+    except LowtideError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    _work()

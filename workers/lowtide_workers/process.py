@@ -14,8 +14,7 @@ from pydantic import ValidationError
 
 from lowtide.contract.errors import LowtideError
 from lowtide_workers.folders import JobFolder
-from lowtide_workers.groups import kill_group
-from lowtide_workers.limits import Limits
+from lowtide_workers.limits import Limits, kill_group
 from lowtide_workers.messages import MESSAGE, Ended, Message, Task, Warm
 
 # A list of what may pass, since credentials come under more names than we could list.
@@ -32,7 +31,7 @@ _INHERITED_PREFIXES = (
     "PYTHON",
 )
 _KILLED_TOGETHER_SECONDS = 1.0
-"""A keeper that dies this soon after its job was killed along with it."""
+"""A supervisor that dies this soon after its job was killed along with it."""
 
 
 class Crashed(LowtideError):
@@ -43,10 +42,10 @@ class Crashed(LowtideError):
 
 
 class Orphaned(Exception):
-    """The job's process lost its keeper or its nursery, through no fault of its own."""
+    """The job's process lost its supervisor or its fork server, through no fault of its own."""
 
 
-class Nursery:
+class ForkServer:
     """Where a worker's job processes come from. It must be closed."""
 
     def __init__(self, memory_bytes: int) -> None:
@@ -59,7 +58,7 @@ class Nursery:
             self._start()
         folder = JobFolder()
         (ours, theirs), (watched, held) = socket.socketpair(), socket.socketpair()
-        # If the nursery has just died, the job's channel closes, and it is an orphan.
+        # If the fork server has just died, the job's channel closes, and it is an orphan.
         with theirs, watched, suppress(OSError):
             descriptors = [theirs.fileno(), watched.fileno()]
             socket.send_fds(self._requests, [os.fsencode(folder.path)], descriptors)
@@ -74,7 +73,7 @@ class Nursery:
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "lowtide_workers.job.nursery"],
+                [sys.executable, "-P", "-m", "lowtide_workers.job.forkserver"],
                 stdin=theirs.fileno(),
                 stdout=sys.stderr,
                 env=self._environment,
@@ -96,7 +95,7 @@ class JobProcess:
 
     @property
     def is_fit(self) -> bool:
-        return self._ended is None and not self._keeper_ends(0) and self.folder.path.is_dir()
+        return self._ended is None and not self._supervisor_ends(0) and self.folder.path.is_dir()
 
     def is_warm(self, wait_seconds: float) -> bool:
         with suppress(Crashed, Orphaned):
@@ -117,19 +116,21 @@ class JobProcess:
         try:
             message = self._messages.get(timeout=wait_seconds)
         except queue.Empty:
-            if self._keeper_ends(0):
+            if self._supervisor_ends(0):
                 raise Orphaned from None
             return None
         if not isinstance(message, Ended):
             return message
         self._messages.put(message)
-        if (status := message.exit_status) is None or self._keeper_ends(_KILLED_TOGETHER_SECONDS):
+        if (status := message.exit_status) is None or self._supervisor_ends(
+            _KILLED_TOGETHER_SECONDS
+        ):
             raise Orphaned
         raise Crashed(f"signal {-status}" if status < 0 else f"exit status {status}")
 
     def close(self) -> None:
-        killed_by_keeper = self._ended is not None and self._ended.exit_status is not None
-        if self._pid is not None and not killed_by_keeper:
+        killed_by_supervisor = self._ended is not None and self._ended.exit_status is not None
+        if self._pid is not None and not killed_by_supervisor:
             kill_group(self._pid)
         self._lifeline.close()
         with suppress(OSError):
@@ -138,7 +139,7 @@ class JobProcess:
         self._channel.close()
         self.folder.close()
 
-    def _keeper_ends(self, wait_seconds: float) -> bool:
+    def _supervisor_ends(self, wait_seconds: float) -> bool:
         """It never writes to the lifeline, so all that can be read there is its end."""
         return bool(select.select([self._lifeline], [], [], wait_seconds)[0])
 

@@ -15,11 +15,10 @@ from lowtide.store.queue.claims import Claims
 from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide.store.sessions import remove_expired
 from lowtide_workers.attempt import Attempt
-from lowtide_workers.disk import has_room, no_room
-from lowtide_workers.folders import remove_abandoned
-from lowtide_workers.process import JobProcess, Nursery
+from lowtide_workers.folders import has_room, no_room, remove_abandoned
+from lowtide_workers.process import ForkServer, JobProcess
 from lowtide_workers.reaper import REAP_SECONDS, Reaper
-from lowtide_workers.stopping import Stop
+from lowtide_workers.shutdown import Stop
 
 _IDLE_SECONDS = 0.5
 _TIDY_SECONDS = 2.0
@@ -41,9 +40,9 @@ class Worker:
 
     def run(self) -> None:
         """Work until asked to stop. A job still running when that is due goes back to the queue."""
-        self._nursery = Nursery(self._backends.settings.job_memory)
+        self._fork_server = ForkServer(self._backends.settings.job_memory)
         with (
-            closing(self._nursery),
+            closing(self._fork_server),
             self._announced(),
             periodically(Reaper(self._backends).reap, REAP_SECONDS),
             periodically(self._tidy, _TIDY_SECONDS),
@@ -109,7 +108,7 @@ class Worker:
 
     def _spawn(self) -> JobProcess:
         try:
-            return self._nursery.spawn()
+            return self._fork_server.spawn()
         except OSError as error:
             raise no_room(error) from None
 

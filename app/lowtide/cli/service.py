@@ -30,7 +30,7 @@ def serve(
     from lowtide.store.monitoring.logs import start_logging
     from lowtide.store.settings import load_settings
     from lowtide_workers.pool import local_workers
-    from lowtide_workers.stopping import stop_on_signals
+    from lowtide_workers.shutdown import stop_on_signals
     from lowtide_workers.upkeep import upkeep
 
     start_logging()
@@ -60,7 +60,7 @@ def worker(
     from lowtide.store.monitoring.logs import start_logging
     from lowtide.store.settings import load_settings
     from lowtide_workers.gpu import require_gpu
-    from lowtide_workers.stopping import stop_on_signals
+    from lowtide_workers.shutdown import stop_on_signals
     from lowtide_workers.worker import Worker
 
     start_logging()

@@ -6,7 +6,7 @@ from lowtide.contract.jobs import JobRequest
 from lowtide.store.errors import NoGpuWorker
 from lowtide.store.queue.claims import Claims
 from lowtide.store.queue.heartbeats import Heartbeats
-from lowtide_workers.stopping import Stop
+from lowtide_workers.shutdown import Stop
 from lowtide_workers.worker import Worker
 from tests.store.fixtures import upload
 from tests.store.servers import eventually

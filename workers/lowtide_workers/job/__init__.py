@@ -1,4 +1,4 @@
 """The processes below a worker, which load the engine and hold no credentials.
 
-worker ── nursery ── keeper ── job ── onnxruntime
+worker ── fork server ── supervisor ── job ── onnxruntime
 """

@@ -1,47 +1,75 @@
 """The parent of a job's process: holds it to its limits, says how it ended, and cleans up after it.
 
 It is a process and not a thread of the job, because a job that is stuck in compiled code never lets
-another thread run.
+another thread run. The worker can't do this either, since it may be frozen or kept waiting.
 """
 
 import fcntl
+import math
 import os
 import select
 import shutil
 import signal
 import sys
+import time
 import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 from lowtide.contract.errors import LowtideError
-from lowtide_workers.groups import kill_group
+from lowtide.runtime.ort.room import machine_room_bytes
 from lowtide_workers.job import main as job
-from lowtide_workers.job.watch import Watch
-from lowtide_workers.limits import Limits
+from lowtide_workers.limits import Limits, kill_group
 from lowtide_workers.messages import Ended, Message
+
+_RECOUNT_SECONDS = 0.25
 
 _IDLE_SECONDS = 0.25
 _WATCH_SECONDS = 0.02
 _MOST_MESSAGE_BYTES = 4096
 
 
-def keep(folder: Path, channel: int, lifeline: int) -> None:
+class _Monitor:
+    def __init__(self, pid: int, limits: Limits) -> None:
+        self._leader, self._limits = psutil.Process(pid), limits
+        self._started = time.monotonic()
+        self._processes, self._counted = [self._leader], -math.inf
+
+    def enforce(self) -> None:
+        now = time.monotonic()
+        # Finding the children reads every process of the machine, so it is done less often.
+        if now - self._counted > _RECOUNT_SECONDS:
+            with suppress(psutil.Error):
+                self._processes = [self._leader, *self._leader.children(recursive=True)]
+            self._counted = now
+        resident_bytes = sum(map(_resident_bytes, self._processes))
+        self._limits.enforce(resident_bytes, now - self._started, machine_room_bytes)
+
+
+def _resident_bytes(process: psutil.Process) -> int:
+    with suppress(psutil.Error):
+        return int(process.memory_info().rss)
+    return 0
+
+
+def supervise(folder: Path, channel: int, lifeline: int) -> None:
     """Fork the job's process, which talks to the worker on `channel`, and see it to its end.
 
     The worker holds the far end of `lifeline`, and sends the limits on it as the job starts. The
-    keeper holds the far end of the job's `leash`. Each of the two closes when its holder dies.
+    supervisor holds the far end of the job's `parent_pipe`. Each closes when its holder dies.
     """
     os.dup2(channel, sys.stdin.fileno())
     os.close(channel)
-    leash, held = os.pipe()
+    parent_pipe, held = os.pipe()
     if (pid := os.fork()) == 0:
         os.close(lifeline)
         os.close(held)
-        _become_the_job(folder, leash)
-    os.close(leash)
-    ending = _outlive(pid, lifeline)
+        _become_the_job(folder, parent_pipe)
+    os.close(parent_pipe)
+    ending = _run_to_end(pid, lifeline)
     with suppress(OSError):
         os.write(sys.stdin.fileno(), f"\n{ending.model_dump_json()}\n".encode())
     while os.read(lifeline, _MOST_MESSAGE_BYTES):
@@ -49,7 +77,7 @@ def keep(folder: Path, channel: int, lifeline: int) -> None:
     shutil.rmtree(folder, ignore_errors=True)
 
 
-def _outlive(pid: int, lifeline: int) -> Message:
+def _run_to_end(pid: int, lifeline: int) -> Message:
     """Returns when the job and all that it started are dead."""
     ending: Message
     try:
@@ -65,21 +93,21 @@ def _outlive(pid: int, lifeline: int) -> Message:
 
 def _wait(pid: int, lifeline: int) -> int | None:
     """The job's exit status, or None if its worker lets go first."""
-    watch: Watch | None = None
+    monitor: _Monitor | None = None
     while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-        if watch is not None:
-            watch.enforce()
-        if select.select([lifeline], [], [], _WATCH_SECONDS if watch else _IDLE_SECONDS)[0]:
+        if monitor is not None:
+            monitor.enforce()
+        if select.select([lifeline], [], [], _WATCH_SECONDS if monitor else _IDLE_SECONDS)[0]:
             if not (message := os.read(lifeline, _MOST_MESSAGE_BYTES)):
                 return None
-            watch = Watch(pid, Limits.model_validate_json(message))
+            monitor = _Monitor(pid, Limits.model_validate_json(message))
     return os.waitstatus_to_exitcode(ended[1])
 
 
-def _become_the_job(folder: Path, leash: int) -> NoReturn:
+def _become_the_job(folder: Path, parent_pipe: int) -> NoReturn:
     try:
         os.setsid()
-        _die_with_the_keeper(leash)
+        _die_with_the_supervisor(parent_pipe)
         os.chdir(folder)
         os.environ["TMPDIR"] = str(folder)
         if not job.CAN_FORK:
@@ -92,9 +120,9 @@ def _become_the_job(folder: Path, leash: int) -> NoReturn:
     os._exit(0)
 
 
-def _die_with_the_keeper(leash: int) -> None:
+def _die_with_the_supervisor(parent_pipe: int) -> None:
     """Linux kills this whole group when the pipe's far end closes. Elsewhere the worker does."""
     if sys.platform == "linux":
-        fcntl.fcntl(leash, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(leash, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(leash, fcntl.F_SETFL, os.O_ASYNC)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(parent_pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(parent_pipe, fcntl.F_SETFL, os.O_ASYNC)

@@ -13,7 +13,7 @@ import sys
 from pathlib import Path
 
 from lowtide_workers.job import main as job
-from lowtide_workers.job.keeper import keep
+from lowtide_workers.job.supervisor import supervise
 
 _MOST_PATH_BYTES = 4096
 
@@ -30,7 +30,7 @@ def main() -> None:
                 requests.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 try:
-                    keep(Path(os.fsdecode(folder)), channel, lifeline)
+                    supervise(Path(os.fsdecode(folder)), channel, lifeline)
                 finally:
                     os._exit(0)
             os.close(channel)
