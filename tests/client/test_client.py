@@ -130,8 +130,8 @@ def test_a_broken_event_stream_is_resumed_with_nothing_lost_or_repeated(url):
 
     with proxy(url, first("/events", cut)) as (address, seen), Client(address) as client:
         client.wait(client.submit("buffers.csv"), on_progress=progress.append)
-    told = [json.loads(line[5:]) for line in streams[0].splitlines() if line.startswith(b"data:")]
-    assert [each.model_dump() for each in progress] == [each for each in told if "stage" in each]
+    event = [json.loads(line[5:]) for line in streams[0].splitlines() if line.startswith(b"data:")]
+    assert [each.model_dump() for each in progress] == [each for each in event if "stage" in each]
     assert int(seen[-1].headers["last-event-id"]) > 0
 
 

@@ -7,12 +7,12 @@ import pytest
 from lowtide.graph.buffers import Buffer, BufferList
 from lowtide.graph.plans import Plan
 from lowtide.report import arena
-from lowtide.report.families import painting_of
 from lowtide.report.figures import leading_figure
 from lowtide.report.frontier import frontier_of, plot_of
 from lowtide.report.material import Run
 from lowtide.report.over_time import panels_of
 from lowtide.report.page import render_page
+from lowtide.report.palette import palette_of
 from lowtide.report.peaks import breakdown_of
 from tests.pipeline.graphs import BUFFERS, KIB, branches, replay
 from tests.report.jobs import MIB, Page, as_measured, reported, wide_model
@@ -68,14 +68,14 @@ def test_both_runs_are_drawn_on_one_scale(job):
         tops = re.findall(r"V([\d.-]+)H", next(iter(panel.outlines.values())))
         return panel.height - min(map(float, tops))
 
-    before, after = map(tallest, panels_of(painting_of(job)))
+    before, after = map(tallest, panels_of(palette_of(job)))
     peaks = [replay(branches(), each)[0] for each in (None, job.after.plan.schedule)]
     assert after / before == pytest.approx(peaks[1] / peaks[0], abs=1e-3)
 
 
 def test_a_long_list_of_layers_is_coarsened_and_loses_no_byte(job):
     rows = [(f"h.{n}.{part}.out", 0, 1, KIB + n) for n in range(12) for part in ("attn", "mlp")]
-    peak = breakdown_of(painting_of(with_buffers(job, [*rows, ("h.0.attn.late", 1, 2, 9)])).after)
+    peak = breakdown_of(palette_of(with_buffers(job, [*rows, ("h.0.attn.late", 1, 2, 9)])).after)
     want = [(f"h.{n}", 2 * (KIB + n)) for n in reversed(range(12))]
     assert [(each.name, each.size_bytes) for each in peak.holders] == want
 
@@ -117,9 +117,9 @@ def test_the_peak_inside_a_loop_is_told_by_layer(tmp_path, target):
     options = {"gradient": loss, "accumulate": 2, "dims": {"batch": 512}, "target": target}
     quick = "simplify,chunk,fuse,release,order,recompute"
     job = reported(tmp_path, s.model(loss), disable=quick, **options)
-    painting = painting_of(job)
-    for painted in (painting.before, painting.after):
-        holders = breakdown_of(painted).holders
+    palette = palette_of(job)
+    for coloured in (palette.before, palette.after):
+        holders = breakdown_of(coloured).holders
         assert {each.name for each in holders[:2]} == {"blocks.0.mlp", "blocks.1.mlp"}
     text = Page((tmp_path / "out/report.html").read_text(encoding="utf-8")).text
     assert "--accumulate 4" in text

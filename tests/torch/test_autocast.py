@@ -3,7 +3,7 @@
 import pytest
 
 from tests.torch.models import torch
-from tests.torch.test_compiling import reruns, tightest
+from tests.torch.test_compiler import reruns, tightest
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lowtide.torch.BudgetWarning")]
 

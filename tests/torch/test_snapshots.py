@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.torch.models import torch
-from tests.torch.test_compiling import QUICK, reruns, tightest
+from tests.torch.test_compiler import QUICK, reruns, tightest
 
 # isort: split
 from benchmarks.probes.training import peak_bytes

@@ -10,7 +10,7 @@ from pathlib import Path
 from lowtide.contract.errors import LowtideError, Problem
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
-from lowtide.files.manifest import MANIFEST
+from lowtide.files.folder import MANIFEST
 from lowtide.files.staging import filled_the_disk
 from lowtide.store.backends import Backends
 from lowtide.store.caches.plans import Plans

@@ -11,11 +11,10 @@ from typing import Any, Literal, Self, overload
 
 from lowtide.client.connection import Connection
 from lowtide.client.errors import ServiceError
-from lowtide.client.following import Follower
+from lowtide.client.events import Follower
 from lowtide.client.jobs import Job, JobPage, route_of, succeeded
-from lowtide.client.saving import expected_names, save, stage
-from lowtide.client.submitting import Order, complete, submit
-from lowtide.client.transfers import download
+from lowtide.client.submission import Submission, complete, submit
+from lowtide.client.transfers import download, expected_names, save, stage
 from lowtide.contract.jobs import JobStatus, JobType
 from lowtide.contract.options import parse_options
 from lowtide.contract.progress import OnProgress
@@ -87,7 +86,7 @@ class Client:
                     names = expected_names(source, parsed)
                     staging = resources.enter_context(folder.publishing(names))
             job = complete(
-                self._connection, Order("optimize", source, sample, options), on_progress
+                self._connection, Submission("optimize", source, sample, options), on_progress
             )
             if staging:
                 stage(self._connection, job, job.artifacts, staging, on_progress)
@@ -103,8 +102,8 @@ class Client:
     ) -> Job[Inspection]:
         """As `lowtide.inspect`."""
         with as_file(inputs) as sample:
-            order = Order("inspect", as_path("graph", graph), sample, options)
-            job: Job[Any] = complete(self._connection, order, on_progress)
+            submission = Submission("inspect", as_path("graph", graph), sample, options)
+            job: Job[Any] = complete(self._connection, submission, on_progress)
         return job
 
     def run(
@@ -127,8 +126,8 @@ class Client:
             as_file(inputs) as feeds,
             replacing_npz(file, model=model, inputs=feeds) if file else nullcontext() as staged,
         ):
-            order = Order("run", source, feeds, options)
-            job: Job[Any] = complete(self._connection, order, on_progress)
+            submission = Submission("run", source, feeds, options)
+            job: Job[Any] = complete(self._connection, submission, on_progress)
             if staged:
                 download(self._connection, job, OUTPUTS, staged, on_progress)
         return job
@@ -147,8 +146,8 @@ class Client:
         """Upload what the server lacks and queue a job, without waiting for it."""
         envelope = {"labels": dict(labels or {}), "webhook": webhook}
         with as_file(inputs) as sample:
-            order = Order(type, _source(graph), sample, options, envelope)
-            return submit(self._connection, order, on_progress)
+            submission = Submission(type, _source(graph), sample, options, envelope)
+            return submit(self._connection, submission, on_progress)
 
     def wait(
         self, job: Job | str, *, timeout: float | None = None, on_progress: OnProgress | None = None

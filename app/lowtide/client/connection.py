@@ -22,11 +22,11 @@ from lowtide.contract.errors import BadOption, LowtideError, Problem
 from lowtide.contract.progress import OnProgress, Progress
 from lowtide.contract.version import VERSION
 
-PASSING_STATUSES = frozenset({408, 429, 502, 503, 504})
+TRANSIENT_STATUSES = frozenset({408, 429, 502, 503, 504})
 PATIENCE_SECONDS = 60.0
 """How long a server that has answered before may stay away: enough for a restart."""
 
-_STRANGER_SECONDS = 1.0
+_UNKNOWN_SERVER_SECONDS = 1.0
 _FIRST_PAUSE_SECONDS = 0.1
 _LONGEST_PAUSE_SECONDS = 4.0
 _JITTER = random.Random()  # Not the module's own, whose sequence the caller may have seeded.
@@ -38,8 +38,8 @@ _Answer = TypeVar("_Answer")
 _Model = TypeVar("_Model", bound=BaseModel)
 
 
-class _Setback(Exception):
-    """A failure that may pass."""
+class _TransientError(Exception):
+    """A failure that is worth a retry."""
 
     def __init__(self, error: LowtideError, retry_after: str = "") -> None:
         self.error = error
@@ -80,16 +80,16 @@ class Connection:
         while True:
             try:
                 return self._attempt(read, method, route, request)
-            except _Setback as setback:
+            except _TransientError as transient:
                 is_first, first_failure = first_failure is None, first_failure or monotonic()
                 # An address that has never answered as lowtide does is most likely a wrong one.
-                is_known = self._has_answered or setback.asked_seconds > 0
-                most_seconds = min(patience_seconds, inf if is_known else _STRANGER_SECONDS)
-                pause_seconds = max(setback.asked_seconds, next(backoff))
+                is_known = self._has_answered or transient.asked_seconds > 0
+                most_seconds = min(patience_seconds, inf if is_known else _UNKNOWN_SERVER_SECONDS)
+                pause_seconds = max(transient.asked_seconds, next(backoff))
                 if monotonic() + pause_seconds > first_failure + most_seconds:
-                    raise setback.error from setback.__cause__
+                    raise transient.error from transient.__cause__
                 if on_progress and is_known and is_first:
-                    on_progress(Progress(stage="retry", message=f"Trying again. {setback.error}"))
+                    on_progress(Progress(stage="retry", message=f"Trying again. {transient.error}"))
             sleep(pause_seconds)
 
     def stream(self, route: str, **request: Any) -> AbstractContextManager[httpx.Response]:
@@ -109,11 +109,11 @@ class Connection:
                     return read(reply)
                 error = self._error_in(reply)
         except httpx.RequestError as cause:
-            raise _Setback(self._unreachable(cause)) from cause
+            raise _TransientError(self._unreachable(cause)) from cause
         if reply.status_code == HTTPStatus.UNAUTHORIZED:
             error.add_note("Put the key in LOWTIDE_API_KEY or, in Python, pass api_key=.")
-        if reply.status_code in PASSING_STATUSES:
-            raise _Setback(error, reply.headers.get("retry-after", ""))
+        if reply.status_code in TRANSIENT_STATUSES:
+            raise _TransientError(error, reply.headers.get("retry-after", ""))
         raise error
 
     def _parsed(self, model: type[_Model], reply: httpx.Response) -> _Model:

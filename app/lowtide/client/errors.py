@@ -38,7 +38,7 @@ def error_of(problem: Problem) -> LowtideError:
 
 
 def failure(status: HTTPStatus, detail: str) -> ServiceError:
-    """One that the server gave no account of."""
+    """An error for which the server sent no problem document."""
     title = status.phrase.capitalize()
     code = "unavailable" if status == HTTPStatus.SERVICE_UNAVAILABLE else title.lower()
     kind = _PREFIX + code.replace(" ", "-")

@@ -1,7 +1,10 @@
-"""Files to and from a server, a block at a time."""
+"""Uploads files and downloads artifacts, a block at a time."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from http import HTTPStatus
 from pathlib import Path
 from time import monotonic
 from urllib.parse import quote
@@ -9,31 +12,40 @@ from urllib.parse import quote
 import httpx
 
 from lowtide.client.connection import Connection
-from lowtide.client.errors import ServiceError
+from lowtide.client.errors import ServiceError, failure
 from lowtide.client.jobs import Job, route_of
-from lowtide.client.parcels import Parcel
+from lowtide.client.upload_archive import Payload
 from lowtide.contract.errors import BadInput
 from lowtide.contract.jobs import Upload
+from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress, Progress
 from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import DryRun, Result
+from lowtide.contract.wording import suggestion
+from lowtide.files.external_data import data_paths
+from lowtide.files.folder import OutputFolder, artifact_names
 
 _REPORT_SECONDS = 1.0
 
+_PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
+_ARCHIVE_HEADS = (b"PK", b"\x1f\x8b")
+_MODEL_HEAD = b"\x08"
+
 
 def upload(
-    connection: Connection, route: str, parcel: Parcel, on_progress: OnProgress | None
+    connection: Connection, route: str, payload: Payload, on_progress: OnProgress | None
 ) -> str:
-    """The parcel's id, once the server has it. It is sent only if the server lacks it."""
+    """The payload's id, once the server has it. It is sent only if the server lacks it."""
     try:
-        return connection.ask(Upload, "GET", f"{route}/{parcel.id}", on_progress=on_progress).id
+        return connection.ask(Upload, "GET", f"{route}/{payload.id}", on_progress=on_progress).id
     except ServiceError as error:
         if error.problem().type != "urn:lowtide:not-found":
             raise
-    form = _Form(parcel, on_progress)
+    form = _Form(payload, on_progress)
     request = {"content": form, "headers": form.headers(), "on_progress": on_progress}
-    if connection.ask(Upload, "POST", route, **request).id != parcel.id:
-        raise _changed(parcel)
-    return parcel.id
+    if connection.ask(Upload, "POST", route, **request).id != payload.id:
+        raise _changed(payload)
+    return payload.id
 
 
 def download(
@@ -56,43 +68,43 @@ def download(
 
 @dataclass(frozen=True)
 class _Form:
-    """A multipart body that can be sent again. No content holds its own hash, the boundary."""
+    """A multipart body that can be resent. The boundary is the content's hash, so is not in it."""
 
-    parcel: Parcel
+    payload: Payload
     on_progress: OnProgress | None
 
     def headers(self) -> dict[str, str]:
         return {
-            "Content-Type": f"multipart/form-data; boundary={self.parcel.id}",
-            "Content-Length": str(len(self._head()) + self.parcel.size_bytes + len(self._tail())),
+            "Content-Type": f"multipart/form-data; boundary={self.payload.id}",
+            "Content-Length": str(len(self._head()) + self.payload.size_bytes + len(self._tail())),
         }
 
     def __iter__(self) -> Iterator[bytes]:
-        name, size_bytes = self.parcel.name, self.parcel.size_bytes
+        name, size_bytes = self.payload.name, self.payload.size_bytes
         yield self._head()
         yield from _reported(self._content(), "upload", name, size_bytes, self.on_progress)
         yield self._tail()
 
     def _content(self) -> Iterator[bytes]:
-        left_bytes = self.parcel.size_bytes
-        for block in self.parcel.blocks():
+        left_bytes = self.payload.size_bytes
+        for block in self.payload.blocks():
             if (left_bytes := left_bytes - len(block)) < 0:
                 break
             yield block
         if left_bytes:
-            raise _changed(self.parcel)
+            raise _changed(self.payload)
 
     def _head(self) -> bytes:
-        name = "".join(c if c.isprintable() and c not in '"\\' else "_" for c in self.parcel.name)
+        name = "".join(c if c.isprintable() and c not in '"\\' else "_" for c in self.payload.name)
         disposition = f'Content-Disposition: form-data; name="file"; filename="{name or "graph"}"'
-        return f"--{self.parcel.id}\r\n{disposition}\r\n\r\n".encode()
+        return f"--{self.payload.id}\r\n{disposition}\r\n\r\n".encode()
 
     def _tail(self) -> bytes:
-        return f"\r\n--{self.parcel.id}--\r\n".encode()
+        return f"\r\n--{self.payload.id}--\r\n".encode()
 
 
-def _changed(parcel: Parcel) -> BadInput:
-    return BadInput(f"{parcel.name} changed while it was being sent. Send it once it is complete.")
+def _changed(payload: Payload) -> BadInput:
+    return BadInput(f"{payload.name} changed while it was being sent. Send it once it is complete.")
 
 
 def _reported(
@@ -109,3 +121,58 @@ def _reported(
             reported = monotonic()
     if on_progress:
         on_progress(Progress(stage=stage, message=f"{name}: {format_bytes(done_bytes)}, done"))
+
+
+def expected_names(graph: Path, options: Options) -> list[str]:
+    """Only the server reads the graph, so any archive is taken for a model with external data."""
+    head = b""
+    with suppress(OSError):  # The upload will say what is wrong.
+        if graph.is_file():
+            with graph.open("rb") as file:
+                head = file.read(2)
+    if head in _ARCHIVE_HEADS:
+        return artifact_names(options, is_model=True, external_data=True)
+    is_model = head.startswith(_MODEL_HEAD)
+    return artifact_names(options, is_model=is_model, external_data=bool(data_paths(graph)))
+
+
+def save(
+    connection: Connection,
+    job: Job,
+    names: Sequence[str],
+    folder: Path,
+    on_progress: OnProgress | None,
+) -> list[Path]:
+    """Save all of `names` or none. With no names, all artifacts replace an earlier job's."""
+    chosen = _chosen(job, names)
+    is_whole = not names and isinstance(job.result, Result | DryRun)
+    with OutputFolder(folder, "whole" if is_whole else "part").publishing(chosen) as staging:
+        stage(connection, job, chosen, staging, on_progress)
+    return [folder / name for name in chosen]
+
+
+def stage(
+    connection: Connection,
+    job: Job,
+    names: Iterable[str],
+    staging: Path,
+    on_progress: OnProgress | None,
+) -> None:
+    for name in names:
+        if not _PLAIN_NAME.fullmatch(name):
+            raise failure(
+                HTTPStatus.BAD_GATEWAY,
+                f"The server lists the artifact {name[:80]!r}, which is no plain file name. "
+                "Check that the address is a lowtide server's.",
+            )
+        download(connection, job, name, staging / name, on_progress)
+
+
+def _chosen(job: Job, names: Sequence[str]) -> list[str]:
+    if not job.artifacts:
+        raise BadInput(f"Job {job.id} made no files. Its findings are in its result.")
+    for name in names:
+        if name not in job.artifacts:
+            hint = suggestion(name, job.artifacts)
+            raise BadInput(f"Job {job.id} has no artifact {name!r}. {hint}")
+    return list(dict.fromkeys(names or job.artifacts))

@@ -20,7 +20,7 @@ _NUMBERS = {spelling: float(number) for number, spelling in _SPELLINGS.items()}
 
 
 def to_json(data: Any) -> JsonValue:
-    """Convert numbers, text and lists of them. JSON has no NaN or infinity, so those become text."""
+    """Convert numbers, text and lists of them. JSON has no NaN or infinity, so those are text."""
     if isinstance(data, list | tuple):
         return [to_json(each) for each in data]
     finite = not isinstance(data, float) or math.isfinite(data)

@@ -5,23 +5,25 @@ that it is unchanged. Any other file is left alone, and a job that needs its nam
 """
 
 import fnmatch
+import hashlib
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.contract.results import Result
 from lowtide.contract.wording import listing
 from lowtide.files.external_data import data_paths
-from lowtide.files.manifest import MANIFEST, Manifest
 from lowtide.files.staging import locked, needing_room, staging_in, writing
+
+MANIFEST = ".lowtide.json"
 
 RESULT = "result.json"
 REPORT = "report.html"
@@ -38,6 +40,61 @@ _DUMPS = ("dump.data", *(f"dump-[0-9][0-9]-*.{kind}" for kind in ("onnx", "json"
 Scope = Literal["whole", "part", "dry_run"]
 """The whole of a job's artifacts displaces an earlier job's, and a part is added to them. A dry
 run's result is dropped if the folder holds a real one."""
+
+
+class Manifest(BaseModel, frozen=True):
+    """The hidden file in an output folder that says which files there are lowtide's.
+
+    Names are only ever looked up in it, so no entry can lead outside its folder.
+    """
+
+    version: Literal[1]
+    sha256: dict[str, list[str]]
+    """By file name. While a file is being replaced, it has the old hash and the new one."""
+
+    @classmethod
+    def of(cls, files: Iterable[Path]) -> Self:
+        return cls(version=1, sha256={file.name: [_hash(file)] for file in files})
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not os.path.lexists(path := folder / MANIFEST):
+            return cls.of(())
+        try:
+            return cls.model_validate_json(path.read_bytes() if _is_regular(path) else b"")
+        except ValidationError:
+            raise BadInput(
+                f"{path} is not lowtide's record of the files that it wrote there, or is damaged. "
+                "Remove it, or choose another output folder."
+            ) from None
+
+    def write(self, path: Path) -> None:
+        path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+
+    def matches(self, file: Path) -> bool:
+        """Whether lowtide wrote this file, and it is unchanged. lowtide writes no links."""
+        hashes = self.sha256.get(file.name)
+        return hashes is not None and _is_regular(file) and _hash(file) in hashes
+
+    def only(self, names: Iterable[str]) -> Self:
+        kept = {name: self.sha256[name] for name in names if name in self.sha256}
+        return type(self)(version=1, sha256=kept)
+
+    def __or__(self, other: Self) -> Self:
+        both = {
+            name: sorted({*self.sha256.get(name, ()), *other.sha256.get(name, ())})
+            for name in sorted({*self.sha256, *other.sha256})
+        }
+        return type(self)(version=1, sha256=both)
+
+
+def _is_regular(path: Path) -> bool:
+    return path.is_file() and not path.is_symlink()
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def artifact_names(

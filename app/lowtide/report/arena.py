@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from lowtide.report.families import Painted, Painting
-from lowtide.report.timeline import Timeline
+from lowtide.report.material import Timeline
+from lowtide.report.palette import ColouredRun, Palette
 
 MOST_DRAWN = 500_000
 """Beyond it, the map leaves out the buffers that cover the least of it."""
@@ -29,17 +29,17 @@ class _Columns:
         return {"start": start, "width": width, "length": len(column)}
 
 
-def packed(painting: Painting) -> str:
+def packed(palette: Palette) -> str:
     """Base64 of deflated bytes: a line of JSON, then the columns that it points into.
 
     No name can end the element that holds it, and no number is rounded to a double.
     """
     columns, names = _Columns(), dict[tuple[str, ...], int]()
-    painted = {"before": painting.before, "after": painting.after, "written": painting.written}
+    coloured = {"before": palette.before, "after": palette.after, "written": palette.written}
     sides = {
         name: _side(each, columns)
         | {"names": names.setdefault(each.run.plan.buffers.ids, len(names))}
-        for name, each in painted.items()
+        for name, each in coloured.items()
         if each
     }
     header = {"sides": sides, "names": list(names)}
@@ -47,11 +47,11 @@ def packed(painting: Painting) -> str:
     return b64encode(zlib.compress(b"".join((line, b"\n", *columns.starts)), 1)).decode()
 
 
-def _side(painted: Painted, columns: _Columns) -> dict[str, object]:
-    plan, timeline = painted.run.plan, painted.run.timeline
+def _side(coloured: ColouredRun, columns: _Columns) -> dict[str, object]:
+    plan, timeline = coloured.run.plan, coloured.run.timeline
     drawn = drawn_pieces(timeline)
     rows, lower, upper, bottom, top = (column[drawn] for column in timeline.pieces)
-    origins = zip(painted.origins.table, painted.colours.tolist(), strict=True)
+    origins = zip(coloured.origins.table, coloured.colours.tolist(), strict=True)
     numbers = {
         "steps": timeline.steps,
         "row": rows,
@@ -59,7 +59,7 @@ def _side(painted: Painted, columns: _Columns) -> dict[str, object]:
         "lifetime": upper - lower,
         "offset": plan.offsets[rows] + bottom,
         "size": top - bottom,
-        "origin": painted.origins.index[rows],
+        "origin": coloured.origins.index[rows],
     }
     return {
         "arenaBytes": plan.arena_bytes,

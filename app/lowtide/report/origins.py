@@ -1,7 +1,12 @@
-"""Says what each buffer is in terms of the user's own graph, whatever the passes renamed."""
+"""Says what each buffer is in terms of the user's own graph, whatever the passes renamed.
 
+Layers are read out of names, as in /encoder/layer.3/attention/MatMul or layers.3.attn.qkv.
+"""
+
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
@@ -10,13 +15,71 @@ from numpy.typing import NDArray
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph, Node
-from lowtide.report.layers import Layer, layer_at, layer_in, stems
 from lowtide.report.material import Material, Run
+
+_MOST_CHARACTERS = 400
+_MOST_ENDINGS = 5
+
+_DOTTED = re.compile(r"[A-Za-z]\.\d+\.[A-Za-z]")
+_UNDERSCORED = re.compile(r"(.*?(?:layer|block|stage)s?_?\d+)_([a-z]*)", re.IGNORECASE)
+_NUMBERED = re.compile(
+    r"(.*?(?:[^./][./_]|[A-Za-z]{2}))(\d+)(?=$|[./])([./][^./\d][^./]*(?:\.\d+)?)?"
+)
+_OUTERMOST = re.compile(r"[^./]*(?:[./][^./]+)?")
+_ENDING = re.compile(r"[.:/#][^.:/#]*$")
 
 Grouping = Literal["layer", "operator", "lifetime"]
 
 _LEAST_NAMED_SHARE = 0.3
 _SAMPLED_NAMES = 200
+
+
+class Layer(NamedTuple):
+    """From fine to coarse: `layer.3/attention`, `layer.3`, and `layer.*/attention`."""
+
+    part: str
+    block: str
+    family: str
+
+    @classmethod
+    def plain(cls, name: str) -> "Layer":
+        return cls(name, name, name)
+
+
+def layer_in(name: str) -> Layer | None:
+    """The layer in a node's or value's name, if any. A gradient has its forward node's layer."""
+    name = name[:_MOST_CHARACTERS].lstrip("/").partition("/grad/")[0]
+    if "/" in name:
+        return layer_at(name.rpartition("/")[0])
+    if _DOTTED.search(name):
+        return layer_at(name)
+    if found := _UNDERSCORED.match(name):
+        return layer_at(f"{found[1]}.{found[2]}".rstrip("."))
+    return None
+
+
+@lru_cache(maxsize=4096)
+def layer_at(path: str) -> Layer | None:
+    """A block ends with the path's first number. Its part is the module that comes next."""
+    path = path[:_MOST_CHARACTERS]
+    if found := _NUMBERED.match(path):
+        stem, number, part = found.groups("")
+        block = stem + number
+        holds_blocks = bool(re.search(r"\.\d+$", part))
+        return Layer(block + part, block, block if holds_blocks else f"{stem}*{part}")
+    outermost = _OUTERMOST.match(path)
+    return Layer.plain(outermost[0]) if outermost and outermost[0] else None
+
+
+def stems(name: str) -> Iterator[str]:
+    """The name, and then what it may have been before passes added endings such as `:loop`."""
+    for _ in range(_MOST_ENDINGS):
+        yield name
+        if not (ending := _ENDING.search(name, max(len(name) - _MOST_CHARACTERS, 0))):
+            return
+        name = name[: ending.start()]
+
+
 _TOP_LEVEL = Layer.plain("top level")
 
 _LIFETIMES = {
@@ -47,7 +110,7 @@ class Origins:
 
 
 def origins_of(material: Material, runs: Sequence[Run]) -> tuple[Grouping, list[Origins]]:
-    """By layer, if the graph names its layers."""
+    """Each run's origins, grouped by layer if the graph names its layers."""
     if material.before.graph is None:
         grouping, origins = _of_buffer_list(material.before)
         return grouping, [origins for _ in runs]

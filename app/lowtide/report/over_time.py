@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from lowtide.contract.quantities import format_bytes
 from lowtide.report.axes import Tick, byte_levels
-from lowtide.report.families import COLOURS, Painted, Painting
+from lowtide.report.palette import COLOURS, ColouredRun, Palette
 
 _TALLEST_PIXELS = 190
 _MOST_SPANS = 500
@@ -35,21 +35,21 @@ class Panel:
     """For each span, what the pointer shows."""
 
 
-def panels_of(painting: Painting) -> list[Panel]:
-    before, after = painting.before.run.plan, painting.after.run.plan
+def panels_of(palette: Palette) -> list[Panel]:
+    before, after = palette.before.run.plan, palette.after.run.plan
     if not (top_bytes := max(before.peak_bytes, after.peak_bytes)):
         return []
-    if painting.after.run.graph is None:  # Lifetimes are given, so only the arena has changed.
+    if palette.after.run.graph is None:  # Lifetimes are given, so only the arena has changed.
         arenas = {"arena before": before.arena_bytes, "arena after": after.arena_bytes}
-        return [_panel("Live", painting.after, max(arenas.values()), arenas)]
+        return [_panel("Live", palette.after, max(arenas.values()), arenas)]
     return [
-        _panel("Before", painting.before, top_bytes, {}),
-        _panel("After", painting.after, top_bytes, {}),
+        _panel("Before", palette.before, top_bytes, {}),
+        _panel("After", palette.after, top_bytes, {}),
     ]
 
 
-def _panel(title: str, painted: Painted, top_bytes: int, arenas: dict[str, int]) -> Panel:
-    timeline, peak_bytes = painted.run.timeline, painted.run.plan.peak_bytes
+def _panel(title: str, coloured: ColouredRun, top_bytes: int, arenas: dict[str, int]) -> Panel:
+    timeline, peak_bytes = coloured.run.timeline, coloured.run.plan.peak_bytes
     scale = _TALLEST_PIXELS / top_bytes
     height = round(max([peak_bytes, *arenas.values()]) * scale, 1)
 
@@ -57,7 +57,7 @@ def _panel(title: str, painted: Painted, top_bytes: int, arenas: dict[str, int])
         return Tick(round(height - size_bytes * scale, 1), label)
 
     moments = _fullest_moments(timeline.live_bytes)
-    tops = _stacked_bytes(painted, moments)
+    tops = _stacked_bytes(coloured, moments)
     return Panel(
         title=title,
         height=height,
@@ -81,7 +81,7 @@ def _panel(title: str, painted: Painted, top_bytes: int, arenas: dict[str, int])
         ),
         first_step=int(timeline.steps[0]),
         last_step=int(timeline.steps[-1]) - 1,
-        readings=[_reading(painted, moment) for moment in moments.tolist()],
+        readings=[_reading(coloured, moment) for moment in moments.tolist()],
     )
 
 
@@ -91,10 +91,10 @@ def _fullest_moments(live_bytes: NDArray[np.int64]) -> NDArray[np.int64]:
     return np.array([start + live_bytes[start:end].argmax() for start, end in pairwise(edges)])
 
 
-def _stacked_bytes(painted: Painted, moments: NDArray[np.int64]) -> NDArray[np.int64]:
+def _stacked_bytes(coloured: ColouredRun, moments: NDArray[np.int64]) -> NDArray[np.int64]:
     """For each colour and moment, the bytes live in that colour and those below it."""
-    timeline = painted.run.timeline
-    colours = painted.colours[painted.piece_origins]
+    timeline = coloured.run.timeline
+    colours = coloured.colours[coloured.piece_origins]
     change = np.zeros((COLOURS, len(moments) + 1), np.int64)
     np.add.at(change, (colours, moments.searchsorted(timeline.pieces.lower)), timeline.held_bytes)
     np.add.at(change, (colours, moments.searchsorted(timeline.pieces.upper)), -timeline.held_bytes)
@@ -116,7 +116,7 @@ def _apart(lines: list[Tick]) -> list[Tick]:
     return lines
 
 
-def _reading(painted: Painted, moment: int) -> tuple[str, str]:
-    timeline, names = painted.run.timeline, painted.run.inner_names
+def _reading(coloured: ColouredRun, moment: int) -> tuple[str, str]:
+    timeline, names = coloured.run.timeline, coloured.run.inner_names
     reading = f"{format_bytes(int(timeline.live_bytes[moment]))} at step {timeline.steps[moment]:,}"
     return reading, names[moment][-_MOST_NAME_CHARACTERS:] if names else ""

@@ -14,11 +14,11 @@ from lowtide.contract.version import VERSION
 from lowtide.contract.wording import counted, printable
 from lowtide.report.advice import advice_for
 from lowtide.report.arena import drawn_pieces, packed
-from lowtide.report.families import painting_of
 from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
 from lowtide.report.frontier import HEIGHT_PIXELS, frontier_of, plot_of, why_no_frontier
 from lowtide.report.material import Material
 from lowtide.report.over_time import panels_of
+from lowtide.report.palette import palette_of
 from lowtide.report.passes import causes_of, deeds_of, left_out
 from lowtide.report.peaks import breakdown_of
 
@@ -39,7 +39,7 @@ _MOST_SENTENCE_CHARACTERS = 2000
 
 def render_page(material: Material) -> str:
     result, options = material.result, material.options
-    painting, frontier = painting_of(material), frontier_of(result)
+    palette, frontier = palette_of(material), frontier_of(result)
     template = _templates().get_template("page.html")
     return template.render(
         job=material,
@@ -50,11 +50,11 @@ def render_page(material: Material) -> str:
         verdicts=verdicts(result),
         basis_note=basis_note(result),
         causes=causes_of(result, options),
-        painting=painting,
-        panels=panels_of(painting),
-        arena_data=Markup(packed(painting)),
-        before_peak=breakdown_of(painting.before) if material.before.graph else None,
-        after_peak=breakdown_of(painting.after),
+        palette=palette,
+        panels=panels_of(palette),
+        arena_data=Markup(packed(palette)),
+        before_peak=breakdown_of(palette.before) if material.before.graph else None,
+        after_peak=breakdown_of(palette.after),
         frontier=frontier,
         plot=frontier and plot_of(frontier, result.budget_bytes, options),
         why_no_frontier=why_no_frontier(result, options),

@@ -7,8 +7,8 @@ from operator import attrgetter
 
 import numpy as np
 
-from lowtide.report.families import COLOURS, Painted
-from lowtide.report.layers import Layer
+from lowtide.report.origins import Layer
+from lowtide.report.palette import COLOURS, ColouredRun
 
 _MOST_HOLDERS = 14
 _MOST_TENSORS = 6
@@ -44,13 +44,13 @@ class Breakdown:
     colour_bytes: dict[int, int]
 
 
-def breakdown_of(painted: Painted) -> Breakdown | None:
-    run, timeline = painted.run, painted.run.timeline
+def breakdown_of(coloured: ColouredRun) -> Breakdown | None:
+    run, timeline = coloured.run, coloured.run.timeline
     if not len(live := timeline.live_at(moment := timeline.peak_moment)):
         return None
     rows, sizes = timeline.pieces.row[live], timeline.held_bytes[live]
-    entries = painted.origins.index[rows]
-    colours = painted.colours[entries]
+    entries = coloured.origins.index[rows]
+    colours = coloured.colours[entries]
 
     def holder(name: str, own: list[int], colour: int | None = None) -> Holder:
         among = np.flatnonzero(np.isin(entries, own))
@@ -58,7 +58,7 @@ def breakdown_of(painted: Painted) -> Breakdown | None:
             Tensor(
                 name=run.plan.buffers.ids[rows[at]],
                 size_bytes=int(sizes[at]),
-                note=painted.origins.table[entries[at]].note,
+                note=coloured.origins.table[entries[at]].note,
                 row=int(rows[at]),
             )
             for at in among[:_MOST_TENSORS]
@@ -68,7 +68,7 @@ def breakdown_of(painted: Painted) -> Breakdown | None:
 
     entry_bytes = np.bincount(entries, sizes)
     groups = _grouped(
-        {n: painted.origins.table[n].layer for n in np.flatnonzero(entry_bytes).tolist()}
+        {n: coloured.origins.table[n].layer for n in np.flatnonzero(entry_bytes).tolist()}
     )
     names = sorted(groups, key=lambda name: -entry_bytes[groups[name]].sum())
     shown = len(names) if len(names) <= _MOST_HOLDERS else _MOST_HOLDERS - 1

@@ -10,8 +10,8 @@ if find_spec("torch") is None:
         "lowtide.torch needs PyTorch. Install it with: pip install 'lowtide[torch]'", name="torch"
     )
 
-from lowtide.torch.compiling import BudgetWarning, backend
-from lowtide.torch.exporting import cost_graph
-from lowtide.torch.solving import Plan
+from lowtide.torch.compiler import BudgetWarning, backend
+from lowtide.torch.export import cost_graph
+from lowtide.torch.planner import Plan
 
 __all__ = ["BudgetWarning", "Plan", "backend", "cost_graph"]

@@ -17,7 +17,7 @@ from torch._ops import OpOverload
 from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.utils._pytree import tree_map
 
-from lowtide.torch.tensors import traced
+from lowtide.torch.operators import traced
 
 BoxedCall = Callable[[list[Any]], Any]
 

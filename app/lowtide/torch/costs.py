@@ -14,8 +14,7 @@ from torch import Tensor, fx
 from torch.utils.flop_counter import flop_registry
 
 from lowtide.graph.costs import Roofline
-from lowtide.torch.operators import family
-from lowtide.torch.tensors import concrete, size_bytes, tensors_in, traced
+from lowtide.torch.operators import concrete, family, size_bytes, tensors_in, traced
 
 aten = torch.ops.aten
 

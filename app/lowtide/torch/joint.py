@@ -16,8 +16,14 @@ from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch.types import py_sym_types
 from torch.utils._pytree import tree_leaves
 
-from lowtide.torch.operators import is_in_place, is_repeatable, is_size_query, is_view, view_chain
-from lowtide.torch.tensors import traced
+from lowtide.torch.operators import (
+    is_in_place,
+    is_repeatable,
+    is_size_query,
+    is_view,
+    traced,
+    view_chain,
+)
 
 
 class Unschedulable(Exception):

@@ -1,13 +1,12 @@
-"""A joint graph as a cost graph, whose listed order is how PyTorch trains by default."""
+"""Lowers a joint graph to a cost graph, whose listed order is how PyTorch trains by default."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lowtide.torch.costs import scratch_bytes, seconds
 from lowtide.torch.joint import Joint, Operator
-from lowtide.torch.operators import is_repeatable
+from lowtide.torch.operators import is_repeatable, size_bytes, traced
 from lowtide.torch.snapshots import Snapshots
-from lowtide.torch.tensors import size_bytes, traced
 
 Document = dict[str, Any]
 

@@ -1,13 +1,17 @@
-"""Which operators are views, and which may run again."""
+"""Facts about a traced node: its tensors' sizes, whether it is a view, and if it may run again."""
 
 import operator
+from typing import Any
 
 import torch
-from torch import fx
+from torch import SymInt, Tensor, fx
 from torch._ops import OpOverload
+from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.fx.operator_schemas import normalize_function
+from torch.utils._pytree import tree_leaves
 
-from lowtide.torch.tensors import traced
+# For a size that depends on data. Any guess gives a valid schedule.
+_UNKNOWN_SIZE = 1024
 
 aten = torch.ops.aten
 
@@ -27,6 +31,24 @@ _WHOLE_VIEWS = (
     aten.view_as_real,
 )
 _SIZE_QUERIES = (aten.sym_numel, aten.sym_size, aten.sym_storage_offset, aten.sym_stride)
+
+
+def traced(node: fx.Node) -> Any:
+    """What the node gave when it was traced: tensors without data, or symbolic numbers."""
+    return node.meta.get("val")
+
+
+def tensors_in(value: object) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]
+
+
+def concrete(size: int | SymInt) -> int:
+    """A dynamic size as it was in the traced call. Asking adds no guard."""
+    return optimization_hint(size, fallback=_UNKNOWN_SIZE)
+
+
+def size_bytes(value: object) -> int:
+    return sum(concrete(tensor.numel()) * tensor.element_size() for tensor in tensors_in(value))
 
 
 def family(node: fx.Node) -> object:

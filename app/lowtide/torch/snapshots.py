@@ -19,8 +19,14 @@ from dataclasses import dataclass
 from torch import Tensor, fx
 
 from lowtide.torch.joint import Joint, Operator, value_name
-from lowtide.torch.operators import addresses_storage, is_whole_view, view_chain
-from lowtide.torch.tensors import concrete, size_bytes, traced
+from lowtide.torch.operators import (
+    addresses_storage,
+    concrete,
+    is_whole_view,
+    size_bytes,
+    traced,
+    view_chain,
+)
 
 _SMALL_BYTES = 64 << 10
 

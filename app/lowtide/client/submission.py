@@ -1,4 +1,4 @@
-"""From a caller's files and options to a job, and on to its end."""
+"""Submits a caller's files and options as a job, and waits for its end."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,10 +9,10 @@ from uuid import uuid4
 
 from lowtide.client.connection import Connection
 from lowtide.client.errors import ServiceError
-from lowtide.client.following import Follower
+from lowtide.client.events import Follower
 from lowtide.client.jobs import Job, route_of, succeeded
-from lowtide.client.parcels import Parcel, file_parcel, folder_parcel, graph_parcel
 from lowtide.client.transfers import upload
+from lowtide.client.upload_archive import Payload, file_payload, folder_payload, graph_payload
 from lowtide.contract.errors import BadInput, LowtideError
 from lowtide.contract.jobs import JOB_OPTIONS, Envelope, JobType
 from lowtide.contract.options import checked
@@ -23,7 +23,7 @@ _UPLOAD_ROUTES = {"graph_id": "/v1/graphs", "inputs_id": "/v1/tensors"}
 
 
 @dataclass(frozen=True)
-class Order:
+class Submission:
     type: JobType
     graph: Path | Job
     inputs: Path | None
@@ -31,15 +31,15 @@ class Order:
     envelope: Mapping[str, object] = field(default_factory=dict)
 
 
-def submit(connection: Connection, order: Order, on_progress: OnProgress | None) -> Job:
+def submit(connection: Connection, submission: Submission, on_progress: OnProgress | None) -> Job:
     """All that can be checked here is checked before anything is sent."""
-    request, parcels = _request(order), _parcels(order)
+    request, payloads = _request(submission), _payloads(submission)
     headers = {"Idempotency-Key": uuid4().hex}
 
     def send() -> Job:
         ids = {
-            name: upload(connection, _UPLOAD_ROUTES[name], parcel, on_progress)
-            for name, parcel in parcels.items()
+            name: upload(connection, _UPLOAD_ROUTES[name], payload, on_progress)
+            for name, payload in payloads.items()
         }
         return connection.ask(
             Job, "POST", "/v1/jobs", json=request | ids, headers=headers, on_progress=on_progress
@@ -53,33 +53,35 @@ def submit(connection: Connection, order: Order, on_progress: OnProgress | None)
     return send()  # An old upload may have expired just after it was looked up.
 
 
-def _request(order: Order) -> dict[str, object]:
-    if order.type not in ("optimize", "inspect", "run"):
-        raise BadInput(f"There is no job of type {order.type!r}. Choose optimize, inspect or run.")
-    options = checked(JOB_OPTIONS[order.type], order.options)
-    source = {"source_job_id": order.graph.id} if isinstance(order.graph, Job) else {}
+def _request(submission: Submission) -> dict[str, object]:
+    if submission.type not in ("optimize", "inspect", "run"):
+        raise BadInput(
+            f"There is no job of type {submission.type!r}. Choose optimize, inspect or run."
+        )
+    options = checked(JOB_OPTIONS[submission.type], submission.options)
+    source = {"source_job_id": submission.graph.id} if isinstance(submission.graph, Job) else {}
     return {
-        "type": order.type,
+        "type": submission.type,
         "options": options.model_dump(mode="json", exclude_unset=True),
-        **checked(Envelope, order.envelope).model_dump(exclude_defaults=True),
+        **checked(Envelope, submission.envelope).model_dump(exclude_defaults=True),
         **source,
     }
 
 
-def _parcels(order: Order) -> dict[str, Parcel]:
-    """By the field of the request that takes each one's id."""
-    parcels = {}
-    if isinstance(order.graph, Path):
-        is_folder = order.type == "run" and order.graph.is_dir()
-        parcels["graph_id"] = (folder_parcel if is_folder else graph_parcel)(order.graph)
-    if order.inputs is not None:
-        parcels["inputs_id"] = file_parcel(order.inputs)
-    return parcels
+def _payloads(submission: Submission) -> dict[str, Payload]:
+    """What to upload, by the field of the request that takes each one's id."""
+    payloads = {}
+    if isinstance(submission.graph, Path):
+        is_folder = submission.type == "run" and submission.graph.is_dir()
+        payloads["graph_id"] = (folder_payload if is_folder else graph_payload)(submission.graph)
+    if submission.inputs is not None:
+        payloads["inputs_id"] = file_payload(submission.inputs)
+    return payloads
 
 
-def complete(connection: Connection, order: Order, on_progress: OnProgress | None) -> Job:
+def complete(connection: Connection, submission: Submission, on_progress: OnProgress | None) -> Job:
     """The job once it has succeeded. Ctrl-C stops the work, as it would in this process."""
-    job = submit(connection, order, on_progress)
+    job = submit(connection, submission, on_progress)
     try:
         if on_progress:
             state = "has an earlier job's result" if job.cached else f"is {job.status}"
@@ -89,12 +91,12 @@ def complete(connection: Connection, order: Order, on_progress: OnProgress | Non
         error.add_note(f"To see what became of the job: lowtide jobs show {job.id}")
         raise
     except BaseException as interruption:
-        interruption.add_note(_abandon(connection, job))
+        interruption.add_note(_cancel(connection, job))
         raise
     return succeeded(job)
 
 
-def _abandon(connection: Connection, job: Job) -> str:
+def _cancel(connection: Connection, job: Job) -> str:
     try:
         connection.ask(
             Job,

@@ -1,6 +1,6 @@
 """Follows a job to its end, through dropped connections and restarts of the server.
 
-The event stream brings the news. Whenever it stops, for any reason, a plain read of the job says
+It listens to the event stream. Whenever that stops, for any reason, a plain read of the job says
 whether to go on, so a proxy that can't carry the stream costs only the progress.
 """
 
@@ -12,7 +12,7 @@ from time import monotonic, sleep
 import httpx
 from pydantic import ValidationError
 
-from lowtide.client.connection import PASSING_STATUSES, PATIENCE_SECONDS, Connection
+from lowtide.client.connection import PATIENCE_SECONDS, TRANSIENT_STATUSES, Connection
 from lowtide.client.errors import ServiceError
 from lowtide.client.jobs import Job, route_of
 from lowtide.contract.progress import OnProgress, Progress
@@ -58,20 +58,20 @@ class Follower:
             )
         except ServiceError as error:
             cut_short = patience_seconds < PATIENCE_SECONDS and isinstance(job, Job)
-            if cut_short and error.problem().status in PASSING_STATUSES:
+            if cut_short and error.problem().status in TRANSIENT_STATUSES:
                 raise _late(job) from error
             raise
 
     def _listen(self, job: Job) -> Job | None:
-        with closing(self._news(job)) as news:
-            for told in news:
-                if isinstance(told, Job) and told.finished:
-                    return told
-                if isinstance(told, Progress) and self.on_progress:
-                    self.on_progress(told)
+        with closing(self._stream(job)) as events:
+            for event in events:
+                if isinstance(event, Job) and event.finished:
+                    return event
+                if isinstance(event, Progress) and self.on_progress:
+                    self.on_progress(event)
         return None
 
-    def _news(self, job: Job) -> Generator[Job | Progress, None, None]:
+    def _stream(self, job: Job) -> Generator[Job | Progress, None, None]:
         """Until the stream stops, or one more silence could pass the deadline."""
         silence_seconds = max(
             _LEAST_SILENCE_SECONDS, min(_MOST_SILENCE_SECONDS, self._left_seconds() / 2)

@@ -1,4 +1,4 @@
-"""A schedule as the forward and backward graphs that AOTAutograd runs.
+"""Partitions a schedule into the forward and backward graphs that AOTAutograd runs.
 
 Each step becomes one call, and fx drops every variable after its last use, so a tensor lives just
 as long as the schedule has it live.
@@ -17,9 +17,8 @@ from torch import Tensor, fx
 
 from lowtide.torch.joint import Joint, Operator, value_name
 from lowtide.torch.lowering import BARRIER
-from lowtide.torch.operators import is_view
+from lowtide.torch.operators import is_view, traced
 from lowtide.torch.snapshots import Snapshots, snapshot
-from lowtide.torch.tensors import traced
 
 _Given = Mapping[fx.Node, fx.Node]
 """Nodes of the joint graph, each with the placeholder that stands for it."""

@@ -10,7 +10,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 from lowtide import BadInput
-from lowtide.client.parcels import graph_parcel
+from lowtide.client.upload_archive import graph_payload
 
 
 def weight(location, *, external=True):
@@ -46,22 +46,22 @@ def test_a_model_goes_with_the_files_that_it_names_and_no_others(tmp_path):
     for name, content in data.items():
         (tmp_path / name).write_bytes(content)
 
-    parcel = graph_parcel(model)
-    sent = b"".join(parcel.blocks())
-    assert (parcel.id, parcel.size_bytes) == (sha256(sent).hexdigest(), len(sent))
+    payload = graph_payload(model)
+    sent = b"".join(payload.blocks())
+    assert (payload.id, payload.size_bytes) == (sha256(sent).hexdigest(), len(sent))
     with ZipFile(io.BytesIO(sent)) as archive:
         packed = {name: archive.read(name) for name in archive.namelist()}
     assert packed == data | {"model.onnx": model.read_bytes()}
 
     os.utime(tmp_path / "plain", (0, 0))
-    assert graph_parcel(model.rename(tmp_path / "renamed.onnx")).id == parcel.id
+    assert graph_payload(model.rename(tmp_path / "renamed.onnx")).id == payload.id
 
 
 @pytest.mark.parametrize("keep_bytes", [None, -3], ids=["whole", "truncated"])
 def test_a_file_without_external_data_goes_as_it_is(tmp_path, keep_bytes):
     model = saved_model(tmp_path)
     model.write_bytes(model.read_bytes()[:keep_bytes])
-    assert b"".join(graph_parcel(model).blocks()) == model.read_bytes()
+    assert b"".join(graph_payload(model).blocks()) == model.read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_data_that_is_not_in_the_folder_is_refused(tmp_path, location, said):
     (tmp_path / "outer").write_bytes(b"Not for the server.")
     (tmp_path / "folder/link").symlink_to("../outer")
     with pytest.raises(BadInput, match=said):
-        graph_parcel(model)
+        graph_payload(model)
 
 
 def test_weights_are_never_held_whole(tmp_path):
@@ -90,7 +90,7 @@ def test_weights_are_never_held_whole(tmp_path):
     tracemalloc.start()
     try:
         size_bytes, (_, peak_bytes) = (
-            graph_parcel(model).size_bytes,
+            graph_payload(model).size_bytes,
             tracemalloc.get_traced_memory(),
         )
     finally:

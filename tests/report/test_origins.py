@@ -1,6 +1,6 @@
 import pytest
 
-from lowtide.report.layers import layer_at, layer_in
+from lowtide.report.origins import layer_at, layer_in
 
 
 @pytest.mark.parametrize(

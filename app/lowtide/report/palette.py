@@ -15,7 +15,7 @@ _LEAST_WEIGHT = 10_000
 
 
 @dataclass(frozen=True, eq=False)
-class Painted:
+class ColouredRun:
     run: Run
     origins: Origins
     colours: NDArray[np.int64]
@@ -27,15 +27,15 @@ class Painted:
 
 
 @dataclass(frozen=True)
-class Painting:
+class Palette:
     grouping: Grouping
     legend: dict[int, str]
-    before: Painted
-    after: Painted
-    written: Painted | None = None
+    before: ColouredRun
+    after: ColouredRun
+    written: ColouredRun | None = None
 
 
-def painting_of(material: Material) -> Painting:
+def palette_of(material: Material) -> Palette:
     runs = [run for run in (material.before, material.after, material.written) if run]
     grouping, origins = origins_of(material, runs)
     weights = _weights(runs[0], origins[0]) + _weights(runs[1], origins[1])
@@ -47,11 +47,11 @@ def painting_of(material: Material) -> Painting:
     if len(weights) > len(colour_of):
         legend[COLOURS - 1] = "everything else"
 
-    def painted(run: Run, found: Origins) -> Painted:
+    def coloured(run: Run, found: Origins) -> ColouredRun:
         colours = [colour_of.get(each.layer.family, COLOURS - 1) for each in found.table]
-        return Painted(run, found, np.array(colours, np.int64))
+        return ColouredRun(run, found, np.array(colours, np.int64))
 
-    return Painting(grouping, legend, *map(painted, runs, origins))
+    return Palette(grouping, legend, *map(coloured, runs, origins))
 
 
 def _weights(run: Run, origins: Origins) -> Counter[str]:

@@ -18,9 +18,9 @@ from lowtide.contract.options import Options, parse_options
 from lowtide.torch.autocast import BoxedCall, autocast_inlined, with_eager_types
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import lower
+from lowtide.torch.partition import split
+from lowtide.torch.planner import Plan, Server, solve
 from lowtide.torch.snapshots import plan_snapshots
-from lowtide.torch.solving import Plan, Server, solve
-from lowtide.torch.splitting import split
 
 # Paid for each graph that is compiled, while the user waits for the first step.
 _TIME_LIMIT_SECONDS = 10

@@ -22,7 +22,7 @@ _Blocks = Callable[[], Iterator[bytes]]
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     """`blocks` gives the same bytes at each call, and holds only one block at a time."""
 
     name: str
@@ -31,37 +31,37 @@ class Parcel:
     blocks: _Blocks
 
 
-def file_parcel(path: Path) -> Parcel:
+def file_payload(path: Path) -> Payload:
     with _reading(path):
-        return _parcel(path.name, partial(_read, path))
+        return _payload(path.name, partial(_read, path))
 
 
-def graph_parcel(graph: Path) -> Parcel:
+def graph_payload(graph: Path) -> Payload:
     """A model goes with the external data that it names."""
     return _together(graph.name, graph, {})
 
 
-def folder_parcel(folder: Path) -> Parcel:
+def folder_payload(folder: Path) -> Payload:
     """The model that `optimize` wrote, with the plan that a run follows."""
     plan = {_PLAN: folder / _PLAN} if (folder / _PLAN).is_file() else {}
     return _together(folder.resolve().name, model_in(folder), plan)
 
 
-def _together(name: str, graph: Path, more: Mapping[str, Path]) -> Parcel:
+def _together(name: str, graph: Path, more: Mapping[str, Path]) -> Payload:
     with _reading(graph):
         if not (files := {**external_files(graph), **more}):
-            return file_parcel(graph)
+            return file_payload(graph)
         # Under a fixed name, a model that is renamed is still one that the server has.
         files[graph.name if MODEL in files else MODEL] = graph
-        return _parcel(name, partial(_zipped, files))
+        return _payload(name, partial(_zipped, files))
 
 
-def _parcel(name: str, blocks: _Blocks) -> Parcel:
+def _payload(name: str, blocks: _Blocks) -> Payload:
     digest, size_bytes = hashlib.sha256(), 0
     for block in blocks():
         digest.update(block)
         size_bytes += len(block)
-    return Parcel(name, digest.hexdigest(), size_bytes, blocks)
+    return Payload(name, digest.hexdigest(), size_bytes, blocks)
 
 
 def _read(path: Path) -> Iterator[bytes]:
