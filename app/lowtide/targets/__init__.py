@@ -1,0 +1,1 @@
+"""What a graph is optimized for: the passes to try, and an estimate of what each leaves."""
