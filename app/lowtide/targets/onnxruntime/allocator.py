@@ -41,6 +41,11 @@ def resident_bytes(graph: Graph) -> int:
     return arena.written_bytes
 
 
+def loaded_bytes(graph: Graph) -> int:
+    """What loading the graph adds to a process, less an amount that is the same for all."""
+    return graph.weight_bytes
+
+
 @dataclass(eq=False)
 class _Buffer:
     size_bytes: int

@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.control_flow import trips
 from lowtide.graph.onnx.costs import scratch_bytes
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.onnx.traits import Trait
@@ -102,7 +103,14 @@ def declare_values(graph: onnx.GraphProto) -> None:
         each.value_info.extend(onnx.ValueInfoProto(name=name) for name in names)
 
 
-def read_optimized(optimized: onnx.ModelProto, model: ir.Model, env: ShapeEnv) -> Graph:
+def read_optimized(
+    optimized: onnx.ModelProto,
+    model: ir.Model,
+    inputs: Mapping[str, TensorInfo],
+    traced: Mapping[str, TensorInfo],
+) -> Graph:
+    """`model` is what onnxruntime was given, before `release` wrapped it."""
+    env = infer_shapes(model, inputs, traced)
     return _Reader(optimized, model, env).graph(optimized.graph, ChainMap())
 
 
@@ -181,7 +189,7 @@ class _Reader:
         return Tensor(TensorInfo(info.dtype, shape).nbytes, static_shape)
 
 
-def _static_shapes(graph: onnx.GraphProto) -> Mapping[str, _StaticShape | None]:
+def _static_shapes(graph: onnx.GraphProto) -> dict[str, _StaticShape | None]:
     def size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
         is_made_up = dim.dim_param.startswith("unk__")
         return dim.dim_value if dim.HasField("dim_value") else "" if is_made_up else dim.dim_param
