@@ -67,7 +67,8 @@ class Builder:
 
     def constant(self, data: Array) -> ir.Value:
         if (key := (data.dtype, data.shape, data.tobytes())) not in self._made:
-            self._made[key] = self.emit("Constant", value=ir.tensor(data.copy()))
+            value = ir.AttrTensor("value", ir.tensor(data.copy()))  # Inferring its type is slow.
+            self._made[key] = self.emit("Constant", value=value)
         return self._made[key]
 
     def copy(

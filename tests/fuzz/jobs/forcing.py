@@ -32,7 +32,7 @@ from lowtide.solvers.deadline import NEVER
 
 _NOT_RUN = session.Unsupported("The fuzzer judges the result.")
 _POLICIES = 3
-_ANY_COST = Estimate(1, 1, 1, 1, 1, 1)
+_ANY_COST = Estimate(1, 1, 1, 1, 1, 1, 1)
 
 
 class _Written(Exception):

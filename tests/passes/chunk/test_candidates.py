@@ -4,9 +4,10 @@ import math
 
 import pytest
 
+from lowtide.passes.chunk import candidates
 from lowtide.passes.chunk.candidates import find_candidates
 from lowtide.passes.chunk.plan import Policy
-from lowtide.passes.chunk.planner import plan_loops
+from lowtide.passes.chunk.planner import Solved, plan_loops
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import rewrite
 from lowtide.passes.chunk.scope import Scope
@@ -27,6 +28,16 @@ def test_every_candidate_gives_the_same_answers():
     assert found
     for candidate in found:
         subject.assert_matched_by(candidate.model)
+
+
+def test_the_search_ends_when_its_effort_is_spent(monkeypatch):
+    subject, unlimited, limited = drawn(image_network, 0), Solved(), Solved()
+    everything = find_candidates(*subject.sized(), deadline=NEVER, solved=unlimited)
+    monkeypatch.setattr(candidates, "_MOST_EFFORT", unlimited.effort // 3)
+    some = find_candidates(*subject.sized(), deadline=NEVER, solved=limited)
+    assert limited.effort < unlimited.effort
+    assert some
+    assert all(each.chunking in [other.chunking for other in everything] for each in some)
 
 
 @pytest.mark.slow

@@ -1,15 +1,23 @@
-"""Rewrites from a ladder of policies, each with the cost model's figures."""
+"""Searches the policies for rewrites that trade peak memory against work.
 
+This is a Pareto local search. It starts with one policy for each size class of the model's tensors,
+and goes on to the neighbours of those that came closest to the frontier. It ends when it has spent
+a counted effort, so a busy machine finds the same candidates as an idle one.
+"""
+
+import gc
+import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
-from functools import cache, partial
-from itertools import pairwise, product, zip_longest
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from functools import cache, cached_property, partial
 
 from pydantic import TypeAdapter
 
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.operators import is_view
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.candidate import Candidate
 from lowtide.passes.captures import bring_weights_near, shield_dequantized
@@ -26,17 +34,28 @@ from lowtide.solvers.deadline import Deadline
 
 LEAST_OPSET = 11
 
+_MOST_EFFORT = 900_000
+"""About two seconds. A search that has found nothing yet may spend `_PATIENCE` times as much."""
+_PATIENCE = 4
+
 _GRACE_SECONDS = 2.0
 """Past the deadline, for a search that has found nothing yet."""
+
+_REWRITING_EFFORT = 60
+"""For each node of a model that is cloned and costed as a whole. See `Solved.effort`."""
+
+_MOST_OVERHEAD = 1.0
+"""The search does not go on from a policy with more overhead to tighter ones."""
+
+_SLOWDOWN_WEIGHT = 0.25
+"""How much the search prefers the fast end of the frontier."""
+_HALO_HANDICAPS = {0.1: 1.05, 1.0: 1.25}
 
 _SIZE_CLASSES = 8
 _CLASS_RATIO = 1.2
 """Tensors within this ratio of each other are of one class."""
-
-# The rungs of the ladder, the likeliest first. A piece is 2 ** shift times the largest kept tensor.
-_BRIDGINGS = (2.0, float("inf"))
-_HALOS = (0.3, 0.1, 1.0)
-_SHIFTS = (0, -1, 1, -2, *range(2, 12))
+_NEGLIGIBLE_SHARE = 1 / 1024
+"""Tensors below this share of the largest have no class."""
 
 
 @dataclass(frozen=True)
@@ -47,24 +66,130 @@ class _Proposal:
     loops: tuple[LoopSummary, ...]
 
 
+class _Variant:
+    """The model as it was given, or as it was prepared. Each has its own policies."""
+
+    def __init__(self, model: OnnxModel, sizes: Sizes, solved: Solved, is_prepared: bool) -> None:
+        self.is_prepared = is_prepared
+        self._model, self._scope, self._solved = model, Scope.of(model, sizes), solved
+        self._forecaster = Forecaster(model, self._scope, solved)
+        has_ranks = all(tensor.has_proven_rank for tensor in sizes.tensors.values())
+        self._is_flat = has_ranks and not any(map(bodies, self._scope.nodes))
+        self._proposals: dict[Hashable, _Proposal] = {}
+        self._classes = _size_classes(self._scope)
+
+    @cached_property
+    def baseline(self) -> Estimate:
+        return self._forecaster.bill.total()
+
+    def seeds(self) -> list[Policy]:
+        """One policy for each size class, the loosest first."""
+        return [Policy(size, size) for size in self._classes[1:] if size]
+
+    def neighbours(self, policy: Policy, *, tighter: bool) -> Iterator[Policy]:
+        """Each differs in one setting. Only with `tighter` may it be expected to add work."""
+        keep, chunk = policy.keep_bytes, policy.chunk_bytes
+        virtual_bytes = min(size for size in self._classes if size > keep)
+        if 2 * chunk < (self._classes[0] if chunk <= 2 * keep else virtual_bytes):
+            yield replace(policy, chunk_bytes=2 * chunk)
+        yield replace(policy, most_halo=0.1)
+        if tighter:
+            if chunk > max(keep // 3, 1):
+                yield replace(policy, chunk_bytes=chunk // 2)
+            yield replace(policy, bridging=math.inf)
+            yield replace(policy, most_halo=1.0)
+
+    def proposal(self, policy: Policy) -> _Proposal:
+        """Policies that lead to the same loops share one proposal."""
+        loops = self._forecaster.planner.loops(policy)
+        if any(_captured_bytes(self._scope, loop) > self.baseline.inner_bytes for loop in loops):
+            loops = []
+        key = (tuple(map(_identity, loops)), _nesting(loops, policy) if self._is_flat else policy)
+        if key not in self._proposals:
+            write = partial(rewrite, self._model, self._scope, policy, loops, self._solved)
+            if self._is_flat:
+                bill, outline = self._forecaster.forecast(policy, loops)
+                self._proposals[key] = _Proposal(policy, write, bill.total(), outline)
+            else:
+                self._proposals[key] = _written_out(policy, write())
+                self._solved.effort += _REWRITING_EFFORT * self._proposals[key].cost.nodes
+        return self._proposals[key]
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Nearly all that the search allocates stays alive, and scanning it again and again is slow."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_garbage_collection()
 def find_candidates(
     model: OnnxModel, sizes: Sizes, *, deadline: Deadline, solved: Solved | None = None
 ) -> list[Candidate]:
     """Those with a lower peak than the model's own, the lowest first."""
-    baseline, solved = estimate(model, sizes), solved or Solved()
-    forms = filter(None, [(model, sizes), prepared(model, sizes)])
+    solved = solved or Solved()
+    variants = [_Variant(model, sizes, solved, is_prepared=False)]
+    if form := prepared(model, sizes):
+        variants.append(_Variant(*form, solved, is_prepared=True))
+    baseline = variants[0].baseline
     found: dict[Estimate, Candidate] = {}
-    for proposals in zip_longest(*(_proposals(*form, solved) for form in forms)):
-        for is_prepared, each in zip((False, True), proposals, strict=False):
-            if each is None:
-                continue
-            cost = each.cost
-            lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
-            if each.loops and lower and cost not in found:
-                found[cost] = _candidate(each, baseline, is_prepared)
-        if deadline.moved(0 if found else _GRACE_SECONDS).has_passed:
+    for variant, each in _search(variants, baseline):
+        cost = each.cost
+        lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
+        if each.loops and lower and cost not in found:
+            found[cost] = _candidate(each, baseline, variant.is_prepared)
+        is_spent = solved.effort > _MOST_EFFORT * (1 if found else _PATIENCE)
+        if is_spent or deadline.moved(0 if found else _GRACE_SECONDS).has_passed:
             break
     return sorted(found.values(), key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
+
+
+def _search(variants: list[_Variant], baseline: Estimate) -> Iterator[tuple[_Variant, _Proposal]]:
+    """Tries policies, the likeliest to improve the frontier first."""
+    tried: dict[tuple[_Variant, Policy], Estimate] = {}
+    most_work = (1 + _MOST_OVERHEAD) * baseline.work
+
+    def untried_neighbours() -> Iterator[tuple[float, _Variant, Policy]]:
+        costs = {baseline, *tried.values()}
+        for (variant, policy), cost in tried.items():
+            slowdown = max(cost.work / baseline.work, 1)
+            distance = _distance_to_frontier(cost, costs) * slowdown**_SLOWDOWN_WEIGHT
+            for neighbour in variant.neighbours(policy, tighter=cost.work <= most_work):
+                if (variant, neighbour) not in tried:
+                    yield distance * _handicap(neighbour), variant, neighbour
+
+    def policies() -> Iterator[tuple[_Variant, Policy]]:
+        seeds = [(variant, policy) for variant in variants for policy in variant.seeds()]
+        too_slow: set[_Variant] = set()
+        for variant, policy in sorted(seeds, key=lambda seed: -seed[1].keep_bytes):
+            if variant not in too_slow:
+                yield variant, policy
+                if tried[variant, policy].work > most_work:
+                    too_slow.add(variant)
+        while best := min(untried_neighbours(), key=lambda each: each[0], default=None):
+            yield best[1:]
+
+    for variant, policy in policies():
+        proposal = variant.proposal(policy)
+        tried[variant, policy] = proposal.cost
+        yield variant, proposal
+
+
+def _handicap(policy: Policy) -> float:
+    """Settings other than the defaults reach the frontier less often."""
+    return _HALO_HANDICAPS.get(policy.most_halo, 1) * (1.25 if policy.bridging == math.inf else 1)
+
+
+def _distance_to_frontier(cost: Estimate, costs: Set[Estimate]) -> float:
+    """Its peak over the lowest for no more work. Outputs don't count, since no loop saves them."""
+    least_bytes = min(other.inner_bytes for other in costs if other.work <= cost.work)
+    return (cost.inner_bytes + 1) / (least_bytes + 1)
 
 
 def candidate_of(model: OnnxModel, sizes: Sizes, chunking: Chunking) -> Candidate:
@@ -100,54 +225,28 @@ def _finished(write: Callable[[], Rewrite]) -> OnnxModel:
     return model
 
 
-def _proposals(model: OnnxModel, sizes: Sizes, solved: Solved) -> Iterator[_Proposal | None]:
-    """One for each policy; None if it gives nothing new."""
-    scope = Scope.of(model, sizes)
-    planner = Planner(scope, solved)
-    has_ranks = all(tensor.has_proven_rank for tensor in sizes.tensors.values())
-    is_flat = has_ranks and not any(map(bodies, scope.nodes))
-    forecaster = Forecaster(model, scope, solved) if is_flat else None
-    seen: set[object] = set()
-    for policy in _policies(model, scope):
-        loops = planner.loops(policy)
-        key = (tuple(map(_identity, loops)), _nesting(loops, policy) if forecaster else policy)
-        write = partial(rewrite, model, scope, policy, loops, solved)
-        if key in seen or (forecaster and not loops):
-            yield None
-        elif forecaster:
-            bill, outline = forecaster.forecast(policy, loops)
-            yield _Proposal(policy, write, bill.total(), outline)
-        else:
-            yield _written_out(policy, write())
-        seen.add(key)
-
-
 def _written_out(policy: Policy, written: Rewrite) -> _Proposal:
     """The model's own bodies get loops too, and a loop may need an If. Only writing finds those."""
     cost = estimate(written.model, written.sizes)
     return _Proposal(policy, lambda: written, cost, written.loops)
 
 
-def _policies(model: OnnxModel, scope: Scope) -> Iterator[Policy]:
-    """The likeliest first, since the deadline may cut the list short."""
-    classes = _size_classes(model, scope)
-    gaps = list(pairwise([*classes, classes[-1] // 2]))
-    for bridging, halo, shift in product(_BRIDGINGS, _HALOS, _SHIFTS):
-        for hidden_bytes, keep_bytes in gaps:
-            chunk_bytes = int(keep_bytes * 2.0**shift)
-            if 0 < chunk_bytes < (classes[0] if shift <= 2 else hidden_bytes):
-                yield Policy(keep_bytes, chunk_bytes, bridging, halo)
-
-
-def _size_classes(model: OnnxModel, scope: Scope) -> list[int]:
-    """The largest sizes that tensors come in, falling."""
-    outputs = (value for node in model.ir.graph.all_nodes() for value in node.outputs)
+def _size_classes(scope: Scope) -> list[int]:
+    """The largest sizes that tensors come in, falling. The last lies below all that matter."""
+    outputs = (value for node in scope.graph.all_nodes() for value in node.outputs)
     sizes = {*map(scope.sizes.activation_bytes, outputs), *scope.scratch_bytes.values()}
-    classes: list[int] = []
+    classes = [max(sizes, default=0)]
     for size in sorted(sizes, reverse=True):
-        if not classes or size * _CLASS_RATIO < classes[-1]:
+        is_new = size * _CLASS_RATIO < classes[-1] and size > _NEGLIGIBLE_SHARE * classes[0]
+        if is_new and len(classes) < _SIZE_CLASSES:
             classes.append(size)
-    return classes[:_SIZE_CLASSES] or [0]
+    return [*classes, classes[-1] // 2]
+
+
+def _captured_bytes(scope: Scope, loop: Loop) -> int:
+    """A lower bound on the peak without outputs: all that the loop reads is live while it runs."""
+    makers = {scope.producer(value) for value in loop.region.borders if not value.is_graph_output()}
+    return sum(scope.output_bytes[node] for node in makers if node and not is_view(node))
 
 
 def _identity(loop: Loop) -> object:

@@ -41,6 +41,8 @@ class Estimate:
     """In flops, with dispatch and caches counted."""
     planned_cost: float
     """As the cost graph counts it."""
+    nodes: int
+    """The number of nodes in the model, those in bodies included."""
 
 
 class Item(NamedTuple):
@@ -53,6 +55,7 @@ class Item(NamedTuple):
     """As a node of a body, where the planned cost counts constants too."""
     work: float
     prepared_bytes: int
+    nodes: int
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Bill:
             prepared_bytes=sum(item.prepared_bytes for item in self.items),
             planned_cost=sum(step.cost for step in steps),
             work=sum(item.work for item in self.items),
+            nodes=sum(item.nodes for item in self.items),
         )
 
 
@@ -94,14 +98,14 @@ def itemized(model: OnnxModel, sizes: Sizes) -> Bill:
         read = step.inputs if step else tuple(map(name_of, reads(node)))
         made = tuple(map(name_of, results_of(node)))
         planned = step.cost if step else cost(node, env)
-        work = node_work(node, env, sizes)
-        return Item(read, made, step, planned, work, _prepared_bytes(node, sizes))
+        work, nodes = node_work(node, env, sizes), list(with_nested(node))
+        return Item(read, made, step, planned, work, _prepared_bytes(nodes, sizes), len(nodes))
 
     return Bill(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
 
 
-def _prepared_bytes(node: ir.Node, sizes: Sizes) -> int:
-    preparing = (each for each in with_nested(node) if each.op_type in _PREPARING)
+def _prepared_bytes(nodes: list[ir.Node], sizes: Sizes) -> int:
+    preparing = (each for each in nodes if each.op_type in _PREPARING)
     weights = (v for each in preparing for v in each.inputs if v and sizes.is_constant(v))
     return sum(sizes[value].nbytes for value in weights)
 

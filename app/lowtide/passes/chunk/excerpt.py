@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from lowtide.graph.costs import Node, Value
 from lowtide.graph.onnx.structure import copy_node, name_of
-from lowtide.passes.chunk.cost import Bill, Item
+from lowtide.passes.chunk.cost import Bill
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
@@ -61,7 +61,7 @@ def billed_to(loop: Loop, bill: Bill) -> Bill:
                 base = bill.values[own].alias_of
                 values[name] = Value(alias_of=names((base,))[0]) if base else bill.values[own]
             step = Node(prefix + step.name, step.op, reads, outputs, step.cost)
-        items.append(Item(reads, names(item.made), step, item.cost, item.work, item.prepared_bytes))
+        items.append(item._replace(reads=reads, made=names(item.made), step=step))
     return Bill(tuple(items), values, names(bill.outputs))
 
 

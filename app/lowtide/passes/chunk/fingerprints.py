@@ -8,6 +8,7 @@ else, so what holds for one cone holds, node for node, for every cone with that 
 
 from collections.abc import Hashable, Set
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -31,12 +32,18 @@ class Cone:
     """In the graph's order. Empty for a cone that is like no other."""
 
 
+class _NodeKind(NamedTuple):
+    exact: int
+    sampled: int
+    """It leaves out which symbols the node's sizes are made of."""
+
+
 class Cones:
     """Those of one graph. Graphs that share `kinds` can be compared."""
 
     def __init__(self, scope: Scope, kinds: Numbering) -> None:
         self._scope, self._kinds = scope, kinds
-        self._node_kinds: dict[ir.Node, int] = {}
+        self._node_kinds: dict[ir.Node, _NodeKind] = {}
         self._cones: dict[Hashable, Cone] = {}
         self._uncut = scope.shape_arithmetic | {
             node for node in scope.nodes if unpacks_weight(scope, node)
@@ -58,6 +65,15 @@ class Cones:
         order = tuple(sorted(range(len(nodes)), key=lambda at: self._scope.position[nodes[at]]))
         return self._kinds[region.direction, len(region.whole), order, self._fingerprint(nodes)]
 
+    def sampled_kind_of(self, region: Region) -> int:
+        """Regions that differ only in their symbols, as layers with a cache each do, cost alike."""
+        scope = self._scope
+        nodes = tuple(sorted((*region.members, *region.whole), key=scope.position.__getitem__))
+        dims = Numbering().of(axis.dim for it in region.tensors(scope.sizes) for axis in it.shape)
+        kinds = [(self._node_kind(node).sampled, node in region.members) for node in nodes]
+        cuts = region.direction, tuple(region.spans())
+        return self._kinds[cuts, tuple(kinds), _wiring(nodes), tuple(dims)]
+
     def _reach(self, root: ir.Node, virtual: Set[ir.Node]) -> tuple[ir.Node, ...] | None:
         nodes, seen = [root], {root}
         for node in nodes:
@@ -70,22 +86,22 @@ class Cones:
         return tuple(sorted(nodes, key=self._scope.position.__getitem__))
 
     def _fingerprint(self, nodes: tuple[ir.Node, ...]) -> Hashable:
-        made = (value for node in nodes for value in node.outputs)
-        numbers: dict[ir.Value | None, int] = {value: at for at, value in enumerate(made)}
-        wiring = [numbers.setdefault(v, len(numbers)) for node in nodes for v in node.inputs]
-        return tuple(map(self._node_kind, nodes)), tuple(wiring)
+        return tuple([self._node_kind(node).exact for node in nodes]), _wiring(nodes)
 
-    def _node_kind(self, node: ir.Node) -> int:
+    def _node_kind(self, node: ir.Node) -> _NodeKind:
         if node not in self._node_kinds:
             scope = self._scope
-            self._node_kinds[node] = self._kinds[
+            sampled = self._kinds[
                 node.op_identifier(),
                 tuple((name, _setting(node.attributes[name])) for name in sorted(node.attributes)),
                 tuple(None if value is None else self._input(value) for value in node.inputs),
                 tuple(map(self._output, node.outputs)),
-                scope.op(node).settings,
                 (draws_numbers(node), node in scope.shape_arithmetic, node in self._uncut),
             ]
+            tensors = filter(None, map(scope.sizes.get, (*node.inputs, *node.outputs)))
+            dims = tuple([axis.dim for tensor in tensors for axis in tensor.shape])
+            exact = self._kinds[sampled, dims, scope.op(node).settings]
+            self._node_kinds[node] = _NodeKind(exact, sampled)
         return self._node_kinds[node]
 
     def _input(self, value: ir.Value) -> Hashable:
@@ -95,6 +111,12 @@ class Cones:
     def _output(self, value: ir.Value) -> Hashable:
         is_used = bool(self._scope.readers[value]), value.is_graph_output()
         return _form(self._scope.sizes.get(value)), bool(value.name), is_used
+
+
+def _wiring(nodes: tuple[ir.Node, ...]) -> tuple[int, ...]:
+    made = (value for node in nodes for value in node.outputs)
+    numbers: dict[ir.Value | None, int] = {value: at for at, value in enumerate(made)}
+    return tuple([numbers.setdefault(v, len(numbers)) for node in nodes for v in node.inputs])
 
 
 def _setting(attribute: ir.Attr) -> Hashable:
@@ -107,6 +129,6 @@ def _setting(attribute: ir.Attr) -> Hashable:
 def _form(tensor: Tensor | None) -> Hashable:
     if tensor is None:
         return None
-    shape = tuple([(axis.dim, axis.size, axis.fixed, axis.varies) for axis in tensor.shape])
+    shape = tuple([(axis.size, axis.fixed, axis.varies) for axis in tensor.shape])
     doubts = bool(tensor.guards), bool(tensor.content_guards), tensor.has_proven_rank
     return tensor.dtype, shape, tensor.constant, tensor.data is None, doubts, tensor.is_measured

@@ -22,6 +22,9 @@ from lowtide.passes.chunk.planner import Planner, Solved
 from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopSummary, LoopWriter
 from lowtide.passes.chunk.scope import Scope
 
+_COSTING_EFFORT = 3
+"""For each node of the graph. See `Solved.effort`."""
+
 
 class Forecast(NamedTuple):
     bill: Bill
@@ -39,6 +42,7 @@ class Forecaster:
 
     def __post_init__(self) -> None:
         self._plain: dict[Hashable, tuple[Forecast, Forecaster]] = {}
+        self._sampled_kinds: dict[int | None, int] = {}
         self._nested: dict[Hashable, Forecast] = {}
 
     @cached_property
@@ -51,6 +55,7 @@ class Forecaster:
 
     def forecast(self, policy: Policy, loops: list[Loop]) -> Forecast:
         """The bill and the outline that `rewrite` would lead to."""
+        self.solved.effort += _COSTING_EFFORT * len(self.scope.nodes)
         stand_ins: dict[int, tuple[Item, ...]] = {}
         values, outputs = dict(self.bill.values), self.bill.outputs
         outline: list[LoopSummary] = []
@@ -69,7 +74,9 @@ class Forecaster:
 
     def _pattern(self, policy: Policy, loop: Loop) -> Forecast:
         folded = tuple([value in self._constants for value in loop.region.borders])
-        kind = (loop.kind, loop.step, loop.least_step, folded)
+        if loop.kind not in self._sampled_kinds:
+            self._sampled_kinds[loop.kind] = self.planner.cones.sampled_kind_of(loop.region)
+        kind = (self._sampled_kinds[loop.kind], loop.step, loop.least_step, folded)
         if kind not in self._plain:
             self._plain[kind] = self._written(policy, loop, levels=1)
         if (kind, policy) not in self._nested:
@@ -120,7 +127,8 @@ def _with_body(bill: Bill, trips: int, old: Bill, new: Bill) -> Bill:
     )
     added = sum(item.cost for item in new.items) - sum(item.cost for item in old.items)
     step, total = replace(step, cost=step.cost + trips * added), new.total()
-    scan = Item(scan.reads, scan.made, step, step.cost, trips * total.work, total.prepared_bytes)
+    work, nodes = trips * total.work, 1 + total.nodes
+    scan = Item(scan.reads, scan.made, step, step.cost, work, total.prepared_bytes, nodes)
     scratch = dict.fromkeys(step.outputs[len(scan.made) :], Value(total.peak_bytes))
     items = (*bill.items[:at], scan, *bill.items[at + 1 :])
     return Bill(items, {**bill.values, **scratch}, bill.outputs)

@@ -89,10 +89,10 @@ def _longest_step(
 ) -> int:
     """The longest step whose pieces the policy allows, or else the shortest of all."""
     members = ((size, region.members[node]) for node, size in made_bytes.items())
-    unlike = {(size, it.span, it.rows): it for size, it in members if size > policy.chunk_bytes}
+    unlike = {(size, it.geometry): it for size, it in members if size > policy.chunk_bytes}
 
     def too_wide(step: int) -> bool:
-        pieces = (size * member.share(step) for (size, *_), member in unlike.items())
+        pieces = (size * member.share(step) for (size, _), member in unlike.items())
         return max(pieces) > policy.chunk_bytes
 
     return steps[max(bisect_left(steps, True, key=too_wide) - 1, 0)]

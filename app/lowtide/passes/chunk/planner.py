@@ -23,6 +23,10 @@ from lowtide.passes.chunk.scope import Scope
 _MOST_REPEATED_WORK = 3.0
 """A plan that does the graph's work more often than this is given up."""
 
+_SIZING_EFFORT = 3
+_GROWING_EFFORT = 30
+"""For each member of a region. See `Solved.effort`."""
+
 
 class _Choice(NamedTuple):
     """A loop without its nodes, to share among equal regions. `widest` indexes the members."""
@@ -43,6 +47,8 @@ class Solved:
     choices: dict[Hashable, _Choice | None] = field(default_factory=dict)
     found: set[tuple[ir.Node, int]] = field(default_factory=set)
     """Each root with each kind of cone that it has had."""
+    effort: int = 0
+    """Measures the search without a clock. The unit is one node's visit in a walk over a graph."""
 
 
 class _Site(NamedTuple):
@@ -86,6 +92,7 @@ class Planner:
     ) -> tuple[list[Loop], set[ir.Node]] | None:
         """The loops, and the nodes inside them whose outputs must exist whole all the same."""
         scope, widest_bytes = self._scope, self._widest_behind(virtual)
+        self._solved.effort += len(scope.nodes)
         cones = self._cones_under.setdefault(virtual, {})
         kept = {node for value in scope.graph.outputs if (node := scope.producer(value))}
         loops, inside = [], set[ir.Node]()
@@ -108,17 +115,18 @@ class Planner:
         return loops, kept & inside
 
     @cached_property
-    def _cones(self) -> Cones:
+    def cones(self) -> Cones:
         return Cones(self._scope, self._solved.kinds)
 
     def _cone(self, root: ir.Node, virtual: frozenset[ir.Node]) -> Cone:
         """The root's cone. For the first one of a kind, this also grows that kind's regions."""
-        cone = self._cones.behind(root, virtual)
+        cone = self.cones.behind(root, virtual)
         self._solved.found.add((root, cone.kind))
         if cone.kind not in self._solved.regions:
             grown = (grow(self._scope, root, way, virtual) for way in ways_of(self._scope, root))
-            regions = {self._cones.kind_of(region): region for region in grown if region}
+            regions = {self.cones.kind_of(region): region for region in grown if region}
             self._solved.regions[cone.kind] = cone, regions
+            self._solved.effort += _GROWING_EFFORT * _members_in(regions)
         return cone
 
     def _site(self, root: ir.Node, cone: Cone, kind: int) -> _Site:
@@ -137,7 +145,12 @@ class Planner:
         if key not in self._solved.choices:
             regions = {kind: self._site(root, cone, kind).region for kind in kinds}
             self._solved.choices[key] = _cheapest(self._scope, policy, regions)
+            self._solved.effort += _SIZING_EFFORT * _members_in(regions)
         return self._solved.choices[key]
+
+
+def _members_in(regions: Mapping[int, Region]) -> int:
+    return sum(len(region.members) for region in regions.values())
 
 
 def _cheapest(scope: Scope, policy: Policy, regions: Mapping[int, Region]) -> _Choice | None:

@@ -1,6 +1,6 @@
 """Rewrites that save nothing by themselves, but leave a model that the axis rules can split."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
@@ -32,6 +32,8 @@ class _Pattern:
     """Gives the values that replace the node's outputs, or raises Blocked."""
     least_share: float = 0.0
     """A rewrite that slows a node is applied only if it makes this share of the largest tensor."""
+    match: Callable[[Op], object] = lambda _: None
+    """Changes nothing, and raises Blocked for most nodes that `write` would refuse."""
 
 
 def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
@@ -39,23 +41,33 @@ def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
 
     These rewrites are not guarded, so they see only the shapes that are proven.
     """
+    if not any(_matches(model, sizes)):
+        return None
     model, sample = clone_model(model), (sizes.inputs, sizes.traced)
     sizes = Sizes.of(model.ir, *sample, speculates=False) if sizes.has_guards else sizes.copy()
     graph, opset = model.ir.graph, opset_of(model)
-    names = FreshNames(graph)
-    made_bytes = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in graph}
-    largest_bytes, changed = max(made_bytes.values(), default=0), False
+    names, changed = FreshNames(graph), False
+    for node, pattern in _matches(model, sizes):
+        with suppress(Blocked, Undecided):
+            build, op = SizedBuilder(names, opset, sizes), Op(node, sizes, opset)
+            results = pattern.write(build, op)
+            require(not op.assumed)
+            build.splice(node, results)
+            changed = True
+    drop_unused(graph)
+    return (model, Sizes.of(model.ir, *sample)) if changed else None
+
+
+def _matches(model: OnnxModel, sizes: Sizes) -> Iterator[tuple[ir.Node, _Pattern]]:
+    """The nodes that a pattern may apply to. The caller may rewrite each as it comes."""
+    made_bytes = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in model.ir.graph}
+    largest_bytes, opset = max(made_bytes.values(), default=0), opset_of(model)
     for node, size_bytes in made_bytes.items():
         pattern = _PATTERNS.get(node.op_type)
         if pattern and is_standard(node) and size_bytes > pattern.least_share * largest_bytes:
             with suppress(Blocked, Undecided):
-                build, op = SizedBuilder(names, opset, sizes), Op(node, sizes, opset)
-                results = pattern.write(build, op)
-                require(not op.assumed)
-                build.splice(node, results)
-                changed = True
-    drop_unused(graph)
-    return (model, Sizes.of(model.ir, *sample)) if changed else None
+                pattern.match(Op(node, sizes, opset))
+                yield node, pattern
 
 
 def _cancel_reshapes(build: SizedBuilder, op: Op) -> dict[ir.Value, ir.Value]:
@@ -65,7 +77,6 @@ def _cancel_reshapes(build: SizedBuilder, op: Op) -> dict[ir.Value, ir.Value]:
     Rows of the flat matrix are no rows of the other shape, so the pair would end a region there.
     """
     entries, steps = _between_reshapes(op)
-    require(steps)
     inside = {*entries, *steps}
     values = [node.outputs[0] for node in (*entries, *steps)]
     readers = dict.fromkeys(use.node for value in values for use in value.uses())
@@ -93,7 +104,8 @@ def _between_reshapes(back: Op) -> tuple[list[ir.Node], list[ir.Node]]:
             pending += sources[node]
     nodes = list(TopologicalSorter(sources).static_order())
     entries = [node for node in nodes if node.op_type == "Reshape"]
-    return entries, [node for node in nodes if node.op_type != "Reshape"]
+    require(steps := [node for node in nodes if node.op_type != "Reshape"])
+    return entries, steps
 
 
 def _reshaped_sources(op: Op, back: Op) -> list[ir.Node]:
@@ -155,6 +167,6 @@ def _explicit_shape(build: SizedBuilder, reshape: Op, entries: list[Dim]) -> ir.
 _PATTERNS = {
     "Attention": _Pattern(decompose_attention),
     "InstanceNormalization": _Pattern(decompose_norm, least_share=0.3),
-    "Reshape": _Pattern(_cancel_reshapes),
+    "Reshape": _Pattern(_cancel_reshapes, match=_between_reshapes),
     "Resize": _Pattern(decompose_resize, least_share=0.1),
 }

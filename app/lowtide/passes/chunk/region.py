@@ -69,6 +69,12 @@ class Member:
     needs: dict[int, Span]
     """The rows that it needs of each input that is cut, by position."""
 
+    @cached_property
+    def geometry(self) -> tuple[int, ...]:
+        """Members for which this is equal have the same `share` at every step."""
+        span = self.span
+        return *span.cut.scale.as_integer_ratio(), span.before + span.after, self.rows
+
     def share(self, step: int) -> float:
         """The fraction of the whole output that one trip makes."""
         return min(1.0, self.span.rows(step) / max(self.rows, 1))

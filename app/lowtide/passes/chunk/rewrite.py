@@ -18,6 +18,11 @@ from lowtide.passes.edits import drop_unused
 
 MOST_NESTING = 3
 
+_WRITING_EFFORT = 120
+"""For each node that is written, and then costed. See `Solved.effort`."""
+
+_NODES_AROUND_A_LOOP = 10
+
 
 @dataclass(frozen=True)
 class LoopSummary:
@@ -118,6 +123,7 @@ class LoopWriter:
             written = write_loop(build, loop, nodes, frozenset(), None)
             build, results = with_fallback(build, written.results, nodes, holds)
         build.splice(loop.region.root, results)
+        self.solved.effort += _WRITING_EFFORT * (len(written.body) + _NODES_AROUND_A_LOOP)
         return written.body
 
     def _builder(self) -> SizedBuilder:
