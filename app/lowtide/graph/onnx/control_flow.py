@@ -80,6 +80,19 @@ def trips(node: ir.Node, body: ir.Graph, env: ShapeEnv) -> int:
     return 1
 
 
+def trip_inputs(node: ir.Node, body: ir.Graph, env: ShapeEnv, trip: int) -> ShapeEnv:
+    """The body's inputs whose contents are known and change from trip to trip, at this one."""
+    parts = roles(node, body)
+    if node.op_type == "Loop":
+        return {body.inputs[0]: TensorInfo(ir.DataType.INT64, (), np.array(trip, np.int64))}
+    axes = chain(node.attributes.get_ints("scan_input_axes") or (), repeat(0))
+    return {
+        window: _element(info, axis, trip)
+        for window, source, axis in zip(parts.slices, parts.every_trip, axes, strict=False)
+        if source and (info := env.get(source)) and info.data is not None
+    }
+
+
 def _if(node: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
     then, condition = visit(operator.attributes["then_branch"].as_graph(), ()), _scalar(inputs[0])
     if condition and node.inputs[0] and is_guard(node.inputs[0].producer()):
@@ -111,7 +124,7 @@ def _scan(_: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
     carried = inputs[:split]
     scanned = list(zip(inputs[split:], _axes(operator, "scan_input_axes"), strict=False))
     trips = next((info.shape[axis] for info, axis in scanned if info), None)
-    elements = [info and _middle_element(info, axis) for info, axis in scanned]
+    elements = [info and _element(info, axis, info.shape[axis] // 2) for info, axis in scanned]
     body = operator.attributes["body"].as_graph()
     results = visit(body, [*map(_without_data, carried), *elements])
     stacks = map(_stacked, results[split:], repeat(trips), _axes(operator, "scan_output_axes"))
@@ -144,12 +157,12 @@ def _common(a: TensorInfo | None, b: TensorInfo | None) -> TensorInfo | None:
     return _without_data(a) if a and b and (a.dtype, a.shape) == (b.dtype, b.shape) else None
 
 
-def _middle_element(info: TensorInfo, axis: int) -> TensorInfo:
+def _element(info: TensorInfo, axis: int, index: int) -> TensorInfo:
     shape = list(info.shape)
     length = shape.pop(axis)
-    if info.data is None or length == 0:
+    if info.data is None or index >= length:
         return TensorInfo(info.dtype, tuple(shape))
-    return TensorInfo(info.dtype, tuple(shape), np.asarray(info.data.take(length // 2, axis)))
+    return TensorInfo(info.dtype, tuple(shape), np.asarray(info.data.take(index, axis)))
 
 
 def _stacked(info: TensorInfo | None, trips: int | None, axis: int) -> TensorInfo | None:

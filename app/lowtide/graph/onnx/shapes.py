@@ -64,6 +64,17 @@ def infer_shapes(
     return walk.env
 
 
+def infer_trip(model: ir.Model, loop: ir.Node, env: ShapeEnv, trip: int) -> ShapeEnv:
+    """`env` has a loop's body at its middle trip. The result has it at another."""
+    body = loop.attributes["body"].as_graph()
+    if not (given := control_flow.trip_inputs(loop, body, env, trip)):
+        return env
+    walk = _Walk(model, model.opset_imports, NOTHING_TRACED, {}, env=env | given)
+    with np.errstate(all="ignore"):
+        walk.visit(body, ())
+    return walk.env
+
+
 def unresolved(model: ir.Model, env: ShapeEnv) -> list[str]:
     """The main graph's tensors that are read or returned, and have no shape."""
     made = (value for node in model.graph for value in node.outputs)

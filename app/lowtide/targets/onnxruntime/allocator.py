@@ -12,15 +12,21 @@ onnxruntime 1.32:
 """
 
 from bisect import insort
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 
-from lowtide.targets.onnxruntime.optimized import Graph, Kernel, Tensor
+from lowtide.targets.onnxruntime.optimized import Graph, Kernel, Schedule, Tensor
 
 _RUNS = 3
-_TRIPS = 3
-"""Of each loop: one that records the pattern, one that takes the block, and one that repeats."""
+
+_KERNEL_CODE_BYTES = 600 << 10
+"""Measured: the pages of the library that a first run reads in."""
+_RUN_NODE_BYTES = 320
+"""Measured: what a run keeps on the heap for each node, to describe its tensors."""
+_LOADED_ENTRY_BYTES = 3500
+"""Measured: what a session keeps for each node, and for each copy of a body's weight."""
 
 _PAGE_BYTES = 1 << 12
 _PATTERN_ALIGNMENT_BYTES = 64
@@ -34,139 +40,135 @@ _BYTES_PER_HANDLE_BYTE = 32
 def resident_bytes(graph: Graph) -> int:
     """What three runs add to a process that has loaded the graph."""
     arena = _Arena()
-    frame = _Frame(graph, arena)
+    for size_bytes in graph.arena_weight_bytes:
+        arena.write(size_bytes)
+    before_bytes, executor = arena.written_bytes, _Executor(arena)
     for _ in range(_RUNS):
-        for address in frame.run():
-            arena.free(address)
-    return arena.written_bytes
+        executor.run(graph.main)
+    overhead_bytes = _KERNEL_CODE_BYTES + graph.node_count * _RUN_NODE_BYTES
+    return arena.written_bytes - before_bytes + overhead_bytes
 
 
 def loaded_bytes(graph: Graph) -> int:
-    """What loading the graph adds to a process, less an amount that is the same for all."""
-    return graph.weight_bytes
-
-
-@dataclass(eq=False)
-class _Buffer:
-    size_bytes: int
-    is_output: bool
+    """What loading the graph adds to a process, less an amount that is the same for all graphs."""
+    return graph.weight_bytes + (graph.node_count + graph.nested_weight_count) * _LOADED_ENTRY_BYTES
 
 
 @dataclass
 class _Step:
+    """A buffer goes by the first tensor that it holds."""
+
     kernel: Kernel
-    allocates: list[_Buffer] = field(default_factory=list)
-    frees: list[_Buffer] = field(default_factory=list)
+    allocates: list[Tensor] = field(default_factory=list)
+    frees: list[Tensor] = field(default_factory=list)
 
 
-def _execution_plan(graph: Graph) -> list[_Step]:
-    """The graph's inputs, weights and captured values have no buffer of its own."""
+def _execution_plan(graph: Schedule) -> list[_Step]:
+    """Inputs, weights and captured values have no buffer here. One that is never read is kept."""
     readers = Counter(tensor for kernel in graph.kernels for tensor in kernel.reads)
-    buffers: dict[Tensor, _Buffer] = {}
-    pending: Counter[_Buffer] = Counter()
-    dead: list[tuple[object, _Buffer]] = []
-    last_steps: dict[_Buffer, _Step] = {}
+    buffers: dict[Tensor, Tensor] = {}
+    pending: Counter[Tensor] = Counter()
+    dead: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
+    last_readers: dict[Tensor, _Step] = {}
 
-    def reused(kernel: Kernel, tensor: Tensor) -> _Buffer | None:
+    def buffer_for(tensor: Tensor, kernel: Kernel) -> Tensor | None:
+        if tensor in graph.outputs:
+            return tensor
+        if kernel.is_view:
+            return buffers.get(kernel.reads[0])
+        if (form := tensor.static_form) is None:
+            return tensor
         source = kernel.overwrites if tensor is kernel.outputs[0] else None
-        if tensor.static_form is None:
-            return None
-        is_last = source in buffers and pending[buffers[source]] == 1
-        if source and is_last and source.static_form == tensor.static_form:
+        if source in buffers and source.static_form == form and pending[buffers[source]] == 1:
             return buffers[source]
-        alike = (at for at in reversed(range(len(dead))) if dead[at][0] == tensor.static_form)
-        return None if (at := next(alike, None)) is None else dead.pop(at)[1]
+        return dead[form].pop() if dead[form] else tensor
 
     steps = list(map(_Step, graph.kernels))
-    owners: dict[_Buffer, Tensor] = {}
     for step in steps:
         kernel = step.kernel
         for tensor in kernel.outputs:
-            is_output = tensor in graph.outputs
-            if kernel.is_view and not is_output:
-                buffer = buffers.get(kernel.reads[0])
-            elif is_output or not (buffer := reused(kernel, tensor)):
-                step.allocates.append(buffer := _Buffer(tensor.size_bytes, is_output))
-                owners[buffer] = tensor
-            if buffer:
+            if buffer := buffer_for(tensor, kernel):
                 buffers[tensor] = buffer
-                pending[buffer] += 1 + readers[tensor] + is_output
+                pending[buffer] += 1 + readers[tensor] + (tensor in graph.outputs)
+            if buffer is tensor:
+                step.allocates.append(tensor)
+        last_readers.update((buffers[each], step) for each in kernel.reads if each in buffers)
         for buffer in filter(None, map(buffers.get, (*kernel.reads, *kernel.outputs))):
-            last_steps[buffer] = step
             pending[buffer] -= 1
             if not pending[buffer]:
-                dead.append((owners[buffer].static_form, buffer))
-    for buffer, step in last_steps.items():
-        if not buffer.is_output:
+                dead[buffer.static_form].append(buffer)
+    for buffer, step in last_readers.items():
+        if buffer not in graph.outputs:
             step.frees.append(buffer)
     return steps
 
 
-def _memory_pattern(steps: Iterable[_Step]) -> dict[_Buffer, int]:
+_Pattern = Mapping[str, tuple[int, int]]
+"""Where each buffer starts and ends in the block."""
+
+
+def _memory_pattern(graph: Schedule, steps: Iterable[_Step]) -> _Pattern:
     """Each buffer takes the tightest gap between the live ones, or else goes on top."""
-    offsets: dict[_Buffer, int] = {}
+    spans: dict[str, tuple[int, int]] = {}
     live: list[tuple[int, int]] = []
-
-    def span(buffer: _Buffer) -> tuple[int, int]:
-        size_bytes = _aligned(buffer.size_bytes, _PATTERN_ALIGNMENT_BYTES)
-        return offsets[buffer], offsets[buffer] + size_bytes
-
     top = 0
     for step in steps:
-        for buffer in (each for each in step.allocates if not each.is_output):
+        for buffer in (each for each in step.allocates if each not in graph.outputs):
+            size_bytes = _aligned(buffer.size_bytes, _PATTERN_ALIGNMENT_BYTES)
             ends = [0, *(end for _, end in live)]
             gaps = zip(ends, [*(start for start, _ in live), top], strict=True)
-            fitting = ((to - at, at) for at, to in gaps if to - at >= buffer.size_bytes)
-            offsets[buffer] = min(fitting, default=(0, ends[-1]))[1]
-            insort(live, span(buffer))
-            top = max(top, span(buffer)[1])
+            fitting = ((to - at, at) for at, to in gaps if to - at >= size_bytes)
+            _, start = min(fitting, default=(0, ends[-1]))
+            spans[buffer.name] = start, start + size_bytes
+            insort(live, spans[buffer.name])
+            top = max(top, start + size_bytes)
         for buffer in step.frees:
-            live.remove(span(buffer))
-    return offsets
+            live.remove(spans[buffer.name])
+    return spans
 
 
-class _Frame:
-    """Runs one graph any number of times."""
+class _Executor:
+    """Runs graphs, and keeps their plans and patterns from one run to the next."""
 
-    def __init__(self, graph: Graph, arena: "_Arena") -> None:
-        self._arena, self._has_pattern = arena, graph.has_pattern
-        self._steps = _execution_plan(graph)
-        self._bodies = {
-            kernel: _Frame(kernel.body, arena) for kernel in graph.kernels if kernel.body
-        }
-        self._pattern: dict[_Buffer, int] = {}
+    def __init__(self, arena: "_Arena") -> None:
+        self._arena = arena
+        self._plan = cache(_execution_plan)
+        self._patterns: dict[Hashable, _Pattern] = {}
 
-    def run(self, on_output: Callable[[], None] | None = None) -> list[int]:
-        """The addresses of the outputs. A body writes into its node's, which `on_output` makes."""
-        arena, pattern = self._arena, self._pattern
-        block_bytes = max((at + each.size_bytes for each, at in pattern.items()), default=0)
-        block = arena.write(block_bytes)
-        held: dict[_Buffer, int] = {}
+    def run(self, graph: Schedule, on_output: Callable[[], None] | None = None) -> None:
+        """A body writes its outputs straight into those of its node, which `on_output` makes."""
+        arena, steps = self._arena, self._plan(graph)
+        pattern = self._patterns.get(graph.pattern_key, {})
+        block = arena.allocate(max((end for _, end in pattern.values()), default=0))
+        held: dict[Tensor, int] = {}
 
-        def allocate(buffers: Iterable[_Buffer]) -> None:
+        def allocate(buffers: Iterable[Tensor]) -> None:
             for buffer in buffers:
-                if buffer.is_output and on_output:
+                start, end = pattern.get(buffer.name, (0, 0))
+                if on_output and buffer in graph.outputs:
                     on_output()
-                elif buffer not in pattern:
+                elif end - start == _aligned(buffer.size_bytes, _PATTERN_ALIGNMENT_BYTES):
+                    arena.touch(block + start, buffer.size_bytes)
+                else:
                     held[buffer] = arena.write(buffer.size_bytes)
 
-        for step in self._steps:
+        for step in steps:
             self._execute(step, allocate)
-            for buffer in filter(held.__contains__, step.frees):
-                arena.free(held.pop(buffer))
-        arena.free(block)
-        if self._has_pattern and not pattern:
-            self._pattern = _memory_pattern(self._steps)
-        return list(held.values())
+            for buffer in step.frees:
+                arena.free(held.pop(buffer, 0))
+        for address in (block, *held.values()):
+            arena.free(address)
+        if graph.pattern_key is not None and not pattern:
+            self._patterns[graph.pattern_key] = _memory_pattern(graph, steps)
 
-    def _execute(self, step: _Step, allocate: Callable[[Iterator[_Buffer]], None]) -> None:
-        """The outputs of a node with a body are allocated only when the body comes to make them."""
+    def _execute(self, step: _Step, allocate: Callable[[Iterable[Tensor]], None]) -> None:
+        """Outputs of unknown size are allocated only when a body comes to make them."""
         kernel, outputs = step.kernel, iter(step.allocates)
-        if kernel.body is None:
+        if all(each.is_constant_size for body in kernel.trips for each in body.outputs):
             allocate(outputs)
         scratch = self._arena.write(kernel.scratch_bytes)
-        for _ in range(min(kernel.trips, _TRIPS) if kernel.body else 0):
-            self._bodies[kernel].run(lambda: allocate(outputs))
+        for body in kernel.trips:
+            self.run(body, lambda: allocate(outputs))
         allocate(outputs)
         self._arena.free(scratch)
 
@@ -190,8 +192,11 @@ class _Arena:
 
     def write(self, size_bytes: int) -> int:
         address = self.allocate(size_bytes)
-        self._written.add((address, address + size_bytes))
+        self.touch(address, size_bytes)
         return address
+
+    def touch(self, address: int, size_bytes: int) -> None:
+        self._written.add((address, address + size_bytes))
 
     def allocate(self, size_bytes: int) -> int:
         """An address, which is 0 for no bytes."""
