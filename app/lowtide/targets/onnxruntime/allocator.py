@@ -6,9 +6,12 @@ onnxruntime 1.32:
 1. The *execution plan* decides, when the model loads, which tensors share a buffer. A dead buffer
    goes to the next tensor that is known to have its shape, and stays allocated until then.
 2. The *memory pattern* is recorded in a graph's first run. Later runs take one block for all of the
-   graph's buffers, at the recorded offsets.
+   graph's buffers, at the recorded offsets. A buffer that has changed size stays out of the block.
 3. The *arena* serves both from regions that double in size, and never gives one back. So what is
    resident is every byte that any run has written.
+
+One thing can't be known. Of two free regions of equal size the arena takes the lower, and malloc
+decides which that is. Where it matters, two processes that load the same file differ too.
 """
 
 from bisect import insort
@@ -63,16 +66,16 @@ class _Step:
     frees: list[Tensor] = field(default_factory=list)
 
 
-def _execution_plan(graph: Schedule) -> list[_Step]:
+def _execution_plan(schedule: Schedule) -> list[_Step]:
     """Inputs, weights and captured values have no buffer here. One that is never read is kept."""
-    readers = Counter(tensor for kernel in graph.kernels for tensor in kernel.reads)
+    readers = Counter(tensor for kernel in schedule.kernels for tensor in kernel.reads)
     buffers: dict[Tensor, Tensor] = {}
     pending: Counter[Tensor] = Counter()
     dead: defaultdict[Hashable, list[Tensor]] = defaultdict(list)
     last_readers: dict[Tensor, _Step] = {}
 
     def buffer_for(tensor: Tensor, kernel: Kernel) -> Tensor | None:
-        if tensor in graph.outputs:
+        if tensor in schedule.outputs:
             return tensor
         if kernel.is_view:
             return buffers.get(kernel.reads[0])
@@ -83,13 +86,13 @@ def _execution_plan(graph: Schedule) -> list[_Step]:
             return buffers[source]
         return dead[form].pop() if dead[form] else tensor
 
-    steps = list(map(_Step, graph.kernels))
+    steps = list(map(_Step, schedule.kernels))
     for step in steps:
         kernel = step.kernel
         for tensor in kernel.outputs:
             if buffer := buffer_for(tensor, kernel):
                 buffers[tensor] = buffer
-                pending[buffer] += 1 + readers[tensor] + (tensor in graph.outputs)
+                pending[buffer] += 1 + readers[tensor] + (tensor in schedule.outputs)
             if buffer is tensor:
                 step.allocates.append(tensor)
         last_readers.update((buffers[each], step) for each in kernel.reads if each in buffers)
@@ -98,7 +101,7 @@ def _execution_plan(graph: Schedule) -> list[_Step]:
             if not pending[buffer]:
                 dead[buffer.static_form].append(buffer)
     for buffer, step in last_readers.items():
-        if buffer not in graph.outputs:
+        if buffer not in schedule.outputs:
             step.frees.append(buffer)
     return steps
 
@@ -107,13 +110,13 @@ _Pattern = Mapping[str, tuple[int, int]]
 """Where each buffer starts and ends in the block."""
 
 
-def _memory_pattern(graph: Schedule, steps: Iterable[_Step]) -> _Pattern:
+def _memory_pattern(schedule: Schedule, steps: Iterable[_Step]) -> _Pattern:
     """Each buffer takes the tightest gap between the live ones, or else goes on top."""
     spans: dict[str, tuple[int, int]] = {}
     live: list[tuple[int, int]] = []
     top = 0
     for step in steps:
-        for buffer in (each for each in step.allocates if each not in graph.outputs):
+        for buffer in (each for each in step.allocates if each not in schedule.outputs):
             size_bytes = _aligned(buffer.size_bytes, _PATTERN_ALIGNMENT_BYTES)
             ends = [0, *(end for _, end in live)]
             gaps = zip(ends, [*(start for start, _ in live), top], strict=True)
@@ -135,17 +138,17 @@ class _Executor:
         self._plan = cache(_execution_plan)
         self._patterns: dict[Hashable, _Pattern] = {}
 
-    def run(self, graph: Schedule, on_output: Callable[[], None] | None = None) -> None:
+    def run(self, schedule: Schedule, on_output: Callable[[], None] | None = None) -> None:
         """A body writes its outputs straight into those of its node, which `on_output` makes."""
-        arena, steps = self._arena, self._plan(graph)
-        pattern = self._patterns.get(graph.pattern_key, {})
+        arena, steps = self._arena, self._plan(schedule)
+        pattern = self._patterns.get(schedule.pattern_key, {})
         block = arena.allocate(max((end for _, end in pattern.values()), default=0))
         held: dict[Tensor, int] = {}
 
         def allocate(buffers: Iterable[Tensor]) -> None:
             for buffer in buffers:
                 start, end = pattern.get(buffer.name, (0, 0))
-                if on_output and buffer in graph.outputs:
+                if on_output and buffer in schedule.outputs:
                     on_output()
                 elif end - start == _aligned(buffer.size_bytes, _PATTERN_ALIGNMENT_BYTES):
                     arena.touch(block + start, buffer.size_bytes)
@@ -158,8 +161,8 @@ class _Executor:
                 arena.free(held.pop(buffer, 0))
         for address in (block, *held.values()):
             arena.free(address)
-        if graph.pattern_key is not None and not pattern:
-            self._patterns[graph.pattern_key] = _memory_pattern(graph, steps)
+        if schedule.pattern_key is not None and not pattern:
+            self._patterns[schedule.pattern_key] = _memory_pattern(schedule, steps)
 
     def _execute(self, step: _Step, allocate: Callable[[Iterable[Tensor]], None]) -> None:
         """Outputs of unknown size are allocated only when a body comes to make them."""

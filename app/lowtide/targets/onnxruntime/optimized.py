@@ -5,10 +5,12 @@ values and nodes keep their names, and so get their sizes from the model's own.
 """
 
 import math
-from collections import ChainMap, Counter
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
 
 import onnx
 import onnx_ir as ir
@@ -16,7 +18,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.control_flow import is_loop, roles, trips
 from lowtide.graph.onnx.costs import scratch_bytes
 from lowtide.graph.onnx.shapes import infer_shapes, infer_trip
-from lowtide.graph.onnx.structure import bodies
+from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.onnx.traits import Trait
 
@@ -32,10 +34,11 @@ _OVERWRITTEN_INPUT = {**dict.fromkeys(_IN_PLACE.split(), 0), "Conv": 3, "FusedCo
 """The input that a kernel may write its result over. A convolution's is a sum fused into it."""
 
 _PRODUCTS = (
-    "DynamicQuantizeMatMul FusedGemm FusedMatMul Gemm MatMul MatMulInteger MatMulIntegerToFloat"
+    *("FusedGemm", "FusedMatMul", "Gemm", "MatMul"),
+    *("DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
 )
 _PACKED_INPUTS = {
-    **dict.fromkeys((*_PRODUCTS.split(), "Attention", "ConvTranspose", "MatMulNBits"), (1,)),
+    **dict.fromkeys((*_PRODUCTS, "Attention", "ConvTranspose", "MatMulNBits"), (1,)),
     **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3,)),
     **dict.fromkeys(("GRU", "LSTM"), (1, 2)),
 }
@@ -43,7 +46,8 @@ _PACKED_INPUTS = {
 
 _SAME_SIZE = Trait.VIEW.op_types | {"Transpose"}
 
-_StaticShape = tuple[int | str, ...]
+_Nesting = Sequence[tuple[onnx.GraphProto, int]]
+"""The main graph and all bodies, each with the number of graphs around it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +55,7 @@ class Tensor:
     name: str
     size_bytes: int = 0
     shape: tuple[int, ...] = ()
-    static_shape: _StaticShape | None = None
+    static_shape: tuple[int | str, ...] | None = None
     """As far as onnxruntime knows it while loading. An unknown size is an empty name."""
 
     @property
@@ -62,7 +66,10 @@ class Tensor:
 
     @property
     def is_constant_size(self) -> bool:
-        return all(isinstance(size, int) for size in self.static_shape or [""])
+        return self.static_shape == self.shape
+
+
+_Scope = dict[str, Tensor]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,86 +125,86 @@ def read_optimized(
     """`model` is what onnxruntime was given, before `release` wrapped it."""
     graphs = list(_graphs(optimized.graph))
     weights = [_weight(proto) for graph, _ in graphs for proto in graph.initializer]
-    packed = [each for graph, _ in graphs for each in _packed_weights(graph)]
+    packings = list(_packed_weights(graphs))
+    # Kernels of one kind share their packed copy of a weight.
+    packed = {(op, weight.name): weight.size_bytes for op, weight in packings}
     reads = Counter(name for graph, _ in graphs for node in graph.node for name in node.input)
-    reads.subtract(weight.name for _, weight in packed)
-    freed = {weight.name for _, weight in packed if not reads[weight.name]}
-    reader = _Reader(optimized, model, freed)
-    main = reader.graph(optimized.graph, ChainMap(), infer_shapes(model, inputs, traced))
-    held = [*(each for each in weights if each.name not in freed), *(each for _, each in packed)]
+    reads.subtract(weight.name for _, weight in packings)
+    freed = {name for _, name in packed if not reads[name]}
+    kept_bytes = sum(each.size_bytes for each in weights if each.name not in freed)
+    reader = _Reader(model, _types(optimized, graphs), freed)
+    for graph, _ in graphs:
+        reader.trace_views(graph)
     return Graph(
-        main=main,
-        weight_bytes=sum(each.size_bytes for each in held),
-        arena_weight_bytes=[each.size_bytes for op, each in packed if op == "ConvTranspose"],
+        main=reader.schedule(optimized.graph, {}, infer_shapes(model, inputs, traced)),
+        weight_bytes=kept_bytes + sum(packed.values()),
+        arena_weight_bytes=[size for (op, _), size in packed.items() if op == "ConvTranspose"],
         node_count=sum(len(graph.node) for graph, _ in graphs),
         nested_weight_count=sum(len(graph.initializer) * depth for graph, depth in graphs),
     )
 
 
-def _packed_weights(graph: onnx.GraphProto) -> Iterator[tuple[str, Tensor]]:
+def _packed_weights(graphs: _Nesting) -> Iterator[tuple[str, Tensor]]:
     """Each packing operator with its weight. A kernel two bodies down no longer finds a weight."""
-    weights = {each.name: each for each in graph.initializer}
-    for each in (graph, *(body for node in graph.node for body in _bodies(node))):
-        for node in each.node:
-            for at in _PACKED_INPUTS.get(node.op_type, ()):
-                weight = weights.get(node.input[at]) if at < len(node.input) else None
-                if weight and (len(weight.dims) == 2 or node.op_type not in _PRODUCTS.split()):
-                    yield node.op_type, _weight(weight)
+    weights = {each.name: (each, depth) for graph, depth in graphs for each in graph.initializer}
+    for node, depth in ((node, depth) for graph, depth in graphs for node in graph.node):
+        names = (node.input[at : at + 1] for at in _PACKED_INPUTS.get(node.op_type, ()))
+        for weight, owner_depth in filter(None, map(weights.get, chain.from_iterable(names))):
+            is_stack = node.op_type in _PRODUCTS and len(weight.dims) != 2
+            if depth - owner_depth <= 1 and not is_stack:
+                yield node.op_type, _weight(weight)
 
 
 class _Reader:
-    def __init__(self, optimized: onnx.ModelProto, model: ir.Model, freed: Set[str]) -> None:
-        self._model = model
-        self._nodes = {node.name: node for node in model.graph.all_nodes() if node.name}
-        self._values = {
-            value.name: value
-            for graph in model.graphs()
-            for values in (graph.inputs, *(node.outputs for node in graph))
-            for value in values
-        }
-        types = _types(optimized.graph)
-        with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-            # onnx infers the shapes of the values that the fusions added.
-            types = _types(onnx.shape_inference.infer_shapes(optimized).graph) | types
-        self._static_shapes = {name: _static_shape(kind) for name, kind in types.items()}
-        kinds = ((name, kind.WhichOneof("value")) for name, kind in types.items())
-        self._no_tensors = freed | {n for n, kind in kinds if kind not in (None, "tensor_type")}
-        for graph, _ in _graphs(optimized.graph):
-            for node in reversed(graph.node):
-                if node.op_type in _SAME_SIZE and (value := self._value(node.output[0])):
-                    self._values.setdefault(node.input[0], value)
+    def __init__(
+        self, model: ir.Model, types: Mapping[str, onnx.ValueInfoProto], freed: Set[str]
+    ) -> None:
+        self._model, self._types, self._freed = model, types, freed
+        graphs = list(graphs_within(model.graph))
+        self._nodes = {node.name: node for graph in graphs for node in graph if node.name}
+        lists = (each for g in graphs for each in (g.inputs, *(node.outputs for node in g)))
+        self._values = {value.name: value for values in lists for value in values}
+        self._declared = cache(lambda name: _declared(name, types.get(name)))
 
-    def graph(
-        self, graph: onnx.GraphProto, outer: ChainMap[str, Tensor], env: ShapeEnv
-    ) -> Schedule:
+    def trace_views(self, graph: onnx.GraphProto) -> None:
+        """A value that a fusion added has the size of the model's value that it is reshaped to."""
+        for node in reversed(graph.node):
+            if node.op_type in _SAME_SIZE and (value := self._value(node.output[0])):
+                self._values.setdefault(node.input[0], value)
+
+    def schedule(self, graph: onnx.GraphProto, outer: _Scope, env: ShapeEnv) -> Schedule:
         fed = [self._tensor(each.name, env, Tensor("")) for each in graph.input]
-        own = {each.name: each for each in (*fed, *map(_weight, graph.initializer))}
-        scope = outer.new_child(own)
+        scope = outer | {each.name: each for each in (*fed, *map(_weight, graph.initializer))}
         kernels = [self._kernel(node, scope, env) for node in graph.node]
-        captures = [*dict.fromkeys(t for each in kernels for t in each.reads if t.name not in own)]
-        outputs = {own[each.name] for each in graph.output if each.name in own}
-        key = (graph.name, *((each.name, each.shape) for each in (*fed, *captures)))
+        reads = dict.fromkeys(tensor for kernel in kernels for tensor in kernel.reads)
+        captures = [tensor for tensor in reads if outer.get(tensor.name) is tensor]
+        names = tuple(each.name for each in graph.output)
+        key = (names, *(each.shape for each in (*fed, *captures)))
+        outputs = {scope[name] for name in names if name in scope}
         return self._fed(Schedule(kernels, outputs, captures, key), fed)
 
-    def _fed(self, graph: Schedule, feeds: Sequence[Tensor]) -> Schedule:
+    def _fed(self, schedule: Schedule, feeds: Sequence[Tensor]) -> Schedule:
         """A graph has no pattern if it is fed a container, or a weight that packing has freed."""
-        has_pattern = self._no_tensors.isdisjoint(each.name for each in feeds)
-        return graph if has_pattern else replace(graph, pattern_key=None)
+        names = {each.name for each in feeds}
+        kinds = {self._types[n].type.WhichOneof("value") for n in names if n in self._types}
+        has_pattern = kinds <= {"tensor_type", None} and names.isdisjoint(self._freed)
+        return schedule if has_pattern else replace(schedule, pattern_key=None)
 
-    def _kernel(self, node: onnx.NodeProto, scope: ChainMap[str, Tensor], env: ShapeEnv) -> Kernel:
+    def _kernel(self, node: onnx.NodeProto, scope: _Scope, env: ShapeEnv) -> Kernel:
         inputs = [scope.get(name) or Tensor(name) for name in node.input]
         original = self._original(node)
-        inner = [self.graph(body, scope, env) for body in _bodies(node)]
-        captures = [*dict.fromkeys(tensor for each in inner for tensor in each.captures)]
-        if original and is_loop(original) and inner:
-            inner = self._trips(node, original, inner[0], scope, env)
-        elif inner:
-            inner = [max(inner, key=_made_bytes)]
-        outputs = self._outputs(node, inputs[0] if inputs else Tensor(""), env)
+        inner = {name: self.schedule(body, scope, env) for name, body in _bodies(node).items()}
+        captures = [*dict.fromkeys(tensor for each in inner.values() for tensor in each.captures)]
+        if original and is_loop(original):
+            run = self._trips(_bodies(node)["body"], original, inner["body"], scope, env)
+        else:
+            run = [_taken_branch(inner, original, env)] if inner else []
+        outputs = self._outputs(node, original, inputs[0] if inputs else Tensor(""), env)
         scope.update((each.name, each) for each in outputs)
-        scratch = _unfused_scratch(original, env) if original else 0
-        with suppress(LookupError, ArithmeticError):  # There is no rule, or a shape is unknown.
-            scratch = scratch or _SCRATCH_RULES[node.domain, node.op_type](node, inputs, outputs[0])
+        scratch = _original_scratch(original, env) if original else 0
+        if not scratch and (rule := _SCRATCH_RULES.get(node.op_type)):
+            with suppress(LookupError, ArithmeticError):  # A shape is unknown or empty.
+                scratch = rule(node, inputs, outputs[0])
         at = _OVERWRITTEN_INPUT.get(node.op_type, len(inputs))
         return Kernel(
             reads=[*inputs, *captures],
@@ -205,23 +212,21 @@ class _Reader:
             is_view=node.op_type in Trait.VIEW.op_types,
             overwrites=inputs[at] if at < len(inputs) else None,
             scratch_bytes=scratch,
-            trips=[self._fed(each, captures) for each in inner],
+            trips=[self._fed(each, captures) for each in run],
         )
 
     def _trips(
-        self,
-        node: onnx.NodeProto,
-        loop: ir.Node,
-        middle: Schedule,
-        scope: ChainMap[str, Tensor],
-        env: ShapeEnv,
+        self, body: onnx.GraphProto, loop: ir.Node, middle: Schedule, scope: _Scope, env: ShapeEnv
     ) -> list[Schedule]:
         """The first and the last trip may have other sizes, as where a halo meets an edge."""
-        count = trips(loop, bodies(loop)[0], env)
+        [original] = bodies(loop)
+        count = trips(loop, original, env)
+        made = [value for node in original for value in node.outputs if value in env]
 
         def at(trip: int) -> Schedule:
             shapes = env if trip == count // 2 else infer_trip(self._model, loop, env, trip)
-            return middle if shapes is env else self.graph(_bodies(node)[0], scope, shapes)
+            is_alike = all(shapes[value].shape == env[value].shape for value in made)
+            return middle if is_alike else self.schedule(body, scope, shapes)
 
         return [at(0), *[middle] * min(count - 2, 2), at(count - 1)][:count] if count else []
 
@@ -235,24 +240,35 @@ class _Reader:
         return next((each for each in found if each and each.op_type == node.op_type), None)
 
     def _tensor(self, name: str, env: ShapeEnv, otherwise: Tensor) -> Tensor:
-        static_shape = self._static_shapes.get(name)
+        declared = self._declared(name)
         if (value := self._value(name)) and (info := env.get(value)):
-            return Tensor(name, info.nbytes, info.shape, static_shape)
-        if static_shape is None:
-            static_shape = otherwise.static_shape
-        return Tensor(name, otherwise.size_bytes, otherwise.shape, static_shape)
+            return Tensor(name, info.nbytes, info.shape, declared.static_shape)
+        sized = declared if declared.is_constant_size else otherwise
+        shaped = otherwise if declared.static_shape is None else declared
+        return Tensor(name, sized.size_bytes, sized.shape, shaped.static_shape)
 
-    def _outputs(self, node: onnx.NodeProto, first: Tensor, env: ShapeEnv) -> list[Tensor]:
+    def _outputs(
+        self, node: onnx.NodeProto, original: ir.Node | None, first: Tensor, env: ShapeEnv
+    ) -> list[Tensor]:
         """A value that the model lacks is like the one that it replaces, or else like its input."""
-        is_blocked = node.domain == _BLOCKED_DOMAIN
-        if is_blocked:  # Its kernels are named after the values that they replace.
-            replaced = self._value(node.name.removesuffix("_nchwc"))
-        else:
-            replaced = original.outputs[0] if (original := self._original(node)) else None
-        like = first if is_blocked else Tensor("", first.size_bytes, first.shape)
+        replaced = original.outputs[0] if original and original.outputs else None
+        like = Tensor("", first.size_bytes, first.shape)
+        if is_blocked := node.domain == _BLOCKED_DOMAIN:
+            # Its kernels are named after the values that they replace.
+            replaced, like = self._value(node.name.removesuffix("_nchwc")), first
         if replaced and (info := env.get(replaced)):
             like = _blocked(info, first) if is_blocked else Tensor("", info.nbytes, info.shape)
         return [self._tensor(name, env, like) for name in node.output if name]
+
+
+def _taken_branch(
+    branches: Mapping[str, Schedule], node: ir.Node | None, env: ShapeEnv
+) -> Schedule:
+    """Where the condition is unknown, the branch that makes the most is assumed."""
+    condition = node.inputs[0] if node and node.op_type == "If" else None
+    if condition and (info := env.get(condition)) and info.data is not None:
+        return branches["then_branch" if info.data.all() else "else_branch"]
+    return max(branches.values(), key=_made_bytes)
 
 
 def _blocked(info: TensorInfo, source: Tensor) -> Tensor:
@@ -264,7 +280,7 @@ def _blocked(info: TensorInfo, source: Tensor) -> Tensor:
     return Tensor("", TensorInfo(info.dtype, shape).nbytes, shape, (known[0], shape[1], *sizes))
 
 
-def _unfused_scratch(node: ir.Node, env: ShapeEnv) -> int:
+def _original_scratch(node: ir.Node, env: ShapeEnv) -> int:
     """A loop has two copies of what it carries. A Loop also keeps its rows, to stack them last."""
     if not is_loop(node):
         return scratch_bytes(node, env)
@@ -273,10 +289,10 @@ def _unfused_scratch(node: ir.Node, env: ShapeEnv) -> int:
     return sum(env[value].nbytes for value in held if value in env)
 
 
-def _conv_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> int:
+def _conv_scratch(node: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> int:
     """The input is unfolded a tile at a time, or at once if there are more filters than pixels."""
     filters, *window = inputs[1].shape or (0,)
-    if math.prod(window[1:]) == 1:
+    if node.domain == _BLOCKED_DOMAIN or math.prod(window[1:]) == 1:
         return 0
     pixels = math.prod(output.shape[2:])
     return inputs[1].size_bytes // filters * pixels if filters > pixels else _CONV_TILE_BYTES
@@ -293,30 +309,41 @@ def _attention_scratch(node: onnx.NodeProto, _: Sequence[Tensor], output: Tensor
     return 4 * output.size_bytes + output.size_bytes // output.shape[2] * output.shape[1] * heads
 
 
-_SCRATCH_RULES: Mapping[
-    tuple[str, str], Callable[[onnx.NodeProto, Sequence[Tensor], Tensor], int]
-] = {
-    ("", "Conv"): _conv_scratch,
-    ("com.microsoft", "Attention"): _attention_scratch,
-    ("com.microsoft", "BiasGelu"): _gelu_scratch,
-    ("com.microsoft", "DynamicQuantizeMatMul"): lambda _, inputs, __: math.prod(inputs[0].shape),
-    ("com.microsoft", "FastGelu"): _gelu_scratch,
-    ("com.microsoft", "FusedConv"): _conv_scratch,
+_SCRATCH_RULES: Mapping[str, Callable[[onnx.NodeProto, Sequence[Tensor], Tensor], int]] = {
+    "Attention": _attention_scratch,
+    "BiasGelu": _gelu_scratch,
+    "Conv": _conv_scratch,
+    "DynamicQuantizeMatMul": lambda _, inputs, __: math.prod(inputs[0].shape),
+    "FastGelu": _gelu_scratch,
+    "FusedConv": _conv_scratch,
 }
 
 
-def _types(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
-    lists = (values for g, _ in _graphs(graph) for values in (g.value_info, g.input, g.output))
-    return {value.name: value.type for values in lists for value in values}
+def _types(optimized: onnx.ModelProto, graphs: _Nesting) -> dict[str, onnx.ValueInfoProto]:
+    """What onnxruntime inferred and, for the values that its fusions added, what onnx infers."""
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        graphs = [*_graphs(onnx.shape_inference.infer_shapes(optimized).graph), *graphs]
+    lists = (
+        values for graph, _ in graphs for values in (graph.value_info, graph.input, graph.output)
+    )
+    return {value.name: value for values in lists for value in values if value.HasField("type")}
 
 
-def _static_shape(kind: onnx.TypeProto) -> _StaticShape | None:
+def _declared(name: str, value: onnx.ValueInfoProto | None) -> Tensor:
+    """It has a size only if its type gives every dimension as a number."""
+
     def size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
-        is_made_up = dim.dim_param.startswith("unk__")
-        return dim.dim_value if dim.HasField("dim_value") else "" if is_made_up else dim.dim_param
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return dim.dim_value
+        return "" if dim.dim_param.startswith("unk__") else dim.dim_param
 
-    tensor = kind.tensor_type
-    return tuple(map(size, tensor.shape.dim)) if tensor.HasField("shape") else None
+    if value is None or not (kind := value.type.tensor_type).HasField("shape"):
+        return Tensor(name)
+    static_shape = tuple(map(size, kind.shape.dim))
+    shape = tuple(each for each in static_shape if isinstance(each, int))
+    if shape != static_shape or not kind.elem_type:
+        return Tensor(name, static_shape=static_shape)
+    return Tensor(name, TensorInfo(ir.DataType(kind.elem_type), shape).nbytes, shape, shape)
 
 
 def _weight(proto: onnx.TensorProto) -> Tensor:
@@ -327,14 +354,14 @@ def _weight(proto: onnx.TensorProto) -> Tensor:
 def _graphs(graph: onnx.GraphProto, depth: int = 0) -> Iterator[tuple[onnx.GraphProto, int]]:
     yield graph, depth
     for node in graph.node:
-        for body in _bodies(node):
+        for body in _bodies(node).values():
             yield from _graphs(body, depth + 1)
 
 
-def _bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+def _bodies(node: onnx.NodeProto) -> dict[str, onnx.GraphProto]:
+    return {each.name: each.g for each in node.attribute if each.HasField("g")}
 
 
-def _made_bytes(graph: Schedule) -> int:
-    made = (tensor.size_bytes for kernel in graph.kernels for tensor in kernel.outputs)
-    return sum(made) + sum(_made_bytes(each) for k in graph.kernels for each in k.trips[:1])
+def _made_bytes(schedule: Schedule) -> int:
+    made = (tensor.size_bytes for kernel in schedule.kernels for tensor in kernel.outputs)
+    return sum(made) + sum(_made_bytes(each) for k in schedule.kernels for each in k.trips[:1])
