@@ -103,6 +103,18 @@ def upscaler() -> Recipe:
     return Recipe(model, "image", images(1, 256))
 
 
+def upscaler_dilated() -> Recipe:
+    width = 48
+    blocks = [
+        Residual(conv(width, width, dilation), nn.ReLU(), conv(width, width, dilation))
+        for dilation in (1, 2, 4, 1, 2, 4, 1, 2)
+    ]
+    model = nn.Sequential(
+        conv(3, width), Residual(*blocks, conv(width, width)), conv(width, 12), nn.PixelShuffle(2)
+    )
+    return Recipe(model, "image", torch.randn(1, 3, 357, 501))
+
+
 def upscaler_resize() -> Recipe:
     width = 32
     blocks = [DenseBlock(width, growth=16, depth=4) for _ in range(2)]
@@ -174,7 +186,8 @@ RECIPES: dict[str, Callable[[], Recipe]] = {
     build.__name__: build
     for build in (
         *(decoder, decoder_dynamic, distilgpt2, whisper, waveform, vit, vit_large_image),
-        *(resnet50, mobilenet, cnn_batch, cnn_batch_mobile, unet, upscaler, upscaler_resize),
+        *(resnet50, mobilenet, cnn_batch, cnn_batch_mobile, unet),
+        *(upscaler, upscaler_dilated, upscaler_resize),
     )
 }
 

@@ -62,5 +62,5 @@ def double_conv(channels: int, width: int) -> nn.Module:
     return nn.Sequential(*halves)
 
 
-def conv(channels_in: int, channels_out: int) -> nn.Conv2d:
-    return nn.Conv2d(channels_in, channels_out, 3, padding=1)
+def conv(channels_in: int, channels_out: int, dilation: int = 1) -> nn.Conv2d:
+    return nn.Conv2d(channels_in, channels_out, 3, padding=dilation, dilation=dilation)

@@ -35,6 +35,7 @@ SUBJECTS = {
         Subject("cnn_batch_mobile", "MobileNetV2, 24 images"),
         Subject("vit_large_image", "ViT, 768 x 768"),
         Subject("upscaler", "4x by pixel shuffle", "--max-overhead 50%"),
+        Subject("upscaler_dilated", "2x, dilated blocks, 357 x 501", "--max-overhead 50%"),
         Subject("upscaler_resize", "4x by resizing", "--max-overhead 50%"),
         Subject("waveform", "wav2vec 2.0, 20 s of audio", "--max-overhead 25%"),
         Subject("distilgpt2", "GPT-2 with its vocabulary head, 1,024 tokens"),

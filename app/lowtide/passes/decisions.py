@@ -14,7 +14,7 @@ Positions = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Chunking:
-    policy: Mapping[str, int | float]
+    policy: Mapping[str, bool | int | float]
     """The fields of a `Policy`."""
     prepared: bool
 

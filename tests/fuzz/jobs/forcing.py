@@ -117,6 +117,7 @@ def _chunked(random, context, subject):
                 "chunk_bytes": int(chunk_bytes) + 1,
                 "bridging": random.choice([2, math.inf]),
                 "most_halo": random.choice([0.3, 9]),
+                "slides": bool(random.random() < 0.5),
             }
             found = candidates.candidate_of(*arguments, Chunking(policy, random.random() < 0.5))
             if found.loops:

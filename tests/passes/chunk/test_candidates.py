@@ -49,7 +49,13 @@ def test_any_policy_gives_the_same_answers(network, seed):
     scope, pick = Scope(model.ir.graph, sizes, subject.draft.opset), subject.draft.pick
     for share in (2, 4, 9):
         keep_bytes = max(scope.output_bytes.values()) // share
-        policy = Policy(keep_bytes, keep_bytes // pick(1, 3, 8), pick(2, math.inf), pick(0.3, 9))
+        policy = Policy(
+            keep_bytes,
+            keep_bytes // pick(1, 3, 8),
+            pick(2, math.inf),
+            pick(0.3, 9),
+            pick(False, True),
+        )
         print(policy)
         subject.assert_matched_by(rewrite(model, scope, policy, plan_loops(scope, policy)).model)
 

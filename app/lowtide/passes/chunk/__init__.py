@@ -3,7 +3,7 @@
 In the order in which to read them:
 
 1. Knowing the model: `sizes`, the axis `rules`, `decompositions`, `prepare`, `scope`.
-2. Planning: `materialization`, `region`, `plan`, `fingerprints`, `planner`.
+2. Planning: `materialization`, `region`, `sliding_window`, `plan`, `fingerprints`, `planner`.
 3. Writing: `builder`, `trip`, `body`, `scan`, `guards`, `rewrite`.
 4. Choosing: `cost`, `excerpt`, `forecast`, `candidates`, and `rehearsal` to verify the choice.
 

@@ -2,14 +2,19 @@
 
 import math
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from itertools import zip_longest
+from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
 from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.region import Cut, Member, Span
 from lowtide.passes.chunk.scope import reads_shape
+from lowtide.passes.chunk.sizes import Extent, Tensor
+from lowtide.passes.chunk.sliding_window import axis_as_long_as
 from lowtide.passes.chunk.trip import Trip, whole_length
 
 _MOST_SPARE_ROWS = 0.15
@@ -24,6 +29,14 @@ class _Chunk:
 
     value: ir.Value
     span: Span
+
+
+class State(NamedTuple):
+    """A value that the loop carries: before the first trip, before each trip, and after it."""
+
+    initial: ir.Value
+    before: ir.Value
+    after: ir.Value
 
 
 @dataclass
@@ -62,6 +75,7 @@ class Body:
         self._pieces: dict[tuple[ir.Value, Cut], _Chunk] = {}
         self._crops: dict[tuple[ir.Value, Span], _Chunk] = {}
         self._wholes: dict[ir.Value, ir.Value] = {}
+        self.states: list[State] = []
 
     def write(self, nodes: list[ir.Node]) -> None:
         """`nodes` are the region's, in the graph's order."""
@@ -70,6 +84,8 @@ class Body:
                 continue
             if member := self._region.members.get(node):
                 self._write_member(node, member)
+                if span := self._region.carried.get(node):
+                    self._slide(node.outputs[0], span)
             elif reads_shape(node):
                 self._wholes[node.outputs[0]] = self._whole_shape(node)
             else:
@@ -116,6 +132,48 @@ class Body:
             if tensor := self._sizes.get(old):
                 self._sizes[new] = self._trip.piece_of(tensor, span)
                 self._pieces[old, span.cut] = _Chunk(new, span)
+
+    def _slide(self, value: ir.Value, span: Span) -> None:
+        """Joins the value's new rows to those of earlier trips, and keeps some for the next.
+
+        The state starts at the span's first row. It is padded, because Scan needs it of one size.
+        """
+        trip, build, axis, whole = self._trip, self._build, span.cut.axis, self._sizes[value]
+        rows, state = max(span.rows(0), trip.least_rows(span)), build.value("window")
+        self._sizes[state] = window = whole.along(axis, Extent.of(rows))
+        overlap = trip.piece_of(whole, replace(span, cut=Cut(axis, Fraction(0))))
+        first, first_new = trip.first_row(span), trip.first_new_row(span)
+        old = build.slice(state, axis, 0, build.sub(first_new, first), overlap)
+
+        made, fresh = self._held(value, span), replace(span, before=-span.after)
+        origin = trip.first_row(made.span)
+        bounds = build.sub(first_new, origin), build.sub(trip.stop_row(span), origin)
+        new = build.slice(made.value, axis, *bounds, trip.piece_of(whole, fresh))
+        joined = build.op("Concat", old, new, like=trip.piece_of(whole, span), axis=axis)
+
+        skipped = build.sub(trip.following.first_row(span), first)
+        tail = build.slice(joined, axis, skipped, build.add(skipped, rows), overlap)
+        padded = build.padded(tail, axis, build.sub(rows, build.length(tail, axis)), window)
+        self.states.append(State(self._zeros(window), state, padded))
+
+        # This Reshape changes nothing, but waits for the tail. Otherwise onnxruntime would take
+        # all tails last, and hold every joined piece until then.
+        shape = build.with_entry(build.shape(tail), axis, build.length(joined, axis))
+        piece = build.op("Reshape", joined, shape, like=self._sizes[joined])
+        self._pieces[value, span.cut] = _Chunk(piece, span)
+
+    def _zeros(self, like: Tensor) -> ir.Value:
+        """A tensor that is made before the loop."""
+        outer = self._trip.outer
+
+        def length(extent: Extent) -> Index:
+            found = (
+                None if extent.is_constant else axis_as_long_as(extent, self._region, self._sizes)
+            )
+            return outer.length(*found) if found else extent.size
+
+        shape, zero = outer.ints(*map(length, like.shape)), np.zeros(1, like.dtype.numpy())
+        return outer.op("ConstantOfShape", shape, like=like, value=ir.tensor(zero))
 
     def _spans_to_use(
         self, node: ir.Node, member: Member, held: dict[int, _Chunk]

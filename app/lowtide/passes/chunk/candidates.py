@@ -47,6 +47,9 @@ _REWRITING_EFFORT = 60
 _MOST_OVERHEAD = 1.0
 """The search does not go on from a policy with more overhead to tighter ones."""
 
+_SLIDING_OVERHEAD = 0.2
+"""Sliding windows have copies to make, so they are tried only on policies with more overhead."""
+
 _SLOWDOWN_WEIGHT = 0.25
 """How much the search prefers the fast end of the frontier."""
 _HALO_HANDICAPS = {0.1: 1.05, 1.0: 1.25}
@@ -86,15 +89,17 @@ class _Variant:
         """One policy for each size class, the loosest first."""
         return [Policy(size, size) for size in self._classes[1:] if size]
 
-    def neighbours(self, policy: Policy, *, tighter: bool) -> Iterator[Policy]:
-        """Each differs in one setting. Only with `tighter` may it be expected to add work."""
+    def neighbours(self, policy: Policy, overhead: float) -> Iterator[Policy]:
+        """Each differs in one setting. `overhead` is the policy's own."""
         keep, chunk = policy.keep_bytes, policy.chunk_bytes
         virtual_bytes = min(size for size in self._classes if size > keep)
         if 2 * chunk < (self._classes[0] if chunk <= 2 * keep else virtual_bytes):
             yield replace(policy, chunk_bytes=2 * chunk)
+        if overhead > _SLIDING_OVERHEAD:
+            yield replace(policy, slides=True)
         yield replace(policy, most_halo=0.1)
-        if tighter:
-            if chunk > max(keep // 3, 1):
+        if overhead <= _MOST_OVERHEAD:
+            if chunk > max(keep // (12 if policy.slides else 3), 1):
                 yield replace(policy, chunk_bytes=chunk // 2)
             yield replace(policy, bridging=math.inf)
             yield replace(policy, most_halo=1.0)
@@ -160,7 +165,7 @@ def _search(variants: list[_Variant], baseline: Estimate) -> Iterator[tuple[_Var
         for (variant, policy), cost in tried.items():
             slowdown = max(cost.work / baseline.work, 1)
             distance = _distance_to_frontier(cost, costs) * slowdown**_SLOWDOWN_WEIGHT
-            for neighbour in variant.neighbours(policy, tighter=cost.work <= most_work):
+            for neighbour in variant.neighbours(policy, slowdown - 1):
                 if (variant, neighbour) not in tried:
                     yield distance * _handicap(neighbour), variant, neighbour
 
@@ -258,7 +263,7 @@ def _nesting(loops: list[Loop], policy: Policy) -> object:
     if all(loop.step > loop.least_step for loop in loops):
         return None
     has_halos = any(loop.least_step > loop.region.granule for loop in loops)
-    return policy.chunk_bytes, policy.most_halo if has_halos else None
+    return policy.chunk_bytes, policy.slides, policy.most_halo if has_halos else None
 
 
 def _described(loops: Sequence[LoopSummary]) -> str:

@@ -42,7 +42,7 @@ class Forecaster:
 
     def __post_init__(self) -> None:
         self._plain: dict[Hashable, tuple[Forecast, Forecaster]] = {}
-        self._sampled_kinds: dict[int | None, int] = {}
+        self._sampled_kinds: dict[Hashable, int] = {}
         self._nested: dict[Hashable, Forecast] = {}
 
     @cached_property
@@ -74,9 +74,9 @@ class Forecaster:
 
     def _pattern(self, policy: Policy, loop: Loop) -> Forecast:
         folded = tuple([value in self._constants for value in loop.region.borders])
-        if loop.kind not in self._sampled_kinds:
-            self._sampled_kinds[loop.kind] = self.planner.cones.sampled_kind_of(loop.region)
-        kind = (self._sampled_kinds[loop.kind], loop.step, loop.least_step, folded)
+        if (exact := (loop.kind, loop.region.direction)) not in self._sampled_kinds:
+            self._sampled_kinds[exact] = self.planner.cones.sampled_kind_of(loop.region)
+        kind = (self._sampled_kinds[exact], loop.step, loop.least_step, folded)
         if kind not in self._plain:
             self._plain[kind] = self._written(policy, loop, levels=1)
         if (kind, policy) not in self._nested:
@@ -86,7 +86,7 @@ class Forecaster:
     def _with_inner_loops(
         self, policy: Policy, loop: Loop, plain: Forecast, body: "Forecaster"
     ) -> Forecast:
-        if not body.levels or not (inner := body.planner.loops(policy)):
+        if not body.levels or loop.region.carried or not (inner := body.planner.loops(policy)):
             return plain
         if any(map(_carries, (loop, *inner))):
             return self._written(policy, loop, levels=self.levels)[0]
@@ -115,7 +115,8 @@ class Forecaster:
 
 def _carries(loop: Loop) -> bool:
     """A carried value lives across the edge of a body, which no bill of that body shows."""
-    return loop.region.reduction is not None and loop.region.reduction.combine == "carry"
+    reduction = loop.region.reduction
+    return bool(loop.region.carried or (reduction and reduction.combine == "carry"))
 
 
 def _with_body(bill: Bill, trips: int, old: Bill, new: Bill) -> Bill:

@@ -17,6 +17,12 @@ _PADDABLE = frozenset(
     for name in ("FLOAT", "DOUBLE", "FLOAT16", "INT8", "UINT8", "INT32", "INT64", "BOOL")
 )
 
+_LEAST_WINDOWS = 2
+"""A step is at least this many sliding windows long, or copying them would outweigh its work."""
+
+_SHORT_ROW_SHARE = 0.5
+"""Kernels do this much more work on the thin strips of a sliding window along the last axis."""
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -29,6 +35,8 @@ class Policy:
     all. The loop spans them if the work between is at most this times the work of making it."""
     most_halo: float = 0.3
     """Chunks stop shrinking when their halos add this share to a region's work."""
+    slides: bool = False
+    """Loops use a sliding window wherever they can."""
 
     def within(self) -> "Policy":
         """The policy for a loop's body, in which tensors of a piece's size may exist whole."""
@@ -49,12 +57,14 @@ class Loop:
 
     @property
     def trips(self) -> int:
-        return -(-self.region.extent.size // self.step)
+        warm_up = -(-self.region.lead // self.step)
+        return warm_up + -(-self.region.extent.size // self.step)
 
     @property
     def is_even(self) -> bool:
         """Every trip has `step` rows, at any input."""
-        return self.region.extent.fixed and self.region.extent.size % self.step == 0
+        extent = self.region.extent
+        return extent.fixed and extent.size % self.step == 0 and not self.region.carried
 
     def onto(self, counterparts: Mapping[ir.Node, ir.Node]) -> "Loop":
         return replace(
@@ -80,7 +90,12 @@ def loop_for(scope: Scope, policy: Policy, region: Region) -> Loop | None:
 def _least_step(scope: Scope, policy: Policy, region: Region, steps: range) -> int:
     """The shortest step whose halos the policy allows, or else the longest of all."""
     allowed_work = policy.most_halo * sum(scope.work[node] for node in region.members)
-    at = bisect_left(steps, True, key=lambda step: _halo_work(scope, region, step) <= allowed_work)
+    window = max((span.rows(0) / span.cut.scale for span in region.carried.values()), default=0)
+
+    def is_allowed(step: int) -> bool:
+        return step >= _LEAST_WINDOWS * window and _halo_work(scope, region, step) <= allowed_work
+
+    at = bisect_left(steps, True, key=is_allowed)
     return steps[min(at, len(steps) - 1)]
 
 
@@ -127,6 +142,8 @@ def loop_cost(scope: Scope, policy: Policy, loop: Loop) -> tuple[int, float]:
         reread_bytes += 2 * scope.output_bytes[region.root]
     each_trip = DISPATCH_WORK * len(region.members) + FLOPS_PER_BYTE * reread_bytes
     added = _halo_work(scope, region, loop.step) + loop.trips * each_trip
+    if region.carried and region.axis == len(scope.sizes[region.root.outputs[0]].shape) - 1:
+        added += _SHORT_ROW_SHARE * sum(scope.work[node] for node in region.members)
     stacked = region.reduction and region.reduction.combine != "carry"
     partials_bytes = loop.trips * scope.output_bytes[region.root] if stacked else 0
     return max([policy.keep_bytes, partials_bytes, *made]), added + FLOPS_PER_BYTE * copied_bytes

@@ -19,6 +19,7 @@ from lowtide.passes.chunk.materialization import virtual_nodes, widest_behind
 from lowtide.passes.chunk.plan import Loop, Policy, loop_cost, loop_for
 from lowtide.passes.chunk.region import Region, grow, ways_of
 from lowtide.passes.chunk.scope import Scope
+from lowtide.passes.chunk.sliding_window import with_sliding_window
 
 _MOST_REPEATED_WORK = 3.0
 """A plan that does the graph's work more often than this is given up."""
@@ -105,7 +106,7 @@ class Planner:
             if choice is None:
                 kept.update(scope.sources[node])
                 continue
-            site = self._site(node, cone, choice.kind)
+            site = self._site(node, cone, choice.kind, policy.slides)
             if (work_left := work_left - site.work) < 0:
                 return None
             kept.update(site.sources)
@@ -129,11 +130,14 @@ class Planner:
             self._solved.effort += _GROWING_EFFORT * _members_in(regions)
         return cone
 
-    def _site(self, root: ir.Node, cone: Cone, kind: int) -> _Site:
-        if (key := (root, kind)) not in self._sites:
+    def _site(self, root: ir.Node, cone: Cone, kind: int, slides: bool) -> _Site:
+        if (key := (root, kind, slides)) not in self._sites:
             scope, (first, regions) = self._scope, self._solved.regions[cone.kind]
             counterparts = dict(zip(first.nodes, cone.nodes, strict=True))
             region = regions[kind].onto(counterparts) if counterparts else regions[kind]
+            if slides:
+                region = with_sliding_window(scope, region) or region
+                self._solved.effort += _SIZING_EFFORT * len(region.members)
             sources = tuple(filter(None, map(scope.producer, region.borders)))
             work = sum(map(scope.work.__getitem__, region.members))
             self._sites[key] = _Site(region, tuple(region.members), sources, work)
@@ -141,9 +145,9 @@ class Planner:
 
     def _choice(self, policy: Policy, root: ir.Node, cone: Cone) -> _Choice | None:
         kinds = tuple(self._solved.regions[cone.kind][1])
-        key = (kinds, policy.keep_bytes, policy.chunk_bytes, policy.most_halo)
+        key = (kinds, policy.keep_bytes, policy.chunk_bytes, policy.most_halo, policy.slides)
         if key not in self._solved.choices:
-            regions = {kind: self._site(root, cone, kind).region for kind in kinds}
+            regions = {kind: self._site(root, cone, kind, policy.slides).region for kind in kinds}
             self._solved.choices[key] = _cheapest(self._scope, policy, regions)
             self._solved.effort += _SIZING_EFFORT * _members_in(regions)
         return self._solved.choices[key]

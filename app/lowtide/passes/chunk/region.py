@@ -28,6 +28,8 @@ from lowtide.passes.chunk.rules.split import Link, Split
 from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 
+WITH_SLIDING_WINDOW = "with a sliding window"
+
 
 @dataclass(frozen=True)
 class Cut:
@@ -91,6 +93,8 @@ class Region:
     """In the graph's order; the root is last."""
     whole: list[ir.Node]
     """Nodes that run uncut inside the loop: arithmetic on members' shapes, and unpacked weights."""
+    carried: dict[ir.Node, Span] = field(default_factory=dict)
+    """The members under a sliding window, each with the rows that its readers need."""
 
     @cached_property
     def borders(self) -> dict[ir.Value, dict[Cut, Span]]:
@@ -112,7 +116,14 @@ class Region:
 
     @property
     def direction(self) -> str:
+        if self.carried:
+            return f"axis {self.axis} {WITH_SLIDING_WINDOW}"
         return f"the reduced axis {self.axis}" if self.reduction else f"axis {self.axis}"
+
+    @cached_property
+    def lead(self) -> int:
+        """How many of the loop's rows the earliest carried member runs ahead of the root."""
+        return max((math.ceil(it.after / it.cut.scale) for it in self.carried.values()), default=0)
 
     @cached_property
     def granule(self) -> int:
@@ -127,7 +138,8 @@ class Region:
         """The same region on other nodes: those of a clone, or of an equal subgraph."""
         members = {counterparts[node]: member for node, member in self.members.items()}
         whole = [counterparts[node] for node in self.whole]
-        return Region(counterparts[self.root], self.reduction, self.extent, members, whole)
+        carried = {counterparts[node]: span for node, span in self.carried.items()}
+        return Region(counterparts[self.root], self.reduction, self.extent, members, whole, carried)
 
     def tensors(self, sizes: Sizes) -> Iterator[Tensor]:
         """What the members read and make."""
@@ -193,7 +205,7 @@ def grow(
     if isinstance(along, Reduction):
         reduction, extent, links = along, along.extent, along.split.links
         span = Span(Cut(links[min(links)].axis))
-        last = _member(scope, root, span, along.split, extent, extent.size)
+        last = member_for(scope, root, span, along.split, extent, extent.size)
     else:
         reduction, extent = None, scope.sizes[root.outputs[0]].shape[along]
         last = _as_member(scope, root, [Span(Cut(along))], extent)
@@ -269,12 +281,13 @@ def _as_member(scope: Scope, node: ir.Node, demands: _Demands, extent: Extent) -
         return None
     if (tensor := scope.sizes.get(node.outputs[0])) is None:
         return None
-    return _member(scope, node, span, split, extent, tensor.shape[span.cut.axis].size)
+    return member_for(scope, node, span, split, extent, tensor.shape[span.cut.axis].size)
 
 
-def _member(
+def member_for(
     scope: Scope, node: ir.Node, span: Span, split: Split, extent: Extent, rows: int
 ) -> Member | None:
+    """The node as a member that makes `span`, or None if its inputs can't be cut to match."""
     if (span.before or span.after) and not split.has_one_ratio:
         return None
     if any(tensor.is_measured for tensor in filter(None, map(scope.sizes.get, node.outputs))):

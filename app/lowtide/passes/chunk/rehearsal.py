@@ -9,11 +9,12 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.prepare import prepared
-from lowtide.passes.chunk.region import grow, ways_of
+from lowtide.passes.chunk.region import WITH_SLIDING_WINDOW, grow, ways_of
 from lowtide.passes.chunk.rewrite import LoopSummary, rewrite
 from lowtide.passes.chunk.scan import TRIP_COUNT
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.chunk.sliding_window import with_sliding_window
 
 TRIPS = 3
 """A first trip, a last one, and one with neighbours on both sides."""
@@ -54,9 +55,10 @@ def _written_like(model: OnnxModel, sizes: Sizes, like: Sequence[LoopSummary]) -
     if (loop := next(filter(None, loops), None)) is None:
         return None
     whole_bytes = max(map(scope.footprint_bytes, scope.nodes))
+    slides = any(WITH_SLIDING_WINDOW in each.along for each in like)
     for halvings in range(_MOST_HALVINGS):
         piece_bytes = max(whole_bytes >> halvings, 1)
-        written = rewrite(model, scope, Policy(piece_bytes, piece_bytes), [loop])
+        written = rewrite(model, scope, Policy(piece_bytes, piece_bytes, slides=slides), [loop])
         if _axes(like) <= _axes(written.loops):
             return written.model
     return None
@@ -70,6 +72,8 @@ def _loop_like(scope: Scope, root: ir.Node, like: LoopSummary) -> Loop | None:
     hidden = {node for node in scope.nodes if node is not root and scope.output_bytes[node]}
     for way in ways_of(scope, root):
         region = grow(scope, root, way, hidden)
+        if region and WITH_SLIDING_WINDOW in like.along:
+            region = with_sliding_window(scope, region)
         if region and region.direction == like.along and len(region.members) >= like.nodes:
             granules = -(-region.extent.size // region.granule)
             step = 1 if like.trips >= granules else -(-granules // TRIPS)

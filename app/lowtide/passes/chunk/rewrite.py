@@ -102,7 +102,7 @@ class LoopWriter:
             nodes = sorted([*region.members, *region.whole], key=position.__getitem__)
             body = self._replace_root(loop, nodes, guards[root], holds.get(root))
             roots = (*around, str(root.name))
-            if len(roots) < self.levels:
+            if len(roots) < self.levels and not region.carried:
                 drop_unused(body)
                 known = {guards[root]: checks[guards[root]]} if root in holds else {}
                 self._plan_inside(body, policy.within(), roots, known)
@@ -116,7 +116,8 @@ class LoopWriter:
     ) -> ir.Graph:
         """Puts a loop in the place of the region's root, and returns the loop's body."""
         build = self._builder()
-        if holds is None or all(each.has_proven_rank for each in loop.region.tensors(self.sizes)):
+        has_ranks = all(each.has_proven_rank for each in loop.region.tensors(self.sizes))
+        if holds is None or (has_ranks and not loop.region.carried):
             written = write_loop(build, loop, nodes, guards, holds)
             results = written.results
         else:

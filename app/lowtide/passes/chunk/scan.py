@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.symbolic import Guards
-from lowtide.passes.chunk.body import Body
+from lowtide.passes.chunk.body import Body, State
 from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.region import Region
@@ -49,37 +49,41 @@ def write_loop(
     outputs = [value for value in region.root.outputs if value.uses() or value.is_graph_output()]
     if region.reduction is None:
         span = region.members[region.root].span
-        graph, stacks = _scan(trip, [_stackable(trip, body.piece(old, span)) for old in outputs])
+        pieces = [_stackable(trip, body.piece(old, span)) for old in outputs]
+        graph, _, stacks = _scan(trip, body.states, pieces)
         new = [_joined(trip, stack, sizes[old]) for old, stack in zip(outputs, stacks, strict=True)]
     elif (combine := region.reduction.combine) == "carry":
         carried = build.value("carried")
         sizes[carried] = sizes[outputs[0]]
-        graph, new = _scan(trip, [body.partial_result(carried)], carried)
+        initial = region.root.inputs[0]
+        assert initial is not None
+        graph, new, _ = _scan(trip, [State(initial, carried, body.partial_result(carried))], [])
     else:
-        graph, (stack,) = _scan(trip, [_weighted(trip, body.partial_result(), combine)])
+        graph, _, (stack,) = _scan(trip, [], [_weighted(trip, body.partial_result(), combine)])
         new = [_combined(trip, stack, sizes[outputs[0]], combine)]
     return Written(graph, dict(zip(outputs, new, strict=True)))
 
 
 def _scan(
-    trip: Trip, results: list[ir.Value], carried: ir.Value | None = None
-) -> tuple[ir.Graph, list[ir.Value]]:
-    """The results are stacked or, with `carried`, fed back in, starting from the root's input."""
+    trip: Trip, states: list[State], stacked: list[ir.Value]
+) -> tuple[ir.Graph, list[ir.Value], list[ir.Value]]:
+    """The body, the states after the last trip, and the stacks."""
     build, sizes, root = trip.outer, trip.outer.sizes, trip.loop.region.root
-    given = [carried, trip.start] if carried else [trip.start]
+    given = [*(state.before for state in states), trip.start]
+    results = [*(state.after for state in states), *stacked]
     graph = trip.build.graph("chunk", given, results)
     slices = (node.outputs[0] for node in graph if node.op_type == "Slice")
     for value in (*given, *results, *slices):
         if (tensor := sizes.get(value)) and (tensor.has_proven_rank or value in (*given, *results)):
             _annotate(value, tensor)
 
-    inputs = [*root.inputs[: len(given) - 1], _starts(trip)]
+    inputs = [*(state.initial for state in states), _starts(trip)]
     name, outputs = f"{root.name}:loop", [build.value("pieces") for _ in results]
     build.node("Scan", *inputs, outputs=outputs, name=name, body=graph, num_scan_inputs=1)
-    leading = () if carried else (trip.count,)
     for output, result in zip(outputs, results, strict=True):
+        leading = (trip.count,) if result in stacked else ()
         sizes[output] = Tensor(sizes[result].dtype, leading + sizes[result].shape)
-    return graph, outputs
+    return graph, outputs[: len(states)], outputs[len(states) :]
 
 
 def _length(build: SizedBuilder, loop: Loop) -> Index:
@@ -119,9 +123,10 @@ def _axes_growing_with(
 
 def _starts(trip: Trip) -> ir.Value:
     build = trip.outer
-    if isinstance(trip.length, int) and isinstance(trip.step, int):
-        return build.constant(np.arange(0, trip.length, trip.step, dtype=np.int64)[:, None])
-    bounds = map(build.scalar, (0, build.max(trip.length, 1), trip.step))
+    first = build.sub(0, trip.warm_up)
+    if isinstance(first, int) and isinstance(trip.length, int) and isinstance(trip.step, int):
+        return build.constant(np.arange(first, trip.length, trip.step, dtype=np.int64)[:, None])
+    bounds = map(build.scalar, (first, build.max(trip.length, 1), trip.step))
     starts = build.op("Range", *bounds, like=Tensor(ir.DataType.INT64, (trip.count,)))
     return build.with_axes("Unsqueeze", starts, [1], Tensor(ir.DataType.INT64, (trip.count, ONE)))
 
@@ -145,16 +150,14 @@ def _stackable(trip: Trip, piece: ir.Value) -> ir.Value:
         return build.with_axes("Squeeze", piece, [0], Tensor(tensor.dtype, tensor.shape[1:]))
     if trip.loop.is_even:
         return piece
-    rank = len(tensor.shape)
-    pads = build.with_entry(
-        build.ints(*[0] * 2 * rank), rank + axis, build.sub(trip.step, trip.rows)
-    )
+    missing = build.sub(trip.step, trip.rows)
     if tensor.dtype != ir.DataType.BOOL:
-        return build.op("Pad", piece, pads, like=tensor)
+        return build.padded(piece, axis, missing, tensor)
     numbers = Tensor(ir.DataType.UINT8, tensor.shape)  # Pad takes booleans only from opset 13.
     piece = build.op("Cast", piece, like=numbers, to=numbers.dtype)
-    padded = build.op("Pad", piece, pads, like=numbers)
-    return build.op("Cast", padded, like=tensor, to=tensor.dtype)
+    return build.op(
+        "Cast", build.padded(piece, axis, missing, numbers), like=tensor, to=tensor.dtype
+    )
 
 
 def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
@@ -173,7 +176,8 @@ def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
     rejoined = _merged(build, stack, axis, rows, whole)
     if trip.loop.is_even:
         return rejoined
-    return build.slice(rejoined, axis, 0, build.select(trip.holds, trip.length, FAR), whole)
+    stop = build.select(trip.holds, build.add(trip.length, trip.warm_up), FAR)
+    return build.slice(rejoined, axis, trip.warm_up, stop, whole)
 
 
 def _merged(

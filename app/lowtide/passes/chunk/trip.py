@@ -51,6 +51,8 @@ class Trip:
         """`step`, or fewer in the last trip."""
         if self.loop.is_even:
             return self.step
+        if (region := self.loop.region).carried:
+            return self.rows_of(region.members[region.root].span, self.length)
         return self.build.min(self.step, self.build.sub(self.length, self.start))
 
     @cached_property
@@ -60,15 +62,40 @@ class Trip:
             return Extent.of(self.loop.trips)
         return Extent(self._symbol("trips"), self.loop.trips, fixed=False, varies=True)
 
+    @cached_property
+    def warm_up(self) -> Index:
+        """How many rows before row 0 the loop starts, to fill its sliding windows."""
+        if not (lead := self.loop.region.lead):
+            return 0
+        return self.outer.mul(self.outer.ceil_div(lead, self.step), self.step)
+
+    @cached_property
+    def following(self) -> "Trip":
+        return replace(self, start=self.build.ints(self.build.add(self.start, self.step)))
+
     def first_row(self, span: Span) -> Index:
-        first = self.build.sub(self._scaled(self.build, self.start, span), span.before)
-        return self.build.max(first, 0) if span.before else first
+        build, region = self.build, self.loop.region
+        first = build.sub(self._scaled(build, self.start, span), span.before)
+        if span.before < 0:
+            last = self._scaled(self.outer, self.outer.sub(self.length, region.granule), span)
+            first = build.min(first, last)
+        return build.max(first, 0) if span.before or region.carried else first
 
     def stop_row(self, span: Span) -> Index:
         """The row after the span's last. It may lie past the end, as Slice allows."""
         reach = self.outer.add(self._scaled(self.outer, self.step, span), span.after)
         reach = self.outer.select(self.holds, reach, FAR)
-        return self.build.add(self._scaled(self.build, self.start, span), reach)
+        stop = self.build.add(self._scaled(self.build, self.start, span), reach)
+        return self.build.max(stop, self.least_rows(span)) if self.loop.region.carried else stop
+
+    def least_rows(self, span: Span) -> int:
+        """The rows of a value that stand for one granule of the loop's."""
+        return int(self.loop.region.granule * span.cut.scale)
+
+    def first_new_row(self, span: Span) -> Index:
+        """The first row that no earlier trip has made of a carried value, or else its length."""
+        first = self.build.add(self._scaled(self.build, self.start, span), span.after)
+        return self.build.max(self.build.min(first, self._scaled(self.outer, self.length, span)), 0)
 
     def unless_whole(self, patched: ir.Value, original: ir.Value | None) -> ir.Value:
         """Selects the patched operand if the guards hold, and otherwise the original."""
@@ -129,9 +156,9 @@ class Trip:
         found = (each for tensor in tensors for axis in tensor.shape for each in symbols(axis.dim))
         return 1 + max((each.index for each in found if each.kind == "opaque"), default=0)
 
-    @staticmethod
-    def _is_plain(span: Span) -> bool:
-        return span.proportional and not span.before and not span.after
+    def _is_plain(self, span: Span) -> bool:
+        has_halo = span.before or span.after or self.loop.region.carried
+        return span.proportional and not has_halo
 
     @staticmethod
     def _scaled(build: SizedBuilder, rows: Index, span: Span) -> Index:

@@ -1,0 +1,79 @@
+"""Sliding windows: a loop hands rows from one trip to the next, in place of computing them again.
+
+A halo grows with every convolution, so a deep stack of them repeats most of its work. Here some
+members are *carried*. A trip computes only those of their rows that no earlier trip has, and takes
+the others from the loop's state, so halos start from nothing again behind each carried member.
+
+Early members then run ahead of the root. The loop starts before row 0 so that they can, and the
+results of those warm-up trips are dropped. `Trip` keeps every piece within its tensor and gives it
+at least one granule of rows, so a member that has nothing to do yet, or any more, makes a few rows
+that nobody uses.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import reduce
+from itertools import accumulate
+from operator import or_
+
+import onnx_ir as ir
+
+from lowtide.passes.chunk.region import Member, Region, Span, member_for
+from lowtide.passes.chunk.scope import Scope
+from lowtide.passes.chunk.sizes import Extent, Sizes
+
+_LEAST_WORK_SHARE = 1 / 32
+"""A member with less of the region's work before it is cheap to compute again."""
+
+_DTYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+
+
+def with_sliding_window(scope: Scope, region: Region) -> Region | None:
+    """The same members, with narrow halos. None if no member can or need be carried."""
+    if region.reduction or not region.with_halos or not _keeps_lengths(region):
+        return None
+    work_so_far = list(accumulate(scope.work[node] for node in region.members))
+    needs: dict[ir.Node | None, list[Span]] = defaultdict(list)
+    needs[region.root].append(region.members[region.root].span)
+    members: dict[ir.Node, Member] = {}
+    carried: dict[ir.Node, Span] = {}
+    for (node, old), work in zip(reversed(region.members.items()), work_so_far[::-1], strict=True):
+        span = reduce(or_, needs[node])
+        pays = span.rows(0) > 0 and work >= _LEAST_WORK_SHARE * work_so_far[-1]
+        if pays and _can_carry(scope, region, node):
+            carried[node], span = span, replace(span, before=-span.after)
+        if (member := member_for(scope, node, span, old.split, region.extent, old.rows)) is None:
+            return None
+        members[node] = member
+        for position, need in member.needs.items():
+            needs[scope.op(node).input(position).producer()].append(need)
+    if not carried:
+        return None
+    return replace(region, members=dict(reversed(members.items())), carried=carried)
+
+
+def axis_as_long_as(extent: Extent, region: Region, sizes: Sizes) -> tuple[ir.Value, int] | None:
+    """A border's axis, from which the model can read that length before the loop runs."""
+    for value in region.borders:
+        if (tensor := sizes.get(value)) and extent in tensor.shape:
+            return value, tensor.shape.index(extent)
+    return None
+
+
+def _keeps_lengths(region: Region) -> bool:
+    """Whether each value's length is a fixed multiple of the loop's, for a strip of any size."""
+    links = (link for member in region.members.values() for link in member.split.links.values())
+    return all(link.ratio <= 1 and not (link.growth or link.elastic) for link in links)
+
+
+def _can_carry(scope: Scope, region: Region, node: ir.Node) -> bool:
+    """Only what a window reads is carried, so that no copy comes between two fused nodes."""
+    if len(node.outputs) > 1 or (tensor := scope.sizes[node.outputs[0]]).dtype not in _DTYPES:
+        return False
+    uses = (use for use in node.outputs[0].uses() if use.node in region.members)
+    links = (region.members[reader].split.links.get(position) for reader, position in uses)
+    axis = region.members[node].span.cut.axis
+    others = (extent for own, extent in enumerate(tensor.shape) if own != axis)
+    return any(link and link.is_window for link in links) and all(
+        extent.is_constant or axis_as_long_as(extent, region, scope.sizes) for extent in others
+    )

@@ -1,0 +1,90 @@
+"""Loops that carry rows from trip to trip. LOWTIDE_SWEEP=20 draws twenty times as many."""
+
+import numpy as np
+import pytest
+
+from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk.cost import estimate
+from lowtide.passes.chunk.plan import Loop, Policy
+from lowtide.passes.chunk.region import WITH_SLIDING_WINDOW, grow
+from lowtide.passes.chunk.rehearsal import with_short_steps, written_again
+from lowtide.passes.chunk.rewrite import rewrite
+from lowtide.passes.chunk.scope import Scope
+from lowtide.passes.chunk.sliding_window import with_sliding_window
+from lowtide.solvers.deadline import NEVER
+from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
+
+
+def conv(d, x, dilation=1, front=None, channels=(4, 4)):
+    front = dilation if front is None else front
+    pads = [front, front, 2 * dilation - front, 2 * dilation - front]
+    return d.Conv(x, d.weight(*channels, 3, 3), dilations=[dilation] * 2, pads=pads)
+
+
+def doubled(d, x):
+    scales = np.array([1, 1, 2, 2], np.float32)
+    return d.Resize(x, np.zeros(0, np.float32), scales, mode=d.pick("nearest", "linear"))
+
+
+def layer(d, x):
+    dilation = d.pick(1, 2, 4)
+    return d.pick(
+        lambda: d.Add(x, conv(d, d.Tanh(conv(d, x, dilation)), dilation)),
+        lambda: d.Tanh(conv(d, x, dilation, front=d.between(0, 2 * dilation))),
+        lambda: d.MaxPool(x, kernel_shape=[3, 3], pads=[1] * 4),
+        lambda: conv(d, d.Concat(x, conv(d, x), axis=1), channels=(4, 8)),
+    )()
+
+
+def enlarged(d, x):
+    return d.pick(
+        lambda: doubled(d, x),
+        lambda: d.DepthToSpace(conv(d, x, channels=(16, 4)), blocksize=2),
+        lambda: d.ConvTranspose(x, d.weight(4, 4, 4, 4), strides=[2, 2], pads=[1] * 4),
+    )()
+
+
+def upscaler(d):
+    image = d.x("n", 4, "h", "w")
+    x = stem = conv(d, image)
+    for _ in range(d.between(1, 3)):
+        x = layer(d, x)
+    x = enlarged(d, d.Add(x, stem))
+    for _ in range(d.between(0, 2)):
+        x = layer(d, x)
+    return d.Add(conv(d, x), doubled(d, image))
+
+
+def dilated_stack(dynamic, *shape):
+    d = Draft(17, 0, dynamic)
+    x = conv(d, d.x(*shape), channels=(32, 1))
+    for dilation in (1, 2, 4) * 2:
+        x = d.Add(x, d.Tanh(conv(d, x, dilation, channels=(32, 32))))
+    return subject_of(d, conv(d, x, channels=(1, 32)))
+
+
+@pytest.mark.parametrize("seed", range(8 * SWEEP))
+def test_a_sliding_window_gives_the_same_answers(seed):
+    draft = Draft((11, 24, 17)[seed % 3], seed, dynamic=seed % 2)
+    subject = subject_of(draft, upscaler(draft))
+    model, sizes = subject.sized()
+    scope = Scope.of(model, sizes)
+    root, virtual = scope.nodes[-1], {node for node in scope.nodes if scope.output_bytes[node]}
+    region = with_sliding_window(scope, grow(scope, root, draft.pick(2, 3), virtual))
+    loop = Loop(region, region.granule * draft.pick(1, 2, 3, 7), region.granule, root)
+    written = rewrite(model, scope, Policy(2**60, 2**60), [loop]).model
+    subject.assert_matched_by(written)
+    subject.assert_matched_by(with_short_steps(written))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dynamic", "batch"), [(False, 1), (True, "n")])
+def test_a_deep_stack_is_cut_to_a_third_for_little_more_work(dynamic, batch):
+    subject = dilated_stack(dynamic, batch, 1, 301, 161)
+    model, sizes = subject.sized()
+    found = find_candidates(model, sizes, deadline=NEVER)
+    sliding = (each for each in found if WITH_SLIDING_WINDOW in str(each.outline))
+    best = next(each for each in sliding if each.overhead < 0.6)
+    assert best.peak_bytes < estimate(model, sizes).peak_bytes / 3
+    subject.assert_matched_by(best.model)
+    subject.assert_matched_by(written_again(model, sizes, best.outline))
