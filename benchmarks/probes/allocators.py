@@ -15,8 +15,7 @@ from lowtide.contract.cores import usable_cores
 from lowtide.graph.buffers import BufferList
 from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.plans import Plan, validate
-from lowtide.passes.pack import pack
-from lowtide.passes.warm import warm_up_packing
+from lowtide.passes.pack import pack, warm_up_packing
 from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 

@@ -15,7 +15,7 @@ from benchmarks.timing import in_turns
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.operators import all_nodes
 from lowtide.graph.onnx.tensor_info import Feeds, TensorInfo
-from lowtide.pipeline.run.following import Ready, plan_for
+from lowtide.pipeline.run.plans import Ready, plan_for
 from lowtide.runtime.executor import Executor
 from lowtide.runtime.ort.compare import max_error, tolerance
 from lowtide.runtime.ort.resident import peak_bytes_during, release_free_heap, resident_bytes

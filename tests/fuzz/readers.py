@@ -27,7 +27,7 @@ from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
 from lowtide.graph.onnx.samples import vary_sample
 from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
 from lowtide.graph.source import read_source
-from lowtide.pipeline.run.running import run
+from lowtide.pipeline.run.runner import run
 from tests.fuzz import seeds
 from tests.fuzz.mutations import damaged_bytes, damaged_json, damaged_message
 

@@ -14,7 +14,7 @@ import pytest
 from lowtide.contract.errors import BadInput
 from lowtide.contract.running import RunOptions
 from lowtide.pipeline.onnx import sizing
-from lowtide.pipeline.run.running import run
+from lowtide.pipeline.run.runner import run
 from lowtide.runtime.ort.session import Unsupported
 from tests.fuzz import readers
 from tests.fuzz.mutations import LENGTH, SEED

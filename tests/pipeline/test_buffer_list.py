@@ -4,7 +4,7 @@ import pytest
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
-from lowtide.pipeline.optimizing import optimize
+from lowtide.pipeline.driver import optimize
 
 CONSTRAINED = """id,start,end,size,alignment,hint,gaps,offset
 a,0,9,8,4,-1,2-4 7-8@0:2,

@@ -10,7 +10,7 @@ import pytest
 from examples import transformer
 from lowtide import pipeline
 from lowtide.contract.options import Options
-from lowtide.pipeline.cache.folder_store import FolderStore
+from lowtide.pipeline.plan_store import FolderStore
 from tests import onnx_models
 from tests.pipeline.graphs import arena, replay, saved, training
 

@@ -6,7 +6,7 @@ from hypothesis import given
 
 import lowtide
 from lowtide.graph.plans import Plan
-from lowtide.pipeline.reuse import reuses_in
+from lowtide.pipeline.artifacts import reuses_in
 from tests.graph.examples import buffer_lists, seeded
 from tests.graph.textual import write
 from tests.pipeline.graphs import arena

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from lowtide.contract.errors import StrategyConflict
 from lowtide.contract.options import parse_options
 from lowtide.contract.passes import BATCH_STATISTICS, PASSES, PassInfo
-from lowtide.pipeline.strategy import Traits, compile_strategy
-from lowtide.pipeline.strategy.chains import best_chain
+from lowtide.pipeline.strategy import Traits, best_chain, compile_strategy
 
 NAMES = "abcdef"
 some_names = st.sets(st.sampled_from(NAMES))

@@ -95,7 +95,7 @@ OPTIMIZE: Flags = {
         "--local-peak-threshold SIZE", "Recompute only short-term edges that save this much."
     ),
     "alignment": _one("--alignment BYTES", "Of arena offsets: 64 for ONNX, else 1."),
-    "threads": _one("--threads N", "onnxruntime threads to optimize and measure for: 1."),
+    "threads": _one("--threads N", "onnxruntime threads to optimize and measure for: all cores."),
     "cores": _one("--cores N", "Cores for search: all that are available."),
     "seed": _one("--seed N", "Seeds solvers and sample inputs: 0."),
     "iterations": _one(

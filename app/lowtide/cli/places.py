@@ -27,7 +27,7 @@ class Here:
         self, graph: Path, output: Path | None, options: Options, inputs: Path | None
     ) -> Result | DryRun:
         from lowtide import pipeline
-        from lowtide.pipeline.cache.folder_store import local_plans
+        from lowtide.pipeline.plan_store import local_plans
 
         return pipeline.optimize(
             graph,

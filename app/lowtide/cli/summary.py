@@ -9,6 +9,7 @@ from lowtide.cli.terminal import Terminal
 from lowtide.contract.options import Options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import (
+    Alternative,
     DryRun,
     RecomputedEdge,
     Result,
@@ -17,7 +18,7 @@ from lowtide.contract.results import (
 from lowtide.contract.running import RunResult
 from lowtide.contract.split import Split
 from lowtide.contract.wording import counted, listing, printable
-from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
+from lowtide.report.figures import Basis, basis_note, figures, leading_figure, verdicts
 from lowtide.report.passes import Cause, causes_of, left_out
 
 _MOST_EDGES = 5
@@ -31,7 +32,7 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
     leading = leading_figure(result, options)
     headline = f"{leading.before} -> {leading.after}, {leading.change}"
     terminal.say(f"{leading.name} ({leading.basis}): {headline}", "bold")
-    terminal.print(_figures_table(result))
+    terminal.print(_figures_table(result, leading.basis))
     terminal.say(basis_note(result), "dim")
     for verdict in verdicts(result):
         terminal.say(verdict.text, "green" if verdict.good else "yellow")
@@ -47,7 +48,7 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
         _split(terminal, result.split)
     for sentence in result.weights.sentences() if result.weights else ():
         terminal.say(sentence)
-    _passes(terminal, "Passes that ran", result)
+    _alternatives(terminal, result.alternatives)
     if result.plan_reused:
         terminal.say("Reused an earlier search on this structure. To search again: --no-cache")
     terminal.warn(result.warnings)
@@ -58,7 +59,10 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
 
 def print_dry_run(dry_run: DryRun) -> None:
     terminal = Terminal()
-    _passes(terminal, "Passes that would be tried", dry_run)
+    terminal.say(f"Passes that would be tried: {', '.join(dry_run.strategy.applied) or 'none'}.")
+    expected, _ = left_out(dry_run)  # A pass that nobody would expect here needs no excuse.
+    for disabled in expected:
+        terminal.say(f"Left out {disabled.name}: {disabled.reason}", "dim")
     terminal.warn(dry_run.warnings)
 
 
@@ -89,12 +93,12 @@ def _causes(terminal: Terminal, causes: Sequence[Cause]) -> None:
         terminal.say(f"  {cause.name}: {cause.purpose} {cause.effect}".rstrip())
 
 
-def _passes(terminal: Terminal, heading: str, result: Result | DryRun) -> None:
-    """A pass that nobody would expect to run on this input needs no excuse."""
-    terminal.say(f"{heading}: {', '.join(result.strategy.applied) or 'none'}.")
-    expected, _ = left_out(result)
-    for disabled in expected:
-        terminal.say(f"Left out {disabled.name}: {disabled.reason}", "dim")
+def _alternatives(terminal: Terminal, alternatives: Sequence[Alternative]) -> None:
+    if alternatives:
+        terminal.say("What to try:", "bold")
+    for each in alternatives:
+        figures = f"About {format_bytes(each.memory_bytes)}, at {each.overhead:+z.0%} time,"
+        terminal.say(f"  {figures} with {each.flags}")
 
 
 def _recomputed(terminal: Terminal, edges: Sequence[RecomputedEdge]) -> None:
@@ -157,9 +161,10 @@ def _split_table(split: Split) -> Table:
     return table
 
 
-def _figures_table(result: Result) -> Table:
+def _figures_table(result: Result, basis: Basis) -> Table:
+    """Only the figures that apply to the target. result.json and the report have them all."""
     numbers = (Column(name, justify="right") for name in ("before", "after", "change"))
     table = Table("", Column(style="dim"), *numbers, box=None, padding=(0, 0, 0, 2))
-    for figure in figures(result):
+    for figure in (each for each in figures(result) if each.basis == basis):
         table.add_row(figure.name, figure.basis, figure.before, figure.after, figure.change)
     return table

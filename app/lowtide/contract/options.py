@@ -158,8 +158,11 @@ class Options(NamedOptions):
         le=1 << 30,
         description="Of arena offsets, in bytes. The default is 64 for ONNX, else 1.",
     )
-    threads: int = Field(
-        default=1, ge=1, le=256, description="onnxruntime threads to optimize and measure for."
+    threads: int | None = Field(
+        default=None,
+        ge=1,
+        le=256,
+        description="onnxruntime threads to optimize and measure for. The default is `cores`.",
     )
     cores: int | None = Field(
         default=None, ge=1, le=256, description="Cores for search. The default is all available."

@@ -50,7 +50,7 @@ _ANY_GRAPH: tuple[Kind, ...] = ("onnx", "cost_graph")
 _ANY_INPUT: tuple[Kind, ...] = ("onnx", "cost_graph", "buffers")
 
 _PLACING = ("in_place", "pack", "pool")
-_PLANNING = ("order", "recompute", *_PLACING)
+_PLANNING = ("order", "recompute", "pin", *_PLACING)
 _OPTIMIZING = ("simplify", "chunk", "fuse", "release", *_PLANNING)
 
 # A transform has the name of the option that asks for it. Among equals, the earlier pass wins.
@@ -102,7 +102,7 @@ PASSES = {
             name="release",
             summary="Make onnxruntime free each tensor after its last use.",
             targets=("onnxruntime",),
-            followers=("order", "recompute", "pack", "pool"),
+            followers=("order", "recompute", "pin", "pack", "pool"),
             reasons={
                 "arena": "it works on onnxruntime's allocator",
                 "stages": "release wraps the whole model in one node, which can't be cut",
@@ -112,13 +112,20 @@ PASSES = {
             name="order",
             summary="Run nodes in the order with the lowest peak.",
             kinds=_ANY_GRAPH,
-            followers=("recompute", *_PLACING, "stages"),
+            followers=("recompute", "pin", *_PLACING, "stages"),
         ),
         PassInfo(
             name="recompute",
             summary="Free values early and make them again.",
             kinds=_ANY_GRAPH,
-            followers=(*_PLACING, "stages"),
+            followers=("pin", *_PLACING, "stages"),
+        ),
+        PassInfo(
+            name="pin",
+            summary="Hold onnxruntime to that order and those recomputations.",
+            targets=("onnxruntime",),
+            followers=("pack", "pool", "stages"),
+            reasons={"arena": "a runtime that follows the plan keeps to its order anyway"},
         ),
         PassInfo(
             name="in_place",

@@ -42,11 +42,19 @@ class FrontierPoint(Record):
 
 
 class MeasuredPoint(Record):
-    """A model that was measured in onnxruntime during the search."""
+    """A model that was measured in onnxruntime."""
 
     activation_bytes: int
     overhead: float = Field(description="Extra latency, as a share of the reference's.")
-    verified: bool = Field(description="Only the leaders are. The others' latency is rough.")
+    verified: bool = Field(description="If not, its latency is rough.")
+
+
+class Alternative(Record):
+    """What the search estimates that a job with other options would give."""
+
+    flags: str = Field(description="To add to the job's own, or to put in their place.")
+    memory_bytes: int = Field(description="Of the figure that the job lowers.")
+    overhead: float
 
 
 class Planned(Record):
@@ -185,8 +193,9 @@ class Result(Record):
         default_factory=list, description="Planned: what each budget costs, the highest first."
     )
     measured_frontier: list[MeasuredPoint] = Field(
-        default_factory=list, description="The reference, then each rewrite that was measured."
+        default_factory=list, description="The reference, then the rewrite that won."
     )
+    alternatives: list[Alternative] = Field(default_factory=list)
     weight_bytes: int = 0
     recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)
     reuse: Reuse | None = None

@@ -2,8 +2,19 @@
 
 import numpy as np
 
-from lowtide.graph.costs import CostGraph
+from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.solvers.dataflow import NONE, Dataflow, ints_of, starts_of
+
+SKIP_CONNECTION = CostGraph(
+    inputs=(),
+    outputs=("d",),
+    values={"a": Value(4), "b": Value(4), "c": Value(1), "d": Value(1)},
+    nodes=tuple(
+        Node(name, "op", tuple(inputs), (name,), cost=1.0)
+        for name, inputs in {"a": "", "b": "a", "c": "b", "d": "ac"}.items()
+    ),
+)
+"""Solving it compiles the solvers: `a` waits over the peak, so every part of them runs."""
 
 
 def dataflow_of(graph: CostGraph) -> Dataflow:

@@ -5,10 +5,16 @@ Heuristics give a start, which an exact search improves one segment at a time.
 Postcondition: each node runs once, after all that it reads and all that its `after` names.
 """
 
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, partial
+
+from lowtide.contract.quantities import format_bytes
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, listed
-from lowtide.passes.arrays import dataflow_of
-from lowtide.passes.decisions import schedule_at
+from lowtide.passes.arrays import SKIP_CONNECTION, dataflow_of
+from lowtide.passes.base import Applied, Constraints, Pass, Proposal
+from lowtide.passes.program import GraphProgram, Positions, positions_of, schedule_at
 from lowtide.solvers.deadline import NEVER, Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.order_heuristics import least_peak_order
@@ -16,6 +22,39 @@ from lowtide.solvers.segments import Allowance, Block, Task, least_peak, profile
 
 _QUICK_TRIES = 30_000
 _MOST_TRIES = 1_000_000
+_TIME_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Order(Pass[GraphProgram, Positions]):
+    name = "order"
+    parameters = Positions
+
+    is_brief: bool = False
+
+    def warm_up(self, program: GraphProgram) -> None:
+        warm_up_ordering()
+
+    def propose(
+        self, program: GraphProgram, constraints: Constraints
+    ) -> Iterator[Proposal[Positions]]:
+        """The searched order, and then the heuristics', which may pack better."""
+        graph, in_place = program.graph, "in_place" in constraints.enabled
+        effort = constraints.effort.brief(_QUICK_TRIES) if self.is_brief else constraints.effort
+        for order in good_orders(graph, effort.share(_TIME_SHARE), in_place=in_place):
+            yield Proposal(positions_of(graph, order))
+
+    def apply(self, program: GraphProgram, parameters: Positions) -> Applied[GraphProgram]:
+        ordered = program.scheduled(schedule := schedule_at(program.graph, parameters))
+        if schedule == program.schedule:
+            return Applied(ordered, "No order tried has a lower peak than the listed one.")
+        old, new = format_bytes(program.peak_bytes), format_bytes(ordered.peak_bytes)
+        return Applied(ordered, f"Reordered the nodes: the planned peak goes from {old} to {new}.")
+
+
+@cache
+def warm_up_ordering() -> None:
+    best_order(SKIP_CONNECTION)
 
 
 def best_order(graph: CostGraph, effort: Effort | None = None) -> Schedule:
@@ -27,11 +66,12 @@ def best_order(graph: CostGraph, effort: Effort | None = None) -> Schedule:
     return _searched(graph, start, effort, in_place=False)
 
 
-def arena_orders(graph: CostGraph, effort: Effort, *, in_place: bool) -> list[Schedule]:
-    """Good orders, to be told apart by packing them. The listed one is first."""
-    starts = list(dict.fromkeys([listed(graph), _by_heuristics(graph, effort.deadline)]))
-    start = min(starts, key=lambda order: order_peak_bytes(graph, order, in_place=in_place))
-    return list(dict.fromkeys([*starts, _searched(graph, start, effort, in_place=in_place)]))
+def good_orders(graph: CostGraph, effort: Effort, *, in_place: bool) -> list[Schedule]:
+    """The best first. None peaks higher than the listed order."""
+    start = _by_heuristics(graph, effort.deadline)
+    if in_place:  # The heuristics know nothing of it.
+        start = min(listed(graph), start, key=partial(order_peak_bytes, graph, in_place=True))
+    return list(dict.fromkeys([_searched(graph, start, effort, in_place=in_place), start]))
 
 
 def order_peak_bytes(graph: CostGraph, order: Schedule, *, in_place: bool) -> int:

@@ -9,28 +9,114 @@ offsets stay as they are.
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 
 from lowtide.contract.errors import BadInput
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Packing
+from lowtide.contract.wording import counted
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, BufferList, peak_bytes, pieces_of
 from lowtide.graph.plans import InvalidPlan, Plan, validate
+from lowtide.passes.base import Applied, Constraints, Pass, Proposal
+from lowtide.passes.program import Program
+from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.jit import Ints
-from lowtide.solvers.packing import portfolio
-from lowtide.solvers.packing.constrained import portfolio as constrained
+from lowtide.solvers.packing import exact, portfolio
+from lowtide.solvers.packing.best_fit import best_fit
+from lowtide.solvers.packing.constrained import portfolio as constrained_portfolio
 from lowtide.solvers.packing.constrained.layout import Layout, least_bytes
 from lowtide.solvers.packing.greedy import pool as pool_by_size
 from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
+from lowtide.solvers.packing.skyline import skyline
 
 # Choosing which buffer's padding hangs over the top saves less than one alignment, so only short
 # lists get that search, and only briefly unless the budget depends on it.
 _MOST_TRIMMED_BUFFERS = 100
 _TRIMMING_STEPS = 20_000
 _FULLEST_SECTIONS = 64
+
+_BRIEF_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Placement:
+    offsets: tuple[int, ...]
+    packing: Packing
+
+
+@dataclass(frozen=True)
+class Pack(Pass[Program, Placement]):
+    name = "pack"
+    parameters = Placement
+
+    is_brief: bool = False
+    """Where the arena is not the figure to lower, a slightly smaller one is not worth a wait."""
+
+    def warm_up(self, program: Program) -> None:
+        warm_up_packing(
+            constrained=_may_need_constrained_search(program.buffers, program.alignment)
+        )
+
+    def propose(self, program: Program, constraints: Constraints) -> Iterator[Proposal[Placement]]:
+        effort, budget_bytes = constraints.effort, constraints.budget_bytes
+        if self.is_brief:
+            effort, budget_bytes = effort.brief(_BRIEF_STEPS), None
+        offsets, least_bytes = pack(
+            program.buffers, alignment=program.alignment, budget_bytes=budget_bytes, effort=effort
+        )
+        is_least = _arena_bytes(program.buffers, offsets) == least_bytes
+        is_out_of_reach = budget_bytes is not None and least_bytes > budget_bytes
+        packing = Packing(
+            status="infeasible" if is_out_of_reach else "optimal" if is_least else "best_found",
+            lower_bound_bytes=least_bytes,
+        )
+        yield Proposal(Placement(tuple(offsets.tolist()), packing))
+
+    def apply(self, program: Program, parameters: Placement) -> Applied[Program]:
+        offsets = np.array(parameters.offsets, dtype=np.int64)
+        packed = replace(program, offsets=offsets, packing=parameters.packing)
+        arena_bytes = _arena_bytes(program.buffers, offsets)
+        slack_bytes = arena_bytes - parameters.packing.lower_bound_bytes
+        slack = f"{format_bytes(slack_bytes)} above the lower bound"
+        return Applied(
+            packed,
+            f"Packed {counted(len(offsets), 'buffer')} into {format_bytes(arena_bytes)}, "
+            f"{slack if slack_bytes else 'which is the least possible'}.",
+        )
+
+
+class Pool(Pass[Program, None]):
+    name = "pool"
+    parameters = None
+
+    def propose(self, program: Program, constraints: Constraints) -> Iterator[Proposal[None]]:
+        yield Proposal(None)
+
+    def apply(self, program: Program, parameters: None) -> Applied[Program]:
+        plan = plan_of(program)
+        held = f"{counted(len(plan.buffers), 'buffer')} in {format_bytes(plan.arena_bytes)}"
+        return Applied(replace(program, offsets=plan.offsets), f"A pool holds {held}.")
+
+
+def plan_of(program: Program) -> Plan:
+    if (offsets := program.offsets) is None:
+        offsets = pool_by_form(program.buffers, program.forms, alignment=program.alignment)
+    return Plan(program.schedule, program.buffers, offsets, program.layout)
+
+
+@cache
+def warm_up_packing(*, constrained: bool) -> None:
+    first = np.zeros(1, dtype=np.int64)
+    for packer in (skyline, best_fit):
+        packer(Problem(lower=first, upper=first + 1, size=first + 1), first, 2, NEVER)
+    exact.warm_up()
+    if constrained:
+        constrained_portfolio.warm_up()
 
 
 def pack(
@@ -52,7 +138,7 @@ def pack(
         offsets[rows], proven_bytes = _pack_plain(buffers, rows, unit, goal_bytes, effort)
     else:
         layout, starts = _layout_of(buffers, rows, alignments), [hint[rows] for hint in hinted]
-        offsets[rows], proven_bytes = constrained.smallest_arena(
+        offsets[rows], proven_bytes = constrained_portfolio.smallest_arena(
             layout, _problem_of(buffers, rows, 1), goal_bytes, effort, starts
         )
     if height(offsets) > proven_bytes:
@@ -60,7 +146,7 @@ def pack(
     return Packed(offsets, proven_bytes)
 
 
-def may_need_constrained_search(buffers: BufferList, alignment: int) -> bool:
+def _may_need_constrained_search(buffers: BufferList, alignment: int) -> bool:
     is_trimmed = alignment > 1 and np.count_nonzero(buffers.occupying) <= _MOST_TRIMMED_BUFFERS
     return bool(buffers.constraints or is_trimmed)
 
@@ -81,7 +167,7 @@ def _pack_plain(
         effort = replace(effort, iterations=min(effort.iterations or 2**62, _TRIMMING_STEPS))
     layout = _layout_of(buffers, rows, np.full(len(buffers), unit))
     found = Packed(offsets, max(proven_bytes, least_bytes(layout)))
-    return constrained.tighten(layout, found, goal_bytes, effort)
+    return constrained_portfolio.tighten(layout, found, goal_bytes, effort)
 
 
 def _fullest_unpadded(problem: Problem, padding: Ints) -> int:

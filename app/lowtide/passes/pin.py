@@ -17,14 +17,18 @@ from itertools import pairwise
 
 import onnx_ir as ir
 
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph
-from lowtide.graph.lifetimes import Schedule
+from lowtide.graph.lifetimes import Schedule, floor
+from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import constant_values, is_view, randomness, reads
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.passes.base import Applied, Constraints, Pass, Proposal
 from lowtide.passes.control_deps import (
     CONTROL_DEP_TYPES,
     ControlDep,
@@ -32,6 +36,7 @@ from lowtide.passes.control_deps import (
     proven_lengths,
     with_control_deps,
 )
+from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 from lowtide.passes.ort_order import (
     depth_first,
     folded_nodes,
@@ -51,6 +56,56 @@ _RENUMBERED = frozenset({"AveragePool", "Conv", "Gemm", "MatMul", "MatMulInteger
 """onnxruntime replaces these with fused nodes and lists those last, which undoes a listing."""
 
 _MOST_WALKS = 128
+
+_WORTHWHILE = 0.9
+"""Of the peak in onnxruntime's own order."""
+
+
+@dataclass(frozen=True)
+class Pinning:
+    kept: tuple[int, ...]
+    """The indices of the optional control dependencies that stay."""
+
+
+class Pin(Pass[OnnxProgram, Pinning]):
+    name = "pin"
+    parameters = Pinning
+
+    def propose(
+        self, program: OnnxProgram, constraints: Constraints
+    ) -> Iterator[Proposal[Pinning]]:
+        most_bytes = _WORTHWHILE * program.sized.analysis(_own_order)[1]
+        if program.order and program.peak_bytes < most_bytes:
+            deadline = constraints.effort.deadline
+            pinned = pin(program.model, program.sized.env, program.order, deadline=deadline)
+            if pinned.peak_bytes < most_bytes:
+                yield Proposal(Pinning(pinned.kept))
+
+    def apply(self, program: OnnxProgram, parameters: Pinning) -> Applied[OnnxProgram]:
+        pinned = pin(program.model, program.sized.env, program.schedule, kept=parameters.kept)
+        saved_bytes = program.sized.analysis(_own_order)[1] - pinned.peak_bytes
+        links = counted(pinned.control_deps, "extra link")
+        return Applied(
+            program.rewritten(pinned.model),
+            f"Held onnxruntime to the schedule with {links} between nodes, for a planned peak "
+            f"{format_bytes(saved_bytes)} below that of its own order.",
+        )
+
+
+def pin_obstacle(program: OnnxProgram) -> str | None:
+    """Why no schedule is worth looking for."""
+    if opset_of(program.model) < LEAST_OPSET:
+        return f"onnxruntime can be held to a schedule only from opset {LEAST_OPSET} on."
+    floor_bytes, own_bytes = program.sized.analysis(_own_order)
+    if floor_bytes >= _WORTHWHILE * own_bytes:
+        return "In onnxruntime's own order, the peak is close to what one node needs by itself."
+    return None
+
+
+def _own_order(sized: SizedModel) -> tuple[int, int]:
+    """The floor of the graph as onnxruntime sees it, and the peak in the order that it takes."""
+    graph = runtime_graph(sized.model, sized.env)
+    return floor(graph)[0], peak_in(graph, runtime_order(graph))
 
 
 @dataclass(frozen=True)

@@ -15,26 +15,65 @@ Postcondition: the same interface and the same function. Large weights stay outs
 they are held once.
 """
 
-from collections.abc import Set
+from collections.abc import Iterator, Set
+from dataclasses import replace
 
 import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.conversion import opset_of
+from lowtide.graph.onnx.costs import flops
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import constant_values, is_operator, reads
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
-from lowtide.graph.onnx.structure import FreshNames, real_inputs
+from lowtide.graph.onnx.structure import FreshNames, bodies, real_inputs
+from lowtide.passes.base import Applied, Constraints, Inapplicable, Pass, Proposal
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import bring_weights_near
 from lowtide.passes.control_deps import resize_sizes
 from lowtide.passes.edits import redirect, replacement_for
+from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 
 _IF_GIVES_SEQUENCES_OPSET = 13
 
 _INSIDE_BYTES = 1 << 13
 """Weights up to this size move into the branch, where the runtime's fusions look for them."""
+
+
+class Release(Pass[OnnxProgram, bool]):
+    """Its parameter is whether to hide the shapes."""
+
+    name = "release"
+    parameters = bool
+
+    def propose(self, program: OnnxProgram, constraints: Constraints) -> Iterator[Proposal[bool]]:
+        if obstacle := release_obstacle(program.model):
+            raise Inapplicable(obstacle)
+        yield Proposal(False)
+        if not _is_convolutional(program.sized):
+            yield Proposal(True)
+
+    def apply(self, program: OnnxProgram, parameters: bool) -> Applied[OnnxProgram]:
+        return Applied(
+            replace(program, wrap=_release_hiding_shapes if parameters else release),
+            "Wrapped the model in an If, and hid its shapes, so that onnxruntime frees each tensor "
+            "after its last reader."
+            if parameters
+            else "Wrapped the model in an If that keeps onnxruntime from preallocating.",
+        )
+
+
+def _is_convolutional(sized: SizedModel) -> bool:
+    """Such a model needs its shapes for the fast layout and the fusions of its convolutions."""
+    steps = (node for node in sized.model.ir.graph.all_nodes() if not bodies(node))
+    work = {node: flops(node, sized.env) for node in steps}
+    convolutions = (node for node in work if is_operator(node, "Conv", "ConvTranspose"))
+    return sum(work[node] for node in convolutions) > sum(work.values()) / 2
+
+
+def _release_hiding_shapes(model: OnnxModel) -> OnnxModel:
+    return release(model, hide_shapes=True)
 
 
 def release_obstacle(model: OnnxModel) -> str | None:
@@ -61,19 +100,19 @@ def release_obstacle(model: OnnxModel) -> str | None:
     return None
 
 
-def release(model: OnnxModel, *, hide_shapes: bool) -> OnnxModel:
+def release(model: OnnxModel, *, hide_shapes: bool = False) -> OnnxModel:
     model = clone_model(model)
     graph, constants = model.ir.graph, constant_values(model.ir)
     hoisted = _weight_preparation(graph, constants)
     closing = [node for node in _closing_nodes(graph) if node not in hoisted]
     own_nodes = [node for node in graph if node not in hoisted and node not in closing]
-    bodies = list(graph.subgraphs())
+    own_bodies = list(graph.subgraphs())
     build = TermBuilder(FreshNames(graph), opset_of(model), prefix="release/")
     graph.remove([*own_nodes, *closing])
     branch = ir.Graph([], [], nodes=own_nodes, name=build.names.like("model"))
     zero = _opaque_zero(build)
     graph.extend(build.taken())
-    for body in bodies:
+    for body in own_bodies:
         _capture(body, zero)
     _move_small_weights(graph, branch)
     if hide_shapes:

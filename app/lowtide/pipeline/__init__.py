@@ -1,7 +1,5 @@
-"""A job from end to end: read a graph, run its stages, and write what came of them."""
+"""A job from end to end: read a graph, search for the best program, and write what came of it."""
 
-from lowtide.passes.warm import warm_up
-from lowtide.pipeline.inspecting import inspect
-from lowtide.pipeline.optimizing import optimize
+from lowtide.pipeline.driver import inspect, optimize
 
-__all__ = ["inspect", "optimize", "warm_up"]
+__all__ = ["inspect", "optimize"]

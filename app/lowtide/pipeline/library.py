@@ -10,10 +10,10 @@ from lowtide.contract.results import DryRun, Inspection, Result
 from lowtide.contract.running import RunOptions
 from lowtide.files.arguments import AnyPath, Inputs, as_file, as_path, path_or_arrays
 from lowtide.files.npz import plain_array
-from lowtide.pipeline.cache.folder_store import local_plans
+from lowtide.pipeline.plan_store import local_plans
 
 if TYPE_CHECKING:
-    from lowtide.pipeline.run.running import Ran
+    from lowtide.pipeline.run.runner import Ran
 
 
 @overload
@@ -93,10 +93,10 @@ def run(
     parsed = checked(RunOptions, options)
     path = as_path("graph", graph)
     # Importing onnx takes longer than most jobs that need none.
-    from lowtide.pipeline.run import running
+    from lowtide.pipeline.run import runner
 
     given = path_or_arrays({} if inputs is None else inputs)
     if isinstance(given, Path):
-        return running.run(path, given, parsed, on_progress=on_progress)
+        return runner.run(path, given, parsed, on_progress=on_progress)
     feeds = {name: plain_array(each, f"The input {name}") for name, each in given.items()}
-    return running.run(path, feeds, parsed, on_progress=on_progress)
+    return runner.run(path, feeds, parsed, on_progress=on_progress)

@@ -17,8 +17,8 @@ _WORTHWHILE = 0.9
 """A point is worth a new job if it needs at most this share of the memory."""
 _NOTICEABLE_OVERHEAD = 0.03
 _DOMINANT_SHARE = 0.5
-_LOWERING = ("chunk", "release", "order", "recompute", "in_place", "pack")
-_BLIND_TO_LOOPS = ("chunk", "order", "recompute")
+_LOWERING = ("chunk", "release", "order", "recompute", "pin", "in_place", "pack")
+_BLIND_TO_LOOPS = ("chunk", "order", "recompute", "pin")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,14 @@ def _disabled_passes(job: Material) -> Iterator[Advice]:
         yield Advice(f"Let {listing(names)} run", f"This job's {where} rules that out. {purposes}")
 
 
+def _other_options(job: Material) -> Iterator[Advice]:
+    for each in job.result.alternatives:
+        title = f"Go down to about {format_bytes(each.memory_bytes)}"
+        yield Advice(
+            title, f"The search estimates {each.overhead:+z.0%} time for that.", each.flags
+        )
+
+
 def _less_memory(job: Material) -> Iterator[Advice]:
     """The cheapest point that meets a missed budget or, failing that, that gains enough."""
     result, memory_bytes = job.result, _memory_bytes(job)
@@ -68,7 +76,7 @@ def _less_memory(job: Material) -> Iterator[Advice]:
     fitting = [p for p in beyond if p.memory_bytes <= (result.budget_bytes or 0) < memory_bytes]
     lower = [p for p in beyond if p.memory_bytes <= _WORTHWHILE * memory_bytes]
     if point := next(iter(fitting or lower), None):
-        flags = [_budget_flag(point)] if result.budget_met else []
+        flags = [budget_flag(point.memory_bytes)] if result.budget_met else []
         if point.overhead > limit:
             flags.append(f"--max-overhead {math.ceil(110 * point.overhead)}%")
         title = (
@@ -84,7 +92,9 @@ def _less_overhead(job: Material) -> Iterator[Advice]:
         most_bytes = (chosen.memory_bytes + max(point.memory_bytes for point in points)) / 2
         cheaper = [p for p in points if p.overhead <= chosen.overhead / 2]
         if cheaper and (point := cheaper[-1]).memory_bytes < most_bytes:
-            yield Advice("Spend memory you have on speed", _found(point), _budget_flag(point))
+            yield Advice(
+                "Spend memory you have on speed", _found(point), budget_flag(point.memory_bytes)
+            )
 
 
 def _more_time(job: Material) -> Iterator[Advice]:
@@ -168,6 +178,7 @@ _RULES: tuple[Callable[[Material], Iterator[Advice]], ...] = (
     _unverified,
     _weights,
     _disabled_passes,
+    _other_options,
     _less_memory,
     _micro_batches,
     _half_precision,
@@ -201,7 +212,9 @@ def _has_room(name: str, job: Material) -> bool:
     if name == "pack":
         is_goal = leading_figure(job.result, job.options).name == "Arena"
         return is_goal and after.arena_bytes > after.peak_bytes
-    return not (graph and name in ("order", "recompute") and floor(graph)[0] >= after.peak_bytes)
+    return not (
+        graph and name in ("order", "recompute", "pin") and floor(graph)[0] >= after.peak_bytes
+    )
 
 
 def _points(job: Material) -> list[Point]:
@@ -217,9 +230,9 @@ def _found(point: Point) -> str:
     return f"The search also found {size}, at {about}{point.overhead:+z.1%} overhead."
 
 
-def _budget_flag(point: Point) -> str:
-    """A little above the point, since a measurement does not repeat to the byte."""
-    size_bytes = math.ceil(1.02 * point.memory_bytes)
+def budget_flag(memory_bytes: float) -> str:
+    """A little above the figure, since a measurement does not repeat to the byte."""
+    size_bytes = math.ceil(1.02 * memory_bytes)
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size_bytes >= 10 << shift:
             return f"--budget {math.ceil(size_bytes / (1 << shift))}{unit}"

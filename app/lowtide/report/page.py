@@ -19,7 +19,7 @@ from lowtide.report.frontier import HEIGHT_PIXELS, frontier_of, plot_of, why_no_
 from lowtide.report.material import Material
 from lowtide.report.over_time import panels_of
 from lowtide.report.palette import palette_of
-from lowtide.report.passes import causes_of, deeds_of, left_out
+from lowtide.report.passes import causes_of, left_out, summaries_of
 from lowtide.report.peaks import breakdown_of
 
 _STYLES = ("page.css", "pictures.css")
@@ -58,7 +58,7 @@ def render_page(material: Material) -> str:
         frontier=frontier,
         plot=frontier and plot_of(frontier, result.budget_bytes, options),
         why_no_frontier=why_no_frontier(result, options),
-        deeds=deeds_of(result),
+        summaries=summaries_of(result),
         left_out=left_out(result),
         advice=advice_for(material),
     )

@@ -10,7 +10,7 @@ from lowtide.report.figures import leading_figure
 
 
 @dataclass(frozen=True)
-class Deed:
+class PassSummary:
     name: str
     purpose: str
     account: str
@@ -25,10 +25,10 @@ class Cause:
     effect: str
 
 
-def deeds_of(result: Result) -> list[Deed]:
+def summaries_of(result: Result) -> list[PassSummary]:
     """A newer server's result may name a pass that is not known here."""
     return [
-        Deed(
+        PassSummary(
             name=name,
             purpose=PASSES[name].summary,
             account=" ".join(dict.fromkeys(s.summary for s in _own(name, result))),
@@ -41,11 +41,11 @@ def deeds_of(result: Result) -> list[Deed]:
 
 def causes_of(result: Result, options: Options) -> list[Cause]:
     """The greatest first, and then those that leave the planned peak as it is."""
-    lowering = sorted(deeds_of(result), key=lambda deed: -deed.saved_bytes)
+    lowering = sorted(summaries_of(result), key=lambda summary: -summary.saved_bytes)
     effects = {
-        deed.name: _saving(deed)
-        for deed in lowering
-        if deed.saved_bytes > 0.005 * result.planned.before.peak_bytes
+        summary.name: _saving(summary)
+        for summary in lowering
+        if summary.saved_bytes > 0.005 * result.planned.before.peak_bytes
     }
     before, after = result.planned.before, result.planned.after
     unused = [format_bytes(each.arena_bytes - each.peak_bytes) for each in (before, after)]
@@ -74,14 +74,11 @@ def left_out(result: Result | DryRun) -> tuple[list[DisabledPass], list[Disabled
     )
 
 
-def _saving(deed: Deed) -> str:
-    saved = f"It takes {format_bytes(deed.saved_bytes)} off the planned peak"
-    is_transform = PASSES[deed.name].changes == "what"
+def _saving(summary: PassSummary) -> str:
+    saved = f"It takes {format_bytes(summary.saved_bytes)} off the planned peak"
+    is_transform = PASSES[summary.name].changes == "what"
     return f"{saved}, and “before” already includes that." if is_transform else f"{saved}."
 
 
 def _own(name: str, result: Result) -> list[Stage]:
-    """A pass has a stage of its name, except for those that are chosen by measurement."""
-    pinned = "recompute" if "recompute" in result.strategy.applied else "order"
-    owners = {"measure": "release", "pin": pinned}
-    return [stage for stage in result.stages if owners.get(stage.name, stage.name) == name]
+    return [stage for stage in result.stages if stage.name == name]

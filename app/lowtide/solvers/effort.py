@@ -27,6 +27,10 @@ class Effort:
         """Searches to run side by side. A repeatable result must not depend on the machine."""
         return _REPEATABLE_WORKERS if self.iterations else self.cores
 
+    def brief(self, iterations: int) -> Self:
+        """At most so much work, which is counted, so that a busy machine gets the same result."""
+        return replace(self, iterations=min(self.iterations or iterations, iterations))
+
     def share(self, fraction: float) -> Self:
         """So much of the time that is left. Work that is counted is not cut short by the clock."""
         if self.iterations or self.seconds_left <= 0:

@@ -11,19 +11,20 @@ from pathlib import Path
 from tempfile import mkdtemp
 from unittest.mock import patch
 
-import lowtide
-from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.passes.candidate import Candidate
-from lowtide.passes.chunk import candidates, scope
-from lowtide.passes.chunk.cost import Estimate
 from lowtide.passes.decisions import Chunking
-from lowtide.passes.pin import pin
-from lowtide.pipeline import optimizing
-from lowtide.pipeline.onnx import chunking, stages
 from lowtide.pipeline.onnx.choice import Choice
 from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
 from lowtide.pipeline.onnx.for_runtime.releasing import released
 from lowtide.pipeline.onnx.goal import Goal
+
+import lowtide
+from lowtide.graph.onnx.reorder import apply_schedule
+from lowtide.passes.chunk import candidates, scope
+from lowtide.passes.chunk.cost import Estimate
+from lowtide.passes.pin import pin
+from lowtide.pipeline import optimizing
+from lowtide.pipeline.onnx import chunking, stages
 from lowtide.pipeline.onnx.verify import Verifier
 from lowtide.runtime.ort import session
 from lowtide.runtime.ort.child import Host

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from lowtide.pipeline.cache.folder_store import FolderStore, local_plans
+from lowtide.pipeline.plan_store import FolderStore, local_plans
 from lowtide.store.settings import load_settings
 
 

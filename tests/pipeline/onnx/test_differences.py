@@ -2,7 +2,7 @@
 
 import pytest
 
-from lowtide.pipeline.onnx.unmeasured.differences import Unfed, differences
+from lowtide.pipeline.onnx.verify.differences import Unfed, differences
 from tests.graph.textual import env_of, parse
 
 ORIGINAL = "a = Tanh(x)  b = Exp(a)  c = Softmax(b)  y = Add(a, c)"

@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import onnx
 import pytest
+from lowtide.pipeline.onnx.chunking import propose_chunks
 from onnx import helper, numpy_helper
 
 import lowtide
@@ -13,9 +14,8 @@ from lowtide.contract.options import Options
 from lowtide.contract.running import RunOptions
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.passes.release import release, release_obstacle
-from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.chunking import propose_chunks
-from lowtide.pipeline.onnx.sizing import size_model
+from lowtide.pipeline.job import Context
+from lowtide.pipeline.onnx.reference import size_model
 from lowtide.pipeline.run.outputs import run_to_file
 from tests.graph.onnx.quirks import QUIRKS, attention, convolutions, tensor, with_quirks
 from tests.onnx_models import Sketch, saved, session

@@ -113,7 +113,7 @@ def test_shapes_stay_dynamic_if_freezing_them_changes_the_answers(tmp_path, monk
         return s.model(getattr(s, operator)(s.input("x", rows, 8)))
 
     frozen = load_model(saved(model("Relu", 4), tmp_path, "frozen.onnx"))
-    monkeypatch.setattr("lowtide.pipeline.onnx.sizing.freeze", lambda *_: frozen)
+    monkeypatch.setattr("lowtide.pipeline.onnx.reference.freeze", lambda *_: frozen)
     path, out = saved(model("Abs", "rows"), tmp_path), tmp_path / "out"
     result = lowtide.optimize(path, out, dims={"rows": 4}, freeze_shapes=True, target="arena")
     assert any("stay dynamic" in warning for warning in result.warnings)

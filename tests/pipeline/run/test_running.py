@@ -11,7 +11,7 @@ from lowtide.contract.running import RunOptions
 from lowtide.graph.onnx.files import save_model
 from lowtide.passes.release import release
 from lowtide.pipeline import optimize
-from lowtide.pipeline.run.running import run
+from lowtide.pipeline.run.runner import run
 from lowtide.runtime import devices
 from tests.graph import textual
 from tests.graph.textual import parse, write

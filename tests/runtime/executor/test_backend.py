@@ -18,7 +18,7 @@ from lowtide.graph.onnx.loader.normal_form import normalize
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.pipeline.run.running import run
+from lowtide.pipeline.run.runner import run
 from lowtide.runtime.executor import Executor, planned
 from lowtide.runtime.kernels import native_kernels
 from tests.runtime.executor.known_failures import KNOWN_FAILURES

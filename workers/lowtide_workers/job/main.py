@@ -24,8 +24,8 @@ from lowtide.contract.running import OUTPUTS, RunOptions, RunResult
 from lowtide.contract.sessions import EvaluateOptions, Evaluation
 from lowtide.eager import calls
 from lowtide.files.staging import filled_the_disk
-from lowtide.pipeline import warm_up
 from lowtide.pipeline.run.outputs import run_to_file
+from lowtide.pipeline.warm import warm_up
 from lowtide.report.page import page_template
 from lowtide_workers.folders import DiskFull
 from lowtide_workers.limits import OutOfMemory
@@ -35,7 +35,7 @@ CAN_FORK = sys.platform == "linux"
 """Elsewhere the system's libraries don't survive a fork, so each job loads the engine anew."""
 
 # The pipeline would load these on first use, in the job's own time.
-_LAZY_MODULES = ("lowtide.pipeline.onnx", "lowtide.pipeline.run.running")
+_LAZY_MODULES = ("lowtide.pipeline.onnx.driver", "lowtide.pipeline.run.runner")
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ FLOPS_PER_BYTE = 4.0
 CPU_CORE = Roofline(flop_rate=1.0, byte_rate=1 / FLOPS_PER_BYTE)
 """Its unit of time is one flop."""
 
+_CACHE_BYTES = 8 << 20
+_CACHED_SHARE = 0.4
+"""Of the time that the same bytes take from memory: why small pieces are often faster."""
+
 _SOFTMAX_FLOPS = 16
 
 ScratchRule = Callable[[ir.Node, ShapeEnv], int]
@@ -70,6 +74,14 @@ def traffic_bytes(node: ir.Node, env: ShapeEnv) -> float:
 def cost(node: ir.Node, env: ShapeEnv) -> float:
     """Running time, in flops: arithmetic plus memory traffic."""
     return CPU_CORE.time(flops(node, env), traffic_bytes(node, env))
+
+
+def cached_cost(node: ir.Node, env: ShapeEnv) -> float:
+    """The same, where the traffic of a small node is served by a cache."""
+    traffic = traffic_bytes(node, env)
+    return CPU_CORE.time(
+        flops(node, env), traffic * (_CACHED_SHARE if traffic <= _CACHE_BYTES else 1)
+    )
 
 
 def kernel_cost(arithmetic_flops: float, boundary_bytes: int) -> float:

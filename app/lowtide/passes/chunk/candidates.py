@@ -7,32 +7,24 @@ a counted effort, so a busy machine finds the same candidates as an idle one.
 
 import gc
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence, Set
+from collections.abc import Hashable, Iterator, Set
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
-from functools import cache, cached_property, partial
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from pydantic import TypeAdapter
-
-from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import is_view
 from lowtide.graph.onnx.structure import bodies
-from lowtide.passes.candidate import Candidate
-from lowtide.passes.captures import bring_weights_near, shield_dequantized
 from lowtide.passes.chunk.cost import Estimate, estimate
 from lowtide.passes.chunk.forecast import Forecaster
 from lowtide.passes.chunk.plan import Loop, Policy
-from lowtide.passes.chunk.planner import Planner, Solved
+from lowtide.passes.chunk.planner import Solved
 from lowtide.passes.chunk.prepare import prepared
-from lowtide.passes.chunk.rewrite import LoopSummary, Rewrite, rewrite
+from lowtide.passes.chunk.rewrite import Rewrite, rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.passes.decisions import Chunking
+from lowtide.passes.onnx_program import LoopSummary
 from lowtide.solvers.deadline import Deadline
-
-LEAST_OPSET = 11
 
 _MOST_EFFORT = 900_000
 """About two seconds. A search that has found nothing yet may spend `_PATIENCE` times as much."""
@@ -62,9 +54,14 @@ _NEGLIGIBLE_SHARE = 1 / 1024
 
 
 @dataclass(frozen=True)
+class Chunking:
+    policy: Policy
+    is_prepared: bool
+
+
+@dataclass(frozen=True)
 class _Proposal:
     policy: Policy
-    write: Callable[[], Rewrite]
     cost: Estimate
     loops: tuple[LoopSummary, ...]
 
@@ -106,19 +103,27 @@ class _Variant:
 
     def proposal(self, policy: Policy) -> _Proposal:
         """Policies that lead to the same loops share one proposal."""
-        loops = self._forecaster.planner.loops(policy)
-        if any(_captured_bytes(self._scope, loop) > self.baseline.inner_bytes for loop in loops):
-            loops = []
+        loops = self._loops(policy)
         key = (tuple(map(_identity, loops)), _nesting(loops, policy) if self._is_flat else policy)
         if key not in self._proposals:
-            write = partial(rewrite, self._model, self._scope, policy, loops, self._solved)
             if self._is_flat:
                 bill, outline = self._forecaster.forecast(policy, loops)
-                self._proposals[key] = _Proposal(policy, write, bill.total(), outline)
-            else:
-                self._proposals[key] = _written_out(policy, write())
-                self._solved.effort += _REWRITING_EFFORT * self._proposals[key].cost.nodes
+                self._proposals[key] = _Proposal(policy, bill.total(), outline)
+            else:  # Only writing finds the loops in the model's own bodies, and those with an If.
+                written = self.rewrite(policy)
+                cost = estimate(written.model, written.sizes)
+                self._proposals[key] = _Proposal(policy, cost, written.loops)
+                self._solved.effort += _REWRITING_EFFORT * cost.nodes
         return self._proposals[key]
+
+    def rewrite(self, policy: Policy) -> Rewrite:
+        return rewrite(self._model, self._scope, policy, self._loops(policy), self._solved)
+
+    def _loops(self, policy: Policy) -> list[Loop]:
+        loops = self._forecaster.planner.loops(policy)
+        most_bytes = self.baseline.inner_bytes
+        is_useless = any(_captured_bytes(self._scope, loop) > most_bytes for loop in loops)
+        return [] if is_useless else loops
 
 
 @contextmanager
@@ -133,26 +138,42 @@ def _without_garbage_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_garbage_collection()
-def find_candidates(
-    model: OnnxModel, sizes: Sizes, *, deadline: Deadline, solved: Solved | None = None
-) -> list[Candidate]:
-    """Those with a lower peak than the model's own, the lowest first."""
-    solved = solved or Solved()
-    variants = [_Variant(model, sizes, solved, is_prepared=False)]
-    if form := prepared(model, sizes):
-        variants.append(_Variant(*form, solved, is_prepared=True))
-    baseline = variants[0].baseline
-    found: dict[Estimate, Candidate] = {}
-    for variant, each in _search(variants, baseline):
-        cost = each.cost
-        lower = cost.peak_bytes < baseline.peak_bytes or cost.inner_bytes < baseline.inner_bytes
-        if each.loops and lower and cost not in found:
-            found[cost] = _candidate(each, baseline, variant.is_prepared)
-        is_spent = solved.effort > _MOST_EFFORT * (1 if found else _PATIENCE)
-        if is_spent or deadline.moved(0 if found else _GRACE_SECONDS).has_passed:
-            break
-    return sorted(found.values(), key=lambda candidate: (candidate.peak_bytes, candidate.overhead))
+class Chunker:
+    """Searches one model's policies, and rewrites it by any of them."""
+
+    def __init__(self, model: OnnxModel, sizes: Sizes) -> None:
+        self._model, self._sizes, self._solved = model, sizes, Solved()
+        self._plain = _Variant(model, sizes, self._solved, is_prepared=False)
+
+    @property
+    def baseline(self) -> Estimate:
+        return self._plain.baseline
+
+    @_without_garbage_collection()
+    def search(self, deadline: Deadline) -> dict[Chunking, Estimate]:
+        """Those with a lower peak than the model's own, the lowest first."""
+        own, found = self.baseline, dict[Estimate, Chunking]()
+        for variant, each in _search([*filter(None, (self._plain, self._prepared))], own):
+            cost = each.cost
+            if each.loops and (
+                cost.peak_bytes < own.peak_bytes or cost.inner_bytes < own.inner_bytes
+            ):
+                found.setdefault(cost, Chunking(each.policy, variant.is_prepared))
+            is_spent = self._solved.effort > _MOST_EFFORT * (1 if found else _PATIENCE)
+            if is_spent or deadline.moved(0 if found else _GRACE_SECONDS).has_passed:
+                break
+        return {
+            found[cost]: cost for cost in sorted(found, key=lambda it: (it.peak_bytes, it.work))
+        }
+
+    def rewrite(self, chunking: Chunking) -> Rewrite:
+        variant = (self._prepared if chunking.is_prepared else None) or self._plain
+        return variant.rewrite(chunking.policy)
+
+    @cached_property
+    def _prepared(self) -> _Variant | None:
+        form = prepared(self._model, self._sizes)
+        return form and _Variant(*form, self._solved, is_prepared=True)
 
 
 def _search(variants: list[_Variant], baseline: Estimate) -> Iterator[tuple[_Variant, _Proposal]]:
@@ -197,45 +218,6 @@ def _distance_to_frontier(cost: Estimate, costs: Set[Estimate]) -> float:
     return (cost.inner_bytes + 1) / (least_bytes + 1)
 
 
-def candidate_of(model: OnnxModel, sizes: Sizes, chunking: Chunking) -> Candidate:
-    """The one that an earlier search chose, for a model of the same structure."""
-    baseline, solved = estimate(model, sizes), Solved()
-    policy = TypeAdapter(Policy).validate_python(chunking.policy)
-    if chunking.prepared and (form := prepared(model, sizes)):
-        model, sizes = form
-    scope = Scope.of(model, sizes)
-    written = rewrite(model, scope, policy, Planner(scope, solved).loops(policy), solved)
-    return _candidate(_written_out(policy, written), baseline, chunking.prepared)
-
-
-def _candidate(proposal: _Proposal, baseline: Estimate, is_prepared: bool) -> Candidate:
-    cost = proposal.cost
-    return Candidate(
-        cache(partial(_finished, proposal.write)),
-        cost.peak_bytes,
-        overhead=cost.work / baseline.work - 1,
-        planned_overhead=cost.planned_cost / (baseline.planned_cost or 1) - 1,
-        changes={"chunk": _described(proposal.loops)},
-        outline=proposal.loops,
-        inner_bytes=cost.inner_bytes,
-        apart_bytes=cost.output_bytes + max(0, cost.prepared_bytes - baseline.prepared_bytes),
-        chunking=Chunking(asdict(proposal.policy), is_prepared),
-    )
-
-
-def _finished(write: Callable[[], Rewrite]) -> OnnxModel:
-    model = write().model
-    bring_weights_near(model.ir)
-    shield_dequantized(model.ir)
-    return model
-
-
-def _written_out(policy: Policy, written: Rewrite) -> _Proposal:
-    """The model's own bodies get loops too, and a loop may need an If. Only writing finds those."""
-    cost = estimate(written.model, written.sizes)
-    return _Proposal(policy, lambda: written, cost, written.loops)
-
-
 def _size_classes(scope: Scope) -> list[int]:
     """The largest sizes that tensors come in, falling. The last lies below all that matter."""
     outputs = (value for node in scope.graph.all_nodes() for value in node.outputs)
@@ -264,13 +246,3 @@ def _nesting(loops: list[Loop], policy: Policy) -> object:
         return None
     has_halos = any(loop.least_step > loop.region.granule for loop in loops)
     return policy.chunk_bytes, policy.slides, policy.most_halo if has_halos else None
-
-
-def _described(loops: Sequence[LoopSummary]) -> str:
-    kinds: dict[str, list[str]] = defaultdict(list)
-    for loop in loops:
-        nesting = ", within another" if loop.depth else ""
-        pieces = f"in {loop.trips} pieces along {loop.along}{nesting}"
-        kinds[f"{counted(loop.nodes, 'node')} {pieces}"].append(loop.root)
-    parts = [f"{len(roots)} x {kind} (up to {roots[0]})" for kind, roots in kinds.items()]
-    return f"Wrote {counted(len(loops), 'loop')}: {listing(parts)}."

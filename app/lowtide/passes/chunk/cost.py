@@ -10,7 +10,7 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
 from lowtide.graph.onnx.control_flow import trips
-from lowtide.graph.onnx.costs import FLOPS_PER_BYTE, cost, flops, traffic_bytes
+from lowtide.graph.onnx.costs import cached_cost, cost
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower, results_of
 from lowtide.graph.onnx.operators import reads, with_nested
@@ -20,10 +20,6 @@ from lowtide.passes.chunk.sizes import Sizes
 
 DISPATCH_WORK = 50_000.0
 """Starting any node takes a microsecond or two: about this many flops."""
-
-_CACHE_BYTES = 8 << 20
-_CACHED_SHARE = 0.4
-"""Of the time that the same bytes take from memory: why small pieces are often faster."""
 
 _PREPARING = ("Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "QLinearConv")
 """Each such node gets a copy of its weights, in the layout that its kernel likes."""
@@ -115,9 +111,7 @@ def node_work(node: ir.Node, env: ShapeEnv, sizes: Sizes) -> float:
     if all(map(sizes.is_constant, node.outputs)):
         return 0.0
     if not (inner := bodies(node)):
-        traffic = traffic_bytes(node, env)
-        per_byte = FLOPS_PER_BYTE * (_CACHED_SHARE if traffic <= _CACHE_BYTES else 1)
-        return DISPATCH_WORK + flops(node, env) + per_byte * traffic
+        return DISPATCH_WORK + cached_cost(node, env)
     return sum(
         trips(node, body, env) * sum(node_work(each, env, sizes) for each in body) for body in inner
     )

@@ -19,8 +19,9 @@ from lowtide.passes.chunk.cost import Bill, Item, itemized
 from lowtide.passes.chunk.excerpt import billed_to, excerpt_of
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import Planner, Solved
-from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopSummary, LoopWriter
+from lowtide.passes.chunk.rewrite import MOST_NESTING, LoopWriter
 from lowtide.passes.chunk.scope import Scope
+from lowtide.passes.onnx_program import LoopSummary
 
 _COSTING_EFFORT = 3
 """For each node of the graph. See `Solved.effort`."""

@@ -15,6 +15,7 @@ from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.edits import drop_unused
+from lowtide.passes.onnx_program import LoopSummary
 
 MOST_NESTING = 3
 
@@ -22,16 +23,6 @@ _WRITING_EFFORT = 120
 """For each node that is written, and then costed. See `Solved.effort`."""
 
 _NODES_AROUND_A_LOOP = 10
-
-
-@dataclass(frozen=True)
-class LoopSummary:
-    root: str
-    """A loop within another has the root of the outermost."""
-    along: str
-    nodes: int
-    trips: int
-    depth: int
 
 
 @dataclass(frozen=True)

@@ -19,12 +19,20 @@ from lowtide.contract.results import EdgeType, RecomputedEdge
 from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.passes.control_deps import CONTROL_DEP_TYPES
-from lowtide.passes.decisions import EdgePlace
 from lowtide.passes.fuse.flat import FlatModel
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 from lowtide.solvers.deadline import Deadline
 
 _ORDERABLE_TYPES = CONTROL_DEP_TYPES | {ir.DataType.FLOAT16}
+
+
+@dataclass(frozen=True)
+class EdgePlace:
+    """The `value`-th value that kernel `source` makes, as kernel `target` reads it."""
+
+    source: int
+    value: int
+    target: int
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,1 @@
-"""The stages for an ONNX model."""
-
-from lowtide.pipeline.onnx.stages import lower_model, optimize_model
-
-__all__ = ["lower_model", "optimize_model"]
+"""A job on an ONNX model: its reference, its transforms, and verifying what is delivered."""

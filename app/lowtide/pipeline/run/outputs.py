@@ -22,7 +22,7 @@ def run_to_file(
 ) -> RunResult:
     with replacing_npz(output, model=graph, inputs=inputs) as staged:
         # Importing onnx takes longer than most jobs that need none.
-        from lowtide.pipeline.run.running import run
+        from lowtide.pipeline.run.runner import run
 
         ran = run(graph, inputs or {}, options, on_progress=on_progress)
         write_npz(dict(_arrays(ran.outputs)), staged, role="output")

@@ -13,18 +13,25 @@ import threading
 import time
 from contextlib import suppress
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import onnxruntime
 
-from lowtide.runtime.ort import resident, wire
+from lowtide.runtime.ort import resident, timing, wire
 from lowtide.runtime.ort.exchange import Exchange
 
 FOOTPRINT_RUNS = 3
 """onnxruntime allocates its memory pattern on the second run."""
 
+MOST_LAPS = 3
+ENOUGH_SECONDS = 0.5
+
 FATAL_ONLY = 4
+
+CPU = ["CPUExecutionProvider"]
 
 MOST_KEPT_SESSIONS = 256
 
@@ -39,13 +46,10 @@ class Host:
         self._weights_folder = Path(model).parent
         arrays = wire.decode(sample, mapped=False)
         self._clock = time.process_time if threads == 1 else time.perf_counter
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        options.log_severity_level = FATAL_ONLY
+        self._threads = threads
+        timing.slowness()  # Its buffers are no part of the model's memory.
         self._empty_bytes = resident.resident_bytes()
-        session = onnxruntime.InferenceSession(
-            model, options, providers=["CPUExecutionProvider"], enable_fallback=False
-        )
+        session = onnxruntime.InferenceSession(model, _options(threads), CPU, enable_fallback=False)
         self._exchange = Exchange(session)
         self._sample = self._exchange.inputs(arrays)
         inputs = (*session.get_inputs(), *session.get_overridable_initializers())
@@ -55,21 +59,39 @@ class Host:
             "output_types": [each.type for each in session.get_outputs()],
         }
 
-    def footprint(self) -> dict[str, float]:
+    def measure(self) -> dict[str, Any]:
         """External weights are mapped, and read in by the first run. They are no activations."""
         mapped = resident.mapped_bytes(self._weights_folder)
         resident.release_free_heap()
         loaded = resident.resident_bytes()
-        seconds: list[float] = []
-        peak = resident.peak_bytes_during(
-            lambda: seconds.extend(self.time(None) for _ in range(FOOTPRINT_RUNS))
-        )
+        results: list[Any] = []
+        laps: list[timing.Lap] = []
+
+        def run() -> float:
+            results.clear()
+            start = self._clock()
+            results.extend(self._exchange.run(self._sample))
+            return self._clock() - start
+
+        def run_until_warm() -> None:
+            for _ in range(FOOTPRINT_RUNS - 1):
+                run()
+            laps.append(timing.lap(run))
+
+        peak = resident.peak_bytes_during(run_until_warm)
         read_in = resident.mapped_bytes(self._weights_folder) - mapped
+        while len(laps) < MOST_LAPS and sum(each.seconds for each in laps) < ENOUGH_SECONDS:
+            laps.append(timing.lap(run))
+        quiet = [each for each in laps if self._threads == 1 or not each.is_disturbed]
+        middle = sorted(quiet or laps, key=lambda each: each.work)[(len(quiet or laps) - 1) // 2]
         return {
+            "outputs": wire.encode(self._exchange.outputs(results), self._folder),
             "loaded_bytes": max(0, loaded - self._empty_bytes),
             "run_bytes": max(0, peak - loaded - read_in),
             "process_bytes": max(peak, loaded),
-            "seconds": min(seconds),
+            "seconds": middle.seconds,
+            "slowness": middle.slowness,
+            "is_disturbed": not quiet,
         }
 
     def run(self, feeds: Any) -> Any:
@@ -88,6 +110,38 @@ class Host:
         exchange = _kept_open(wire.decode(model, mapped=False).tobytes())
         return wire.encode(exchange.outputs(exchange.run(exchange.inputs(arrays))), self._folder)
 
+    def optimize(self, model: str) -> str:
+        """Write the graph that a session would run, without its weights, and give its path."""
+        optimized, weights = self._folder / "optimized.onnx", self._folder / "discarded"
+        weights.unlink(missing_ok=True)
+        weights.symlink_to(os.devnull)
+        options = _options()
+        options.optimized_model_filepath = str(optimized)
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.add_session_config_entry(
+            "session.optimized_model_external_initializers_file_name", weights.name
+        )
+        onnxruntime.InferenceSession(model, options, CPU, enable_fallback=False)
+        resident.release_free_heap()
+        return str(optimized)
+
+    def profile(self, model: str, feeds: Any, runs: int) -> tuple[str, list[float]]:
+        """The path of onnxruntime's trace of runs on one thread, and the slowness during each.
+
+        Without a memory pattern, only the first run touches new pages.
+        """
+        options = _options()
+        options.enable_mem_pattern = False
+        options.enable_profiling, options.profile_file_prefix = True, str(self._folder / "trace")
+        session = onnxruntime.InferenceSession(model, options, CPU, enable_fallback=False)
+        exchange = Exchange(session)
+        inputs = exchange.inputs(wire.decode(feeds, mapped=False))
+        marks = [timing.slowness()]
+        for _ in range(runs):
+            exchange.run(inputs)
+            marks.append(timing.slowness())
+        return str(session.end_profiling()), [fmean(pair) for pair in pairwise(marks)]
+
     def _feeds(self, feeds: Any) -> Any:
         if feeds is None:
             return self._sample
@@ -97,10 +151,15 @@ class Host:
 @lru_cache(MOST_KEPT_SESSIONS)
 def _kept_open(model: bytes) -> Exchange:
     """A session that holds no thread and no memory between runs."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = 1, FATAL_ONLY
+    options = _options()
     options.enable_cpu_mem_arena = False
-    return Exchange(onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]))
+    return Exchange(onnxruntime.InferenceSession(model, options, CPU))
+
+
+def _options(threads: int = 1) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, FATAL_ONLY
+    return options
 
 
 def main(folder: Path) -> None:

@@ -18,6 +18,10 @@ class TooLarge(RunFailed):
     """The run needed more memory or time than there is."""
 
 
+class Rejected(Exception):
+    """A model gives other answers than the reference, or none. The message says on what input."""
+
+
 _FOREIGN_TYPE = re.compile(r"No corresponding Numpy type|can't be converted to MLDataType")
 
 _KINDS: dict[type[RunFailed], re.Pattern[str]] = {

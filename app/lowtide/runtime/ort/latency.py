@@ -32,14 +32,15 @@ class Ratio:
     high: float
 
 
-def latency_ratio(
+def paired_ratio(
     candidate: Timed, reference: Timed, *, seconds: float, threshold: float | None = None
 ) -> Ratio:
     """Time pairs of runs for about `seconds`, or until it is clear how `threshold` compares.
 
-    A pair shares the machine's mood, and the two take turns at going first. Both sessions should
-    have run before, as they have after a footprint: first runs are slower.
+    A pair shares the machine's load, and the two take turns at going first. One pair before
+    them does not count, because first runs are slower.
     """
+    _first_over_second(candidate, reference)
     deadline = time.monotonic() + seconds
     ratios: list[float] = []
     while len(ratios) < LEAST_PAIRS or not (

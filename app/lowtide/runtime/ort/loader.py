@@ -40,7 +40,7 @@ class Loader:
         if isinstance(given, Path) and model is read:
             yield given
         elif model.external_data:
-            yield self._shared.write(model.ir)
+            yield self.shared.write(model.ir)
         else:
             folder = Path(mkdtemp(dir=self._scratch))
             try:
@@ -49,5 +49,5 @@ class Loader:
                 shutil.rmtree(folder)
 
     @cached_property
-    def _shared(self) -> SharedWeights:
+    def shared(self) -> SharedWeights:
         return SharedWeights(Path(mkdtemp(dir=self._scratch)))

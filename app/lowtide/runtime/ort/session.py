@@ -18,6 +18,7 @@ __all__ = [
     "TooLarge",
     "Unsupported",
     "activation_bytes",
+    "latency_ratio",
     "runtime_version",
 ]
 
@@ -33,7 +34,17 @@ class Footprint:
     process_bytes: int
     """The peak of the whole process while running."""
     seconds: float
-    """The fastest of the runs."""
+    """Of a warm run: CPU time on one thread, and wall time on several."""
+    slowness: float = 1.0
+    """Of the machine at that time."""
+    is_disturbed: bool = False
+    """Other processes kept the threads from their cores, so `seconds` is too high."""
+
+
+def latency_ratio(footprint: Footprint, reference: Footprint) -> float:
+    """As if the machine had been equally fast for both."""
+    own, other = (max(each.seconds, 1e-9) / each.slowness for each in (footprint, reference))
+    return own / other
 
 
 def activation_bytes(footprint: Footprint, reference: Footprint) -> int:
@@ -75,11 +86,13 @@ class Session:
     def is_running(self) -> bool:
         return self._child.is_running
 
-    def footprint(self) -> Footprint:
-        """Run the sample three times. It must come first: onnxruntime keeps what it allocates."""
+    def measure(self) -> tuple[Footprint, list[Any]]:
+        """The sample's footprint and outputs. It must come first: what is allocated is kept."""
         if not self._fresh:
             raise RuntimeError("A footprint needs a session that has not run yet.")
-        return Footprint(**self._ask("footprint"))
+        figures = self._ask("measure")
+        outputs = wire.decode(figures.pop("outputs"), mapped=True)
+        return Footprint(**figures), outputs
 
     def run(self, feeds: Feeds | None = None, *, within: float = math.inf) -> list[Any]:
         """The outputs for `feeds`, or the sample, `within` that many seconds. They outlive it."""

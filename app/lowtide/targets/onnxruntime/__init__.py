@@ -1,1 +1,102 @@
-"""The target `onnxruntime`: the memory that stock onnxruntime holds while it runs a model."""
+"""The target `onnxruntime`: the memory that stock onnxruntime holds while it runs a model.
+
+No candidate is run whole. `allocator` predicts its memory from the `optimized` graph, and `latency`
+its time from one trip of each kind of loop.
+"""
+
+import math
+from functools import cache
+
+from lowtide.passes.base import Forecast
+from lowtide.passes.chunk import Chunk
+from lowtide.passes.onnx_program import OnnxProgram, SizedModel
+from lowtide.passes.order import Order
+from lowtide.passes.pack import Pack, Pool
+from lowtide.passes.pin import Pin, pin_obstacle
+from lowtide.passes.recompute import Recompute
+from lowtide.passes.release import Release
+from lowtide.passes.simplify import Simplify
+from lowtide.runtime.ort.profiler import Profiler
+from lowtide.targets.base import Goal, Metrics, Target, always, best_of
+from lowtide.targets.onnxruntime.allocator import loaded_bytes, resident_bytes
+from lowtide.targets.onnxruntime.latency import LatencyModel, Wrap, small_overhead
+from lowtide.targets.onnxruntime.optimized import Graph, declare_values, read_optimized
+from lowtide.targets.planned import Peak
+
+_BUDGET_MARGIN = 0.1
+_OVERHEAD_MARGIN = 0.02
+"""Of the rewritten model's latency."""
+
+_TIMING_ERROR = 0.1
+
+_MEMORY_NOISE = 0.03
+_MEMORY_NOISE_BYTES = 1 << 19
+
+_HELD_PER_LIVE_BYTE = 1.2
+"""About the least that onnxruntime holds. Outputs are held once."""
+
+
+class OnnxRuntime(Target[OnnxProgram]):
+    """`reference` is the model as it came, and `measured_bytes` what it was seen to hold."""
+
+    rounds = (
+        always(Simplify()),
+        best_of(Chunk(), Release()),
+        best_of(Order(is_brief=True), Recompute(is_brief=True), Pin(), unless=pin_obstacle),
+        always(Pack(is_brief=True), Pool()),
+    )
+
+    def __init__(
+        self, reference: SizedModel, measured_bytes: int, profiler: Profiler, latency: LatencyModel
+    ) -> None:
+        self.baseline = Metrics(measured_bytes)
+        self._reference, self._profiler, self._latency = reference, profiler, latency
+        self._optimized = cache(self._read_optimized)
+
+    def estimate(self, program: OnnxProgram) -> Metrics:
+        graph = self._optimized(program.sized, program.wrap)
+        grown_bytes = loaded_bytes(graph) - loaded_bytes(self._optimized(self._reference, None))
+        return Metrics(
+            resident_bytes(graph) + max(grown_bytes, 0),
+            self._latency.modelled_overhead(program),
+            program.loops.source.analysis(small_overhead)(program) if program.loops else 0.0,
+        )
+
+    def screen(self, program: OnnxProgram, forecast: Forecast) -> Metrics:
+        output_bytes = max(forecast.peak_bytes - forecast.inner_bytes, 0)
+        return Metrics(
+            _HELD_PER_LIVE_BYTE * forecast.inner_bytes + output_bytes,
+            forecast.overhead,
+            program.sized.analysis(small_overhead).of_nodes(forecast.added_nodes),
+        )
+
+    def overhead(self, program: OnnxProgram) -> float:
+        """The cost model decides, so that noise can't. Timing overrules it if it is clearly low."""
+        least = (1 + self._latency.timed_overhead(program)) / (1 + _TIMING_ERROR) - 1
+        return max(self._latency.modelled_overhead(program), least)
+
+    def aim(self, goal: Goal) -> Goal:
+        """A reference that was measured within the budget needs no margin, and no rewrite."""
+        budget_bytes, limit = goal.budget_bytes, goal.max_overhead
+        if budget_bytes is not None:
+            is_met = goal.fits(self.baseline)
+            budget_bytes = math.inf if is_met else budget_bytes / (1 + _BUDGET_MARGIN)
+        return Goal(budget_bytes, max((1 + limit) * (1 - _OVERHEAD_MARGIN) - 1, limit / 2))
+
+    def noise_bytes(self, memory_bytes: float) -> float:
+        return max(_MEMORY_NOISE * memory_bytes, _MEMORY_NOISE_BYTES)
+
+    def _read_optimized(self, sized: SizedModel, wrap: Wrap | None) -> Graph:
+        shipped = wrap(sized.model) if wrap else sized.model
+        optimized = self._profiler.optimized(shipped, declare_values)
+        return read_optimized(optimized, sized.model.ir, sized.inputs, sized.traced)
+
+
+class Unmeasured(Peak):
+    """For a model that can't be run here. Only a measurement could justify release or pin."""
+
+    rounds = (
+        always(Simplify()),
+        best_of(Chunk()),
+        always(Order(is_brief=True), Pack(is_brief=True), Pool()),
+    )

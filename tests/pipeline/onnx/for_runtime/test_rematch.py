@@ -5,14 +5,14 @@ from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
-
-import lowtide
-from lowtide.pipeline.cache.folder_store import FolderStore
-from lowtide.pipeline.onnx import chunking
 from lowtide.pipeline.onnx.for_arena import fusing, placing
 from lowtide.pipeline.onnx.for_runtime import rematch, rescheduling
 from lowtide.pipeline.onnx.profiler import Profiler
+
+import lowtide
+from lowtide.pipeline.onnx import chunking
 from lowtide.pipeline.onnx.verify import Rejected
+from lowtide.pipeline.plan_store import FolderStore
 from lowtide.runtime.ort.latency import Ratio
 from lowtide.runtime.ort.session import Footprint
 from tests.onnx_models import Sketch, assert_same_answers, saved

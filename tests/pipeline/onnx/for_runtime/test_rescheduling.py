@@ -1,14 +1,14 @@
 import math
 
 import pytest
+from lowtide.passes.candidate import Candidate
+from lowtide.pipeline.onnx.for_runtime.rescheduling import propose_schedules
+from lowtide.pipeline.onnx.goal import Goal
 
 from lowtide.contract.options import parse_options
 from lowtide.graph.onnx.files import load_model, save_model
-from lowtide.passes.candidate import Candidate
-from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.for_runtime.rescheduling import propose_schedules
-from lowtide.pipeline.onnx.goal import Goal
-from lowtide.pipeline.onnx.sizing import size_model
+from lowtide.pipeline.job import Context
+from lowtide.pipeline.onnx.reference import size_model
 from tests.onnx_models import Sketch, assert_same_answers, saved
 from tests.passes.branchy_models import GROWTH, WIDTH, feeds, long_lived, running_sum
 

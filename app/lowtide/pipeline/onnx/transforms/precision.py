@@ -20,11 +20,10 @@ from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
-from lowtide.pipeline.context import Context
-from lowtide.pipeline.onnx.sizing import sized
-from lowtide.pipeline.onnx.subject import Subject
+from lowtide.pipeline.job import Job
+from lowtide.pipeline.onnx.reference import Reference, sized
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
-from lowtide.pipeline.onnx.verifying import (
+from lowtide.pipeline.onnx.verify.checks import (
     is_scaled_down,
     loader_for,
     unchecked,
@@ -65,51 +64,50 @@ class _Full:
         return in_half(self.model, self.env, set(chosen), self.masters)
 
 
-def in_mixed_precision(context: Context, subject: Subject) -> Subject:
-    if context.options.precision == "fp32":
-        return subject
-    with context.stage("precision") as stage:
-        full = _prepared(subject)
+def in_mixed_precision(job: Job, reference: Reference) -> Reference:
+    if job.options.precision == "fp32":
+        return reference
+    with job.stage("precision") as stage:
+        full = _prepared(reference)
         if not (wanted := full.choose(set())):
             raise BadInput(
                 "The model has no fp32 product, convolution or table that could be in fp16, apart "
                 "from any that computes positions or feeds Sin or Cos. Leave out the option "
                 "precision."
             )
-        if isinstance(verifier := verifier_for(subject, loader_for(context)), RunFailed):
+        if isinstance(verifier := verifier_for(reference, loader_for(job)), RunFailed):
             chosen, check = wanted, unchecked("The conversion to fp16", verifier)
-            context.warn(check.reason or "", _NO_RANGES)
+            job.warn(check.reason or "", _NO_RANGES)
         else:
-            misfits, verifier = _probed(context, full, verifier)
+            misfits, verifier = _probed(job, full, verifier)
             chosen, error = _most_that_pass(full.choose(misfits), full, verifier)
-            check = _passed(error, verifier, smaller=is_scaled_down(verifier, subject))
+            check = _passed(error, verifier, smaller=is_scaled_down(verifier, reference))
         model = full.convert(chosen)
-        mixed = sized(context, model, subject.inputs, subject.given_sample, subject.trained)
-        context.passes.apply("precision")
-        stage.summary = _summary(subject.model, model, len(chosen), len(wanted))
-        stage.leaves(mixed.model, peak_bytes := mixed.peak_bytes(mixed.model))
-        if context.options.target == "onnxruntime":
-            context.warn(_NO_GAIN)
-        elif peak_bytes >= subject.peak_bytes(subject.model):
-            context.warn(_SAME_PEAK)
-    return with_check(mixed, subject, check)
+        mixed = sized(job, model, reference.inputs, reference.given_sample, reference.trained)
+        stage.summary = _summary(reference.model, model, len(chosen), len(wanted))
+        stage.leaves(mixed.model, mixed.peak_bytes)
+        if job.options.target == "onnxruntime":
+            job.warn(_NO_GAIN)
+        elif mixed.peak_bytes >= reference.peak_bytes:
+            job.warn(_SAME_PEAK)
+    return with_check(replace(mixed, weights=reference.weights), reference, check)
 
 
-def _prepared(subject: Subject) -> _Full:
+def _prepared(reference: Reference) -> _Full:
     try:
-        model = clone_model(inlined(subject.unfrozen))
+        model = clone_model(inlined(reference.unfrozen))
     except NotConvertible as error:
         raise BadInput(
             f"The model can't be converted to fp16. {error} Export it without functions."
         ) from None
-    env = infer_shapes(model.ir, subject.inputs, subject.traced)
+    env = infer_shapes(model.ir, reference.inputs, reference.traced)
     plain_casts(model.ir, env)
     outputs = map(name_of, model.ir.graph.outputs)
     masters = {n.removesuffix(GRADIENT_SUFFIX) for n in outputs if n.endswith(GRADIENT_SUFFIX)}
     return _Full(model, env, masters)
 
 
-def _probed(context: Context, full: _Full, verifier: Verifier) -> tuple[set[str], Verifier]:
+def _probed(job: Job, full: _Full, verifier: Verifier) -> tuple[set[str], Verifier]:
     """The values that are out of range in any case, and the cases that the executor can judge."""
     sample, *others = verifier.cases
     try:
@@ -126,7 +124,7 @@ def _probed(context: Context, full: _Full, verifier: Verifier) -> tuple[set[str]
             probe.run(case.feeds)
             cases.append(case)
         except BadInput as refusal:
-            context.warn(f"fp16 was neither probed nor verified on {case.label}. {refusal}")
+            job.warn(f"fp16 was neither probed nor verified on {case.label}. {refusal}")
     verifier = replace(verifier, cases=cases)
     # Random and quantized models differ from one runtime to the next.
     if any(draws_numbers(node) or is_quantized(node) for node in all_nodes(full.model.ir)):

@@ -50,9 +50,9 @@ _SURE_BRANCHES = 8
 """So many values of flags are tried whatever they cost."""
 _MOST_COMBINATIONS = 16
 
-_LEAST_BUDGET_SECONDS = 8.0
+_LEAST_BUDGET_SECONDS = 4.0
 _LEAST_BUDGET_BYTES = 256 << 20
-_BUDGET_SAMPLES = 6
+_BUDGET_SAMPLES = 3
 """A slow model's cases may take this many times the sample's time, and its answer's bytes."""
 
 _MOST_DEFAULT_BYTES = 64 << 20

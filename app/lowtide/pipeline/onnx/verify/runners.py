@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv
 from lowtide.graph.plans import Plan
 from lowtide.runtime.executor import Executor, unplanned
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import RunFailed, Session
+from lowtide.runtime.ort.session import Footprint, RunFailed, Session
 from lowtide.solvers.deadline import NEVER, Deadline
 
 Outputs = dict[str, Any]
@@ -29,33 +30,48 @@ _LEAST_PATIENCE_SECONDS = 10.0
 _PATIENCE_RUNS = 20
 
 
-def in_onnxruntime(loader: Loader, model: OnnxModel | Path, *, impatient: bool = False) -> Runner:
+@dataclass
+class Meter:
+    """Has a runner measure its first input, in the runs that answer it."""
+
+    is_random: bool
+    """Measuring would use up the model's first random numbers, so it needs a session of its own."""
+    footprint: Footprint | None = None
+
+
+def in_onnxruntime(
+    loader: Loader, model: OnnxModel | Path, meter: Meter | None = None, *, impatient: bool = False
+) -> Runner:
     """A run that ends its session is followed by a new session.
 
     An `impatient` runner gives up on a run that takes far longer than the first one did: an input
     that nobody meant the model to get may keep its loop from ending.
     """
 
+    def answer(session: Session, feeds: Feeds, seconds: float) -> Outputs | RunFailed:
+        if meter is None or meter.footprint:
+            return _answer(session, feeds, seconds)
+        meter.footprint, outputs = session.measure()
+        return dict(zip(session.output_names, outputs, strict=True))
+
     def answers(inputs: Iterable[Feeds]) -> Answers:
         pending, patience_seconds = iter(inputs), math.inf
         for first in pending:
-            with loader.open(model) as session:
+            if meter and meter.is_random and not meter.footprint:
+                with loader.open(model, first) as session:
+                    meter.footprint, _ = session.measure()
+            with loader.open(model, first if meter and not meter.footprint else None) as session:
                 for feeds in chain([first], pending):
                     started = time.monotonic()
-                    answer = _answer(session, feeds, patience_seconds)
+                    outputs = answer(session, feeds, patience_seconds)
                     if impatient and patience_seconds == math.inf:
                         seconds = time.monotonic() - started
                         patience_seconds = _LEAST_PATIENCE_SECONDS + _PATIENCE_RUNS * seconds
-                    yield answer
+                    yield outputs
                     if not session.is_running:
                         break
 
     return answers
-
-
-def in_session(session: Session) -> Runner:
-    """For a session that has not run yet, and that the caller goes on to time."""
-    return lambda inputs: (_answer(session, feeds) for feeds in inputs)
 
 
 def in_stages(loader: Loader, files: Sequence[Path], returned: Sequence[str]) -> Runner:

@@ -14,15 +14,7 @@ from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.pipeline.onnx.verify.cases import Case, find_cases
 from lowtide.pipeline.onnx.verify.runners import Outputs, Runner
 from lowtide.runtime.ort.compare import holds_no_number, is_few, magnitude, output_errors, tolerance
-from lowtide.runtime.ort.session import RunFailed
-
-
-class Rejected(Exception):
-    """A model gives other answers than the reference, or none. The message says on what input."""
-
-    @property
-    def warning(self) -> str:
-        return f"Dropped a rewrite. {self}"
+from lowtide.runtime.ort.failures import Rejected, RunFailed
 
 
 @dataclass(frozen=True)
@@ -66,7 +58,7 @@ class Verifier:
             with closing(runner(self._inputs)) as answers:
                 return max(map(self._error, self.cases, answers))
         except RunFailed as failure:
-            raise Rejected(f"It could not be run: {failure}") from None
+            raise Rejected(f"It could not be run: {failure}") from failure
 
     @property
     def sample(self) -> Feeds:

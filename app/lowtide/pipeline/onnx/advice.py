@@ -1,0 +1,172 @@
+"""What a job can truly say about going lower: other options with their figures, and real bounds."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Alternative
+from lowtide.contract.wording import counted, listing
+from lowtide.graph.costs import Node
+from lowtide.graph.lifetimes import floor
+from lowtide.graph.onnx.sizes import freeze, is_dynamic
+from lowtide.graph.onnx.structure import bodies
+from lowtide.passes.onnx_program import OnnxProgram
+from lowtide.pipeline.autotune import ladder, screen
+from lowtide.pipeline.candidate import Candidate, PassFailed
+from lowtide.pipeline.job import Job
+from lowtide.pipeline.onnx.delivery import Delivery
+from lowtide.pipeline.onnx.reference import Reference
+from lowtide.pipeline.search import Search
+from lowtide.pipeline.solve import Solution
+from lowtide.report.advice import budget_flag
+from lowtide.runtime.ort.failures import RunFailed
+from lowtide.targets.base import Goal
+
+_WORTHWHILE_SHARES = (0.85, 0.5)
+"""Of the result's memory. For each, the cheapest way below it is offered."""
+
+_LEAST_ADVISED_BYTES = 4 << 20
+_MOST_ESTIMATES = 4
+_MOST_OWN_SECONDS = 16.0
+"""Of a job's time apart from its whole runs. Advice is not worth a longer wait."""
+
+_TIMING_NOISE = 0.02
+_LITTLE_GAIN = 3.0
+_NEAR_BOUND = 0.8
+_SLIGHT_BYTES = 32 << 10
+"""Less than onnxruntime takes to run a model with no nodes."""
+
+_NO_REMEDY = "That is the floor of this result, as the loops that were tried split it no further."
+
+
+def alternatives(search: Search[OnnxProgram], delivery: Delivery) -> list[Alternative]:
+    """By the estimates that a job with those options would decide on."""
+    job, memory_bytes = search.job, delivery.metrics.memory_bytes
+    if search.goal.fits(delivery.metrics) or memory_bytes < _LEAST_ADVISED_BYTES:
+        return []
+    found: list[Alternative] = []
+    with job.stage("advise") as stage, suppress(RunFailed, PassFailed):
+        searching = (job.stages.get(name) for name in ("simplify", "chunk", "estimate"))
+        if _has_time(job, sum(each.seconds for each in searching if each)):
+            found += _if_frozen(search, memory_bytes)
+        found += _with_more_overhead(search, memory_bytes)
+        stage.summary = f"Found {counted(len(found), 'way')} to go lower with other options."
+    return sorted(found, key=lambda each: -each.memory_bytes)
+
+
+def explain_limits(
+    job: Job, reference: Reference, solution: Solution[OnnxProgram, Delivery], goal: Goal
+) -> None:
+    """Says what stands in the way, if the model gained little or missed its budget."""
+    program, delivery = solution.program, solution.confirmed
+    memory_bytes, measured = delivery.metrics.memory_bytes, delivery.measured
+    if job.is_interrupted or goal.fits(delivery.metrics):
+        return
+    is_measured = measured is not None and job.options.target == "onnxruntime"
+    bound: str | None
+    if is_measured and program.peak_bytes < _SLIGHT_BYTES:
+        bound = (
+            "The floor is what onnxruntime itself takes for a run: the model's tensors need only "
+            f"{format_bytes(program.peak_bytes)}."
+        )
+    else:
+        bound = _output_bound(reference, goal.budget_bytes or _NEAR_BOUND * memory_bytes)
+    step_bytes, node = floor(program.graph, in_place="in_place" in solution.strategy.applied)
+    step_bytes = min(step_bytes, program.peak_bytes)  # A loop may write in place inside.
+    remedy = node and _remedy(job, reference, node)
+    step = node and f"As planned, {node.name} ({node.op}) needs {format_bytes(step_bytes)} at once."
+    if goal.budget_bytes is not None:
+        missed = f"The budget of {format_bytes(int(goal.budget_bytes))} was not met."
+        if bound or step_bytes > goal.budget_bytes:
+            job.warn(f"{missed} {bound or f'{step} {remedy or _NO_REMEDY}'}")
+        else:
+            held = f"{'onnxruntime holds' if is_measured else 'The plan takes'} "
+            job.warn(
+                f"{missed} {held}{format_bytes(int(memory_bytes))}, for a planned peak of "
+                f"{format_bytes(program.peak_bytes)}, and no candidate did better."
+            )
+    elif solution.baseline_bytes < _LITTLE_GAIN * memory_bytes:
+        if bound:
+            job.warn(f"Little more can be gained. {bound}")
+        elif remedy:
+            job.warn(f"{step} {remedy}")
+
+
+def _has_time(job: Job, seconds: float) -> bool:
+    running = (job.stages[name].seconds for name in ("baseline", "save") if name in job.stages)
+    own_seconds = time.monotonic() - job.started - sum(running)
+    return not job.is_interrupted and own_seconds + seconds < _MOST_OWN_SECONDS
+
+
+def _if_frozen(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alternative]:
+    sized = search.start.sized
+    if search.job.options.freeze_shapes or not is_dynamic(sized.model):
+        return
+    start = search.start.rewritten(freeze(sized.model, sized.inputs))
+    frozen = Search(search.job.aside(), search.target, search.goal, start)
+    best = frozen.best()
+    if (frozen_bytes := frozen.estimate(best).memory_bytes) <= _WORTHWHILE_SHARES[0] * memory_bytes:
+        overhead = frozen.overhead(best)
+        yield Alternative(
+            flags="--freeze-shapes", memory_bytes=int(frozen_bytes), overhead=overhead
+        )
+
+
+def _with_more_overhead(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alternative]:
+    """Walks down the ladder. With a missed budget, the only thing of interest is to meet it."""
+    proposals, variants = search.forecasts
+    budget_bytes = search.target.aim(search.goal).budget_bytes
+    marks = [budget_bytes] if budget_bytes else [s * memory_bytes for s in _WORTHWHILE_SHARES]
+    estimated = 0
+    for rung in ladder(proposals, search.target, Goal(None, math.inf)):
+        if not marks or estimated == _MOST_ESTIMATES or not _has_time(search.job, 0):
+            return
+        if screen(rung, search.target).memory_bytes > marks[0]:
+            continue
+        estimated += 1
+        best = min(variants(rung), key=lambda each: search.estimate(each).memory_bytes)
+        if (own_bytes := search.estimate(best).memory_bytes) <= marks[0]:
+            marks = [mark for mark in marks if mark < _WORTHWHILE_SHARES[0] * own_bytes]
+            if flags := _flags_for(search, best):
+                overhead = search.overhead(best)
+                yield Alternative(flags=flags, memory_bytes=int(own_bytes), overhead=overhead)
+
+
+def _flags_for(search: Search[OnnxProgram], candidate: Candidate[OnnxProgram]) -> str | None:
+    """The least limit, in steps of 5%, that admits it. A budget lifts the care for small inputs."""
+    goal, estimate = search.goal, search.estimate(candidate)
+    needed = search.overhead(candidate) + _TIMING_NOISE
+    percent = 5 * max(math.floor(20 * needed), 0)
+    while search.target.aim(Goal(None, percent / 100)).max_overhead < needed:
+        percent += 5
+    flags = [f"--max-overhead {percent}%"] * (percent / 100 > goal.max_overhead)
+    limited = replace(goal, max_overhead=max(goal.max_overhead, percent / 100))
+    if goal.budget_bytes is None and (not flags or limited.slows_small_inputs(estimate)):
+        share = search.target.aim(Goal(1, 0)).budget_bytes or 1
+        flags.append(budget_flag(estimate.memory_bytes / share))
+    return " ".join(flags) or None
+
+
+def _output_bound(reference: Reference, least_bytes: float) -> str | None:
+    """It is worth stating if the outputs alone take more than `least_bytes`."""
+    made = (v for v in reference.model.ir.graph.outputs if v.producer() and v in reference.env)
+    outputs = {str(value.name): reference.env[value].nbytes for value in made}
+    if (size_bytes := sum(outputs.values())) <= least_bytes:
+        return None
+    names = listing(sorted(outputs, key=outputs.__getitem__, reverse=True))
+    return (
+        f"The floor is the model's output, {names}, at {format_bytes(size_bytes)}: it must exist "
+        "whole. To go lower, export a model that returns less."
+    )
+
+
+def _remedy(job: Job, reference: Reference, node: Node) -> str | None:
+    """Chunking splits no loop or branch that the reference came with."""
+    if any(each.name == node.name and bodies(each) for each in reference.model.ir.graph):
+        if job.options.accumulate > 1:
+            return "That is one micro-batch. A higher accumulate makes those smaller."
+        return "No pass splits what runs inside it. To go lower, use smaller inputs."
+    return "Enabling chunk may split it." if "chunk" in job.options.disabled else None

@@ -1,0 +1,313 @@
+"""The only whole runs of a job: the reference's, and those of the file that is delivered.
+
+One session of each serves the memory, the latency and the answers. The two are never open at once,
+unless a latency is in doubt.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lowtide.contract.options import allowed_overhead
+from lowtide.contract.quantities import format_bytes
+from lowtide.contract.results import Measured, Measurement, Verification
+from lowtide.contract.wording import counted, listing
+from lowtide.graph.onnx.arena.replay import replay
+from lowtide.graph.onnx.defaults import with_defaults, without_defaults
+from lowtide.graph.onnx.files import InvalidModel, OnnxModel, check_rewrite, load_model, save_model
+from lowtide.graph.onnx.operators import random_nodes
+from lowtide.graph.onnx.sizes import freeze
+from lowtide.graph.onnx.tensor_info import Feeds
+from lowtide.passes.chunk.small_trips import TRIPS, with_short_steps
+from lowtide.passes.onnx_program import ArenaProgram, Loops, OnnxProgram
+from lowtide.passes.pack import plan_of
+from lowtide.pipeline.graphs import validate_plan
+from lowtide.pipeline.job import Job
+from lowtide.pipeline.onnx.capacity import refuse_runaway
+from lowtide.pipeline.onnx.reference import Reference, check_effects, does_not_run
+from lowtide.pipeline.onnx.verify import Meter, Runner, Verifier, in_onnxruntime
+from lowtide.pipeline.onnx.verify.arena import prove_plan
+from lowtide.pipeline.onnx.verify.checks import (
+    is_scaled_down,
+    loader_for,
+    overall,
+    passed,
+    verifier_for,
+    worst_of,
+)
+from lowtide.pipeline.onnx.verify.regions import verify_regions
+from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge, Unsupported
+from lowtide.runtime.ort.latency import paired_ratio
+from lowtide.runtime.ort.loader import Loader
+from lowtide.runtime.ort.session import Footprint, activation_bytes, latency_ratio, runtime_version
+from lowtide.targets.base import Metrics, Target
+
+FAILED_AS_WRITTEN = "The model as it was written failed verification."
+
+_JITTER_SECONDS = 5e-5
+"""Two processes that run the same model can differ by this much."""
+
+_LATENCY_NOISE = 0.05
+_PAIRING_SECONDS = 2.0
+_NOTABLE_SECONDS = 0.05
+
+_BUSY = (
+    "The machine was too busy to time several threads, so the latency shown is rough. The rewrite "
+    "was chosen by CPU time, which that does not disturb."
+)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    reference: Reference
+    loader: Loader
+    verifier: Verifier | None
+    """At smaller sizes, if the model is too large to measure."""
+    footprint: Footprint | None = None
+    obstacle: RunFailed | None = None
+    """Why there is no footprint."""
+
+    @property
+    def is_scaled_down(self) -> bool:
+        return self.verifier is not None and is_scaled_down(self.verifier, self.reference)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    model: OnnxModel
+    """As it was written, but without the defaults that were restored."""
+    metrics: Metrics
+    verification: Verification
+    measured: Measured | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def run_reference(job: Job, reference: Reference) -> Baseline:
+    with job.stage("baseline") as stage:
+        stage.peak_bytes = reference.peak_bytes
+        stage.summary = f"The planned peak in the file's order is {format_bytes(stage.peak_bytes)}."
+        baseline = Baseline(reference, loader_for(job), None)
+        if reference.obstacle:
+            return without_measuring(baseline, reference.obstacle)
+        meter, seed = _meter(reference), job.options.seed
+        runner = in_onnxruntime(baseline.loader, _as_it_came(reference), meter, impatient=True)
+        try:
+            verifier = Verifier.against(runner, reference.model, reference.sample(seed), seed)
+        except (Unsupported, TooLarge) as failure:
+            refuse_runaway(reference.model, reference.env, failure)
+            return without_measuring(baseline, failure)
+        except RunFailed as failure:
+            raise does_not_run(reference, failure) from None
+        assert meter.footprint is not None
+        held = format_bytes(meter.footprint.run_bytes)
+        stage.summary += f" onnxruntime uses {held} for activations."
+        return replace(baseline, verifier=verifier, footprint=meter.footprint)
+
+
+def without_measuring(baseline: Baseline, obstacle: RunFailed) -> Baseline:
+    found = verifier_for(replace(baseline.reference, obstacle=obstacle), baseline.loader)
+    verifier = None if isinstance(found, RunFailed) else found
+    return replace(baseline, verifier=verifier, footprint=None, obstacle=obstacle)
+
+
+def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProgram) -> Delivery:
+    """Writes model.onnx, and verifies and measures those bytes. Raises Rejected or TooLarge."""
+    reference, model = baseline.reference, program.shipped
+    if reference.is_frozen and baseline.is_scaled_down:
+        model = freeze(model, reference.inputs)
+    check_rewrite(model, reference.unfrozen)
+    check_effects(model, reference)
+    validate_plan(job, program)
+    warnings = _replayed(job, program) if isinstance(program, ArenaProgram) else []
+    with job.stage("save") as stage:
+        file = save_model(saved := with_defaults(model, reference.trained), job.output)
+        written, defaults = without_defaults(load_model(file), reference.trained)
+        if changed := _overrides(without_defaults(saved, reference.trained)[1], defaults):
+            raise Rejected(f"It has another default for {min(changed)}.")
+        meter = (
+            _meter(reference) if baseline.footprint and model is not reference.unfrozen else None
+        )
+        try:
+            checks = _checks(job, baseline, program, _File(file, written, defaults), meter)
+        except Rejected as rejection:
+            if meter and not meter.footprint and isinstance(rejection.__cause__, TooLarge):
+                raise rejection.__cause__ from None
+            if model is not reference.unfrozen:
+                raise
+            checks = _unrepeatable(baseline, rejection)
+        stage.leaves(saved, None)
+        unchanged = " with its nodes unchanged" * (model is reference.model)
+        stage.summary = f"Wrote the model{unchanged}. {checks.method or ''}".rstrip()
+        is_unchanged = model is reference.unfrozen
+        if checks.reason and (baseline.verifier or not is_unchanged):
+            warnings.append(checks.reason)
+        if (before := baseline.footprint) is None:
+            return Delivery(model, target.estimate(program), checks, None, tuple(warnings))
+        after = meter.footprint if meter and meter.footprint else before
+        is_judged = not isinstance(program, ArenaProgram)
+        ratio, overhead = _latency(job, baseline, file, after, is_judged=is_judged)
+    if not is_unchanged and (before.is_disturbed or after.is_disturbed):
+        warnings += [_BUSY] * (before.seconds > _NOTABLE_SECONDS)
+    measured = Measured(
+        before=_measurement(before, before, 1.0),
+        after=_measurement(after, before, ratio),
+        runtime_version=runtime_version(),
+        threads=job.threads,
+    )
+    metrics = Metrics(measured.after.activation_bytes, overhead)
+    metrics = metrics if is_judged else target.estimate(program)
+    return Delivery(model, metrics, checks, measured, tuple(warnings))
+
+
+@dataclass(frozen=True)
+class _File:
+    """A path, and what reading it back gives."""
+
+    path: Path
+    model: OnnxModel
+    defaults: Feeds
+
+
+def _checks(
+    job: Job, baseline: Baseline, program: OnnxProgram, file: _File, meter: Meter | None
+) -> Verification:
+    reference, loader = baseline.reference, baseline.loader
+    if (verifier := baseline.verifier) is None:
+        return _in_regions(baseline, program.loops, file.model)
+    is_thawed = baseline.is_scaled_down and reference.is_frozen
+    runner = in_onnxruntime(
+        loader, _thawed(file.path, reference) if is_thawed else file.path, meter
+    )
+    error = verifier.verify(_leaving_out(file.defaults, runner))
+    checks = [passed(job, verifier, error, smaller=baseline.is_scaled_down)]
+    if baseline.is_scaled_down and program.loops:
+        checks.append(_with_several_trips(verifier, loader, program.loops))
+    if isinstance(program, ArenaProgram) and baseline.footprint:
+        checks.append(prove_plan(job, reference, file.model, program, verifier))
+    return worst_of(checks)
+
+
+def _with_several_trips(verifier: Verifier, loader: Loader, loops: Loops) -> Verification:
+    """At smaller sizes, the loops of the file that is delivered may make only one."""
+    error = verifier.verify(in_onnxruntime(loader, with_short_steps(loops.chunked)))
+    method = (
+        f"It also ran with each computed step shortened to a {TRIPS}-way split, so that its loop "
+        "makes several trips."
+    )
+    return Verification(status="passed", max_error=error, method=method)
+
+
+def _in_regions(baseline: Baseline, loops: Loops | None, written: OnnxModel) -> Verification:
+    """Loops are a link of their own, since they may have to be written again for smaller sizes."""
+    reference, loader = baseline.reference, baseline.loader
+
+    def link(what: str, before: OnnxModel, after: OnnxModel) -> Verification | None:
+        return verify_regions(loader, before, after, reference.env_of, what=what)
+
+    if loops is None:
+        links = [link("The file", reference.model, written)]
+    else:
+        source, chunked = loops.source, loops.chunked
+        middle = verify_regions(
+            loader, source.model, chunked, source.env_of, what="Chunked, it", loops=loops.outline
+        )
+        if middle is None or middle.status == "skipped":
+            raise Rejected(middle.reason if middle else "Its loops replace no node.")
+        first = link("Before chunking, the model", reference.model, source.model)
+        links = [first, middle, link("After chunking, the file", chunked, written)]
+    if checks := list(filter(None, links)):
+        return overall(
+            [Verification(status="passed", method="The whole model was not run."), *checks]
+        )
+    reason = f"onnxruntime can't run the model here: {baseline.obstacle}"
+    return Verification(status="skipped", reason=reason)
+
+
+def _replayed(job: Job, program: ArenaProgram) -> list[str]:
+    """Runs the plan on tagged bytes, and gives a warning about what it leaves out."""
+    with job.stage("replay") as stage:
+        replay(program.model.ir, program.sized.env, plan_of(program))
+        steps = counted(len(program.layout.steps), "step")
+        stage.summary = f"Ran {steps} on tagged bytes: every read finds its value."
+    outside = [name for name, place in program.layout.values.items() if place.storage == "dynamic"]
+    return [f"The arena leaves out {listing(outside)}, for want of a fixed size."] * bool(outside)
+
+
+def _latency(
+    job: Job, baseline: Baseline, file: Path, after: Footprint, *, is_judged: bool
+) -> tuple[float, float]:
+    """The ratio to report, and the overhead that the rewrite is known to have.
+
+    Noise must not choose. So a ratio over the limit counts only if it is beyond noise, if runs in
+    pairs bear it out, and if no other process had the cores.
+    """
+    before, limit = baseline.footprint, allowed_overhead(job.options)
+    assert before is not None
+    assert baseline.verifier is not None
+    ratio, jitter = latency_ratio(after, before), _JITTER_SECONDS / max(before.seconds, 1e-9)
+    is_over = ratio > (1 + limit) * (1 + _LATENCY_NOISE) + jitter
+    if not (is_over and is_judged) or before.is_disturbed or after.is_disturbed:
+        return ratio, min(ratio - 1, limit)
+    if job.is_interrupted:
+        return ratio, ratio - 1
+    job.report(f"It ran at {ratio:.2f}x the latency. Timing it beside the reference.")
+    loader, sample, own = baseline.loader, baseline.verifier.sample, _as_it_came(baseline.reference)
+    with loader.open(file, sample) as new, loader.open(own, sample) as old:
+        seconds = min(_PAIRING_SECONDS, 100 * before.seconds)
+        paired = paired_ratio(new, old, seconds=seconds, threshold=1 + limit)
+    return paired.median, (paired.median if paired.low - 1 > limit + jitter else 1) - 1
+
+
+def _measurement(footprint: Footprint, reference: Footprint, ratio: float) -> Measurement:
+    return Measurement(
+        activation_bytes=activation_bytes(footprint, reference),
+        process_bytes=footprint.process_bytes,
+        latency_seconds=reference.seconds * ratio,
+    )
+
+
+def _meter(reference: Reference) -> Meter:
+    return Meter(is_random=bool(random_nodes(reference.model.ir)))
+
+
+def _as_it_came(reference: Reference) -> OnnxModel:
+    """It holds the same defaults as the file, so that neither is charged for them."""
+    return with_defaults(reference.unfrozen, reference.trained)
+
+
+def _thawed(file: Path, reference: Reference) -> OnnxModel:
+    """Only its declared shapes keep a frozen model that was never measured from smaller sizes."""
+    written = load_model(file)
+    own, dynamic = written.ir.graph, reference.unfrozen.ir.graph
+    shapes = {value.name: value.shape for value in (*dynamic.inputs, *dynamic.outputs)}
+    for value in (*own.inputs, *own.outputs):
+        value.shape = shapes.get(value.name)
+    return written
+
+
+def _leaving_out(defaults: Feeds, runner: Runner) -> Runner:
+    """An input that equals its default is not fed, so that the file's own is what runs."""
+    return lambda inputs: runner(_overrides(feeds, defaults) for feeds in inputs)
+
+
+def _overrides(feeds: Feeds, defaults: Feeds) -> Feeds:
+    def is_default(name: str) -> bool:
+        own, default = feeds[name], defaults.get(name)
+        return default is not None and np.array_equal(own, default, own.dtype.kind == "f")
+
+    return {name: array for name, array in feeds.items() if not is_default(name)}
+
+
+def _unrepeatable(baseline: Baseline, rejection: Rejected) -> Verification:
+    """For a file that fails with no pass applied. Only a reference that varies may be delivered."""
+    if baseline.verifier:
+        try:
+            baseline.verifier.verify(in_onnxruntime(baseline.loader, baseline.reference.unfrozen))
+        except Rejected:
+            reason = f"The model does not give the same answers twice, so it was kept. {rejection}"
+            return Verification(status="skipped", reason=reason)
+    raise InvalidModel(
+        f"{FAILED_AS_WRITTEN} {rejection} This is a fault in lowtide: please report it."
+    )

@@ -1,1 +1,0 @@
-"""The search for a model that can't be run as it is."""
