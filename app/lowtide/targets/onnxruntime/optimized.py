@@ -2,6 +2,9 @@
 
 onnxruntime writes that graph out in the order of execution, with the shapes that it inferred. Most
 values and nodes keep their names, and so get their sizes from the model's own.
+
+A body that no optimizer touched is written out as it came, so its nodes are taken in file order.
+The main graph would be too, unless the session is told to write its weights to a file of their own.
 """
 
 import math
