@@ -122,9 +122,9 @@ def forced_loops(model, sizes, draft):
     """Each region that ends in the first output, and the model with a loop around it."""
     scope = Scope.of(model, sizes)
     root = model.ir.graph.outputs[0].producer()
-    hidden = {node for node in scope.nodes if scope.output_bytes[node] > 64}
+    virtual = {node for node in scope.nodes if scope.output_bytes[node] > 64}
     for along in (*range(len(sizes[root.outputs[0]].shape)), *reductions_of(scope.op(root))):
-        region = grow(scope, root, along, hidden)
+        region = grow(scope, root, along, virtual)
         if region and region.extent.size > region.granule:
             step = region.granule * draft.pick(1, 1, 2, 3, 5)
             step = step if step < region.extent.size else region.granule

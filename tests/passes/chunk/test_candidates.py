@@ -5,9 +5,9 @@ import math
 import pytest
 
 from lowtide.passes.chunk import candidates
-from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.plan import Policy
-from lowtide.passes.chunk.planner import Solved, plan_loops
+from lowtide.passes.chunk.planner import plan_loops
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import rewrite
 from lowtide.passes.chunk.scope import Scope
@@ -24,20 +24,20 @@ def drawn(network, seed):
 def test_every_candidate_gives_the_same_answers():
     draft = Draft(17, 0, dynamic=True)
     subject = subject_of(draft, flat_feed_forward(draft, draft.x("n", "h", 8)))
-    found = find_candidates(*subject.sized(), deadline=NEVER)
+    chunker = Chunker(*subject.sized())
+    found = chunker.search(NEVER)
     assert found
-    for candidate in found:
-        subject.assert_matched_by(candidate.model)
+    for chunking in found:
+        subject.assert_matched_by(chunker.rewrite(chunking).model)
 
 
 def test_the_search_ends_when_its_effort_is_spent(monkeypatch):
-    subject, unlimited, limited = drawn(image_network, 0), Solved(), Solved()
-    everything = find_candidates(*subject.sized(), deadline=NEVER, solved=unlimited)
-    monkeypatch.setattr(candidates, "_MOST_EFFORT", unlimited.effort // 3)
-    some = find_candidates(*subject.sized(), deadline=NEVER, solved=limited)
-    assert limited.effort < unlimited.effort
+    subject = drawn(image_network, 0)
+    everything = Chunker(*subject.sized()).search(NEVER)
+    monkeypatch.setattr(candidates, "_MOST_EFFORT", 20_000)
+    some = Chunker(*subject.sized()).search(NEVER)
     assert some
-    assert all(each.chunking in [other.chunking for other in everything] for each in some)
+    assert some.items() < everything.items()
 
 
 @pytest.mark.slow

@@ -8,12 +8,12 @@ from itertools import product
 import numpy as np
 import pytest
 
-from lowtide.passes.chunk import candidates, fingerprints, forecast, planner
-from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk import candidates, estimator, fingerprints, planner
+from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.cost import estimate
-from lowtide.passes.chunk.forecast import Forecaster
+from lowtide.passes.chunk.estimator import Estimator
 from lowtide.passes.chunk.plan import Policy
-from lowtide.passes.chunk.planner import Solved, plan_loops
+from lowtide.passes.chunk.planner import PlanningMemo, plan_loops
 from lowtide.passes.chunk.rewrite import LoopWriter, rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.solvers.deadline import NEVER
@@ -37,18 +37,22 @@ def described(loops):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4 * SWEEP))
-def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
+def test_plans_and_estimates_equal_those_without_reuse(seed, monkeypatch):
     draft = Draft((17, 24, 11)[seed % 3], seed, dynamic=seed % 4 > 1)
     model, sizes = subject_of(draft, repeating_network(draft, images=seed % 2)).sized()
-    scope, solved = scope_of(model, sizes), Solved()
-    forecaster = Forecaster(model, scope, solved)
+    scope, solved = scope_of(model, sizes), PlanningMemo()
+    estimates = Estimator(model, scope, solved)
     for share, pieces in product((2, 5), (1, 6)):
         keep_bytes = max(scope.output_bytes.values()) // share
         policy = Policy(
-            keep_bytes, keep_bytes // pieces, draft.pick(2, math.inf), draft.pick(0.3, 9)
+            keep_bytes,
+            keep_bytes // pieces,
+            draft.pick(2, math.inf),
+            draft.pick(0.3, 9),
+            share == 5,
         )
-        loops = forecaster.planner.loops(policy)
-        bill, outline = forecaster.forecast(policy, loops)
+        loops = estimates.planner.loops(policy)
+        costs, outline = estimates.estimate(policy, loops)
         with monkeypatch.context() as without_reuse:
             without_reuse.setattr(fingerprints, "_MOST_NODES", 0)
             alone = plan_loops(scope, policy)
@@ -57,7 +61,7 @@ def test_plans_and_forecasts_equal_those_without_reuse(seed, monkeypatch):
             written = rewrite(model, scope, policy, alone)
         assert described(loops) == described(alone)
         assert outline == written.loops
-        assert astuple(bill.total()) == pytest.approx(
+        assert astuple(costs.total()) == pytest.approx(
             astuple(estimate(written.model, written.sizes)), 1e-12
         )
 
@@ -93,7 +97,7 @@ def stack(*changes):
 def test_a_block_is_like_another_up_to_its_weights(change, kinds):
     subject = stack({}, change, {})
     model, sizes = subject.sized()
-    scope, policy, solved = scope_of(model, sizes), Policy(2000, 2000), Solved()
+    scope, policy, solved = scope_of(model, sizes), Policy(2000, 2000), PlanningMemo()
     loops = plan_loops(scope, policy, solved)
     assert (len(solved.found), len(solved.regions)) == (3, kinds)
     subject.assert_matched_by(rewrite(model, scope, policy, loops, solved).model)
@@ -107,13 +111,13 @@ def test_a_deep_model_takes_no_more_solves_than_a_shallow_one(monkeypatch):
         original = getattr(module, name)
         monkeypatch.setattr(module, name, lambda *a, **k: calls.append(name) or original(*a, **k))
 
-    for place in (planner, "grow"), (planner, "_cheapest"), (forecast, "LoopWriter"):
+    for place in (planner, "grow"), (planner, "_cheapest"), (estimator, "LoopWriter"):
         count(*place)
     count(candidates, "rewrite")
 
     def search(layers):
         calls.clear()
-        found = find_candidates(*stack(*[{}] * layers).sized(), deadline=NEVER)
+        found = Chunker(*stack(*[{}] * layers).sized()).search(NEVER).values()
         return sorted(calls), [each.peak_bytes for each in found]
 
     shallow, deep = search(3), search(12)

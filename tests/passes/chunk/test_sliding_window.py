@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 
-from lowtide.passes.chunk.candidates import find_candidates
-from lowtide.passes.chunk.cost import estimate
+from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.region import WITH_SLIDING_WINDOW, grow
-from lowtide.passes.chunk.rehearsal import with_short_steps, written_again
 from lowtide.passes.chunk.rewrite import rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sliding_window import with_sliding_window
+from lowtide.passes.chunk.small_trips import with_short_steps, written_again
 from lowtide.solvers.deadline import NEVER
 from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
 
@@ -82,9 +81,13 @@ def test_a_sliding_window_gives_the_same_answers(seed):
 def test_a_deep_stack_is_cut_to_a_third_for_little_more_work(dynamic, batch):
     subject = dilated_stack(dynamic, batch, 1, 301, 161)
     model, sizes = subject.sized()
-    found = find_candidates(model, sizes, deadline=NEVER)
-    sliding = (each for each in found if WITH_SLIDING_WINDOW in str(each.outline))
-    best = next(each for each in sliding if each.overhead < 0.6)
-    assert best.peak_bytes < estimate(model, sizes).peak_bytes / 3
-    subject.assert_matched_by(best.model)
-    subject.assert_matched_by(written_again(model, sizes, best.outline))
+    chunker = Chunker(model, sizes)
+    own = chunker.baseline
+    rewrites = (
+        chunker.rewrite(chunking)
+        for chunking, cost in chunker.search(NEVER).items()
+        if cost.peak_bytes < own.peak_bytes / 3 and cost.work < 1.6 * own.work
+    )
+    sliding = next(each for each in rewrites if WITH_SLIDING_WINDOW in str(each.loops))
+    subject.assert_matched_by(sliding.model)
+    subject.assert_matched_by(written_again(model, sizes, sliding.loops))

@@ -16,9 +16,9 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import is_view
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.chunk.cost import Estimate, estimate
-from lowtide.passes.chunk.forecast import Forecaster
+from lowtide.passes.chunk.estimator import Estimator
 from lowtide.passes.chunk.plan import Loop, Policy
-from lowtide.passes.chunk.planner import Solved
+from lowtide.passes.chunk.planner import PlanningMemo
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import Rewrite, rewrite
 from lowtide.passes.chunk.scope import Scope
@@ -34,7 +34,7 @@ _GRACE_SECONDS = 2.0
 """Past the deadline, for a search that has found nothing yet."""
 
 _REWRITING_EFFORT = 60
-"""For each node of a model that is cloned and costed as a whole. See `Solved.effort`."""
+"""For each node of a model that is cloned and costed as a whole. See `PlanningMemo.effort`."""
 
 _MOST_OVERHEAD = 1.0
 """The search does not go on from a policy with more overhead to tighter ones."""
@@ -69,10 +69,12 @@ class _Proposal:
 class _Variant:
     """The model as it was given, or as it was prepared. Each has its own policies."""
 
-    def __init__(self, model: OnnxModel, sizes: Sizes, solved: Solved, is_prepared: bool) -> None:
+    def __init__(
+        self, model: OnnxModel, sizes: Sizes, solved: PlanningMemo, is_prepared: bool
+    ) -> None:
         self.is_prepared = is_prepared
         self._model, self._scope, self._solved = model, Scope.of(model, sizes), solved
-        self._forecaster = Forecaster(model, self._scope, solved)
+        self._estimator = Estimator(model, self._scope, solved)
         has_ranks = all(tensor.has_proven_rank for tensor in sizes.tensors.values())
         self._is_flat = has_ranks and not any(map(bodies, self._scope.nodes))
         self._proposals: dict[Hashable, _Proposal] = {}
@@ -80,7 +82,7 @@ class _Variant:
 
     @cached_property
     def baseline(self) -> Estimate:
-        return self._forecaster.bill.total()
+        return self._estimator.costs.total()
 
     def seeds(self) -> list[Policy]:
         """One policy for each size class, the loosest first."""
@@ -107,8 +109,8 @@ class _Variant:
         key = (tuple(map(_identity, loops)), _nesting(loops, policy) if self._is_flat else policy)
         if key not in self._proposals:
             if self._is_flat:
-                bill, outline = self._forecaster.forecast(policy, loops)
-                self._proposals[key] = _Proposal(policy, bill.total(), outline)
+                costs, outline = self._estimator.estimate(policy, loops)
+                self._proposals[key] = _Proposal(policy, costs.total(), outline)
             else:  # Only writing finds the loops in the model's own bodies, and those with an If.
                 written = self.rewrite(policy)
                 cost = estimate(written.model, written.sizes)
@@ -120,7 +122,7 @@ class _Variant:
         return rewrite(self._model, self._scope, policy, self._loops(policy), self._solved)
 
     def _loops(self, policy: Policy) -> list[Loop]:
-        loops = self._forecaster.planner.loops(policy)
+        loops = self._estimator.planner.loops(policy)
         most_bytes = self.baseline.inner_bytes
         is_useless = any(_captured_bytes(self._scope, loop) > most_bytes for loop in loops)
         return [] if is_useless else loops
@@ -142,7 +144,7 @@ class Chunker:
     """Searches one model's policies, and rewrites it by any of them."""
 
     def __init__(self, model: OnnxModel, sizes: Sizes) -> None:
-        self._model, self._sizes, self._solved = model, sizes, Solved()
+        self._model, self._sizes, self._solved = model, sizes, PlanningMemo()
         self._plain = _Variant(model, sizes, self._solved, is_prepared=False)
 
     @property

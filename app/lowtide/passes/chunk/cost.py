@@ -41,7 +41,7 @@ class Estimate:
     """The number of nodes in the model, those in bodies included."""
 
 
-class Item(NamedTuple):
+class NodeCost(NamedTuple):
     """What one node of the main graph costs. A constant is no step of a run."""
 
     reads: tuple[str, ...]
@@ -55,10 +55,10 @@ class Item(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Bill:
+class CostBreakdown:
     """A model's costs node by node, so that those of a part can be exchanged."""
 
-    items: tuple[Item, ...]
+    items: tuple[NodeCost, ...]
     values: Mapping[str, Value]
     outputs: tuple[str, ...]
 
@@ -81,23 +81,23 @@ class Bill:
 
 
 def estimate(model: OnnxModel, sizes: Sizes) -> Estimate:
-    return itemized(model, sizes).total()
+    return cost_breakdown(model, sizes).total()
 
 
-def itemized(model: OnnxModel, sizes: Sizes) -> Bill:
+def cost_breakdown(model: OnnxModel, sizes: Sizes) -> CostBreakdown:
     env = sizes.env(model.ir.graph)
     graph = lower(model, env)
     steps = {step.name: replace(step, after=()) if step.after else step for step in graph.nodes}
 
-    def item(node: ir.Node) -> Item:
+    def item(node: ir.Node) -> NodeCost:
         step = steps.get(str(node.name))
         read = step.inputs if step else tuple(map(name_of, reads(node)))
         made = tuple(map(name_of, results_of(node)))
         planned = step.cost if step else cost(node, env)
         work, nodes = node_work(node, env, sizes), list(with_nested(node))
-        return Item(read, made, step, planned, work, _prepared_bytes(nodes, sizes), len(nodes))
+        return NodeCost(read, made, step, planned, work, _prepared_bytes(nodes, sizes), len(nodes))
 
-    return Bill(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
+    return CostBreakdown(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
 
 
 def _prepared_bytes(nodes: list[ir.Node], sizes: Sizes) -> int:

@@ -26,7 +26,7 @@ _MOST_REPEATED_WORK = 3.0
 
 _SIZING_EFFORT = 3
 _GROWING_EFFORT = 30
-"""For each member of a region. See `Solved.effort`."""
+"""For each member of a region. See `PlanningMemo.effort`."""
 
 
 class _Choice(NamedTuple):
@@ -39,7 +39,7 @@ class _Choice(NamedTuple):
 
 
 @dataclass
-class Solved:
+class PlanningMemo:
     """Memoizes planning by kind of cone, for all policies and all graphs of one search."""
 
     kinds: Numbering = field(default_factory=Numbering)
@@ -61,14 +61,14 @@ class _Site(NamedTuple):
     work: float
 
 
-def plan_loops(scope: Scope, policy: Policy, solved: Solved | None = None) -> list[Loop]:
-    return Planner(scope, solved or Solved()).loops(policy)
+def plan_loops(scope: Scope, policy: Policy, solved: PlanningMemo | None = None) -> list[Loop]:
+    return Planner(scope, solved or PlanningMemo()).loops(policy)
 
 
 class Planner:
     """Plans one graph under any number of policies."""
 
-    def __init__(self, scope: Scope, solved: Solved) -> None:
+    def __init__(self, scope: Scope, solved: PlanningMemo) -> None:
         self._scope, self._solved = scope, solved
         self._virtual_nodes = cache(partial(virtual_nodes, scope))
         self._widest_behind = cache(partial(widest_behind, scope))

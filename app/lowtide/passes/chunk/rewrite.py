@@ -10,7 +10,7 @@ from lowtide.graph.onnx.symbolic import Guards
 from lowtide.passes.chunk.builder import SizedBuilder
 from lowtide.passes.chunk.guards import Check, GuardWriter, with_fallback
 from lowtide.passes.chunk.plan import Loop, Policy
-from lowtide.passes.chunk.planner import Solved, plan_loops
+from lowtide.passes.chunk.planner import PlanningMemo, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
@@ -20,7 +20,7 @@ from lowtide.passes.onnx_program import LoopSummary
 MOST_NESTING = 3
 
 _WRITING_EFFORT = 120
-"""For each node that is written, and then costed. See `Solved.effort`."""
+"""For each node that is written, and then costed. See `PlanningMemo.effort`."""
 
 _NODES_AROUND_A_LOOP = 10
 
@@ -39,13 +39,13 @@ def rewrite(
     scope: Scope,
     policy: Policy,
     loops: list[Loop],
-    solved: Solved | None = None,
+    solved: PlanningMemo | None = None,
 ) -> Rewrite:
     """`loops` were planned on `scope`, which is the main graph's."""
     clone, sizes = clone_model(model), scope.sizes.copy()
     counterparts = dict(zip(scope.nodes, clone.ir.graph, strict=True))
     moved = [loop.onto(counterparts) for loop in loops]
-    writer = LoopWriter(clone.ir.graph, sizes, scope.opset, solved or Solved())
+    writer = LoopWriter(clone.ir.graph, sizes, scope.opset, solved or PlanningMemo())
     return Rewrite(clone, sizes, writer.write(policy, moved))
 
 
@@ -56,7 +56,7 @@ class LoopWriter:
     graph: ir.Graph
     sizes: Sizes
     opset: int
-    solved: Solved
+    solved: PlanningMemo
     levels: int = MOST_NESTING
     computes_guards: bool = True
     """An excerpt lacks the values that guards read, and captures their outcome instead."""

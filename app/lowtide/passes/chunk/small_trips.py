@@ -70,9 +70,9 @@ def _axes(loops: Sequence[LoopSummary]) -> set[tuple[int, str]]:
 
 
 def _loop_like(scope: Scope, root: ir.Node, like: LoopSummary) -> Loop | None:
-    hidden = {node for node in scope.nodes if node is not root and scope.output_bytes[node]}
+    virtual = {node for node in scope.nodes if node is not root and scope.output_bytes[node]}
     for way in ways_of(scope, root):
-        region = grow(scope, root, way, hidden)
+        region = grow(scope, root, way, virtual)
         if region and WITH_SLIDING_WINDOW in like.along:
             region = with_sliding_window(scope, region)
         if region and region.direction == like.along and len(region.members) >= like.nodes:
