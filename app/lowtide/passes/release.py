@@ -3,12 +3,12 @@
 By default it holds two to four times the live bytes, for two reasons:
 
 - From the second run on it allocates one block for all tensors, beside what the first run took.
-  It skips that for a body that captures a value of unknown rank. So the model's nodes move into a
-  branch of an If that is always taken, and each loop's body captures such a value too.
+  It skips that for a body that captures something other than a tensor. So the model's nodes move
+  into a branch of an If that is always taken, and that and each loop's body read an empty sequence.
 - It keeps a dead tensor's buffer for the next tensor that it knows will have the same shape. So,
-  with `hide_shapes`, shapes pass through that same value and can't be inferred.
+  with `hide_shapes`, a run-time zero is added to shapes, so that it can't infer them.
 
-The value is a zero out of a one-trip Loop, which onnxruntime neither folds nor gives a shape.
+That zero, which also decides the If, comes out of a one-trip Loop, which onnxruntime does not fold.
 
 Precondition: `release_obstacle` finds none.
 Postcondition: the same interface and the same function. Large weights stay outside the If, where
@@ -27,7 +27,7 @@ from lowtide.graph.onnx.costs import flops
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import constant_values, is_operator, reads
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
-from lowtide.graph.onnx.structure import FreshNames, bodies, real_inputs
+from lowtide.graph.onnx.structure import FreshNames, real_inputs
 from lowtide.passes.base import Applied, Constraints, Inapplicable, Pass, Proposal
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import bring_weights_near
@@ -35,6 +35,7 @@ from lowtide.passes.control_deps import resize_sizes
 from lowtide.passes.edits import redirect, replacement_for
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 
+_SEQUENCES_OPSET = 11
 _IF_GIVES_SEQUENCES_OPSET = 13
 
 _INSIDE_BYTES = 1 << 13
@@ -65,9 +66,8 @@ class Release(Pass[OnnxProgram, bool]):
 
 
 def _is_convolutional(sized: SizedModel) -> bool:
-    """Such a model needs its shapes for the fast layout and the fusions of its convolutions."""
-    steps = (node for node in sized.model.ir.graph.all_nodes() if not bodies(node))
-    work = {node: flops(node, sized.env) for node in steps}
+    """Convolutions need shapes for their fusions. Those in a loop keep the shapes of its slices."""
+    work = {node: flops(node, sized.env) for node in sized.model.ir.graph}
     convolutions = (node for node in work if is_operator(node, "Conv", "ConvTranspose"))
     return sum(work[node] for node in convolutions) > sum(work.values()) / 2
 
@@ -112,13 +112,13 @@ def release(model: OnnxModel, *, hide_shapes: bool = False) -> OnnxModel:
     branch = ir.Graph([], [], nodes=own_nodes, name=build.names.like("model"))
     zero = _opaque_zero(build)
     graph.extend(build.taken())
-    for body in own_bodies:
-        _capture(body, zero)
     _move_small_weights(graph, branch)
     if hide_shapes:
         _hide_reshaped(branch, zero, constants)
         _hide_resized(branch, zero, constants)
         _hide_inputs(zero, real_inputs(model.ir), before=own_nodes[0])
+    if opset_of(model) >= _SEQUENCES_OPSET:
+        _capture_sequence(graph, [branch, *own_bodies], build)
     _wrap(graph, branch, zero, closing)
     bring_weights_near(model.ir)
     return model
@@ -213,11 +213,12 @@ def _opaque_zero(build: TermBuilder) -> Term:
     return build.op("Loop", *map(np.array, (1, True, 0)), body=body)
 
 
-def _capture(body: ir.Graph, zero: Term) -> None:
-    """Makes the body read the zero, which turns off its memory pattern."""
-    build = zero.build.nested()
-    build.op("Neg", zero)
-    body.extend(build.nodes)
+def _capture_sequence(graph: ir.Graph, readers: list[ir.Graph], build: TermBuilder) -> None:
+    sequence = build.emit("SequenceEmpty")
+    graph.extend(build.taken())
+    for body in readers:
+        build.emit("SequenceLength", sequence)
+        body.extend(build.taken())
 
 
 def _hide_reshaped(branch: ir.Graph, zero: Term, constants: Set[ir.Value]) -> None:

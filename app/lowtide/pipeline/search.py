@@ -123,7 +123,8 @@ class Search(Generic[ProgramT]):
     def overhead(self, candidate: Candidate[ProgramT]) -> float:
         if candidate not in self._overheads:
             with blaming(candidate.name):
-                self._overheads[candidate] = overhead = self.target.overhead(candidate.program)
+                overhead = self.target.overhead(candidate.program, self._aim.max_overhead)
+            self._overheads[candidate] = overhead
             memory = format_bytes(int(self.estimate(candidate).memory_bytes))
             self.job.report(f"Candidate {len(self._overheads)}: {memory}, {overhead:+z.0%} time.")
         return self._overheads[candidate]

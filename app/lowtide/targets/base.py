@@ -83,8 +83,8 @@ class Target(ABC, Generic[ProgramT]):
         """A rough estimate of what a proposal for `program` would make, without applying it."""
         return Metrics(forecast.peak_bytes, forecast.planned_overhead)
 
-    def overhead(self, program: ProgramT) -> float:
-        """The target's best figure, which may take timing. Only the leaders are asked about."""
+    def overhead(self, program: ProgramT, limit: float) -> float:
+        """A closer look at whether a leader keeps to the limit, which may take timing."""
         return self.estimate(program).overhead
 
     def aim(self, goal: Goal) -> Goal:

@@ -28,6 +28,7 @@ _OVERHEAD_MARGIN = 0.02
 """Of the rewritten model's latency."""
 
 _TIMING_ERROR = 0.1
+_TIMINGS = 2
 
 _MEMORY_NOISE = 0.03
 _MEMORY_NOISE_BYTES = 1 << 19
@@ -70,10 +71,14 @@ class OnnxRuntime(Target[OnnxProgram]):
             program.sized.analysis(small_overhead).of_nodes(forecast.added_nodes),
         )
 
-    def overhead(self, program: OnnxProgram) -> float:
-        """The cost model decides, so that noise can't. Timing overrules it if it is clearly low."""
-        least = (1 + self._latency.timed_overhead(program)) / (1 + _TIMING_ERROR) - 1
-        return max(self._latency.modelled_overhead(program), least)
+    def overhead(self, program: OnnxProgram, limit: float) -> float:
+        """The cost model decides, so that noise can't. Timing can only veto, and must insist."""
+        modelled, least = self._latency.modelled_overhead(program), math.inf
+        for attempt in range(_TIMINGS if modelled <= limit else 0):
+            timed = self._latency.timed_overhead(program, afresh=attempt > 0)
+            if (least := min(least, (1 + timed) / (1 + _TIMING_ERROR) - 1)) <= limit:
+                return modelled
+        return modelled if math.isinf(least) else least
 
     def aim(self, goal: Goal) -> Goal:
         """A reference that was measured within the budget needs no margin, and no rewrite."""

@@ -73,8 +73,11 @@ class LatencyModel:
         )
         return (own / reference - 1 if reference else 0.0) + _WRAPPING_OVERHEAD * bool(program.wrap)
 
-    def timed_overhead(self, program: OnnxProgram) -> float:
+    def timed_overhead(self, program: OnnxProgram, *, afresh: bool = False) -> float:
         """The modelled one if the rewrite has no loop, or the reference is too slow to profile."""
+        if afresh:
+            self._trip_seconds.clear()
+            vars(self).pop("_profile", None)
         if not program.loops or not (profile := self._profile):
             return self.modelled_overhead(program)
         sized, known = program.sized, self._reference.flat.analysis(_modelled)
