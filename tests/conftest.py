@@ -5,6 +5,7 @@ import shutil
 from itertools import count
 from pathlib import Path
 from tempfile import mkdtemp
+from unittest.mock import patch
 
 import pytest
 
@@ -19,6 +20,13 @@ _TEST_NUMBERS = count()
 def pytest_runtest_setup():
     """A data folder for each test, set ahead of its fixtures: none may find another's plans."""
     os.environ["LOWTIDE_DATA_DIR"] = str(_DATA / str(next(_TEST_NUMBERS)))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _one_core_for_each_job():
+    """The other cores run other tests. A job in this process gets more only if it asks."""
+    with patch("lowtide.pipeline.job.usable_cores", return_value=1):
+        yield
 
 
 def pytest_unconfigure():

@@ -23,7 +23,7 @@ from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.graph.plans import Plan
-from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.fuse.codegen import write_model
 from lowtide.passes.fuse.flat import flatten
@@ -65,10 +65,10 @@ def _stages(path: Path) -> Iterator[str]:
     lower(model, env)
     yield "lower"
     flat = inlined(model)
-    sizes = Sizes.of(flat.ir, inputs)
-    candidates = find_candidates(flat, sizes, deadline=NEVER)
+    chunker = Chunker(flat, Sizes.of(flat.ir, inputs))
+    estimates = chunker.search(NEVER)
     yield "chunk"
-    chunked = min(candidates, key=lambda candidate: candidate.planned_overhead).model
+    chunked = chunker.rewrite(min(estimates, key=lambda each: estimates[each].planned_cost)).model
     yield "loops"
     released = release(chunked, hide_shapes=True)
     yield "release"

@@ -16,7 +16,7 @@ from benchmarks.suite import Column, Folders, Suite, code
 if TYPE_CHECKING:
     import onnx
 
-_SEARCH = ("chunk", "measure", "pin", "fuse", "compare", "order", "recompute", "pack")
+_SEARCH = ("chunk", "release", "fuse", "order", "recompute", "pin", "pack", "estimate", "advise")
 
 Twins = tuple[Path, Path]
 """A graph, and the same with every inner name and every float weight changed."""
@@ -42,7 +42,7 @@ def _measure(
 
 
 def _gpt2(folders: Folders, scratch: Path) -> Twins:
-    from tests.pipeline.cache.checkpoints import renamed
+    from tests.pipeline.checkpoints import renamed
 
     graph = unpublished_graph(folders, "gpt2")
     twin, _ = renamed(json.loads(gzip.decompress(graph.read_bytes())))
@@ -62,7 +62,7 @@ def _transformer(_: Folders, scratch: Path) -> Twins:
 
 
 def _checkpoints(model: "onnx.ModelProto", scratch: Path) -> Twins:
-    from tests.pipeline.cache.checkpoints import fine_tuned
+    from tests.pipeline.checkpoints import fine_tuned
 
     twin, _ = fine_tuned(model)
     (first := scratch / "first.onnx").write_bytes(model.SerializeToString())

@@ -5,7 +5,7 @@ import pytest
 from lowtide.graph.fingerprint import buffer_list_hash, cost_graph_hash
 from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.formats.cost_json import read_cost_graph
-from tests.pipeline.cache.checkpoints import renamed
+from tests.pipeline.checkpoints import renamed
 from tests.pipeline.graphs import branches
 
 CHANGES = {

@@ -1,11 +1,16 @@
 """Models whose peak is many tensors and not one, so that a schedule can lower it."""
 
+import math
+
 import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
+from lowtide.passes.order import best_order
+from lowtide.passes.recompute import search_schedule
+from lowtide.solvers.effort import Effort
 from tests.onnx_models import Sketch, saved
 
 WIDTH = 16
@@ -55,3 +60,9 @@ def loaded(model, folder, rows):
     model = load_model(saved(model, folder))
     inputs = {"x": TensorInfo(ir.DataType.FLOAT, (rows, WIDTH))}
     return model, inputs, infer_shapes(model.ir, inputs)
+
+
+def recomputing(graph):
+    """The schedule with the lowest peak that a brief search finds."""
+    limits = {"budget_bytes": None, "max_overhead": math.inf, "effort": Effort(iterations=100_000)}
+    return search_schedule(graph, best_order(graph), **limits).schedule

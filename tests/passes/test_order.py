@@ -8,7 +8,7 @@ from hypothesis import given
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed
-from lowtide.passes.order import _searched, arena_orders, best_order
+from lowtide.passes.order import _searched, best_order, good_orders
 from lowtide.solvers import segments
 from lowtide.solvers.effort import Effort
 from tests.graph.examples import cost_graphs, seeded
@@ -77,7 +77,7 @@ def test_the_search_matches_brute_force(in_place):
         last = graph.nodes[-1]
         closing = Node("end", "op", (last.name,), (), 1.0, after=listed(graph))
         closed = replace(graph, nodes=(*graph.nodes, closing))
-        orders = arena_orders(closed, Effort(), in_place=in_place)
+        orders = good_orders(closed, Effort(), in_place=in_place)
         least = min(peak_of(closed, (*order, "end"), in_place) for order in all_orders(graph))
         assert min(peak_of(closed, order, in_place) for order in orders) == least, seed
 

@@ -1,5 +1,4 @@
 import json
-import math
 
 import onnx
 import onnxruntime as ort
@@ -15,16 +14,9 @@ from lowtide.passes import pin as pin_module
 from lowtide.passes.order import best_order
 from lowtide.passes.ort_order import peak_in, runtime_order
 from lowtide.passes.pin import pin
-from lowtide.passes.recompute import recompute
 from lowtide.runtime.ort.session import Session
-from lowtide.solvers.deadline import NEVER
 from tests.onnx_models import Sketch, assert_same_answers
-from tests.passes.branchy_models import WIDTH, feeds, loaded, long_lived, running_sum
-
-
-def recomputing(graph):
-    limits = {"budget_bytes": None, "max_overhead": math.inf, "deadline": NEVER}
-    return recompute(graph, best_order(graph), **limits)
+from tests.passes.branchy_models import WIDTH, feeds, loaded, long_lived, recomputing, running_sum
 
 
 def pinned_file(original, folder, choose, rows=8):
@@ -49,7 +41,7 @@ def observed(path, folder, inputs):
 
 def run_bytes(path, rows):
     with Session(path, feeds(rows), threads=1, timeout_seconds=60) as session:
-        return session.footprint().run_bytes
+        return session.measure()[0].run_bytes
 
 
 @st.composite

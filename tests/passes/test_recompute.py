@@ -8,16 +8,18 @@ from hypothesis import strategies as st
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, overhead
-from lowtide.passes.recompute import recompute
+from lowtide.passes.recompute import search_schedule
 from lowtide.solvers.deadline import NEVER, Deadline
+from lowtide.solvers.effort import Effort
 from tests.graph.examples import cost_graphs, seeded, training_chain
 
 CHAIN = training_chain(36)
 
 
 def solve(graph, budget_bytes=None, max_overhead=math.inf, deadline=NEVER):
-    limits = {"budget_bytes": budget_bytes, "max_overhead": max_overhead, "deadline": deadline}
-    return recompute(graph, listed(graph), **limits)
+    limits = {"budget_bytes": budget_bytes, "max_overhead": max_overhead}
+    effort = Effort(deadline, iterations=100_000)
+    return search_schedule(graph, listed(graph), effort=effort, **limits).schedule
 
 
 def peak(graph, schedule):

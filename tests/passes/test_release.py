@@ -87,7 +87,7 @@ def test_onnxruntime_holds_much_less(tmp_path):
     for path in paths:
         feeds = {"input_ids": ids, "attention_mask": ids}
         with Session(path, feeds, threads=1, timeout_seconds=60) as session:
-            held.append(session.footprint().run_bytes)
+            held.append(session.measure()[0].run_bytes)
     assert held[1] < 0.75 * held[0]
 
 

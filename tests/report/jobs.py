@@ -8,7 +8,7 @@ from unittest.mock import patch
 import lowtide
 from lowtide.contract.options import Options
 from lowtide.contract.results import Measured, MeasuredPoint, Measurement
-from lowtide.pipeline import writing
+from lowtide.pipeline import artifacts
 from tests import onnx_models
 from tests.pipeline.graphs import saved
 
@@ -19,7 +19,7 @@ def reported(folder, content, **options):
     """What the job's page was made from. The page is `folder / "out/report.html"`."""
     is_text = isinstance(content, str | dict)
     path = saved(folder, content) if is_text else onnx_models.saved(content, folder)
-    with patch.object(writing, "render_page", wraps=writing.render_page) as render:
+    with patch.object(artifacts, "render_page", wraps=artifacts.render_page) as render:
         lowtide.optimize(path, folder / "out", **{"iterations": 2000, "cache": False} | options)
     return render.call_args.args[0]
 

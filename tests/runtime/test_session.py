@@ -39,16 +39,16 @@ def start(path, sample=X, timeout_seconds=60):
 
 
 def child_of(process):
-    (child,) = (c for c in process.children() if "lowtide.runtime.ort.child" in c.cmdline())
-    return child
+    """The latest. The one that runs small models may be alive from earlier tests."""
+    children = (c for c in process.children() if "lowtide.runtime.ort.child" in c.cmdline())
+    return max(children, key=psutil.Process.create_time)
 
 
 def test_footprint_sees_a_tensor_of_known_size_and_outputs_outlive_the_session(tmp_path):
     with start(write(tmp_path, FILL), {"n": np.array([16 * MIB])}) as session:
-        footprint = session.footprint()
-        (output,) = session.run()
+        footprint, (output,) = session.measure()
         with pytest.raises(RuntimeError, match="has not run yet"):
-            session.footprint()
+            session.measure()
     assert 63 * MIB < footprint.run_bytes < 80 * MIB
     assert footprint.process_bytes > footprint.run_bytes + footprint.loaded_bytes
     assert output.shape == (16 * MIB,)

@@ -11,7 +11,7 @@ from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.weights import replace_tensors
 from tests.graph.textual import parse
 from tests.onnx_models import Sketch, saved
-from tests.pipeline.cache.checkpoints import fine_tuned
+from tests.pipeline.checkpoints import fine_tuned
 
 FLOAT = onnx.TensorProto.FLOAT
 

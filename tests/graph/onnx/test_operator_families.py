@@ -7,7 +7,7 @@ import pytest
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.solvers.deadline import NEVER
 from tests.onnx_models import Sketch, assert_same_answers, saved, session
@@ -71,7 +71,9 @@ def test_a_loop_goes_through_onnxruntimes_own_operators(tmp_path, name):
     model = s.model(s.ReduceMax(wide, axes=[2]), domains=[MICROSOFT])
     found, env = loaded(model, tmp_path)
     sizes = Sizes.of(found.ir, {value.name: env[value] for value in found.ir.graph.inputs})
-    best = find_candidates(found, sizes, deadline=NEVER)[0]
-    assert best.peak_bytes < 4 * 2 * 256 * 48
+    chunker = Chunker(found, sizes)
+    (chunking, estimate), *_ = chunker.search(NEVER).items()
+    best = chunker.rewrite(chunking)
+    assert estimate.peak_bytes < 4 * 2 * 256 * 48
     x = s.random.normal(size=(2, 256, 2)).astype(np.float32)
     assert_same_answers(model, save_model(best.model, tmp_path / "out"), {"x": x})

@@ -25,7 +25,6 @@ from lowtide.passes.fuse.codegen import write_model
 from lowtide.passes.fuse.flat import flatten
 from lowtide.passes.fuse.fusion import fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
-from lowtide.pipeline.onnx.for_arena import fusing
 from lowtide.solvers.deadline import NEVER
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "own": 1]>\n'
@@ -250,11 +249,11 @@ def test_fusion_that_would_raise_the_arena_is_set_aside(tmp_path, monkeypatch):
     text = """sum (float[n, 64] x) => (float[n, 64] y) {
         a = Softmax(x) b = LogSoftmax(x) ab = Add(a, b)
         c = Hardmax(x) abc = Add(ab, c) d = Softmax<axis = -1>(x) y = Add(abc, d) }"""
-    monkeypatch.setattr(fusing, "_MOST_INPUTS", (16,))
+    monkeypatch.setattr("lowtide.passes.fuse._MOST_INPUTS", (16,))
     result, fall_bytes = with_and_without(saved(text, tmp_path), rows())
     assert fall_bytes == 0
     assert "fuse" not in result.strategy.applied
-    assert any("the fused model" in stage.summary for stage in result.stages)
+    assert "saved no memory" in {stage.name: stage.summary for stage in result.stages}["fuse"]
 
 
 @pytest.mark.slow
@@ -263,7 +262,8 @@ def test_a_fused_model_with_other_answers_gives_way_to_the_unfused(tmp_path, mon
 
     flat = flatten(wrong, sizer(rows()))
     monkeypatch.setattr(
-        fusing, "write_model", lambda *_: write_model(flat, fuse(flat, most_inputs=2), ())
+        "lowtide.passes.fuse.write_model",
+        lambda *_: write_model(flat, fuse(flat, most_inputs=2), ()),
     )
     result, fall_bytes = with_and_without(saved(DIAMOND, tmp_path), rows(), max_overhead="50%")
     assert (fall_bytes, result.recomputed_edges) == (0, [])

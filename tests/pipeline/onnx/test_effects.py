@@ -13,7 +13,7 @@ from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
-from lowtide.passes.chunk.candidates import find_candidates
+from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.fuse.codegen import write_model
 from lowtide.passes.fuse.flat import flatten
@@ -21,11 +21,10 @@ from lowtide.passes.fuse.fusion import fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import pin
-from lowtide.passes.recompute import recompute
 from lowtide.passes.simplify import simplify
 from lowtide.solvers.deadline import NEVER
 from tests.onnx_models import Sketch, saved
-from tests.passes.branchy_models import WIDTH, loaded
+from tests.passes.branchy_models import WIDTH, loaded, recomputing
 
 pytestmark = pytest.mark.slow
 
@@ -87,18 +86,16 @@ def draws(model):
 def rewrites(model, inputs):
     yield simplify(model, {}, merge_large=True).model
     env = infer_shapes(model.ir, inputs)
-    sizes = Sizes.of(model.ir, inputs)
-    for each in find_candidates(model, sizes, deadline=NEVER.within(0.3))[:3]:
-        yield each.model
+    chunker = Chunker(model, Sizes.of(model.ir, inputs))
+    for each in list(chunker.search(NEVER.within(0.3)))[:3]:
+        yield chunker.rewrite(each).model
     flat = flatten(model, lambda each: infer_shapes(each.ir, inputs))
     cloner = Cloner(flat)
     limits = Limits({"long_term": 0, "short_term": 0}, None, math.inf, NEVER.within(0.3))
     fused = recompute_edges(fuse(flat, most_inputs=16), cloner, limits)
     yield write_model(flat, fused.fused, cloner.orderable)
     graph = lower(model, env)
-    order = best_order(graph)
-    again = recompute(graph, order, budget_bytes=None, max_overhead=math.inf, deadline=NEVER)
-    for schedule in (order, again):
+    for schedule in (best_order(graph), recomputing(graph)):
         yield apply_schedule(model, schedule)
         yield pin(model, env, schedule).model
 

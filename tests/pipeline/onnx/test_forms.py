@@ -105,4 +105,4 @@ def test_mapped_weights_do_not_count_as_activations(tmp_path):
     onnx.save(s.model(y), tmp_path / "net.onnx", save_as_external_data=True, location="weights")
     ids = {"ids": np.arange(256) * 32}
     with Session(tmp_path / "net.onnx", ids, threads=1, timeout_seconds=60) as session:
-        assert session.footprint().run_bytes < 12 << 20
+        assert session.measure()[0].run_bytes < 12 << 20

@@ -1,11 +1,11 @@
 """A file with quirks gives the clean file's result. onnxruntime is the judge of its answers."""
 
+import math
 from functools import cache
 
 import numpy as np
 import onnx
 import pytest
-from lowtide.pipeline.onnx.chunking import propose_chunks
 from onnx import helper, numpy_helper
 
 import lowtide
@@ -13,10 +13,14 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
 from lowtide.contract.running import RunOptions
 from lowtide.graph.onnx.files import load_model, save_model
+from lowtide.passes.base import Constraints
+from lowtide.passes.chunk import Chunk
+from lowtide.passes.onnx_program import OnnxProgram
 from lowtide.passes.release import release, release_obstacle
-from lowtide.pipeline.job import Context
+from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import size_model
 from lowtide.pipeline.run.outputs import run_to_file
+from lowtide.solvers.effort import Effort
 from tests.graph.onnx.quirks import QUIRKS, attention, convolutions, tensor, with_quirks
 from tests.onnx_models import Sketch, saved, session
 
@@ -46,8 +50,9 @@ def arrays_of(case, shape=None):
 
 def sized(case, folder):
     options = Options(shapes={name: array.shape for name, array in arrays_of(case).items()})
-    context = Context(saved(case.model, folder), options, scratch=folder, output=folder)
-    return context, size_model(context, context.source.graph)
+    job = Job(options, scratch=folder, output=folder)
+    job.read(saved(case.model, folder))
+    return job, size_model(job, job.source.graph)
 
 
 def interface(model):
@@ -90,13 +95,13 @@ def clean_answers(base):
 def test_a_quirk_changes_neither_the_peak_nor_the_interface_nor_the_answers(tmp_path, name):
     base = convolutions if name in ("empty_optionals", "sparse_weights") else attention
     case = with_quirks(base, name)
-    context, subject = sized(case, tmp_path)
+    job, reference = sized(case, tmp_path)
     largest_bytes = 4 * (2 * 512 * 512 if base is attention else 32 * 128 * 96)
-    assert subject.peak_bytes(subject.model) == pytest.approx(2 * largest_bytes, rel=0.02)
+    assert reference.peak_bytes == pytest.approx(2 * largest_bytes, rel=0.02)
 
-    path = save_model(subject.model, tmp_path / "out")
+    path = save_model(reference.model, tmp_path / "out")
     if name in CORRECTED:
-        assert CORRECTED[name] in " ".join(context.warnings)
+        assert CORRECTED[name] in " ".join(job.warnings)
     else:
         assert interface(onnx.load(path)) == interface(case.model)
     if name in NOT_RUNNABLE:
@@ -126,11 +131,13 @@ def test_a_quirk_changes_neither_the_peak_nor_the_interface_nor_the_answers(tmp_
 )
 def test_quirks_together_are_chunked_and_released_like_the_clean_file(tmp_path, base, names):
     case = with_quirks(base, names)
-    context, subject = sized(case, tmp_path)
-    best = propose_chunks(context, subject)[0].model
-    assert subject.peak_bytes(best) < subject.peak_bytes(subject.model) / 8
-    assert release_obstacle(best) is None
-    path = save_model(release(best, hide_shapes=True), tmp_path / "out")
+    job, reference = sized(case, tmp_path)
+    start = OnnxProgram(sized=reference)
+    lowest, *_ = Chunk().propose(start, Constraints(None, math.inf, Effort(), job.options, set()))
+    chunked = Chunk().apply(start, lowest.parameters).program
+    assert chunked.peak_bytes < start.peak_bytes / 8
+    assert release_obstacle(chunked.model) is None
+    path = save_model(release(chunked.model, hide_shapes=True), tmp_path / "out")
     assert_drop_in(case, path, [case.shape, case.other_shape])
 
 
@@ -162,7 +169,11 @@ def test_a_model_with_a_map_input_is_chunked_without_a_whole_run(tmp_path):
 
 
 def test_a_batch_is_not_split_beside_a_sequence(tmp_path):
-    case = with_quirks(attention, "sequence_input")
+    case = attention()
+    offsets = helper.make_sequence_type_proto(tensor(shape=[1]))
+    case.takes("offsets", offsets, lambda _: [np.zeros(1, "f")])
+    count = case.add("SequenceLength", ["offsets"], "count")
+    case.returns(count, tensor(onnx.TensorProto.INT64, []))
     loss = case.add("ReduceMean", [case.graph.output[0].name], "loss", keepdims=0)
     case.returns(loss, tensor(shape=[]))
     path, sample = saved(case.model, tmp_path), arrays_of(case, (2, 4, 8))

@@ -1,23 +1,25 @@
 """The plan cache on ONNX models: each hit is held to onnxruntime on the new checkpoint."""
 
 import re
-from dataclasses import replace
 from unittest.mock import Mock
 
 import pytest
-from lowtide.pipeline.onnx.for_arena import fusing, placing
-from lowtide.pipeline.onnx.for_runtime import rematch, rescheduling
-from lowtide.pipeline.onnx.profiler import Profiler
 
 import lowtide
-from lowtide.pipeline.onnx import chunking
+from lowtide.passes.chunk import Chunk
+from lowtide.passes.fuse import Fuse
+from lowtide.passes.order import Order
+from lowtide.passes.pack import Pack
+from lowtide.passes.pin import Pin
+from lowtide.passes.recompute import Recompute
+from lowtide.pipeline.onnx import driver
 from lowtide.pipeline.onnx.verify import Rejected
 from lowtide.pipeline.plan_store import FolderStore
-from lowtide.runtime.ort.latency import Ratio
-from lowtide.runtime.ort.session import Footprint
+from lowtide.targets.base import Metrics
+from lowtide.targets.onnxruntime import OnnxRuntime
 from tests.onnx_models import Sketch, assert_same_answers, saved
 from tests.passes.branchy_models import feeds, long_lived
-from tests.pipeline.cache.checkpoints import fine_tuned
+from tests.pipeline.checkpoints import fine_tuned
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +60,7 @@ def explanations(result, names):
     ("build", "rows", "options", "applied"),
     [
         (attention, 1024, LOOPS_ONLY, {"chunk"}),
-        (long_lived, 128, {"disable": "chunk", "budget": "50%"}, {"recompute"}),
+        (long_lived, 128, {"disable": "chunk", "budget": "50%"}, {"recompute", "pin"}),
         (diamond, 4, {}, set()),
         (diamond, 256, {"target": "arena", "disable": "chunk,recompute,in_place"}, {"fuse"}),
         (long_lived, 8, {"target": "arena", "disable": "chunk,fuse"}, {"order", "recompute"}),
@@ -71,11 +73,9 @@ def test_a_fine_tuned_model_gets_the_same_rewrite(
 ):
     first = optimize(model := build(rows), tmp_path, **options)
     assert applied <= set(first.strategy.applied)
-    monkeypatch.setattr(chunking, "find_candidates", None)
-    monkeypatch.setattr(fusing, "recompute_edges", None)
-    monkeypatch.setattr(placing, "arena_orders", None)
-    monkeypatch.setattr(rescheduling, "recompute", None)
-    monkeypatch.setattr(Profiler, "try_out", None)
+    for pass_ in (Chunk, Fuse, Order, Recompute, Pin, Pack):
+        monkeypatch.setattr(pass_, "propose", None)
+    monkeypatch.setattr(OnnxRuntime, "estimate", None)
     other, names = fine_tuned(model)
     second = optimize(other, tmp_path, **options)
     assert (first.plan_reused, second.plan_reused) == (False, True)
@@ -96,20 +96,23 @@ def test_a_model_that_cannot_be_run_has_its_loops_verified_again(tmp_path):
 
 def test_a_rewrite_that_no_longer_holds_is_set_aside(tmp_path, monkeypatch):
     first = optimize(model := attention(1024), tmp_path, **LOOPS_ONLY)
-    footprint = Footprint(0, first.measured.after.activation_bytes, 0, 1.0)
-    large = replace(footprint, run_bytes=first.measured.before.activation_bytes * 3 // 4)
-    rechecks = {
+    before, after = first.measured.before.activation_bytes, first.measured.after.activation_bytes
+    outcomes = {
         "outputs differ": Mock(side_effect=Rejected("Its outputs differ.")),
-        "slower": Mock(return_value=(0.0, Ratio(99, 99, 99), footprint)),
-        "budget": Mock(return_value=(0.0, Ratio(1, 1, 1), large)),
+        "slower": Mock(return_value=Mock(metrics=Metrics(after, overhead=99))),
+        "budget": Mock(return_value=Mock(metrics=Metrics(before * 3 // 4))),
     }
-    search = Mock(return_value=[])
-    monkeypatch.setattr(chunking, "find_candidates", search)
+
+    def deliver(job, baseline, target, program, real=driver.deliver):
+        return outcome() if program.loops else real(job, baseline, target, program)
+
+    monkeypatch.setattr(driver, "deliver", deliver)
+    monkeypatch.setattr(Chunk, "propose", search := Mock(return_value=[]))
     monkeypatch.setattr(FolderStore, "put", Mock())
-    for words, recheck in rechecks.items():
-        monkeypatch.setattr(rematch, "recheck", recheck)
+    for words in outcomes:
+        outcome = outcomes[words]
         result = optimize(model, tmp_path, **LOOPS_ONLY)
         assert words in next(stage.summary for stage in result.stages if stage.name == "recall")
         assert not result.plan_reused
         assert "chunk" not in result.strategy.applied
-    assert search.call_count == len(rechecks)
+    assert search.call_count == len(outcomes)

@@ -5,6 +5,7 @@ import pytest
 
 import lowtide
 from lowtide.contract.passes import PASSES
+from lowtide.passes import pack
 from tests.pipeline.graphs import (
     BUFFERS,
     BUFFERS_PEAK,
@@ -136,15 +137,11 @@ def test_a_graph_that_needs_no_memory_has_no_peak(optimize):
 def test_a_solver_that_overlaps_buffers_is_caught_before_anything_is_written(
     optimize, monkeypatch, tmp_path
 ):
-    from lowtide.pipeline import solving
-
-    real = solving.pack
-
-    def all_at_zero(*given, **named):
+    def all_at_zero(*given, real=pack.pack, **named):
         found = real(*given, **named)
         return found._replace(offsets=found.offsets * 0)
 
-    monkeypatch.setattr(solving, "pack", all_at_zero)
+    monkeypatch.setattr(pack, "pack", all_at_zero)
     with pytest.raises(lowtide.LowtideError, match="overlap"):
         optimize(BUFFERS)
     assert not (tmp_path / "out").exists()
@@ -156,7 +153,7 @@ def test_a_solver_that_overlaps_buffers_is_caught_before_anything_is_written(
 )
 def test_a_pass_that_fails_is_dropped_with_a_warning(optimize, monkeypatch, broken, name, ran):
     monkeypatch.delenv("LOWTIDE_STRICT")
-    monkeypatch.setattr(f"lowtide.pipeline.solving.{broken}", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(f"lowtide.passes.{name}.{broken}", lambda *_, **__: 1 / 0)
     result, plan = optimize(graph := training(), iterations=1000)
     assert result.strategy.applied == ran
     assert "ZeroDivisionError" in reasons(result)[name]

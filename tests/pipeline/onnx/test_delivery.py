@@ -7,9 +7,9 @@ import pytest
 import lowtide
 from lowtide.graph.onnx import conversion
 from lowtide.graph.onnx.files import InvalidModel, clone_model, load_model
+from lowtide.passes import fuse
 from lowtide.passes.simplify import no_ops
-from lowtide.pipeline.onnx import capacity, delivering, simplifying
-from lowtide.pipeline.onnx.for_arena import fusing
+from lowtide.pipeline.onnx import capacity, delivery
 from lowtide.runtime.kernels import native_kernels
 from tests.graph.textual import write
 from tests.onnx_models import Sketch, assert_same_answers, saved
@@ -43,7 +43,7 @@ def test_a_wrong_merge_of_weights_is_not_delivered(tmp_path, monkeypatch, random
     def merged(model):
         return with_operator_replaced(model, "Tanh", "Sigmoid"), {"w1": "w0"}
 
-    monkeypatch.setattr(simplifying, "without_duplicate_weights", merged)
+    monkeypatch.setattr("lowtide.passes.simplify.without_duplicate_weights", merged)
     s = Sketch()
     y = diamond(s)
     path = saved(s.model(s.Add(y, s.RandomNormalLike(y)) if random else y), tmp_path)
@@ -56,10 +56,10 @@ def test_a_wrong_merge_of_weights_is_not_delivered(tmp_path, monkeypatch, random
 
 
 def test_nothing_is_delivered_if_even_the_reference_is_written_wrongly(tmp_path, monkeypatch):
-    def save(model, folder, save=delivering.save_model):
+    def save(model, folder, save=delivery.save_model):
         return save(with_operator_replaced(model, "Tanh", "Sigmoid"), folder)
 
-    monkeypatch.setattr(delivering, "save_model", save)
+    monkeypatch.setattr(delivery, "save_model", save)
     s = Sketch()
     with pytest.raises(InvalidModel, match="as it was written"):
         lowtide.optimize(saved(s.model(diamond(s)), tmp_path), tmp_path / "out", **ONLY_SIMPLIFY)
@@ -75,11 +75,11 @@ def test_nothing_is_delivered_if_even_the_reference_is_written_wrongly(tmp_path,
 def test_kernels_are_verified_in_a_model_too_large_to_run(
     tmp_path, monkeypatch, rows, options, wrong
 ):
-    def write_model(*arguments, write=fusing.write_model):
+    def write_model(*arguments, write=fuse.write_model):
         return with_operator_replaced(write(*arguments), "Tanh", "Sigmoid" if wrong else "Tanh")
 
     monkeypatch.setattr(capacity, "_MOST_CHECKED_BYTES", 1 << 16)
-    monkeypatch.setattr(fusing, "write_model", write_model)
+    monkeypatch.setattr(fuse, "write_model", write_model)
     s, out = Sketch(), tmp_path / "out"
     options |= {"target": "arena", "disable": "chunk,recompute,in_place"}
     result = lowtide.optimize(saved(s.model(diamond(s, rows)), tmp_path), out, **QUICK, **options)

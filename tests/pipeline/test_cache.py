@@ -9,8 +9,7 @@ import lowtide
 from lowtide import pipeline
 from lowtide.contract.data_folder import data_folder
 from lowtide.contract.options import parse_options
-from lowtide.pipeline import solving, writing
-from tests.pipeline.cache.checkpoints import renamed
+from tests.pipeline.checkpoints import renamed
 from tests.pipeline.graphs import BUFFERS, arena, branches, replay, saved, training
 
 GOAL = {"budget": "50%", "iterations": 100, "cores": 1}
@@ -31,8 +30,8 @@ def entries():
 
 
 def forbid_searching(monkeypatch):
-    for solver in ("best_order", "search_schedule", "pack"):
-        monkeypatch.setattr(solving, solver, None)
+    for solver in ("order.good_orders", "recompute.search_schedule", "pack.pack"):
+        monkeypatch.setattr(f"lowtide.passes.{solver}", None)
 
 
 @pytest.mark.slow
@@ -80,26 +79,28 @@ def resealed(change):
     return damage
 
 
-def decided(name, change):
-    return resealed(
-        lambda entry: entry["decisions"].update({name: change(entry["decisions"][name])})
-    )
+def in_step(name, change):
+    def damage(entry):
+        entry["steps"] = [(n, change(given) if n == name else given) for n, given in entry["steps"]]
+
+    return resealed(damage)
 
 
 DAMAGE = {
     "empty": lambda _: b"",
     "truncated": lambda stored: stored[:-40],
-    "one digit": lambda stored: stored.replace(b'"least_bytes":', b'"least_bytes":1'),
-    "other format": resealed(lambda entry: entry.update(version=2)),
+    "one digit": lambda stored: stored.replace(b'"lower_bound_bytes":', b'"lower_bound_bytes":1'),
+    "other format": resealed(lambda entry: entry.update(version=1)),
     "other engine": resealed(lambda entry: entry["made_by"].update(lowtide="0.0.1")),
     "other runtime": resealed(lambda entry: entry["made_by"].update(onnxruntime="1.0")),
     "other key": resealed(lambda entry: entry.update(key="0" * 64)),
-    "no decisions": resealed(lambda entry: entry.update(decisions={})),
-    "no such node": decided("order", lambda order: [*order, 999]),
-    "backwards": decided("recompute", lambda schedule: schedule[::-1]),
-    "overlapping": decided("pack", lambda pack: pack | {"offsets": [0] * len(pack["offsets"])}),
-    "too few": decided("pack", lambda pack: pack | {"offsets": pack["offsets"][1:]}),
-    "worse": decided("pack", lambda pack: pack | {"offsets": [9 + at for at in pack["offsets"]]}),
+    "no steps": resealed(lambda entry: entry.update(steps=[])),
+    "no such pass": resealed(lambda entry: entry["steps"].append(["polish", None])),
+    "no such node": in_step("order", lambda order: [*order, 999]),
+    "backwards": in_step("recompute", lambda step: step | {"schedule": step["schedule"][::-1]}),
+    "overlapping": in_step("pack", lambda pack: pack | {"offsets": [0] * len(pack["offsets"])}),
+    "too few": in_step("pack", lambda pack: pack | {"offsets": pack["offsets"][1:]}),
+    "worse": in_step("pack", lambda pack: pack | {"offsets": [9 + at for at in pack["offsets"]]}),
 }
 
 
@@ -132,12 +133,12 @@ def test_without_the_option_nothing_is_read_or_written(optimize):
     assert not optimize(BUFFERS, cache=False)[0].plan_reused
 
 
-@pytest.mark.parametrize(("module", "name"), [(solving, "pack"), (writing, "render_page")])
-def test_an_interrupted_job_leaves_no_entry(optimize, monkeypatch, module, name):
+@pytest.mark.parametrize("name", ["passes.pack.pack", "pipeline.artifacts.render_page"])
+def test_an_interrupted_job_leaves_no_entry(optimize, monkeypatch, name):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(module, name, interrupt)
+    monkeypatch.setattr(f"lowtide.{name}", interrupt)
     with pytest.raises(KeyboardInterrupt):
         optimize(training(4))
     assert not entries()
@@ -145,7 +146,7 @@ def test_an_interrupted_job_leaves_no_entry(optimize, monkeypatch, module, name)
 
 def test_a_job_that_dropped_a_pass_leaves_no_entry(optimize, monkeypatch):
     monkeypatch.delenv("LOWTIDE_STRICT")
-    monkeypatch.setattr(solving, "search_schedule", None)
+    monkeypatch.setattr("lowtide.passes.recompute.search_schedule", None)
     assert "recompute" not in optimize(training(4))[0].strategy.applied
     assert not entries()
 

@@ -5,7 +5,7 @@ import pytest
 import lowtide
 from lowtide.cli.summary import print_result
 from lowtide.contract.options import Options
-from lowtide.pipeline.onnx.transforms import splitting
+from lowtide.pipeline.onnx.transforms import split
 from tests.onnx_models import Sketch, saved, session
 from tests.passes.split.test_cuts import chained, rows
 
@@ -59,12 +59,12 @@ def test_too_many_stages_are_refused_before_anything_is_run(tmp_path):
 
 @pytest.mark.parametrize(("runs", "cause"), [(True, "Its outputs differ"), (False, "otherwise")])
 def test_stages_that_give_other_answers_are_not_shipped(tmp_path, monkeypatch, runs, cause):
-    def spoiled(cut, carve=splitting.stage_models):
+    def spoiled(cut, carve=split.stage_models):
         models = carve(cut)
         models[-1].ir.graph[-1].op_type = "Sigmoid"
         return models
 
-    monkeypatch.setattr(splitting, "stage_models", spoiled)
+    monkeypatch.setattr(split, "stage_models", spoiled)
     s = Sketch()
     last = layers(s) if runs else s.Tanh(s.Fancy(layers(s), domain="acme"))
     path = saved(s.model(last, domains=["acme"]), tmp_path)

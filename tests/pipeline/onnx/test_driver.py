@@ -9,8 +9,10 @@ import lowtide
 from examples import transformer
 from lowtide.contract.errors import BadInput, MissingDimensions
 from lowtide.graph.onnx.files import load_model
-from lowtide.passes.candidate import Candidate
-from lowtide.pipeline.onnx import chunking
+from lowtide.passes.base import Applied
+from lowtide.passes.chunk import Chunk
+from lowtide.runtime.ort.failures import TooLarge
+from lowtide.runtime.ort.session import Session
 from tests.onnx_models import Sketch, assert_same_answers, saved
 
 pytestmark = pytest.mark.slow
@@ -80,12 +82,35 @@ def test_the_arena_target_plans_the_model_that_it_writes(encoder, tmp_path):
 
 def test_a_rewrite_with_other_answers_is_dropped(encoder, tmp_path, monkeypatch):
     impostor = saved(transformer.build(layers=0, dynamic=True), tmp_path, "impostor.onnx")
-    wrong = Candidate(load_model(impostor), peak_bytes=1, changes={"chunk": "Left out a layer."})
-    monkeypatch.setattr(chunking, "find_candidates", lambda *_, **__: [wrong])
+    wrong = load_model(impostor)
+    monkeypatch.setattr(
+        Chunk, "apply", lambda _, given, __: Applied(given.rewritten(wrong), "")
+    )
     result = lowtide.optimize(encoder, tmp_path / "out", dims=SIZES, disable=["release"], **PATIENT)
     assert any("outputs differ" in warning for warning in result.warnings)
     assert result.measured.after == result.measured.before
     assert_same_answers(encoder, tmp_path / "out/model.onnx", tokens(2, 9))
+
+
+def test_a_winner_that_is_too_large_to_run_leaves_the_job_unmeasured(tmp_path, monkeypatch):
+    measured = []
+
+    def only_once(session, measure=Session.measure):
+        measured.append(session)
+        if len(measured) > 1:
+            raise TooLarge("onnxruntime was killed, most likely for lack of memory.")
+        return measure(session)
+
+    monkeypatch.setattr(Session, "measure", only_once)
+    s = Sketch()
+    wide = s.Relu(s.MatMul(s.input("x", "rows", 16), s.weight(16, 2048)))
+    path, out = saved(s.model(s.MatMul(wide, s.weight(2048, 16))), tmp_path), tmp_path / "out"
+    result = lowtide.optimize(path, out, dims={"rows": 1024}, **PATIENT)
+    assert (len(measured), result.measured, result.verification.status) == (2, None, "passed")
+    assert any("planned ones" in each and "lack of memory" in each for each in result.warnings)
+    assert "chunk" in result.strategy.applied
+    assert "release" not in result.strategy.applied
+    assert_same_answers(path, out / "model.onnx", {"x": np.ones((700, 16), np.float32)})
 
 
 def test_random_operators_are_seeded_alike_and_left_unseeded(tmp_path):
