@@ -70,16 +70,16 @@ class Table(Target):
     def estimate(self, program):
         return program.metrics
 
-    def overhead(self, program):
+    def overhead(self, program, limit):
         return program.overhead if program.timed is None else program.timed
 
     def noise_bytes(self, memory_bytes):
         return 0.03 * memory_bytes
 
 
-def searched(*rounds, budget=None, max_overhead=0.1):
+def searched(*rounds, budget=None, max_overhead=0.1, strict=True):
     job, runs = Job(Options(), scratch=None, output=None), []
-    job.compiled, job.strict = Strategy(applied=[], disabled=[]), False
+    job.compiled, job.strict = Strategy(applied=[], disabled=[]), strict
 
     def confirm(program):
         runs.append(program)
@@ -205,7 +205,7 @@ def test_a_fault_that_shows_only_in_the_winner_is_traced_to_its_step(culprit, fa
         Offering(name, [Rewrite(size, faults=(fault,) * (name == culprit))])
         for name, size in [("simplify", 90), ("chunk", 50), ("pin", 20)]
     )
-    found = searched(always(simplify), best_of(chunk), best_of(pin))
+    found = searched(always(simplify), best_of(chunk), best_of(pin), strict=False)
     assert found.winner == Rewrite(50 if culprit == "pin" else 20)
     reasons = found.search.reasons | found.search.disabled
     assert [name for name, reason in reasons.items() if "failed" in reason] == [culprit]

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any, Generic, Protocol, TypeVar
 
-from lowtide.contract.errors import BadInput, LowtideError
+from lowtide.contract.errors import BadInput
 from lowtide.contract.passes import PASSES
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted
@@ -250,24 +250,26 @@ class Search(Generic[ProgramT]):
     ) -> bool:
         """The culprit is the step after the last program that can be confirmed, if any can."""
         is_wrong = isinstance(error, Rejected)
-        if is_wrong:
-            self._warn(f"Dropped a rewrite. {error}")
-        elif self.job.strict or filled_the_disk(error):
+        if not is_wrong and (self.job.strict or filled_the_disk(error)):
             raise error
         for culprit in reversed(candidate.lineage):
             if culprit.parent is None or (is_wrong and not culprit.is_rewrite):
                 continue
             try:
                 confirm(culprit.parent.program)
-            except (Rejected, LowtideError):
+            except TooLarge:
+                raise
+            except Exception:  # The fault is in an earlier step.
                 continue
             if is_wrong:
+                self._warn(f"Dropped a rewrite by the {culprit.name} pass. {error}")
                 self._strike(culprit, "What it made failed verification.")
             else:
                 self._drop(PassFailed(culprit.name, error))
             return True
         if not is_wrong:
             raise error
+        self._warn(f"Dropped a rewrite. {error}")
         return False
 
     def _strike(self, culprit: Candidate[ProgramT], reason: str) -> None:

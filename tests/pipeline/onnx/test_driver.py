@@ -83,9 +83,7 @@ def test_the_arena_target_plans_the_model_that_it_writes(encoder, tmp_path):
 def test_a_rewrite_with_other_answers_is_dropped(encoder, tmp_path, monkeypatch):
     impostor = saved(transformer.build(layers=0, dynamic=True), tmp_path, "impostor.onnx")
     wrong = load_model(impostor)
-    monkeypatch.setattr(
-        Chunk, "apply", lambda _, given, __: Applied(given.rewritten(wrong), "")
-    )
+    monkeypatch.setattr(Chunk, "apply", lambda _, given, __: Applied(given.rewritten(wrong), ""))
     result = lowtide.optimize(encoder, tmp_path / "out", dims=SIZES, disable=["release"], **PATIENT)
     assert any("outputs differ" in warning for warning in result.warnings)
     assert result.measured.after == result.measured.before

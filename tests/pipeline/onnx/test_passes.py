@@ -67,9 +67,8 @@ def test_a_new_pass_needs_only_a_class_a_round_and_a_row(tmp_path, monkeypatch):
         assert_same_answers(model, written, X)
         monkeypatch.setattr(SumToAdd, "propose", None)
 
-    assert (
-        row.name not in optimize(model, tmp_path, disable=row.name, dry_run=True).strategy.applied
-    )
+    dry_run = optimize(model, tmp_path, disable=row.name, dry_run=True)
+    assert row.name not in dry_run.strategy.applied
 
 
 def crashing(_):
