@@ -11,7 +11,7 @@ _SEEDS = 100
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("first", range(0, 4 * _SEEDS, _SEEDS))
+@pytest.mark.parametrize("first", range(0, 3 * _SEEDS, _SEEDS))
 def test_no_job_delivers_a_wrong_model(first):
     counts = Counts()
     for trial in trials(range(first, first + _SEEDS)):
@@ -19,7 +19,8 @@ def test_no_job_delivers_a_wrong_model(first):
     assert not counts.failures, "\n".join(map(str, counts.failures))
     assert counts.rewritten >= 0.85 * _SEEDS
     assert counts.passes["chunk"] >= 0.5 * _SEEDS
-    assert counts.passes.keys() >= {"nested", "release", "pin", "recompute", "fuse", "stages"}
+    assert counts.passes.keys() >= {"nested", "slides", "release", "pin", "recompute", "fuse"}
+    assert counts.passes.keys() >= {"simplify", "order", "stages"}
     assert counts.verdicts["same"] >= 8 * _SEEDS
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.running import RunOptions
-from lowtide.pipeline.onnx import sizing
+from lowtide.pipeline.onnx import reference
 from lowtide.pipeline.run.runner import run
 from lowtide.runtime.ort.session import Unsupported
 from tests.fuzz import readers
@@ -43,7 +43,7 @@ def no_trace(*_, **__):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("reader", CASES, ids=lambda reader: reader.__name__)
 def test_damaged_input_is_read_or_refused(tmp_path, monkeypatch, reader):
-    monkeypatch.setattr(sizing, "trace_facts", no_trace)
+    monkeypatch.setattr(reference, "trace_shapes", no_trace)
     cases, refused = int(CASES[reader] * LENGTH), 0
     for case in range(cases):
         (folder := tmp_path / str(case)).mkdir()

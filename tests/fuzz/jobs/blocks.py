@@ -486,6 +486,56 @@ def _decoder(d, x):
     return d.Add(x, y) if d.chance(0.5) else y
 
 
+@_among(_IMAGES, 3)
+def stack(d, x):
+    """Windows that read windows, so that a loop has rows to carry from one trip to the next."""
+    if d.shape(x)[2] < 14 and d.chance(0.5):
+        x = d.Concat(x, d.Sin(x), d.Cos(x), axis=2)
+    earlier = [d.Conv(x, d.weight(8, 4, 1, 1))]
+    for _ in range(d.between(2, 5)):
+        with d.attempt():
+            y = d.pick(d.Tanh, d.Relu, d.Sigmoid, d.Cos)(_window(d, earlier[-1]))
+            if d.chance(0.3):
+                y = d.Add(y, d.pick(*(it for it in (y, *earlier) if d.shape(it) == d.shape(y))))
+            if d.chance(0.1):
+                y = d.pick(_broadcast, _reads_sizes, _pad, _slice)(d, y)
+            if not d.array(y).size:
+                raise Refused("The window is larger than the image.")
+            earlier.append(y)
+    return d.Conv(earlier[-1], d.weight(4, 8, 3, 3), pads=[1] * 4)
+
+
+def _window(d, x):
+    """Mostly one that keeps the image's size. It has 8 channels."""
+    kernel = [d.pick(2, 3, 3, 3, 5), d.pick(1, 3, 3)]
+    dilations = [d.pick(1, 1, 1, 2), 1]
+
+    def padding(*dilations):
+        spans = [(size - 1) * each for size, each in zip(kernel, dilations, strict=True)]
+        before = [d.pick(span // 2, span // 2, d.between(0, span)) for span in spans]
+        return [*before, *(span - each for span, each in zip(spans, before, strict=True))]
+
+    def convolved(op="Conv", groups=1, **attributes):
+        weight = d.weight(8, 8 // groups, *kernel, scale=0.2)
+        return d.node(op, [x, weight, d.weight(8)], group=groups, **attributes)
+
+    def pooled(op, **attributes):
+        return d.node(op, [x], kernel_shape=kernel, pads=padding(1, 1), **attributes)
+
+    if d.chance(0.6):
+        return convolved(groups=d.pick(1, 1, 2, 8), dilations=dilations, pads=padding(*dilations))
+    return d.pick(
+        lambda: convolved(auto_pad=d.pick("SAME_UPPER", "SAME_LOWER", "VALID")),
+        lambda: convolved(strides=[2, d.pick(1, 2)], pads=padding(1, 1)),
+        lambda: convolved("ConvTranspose", pads=padding(1, 1)),
+        lambda: d.ConvTranspose(x, d.weight(8, 8, 4, 1), strides=[2, 1], pads=[1, 0] * 2),
+        lambda: pooled("MaxPool"),
+        lambda: pooled("AveragePool", count_include_pad=d.pick(0, 1)),
+        lambda: d.Resize(x, _NO_ROI, np.float32([1, 1, 2, 1]), mode=d.pick("nearest", "linear")),
+        lambda: d.DepthToSpace(d.Conv(x, d.weight(32, 8, 1, 1)), blocksize=2),
+    )()
+
+
 @_among(_IMAGES, 2)
 def _kernel_of_any_size(d, x):
     kernels = (d.random.normal(0, 0.3, (4, 4, size, 1)) for size in (1, 3, 5))

@@ -47,7 +47,7 @@ class Counts:
 
     def add(self, trial):
         self.generated += 1
-        self.rewritten += bool(trial.applied)
+        self.rewritten += bool(trial.applied - {"freeze"})
         self.passes.update(trial.applied)
         self.verdicts += trial.verdicts
         self.failures += [trial] if trial.fault else []
@@ -122,7 +122,7 @@ def _options(random, sample, disable):
         "freeze_shapes": random.random() < 0.1,
         "stages": int(random.integers(2, 4)) if random.random() < 0.15 else 1,
         "constants": dict.fromkeys(settings[:1] if random.random() < 0.1 else []),
-        "disable": ["order", *disable, *(["simplify"] if random.random() < 0.15 else [])],
+        "disable": [*disable, *(["simplify"] if random.random() < 0.15 else [])],
     }
 
 

@@ -1,39 +1,42 @@
-"""Runs a real job, in which a seeded pick takes the place of measuring, choosing and verifying.
+"""Runs a real job, in which a seeded pick of steps takes the place of the search.
 
-The job still reads the file, sizes it, simplifies it, runs the passes, cuts it and saves it.
+The job still reads the file, sizes it, cuts it and saves it. It measures and verifies nothing.
 """
 
 import math
-import os
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
 from unittest.mock import patch
 
-from lowtide.passes.candidate import Candidate
-from lowtide.passes.decisions import Chunking
-from lowtide.pipeline.onnx.choice import Choice
-from lowtide.pipeline.onnx.for_arena.fusing import fuse_kernels
-from lowtide.pipeline.onnx.for_runtime.releasing import released
-from lowtide.pipeline.onnx.goal import Goal
-
 import lowtide
-from lowtide.graph.onnx.reorder import apply_schedule
-from lowtide.passes.chunk import candidates, scope
-from lowtide.passes.chunk.cost import Estimate
-from lowtide.passes.pin import pin
-from lowtide.pipeline import optimizing
-from lowtide.pipeline.onnx import chunking, stages
-from lowtide.pipeline.onnx.verify import Verifier
-from lowtide.runtime.ort import session
+from lowtide.contract.results import Verification
+from lowtide.graph.onnx.defaults import with_defaults
+from lowtide.graph.onnx.files import save_model
+from lowtide.passes.base import Constraints, Inapplicable
+from lowtide.passes.chunk import Chunk, scope
+from lowtide.passes.chunk.candidates import Chunking
+from lowtide.passes.chunk.plan import Policy
+from lowtide.passes.chunk.region import WITH_SLIDING_WINDOW
+from lowtide.passes.fuse import Fuse
+from lowtide.passes.pin import Pin, Pinning, pin
+from lowtide.passes.program import positions_of
+from lowtide.passes.recompute import Recompute, Rematerialization
+from lowtide.passes.release import Release, release_obstacle
+from lowtide.passes.simplify import Simplify
+from lowtide.pipeline.onnx import driver
+from lowtide.pipeline.onnx.delivery import Baseline
+from lowtide.pipeline.onnx.reference import size_model
+from lowtide.pipeline.onnx.transforms import split
+from lowtide.runtime.ort import session, timing
 from lowtide.runtime.ort.child import Host
 from lowtide.runtime.ort.failures import reported
 from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import Effort
 
-_NOT_RUN = session.Unsupported("The fuzzer judges the result.")
+_UNCHECKED = Verification(status="skipped", reason="The fuzzer judges the result.")
 _POLICIES = 3
-_ANY_COST = Estimate(1, 1, 1, 1, 1, 1, 1)
 
 
 class _Written(Exception):
@@ -44,92 +47,114 @@ def forced_job(path, sample, options, random):
     """The files to run in turn, and the names of the rewrites that went into them."""
     applied, files = set(), []
 
-    def stop(context, outcome, graph):
-        applied.update(context.passes.strategy().applied)
-        names = [each.file for each in outcome.split.stages] if outcome.split else ["model.onnx"]
-        files.extend((context.output / name).read_bytes() for name in names)
+    def optimize_model(job, sent):
+        reference = size_model(job, sent)
+        cuts = split.reference_cuts(job, reference)
+        picker = _Picker(random, job, driver._program(job, reference))
+        model = picker.program.shipped
+        file = save_model(with_defaults(model, reference.trained), job.output)
+        stages, _ = split.write_stages(job, Baseline(reference, None, None), model, cuts)
+        if not (stages and "before the search" in job.stages["stages"].summary):
+            applied.update(picker.applied)
+        applied.update(["stages"] if stages else [])
+        paths = [job.output / each.file for each in stages.stages] if stages else [file]
+        files.extend(map(Path.read_bytes, paths))
         raise _Written
 
-    choose = partial(_picked, random, applied)
     seams = (
+        patch.object(driver, "optimize_model", optimize_model),
+        patch.object(split, "_chained", lambda *_: _UNCHECKED),
         patch.object(session, "ChildProcess", partial(_InProcess, path.parent)),
-        patch.object(stages, "_profiler", lambda *_: _NOT_RUN),
-        patch.object(Verifier, "against", _refuse),
-        patch.dict(stages._CHOOSERS, dict.fromkeys(stages._CHOOSERS, choose)),
-        patch.object(stages, "with_loops_opened", lambda *_: None),
-        patch.object(candidates, "estimate", lambda *_: _ANY_COST),
-        patch("lowtide.graph.onnx.files._fault", lambda _: None),
+        patch.object(timing, "slowness", lambda: 1.0),
         patch.object(scope, "_TINY_BYTES", 32),
-        patch.object(optimizing, "write_outcome", stop),
-        patch.dict(os.environ, LOWTIDE_STRICT="1"),
     )
-    with ExitStack() as stack:
+    with ExitStack() as stack, suppress(_Written):
         for seam in seams:
             stack.enter_context(seam)
-        stack.enter_context(suppress(_Written))
         lowtide.optimize(path, path.parent / "out", inputs=sample, cache=False, **options)
     return files, applied
 
 
-def _refuse(*_):
-    """With no reference to run, the job compares no outputs."""
-    raise _NOT_RUN
+class _Picker:
+    """Applies some of the target's passes to a program, whether or not they save memory.
 
+    `applied` names those that changed the model, and the rarer things that they wrote.
+    """
 
-def _picked(random, applied, context, subject, baseline, budget):
-    model = subject.model
-    for_arena = context.options.target == "arena"
-    if random.random() < (0.3 if for_arena else 0.95) and (
-        found := _chunked(random, context, subject)
-    ):
-        (best,) = found
-        model = best.model
-        applied.add("chunk")
-        applied.update(["nested"] if any(loop.depth for loop in best.outline) else [])
-    if for_arena:
-        if fused := fuse_kernels(context, subject, baseline, Goal(None, math.inf), model):
-            model = fused.model
-            applied.update(["edges"] if fused.edges else [])
-        model = apply_schedule(model, _schedule(random, applied, subject.lowered(model)))
-    else:
-        if random.random() < 0.3:
-            schedule = _schedule(random, applied, subject.lowered(model))
-            deadline = NEVER.within(0) if random.random() < 0.7 else NEVER
-            pinned = pin(model, subject.env_of(model), schedule, deadline=deadline)
-            model = pinned.model
-            applied.update(["pin"] if pinned.control_deps else [])
-        if random.random() < 0.4 and (forms := released(context, subject, [Candidate(model, 0)])):
-            model = forms[random.integers(len(forms))].shipped
-            applied.add("release")
-    return Choice(model, baseline.graph, baseline.plan, 0)
+    def __init__(self, random, job, start):
+        self._random, self._options = random, job.options
+        self.program, self.applied = start, set()
+        disabled = {each.name for each in job.compiled.disabled}
+        if self._options.target == "arena":
+            steps = {"chunk": 0.3, "fuse": 1, "order": 1}
+        else:
+            steps = {"chunk": 0.95, "release": 0.4, "pin": 0.3}
+        for name, share in {"simplify": 1, **steps}.items():
+            if random.random() < share and name not in disabled:
+                with suppress(Inapplicable):
+                    getattr(self, f"_{name}")()
 
+    def _take(self, program, name, **features):
+        if program.code != self.program.code:
+            self.applied.update([name], filter(features.get, features))
+        self.program = program
 
-def _chunked(random, context, subject):
-    """The first of a few random policies that gives loops, whether or not they lower the peak."""
-    made = (subject.env.get(value) for node in subject.flat.ir.graph for value in node.outputs)
-    largest_bytes = max((info.nbytes for info in made if info), default=0)
+    def _simplify(self):
+        self._take(Simplify().apply(self.program, None).program, "simplify")
 
-    def search(*arguments, **_):
+    def _chunk(self):
+        """By the first of a few random policies that gives loops."""
+        random, flat = self._random, self.program.sized.flat
+        made = (flat.env.get(value) for node in flat.model.ir.graph for value in node.outputs)
+        largest_bytes = max((info.nbytes for info in made if info), default=0)
         for attempt in range(_POLICIES):
             keep_bytes = largest_bytes // random.choice([1.1, 2, 3, 5, 13]) // (1 + attempt)
             chunk_bytes = min(keep_bytes * random.choice([0.5, 1, 2]), largest_bytes / 2.5)
-            policy = {
-                "keep_bytes": int(keep_bytes),
-                "chunk_bytes": int(chunk_bytes) + 1,
-                "bridging": random.choice([2, math.inf]),
-                "most_halo": random.choice([0.3, 9]),
-                "slides": bool(random.random() < 0.5),
-            }
-            found = candidates.candidate_of(*arguments, Chunking(policy, random.random() < 0.5))
-            if found.loops:
-                return [found]
-        return []
+            policy = Policy(
+                int(keep_bytes),
+                int(chunk_bytes) + 1,
+                bridging=random.choice([2, math.inf]),
+                most_halo=random.choice([0.3, 9]),
+                slides=random.random() < 0.7,
+            )
+            chunked = Chunk().apply(self.program, Chunking(policy, random.random() < 0.5)).program
+            if loops := chunked.loops.outline:
+                slides = any(WITH_SLIDING_WINDOW in loop.along for loop in loops)
+                self._take(chunked, "chunk", nested=any(it.depth for it in loops), slides=slides)
+                return
 
-    with patch.object(chunking, "find_candidates", search):
-        return chunking.propose_chunks(context, subject)
+    def _release(self):
+        if not release_obstacle(self.program.model):
+            hides_shapes = self._random.random() < 0.5
+            released = Release().apply(self.program, hides_shapes).program
+            self._take(released, "release", hidden=hides_shapes)
+
+    def _fuse(self):
+        constraints = Constraints(None, math.inf, Effort(), self._options, enabled=set())
+        (proposal,) = Fuse().propose(self.program, constraints)
+        fused = Fuse().apply(self.program, proposal.parameters).program
+        self._take(fused, "fuse", edges=fused.recomputed_edges)
+
+    def _order(self):
+        program, recomputes = self._scheduled()
+        self._take(program, "order", recompute=recomputes)
+
+    def _pin(self):
+        """With all of the optional control dependencies, or a random share of them."""
+        random, (program, recomputes) = self._random, self._scheduled()
+        whole = pin(program.model, program.sized.env, program.schedule, deadline=NEVER.within(0))
+        share = random.choice([1, 1, 0.5, 0.2])
+        kept = tuple(at for at in whole.kept if random.random() < share)
+        self._take(Pin().apply(program, Pinning(kept)).program, "pin", recompute=recomputes)
+
+    def _scheduled(self):
+        graph = self.program.graph
+        positions = positions_of(graph, _schedule(self._random, graph))
+        scheduled = Recompute().apply(self.program, Rematerialization(positions)).program
+        return scheduled, len(positions) > len(graph.nodes)
 
 
-def _schedule(random, applied, graph):
+def _schedule(random, graph):
     """Any valid order, in which some values are computed again for a reader."""
     makers = {name: node for node in graph.nodes for name in node.outputs}
     needs = {
@@ -140,10 +165,8 @@ def _schedule(random, applied, graph):
     while waiting:
         ready = [node for node in waiting if needs[node.name].issubset(schedule)]
         waiting.remove(node := ready[random.integers(len(ready))])
-        for maker in filter(None, map(makers.get, node.inputs)):
-            if maker.recompute and random.random() < 0.1:
-                schedule.append(maker.name)
-                applied.add("recompute")
+        sources = filter(None, map(makers.get, node.inputs))
+        schedule += [each.name for each in sources if each.recompute and random.random() < 0.1]
         schedule.append(node.name)
     return tuple(schedule)
 

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tests.fuzz.jobs.blocks import extended, narrowed, operator_case
+from tests.fuzz.jobs.blocks import extended, narrowed, operator_case, stack
 from tests.fuzz.jobs.drafts import JobDraft, reads
 from tests.fuzz.jobs.oracle import Original, Refused
 
@@ -21,9 +21,8 @@ def draw_model(seed):
 
 
 def _outputs(d):
-    chain = [
-        d.pick(_image, _image, _image, _tokens, _tokens, _table, operator_case, operator_case)(d)
-    ]
+    starts = (*[_image] * 3, *[_stacked, _tokens, operator_case] * 2, _table)
+    chain = [d.pick(*starts)(d)]
     if not d.shape(chain[0]):
         raise Refused("Blocks need an axis.")
     for _ in range(d.pick(1, 1, 2, 2, 3)):
@@ -41,6 +40,12 @@ def _image(d):
     if d.chance(0.3):
         return d.x("n", 4, "h", "w")
     return d.Conv(d.x("n", 1, "h", "w"), d.weight(4, 1, 1, 1, scale=1.5), d.weight(4))
+
+
+def _stacked(d):
+    """A loop over the batch is cheaper than any over rows, so mostly the batch is 1."""
+    d.sizes["n"] = d.pick(1, 1, 1, d.sizes["n"])
+    return stack(d, _image(d))
 
 
 def _tokens(d):

@@ -8,7 +8,9 @@ import onnx
 import onnxruntime as ort
 
 _TOLERANCE = 2e-4
-_NOISE = re.compile(r"\[ONNXRuntimeError\].*? : \w+ : |Non-zero status code returned |/onnx.*\) ")
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\].*? : \w+ : |Non-zero status code returned |/onnxruntime_src/.*?\) "
+)
 _REUSE_ERROR = "Shape mismatch attempting to re-use buffer"
 _MASK = 1e6
 _NUDGES = (2e-7, 2e-7, 1e-6, 1e-6, 1e-6, 3e-6, 3e-6, 3e-6)
