@@ -40,8 +40,6 @@ _MOST_TRIMMED_BUFFERS = 100
 _TRIMMING_STEPS = 20_000
 _FULLEST_SECTIONS = 64
 
-_BRIEF_STEPS = 100_000
-
 
 @dataclass(frozen=True)
 class Placement:
@@ -54,7 +52,7 @@ class Pack(Pass[Program, Placement]):
     name = "pack"
     parameters = Placement
 
-    is_brief: bool = False
+    most_steps: int | None = None
     """Where the arena is not the figure to lower, a slightly smaller one is not worth a wait."""
 
     def warm_up(self, program: Program) -> None:
@@ -64,8 +62,8 @@ class Pack(Pass[Program, Placement]):
 
     def propose(self, program: Program, constraints: Constraints) -> Iterator[Proposal[Placement]]:
         effort, budget_bytes = constraints.effort, constraints.budget_bytes
-        if self.is_brief:
-            effort, budget_bytes = effort.brief(_BRIEF_STEPS), None
+        if self.most_steps:
+            effort, budget_bytes = effort.brief(self.most_steps), None
         offsets, least_bytes = pack(
             program.buffers, alignment=program.alignment, budget_bytes=budget_bytes, effort=effort
         )

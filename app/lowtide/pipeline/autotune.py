@@ -1,10 +1,9 @@
 """Picks the best of a round's candidates, while estimating and timing few of them.
 
 Proposals that come with a forecast are sorted into a *ladder*, on which memory falls and overhead
-tends to rise. A galloping search finds the last rung within the overhead, or the first within the
-budget. That rung competes with the two above it, because an allocator can make a smaller peak
-need more memory. Timing only ever answers whether a candidate is within the limit, so noise can
-matter only to a candidate that lies right at it.
+tends to rise. A galloping search on the cost model finds the last rung within the overhead, or the
+first within the budget. That rung competes with the two above it, because an allocator can make a
+smaller peak need more memory. Only a leader is timed, and only to see whether it must give way.
 """
 
 import math
@@ -29,6 +28,9 @@ _HOPELESS = 0.1
 _RIVAL_RUNGS = 2
 _HELD_PER_FORECAST_BYTE = 1.3
 
+_OUT_OF_REACH = 0.4
+"""Of the incumbent's planned peak. None of its variants can get below this."""
+
 
 class Oracle(Protocol):
     @property
@@ -40,6 +42,8 @@ class Oracle(Protocol):
 
     def estimate(self, candidate: Candidate[Any]) -> Metrics: ...
 
+    def modelled_overhead(self, candidate: Candidate[Any]) -> float: ...
+
     def overhead(self, candidate: Candidate[Any]) -> float: ...
 
 
@@ -48,26 +52,34 @@ def autotune(
 ) -> Candidate[Any]:
     """The first rung is the incumbent, which wins ties. The others are from `ladder`."""
 
-    def pick(pool: Sequence[Candidate[Any]]) -> Candidate[Any] | None:
-        return best_within(pool, rungs[0], oracle, goal)
+    incumbent, has_budget = rungs[0], goal.budget_bytes is not None
+    screens = [screen(each, oracle.target) for each in rungs[1:]]
+
+    def affordable(at: int) -> list[Candidate[Any]]:
+        others = (each for each in variants(rungs[at]) if each is not incumbent)
+        return [each for each in others if oracle.modelled_overhead(each) <= goal.max_overhead]
 
     def is_short(at: int) -> bool:
         """Whether the rung is within the overhead, and still over the budget."""
-        best = pick(variants(rungs[at]))
-        return best is not None and not goal.fits(oracle.estimate(best))
+        pool = affordable(at)
+        return bool(pool) and not (has_budget and any(map(goal.fits, map(oracle.estimate, pool))))
 
-    screens = [screen(each, oracle.target) for each in rungs[1:]]
-    last = _gallop(is_short, len(rungs), _guess(screens, goal), oracle)
-    tried = rungs[last : last + 1 + (goal.budget_bytes is not None)]
-    best = pick([each for rung in (rungs[0], *tried) for each in variants(rung)]) or rungs[0]
-    for at in range(last - 1, max(last - 1 - _RIVAL_RUNGS, 0), -1):
-        is_rival = goal.score(screens[at - 1]) < goal.score(oracle.estimate(best))
-        if is_rival and not oracle.is_hurried:
-            best = pick([best, *variants(rungs[at])]) or best
-    return best
+    last = _gallop(is_short, len(rungs), _guess(screens, goal))
+    at, stride, best = min(last + has_budget, len(rungs) - 1), 1, None
+    while at > 0 and not (best := _best_within(affordable(at), incumbent, oracle, goal)):
+        at, stride = at - stride, stride * (1 if at > last else 2)
+    rivals = 0 if oracle.is_hurried else _RIVAL_RUNGS
+    for rival in range(at - 1, max(at - 1 - rivals, 0), -1):
+        assert best is not None
+        if goal.score(screens[rival - 1]) < goal.score(oracle.estimate(best)):
+            best = _best_within([best, *affordable(rival)], incumbent, oracle, goal)
+    if best and goal.rank(oracle.estimate(best))[0] < _OUT_OF_REACH * incumbent.program.peak_bytes:
+        return best
+    pool = [incumbent, *affordable(0), *filter(None, [best])]
+    return _best_within(pool, incumbent, oracle, goal) or incumbent
 
 
-def best_within(
+def _best_within(
     pool: Sequence[Candidate[Any]], incumbent: Candidate[Any], oracle: Oracle, goal: Goal
 ) -> Candidate[Any] | None:
     """The best by its estimate that keeps to the overhead. Each step must gain beyond noise."""
@@ -135,14 +147,12 @@ def _guess(screens: Sequence[Metrics], goal: Goal) -> int:
     return max(short, default=1)
 
 
-def _gallop(holds: Callable[[int], bool], count: int, guess: int, oracle: Oracle) -> int:
+def _gallop(holds: Callable[[int], bool], count: int, guess: int) -> int:
     """The last of `count` places where `holds` does, if it does at 0 and then up to some place."""
     low, high, at, stride = 0, count, guess, 1
     while high - low > 1:
         if holds(at):
             low, at = at, at + stride
-            if oracle.is_hurried:
-                break
         else:
             high, at = at, at - stride
         stride *= 2

@@ -1,6 +1,8 @@
 """The two jobs on a graph of any kind: optimizing it, and inspecting it as it stands."""
 
-from contextlib import ExitStack
+import gc
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from lowtide.contract.errors import BadInput
@@ -17,6 +19,8 @@ from lowtide.pipeline.cache import keep
 from lowtide.pipeline.graphs import optimize_buffer_list, optimize_cost_graph
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.peaks import inspection_of
+
+_OBJECTS_PER_COLLECTION = 200_000
 
 
 def optimize(
@@ -43,6 +47,7 @@ def optimize(
         scratch = resources.enter_context(scratch_folder(besides=folder.place if folder else None))
         job = Job(options, scratch, staging or scratch, inputs, on_progress, plans)
         resources.enter_context(job.heartbeat())
+        resources.enter_context(_rare_collections())
         job.read(graph)
         if folder and not isinstance(model := job.source.graph, BufferList | CostGraph):
             folder.check(artifact_names(options, is_model=True, external_data=model.external_data))
@@ -74,6 +79,17 @@ def inspect(
             from lowtide.pipeline.onnx.driver import lower_model
 
             return inspection_of(job, *lower_model(job, source))
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Most of the graphs that a job builds stay alive, and scanning them again and again is slow."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _outcome(job: Job) -> Outcome:

@@ -120,6 +120,10 @@ class Search(Generic[ProgramT]):
                 self._estimates[candidate] = Metrics(math.inf, math.inf)
         return self._estimates[candidate]
 
+    def modelled_overhead(self, candidate: Candidate[ProgramT]) -> float:
+        with blaming(candidate.name):
+            return self.target.modelled_overhead(candidate.program)
+
     def overhead(self, candidate: Candidate[ProgramT]) -> float:
         if candidate not in self._overheads:
             with blaming(candidate.name):

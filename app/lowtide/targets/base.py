@@ -83,6 +83,10 @@ class Target(ABC, Generic[ProgramT]):
         """A rough estimate of what a proposal for `program` would make, without applying it."""
         return Metrics(forecast.peak_bytes, forecast.planned_overhead)
 
+    def modelled_overhead(self, program: ProgramT) -> float:
+        """The estimate's overhead, where that alone is cheaper to get."""
+        return self.estimate(program).overhead
+
     def overhead(self, program: ProgramT, limit: float) -> float:
         """A closer look at whether a leader keeps to the limit, which may take timing."""
         return self.estimate(program).overhead

@@ -26,7 +26,7 @@ class Peak(Target[GraphProgram]):
     """For a cost graph."""
 
     rounds: Sequence[Round[GraphProgram]] = (
-        always(Order(), Recompute(), Pack(is_brief=True), Pool()),
+        always(Order(), Recompute(), Pack(most_steps=100_000), Pool()),
     )
 
     def __init__(self, reference: GraphProgram) -> None:

@@ -5,10 +5,8 @@ and goes on to the neighbours of those that came closest to the frontier. It end
 a counted effort, so a busy machine finds the same candidates as an idle one.
 """
 
-import gc
 import math
 from collections.abc import Hashable, Iterator, Set
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -128,18 +126,6 @@ class _Variant:
         return [] if is_useless else loops
 
 
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Nearly all that the search allocates stays alive, and scanning it again and again is slow."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 class Chunker:
     """Searches one model's policies, and rewrites it by any of them."""
 
@@ -151,7 +137,6 @@ class Chunker:
     def baseline(self) -> Estimate:
         return self._plain.baseline
 
-    @_without_garbage_collection()
     def search(self, deadline: Deadline) -> dict[Chunking, Estimate]:
         """Those with a lower peak than the model's own, the lowest first."""
         own, found = self.baseline, dict[Estimate, Chunking]()

@@ -33,7 +33,6 @@ _MOST_ESTIMATES = 4
 _MOST_OWN_SECONDS = 16.0
 """Of a job's time apart from its whole runs. Advice is not worth a longer wait."""
 
-_TIMING_NOISE = 0.02
 _LITTLE_GAIN = 3.0
 _NEAR_BOUND = 0.8
 _SLIGHT_BYTES = 32 << 10
@@ -109,7 +108,7 @@ def _if_frozen(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alt
     frozen = Search(search.job.aside(), search.target, search.goal, start)
     best = frozen.best()
     if (frozen_bytes := frozen.estimate(best).memory_bytes) <= _WORTHWHILE_SHARES[0] * memory_bytes:
-        overhead = frozen.overhead(best)
+        overhead = frozen.modelled_overhead(best)
         yield Alternative(
             flags="--freeze-shapes", memory_bytes=int(frozen_bytes), overhead=overhead
         )
@@ -131,14 +130,14 @@ def _with_more_overhead(search: Search[OnnxProgram], memory_bytes: float) -> Ite
         if (own_bytes := search.estimate(best).memory_bytes) <= marks[0]:
             marks = [mark for mark in marks if mark < _WORTHWHILE_SHARES[0] * own_bytes]
             if flags := _flags_for(search, best):
-                overhead = search.overhead(best)
+                overhead = search.modelled_overhead(best)
                 yield Alternative(flags=flags, memory_bytes=int(own_bytes), overhead=overhead)
 
 
 def _flags_for(search: Search[OnnxProgram], candidate: Candidate[OnnxProgram]) -> str | None:
     """The least limit, in steps of 5%, that admits it. A budget lifts the care for small inputs."""
     goal, estimate = search.goal, search.estimate(candidate)
-    needed = search.overhead(candidate) + _TIMING_NOISE
+    needed = estimate.overhead
     percent = 5 * max(math.floor(20 * needed), 0)
     while search.target.aim(Goal(None, percent / 100)).max_overhead < needed:
         percent += 5

@@ -17,7 +17,6 @@ from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.defaults import with_defaults, without_defaults
 from lowtide.graph.onnx.files import InvalidModel, OnnxModel, check_rewrite, load_model, save_model
-from lowtide.graph.onnx.operators import random_nodes
 from lowtide.graph.onnx.sizes import freeze
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.passes.chunk.small_trips import TRIPS, with_short_steps
@@ -91,7 +90,7 @@ def run_reference(job: Job, reference: Reference) -> Baseline:
         baseline = Baseline(reference, loader_for(job), None)
         if reference.obstacle:
             return without_measuring(baseline, reference.obstacle)
-        meter, seed = _meter(reference), job.options.seed
+        meter, seed = Meter(), job.options.seed
         runner = in_onnxruntime(baseline.loader, _as_it_came(reference), meter, impatient=True)
         try:
             verifier = Verifier.against(runner, reference.model, reference.sample(seed), seed)
@@ -126,9 +125,7 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
         written, defaults = without_defaults(load_model(file), reference.trained)
         if changed := _overrides(without_defaults(saved, reference.trained)[1], defaults):
             raise Rejected(f"It has another default for {min(changed)}.")
-        meter = (
-            _meter(reference) if baseline.footprint and model is not reference.unfrozen else None
-        )
+        meter = Meter() if baseline.footprint and model is not reference.unfrozen else None
         try:
             checks = _checks(job, baseline, program, _File(file, written, defaults), meter)
         except Rejected as rejection:
@@ -266,10 +263,6 @@ def _measurement(footprint: Footprint, reference: Footprint, ratio: float) -> Me
         process_bytes=footprint.process_bytes,
         latency_seconds=reference.seconds * ratio,
     )
-
-
-def _meter(reference: Reference) -> Meter:
-    return Meter(is_random=bool(random_nodes(reference.model.ir)))
 
 
 def _as_it_came(reference: Reference) -> OnnxModel:

@@ -17,9 +17,15 @@ RUN_TIMEOUT_SECONDS = 300.0
 
 
 class Loader:
-    """Writes models into `scratch`. Those with external data share one file of weights."""
+    """Writes models into `scratch`. Those with external data share one file of weights.
 
-    def __init__(self, scratch: Path, *, seed: int = 0, threads: int = 1) -> None:
+    Unless it `may_draw` random numbers, a file is not read to look for operators that do.
+    """
+
+    def __init__(
+        self, scratch: Path, *, seed: int = 0, threads: int = 1, may_draw: bool = True
+    ) -> None:
+        self.may_draw = may_draw
         self._scratch, self.seed, self.threads = scratch, seed, threads
 
     @contextmanager
@@ -35,6 +41,9 @@ class Loader:
 
     @contextmanager
     def _file(self, given: OnnxModel | Path) -> Iterator[Path]:
+        if isinstance(given, Path) and not self.may_draw:
+            yield given
+            return
         read = load_model(given) if isinstance(given, Path) else given
         model = seeded(read, self.seed)
         if isinstance(given, Path) and model is read:

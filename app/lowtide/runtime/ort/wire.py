@@ -1,5 +1,6 @@
 """Values between processes: JSON describes them, and files hold their tensors. No pickle."""
 
+import mmap
 import os
 import tempfile
 from pathlib import Path
@@ -40,6 +41,14 @@ def decode(description: Any, *, mapped: bool) -> Any:
             return description
 
 
+def evict(value: Any) -> None:
+    """Give back the pages of a mapped tensor that was read. They are read again if need be."""
+    while isinstance(value, np.ndarray):
+        value = value.base
+    if isinstance(value, mmap.mmap):
+        value.madvise(mmap.MADV_DONTNEED)
+
+
 def _encode_tensor(tensor: NDArray[Any], folder: Path) -> dict[str, Any]:
     if tensor.dtype.kind in "OSUT":
         return {"strings": [_text(item) for item in tensor.flat], "shape": tensor.shape}
@@ -57,7 +66,7 @@ def _text(item: object) -> str:
 def _take(path: Path, mapped: bool) -> NDArray[np.uint8]:
     try:
         if mapped and path.stat().st_size >= MAPPED_FROM_BYTES:
-            return np.asarray(np.memmap(path, np.uint8, mode="c"))
+            return np.asarray(np.memmap(path, np.uint8, mode="r"))
         return np.fromfile(path, np.uint8)
     finally:
         path.unlink()

@@ -23,6 +23,9 @@ from lowtide.targets.onnxruntime.latency import LatencyModel, Wrap, small_overhe
 from lowtide.targets.onnxruntime.optimized import Graph, declare_values, read_optimized
 from lowtide.targets.planned import Peak
 
+_PACKING_STEPS = 10_000
+"""onnxruntime places its own tensors, so the arena is only for the report."""
+
 _BUDGET_MARGIN = 0.1
 _OVERHEAD_MARGIN = 0.02
 """Of the rewritten model's latency."""
@@ -44,7 +47,7 @@ class OnnxRuntime(Target[OnnxProgram]):
         always(Simplify()),
         best_of(Chunk(), Release()),
         best_of(Order(is_brief=True), Recompute(is_brief=True), Pin(), unless=pin_obstacle),
-        always(Pack(is_brief=True), Pool()),
+        always(Pack(most_steps=_PACKING_STEPS), Pool()),
     )
 
     def __init__(
@@ -70,6 +73,9 @@ class OnnxRuntime(Target[OnnxProgram]):
             forecast.overhead,
             program.sized.analysis(small_overhead).of_nodes(forecast.added_nodes),
         )
+
+    def modelled_overhead(self, program: OnnxProgram) -> float:
+        return self._latency.modelled_overhead(program)
 
     def overhead(self, program: OnnxProgram, limit: float) -> float:
         """The cost model decides, so that noise can't. Timing can only veto, and must insist."""
@@ -103,5 +109,5 @@ class Unmeasured(Peak):
     rounds = (
         always(Simplify()),
         best_of(Chunk()),
-        always(Order(is_brief=True), Pack(is_brief=True), Pool()),
+        always(Order(is_brief=True), Pack(most_steps=_PACKING_STEPS), Pool()),
     )

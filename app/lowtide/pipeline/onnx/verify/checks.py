@@ -6,6 +6,8 @@ from itertools import islice
 
 from lowtide.contract.results import Verification
 from lowtide.contract.wording import listing
+from lowtide.graph.onnx.files import OnnxModel
+from lowtide.graph.onnx.operators import random_nodes
 from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import Sizes, halved_sizes
@@ -22,7 +24,10 @@ _HALVINGS_AFTER_TOO_LARGE = 3
 
 
 def loader_for(job: Job) -> Loader:
-    return Loader(job.scratch, seed=job.options.seed, threads=job.threads)
+    model = job.source.graph
+    assert isinstance(model, OnnxModel)
+    may_draw = bool(random_nodes(model.ir))
+    return Loader(job.scratch, seed=job.options.seed, threads=job.threads, may_draw=may_draw)
 
 
 def verifier_for(

@@ -34,8 +34,6 @@ _PATIENCE_RUNS = 20
 class Meter:
     """Has a runner measure its first input, in the runs that answer it."""
 
-    is_random: bool
-    """Measuring would use up the model's first random numbers, so it needs a session of its own."""
     footprint: Footprint | None = None
 
 
@@ -57,7 +55,7 @@ def in_onnxruntime(
     def answers(inputs: Iterable[Feeds]) -> Answers:
         pending, patience_seconds = iter(inputs), math.inf
         for first in pending:
-            if meter and meter.is_random and not meter.footprint:
+            if meter and not meter.footprint and loader.may_draw:  # It would use up the numbers.
                 with loader.open(model, first) as session:
                     meter.footprint, _ = session.measure()
             with loader.open(model, first if meter and not meter.footprint else None) as session:

@@ -15,6 +15,7 @@ from lowtide.pipeline.onnx.verify.cases import Case, find_cases
 from lowtide.pipeline.onnx.verify.runners import Outputs, Runner
 from lowtide.runtime.ort.compare import holds_no_number, is_few, magnitude, output_errors, tolerance
 from lowtide.runtime.ort.failures import Rejected, RunFailed
+from lowtide.runtime.ort.wire import evict
 
 
 @dataclass(frozen=True)
@@ -102,6 +103,7 @@ class Verifier:
             raise Rejected("It lacks an output of the reference, or has them in another order.")
         errors = output_errors(case.expected, answer, {} if case is self.cases[0] else self._usual)
         for name, error in errors.items():
+            evict(case.expected[name])
             if error > self.tolerance:
                 raise Rejected(
                     f"Its outputs differ from the reference's on {case.label}: "
