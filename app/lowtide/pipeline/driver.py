@@ -83,7 +83,7 @@ def inspect(
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """Most of the graphs that a job builds stay alive, and scanning them again and again is slow."""
+    """Most graphs that a job builds stay alive, and scanning them again and again is slow."""
     thresholds = gc.get_threshold()
     gc.set_threshold(_OBJECTS_PER_COLLECTION)
     try:

@@ -68,6 +68,7 @@ class Search(Generic[ProgramT]):
         self._estimates: dict[Candidate[ProgramT], Metrics] = {}
         self._overheads: dict[Candidate[ProgramT], float] = {}
         self._struck: list[Step] = []
+        self._noise_bytes = target.noise_bytes(target.baseline.memory_bytes)
 
     @property
     def is_hurried(self) -> bool:
@@ -136,13 +137,14 @@ class Search(Generic[ProgramT]):
     def objection(self, candidate: Candidate[ProgramT], metrics: Metrics) -> str | None:
         """An optional step must gain. A program that has none need only be no worse."""
         own_bytes = self.target.baseline.memory_bytes
-        noise_bytes = self.target.noise_bytes(own_bytes)
         if metrics.overhead > self.goal.max_overhead:
             return "It was slower than max_overhead allows."
         if self._chosen(candidate):
-            is_gain = metrics.memory_bytes < own_bytes - noise_bytes or self.goal.fits(metrics)
+            is_gain = metrics.memory_bytes < own_bytes - self._noise_bytes or self.goal.fits(
+                metrics
+            )
             return None if is_gain else _NO_GAIN
-        is_worse = metrics.memory_bytes > own_bytes + noise_bytes
+        is_worse = metrics.memory_bytes > own_bytes + self._noise_bytes
         is_worse |= self.goal.fits(self.target.baseline) and not self.goal.fits(metrics)
         return "It needed more memory than the reference." if is_worse else None
 
@@ -150,9 +152,7 @@ class Search(Generic[ProgramT]):
         passes = [each for each in round_.passes if each.name not in self.disabled]
         if not (round_.is_optional and passes):
             return reduce(self._take_first, passes, best)
-        obstacle = round_.unless(best.program)
-        if self._aim.budget_bytes is not None and self._aim.fits(self.estimate(best)):
-            obstacle = "The model is already within the budget."
+        obstacle = self._why_done(best) or round_.unless(best.program)
         for each in passes:
             self.reasons.setdefault(each.name, obstacle or _NO_GAIN)
         if obstacle:
@@ -176,6 +176,15 @@ class Search(Generic[ProgramT]):
             best = autotune(rungs, variants, self, self._aim)
             stage.summary = f"Compared {counted(len(self._estimates), 'candidate')}."
         return best
+
+    def _why_done(self, best: Candidate[ProgramT]) -> str | None:
+        if self._aim.budget_bytes is not None:
+            is_met = self._aim.fits(self.estimate(best))
+            return "The model is already within the budget." if is_met else None
+        is_slight = self._chosen(best) and self.estimate(best).memory_bytes < 2 * self._noise_bytes
+        return (
+            "What is left is too small a part of the memory to be worth it." if is_slight else None
+        )
 
     def _take_first(self, best: Candidate[ProgramT], pass_: Pass[Any, Any]) -> Candidate[ProgramT]:
         best = next(iter(self._extensions(best, pass_, self.goal)), best)
@@ -230,7 +239,7 @@ class Search(Generic[ProgramT]):
         if aim.budget_bytes is not None and aim.fits(estimate):
             budget_bytes = aim.budget_bytes * estimate.memory_bytes / metrics.memory_bytes
             self._aim = replace(aim, budget_bytes=budget_bytes)
-        elif metrics.memory_bytes <= _SURPRISE * estimate.memory_bytes + self.target.noise_bytes(0):
+        elif metrics.memory_bytes <= _SURPRISE * estimate.memory_bytes + self._noise_bytes:
             return False
         to_beat_bytes = metrics.memory_bytes / math.sqrt(_SURPRISE)
         self._estimates[chosen[-1]] = replace(estimate, memory_bytes=to_beat_bytes)

@@ -15,7 +15,7 @@ from lowtide.graph.onnx.sizes import freeze, is_dynamic
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.onnx_program import OnnxProgram
 from lowtide.pipeline.autotune import ladder, screen
-from lowtide.pipeline.candidate import Candidate, PassFailed
+from lowtide.pipeline.candidate import PassFailed
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.delivery import Delivery
 from lowtide.pipeline.onnx.reference import Reference
@@ -23,13 +23,16 @@ from lowtide.pipeline.search import Search
 from lowtide.pipeline.solve import Solution
 from lowtide.report.advice import budget_flag
 from lowtide.runtime.ort.failures import RunFailed
-from lowtide.targets.base import Goal
+from lowtide.targets.base import Goal, Metrics
 
-_WORTHWHILE_SHARES = (0.85, 0.5)
-"""Of the result's memory. For each, the cheapest way below it is offered."""
+_WORTHWHILE = 0.85
+"""Of the result's memory. The cheapest way below that is offered."""
+_NEXT_OFFER = 0.6
+"""Of the last offer's."""
+_MOST_OFFERS = 2
 
 _LEAST_ADVISED_BYTES = 4 << 20
-_MOST_ESTIMATES = 4
+_MOST_ESTIMATES = 5
 _MOST_OWN_SECONDS = 16.0
 """Of a job's time apart from its whole runs. Advice is not worth a longer wait."""
 
@@ -106,38 +109,37 @@ def _if_frozen(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alt
         return
     start = search.start.rewritten(freeze(sized.model, sized.inputs))
     frozen = Search(search.job.aside(), search.target, search.goal, start)
-    best = frozen.best()
-    if (frozen_bytes := frozen.estimate(best).memory_bytes) <= _WORTHWHILE_SHARES[0] * memory_bytes:
-        overhead = frozen.modelled_overhead(best)
-        yield Alternative(
-            flags="--freeze-shapes", memory_bytes=int(frozen_bytes), overhead=overhead
-        )
+    if (estimate := frozen.estimate(frozen.best())).memory_bytes <= _WORTHWHILE * memory_bytes:
+        yield _alternative("--freeze-shapes", estimate)
 
 
 def _with_more_overhead(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alternative]:
     """Walks down the ladder. With a missed budget, the only thing of interest is to meet it."""
     proposals, variants = search.forecasts
     budget_bytes = search.target.aim(search.goal).budget_bytes
-    marks = [budget_bytes] if budget_bytes else [s * memory_bytes for s in _WORTHWHILE_SHARES]
-    estimated = 0
+    most_bytes, estimated, offered = budget_bytes or _WORTHWHILE * memory_bytes, 0, 0
     for rung in ladder(proposals, search.target, Goal(None, math.inf)):
-        if not marks or estimated == _MOST_ESTIMATES or not _has_time(search.job, 0):
-            return
-        if screen(rung, search.target).memory_bytes > marks[0]:
+        if screen(rung, search.target).memory_bytes > most_bytes:
             continue
+        if offered == _MOST_OFFERS or estimated == _MOST_ESTIMATES or not _has_time(search.job, 0):
+            return
         estimated += 1
         best = min(variants(rung), key=lambda each: search.estimate(each).memory_bytes)
-        if (own_bytes := search.estimate(best).memory_bytes) <= marks[0]:
-            marks = [mark for mark in marks if mark < _WORTHWHILE_SHARES[0] * own_bytes]
-            if flags := _flags_for(search, best):
-                overhead = search.modelled_overhead(best)
-                yield Alternative(flags=flags, memory_bytes=int(own_bytes), overhead=overhead)
+        estimate = search.estimate(best)
+        if estimate.memory_bytes <= most_bytes and (flags := _flags_for(search, estimate)):
+            yield _alternative(flags, estimate)
+            most_bytes = 0 if budget_bytes else _NEXT_OFFER * estimate.memory_bytes
+            offered += 1
 
 
-def _flags_for(search: Search[OnnxProgram], candidate: Candidate[OnnxProgram]) -> str | None:
+def _alternative(flags: str, estimate: Metrics) -> Alternative:
+    memory_bytes = int(estimate.memory_bytes)
+    return Alternative(flags=flags, memory_bytes=memory_bytes, overhead=estimate.overhead)
+
+
+def _flags_for(search: Search[OnnxProgram], estimate: Metrics) -> str | None:
     """The least limit, in steps of 5%, that admits it. A budget lifts the care for small inputs."""
-    goal, estimate = search.goal, search.estimate(candidate)
-    needed = estimate.overhead
+    goal, needed = search.goal, estimate.overhead
     percent = 5 * max(math.floor(20 * needed), 0)
     while search.target.aim(Goal(None, percent / 100)).max_overhead < needed:
         percent += 5
