@@ -43,6 +43,13 @@ def diamond(rows):
     return s.model(s.Mul(a, s.Softmax(a)))
 
 
+def breadth_first(rows):
+    s = Sketch()
+    x = s.input("x", rows, 16)
+    wides = [s.MatMul(x, s.weight(16, 256)) for _ in range(3)]
+    return s.model(s.Sum(*(s.ReduceMax(wide, [1]) for wide in wides)))
+
+
 def optimize(model, folder, **options):
     return lowtide.optimize(saved(model, folder), folder / "out", **PATIENT | options)
 
@@ -63,10 +70,11 @@ def explanations(result, names):
         (long_lived, 128, {"disable": "chunk", "budget": "50%"}, {"recompute", "pin"}),
         (diamond, 4, {}, set()),
         (diamond, 256, {"target": "arena", "disable": "chunk,recompute,in_place"}, {"fuse"}),
-        (long_lived, 8, {"target": "arena", "disable": "chunk,fuse"}, {"order", "recompute"}),
+        (long_lived, 8, {"target": "arena", "disable": "chunk,fuse"}, {"recompute"}),
+        (breadth_first, 8, {"target": "arena", "disable": "chunk,fuse,recompute"}, {"order"}),
         (attention, 256, {"target": "arena", "disable": "fuse,recompute"}, {"chunk"}),
     ],
-    ids=["loops", "pinned", "reference", "fused", "recomputed", "arena loops"],
+    ids=["loops", "pinned", "reference", "fused", "recomputed", "ordered", "arena loops"],
 )
 def test_a_fine_tuned_model_gets_the_same_rewrite(
     tmp_path, monkeypatch, build, rows, options, applied

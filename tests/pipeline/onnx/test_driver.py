@@ -84,7 +84,8 @@ def test_a_rewrite_with_other_answers_is_dropped(encoder, tmp_path, monkeypatch)
     impostor = saved(transformer.build(layers=0, dynamic=True), tmp_path, "impostor.onnx")
     wrong = load_model(impostor)
     monkeypatch.setattr(Chunk, "apply", lambda _, given, __: Applied(given.rewritten(wrong), ""))
-    result = lowtide.optimize(encoder, tmp_path / "out", dims=SIZES, disable=["release"], **PATIENT)
+    options = {"dims": {"batch": 2, "sequence": 256}, "disable": "simplify,release,pin", **PATIENT}
+    result = lowtide.optimize(encoder, tmp_path / "out", **options)
     assert any("outputs differ" in warning for warning in result.warnings)
     assert result.measured.after == result.measured.before
     assert_same_answers(encoder, tmp_path / "out/model.onnx", tokens(2, 9))
