@@ -3,6 +3,7 @@
 from typing import Any
 
 from benchmarks.suite import Suite
+from benchmarks.suites.estimates import ESTIMATES
 from benchmarks.suites.executor import EXECUTOR
 from benchmarks.suites.models import MODELS
 from benchmarks.suites.packing import PACKING, PACKING_PEERS
@@ -16,7 +17,7 @@ from benchmarks.suites.training import TRAINING
 SUITES: dict[str, Suite[Any]] = {
     suite.name: suite
     for suite in (
-        *(MODELS, PEERS, TRAINING, RECOMPUTE, PACKING, PACKING_PEERS),
+        *(MODELS, ESTIMATES, PEERS, TRAINING, RECOMPUTE, PACKING, PACKING_PEERS),
         *(EXECUTOR, PLAN_CACHE, SCALING, SERVICE),
     )
 }

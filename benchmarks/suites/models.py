@@ -50,6 +50,7 @@ class Gain:
     subject: Subject
     before: Measurement
     after: Measurement
+    seconds: float
 
     @property
     def memory_ratio(self) -> float:
@@ -61,16 +62,16 @@ class Gain:
 
 
 def _measure(subject: Subject, folders: Folders) -> Iterator[Gain]:
-    result = subject.job(folders).result
+    result = (job := subject.job(folders)).result
     if result.measured is None:
         raise RuntimeError(f"{subject.model} was not run. {' '.join(result.warnings)}")
-    yield Gain(subject, result.measured.before, result.measured.after)
+    yield Gain(subject, result.measured.before, result.measured.after, job.seconds)
 
 
 MODELS = Suite[Gain](
     name="models",
     summary="ONNX models before and after `lowtide optimize`",
-    minutes=25,
+    minutes=10,
     case_title="model",
     columns=(
         Column("what it is", lambda row: row.subject.about, is_text=True),
@@ -79,6 +80,7 @@ MODELS = Suite[Gain](
         Column("after, MiB", lambda row: mib(row.after.activation_bytes)),
         Column("less", lambda row: times(row.memory_ratio, 1)),
         Column("latency", lambda row: times(row.latency_ratio)),
+        Column("job, s", lambda row: f"{row.seconds:.0f}"),
     ),
     cases={name: partial(_measure, subject) for name, subject in SUBJECTS.items()},
     libraries=("onnxruntime",),

@@ -32,7 +32,7 @@ class PassInfo(BaseModel):
     )
     needs: tuple[str, ...] = Field(default=(), description="Passes that it can't do without.")
     refuses: tuple[str, ...] = Field(default=(), description="Operators that rule it out.")
-    followers: tuple[str, ...] = Field(description="The passes that may run after it.")
+    followers: tuple[str, ...] = Field(default=(), description="The passes that may run after it.")
     reasons: dict[str, str] = Field(
         default_factory=dict,
         description="Why, for each target, operator or pass that it does not go with.",
@@ -49,113 +49,108 @@ class PassList(BaseModel):
 _ANY_GRAPH: tuple[Kind, ...] = ("onnx", "cost_graph")
 _ANY_INPUT: tuple[Kind, ...] = ("onnx", "cost_graph", "buffers")
 
-_PLACING = ("in_place", "pack", "pool")
-_PLANNING = ("order", "recompute", "pin", *_PLACING)
-_OPTIMIZING = ("simplify", "chunk", "fuse", "release", *_PLANNING)
 
-# A transform has the name of the option that asks for it. Among equals, the earlier pass wins.
-PASSES = {
-    info.name: info
-    for info in (
-        PassInfo(
-            name="gradient",
-            summary="Add a backward pass for a scalar output.",
-            changes="what",
-            followers=("accumulate", "precision", *_OPTIMIZING, "stages"),
-        ),
-        PassInfo(
-            name="accumulate",
-            summary="Run a training batch as micro-batches, and add up their gradients.",
-            changes="what",
-            needs=("gradient",),
-            refuses=(BATCH_STATISTICS,),
-            followers=("precision", *_OPTIMIZING),
-            reasons={
-                BATCH_STATISTICS: "a micro-batch has other statistics than the whole batch",
-                "stages": "the loop over micro-batches can't be cut between files",
-            },
-        ),
-        PassInfo(
-            name="precision",
-            summary="Compute in fp16 wherever an operator tolerates it.",
-            changes="what",
-            followers=(*_OPTIMIZING, "stages"),
-        ),
-        PassInfo(
-            name="simplify",
-            summary="Fold constants, and drop repeated, dead and no-op nodes and repeated weights.",
-            followers=("chunk", "fuse", "release", *_PLANNING, "stages"),
-        ),
-        PassInfo(
-            name="chunk",
-            summary="Compute large tensors a piece at a time, in a loop.",
-            followers=("fuse", "release", *_PLANNING, "stages"),
-        ),
-        PassInfo(
-            name="fuse",
-            summary="Join elementwise nodes into kernels.",
-            targets=("arena",),
-            followers=(*_PLANNING, "stages"),
-            reasons={"onnxruntime": "onnxruntime runs a kernel's nodes one by one"},
-        ),
-        PassInfo(
-            name="release",
-            summary="Make onnxruntime free each tensor after its last use.",
-            targets=("onnxruntime",),
-            followers=("order", "recompute", "pin", "pack", "pool"),
-            reasons={
-                "arena": "it works on onnxruntime's allocator",
-                "stages": "release wraps the whole model in one node, which can't be cut",
-            },
-        ),
-        PassInfo(
-            name="order",
-            summary="Run nodes in the order with the lowest peak.",
-            kinds=_ANY_GRAPH,
-            followers=("recompute", "pin", *_PLACING, "stages"),
-        ),
-        PassInfo(
-            name="recompute",
-            summary="Free values early and make them again.",
-            kinds=_ANY_GRAPH,
-            followers=("pin", *_PLACING, "stages"),
-        ),
-        PassInfo(
-            name="pin",
-            summary="Hold onnxruntime to that order and those recomputations.",
-            targets=("onnxruntime",),
-            followers=("pack", "pool", "stages"),
-            reasons={"arena": "a runtime that follows the plan keeps to its order anyway"},
-        ),
-        PassInfo(
-            name="in_place",
-            summary="Write an elementwise result over an input that dies with it.",
-            targets=("arena",),
-            needs=("pack",),
-            followers=("pack", "stages"),
-            reasons={"onnxruntime": "onnxruntime places its own tensors"},
-        ),
-        PassInfo(
-            name="pack",
-            summary="Share one arena among buffers.",
-            kinds=_ANY_INPUT,
-            followers=("stages",),
-        ),
-        PassInfo(
-            name="pool",
-            summary="Reuse only freed buffers of the same shape and type.",
-            kinds=_ANY_INPUT,
-            followers=("stages",),
-            reasons={
-                "pack": "each gives every buffer its offset",
-                "in_place": "a pool hands out only buffers that are free",
-            },
-        ),
-        PassInfo(
-            name="stages",
-            summary="Cut the model into a pipeline of balanced stages.",
-            changes="what",
-            followers=(),
-        ),
-    )
-}
+def catalogue(*rows: PassInfo) -> dict[str, PassInfo]:
+    """A pass may be followed by each later one, unless either gives a reason against the other."""
+
+    def may_follow(first: PassInfo, later: PassInfo) -> bool:
+        is_excluded = later.name in first.reasons or first.name in later.reasons
+        return not is_excluded and not set(first.targets).isdisjoint(later.targets)
+
+    return {
+        row.name: row.model_copy(
+            update={"followers": tuple(n.name for n in rows[at + 1 :] if may_follow(row, n))}
+        )
+        for at, row in enumerate(rows)
+    }
+
+
+# In the order in which they run. A transform has the name of the option that asks for it.
+PASSES = catalogue(
+    PassInfo(
+        name="gradient",
+        summary="Add a backward pass for a scalar output.",
+        changes="what",
+    ),
+    PassInfo(
+        name="accumulate",
+        summary="Run a training batch as micro-batches, and add up their gradients.",
+        changes="what",
+        needs=("gradient",),
+        refuses=(BATCH_STATISTICS,),
+        reasons={
+            BATCH_STATISTICS: "a micro-batch has other statistics than the whole batch",
+            "stages": "the loop over micro-batches can't be cut between files",
+        },
+    ),
+    PassInfo(
+        name="precision",
+        summary="Compute in fp16 wherever an operator tolerates it.",
+        changes="what",
+    ),
+    PassInfo(
+        name="simplify",
+        summary="Fold constants, and drop repeated, dead and no-op nodes and repeated weights.",
+    ),
+    PassInfo(
+        name="chunk",
+        summary="Compute large tensors a piece at a time, in a loop.",
+    ),
+    PassInfo(
+        name="fuse",
+        summary="Join elementwise nodes into kernels.",
+        targets=("arena",),
+        reasons={"onnxruntime": "onnxruntime runs a kernel's nodes one by one"},
+    ),
+    PassInfo(
+        name="release",
+        summary="Make onnxruntime free each tensor after its last use.",
+        targets=("onnxruntime",),
+        reasons={
+            "arena": "it works on onnxruntime's allocator",
+            "stages": "release wraps the whole model in one node, which can't be cut",
+        },
+    ),
+    PassInfo(
+        name="order",
+        summary="Run nodes in the order with the lowest peak.",
+        kinds=_ANY_GRAPH,
+    ),
+    PassInfo(
+        name="recompute",
+        summary="Free values early and make them again.",
+        kinds=_ANY_GRAPH,
+    ),
+    PassInfo(
+        name="pin",
+        summary="Hold onnxruntime to that order and those recomputations.",
+        targets=("onnxruntime",),
+        reasons={"arena": "a runtime that follows the plan keeps to its order anyway"},
+    ),
+    PassInfo(
+        name="in_place",
+        summary="Write an elementwise result over an input that dies with it.",
+        targets=("arena",),
+        needs=("pack",),
+        reasons={"onnxruntime": "onnxruntime places its own tensors"},
+    ),
+    PassInfo(
+        name="pack",
+        summary="Share one arena among buffers.",
+        kinds=_ANY_INPUT,
+    ),
+    PassInfo(
+        name="pool",
+        summary="Reuse only freed buffers of the same shape and type.",
+        kinds=_ANY_INPUT,
+        reasons={
+            "pack": "each gives every buffer its offset",
+            "in_place": "a pool hands out only buffers that are free",
+        },
+    ),
+    PassInfo(
+        name="stages",
+        summary="Cut the model into a pipeline of balanced stages.",
+        changes="what",
+    ),
+)

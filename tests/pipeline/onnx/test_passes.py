@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import lowtide
-from lowtide.contract.passes import PASSES, PassInfo
+from lowtide.contract.passes import PASSES, PassInfo, catalogue
 from lowtide.graph.onnx.files import clone_model
 from lowtide.passes.base import Applied, Pass, Proposal
 from lowtide.passes.chunk import Chunk
@@ -53,8 +53,8 @@ class SumToAdd(Pass):
 
 @pytest.mark.slow
 def test_a_new_pass_needs_only_a_class_a_round_and_a_row(tmp_path, monkeypatch):
-    row = PassInfo(name=SumToAdd.name, summary="Use Add for two terms.", followers=tuple(PASSES))
-    monkeypatch.setitem(PASSES, row.name, row)
+    row = PassInfo(name=SumToAdd.name, summary="Use Add for two terms.")
+    monkeypatch.setitem(PASSES, row.name, catalogue(row, *PASSES.values())[row.name])
     monkeypatch.setattr(OnnxRuntime, "rounds", (always(SumToAdd()), *OnnxRuntime.rounds))
 
     for model, is_reused in [(wide(), False), (fine_tuned(wide())[0], True)]:

@@ -24,6 +24,7 @@ from lowtide.pipeline.solve import Solution
 from lowtide.report.advice import budget_flag
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.targets.base import Goal, Metrics
+from lowtide.targets.onnxruntime.latency import small_overhead
 
 _WORTHWHILE = 0.85
 """Of the result's memory. The cheapest way below that is offered."""
@@ -57,6 +58,16 @@ def alternatives(search: Search[OnnxProgram], delivery: Delivery) -> list[Altern
         found += _with_more_overhead(search, memory_bytes)
         stage.summary = f"Found {counted(len(found), 'way')} to go lower with other options."
     return sorted(found, key=lambda each: -each.memory_bytes)
+
+
+def explain_small_inputs(job: Job, program: OnnxProgram, goal: Goal) -> None:
+    if program.loops and job.options.target == "onnxruntime":
+        overhead = program.loops.source.analysis(small_overhead)(program)
+        if goal.slows_small_inputs(Metrics(0, small_overhead=overhead)):
+            job.warn(
+                f"At a tiny input the loops' fixed costs add about {overhead:.0%} to the latency, "
+                "by an estimate. A budget allows fewer loops."
+            )
 
 
 def explain_limits(
