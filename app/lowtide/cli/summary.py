@@ -34,7 +34,7 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
     terminal.say(f"{leading.name} ({leading.basis}): {headline}", "bold")
     terminal.print(_figures_table(result, leading.basis))
     terminal.say(basis_note(result), "dim")
-    for verdict in verdicts(result):
+    for verdict in verdicts(result, with_packing=leading.basis == "planned"):
         terminal.say(verdict.text, "green" if verdict.good else "yellow")
     _causes(terminal, causes_of(result, options))
     if result.peak:

@@ -89,6 +89,10 @@ class Job:
             stage.summary = f"The file is {KIND_NAMES[source.kind]}."
         self.compiled = compile_strategy(_traits(source), self.options)
 
+    def deadline(self, seconds: float) -> Deadline:
+        """So long after the job's start, or at Ctrl-C."""
+        return Deadline(self.started + seconds, self._stop)
+
     def aside(self) -> Self:
         """A copy for a search on the side, whose stages and warnings nobody sees."""
         other = copy(self)

@@ -57,7 +57,7 @@ def solve(
         job.warn(f"The search used up its {limit_seconds:g} s. A higher time_limit may gain more.")
     reasons = search.reasons | search.disabled
     strategy = logged(job, winner, reasons)
-    job.ahead = "writing"
+    job.ahead = "the report"
     alternatives = advise(confirmed)
     entry, baseline_bytes = None, search.target.baseline.memory_bytes
     if job.plans and not (search.is_disturbed or job.is_interrupted):

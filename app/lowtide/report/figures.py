@@ -54,13 +54,13 @@ def leading_figure(result: Result, options: Options) -> MemoryFigure:
     return by_name["Arena"]
 
 
-def verdicts(result: Result) -> list[Verdict]:
+def verdicts(result: Result, *, with_packing: bool = True) -> list[Verdict]:
     found = [_verification(result.verification)]
     if result.budget_bytes is not None:
         met = bool(result.budget_met)
         outcome = "is met" if met else "is not met; this is the best plan found"
         found.append(Verdict(met, f"The budget of {format_bytes(result.budget_bytes)} {outcome}."))
-    if result.packing:
+    if result.packing and with_packing:
         found.append(_packing(result.packing, result.planned.after.arena_bytes))
     return found
 

@@ -99,7 +99,7 @@ def test_a_block_is_like_another_up_to_its_weights(change, kinds):
     model, sizes = subject.sized()
     scope, policy, solved = scope_of(model, sizes), Policy(2000, 2000), PlanningMemo()
     loops = plan_loops(scope, policy, solved)
-    assert (len(solved.found), len(solved.regions)) == (3, kinds)
+    assert len(solved.regions) == kinds
     subject.assert_matched_by(rewrite(model, scope, policy, loops, solved).model)
 
 

@@ -46,8 +46,6 @@ class PlanningMemo:
     regions: dict[int, tuple[Cone, dict[int, Region]]] = field(default_factory=dict)
     """As they grew in the first cone of the kind: one for each way to cut it, by its own kind."""
     choices: dict[Hashable, _Choice | None] = field(default_factory=dict)
-    found: set[tuple[ir.Node, int]] = field(default_factory=set)
-    """Each root with each kind of cone that it has had."""
     effort: int = 0
     """Measures the search without a clock. The unit is one node's visit in a walk over a graph."""
 
@@ -122,7 +120,6 @@ class Planner:
     def _cone(self, root: ir.Node, virtual: frozenset[ir.Node]) -> Cone:
         """The root's cone. For the first one of a kind, this also grows that kind's regions."""
         cone = self.cones.behind(root, virtual)
-        self._solved.found.add((root, cone.kind))
         if cone.kind not in self._solved.regions:
             grown = (grow(self._scope, root, way, virtual) for way in ways_of(self._scope, root))
             regions = {self.cones.kind_of(region): region for region in grown if region}

@@ -1,7 +1,6 @@
 """What a job can truly say about going lower: other options with their figures, and real bounds."""
 
 import math
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -15,7 +14,7 @@ from lowtide.graph.onnx.sizes import freeze, is_dynamic
 from lowtide.graph.onnx.structure import bodies
 from lowtide.passes.onnx_program import OnnxProgram
 from lowtide.pipeline.autotune import ladder, screen
-from lowtide.pipeline.candidate import PassFailed
+from lowtide.pipeline.candidate import Candidate, PassFailed
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.delivery import Delivery
 from lowtide.pipeline.onnx.reference import Reference
@@ -23,6 +22,7 @@ from lowtide.pipeline.search import Search
 from lowtide.pipeline.solve import Solution
 from lowtide.report.advice import budget_flag
 from lowtide.runtime.ort.failures import RunFailed
+from lowtide.solvers.deadline import Deadline
 from lowtide.targets.base import Goal, Metrics
 from lowtide.targets.onnxruntime.latency import small_overhead
 
@@ -35,7 +35,8 @@ _MOST_OFFERS = 2
 _LEAST_ADVISED_BYTES = 4 << 20
 _MOST_ESTIMATES = 5
 _MOST_OWN_SECONDS = 16.0
-"""Of a job's time apart from its whole runs. Advice is not worth a longer wait."""
+_MOST_RUNS = 10
+"""Advice is not worth making a job longer than those seconds and this many runs of the model."""
 
 _LITTLE_GAIN = 3.0
 _NEAR_BOUND = 0.8
@@ -45,17 +46,24 @@ _SLIGHT_BYTES = 32 << 10
 _NO_REMEDY = "That is the floor of this result, as the loops that were tried split it no further."
 
 
+class _Untimed(Search[OnnxProgram]):
+    def overhead(self, candidate: Candidate[OnnxProgram]) -> float:
+        return self.modelled_overhead(candidate)
+
+
 def alternatives(search: Search[OnnxProgram], delivery: Delivery) -> list[Alternative]:
     """By the estimates that a job with those options would decide on."""
     job, memory_bytes = search.job, delivery.metrics.memory_bytes
     if search.goal.fits(delivery.metrics) or memory_bytes < _LEAST_ADVISED_BYTES:
         return []
+    run_seconds = delivery.measured.before.latency_seconds if delivery.measured else 0
+    deadline = job.deadline(_MOST_OWN_SECONDS + _MOST_RUNS * run_seconds)
     found: list[Alternative] = []
     with job.stage("advise") as stage, suppress(RunFailed, PassFailed):
         searching = (job.stages.get(name) for name in ("simplify", "chunk", "estimate"))
-        if _has_time(job, sum(each.seconds for each in searching if each)):
+        if deadline.seconds_left > sum(each.seconds for each in searching if each) / 2:
             found += _if_frozen(search, memory_bytes)
-        found += _with_more_overhead(search, memory_bytes)
+        found += _with_more_overhead(search, memory_bytes, deadline)
         stage.summary = f"Found {counted(len(found), 'way')} to go lower with other options."
     return sorted(found, key=lambda each: -each.memory_bytes)
 
@@ -108,23 +116,19 @@ def explain_limits(
             job.warn(f"{step} {remedy}")
 
 
-def _has_time(job: Job, seconds: float) -> bool:
-    running = (job.stages[name].seconds for name in ("baseline", "save") if name in job.stages)
-    own_seconds = time.monotonic() - job.started - sum(running)
-    return not job.is_interrupted and own_seconds + seconds < _MOST_OWN_SECONDS
-
-
 def _if_frozen(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alternative]:
     sized = search.start.sized
     if search.job.options.freeze_shapes or not is_dynamic(sized.model):
         return
     start = search.start.rewritten(freeze(sized.model, sized.inputs))
-    frozen = Search(search.job.aside(), search.target, search.goal, start)
+    frozen = _Untimed(search.job.aside(), search.target, search.goal, start)
     if (estimate := frozen.estimate(frozen.best())).memory_bytes <= _WORTHWHILE * memory_bytes:
         yield _alternative("--freeze-shapes", estimate)
 
 
-def _with_more_overhead(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alternative]:
+def _with_more_overhead(
+    search: Search[OnnxProgram], memory_bytes: float, deadline: Deadline
+) -> Iterator[Alternative]:
     """Walks down the ladder. With a missed budget, the only thing of interest is to meet it."""
     proposals, variants = search.forecasts
     budget_bytes = search.target.aim(search.goal).budget_bytes
@@ -132,7 +136,7 @@ def _with_more_overhead(search: Search[OnnxProgram], memory_bytes: float) -> Ite
     for rung in ladder(proposals, search.target, Goal(None, math.inf)):
         if screen(rung, search.target).memory_bytes > most_bytes:
             continue
-        if offered == _MOST_OFFERS or estimated == _MOST_ESTIMATES or not _has_time(search.job, 0):
+        if offered == _MOST_OFFERS or estimated == _MOST_ESTIMATES or deadline.has_passed:
             return
         estimated += 1
         best = min(variants(rung), key=lambda each: search.estimate(each).memory_bytes)

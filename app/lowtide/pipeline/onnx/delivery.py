@@ -48,7 +48,7 @@ FAILED_AS_WRITTEN = "The model as it was written failed verification."
 _JITTER_SECONDS = 5e-5
 """Two processes that run the same model can differ by this much."""
 
-_LATENCY_NOISE = 0.05
+_LATENCY_NOISE = 0.08
 _PAIRING_SECONDS = 2.0
 _NOTABLE_SECONDS = 0.05
 
@@ -120,6 +120,7 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
     check_effects(model, reference)
     validate_plan(job, program)
     warnings = _replayed(job, program) if isinstance(program, ArenaProgram) else []
+    job.ahead = "advice and the report"
     with job.stage("save") as stage:
         file = save_model(saved := with_defaults(model, reference.trained), job.output)
         written, defaults = without_defaults(load_model(file), reference.trained)

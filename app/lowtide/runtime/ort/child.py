@@ -27,7 +27,7 @@ FOOTPRINT_RUNS = 3
 """onnxruntime allocates its memory pattern on the second run."""
 
 MOST_LAPS = 3
-ENOUGH_SECONDS = 0.5
+ENOUGH_SECONDS = 2.0
 
 FATAL_ONLY = 4
 
