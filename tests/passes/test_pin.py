@@ -1,20 +1,24 @@
 import json
 
+import numpy as np
 import onnx
+import onnx_ir as ir
 import onnxruntime as ort
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lowtide.graph.lifetimes import listed
-from lowtide.graph.onnx.files import save_model
+from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes import pin as pin_module
 from lowtide.passes.order import best_order
 from lowtide.passes.ort_order import peak_in, runtime_order
 from lowtide.passes.pin import pin
 from lowtide.runtime.ort.session import Session
+from lowtide.solvers.deadline import NEVER
 from tests.onnx_models import Sketch, assert_same_answers
 from tests.passes.branchy_models import WIDTH, feeds, loaded, long_lived, recomputing, running_sum
 
@@ -123,6 +127,34 @@ def test_a_resize_keeps_the_length_of_its_sizes(tmp_path, opset):
     repeats = [name for name in steps if name.startswith("slice")]
     pinned = pin(model, env, (*steps[:4], *repeats, *steps[4:]))
     assert_same_answers(original, save_model(pinned.model, tmp_path / "pinned"), feeds(5))
+
+
+@pytest.mark.parametrize(
+    "resized",
+    [
+        """normal = LayerNormalization(x, scale)
+           shape = Shape(normal)
+           [again] sizes = Abs(shape)
+           y = Resize(normal, , , sizes)""",
+        """shape = Shape(x)
+           [again] sizes = Abs(shape)
+           y = own.Resized(x, sizes)""",
+    ],
+    ids=["unproven rank", "in a function"],
+)
+def test_sizes_of_a_length_that_is_not_proven_stay_inferable(tmp_path, resized):
+    original = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["": 15, "own": 1]>
+        resizing (float[rows, 16] x, float[] scale) => (float[] y) {{ {resized} }}
+        <domain: "own", opset_import: ["": 15]>
+        Resized (x, sizes) => (y) {{ y = Resize(x, , , sizes) }}""")
+    onnx.save(original, path := tmp_path / "resizing.onnx")
+    model, given = load_model(path), feeds(5) | {"scale": np.ones(16, np.float32)}
+    inputs = {name: TensorInfo(ir.DataType.FLOAT, each.shape) for name, each in given.items()}
+    env = infer_shapes(model.ir, inputs)
+    *first, last = listed(lower(model, env))
+    pinned = pin(model, env, (*first, "again", last), deadline=NEVER.within(0))
+    assert_same_answers(original, save_model(pinned.model, tmp_path / "pinned"), given)
 
 
 def test_a_repeated_node_with_bodies_runs_in_its_place(tmp_path):

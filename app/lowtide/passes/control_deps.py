@@ -9,7 +9,7 @@ Size, so it can't remove the Reshape.
 
 The Reshape also hides ranks and lengths from shape inference, and onnxruntime refuses to load a
 Resize if it can infer the rank of its data but not the length of its sizes. So those lengths are
-declared.
+declared. Where one can't be, the nodes that it is inferred from get no control dependency.
 """
 
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
-from lowtide.graph.onnx.operators import is_operator, reads
+from lowtide.graph.onnx.operators import is_operator, reads, with_nested
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
@@ -65,10 +65,24 @@ def resize_sizes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Value]]:
 
 
 def proven_lengths(model: ir.Model, env: ShapeEnv) -> dict[str, TensorInfo]:
-    """The type of each Resize's computed sizes, by name. Call it before inserting dependencies."""
-    computed = [sizes for _, sizes in resize_sizes(model.graph) if sizes.producer()]
-    proven = prove_shapes(model, env) if computed else {}
-    return {name_of(v): info for v in computed if v in proven and (info := proven[v].info)}
+    """The type of each Resize's sizes, by name. Call it before inserting dependencies."""
+    given = [sizes for _, sizes in resize_sizes(model.graph)]
+    proven = prove_shapes(model, env) if given else {}
+    return {name_of(v): info for v in given if v in proven and (info := proven[v].info)}
+
+
+def needed_for_inference(model: ir.Model, lengths: Mapping[str, TensorInfo]) -> set[ir.Node]:
+    """Each Resize whose sizes have no length to declare, with all the nodes that lead to it.
+
+    Nothing can be declared within a function, so if one has such a Resize, every call counts.
+    """
+    found = {node for node, sizes in resize_sizes(model.graph) if name_of(sizes) not in lengths}
+    if any(resize_sizes(function.graph) for function in model.functions.values()):
+        found |= {n for n in model.graph.all_nodes() if n.op_identifier() in model.functions}
+    for node in reversed(model.graph):
+        if not found.isdisjoint(with_nested(node)):
+            found.update([node], filter(None, map(ir.Value.producer, reads(node))))
+    return found
 
 
 def insert_control_deps(
@@ -88,5 +102,5 @@ def insert_control_deps(
         build.insert_before(reader)
         redirect(reader, {held: passed})
     for node, info in declared:
-        if info and (sizes := node.inputs[3]):
+        if info and (sizes := node.inputs[3]) and sizes.producer():
             sizes.type, sizes.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)

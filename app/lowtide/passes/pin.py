@@ -33,6 +33,7 @@ from lowtide.passes.control_deps import (
     CONTROL_DEP_TYPES,
     ControlDep,
     insert_control_deps,
+    needed_for_inference,
     proven_lengths,
     with_control_deps,
 )
@@ -144,7 +145,9 @@ def pin(
         return max(peak_in(ordered, order) for order in orders)
 
     duplicates = _duplicate_steps(steps, schedule)
-    possible = list(_possible_deps(clone, env, steps))
+    lengths = proven_lengths(clone.ir, env)
+    exempt = {node.name for node in needed_for_inference(clone.ir, lengths)}
+    possible = [dep for dep in _possible_deps(clone, env, steps) if dep.reader not in exempt]
     required = [dep for dep in possible if dep.reader in duplicates]
     optional = [dep for dep in possible if dep.reader not in duplicates]
     if kept is None:
@@ -157,7 +160,7 @@ def pin(
         kept = [at for at, dep in enumerate(optional) if dep in needed]
     deps = required + [optional[at] for at in kept]
     _hide_shapes_of_copies(steps, schedule)
-    insert_control_deps(clone.ir.graph, deps, proven_lengths(clone.ir, env))
+    insert_control_deps(clone.ir.graph, deps, lengths)
     _list_for_runtime(clone.ir)
     return Pinned(clone, peak_with(deps), len(deps), tuple(kept))
 
