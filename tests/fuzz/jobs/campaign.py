@@ -13,7 +13,6 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import onnx
 
-from lowtide.passes.split import TooFewPlaces
 from tests.fuzz.jobs.forcing import forced_job
 from tests.fuzz.jobs.models import draw_model
 from tests.fuzz.jobs.oracle import Runners, invalidity, judge
@@ -120,7 +119,7 @@ def _options(random, sample, disable):
     return {
         "target": "arena" if random.random() < 0.2 else "onnxruntime",
         "freeze_shapes": random.random() < 0.1,
-        "stages": int(random.integers(2, 4)) if random.random() < 0.15 else 1,
+        "stages": int(random.integers(2, 4)) if random.random() < 0.12 else 1,
         "constants": dict.fromkeys(settings[:1] if random.random() < 0.1 else []),
         "disable": [*disable, *(["simplify"] if random.random() < 0.15 else [])],
     }
@@ -129,10 +128,7 @@ def _options(random, sample, disable):
 def _job(proto, sample, options, random):
     with TemporaryDirectory() as folder:
         onnx.save(proto, path := Path(folder, "drawn.onnx"))
-        try:
-            return forced_job(path, sample, options, random)
-        except TooFewPlaces:
-            return forced_job(path, sample, options | {"stages": 1}, random)
+        return forced_job(path, sample, options, random)
 
 
 def _feeds(draft, options, random):

@@ -25,8 +25,8 @@ from lowtide.passes.program import positions_of
 from lowtide.passes.recompute import Recompute, Rematerialization
 from lowtide.passes.release import Release, release_obstacle
 from lowtide.passes.simplify import Simplify
+from lowtide.passes.split import TooFewPlaces
 from lowtide.pipeline.onnx import driver
-from lowtide.pipeline.onnx.delivery import Baseline
 from lowtide.pipeline.onnx.reference import size_model
 from lowtide.pipeline.onnx.transforms import split
 from lowtide.runtime.ort import session, timing
@@ -49,16 +49,12 @@ def forced_job(path, sample, options, random):
 
     def optimize_model(job, sent):
         reference = size_model(job, sent)
-        cuts = split.reference_cuts(job, reference)
         picker = _Picker(random, job, driver._program(job, reference))
         model = picker.program.shipped
-        file = save_model(with_defaults(model, reference.trained), job.output)
-        stages, _ = split.write_stages(job, Baseline(reference, None, None), model, cuts)
-        if not (stages and "before the search" in job.stages["stages"].summary):
-            applied.update(picker.applied)
-        applied.update(["stages"] if stages else [])
-        paths = [job.output / each.file for each in stages.stages] if stages else [file]
+        stages = _stages(job, reference, model)
+        paths = stages or [save_model(with_defaults(model, reference.trained), job.output)]
         files.extend(map(Path.read_bytes, paths))
+        applied.update(picker.applied, ["stages"] if stages else [])
         raise _Written
 
     seams = (
@@ -73,6 +69,16 @@ def forced_job(path, sample, options, random):
             stack.enter_context(seam)
         lowtide.optimize(path, path.parent / "out", inputs=sample, cache=False, **options)
     return files, applied
+
+
+def _stages(job, reference, model):
+    """The files of the rewritten model's own cut, if one is asked for and can be had."""
+    try:
+        cuts = split._cuts(job, reference, model) if job.options.stages > 1 else []
+    except TooFewPlaces:
+        return []
+    stages = split._first_verified(job, reference, None, cuts)[1].stages if cuts else []
+    return [job.output / each.file for each in stages]
 
 
 class _Picker:
@@ -143,9 +149,12 @@ class _Picker:
         """With all of the optional control dependencies, or a random share of them."""
         random, (program, recomputes) = self._random, self._scheduled()
         whole = pin(program.model, program.sized.env, program.schedule, deadline=NEVER.within(0))
-        share = random.choice([1, 1, 0.5, 0.2])
-        kept = tuple(at for at in whole.kept if random.random() < share)
-        self._take(Pin().apply(program, Pinning(kept)).program, "pin", recompute=recomputes)
+        if (share := random.choice([1, 1, 0.5, 0.2])) < 1:
+            kept = tuple(at for at in whole.kept if random.random() < share)
+            pinned = Pin().apply(program, Pinning(kept)).program
+        else:
+            pinned = program.rewritten(whole.model)
+        self._take(pinned, "pin", recompute=recomputes)
 
     def _scheduled(self):
         graph = self.program.graph

@@ -1,5 +1,6 @@
 """Judges delivered files against the original in onnxruntime, with none of lowtide's own code."""
 
+import ctypes
 import re
 from functools import cached_property
 
@@ -13,6 +14,7 @@ _NOISE = re.compile(
 )
 _REUSE_ERROR = "Shape mismatch attempting to re-use buffer"
 _MASK = 1e6
+_M_PERTURB = -6
 _NUDGES = (2e-7, 2e-7, 1e-6, 1e-6, 1e-6, 3e-6, 3e-6, 3e-6)
 
 
@@ -23,8 +25,8 @@ class Refused(Exception):
 class Runner:
     """Models, as paths or bytes, that run in turn. Each reads the feeds and earlier outputs."""
 
-    def __init__(self, models, *, optimized):
-        self._models, self._optimized = models, optimized
+    def __init__(self, models, *, optimized, reuses=True):
+        self._models, self._optimized, self._reuses = models, optimized, reuses
 
     @cached_property
     def _sessions(self):
@@ -32,6 +34,7 @@ class Runner:
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         # By default, a MatMul that is fused with its DequantizeLinear rounds its input to 8 bits.
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
+        options.enable_cpu_mem_arena = options.enable_mem_reuse = self._reuses
         if not self._optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         providers = ["CPUExecutionProvider"]
@@ -87,7 +90,8 @@ def judge(original, delivered, feeds, blame):
     `refused`: the original does not take the feeds.
     `same`: the answers agree.
     `optimizer`: onnxruntime's optimizer breaks the original, and without it the answers agree.
-    `unstable`: the original's own answer changes as much when its inputs are rounded otherwise.
+    `unstable`: the original's own answer changes as much when its inputs are rounded otherwise, or
+    it reads memory that nothing has written.
     `contrary`: the feeds give one named axis two sizes, and onnxruntime stops the delivered model
     for that. It reuses buffers by those names, so any order of the nodes may or may not run.
     """
@@ -120,7 +124,9 @@ def judge(original, delivered, feeds, blame):
     if _REUSE_ERROR in found and _contradict_names(original.proto, feeds):
         return "contrary", None
     blame("original")
-    if "differs by" in found and _is_unstable(original.plain, feeds, plain):
+    if "differs by" in found and (
+        _is_unstable(original.plain, feeds, plain) or _is_undefined(original.proto, feeds, plain)
+    ):
         return "unstable", None
     return "wrong", found
 
@@ -167,3 +173,20 @@ def _is_unstable(runner, feeds, expected):
 
     answers = (runner.run({name: nudged(name, by) for name in feeds}) for by in _NUDGES)
     return any(difference(expected, each) for each in answers)
+
+
+def _is_undefined(proto, feeds, expected):
+    """Whether the answer changes when glibc fills each new tensor with some byte beforehand.
+
+    onnxruntime's Concat, for one, takes an empty input of any shape, and leaves a gap for it.
+    """
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", lambda *_: 0)
+    runner = Runner([proto.SerializeToString()], optimized=False, reuses=False)
+    try:
+        for byte in (0xBF, 0x3F):
+            mallopt(_M_PERTURB, byte)
+            if difference(expected, runner.run(feeds)):
+                return True
+        return False
+    finally:
+        mallopt(_M_PERTURB, 0)
