@@ -18,7 +18,7 @@ import onnx_ir as ir
 from lowtide.contract.results import EdgeType, RecomputedEdge
 from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import FreshNames, name_of
-from lowtide.passes.control_deps import CONTROL_DEP_TYPES
+from lowtide.passes.control_deps import CONTROL_DEP_TYPES, needed_for_inference, proven_lengths
 from lowtide.passes.fuse.flat import FlatModel
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 from lowtide.solvers.deadline import Deadline
@@ -158,9 +158,10 @@ class Cloner:
     def __init__(self, flat: FlatModel) -> None:
         self._names = FreshNames(flat.model.ir.graph)
         touched = (v for node in flat.nodes.values() for v in (*reads(node), *node.outputs))
+        exempt = needed_for_inference(flat.model.ir, proven_lengths(flat.model.ir, flat.env))
         self.orderable = {
             name_of(value)
-            for value in touched
+            for value in set(touched).difference(*map(reads, exempt))
             if value in flat.env and flat.env[value].dtype in _ORDERABLE_TYPES
         }
         """The values, copies included, that a control dependency can delay or wait for."""
