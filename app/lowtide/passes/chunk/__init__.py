@@ -37,10 +37,8 @@ class Chunk(Pass[OnnxProgram, Chunking]):
         self, program: OnnxProgram, constraints: Constraints
     ) -> Iterator[Proposal[Chunking]]:
         chunker = program.sized.analysis(_chunker)
-        found, own = (
-            chunker.search(constraints.effort.share(_TIME_SHARE).deadline),
-            chunker.baseline,
-        )
+        own, deadline = chunker.baseline, constraints.effort.share(_TIME_SHARE).deadline
+        found = chunker.search(deadline, constraints.max_overhead, constraints.budget_bytes)
         if not found:
             raise Inapplicable("No loop that the axis rules allow lowers the peak.")
         for chunking, cost in found.items():

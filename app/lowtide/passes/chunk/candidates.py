@@ -6,7 +6,7 @@ a counted effort, so a busy machine finds the same candidates as an idle one.
 """
 
 import math
-from collections.abc import Hashable, Iterator, Set
+from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -35,7 +35,10 @@ _REWRITING_EFFORT = 60
 """For each node of a model that is cloned and costed as a whole. See `PlanningMemo.effort`."""
 
 _MOST_OVERHEAD = 1.0
-"""The search does not go on from a policy with more overhead to tighter ones."""
+"""From a policy with more overhead, the search goes on to tighter ones only if they are wanted."""
+
+_BUDGET_SHARE = 0.5
+"""A peak below this share of the budget is low enough, whatever the runtime holds on top."""
 
 _SLIDING_OVERHEAD = 0.2
 """Sliding windows have copies to make, so they are tried only on policies with more overhead."""
@@ -86,7 +89,7 @@ class _Variant:
         """One policy for each size class, the loosest first."""
         return [Policy(size, size) for size in self._classes[1:] if size]
 
-    def neighbours(self, policy: Policy, overhead: float) -> Iterator[Policy]:
+    def neighbours(self, policy: Policy, overhead: float, *, tightens: bool) -> Iterator[Policy]:
         """Each differs in one setting. `overhead` is the policy's own."""
         keep, chunk = policy.keep_bytes, policy.chunk_bytes
         virtual_bytes = min(size for size in self._classes if size > keep)
@@ -95,7 +98,7 @@ class _Variant:
         if overhead > _SLIDING_OVERHEAD:
             yield replace(policy, slides=True)
         yield replace(policy, most_halo=0.1)
-        if overhead <= _MOST_OVERHEAD:
+        if tightens:
             if chunk > max(keep // (12 if policy.slides else 3), 1):
                 yield replace(policy, chunk_bytes=chunk // 2)
             yield replace(policy, bridging=math.inf)
@@ -137,10 +140,19 @@ class Chunker:
     def baseline(self) -> Estimate:
         return self._plain.baseline
 
-    def search(self, deadline: Deadline) -> dict[Chunking, Estimate]:
+    def search(
+        self, deadline: Deadline, max_overhead: float = 0.0, budget_bytes: int | None = None
+    ) -> dict[Chunking, Estimate]:
         """Those with a lower peak than the model's own, the lowest first."""
         own, found = self.baseline, dict[Estimate, Chunking]()
-        for variant, each in _search([*filter(None, (self._plain, self._prepared))], own):
+
+        def tightens(cost: Estimate) -> bool:
+            is_wanted = cost.peak_bytes > _BUDGET_SHARE * (budget_bytes or 0)
+            return (
+                cost.work <= (1 + max(_MOST_OVERHEAD, max_overhead if is_wanted else 0)) * own.work
+            )
+
+        for variant, each in _search([*filter(None, (self._plain, self._prepared))], own, tightens):
             cost = each.cost
             if each.loops and (
                 cost.peak_bytes < own.peak_bytes or cost.inner_bytes < own.inner_bytes
@@ -163,17 +175,18 @@ class Chunker:
         return form and _Variant(*form, self._solved, is_prepared=True)
 
 
-def _search(variants: list[_Variant], baseline: Estimate) -> Iterator[tuple[_Variant, _Proposal]]:
+def _search(
+    variants: list[_Variant], baseline: Estimate, tightens: Callable[[Estimate], bool]
+) -> Iterator[tuple[_Variant, _Proposal]]:
     """Tries policies, the likeliest to improve the frontier first."""
     tried: dict[tuple[_Variant, Policy], Estimate] = {}
-    most_work = (1 + _MOST_OVERHEAD) * baseline.work
 
     def untried_neighbours() -> Iterator[tuple[float, _Variant, Policy]]:
         costs = {baseline, *tried.values()}
         for (variant, policy), cost in tried.items():
             slowdown = max(cost.work / baseline.work, 1)
             distance = _distance_to_frontier(cost, costs) * slowdown**_SLOWDOWN_WEIGHT
-            for neighbour in variant.neighbours(policy, slowdown - 1):
+            for neighbour in variant.neighbours(policy, slowdown - 1, tightens=tightens(cost)):
                 if (variant, neighbour) not in tried:
                     yield distance * _handicap(neighbour), variant, neighbour
 
@@ -183,7 +196,7 @@ def _search(variants: list[_Variant], baseline: Estimate) -> Iterator[tuple[_Var
         for variant, policy in sorted(seeds, key=lambda seed: -seed[1].keep_bytes):
             if variant not in too_slow:
                 yield variant, policy
-                if tried[variant, policy].work > most_work:
+                if not tightens(tried[variant, policy]):
                     too_slow.add(variant)
         while best := min(untried_neighbours(), key=lambda each: each[0], default=None):
             yield best[1:]
