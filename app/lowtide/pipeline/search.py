@@ -66,6 +66,8 @@ class Search(Generic[ProgramT]):
         self._root, self._aim = Candidate(start), target.aim(goal)
         self._proposals: dict[tuple[Candidate[ProgramT], str], list[Candidate[ProgramT]]] = {}
         self._estimates: dict[Candidate[ProgramT], Metrics] = {}
+        self._surprises: dict[object, Metrics] = {}
+        """By a program's code, so that no other plan of a model that was measured seems better."""
         self._overheads: dict[Candidate[ProgramT], float] = {}
         self._struck: list[Step] = []
         self._noise_bytes = target.noise_bytes(target.baseline.memory_bytes)
@@ -110,6 +112,8 @@ class Search(Generic[ProgramT]):
                 self._drop(failure)
 
     def estimate(self, candidate: Candidate[ProgramT]) -> Metrics:
+        if surprise := self._surprises.get(candidate.program.code):
+            return surprise
         if candidate not in self._estimates:
             try:
                 with blaming(candidate.name):
@@ -140,10 +144,8 @@ class Search(Generic[ProgramT]):
         if metrics.overhead > self.goal.max_overhead:
             return "It was slower than max_overhead allows."
         if self._chosen(candidate):
-            is_gain = metrics.memory_bytes < own_bytes - self._noise_bytes or self.goal.fits(
-                metrics
-            )
-            return None if is_gain else _NO_GAIN
+            is_gain = metrics.memory_bytes < own_bytes - self._noise_bytes
+            return None if is_gain or self.goal.fits(metrics) else _NO_GAIN
         is_worse = metrics.memory_bytes > own_bytes + self._noise_bytes
         is_worse |= self.goal.fits(self.target.baseline) and not self.goal.fits(metrics)
         return "It needed more memory than the reference." if is_worse else None
@@ -182,9 +184,7 @@ class Search(Generic[ProgramT]):
             is_met = self._aim.fits(self.estimate(best))
             return "The model is already within the budget." if is_met else None
         is_slight = self._chosen(best) and self.estimate(best).memory_bytes < 2 * self._noise_bytes
-        return (
-            "What is left is too small a part of the memory to be worth it." if is_slight else None
-        )
+        return "Too little of the memory is left to be worth it." if is_slight else None
 
     def _take_first(self, best: Candidate[ProgramT], pass_: Pass[Any, Any]) -> Candidate[ProgramT]:
         best = next(iter(self._extensions(best, pass_, self.goal)), best)
@@ -242,7 +242,7 @@ class Search(Generic[ProgramT]):
         elif metrics.memory_bytes <= _SURPRISE * estimate.memory_bytes + self._noise_bytes:
             return False
         to_beat_bytes = metrics.memory_bytes / math.sqrt(_SURPRISE)
-        self._estimates[chosen[-1]] = replace(estimate, memory_bytes=to_beat_bytes)
+        self._surprises[candidate.program.code] = replace(estimate, memory_bytes=to_beat_bytes)
         return True
 
     def _strike_poor(self, candidate: Candidate[ProgramT], metrics: Metrics, reason: str) -> bool:
