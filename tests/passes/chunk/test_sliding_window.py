@@ -54,6 +54,45 @@ def upscaler(d):
     return d.Add(conv(d, x), doubled(d, image))
 
 
+def uneven_conv(d, x, rank, axis):
+    """It keeps the length of `axis`, and perhaps no other."""
+    kernel, dilations, group = d.between(1, 4, rank), d.between(1, 3, rank), d.pick(1, 2, 4)
+    kernel[axis] += 1
+    weight = d.weight(4, 4 // group, *kernel), d.weight(4)
+    if d.between(0, 3) == 0:
+        return d.Conv(x, *weight, group=group, auto_pad=d.pick("SAME_UPPER", "SAME_LOWER"))
+    totals = [(size - 1) * dilation for size, dilation in zip(kernel, dilations, strict=True)]
+    fronts = [d.pick(0, total, d.between(0, total)) for total in totals]
+    pads = fronts + [total - front for total, front in zip(totals, fronts, strict=True)]
+    return d.Conv(x, *weight, group=group, dilations=dilations, pads=pads)
+
+
+def branches(d, rank, axis):
+    """Values whose readers pad in different ways, and run ahead by different numbers of rows."""
+    values = [uneven_conv(d, d.x("n", 4, *("h", "w", 3)[:rank]), rank, axis)]
+    for _ in range(d.between(2, 5)):
+        other = d.pick(
+            lambda x: x,
+            lambda x: uneven_conv(d, x, rank, axis),
+            lambda x: d.AveragePool(x, kernel_shape=[3] * rank, pads=[1] * 2 * rank),
+        )(d.pick(*values))
+        values.append(d.Tanh(d.Add(uneven_conv(d, values[-1], rank, axis), other)))
+    strides = [1 if own == axis else 2 for own in range(rank)]
+    return d.Conv(values[-1], d.weight(2, 4, *[3] * rank), strides=strides, pads=[1] * 2 * rank)
+
+
+def assert_slides_alike(draft, output, axis):
+    subject = subject_of(draft, output)
+    model, sizes = subject.sized()
+    scope = Scope.of(model, sizes)
+    root, virtual = scope.nodes[-1], {node for node in scope.nodes if scope.output_bytes[node]}
+    region = with_sliding_window(scope, grow(scope, root, axis, virtual))
+    loop = Loop(region, region.granule * draft.pick(1, 2, 3, 7), region.granule, root)
+    written = rewrite(model, scope, Policy(2**60, 2**60), [loop]).model
+    subject.assert_matched_by(written)
+    subject.assert_matched_by(with_short_steps(written))
+
+
 def dilated_stack(dynamic, *shape):
     d = Draft(17, 0, dynamic)
     x = conv(d, d.x(*shape), channels=(32, 1))
@@ -65,15 +104,15 @@ def dilated_stack(dynamic, *shape):
 @pytest.mark.parametrize("seed", range(8 * SWEEP))
 def test_a_sliding_window_gives_the_same_answers(seed):
     draft = Draft((11, 24, 17)[seed % 3], seed, dynamic=seed % 2)
-    subject = subject_of(draft, upscaler(draft))
-    model, sizes = subject.sized()
-    scope = Scope.of(model, sizes)
-    root, virtual = scope.nodes[-1], {node for node in scope.nodes if scope.output_bytes[node]}
-    region = with_sliding_window(scope, grow(scope, root, draft.pick(2, 3), virtual))
-    loop = Loop(region, region.granule * draft.pick(1, 2, 3, 7), region.granule, root)
-    written = rewrite(model, scope, Policy(2**60, 2**60), [loop]).model
-    subject.assert_matched_by(written)
-    subject.assert_matched_by(with_short_steps(written))
+    assert_slides_alike(draft, upscaler(draft), draft.pick(2, 3))
+
+
+@pytest.mark.parametrize("seed", range(8 * SWEEP))
+def test_convolutions_that_share_a_window_each_get_their_own_padding(seed):
+    draft = Draft((11, 24, 17)[seed % 3], seed, dynamic=seed % 2)
+    rank = draft.between(1, 3)
+    axis = draft.between(0, rank - 1)
+    assert_slides_alike(draft, branches(draft, rank, axis), 2 + axis)
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from lowtide.graph.onnx.operators import FAR
 from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.region import Cut, Member, Span
 from lowtide.passes.chunk.scope import reads_shape
-from lowtide.passes.chunk.sizes import Extent, Tensor
+from lowtide.passes.chunk.sizes import Extent, Shape, Tensor
 from lowtide.passes.chunk.sliding_window import axis_as_long_as
 from lowtide.passes.chunk.trip import Trip, whole_length
 
@@ -75,6 +75,7 @@ class Body:
         self._pieces: dict[tuple[ir.Value, Cut], _Chunk] = {}
         self._crops: dict[tuple[ir.Value, Span], _Chunk] = {}
         self._wholes: dict[ir.Value, ir.Value] = {}
+        self._initial: dict[tuple[ir.DataType, Shape], ir.Value] = {}
         self.states: list[State] = []
 
     def write(self, nodes: list[ir.Node]) -> None:
@@ -136,25 +137,32 @@ class Body:
     def _slide(self, value: ir.Value, span: Span) -> None:
         """Joins the value's new rows to those of earlier trips, and keeps some for the next.
 
-        The state starts at the span's first row. It is padded, because Scan needs it of one size.
+        The state starts at the span's first real row. It is padded, as Scan needs it of one size.
         """
         trip, build, axis, whole = self._trip, self._build, span.cut.axis, self._sizes[value]
         rows, state = max(span.rows(0), trip.least_rows(span)), build.value("window")
         self._sizes[state] = window = whole.along(axis, Extent.of(rows))
         overlap = trip.piece_of(whole, replace(span, cut=Cut(axis, Fraction(0))))
-        first, first_new = trip.first_row(span), trip.first_new_row(span)
+        real, origin = replace(span, padding=(0, 0)), trip.first_row(span)
+        first, first_new, stop = trip.first_row(real), trip.first_new_row(real), trip.stop_row(real)
         old = build.slice(state, axis, 0, build.sub(first_new, first), overlap)
 
-        made, fresh = self._held(value, span), replace(span, before=-span.after)
-        origin = trip.first_row(made.span)
-        bounds = build.sub(first_new, origin), build.sub(trip.stop_row(span), origin)
+        made, fresh = self._held(value, span), replace(real, before=-span.after)
+        offset = trip.first_row(made.span)
+        bounds = build.sub(first_new, offset), build.sub(stop, offset)
         new = build.slice(made.value, axis, *bounds, trip.piece_of(whole, fresh))
-        joined = build.op("Concat", old, new, like=trip.piece_of(whole, span), axis=axis)
 
-        skipped = build.sub(trip.following.first_row(span), first)
+        zeros, margin = self._zeros(window), trip.piece_of(whole, Span(Cut(axis, Fraction(0))))
+        front = build.slice(zeros, axis, 0, build.sub(first, origin), margin)
+        back = build.slice(zeros, axis, 0, build.sub(trip.stop_row(span), stop), margin)
+        joined = build.op(
+            "Concat", front, old, new, back, like=trip.piece_of(whole, span), axis=axis
+        )
+
+        skipped = build.sub(trip.following.first_row(real), origin)
         tail = build.slice(joined, axis, skipped, build.add(skipped, rows), overlap)
-        padded = build.padded(tail, axis, build.sub(rows, build.length(tail, axis)), window)
-        self.states.append(State(self._zeros(window), state, padded))
+        padded = build.padded(tail, axis, 0, build.sub(rows, build.length(tail, axis)), window)
+        self.states.append(State(zeros, state, padded))
 
         # This Reshape changes nothing, but waits for the tail. Otherwise onnxruntime would take
         # all tails last, and hold every joined piece until then.
@@ -163,7 +171,7 @@ class Body:
         self._pieces[value, span.cut] = _Chunk(piece, span)
 
     def _zeros(self, like: Tensor) -> ir.Value:
-        """A tensor that is made before the loop."""
+        """A first state, which is made before the loop. States of one shape share it."""
         outer = self._trip.outer
 
         def length(extent: Extent) -> Index:
@@ -172,8 +180,12 @@ class Body:
             )
             return outer.length(*found) if found else extent.size
 
-        shape, zero = outer.ints(*map(length, like.shape)), np.zeros(1, like.dtype.numpy())
-        return outer.op("ConstantOfShape", shape, like=like, value=ir.tensor(zero))
+        if (key := (like.dtype, like.shape)) not in self._initial:
+            shape, zero = outer.ints(*map(length, like.shape)), np.zeros(1, like.dtype.numpy())
+            self._initial[key] = outer.op(
+                "ConstantOfShape", shape, like=like, value=ir.tensor(zero)
+            )
+        return self._initial[key]
 
     def _spans_to_use(
         self, node: ir.Node, member: Member, held: dict[int, _Chunk]
@@ -217,7 +229,9 @@ class Body:
         if (value, span) not in self._crops:
             trip, build = self._trip, self._build
             origin = trip.first_row(held.span)
-            same_start, same_end = span.before == held.span.before, span.after == held.span.after
+            alike = span.padding == held.span.padding
+            same_start = alike and span.before == held.span.before
+            same_end = alike and span.after == held.span.after
             first = 0 if same_start else build.sub(trip.first_row(span), origin)
             stop = FAR if same_end else build.sub(trip.stop_row(span), origin)
             like = trip.piece_of(self._sizes[value], span)
@@ -258,7 +272,7 @@ class Body:
 def _output_span(member: Member, spans: dict[int, Span]) -> Span:
     """The rows that the node makes when its inputs have these spans."""
     for position, link in member.split.links.items():
-        given = spans[position]
+        given = spans[position].core
         after = math.floor(given.after / link.ratio + link.growth)
         return replace(member.span, before=int(given.before / link.ratio), after=after)
     return member.span

@@ -132,11 +132,11 @@ class SizedBuilder(Builder):
     def slice(self, x: ir.Value, axis: int, start: Index, stop: Index, like: Tensor) -> ir.Value:
         return self.op("Slice", x, self.ints(start), self.ints(stop), self.ints(axis), like=like)
 
-    def padded(self, x: ir.Value, axis: int, rows: Index, like: Tensor) -> ir.Value:
-        """With that many rows of zeros at the end of the axis."""
+    def padded(self, x: ir.Value, axis: int, front: Index, back: Index, like: Tensor) -> ir.Value:
+        """With that many rows of zeros at the two ends of the axis."""
         rank = len(like.shape)
-        pads = self.with_entry(self.ints(*[0] * 2 * rank), rank + axis, rows)
-        return self.op("Pad", x, pads, like=like)
+        pads = self.with_entry(self.ints(*[0] * 2 * rank), axis, front)
+        return self.op("Pad", x, self.with_entry(pads, rank + axis, back), like=like)
 
     def with_axes(
         self, op_type: str, x: ir.Value, axes: Sequence[int], like: Tensor, **attrs: Any

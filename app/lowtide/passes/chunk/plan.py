@@ -57,8 +57,7 @@ class Loop:
 
     @property
     def trips(self) -> int:
-        warm_up = -(-self.region.lead // self.step)
-        return warm_up + -(-self.region.extent.size // self.step)
+        return -(-(self.region.lead + self.region.extent.size) // self.step)
 
     @property
     def is_even(self) -> bool:
@@ -115,7 +114,7 @@ def _longest_step(
 
 def _balanced(region: Region, longest: int) -> int:
     """A step that divides the axis if one is near, else the shortest with as many trips."""
-    rows, granule = region.extent.size, region.granule
+    rows, granule = region.lead + region.extent.size, region.granule
     shortest = math.ceil(rows / math.ceil(rows / longest) / granule) * granule
     near = range(shortest, shortest * 3 // 4, -granule) if region.extent.fixed else ()
     return next((step for step in near if rows % step == 0), shortest)

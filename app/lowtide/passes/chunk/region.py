@@ -50,6 +50,14 @@ class Span:
     after: int = 0
     proportional: bool = field(default=True, compare=False)
     """No window lies between here and the root, so the value has `scale` times its rows."""
+    padding: tuple[int, int] = (0, 0)
+    """So many of the first and of the last rows are always there, as zeros if they don't exist."""
+
+    @property
+    def core(self) -> "Span":
+        """The rows between the padding."""
+        front, back = self.padding
+        return Span(self.cut, self.before - front, self.after - back, self.proportional)
 
     def rows(self, step: int) -> int:
         scale = self.cut.scale
@@ -57,7 +65,8 @@ class Span:
 
     def __or__(self, other: "Span") -> "Span":
         before, after = max(self.before, other.before), max(self.after, other.after)
-        return Span(self.cut, before, after, self.proportional or other.proportional)
+        front, back = map(max, self.padding, other.padding)
+        return Span(self.cut, before, after, self.proportional or other.proportional, (front, back))
 
 
 @dataclass(frozen=True)
@@ -122,8 +131,9 @@ class Region:
 
     @cached_property
     def lead(self) -> int:
-        """How many of the loop's rows the earliest carried member runs ahead of the root."""
-        return max((math.ceil(it.after / it.cut.scale) for it in self.carried.values()), default=0)
+        """How many rows before row 0 the loop starts, since carried members run that far ahead."""
+        rows = max((span.after / span.cut.scale for span in self.carried.values()), default=0)
+        return math.ceil(rows / self.granule) * self.granule
 
     @cached_property
     def granule(self) -> int:

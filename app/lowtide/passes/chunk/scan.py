@@ -104,7 +104,7 @@ def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:
             at_sample *= build.sizes[border].shape[own].size
             row = build.mul(row, build.length(border, own))
     longest = build.max(build.div(at_sample, build.max(row, 1)), loop.least_step)
-    rows = build.max(length, 1)
+    rows = build.add(build.max(length, 1), region.lead)
     if isinstance(trips := build.ceil_div(rows, longest), ir.Value):
         trips.meta[TRIP_COUNT] = True
     balanced = build.ceil_div(rows, trips)
@@ -123,8 +123,8 @@ def _axes_growing_with(
 
 def _starts(trip: Trip) -> ir.Value:
     build = trip.outer
-    first = build.sub(0, trip.warm_up)
-    if isinstance(first, int) and isinstance(trip.length, int) and isinstance(trip.step, int):
+    first = -trip.loop.region.lead
+    if isinstance(trip.length, int) and isinstance(trip.step, int):
         return build.constant(np.arange(first, trip.length, trip.step, dtype=np.int64)[:, None])
     bounds = map(build.scalar, (first, build.max(trip.length, 1), trip.step))
     starts = build.op("Range", *bounds, like=Tensor(ir.DataType.INT64, (trip.count,)))
@@ -143,7 +143,7 @@ def _stacks_as_whole(loop: Loop) -> bool:
 
 
 def _stackable(trip: Trip, piece: ir.Value) -> ir.Value:
-    """The piece in the shape that every trip gives, which pads a short last one."""
+    """The piece in the shape that every trip gives, which pads a short first or last one."""
     build, axis = trip.build, trip.loop.region.axis
     tensor = build.sizes[piece]
     if _stacks_as_whole(trip.loop):
@@ -151,20 +151,21 @@ def _stackable(trip: Trip, piece: ir.Value) -> ir.Value:
     if trip.loop.is_even:
         return piece
     missing = build.sub(trip.step, trip.rows)
+    early = build.max(build.sub(0, trip.start), 0) if trip.loop.region.lead else 0
+    front = early and build.min(early, missing)
+    pads = front, build.sub(missing, front)
     if tensor.dtype != ir.DataType.BOOL:
-        return build.padded(piece, axis, missing, tensor)
+        return build.padded(piece, axis, *pads, tensor)
     numbers = Tensor(ir.DataType.UINT8, tensor.shape)  # Pad takes booleans only from opset 13.
     piece = build.op("Cast", piece, like=numbers, to=numbers.dtype)
-    return build.op(
-        "Cast", build.padded(piece, axis, missing, numbers), like=tensor, to=tensor.dtype
-    )
+    return build.op("Cast", build.padded(piece, axis, *pads, numbers), like=tensor, to=tensor.dtype)
 
 
 def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
     """Reshapes stacked pieces from [trips, ..., step, ...] to [..., length, ...]."""
     if _stacks_as_whole(trip.loop):
         return stack
-    build, axis = trip.outer, trip.loop.region.axis
+    build, axis, lead = trip.outer, trip.loop.region.axis, trip.loop.region.lead
     rank, extents = len(whole.shape), build.sizes[stack].shape
     each = trip.step if trip.holds is None else build.length(stack, axis + 1)
     rows = build.mul(build.length(stack, 0), each)
@@ -176,8 +177,8 @@ def _joined(trip: Trip, stack: ir.Value, whole: Tensor) -> ir.Value:
     rejoined = _merged(build, stack, axis, rows, whole)
     if trip.loop.is_even:
         return rejoined
-    stop = build.select(trip.holds, build.add(trip.length, trip.warm_up), FAR)
-    return build.slice(rejoined, axis, trip.warm_up, stop, whole)
+    stop = build.select(trip.holds, build.add(trip.length, lead), FAR)
+    return build.slice(rejoined, axis, lead, stop, whole)
 
 
 def _merged(

@@ -3,6 +3,8 @@
 A halo grows with every convolution, so a deep stack of them repeats most of its work. Here some
 members are *carried*. A trip computes only those of their rows that no earlier trip has, and takes
 the others from the loop's state, so halos start from nothing again behind each carried member.
+Joining the two is a copy, which can as well add the zeros that a convolution pads with. Such a
+reader then runs without padding along the axis, and makes no row that must be cropped away.
 
 Early members then run ahead of the root. The loop starts before row 0 so that they can, and the
 results of those warm-up trips are dropped. `Trip` keeps every piece within its tensor and gives it
@@ -10,7 +12,7 @@ at least one granule of rows, so a member that has nothing to do yet, or any mor
 that nobody uses.
 """
 
-from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from itertools import accumulate
@@ -33,20 +35,17 @@ def with_sliding_window(scope: Scope, region: Region) -> Region | None:
     if region.reduction or not region.with_halos or not _keeps_lengths(region):
         return None
     work_so_far = list(accumulate(scope.work[node] for node in region.members))
-    needs: dict[ir.Node | None, list[Span]] = defaultdict(list)
-    needs[region.root].append(region.members[region.root].span)
     members: dict[ir.Node, Member] = {}
     carried: dict[ir.Node, Span] = {}
     for (node, old), work in zip(reversed(region.members.items()), work_so_far[::-1], strict=True):
-        span = reduce(or_, needs[node])
+        span = old.span if node is region.root else _needed(node, members)
         pays = span.rows(0) > 0 and work >= _LEAST_WORK_SHARE * work_so_far[-1]
         if pays and _can_carry(scope, region, node):
-            carried[node], span = span, replace(span, before=-span.after)
+            members |= {reader: _unpadded(members[reader]) for reader, _ in _uses(node, members)}
+            carried[node], span = _needed(node, members), replace(span, before=-span.after)
         if (member := member_for(scope, node, span, old.split, region.extent, old.rows)) is None:
             return None
         members[node] = member
-        for position, need in member.needs.items():
-            needs[scope.op(node).input(position).producer()].append(need)
     if not carried:
         return None
     return replace(region, members=dict(reversed(members.items())), carried=carried)
@@ -60,6 +59,23 @@ def axis_as_long_as(extent: Extent, region: Region, sizes: Sizes) -> tuple[ir.Va
     return None
 
 
+def _uses(node: ir.Node, members: Mapping[ir.Node, Member]) -> list[tuple[ir.Node, int]]:
+    return [use for value in node.outputs for use in value.uses() if use.node in members]
+
+
+def _needed(node: ir.Node, members: Mapping[ir.Node, Member]) -> Span:
+    return reduce(or_, (members[reader].needs[at] for reader, at in _uses(node, members)))
+
+
+def _unpadded(member: Member) -> Member:
+    """The member with its padding left to its input, if it can be. Its halo is that padding."""
+    if not (unpad := member.split.unpad):
+        return member
+    link = member.split.links[0]
+    need = replace(member.needs[0], padding=(int(link.before), int(link.after)))
+    return replace(member, split=replace(member.split, patch=unpad), needs={0: need})
+
+
 def _keeps_lengths(region: Region) -> bool:
     """Whether each value's length is a fixed multiple of the loop's, for a strip of any size."""
     links = (link for member in region.members.values() for link in member.split.links.values())
@@ -70,7 +86,7 @@ def _can_carry(scope: Scope, region: Region, node: ir.Node) -> bool:
     """Only what a window reads is carried, so that no copy comes between two fused nodes."""
     if len(node.outputs) > 1 or (tensor := scope.sizes[node.outputs[0]]).dtype not in _DTYPES:
         return False
-    uses = (use for use in node.outputs[0].uses() if use.node in region.members)
+    uses = _uses(node, region.members)
     links = (region.members[reader].split.links.get(position) for reader, position in uses)
     axis = region.members[node].span.cut.axis
     others = (extent for own, extent in enumerate(tensor.shape) if own != axis)

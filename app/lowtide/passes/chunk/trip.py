@@ -63,18 +63,13 @@ class Trip:
         return Extent(self._symbol("trips"), self.loop.trips, fixed=False, varies=True)
 
     @cached_property
-    def warm_up(self) -> Index:
-        """How many rows before row 0 the loop starts, to fill its sliding windows."""
-        if not (lead := self.loop.region.lead):
-            return 0
-        return self.outer.mul(self.outer.ceil_div(lead, self.step), self.step)
-
-    @cached_property
     def following(self) -> "Trip":
         return replace(self, start=self.build.ints(self.build.add(self.start, self.step)))
 
     def first_row(self, span: Span) -> Index:
         build, region = self.build, self.loop.region
+        if any(span.padding):
+            return build.sub(self.first_row(span.core), span.padding[0])
         first = build.sub(self._scaled(build, self.start, span), span.before)
         if span.before < 0:
             last = self._scaled(self.outer, self.outer.sub(self.length, region.granule), span)
@@ -82,11 +77,15 @@ class Trip:
         return build.max(first, 0) if span.before or region.carried else first
 
     def stop_row(self, span: Span) -> Index:
-        """The row after the span's last. It may lie past the end, as Slice allows."""
+        """The row after the span's last. Without a sliding window it may lie past the end."""
+        if any(span.padding):
+            return self.build.add(self.stop_row(span.core), span.padding[1])
         reach = self.outer.add(self._scaled(self.outer, self.step, span), span.after)
         reach = self.outer.select(self.holds, reach, FAR)
         stop = self.build.add(self._scaled(self.build, self.start, span), reach)
-        return self.build.max(stop, self.least_rows(span)) if self.loop.region.carried else stop
+        return (
+            self._clamped(stop, span, self.least_rows(span)) if self.loop.region.carried else stop
+        )
 
     def least_rows(self, span: Span) -> int:
         """The rows of a value that stand for one granule of the loop's."""
@@ -95,7 +94,7 @@ class Trip:
     def first_new_row(self, span: Span) -> Index:
         """The first row that no earlier trip has made of a carried value, or else its length."""
         first = self.build.add(self._scaled(self.build, self.start, span), span.after)
-        return self.build.max(self.build.min(first, self._scaled(self.outer, self.length, span)), 0)
+        return self._clamped(first, span, 0)
 
     def unless_whole(self, patched: ir.Value, original: ir.Value | None) -> ir.Value:
         """Selects the patched operand if the guards hold, and otherwise the original."""
@@ -135,7 +134,8 @@ class Trip:
         elif self._is_plain(span):
             rows = self._symbol("units") * int(self._unit * span.cut.scale)
         else:
-            rows = self._symbol(f"{span.cut.scale} {span.before} {span.after} {hash(own.dim)}")
+            halo = span.before, span.after, span.padding
+            rows = self._symbol(f"{span.cut.scale} {halo} {hash(own.dim)}")
         varies = own.varies or not loop.region.extent.fixed
         return tensor.along(span.cut.axis, Extent(rows, size, False, varies), self.guards)
 
@@ -155,6 +155,10 @@ class Trip:
         tensors = self.loop.region.tensors(self.build.sizes)
         found = (each for tensor in tensors for axis in tensor.shape for each in symbols(axis.dim))
         return 1 + max((each.index for each in found if each.kind == "opaque"), default=0)
+
+    def _clamped(self, row: Index, span: Span, least: int) -> Index:
+        length = self._scaled(self.outer, self.length, span)
+        return self.build.min(self.build.max(row, least), length)
 
     def _is_plain(self, span: Span) -> bool:
         has_halo = span.before or span.after or self.loop.region.carried

@@ -72,6 +72,8 @@ class Split:
     """What the rule assumed."""
     settings: frozenset[int] = frozenset()
     """The inputs whose contents the rule read."""
+    unpad: Callable[[Piece], None] | None = None
+    """If the node pads this axis with zeros: the patch for an input that already has them."""
 
     @property
     def has_one_ratio(self) -> bool:

@@ -1,6 +1,7 @@
 """Operators whose output rows read a window of input rows: strips of these need halos."""
 
 from fractions import Fraction
+from functools import partial
 
 import onnx_ir as ir
 
@@ -57,13 +58,17 @@ def _sliding(op: Op, axis: int, weight: int = 1) -> Split:
         rounds=op.shape()[axis].divided(Extent.of(stride)) is None,
         overhangs=op.node.op_type.endswith("Pool") and not rounding,
     )
+    others = [0 if at % len(kernel) == index else pad for at, pad in enumerate(pads)]
+    return Split(
+        {0: link},
+        partial(_set_pads, pads) if op.attr("auto_pad", "").startswith("SAME") else None,
+        unpad=partial(_set_pads, others) if op.node.op_type == "Conv" else None,
+    )
 
-    def spell_out_pads(piece: Piece) -> None:
-        del piece.attributes["auto_pad"]
-        piece.attributes["pads"] = ir.AttrInt64s("pads", pads)
 
-    automatic = op.attr("auto_pad", "").startswith("SAME")
-    return Split({0: link}, spell_out_pads if automatic else None)
+def _set_pads(pads: list[int], piece: Piece) -> None:
+    piece.attributes.pop("auto_pad", None)
+    piece.attributes["pads"] = ir.AttrInt64s("pads", pads)
 
 
 @RULES.rule("Conv")
