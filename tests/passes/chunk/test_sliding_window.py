@@ -81,6 +81,18 @@ def branches(d, rank, axis):
     return d.Conv(values[-1], d.weight(2, 4, *[3] * rank), strides=strides, pads=[1] * 2 * rank)
 
 
+def long_skip(d):
+    """A cheap stem, of which each trip needs rows that lie far apart."""
+    image = d.x("n", 1, "h", "w")
+    stem = conv(d, image, channels=(2, 1))
+    stem = stem if d.dynamic else d.pick(lambda x: x, lambda x: doubled(d, x))(stem)
+    stem = d.pick(lambda x: x, d.Tanh, lambda x: d.Add(x, d.Relu(x)))(stem)
+    x = conv(d, stem, channels=(48, 2))
+    for _ in range(d.between(4, 5)):
+        x = conv(d, d.Tanh(x), 6, front=d.between(0, 6), channels=(48, 48))
+    return d.Add(conv(d, x, channels=(2, 48)), stem)
+
+
 def assert_slides_alike(draft, output, axis):
     subject = subject_of(draft, output)
     model, sizes = subject.sized()
@@ -91,6 +103,7 @@ def assert_slides_alike(draft, output, axis):
     written = rewrite(model, scope, Policy(2**60, 2**60), [loop]).model
     subject.assert_matched_by(written)
     subject.assert_matched_by(with_short_steps(written))
+    return region
 
 
 def dilated_stack(dynamic, *shape):
@@ -113,6 +126,13 @@ def test_convolutions_that_share_a_window_each_get_their_own_padding(seed):
     rank = draft.between(1, 3)
     axis = draft.between(0, rank - 1)
     assert_slides_alike(draft, branches(draft, rank, axis), 2 + axis)
+
+
+@pytest.mark.parametrize("seed", range(4 * SWEEP))
+def test_a_cheap_stem_runs_once_for_each_end_of_a_long_skip(seed):
+    draft = Draft(17, seed, dynamic=seed % 2)
+    region = assert_slides_alike(draft, long_skip(draft), draft.pick(2, 3))
+    assert any(member.parts for member in region.members.values())
 
 
 @pytest.mark.slow

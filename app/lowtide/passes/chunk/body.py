@@ -1,6 +1,7 @@
 """Writes a loop's body: a copy of the region's nodes that works on the pieces of one trip."""
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import zip_longest
@@ -73,6 +74,7 @@ class Body:
         self._trip, self._build, self._sizes = trip, trip.build, trip.build.sizes
         self._region = trip.loop.region
         self._pieces: dict[tuple[ir.Value, Cut], _Chunk] = {}
+        self._parts: dict[ir.Value, dict[Span, _Chunk]] = defaultdict(dict)
         self._crops: dict[tuple[ir.Value, Span], _Chunk] = {}
         self._wholes: dict[ir.Value, ir.Value] = {}
         self._initial: dict[tuple[ir.DataType, Shape], ir.Value] = {}
@@ -84,7 +86,8 @@ class Body:
             if node is self._region.root and self._region.reduction:
                 continue
             if member := self._region.members.get(node):
-                self._write_member(node, member)
+                for run in member.runs:
+                    self._write_member(node, run)
                 if span := self._region.carried.get(node):
                     self._slide(node.outputs[0], span)
             elif reads_shape(node):
@@ -133,6 +136,8 @@ class Body:
             if tensor := self._sizes.get(old):
                 self._sizes[new] = self._trip.piece_of(tensor, span)
                 self._pieces[old, span.cut] = _Chunk(new, span)
+                if self._region.members[node].parts:
+                    self._parts[old][member.span] = _Chunk(new, span)
 
     def _slide(self, value: ir.Value, span: Span) -> None:
         """Joins the value's new rows to those of earlier trips, and keeps some for the next.
@@ -197,16 +202,19 @@ class Body:
         after = min(piece.span.after for piece in held.values())
         spans = {p: replace(need, before=before, after=after) for p, need in member.needs.items()}
         step = self._trip.loop.step
+        is_costly = node.op_type in _CONVOLUTIONS or self._region.members[node].parts
         for position, link in member.split.links.items():
             need, stride = member.needs[position], link.ratio.numerator
             spare = spans[position].rows(step) / max(need.rows(step), 1) - 1
-            wasteful = node.op_type in _CONVOLUTIONS and spare > _MOST_SPARE_ROWS
+            wasteful = is_costly and spare > _MOST_SPARE_ROWS
             is_off_stride = before % stride or (after % stride and not link.is_window)
             if wasteful or link.elastic or is_off_stride:
                 return member.needs
         return spans
 
     def _held(self, value: ir.Value, need: Span) -> _Chunk:
+        if parts := self._parts.get(value):
+            return next(part for span, part in parts.items() if span | need == span)
         if held := self._pieces.get((value, need.cut)):
             return held
         if value not in self._region.borders:
@@ -226,7 +234,7 @@ class Body:
     def _cropped(self, value: ir.Value, held: _Chunk, span: Span) -> _Chunk:
         if held.span == span:
             return held
-        if (value, span) not in self._crops:
+        if (key := (held.value, span)) not in self._crops:
             trip, build = self._trip, self._build
             origin = trip.first_row(held.span)
             alike = span.padding == held.span.padding
@@ -236,8 +244,8 @@ class Body:
             stop = FAR if same_end else build.sub(trip.stop_row(span), origin)
             like = trip.piece_of(self._sizes[value], span)
             cropped = build.slice(held.value, span.cut.axis, first, stop, like)
-            self._crops[value, span] = _Chunk(cropped, span)
-        return self._crops[value, span]
+            self._crops[key] = _Chunk(cropped, span)
+        return self._crops[key]
 
     def _whole(self, value: ir.Value | None) -> ir.Value | None:
         if value is None or value in self._wholes:

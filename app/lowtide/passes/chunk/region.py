@@ -79,16 +79,22 @@ class Member:
     split: Split
     needs: dict[int, Span]
     """The rows that it needs of each input that is cut, by position."""
+    parts: tuple["Member", ...] = ()
+    """If only some far-apart rows of `span` are read, the node runs once for each of these."""
 
     @cached_property
     def geometry(self) -> tuple[int, ...]:
         """Members for which this is equal have the same `share` at every step."""
-        span = self.span
-        return *span.cut.scale.as_integer_ratio(), span.before + span.after, self.rows
+        halos = (part.span.rows(0) for part in self.runs)
+        return *self.span.cut.scale.as_integer_ratio(), self.rows, *halos
+
+    @property
+    def runs(self) -> tuple["Member", ...]:
+        return self.parts or (self,)
 
     def share(self, step: int) -> float:
         """The fraction of the whole output that one trip makes."""
-        return min(1.0, self.span.rows(step) / max(self.rows, 1))
+        return sum(min(1.0, part.span.rows(step) / max(self.rows, 1)) for part in self.runs)
 
 
 @dataclass(frozen=True)

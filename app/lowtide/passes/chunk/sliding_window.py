@@ -14,7 +14,7 @@ that nobody uses.
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import accumulate
 from operator import or_
 
@@ -27,6 +27,9 @@ from lowtide.passes.chunk.sizes import Extent, Sizes
 _LEAST_WORK_SHARE = 1 / 32
 """A member with less of the region's work before it is cheap to compute again."""
 
+_LEAST_GAP_ROWS = 16
+"""A cheap member runs apart for readers this far apart, as at the two ends of a long skip."""
+
 _DTYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
 
 
@@ -38,14 +41,19 @@ def with_sliding_window(scope: Scope, region: Region) -> Region | None:
     members: dict[ir.Node, Member] = {}
     carried: dict[ir.Node, Span] = {}
     for (node, old), work in zip(reversed(region.members.items()), work_so_far[::-1], strict=True):
-        span = old.span if node is region.root else _needed(node, members)
-        pays = span.rows(0) > 0 and work >= _LEAST_WORK_SHARE * work_so_far[-1]
-        if pays and _can_carry(scope, region, node):
+        needs = _needs(node, members) or [old.span]
+        span, is_cheap = reduce(or_, needs), work < _LEAST_WORK_SHARE * work_so_far[-1]
+        if span.rows(0) > 0 and not is_cheap and _can_carry(scope, region, node):
             members |= {reader: _unpadded(members[reader]) for reader, _ in _uses(node, members)}
-            carried[node], span = _needed(node, members), replace(span, before=-span.after)
-        if (member := member_for(scope, node, span, old.split, region.extent, old.rows)) is None:
+            carried[node] = reduce(or_, _needs(node, members))
+            span = replace(span, before=-span.after)
+        making = partial(
+            member_for, scope, node, split=old.split, extent=region.extent, rows=old.rows
+        )
+        if (member := making(span)) is None:
             return None
-        members[node] = member
+        parts = tuple(filter(None, map(making, _clusters(needs)))) if is_cheap else ()
+        members[node] = replace(member, parts=parts) if len(parts) > 1 else member
     if not carried:
         return None
     return replace(region, members=dict(reversed(members.items())), carried=carried)
@@ -63,8 +71,17 @@ def _uses(node: ir.Node, members: Mapping[ir.Node, Member]) -> list[tuple[ir.Nod
     return [use for value in node.outputs for use in value.uses() if use.node in members]
 
 
-def _needed(node: ir.Node, members: Mapping[ir.Node, Member]) -> Span:
-    return reduce(or_, (members[reader].needs[at] for reader, at in _uses(node, members)))
+def _needs(node: ir.Node, members: Mapping[ir.Node, Member]) -> list[Span]:
+    return [run.needs[at] for reader, at in _uses(node, members) for run in members[reader].runs]
+
+
+def _clusters(spans: list[Span]) -> list[Span]:
+    """Merges the spans that lie close together."""
+    merged: list[Span] = []
+    for span in sorted(spans, key=lambda span: -span.before):
+        is_close = merged and -span.before - merged[-1].after < _LEAST_GAP_ROWS
+        merged.append(merged.pop() | span if is_close else span)
+    return merged
 
 
 def _unpadded(member: Member) -> Member:
