@@ -24,7 +24,7 @@ from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.onnx_program import LoopSummary
 from lowtide.solvers.deadline import Deadline
 
-_MOST_EFFORT = 900_000
+_MOST_EFFORT = 1_000_000
 """About two seconds. A search that has found nothing yet may spend `_PATIENCE` times as much."""
 _PATIENCE = 4
 
