@@ -170,16 +170,20 @@ def test_small_inputs_are_slowed_only_for_far_less_memory_or_for_a_budget(among)
 
 
 @pytest.mark.parametrize(
-    ("goal", "place"), [({"max_overhead": 0.305}, 29), ({"budget": 10, "max_overhead": 9}, 24)]
+    ("goal", "place"),
+    [({"max_overhead": 0.305}, 29), ({"max_overhead": 0.015}, 0), ({"budget": 10}, 24)],
 )
-@pytest.mark.parametrize("slowness", [0.5, 1, 2])
-def test_few_candidates_are_applied_even_if_the_forecasts_are_off(goal, place, slowness):
-    rewrites = [replace(r, overhead=r.overhead / slowness, timed=r.overhead) for r in frontier()]
-    rewrites = [replace(each, real=Metrics(each.peak_bytes, each.timed)) for each in rewrites]
+@pytest.mark.parametrize("optimism", [1, 2, 6])
+def test_few_candidates_are_applied_even_if_timing_vetoes_many(goal, place, optimism):
+    rewrites = [replace(r, overhead=r.overhead / optimism, timed=r.overhead) for r in frontier()]
     chunk = Offering("chunk", rewrites, forecasts=True)
-    assert searched(best_of(chunk), **goal).winner == rewrites[place]
-    assert len(chunk.applied) <= (5 if slowness == 1 else 12)
+    assert searched(best_of(chunk), **{"max_overhead": 9} | goal).winner == rewrites[place]
+    assert len(chunk.applied) <= (5 if optimism == 1 else 13)
     assert len(set(chunk.applied)) == len(chunk.applied)
+
+
+def test_a_lucky_timing_does_not_admit_what_the_cost_model_rules_out(among):
+    assert among(Rewrite(10, 0.3, timed=0.0), honest := Rewrite(40)).winner == honest
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -15,18 +15,18 @@ class Scripted:
         return next(self.seconds)
 
 
-def test_three_pairs_run_even_with_no_time():
-    candidate = Scripted([2, 3, 4])
+def test_three_pairs_run_after_a_first_that_does_not_count_even_with_no_time():
+    candidate = Scripted([50, 2, 3, 4])
     ratio = paired_ratio(candidate, Scripted([1]), seconds=0)
     assert (ratio.low, ratio.median, ratio.high) == pytest.approx((2, 3, 4))
-    assert candidate.runs == 3
+    assert candidate.runs == 1 + 3
 
 
 @pytest.mark.parametrize(("seconds", "runs"), [([2], 3), ([0.5], 3), ([1.05], 6), ([1, 1.2], 400)])
 def test_a_closer_call_takes_more_runs(seconds, runs):
     candidate = Scripted(seconds)
     paired_ratio(candidate, Scripted([1]), seconds=600, threshold=1.1)
-    assert candidate.runs == runs
+    assert candidate.runs == 1 + runs
 
 
 def test_the_interval_usually_holds_the_true_ratio():

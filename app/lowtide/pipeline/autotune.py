@@ -51,7 +51,6 @@ def autotune(
     rungs: Sequence[Candidate[Any]], variants: Variants, oracle: Oracle, goal: Goal
 ) -> Candidate[Any]:
     """The first rung is the incumbent, which wins ties. The others are from `ladder`."""
-
     incumbent, has_budget = rungs[0], goal.budget_bytes is not None
     screens = [screen(each, oracle.target) for each in rungs[1:]]
 
@@ -64,10 +63,13 @@ def autotune(
         pool = affordable(at)
         return bool(pool) and not (has_budget and any(map(goal.fits, map(oracle.estimate, pool))))
 
+    def leader(at: int) -> Candidate[Any] | None:
+        return _best_within(affordable(at), incumbent, oracle, goal)
+
     last = _gallop(is_short, len(rungs), _guess(screens, goal))
-    at, stride, best = min(last + has_budget, len(rungs) - 1), 1, None
-    while at > 0 and not (best := _best_within(affordable(at), incumbent, oracle, goal)):
-        at, stride = at - stride, stride * (1 if at > last else 2)
+    top = min(last + has_budget, len(rungs) - 1)
+    at = _gallop(lambda at: leader(at) is not None, top + 1, top)  # Timing may veto the top ones.
+    best = leader(at) if at else None
     rivals = 0 if oracle.is_hurried else _RIVAL_RUNGS
     for rival in range(at - 1, max(at - 1 - rivals, 0), -1):
         assert best is not None
