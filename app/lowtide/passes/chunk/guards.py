@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import GUARD, is_guard
+from lowtide.graph.onnx.operators import GUARD, is_guard, is_operator
 from lowtide.graph.onnx.symbolic import Dim, Guards
 from lowtide.graph.onnx.symbolic.dims import Atom, Symbol, described, is_nonnegative, terms
 from lowtide.passes.chunk.builder import Index, SizedBuilder
-from lowtide.passes.chunk.sizes import Tensor
+from lowtide.passes.chunk.sizes import Tensor, declare_length
 
 _AND = "\n"
 _COUNT, _FLAG = Tensor(ir.DataType.INT64, ()), Tensor(ir.DataType.BOOL, ())
@@ -125,6 +125,8 @@ def with_fallback(
     for node in nodes:
         inputs = [value and (copies.get(value) or plain.captured(value)) for value in node.inputs]
         copies.update(zip(node.outputs, plain.copy(node, inputs).outputs, strict=True))
+        if is_operator(node, "Resize") and len(inputs) > 3 and inputs[3]:
+            declare_length(inputs[3], loop.sizes.get(node.inputs[3]))
 
     def branch(build: SizedBuilder, made: Mapping[ir.Value, ir.Value], stem: str) -> ir.Graph:
         for old in results:

@@ -13,7 +13,8 @@ from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import PlanningMemo, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.scope import Scope
-from lowtide.passes.chunk.sizes import Sizes
+from lowtide.passes.chunk.sizes import Sizes, declare_length
+from lowtide.passes.control_deps import resize_sizes
 from lowtide.passes.edits import drop_unused
 from lowtide.passes.onnx_program import LoopSummary
 
@@ -46,7 +47,10 @@ def rewrite(
     counterparts = dict(zip(scope.nodes, clone.ir.graph, strict=True))
     moved = [loop.onto(counterparts) for loop in loops]
     writer = LoopWriter(clone.ir.graph, sizes, scope.opset, solved or PlanningMemo())
-    return Rewrite(clone, sizes, writer.write(policy, moved))
+    summaries = writer.write(policy, moved)
+    for _, target in resize_sizes(clone.ir.graph):
+        declare_length(target, sizes.get(target))
+    return Rewrite(clone, sizes, summaries)
 
 
 @dataclass

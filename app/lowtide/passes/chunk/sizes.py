@@ -176,6 +176,18 @@ class Sizes:
         return {value: tensor.info for value in values if value and (tensor := self.get(value))}
 
 
+def declare_length(value: ir.Value, vector: Tensor | None) -> None:
+    """For a Resize's computed sizes, if their length is proven.
+
+    onnxruntime may infer no rank for a loop's result, and so no length for sizes that are read from
+    it. It then refuses to load the Resize.
+    """
+    if vector is None or value.producer() is None:
+        return
+    if vector.has_proven_rank and all(extent.fixed for extent in vector.shape):
+        value.type, value.shape = ir.TensorType(vector.dtype), ir.Shape(vector.info.shape)
+
+
 def _measured(symbolic: SymbolicEnv) -> Set[str]:
     """The values that symbols are read from."""
     dims: set[Dim] = set().union(*{t.guards | t.content_guards for t in symbolic.values()})
