@@ -79,3 +79,12 @@ class Pass(ABC, Generic[ProgramT, ParametersT]):
 
     @abstractmethod
     def apply(self, program: ProgramT, parameters: ParametersT) -> Applied[ProgramT]: ...
+
+
+class FixedPass(Pass[ProgramT, None]):
+    """A pass that has nothing to choose."""
+
+    parameters = None
+
+    def propose(self, program: ProgramT, constraints: Constraints) -> Iterable[Proposal[None]]:
+        yield Proposal(None)

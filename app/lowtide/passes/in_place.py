@@ -1,20 +1,15 @@
 """Writes an elementwise result over an input that dies with it. `arena/storage.py` finds where."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted
-from lowtide.passes.base import Applied, Constraints, Pass, Proposal
+from lowtide.passes.base import Applied, FixedPass
 from lowtide.passes.onnx_program import ArenaProgram
 
 
-class InPlace(Pass[ArenaProgram, None]):
+class InPlace(FixedPass[ArenaProgram]):
     name = "in_place"
-    parameters = None
-
-    def propose(self, program: ArenaProgram, constraints: Constraints) -> Iterator[Proposal[None]]:
-        yield Proposal(None)
 
     def apply(self, program: ArenaProgram, parameters: None) -> Applied[ArenaProgram]:
         shared = replace(program, in_place=True)

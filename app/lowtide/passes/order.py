@@ -15,13 +15,13 @@ from lowtide.graph.lifetimes import Schedule, listed
 from lowtide.passes.arrays import SKIP_CONNECTION, dataflow_of
 from lowtide.passes.base import Applied, Constraints, Pass, Proposal
 from lowtide.passes.program import GraphProgram, Positions, positions_of, schedule_at
-from lowtide.solvers.deadline import NEVER, Deadline
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.order_heuristics import least_peak_order
 from lowtide.solvers.segments import Allowance, Block, Task, least_peak, profile
 
 _QUICK_TRIES = 30_000
 _MOST_TRIES = 1_000_000
+_QUICK = Effort(iterations=_QUICK_TRIES)
 _TIME_SHARE = 0.1
 
 
@@ -57,18 +57,18 @@ def warm_up_ordering() -> None:
     best_order(SKIP_CONNECTION)
 
 
-def best_order(graph: CostGraph, effort: Effort | None = None) -> Schedule:
-    """The order with the least peak found. The listed order wins ties.
+def best_order(graph: CostGraph, effort: Effort = _QUICK) -> Schedule:
+    """The order with the least peak found, by default in a fraction of a second.
 
-    Without an effort, the search takes a fraction of a second.
+    The listed order wins ties.
     """
-    start = _by_heuristics(graph, effort.deadline if effort else NEVER)
-    return _searched(graph, start, effort, in_place=False)
+    return good_orders(graph, effort, in_place=False)[0]
 
 
 def good_orders(graph: CostGraph, effort: Effort, *, in_place: bool) -> list[Schedule]:
     """The best first. None peaks higher than the listed order."""
-    start = _by_heuristics(graph, effort.deadline)
+    positions = least_peak_order(dataflow_of(graph), effort.deadline.with_grace())
+    start = schedule_at(graph, positions.tolist())
     if in_place:  # The heuristics know nothing of it.
         start = min(listed(graph), start, key=partial(order_peak_bytes, graph, in_place=True))
     return list(dict.fromkeys([_searched(graph, start, effort, in_place=in_place), start]))
@@ -79,24 +79,12 @@ def order_peak_bytes(graph: CostGraph, order: Schedule, *, in_place: bool) -> in
     return max(profile(tasks, range(len(tasks)))[1], default=0)
 
 
-def _by_heuristics(graph: CostGraph, deadline: Deadline) -> Schedule:
-    order = least_peak_order(dataflow_of(graph), deadline.with_grace())
-    return schedule_at(graph, order.tolist())
-
-
-def _searched(
-    graph: CostGraph, start: Schedule, effort: Effort | None, *, in_place: bool
-) -> Schedule:
-    if (allowance := _allowance(effort)).is_spent:
+def _searched(graph: CostGraph, start: Schedule, effort: Effort, *, in_place: bool) -> Schedule:
+    allowance = Allowance(min(effort.iterations or _MOST_TRIES, _MOST_TRIES), effort.deadline)
+    if allowance.is_spent:
         return start
     order = least_peak(_tasks(graph, start, in_place=in_place), allowance)
     return tuple(start[at] for at in order)
-
-
-def _allowance(effort: Effort | None) -> Allowance:
-    if effort is None:
-        return Allowance(_QUICK_TRIES, NEVER)
-    return Allowance(min(effort.iterations or _MOST_TRIES, _MOST_TRIES), effort.deadline)
 
 
 def _tasks(graph: CostGraph, order: Schedule, *, in_place: bool) -> list[Task]:

@@ -21,7 +21,7 @@ from lowtide.contract.results import Packing
 from lowtide.contract.wording import counted
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, BufferList, peak_bytes, pieces_of
 from lowtide.graph.plans import InvalidPlan, Plan, validate
-from lowtide.passes.base import Applied, Constraints, Pass, Proposal
+from lowtide.passes.base import Applied, Constraints, FixedPass, Pass, Proposal
 from lowtide.passes.program import Program
 from lowtide.solvers.deadline import NEVER
 from lowtide.solvers.effort import Effort
@@ -88,12 +88,8 @@ class Pack(Pass[Program, Placement]):
         )
 
 
-class Pool(Pass[Program, None]):
+class Pool(FixedPass[Program]):
     name = "pool"
-    parameters = None
-
-    def propose(self, program: Program, constraints: Constraints) -> Iterator[Proposal[None]]:
-        yield Proposal(None)
 
     def apply(self, program: Program, parameters: None) -> Applied[Program]:
         plan = plan_of(program)

@@ -25,7 +25,7 @@ from lowtide.passes.program import positions_of
 from lowtide.passes.recompute import Recompute, Rematerialization
 from lowtide.passes.release import Release, release_obstacle
 from lowtide.passes.simplify import Simplify
-from lowtide.passes.split import TooFewPlaces
+from lowtide.passes.split.cuts import TooFewPlaces
 from lowtide.pipeline.onnx import driver
 from lowtide.pipeline.onnx.reference import size_model
 from lowtide.pipeline.onnx.transforms import split

@@ -7,7 +7,7 @@ from lowtide import BadInput
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.accumulate import MicroBatches
+from lowtide.passes.accumulate.backward import MicroBatches
 from lowtide.passes.gradient import with_gradients
 from tests.onnx_models import Sketch, assert_same_answers, saved
 from tests.passes.accumulate.losses import BATCH, MIXING, SPLITTABLE, WIDTH, feeds_for, mean

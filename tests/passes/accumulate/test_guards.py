@@ -10,7 +10,7 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.loader.normal_form import normalize
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.accumulate import MicroBatches
+from lowtide.passes.accumulate.backward import MicroBatches
 from lowtide.passes.gradient import with_gradients
 from tests.onnx_models import assert_same_answers, session
 

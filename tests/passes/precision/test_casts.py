@@ -6,7 +6,9 @@ import pytest
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
+from lowtide.passes.precision.casts import in_half
+from lowtide.passes.precision.ranges import RangeProbe
+from lowtide.passes.precision.selection import half_nodes, plain_casts
 from tests.onnx_models import Sketch, assert_same_answers, saved
 
 HALF, FULL = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT

@@ -8,7 +8,8 @@ import lowtide
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.passes.precision import half_nodes, in_half
+from lowtide.passes.precision.casts import in_half
+from lowtide.passes.precision.selection import half_nodes
 from tests.graph.textual import write
 from tests.onnx_models import session
 

@@ -19,7 +19,7 @@ def simplified(path, feeds):
     model = load_model(path)
     sizes = {n: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for n, a in feeds.items()}
     sample = {value.name: info for value, info in infer_shapes(model.ir, sizes).items()}
-    result = simplify(model, sample, merge_large=True).model
+    result = simplify(model, sample, merge_large=True)[0]
     out = save_model(without_duplicate_weights(result)[0], path.parent / "out")
     before, after = onnx.load(path), onnx.load(out)
     onnx.checker.check_model(after, full_check=True)
@@ -147,7 +147,7 @@ def test_weights_are_merged_only_last_and_only_if_every_bit_is_equal(tmp_path):
     zeros, nearly = np.zeros(600), np.append(np.zeros(599), 1)
     graphs = []
     for biases in (NORMAL(size=(3, 600)), [zeros, nearly, zeros]):
-        graph = simplify(load_model(layers(tmp_path, biases)), {}, merge_large=True).model.ir.graph
+        graph = simplify(load_model(layers(tmp_path, biases)), {}, merge_large=True)[0].ir.graph
         graphs.append([(node.op_type, [value.name for value in node.inputs]) for node in graph])
     assert graphs[0] == graphs[1]
     feeds = {"x": np.ones((2, 600), np.float32)}

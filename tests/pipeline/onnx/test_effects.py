@@ -84,7 +84,7 @@ def draws(model):
 
 
 def rewrites(model, inputs):
-    yield simplify(model, {}, merge_large=True).model
+    yield simplify(model, {}, merge_large=True)[0]
     env = infer_shapes(model.ir, inputs)
     chunker = Chunker(model, Sizes.of(model.ir, inputs))
     for each in list(chunker.search(NEVER.within(0.3)))[:3]:

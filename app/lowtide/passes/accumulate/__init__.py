@@ -9,7 +9,3 @@ refused, with the node that mixes them. What is only assumed of its shapes is co
 and a run in which one fails takes the whole batch in one trip.
 Postcondition: the interface and, up to rounding and random draws, the results of the whole batch.
 """
-
-from lowtide.passes.accumulate.backward import MicroBatches
-
-__all__ = ["MicroBatches"]

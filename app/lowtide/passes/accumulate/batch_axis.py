@@ -21,6 +21,7 @@ from lowtide.passes.chunk.rules.reductions import reduced_axes
 from lowtide.passes.chunk.sizes import ONE, Extent, Sizes
 from lowtide.passes.gradient.backward import varying_with
 from lowtide.passes.gradient.joint import Training
+from lowtide.solvers.walks import post_order
 
 _SUMS = ("ReduceL1", "ReduceMean", "ReduceSum", "ReduceSumSquare")
 _SCALINGS = ("Div", "Mul")
@@ -146,13 +147,7 @@ def _holds_examples(forward: ForwardPass, flow: BatchFlow, excluded: ir.Value) -
 
 def ancestors(values: Iterable[ir.Value]) -> set[ir.Value]:
     """The values, and all that they are computed from."""
-    found = set(values)
-    pending = list(found)
-    while pending:
-        if (node := pending.pop().producer()) is not None:
-            pending += (new := set(reads(node)) - found)
-            found |= new
-    return found
+    return set(post_order(list(values), lambda v: reads(node) if (node := v.producer()) else ()))
 
 
 def _follow_batch(forward: ForwardPass, batch: Extent, inputs: Mapping[ir.Value, int]) -> BatchFlow:

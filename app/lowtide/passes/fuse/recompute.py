@@ -50,6 +50,13 @@ class Edge:
     """What copies that run ahead of the target can wait for, the best first."""
 
 
+@dataclass(frozen=True)
+class Recomputation:
+    fused: KernelGraph
+    edges: tuple[RecomputedEdge, ...] = ()
+    rounds: tuple[tuple[EdgePlace, ...], ...] = ()
+
+
 class Edges:
     """Finds the edges of a kernel graph that could be recomputed, and what each would save."""
 
@@ -166,16 +173,11 @@ class Cloner:
         }
         """The values, copies included, that a control dependency can delay or wait for."""
 
-    def recomputed(
-        self, fused: KernelGraph, edges: Iterable[Edge]
-    ) -> tuple[KernelGraph, list[RecomputedEdge]] | None:
-        """The graph with copies for these edges, or None if a copy can't be made to run late.
-
-        The sources are left for `pruned` to trim.
-        """
-        values = dict(fused.values)
-        draft = replace(fused, values=values)
-        groups = {kernel.name: [kernel] for kernel in fused.kernels}
+    def recomputed(self, start: Recomputation, edges: Iterable[Edge]) -> Recomputation | None:
+        """With copies for these edges, or None if a copy can't be made to run late."""
+        values = dict(start.fused.values)
+        draft = replace(start.fused, values=values)
+        groups = {kernel.name: [kernel] for kernel in draft.kernels}
         records = []
         for edge in edges:
             names = self._fresh_names(edge)
@@ -185,7 +187,8 @@ class Cloner:
             kernels, record = copied
             groups[edge.target] += kernels
             records.append(record)
-        return replace(draft, kernels=tuple(chain.from_iterable(groups.values()))), records
+        draft = replace(draft, kernels=tuple(chain.from_iterable(groups.values())))
+        return Recomputation(draft.pruned(), (*start.edges, *records))
 
     def _with_copies(
         self, fused: KernelGraph, target: Kernel, edge: Edge, names: dict[str, str]
@@ -243,13 +246,6 @@ class Limits:
         return edge.saved_bytes >= max(self.threshold_bytes[edge.type] or 0, 1)
 
 
-@dataclass(frozen=True)
-class Recomputation:
-    fused: KernelGraph
-    edges: tuple[RecomputedEdge, ...] = ()
-    rounds: tuple[tuple[EdgePlace, ...], ...] = ()
-
-
 def recompute_edges(fused: KernelGraph, cloner: Cloner, limits: Limits) -> Recomputation:
     best = current = Recomputation(fused)
     while best.fused.peak_bytes > (limits.budget_bytes or 0):
@@ -268,7 +264,7 @@ def repeat_rounds(
     current = Recomputation(fused)
     for places in rounds:
         edges = list(map(Edges(current.fused).at, places))
-        if (applied := _applied(current, edges, cloner)) is None:
+        if (applied := cloner.recomputed(current, edges)) is None:
             raise ValueError("An edge can't be recomputed in this graph.")
         current = applied
     return current
@@ -279,7 +275,7 @@ def _round(start: Recomputation, cloner: Cloner, limits: Limits) -> Recomputatio
     for edges in _proposals(start.fused, index, limits):
         if limits.deadline.has_passed:
             break
-        if trial := _applied(start, edges, cloner):
+        if trial := cloner.recomputed(start, edges):
             is_lower = _height(trial.fused) < _height(start.fused)
             if is_lower and trial.fused.cost <= limits.most_cost:
                 return replace(trial, rounds=(*start.rounds, tuple(map(index.place_of, edges))))
@@ -295,13 +291,6 @@ def _proposals(fused: KernelGraph, edges: Edges, limits: Limits) -> Iterator[lis
         largest = (edge for step in steps for edge in next(candidates(step), []))
         yield list({(edge.value, edge.target): edge for edge in largest}.values())
     yield from candidates(steps[0])
-
-
-def _applied(start: Recomputation, edges: list[Edge], cloner: Cloner) -> Recomputation | None:
-    if (done := cloner.recomputed(start.fused, edges)) is None:
-        return None
-    fused, records = done
-    return Recomputation(fused.pruned(), (*start.edges, *records))
 
 
 def _height(fused: KernelGraph) -> tuple[int, int]:

@@ -95,7 +95,8 @@ def with_gradients(
 
 def _training(model: OnnxModel, env: ShapeEnv, output: str, weights: Sequence[str]) -> Training:
     """The weights become inputs, so that nothing is proven from their values."""
-    joint = _prepared(model)
+    joint = clone_model(_converted(lambda each: upgraded(inlined(each), LEAST_OPSET), model))
+    joint.ir.ir_version = max(joint.ir.ir_version, _LEAST_IR_VERSION)
     graph = joint.ir.graph
     sources = _named(graph, weights)
     graph.inputs.extend([source for source in sources if not source.is_graph_input()])
@@ -106,12 +107,6 @@ def _training(model: OnnxModel, env: ShapeEnv, output: str, weights: Sequence[st
     loss = _scalar_output(graph, output, shapes.given)
     build = TermBuilder(FreshNames(graph), opset_of(joint), prefix=f"{output}/grad/")
     return Training(joint, loss, sources, shapes, build)
-
-
-def _prepared(model: OnnxModel) -> OnnxModel:
-    prepared = clone_model(_converted(lambda each: upgraded(inlined(each), LEAST_OPSET), model))
-    prepared.ir.ir_version = max(prepared.ir.ir_version, _LEAST_IR_VERSION)
-    return prepared
 
 
 def _converted(convert: Callable[[OnnxModel], OnnxModel], model: OnnxModel) -> OnnxModel:

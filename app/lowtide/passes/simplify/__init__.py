@@ -6,7 +6,7 @@ dead random nodes, leave bodies alone, and read every weight whole to find dupli
 Postcondition: the same interface and function, and a planned peak that is no higher.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from lowtide.contract.quantities import format_bytes
@@ -15,20 +15,16 @@ from lowtide.graph.onnx.files import OnnxModel, weight_bytes
 from lowtide.graph.onnx.operators import is_elementwise
 from lowtide.graph.onnx.shapes import unresolved
 from lowtide.graph.onnx.structure import name_of
-from lowtide.passes.base import Applied, Constraints, Pass, Proposal
+from lowtide.passes.base import Applied, FixedPass
 from lowtide.passes.onnx_program import ArenaProgram, OnnxProgram, SizedModel
 from lowtide.passes.simplify.constants import without_duplicate_weights
 from lowtide.passes.simplify.sweep import simplify
 
 
-class Simplify(Pass[OnnxProgram, None]):
-    """It has nothing to choose. Which weights are equal is found anew in each checkpoint."""
+class Simplify(FixedPass[OnnxProgram]):
+    """Which weights are equal is found anew in each checkpoint."""
 
     name = "simplify"
-    parameters = None
-
-    def propose(self, program: OnnxProgram, constraints: Constraints) -> Iterator[Proposal[None]]:
-        yield Proposal(None)
 
     def apply(self, program: OnnxProgram, parameters: None) -> Applied[OnnxProgram]:
         swept, counts = _swept(program.sized if _has_kernels(program) else program.sized.flat)
@@ -52,14 +48,15 @@ def _swept(start: SizedModel) -> tuple[SizedModel, Mapping[str, int]]:
     """Large values that are made twice stay so if merging them would raise the peak."""
     sample = {name_of(value): info for value, info in start.env.items()}
     for merge_large in (True, False):
-        if not (found := simplify(start.model, sample, merge_large=merge_large)).counts:
+        model, counts = simplify(start.model, sample, merge_large=merge_large)
+        if not counts:
             break
-        swept = start.rewritten(found.model)
+        swept = start.rewritten(model)
         if unresolved(swept.model.ir, swept.env) and not unresolved(start.model.ir, start.env):
             # A value that is sized by data has come out of a branch or a function.
             swept = replace(swept, traced={**start.traced, **start.tracer(swept)})
         if swept.peak_bytes <= start.peak_bytes:
-            return swept, found.counts
+            return swept, counts
     return start, {}
 
 

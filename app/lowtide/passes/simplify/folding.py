@@ -1,7 +1,5 @@
 """Constant folding: infers a node's results, and gives the tensors that can replace it."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import onnx_ir as ir
 
@@ -10,7 +8,7 @@ from lowtide.graph.onnx.inference import infer_operator
 from lowtide.graph.onnx.operators import draws_numbers, is_constant, is_standard
 from lowtide.graph.onnx.schemas import Known, Operator
 from lowtide.graph.onnx.structure import bodies
-from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
+from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.simplify.constants import Constants
 
@@ -84,13 +82,10 @@ def _freed_bytes(node: ir.Node, constants: Constants) -> int:
     own = (
         constants.tensor(value)
         for value in set(filter(None, node.inputs))
-        if value.graph is node.graph and not value.is_graph_output() and _only_reader(node, value)
+        if value.graph is node.graph and not value.is_graph_output()
+        if all(reader is node for reader in value.consumers())
     )
     return sum(t.nbytes for t in own if t is not None and t.dtype != ir.DataType.STRING)
-
-
-def _only_reader(node: ir.Node, value: ir.Value) -> bool:
-    return all(use.node is node for use in value.uses())
 
 
 def _can_defer(node: ir.Node, env: ShapeEnv, constants: Constants) -> bool:
@@ -112,14 +107,9 @@ def _deferred(node: ir.Node, result: TensorInfo, constants: Constants) -> ir.Ten
     def compute() -> ir.TensorProtocol:
         arrays = [None if tensor is None else tensor.numpy() for tensor in tensors]
         with np.errstate(all="ignore"):
-            made = _evaluated(op_type, attributes, arrays, result)
+            is_view = op_type in Trait.VIEW.op_types
+            made = arrays[0] if is_view else RULES[op_type](attributes, *arrays)
+            made = np.asarray(made, result.dtype.numpy(), order="C").reshape(result.shape)
         return ir.Tensor(made, result.dtype)
 
     return ir.LazyTensor(compute, result.dtype, ir.Shape(result.shape, frozen=True))
-
-
-def _evaluated(
-    op_type: str, attributes: dict[str, object], arrays: Sequence[Array | None], result: TensorInfo
-) -> Array:
-    made = arrays[0] if op_type in Trait.VIEW.op_types else RULES[op_type](attributes, *arrays)
-    return np.asarray(made, result.dtype.numpy(), order="C").reshape(result.shape)

@@ -10,7 +10,6 @@ from those in a branch that is never taken.
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -34,32 +33,21 @@ _NEVER_MERGED = {"Constant", "DequantizeLinear"}
 """Equal constants are merged last. A runtime fuses each DequantizeLinear into its one reader."""
 
 
-@dataclass(frozen=True)
-class Simplified:
-    model: OnnxModel
-    counts: Mapping[str, int]
-    """How many nodes and weights were removed, by kind. It is empty if none were."""
-
-
 def simplify(
     model: OnnxModel, sample: Mapping[str, TensorInfo], *, merge_large: bool
-) -> Simplified:
-    """`sample` has one run's shapes by name, and gives only types and an idea of sizes.
+) -> tuple[OnnxModel, Mapping[str, int]]:
+    """A simpler clone, and how many nodes and weights it lacks, by kind.
 
+    `sample` has one run's shapes by name, and gives only types and an idea of sizes.
     A large value that is made twice may be so on purpose, to be freed in between.
     """
     model = clone_model(model)
-
-    def may_merge(value: ir.Value) -> bool:
-        info = sample.get(name_of(value))
-        return merge_large or (info is not None and info.nbytes <= _SMALL_BYTES)
-
-    sweep = _Sweep(model.ir, sample, may_merge)
+    sweep = _Sweep(model.ir, sample, merge_large)
     # First too, or a weight with a dead reader would seem to be needed after it is folded.
     sweep.counts.update(sweep.drop_dead(model.ir.graph))
     sweep.visit(model.ir.graph)
     sweep.drop_dead(model.ir.graph)
-    return Simplified(model, sweep.counts)
+    return model, sweep.counts
 
 
 class _CommonSubexpressions:
@@ -110,13 +98,10 @@ def _literal(attribute: ir.Attr) -> Hashable:
 
 class _Sweep:
     def __init__(
-        self,
-        model: ir.Model,
-        sample: Mapping[str, TensorInfo],
-        may_merge: Callable[[ir.Value], bool],
+        self, model: ir.Model, sample: Mapping[str, TensorInfo], merge_large: bool
     ) -> None:
         self.counts: Counter[str] = Counter()
-        self._model, self._may_merge, self._is_random = model, may_merge, randomness(model)
+        self._sample, self._merge_large, self._is_random = sample, merge_large, randomness(model)
         self._opset = model.opset_imports.get("", 1)
         self._constants, self._build = Constants(model), Builder(FreshNames(model.graph))
         self._known = _proven_facts(model, sample)
@@ -199,7 +184,8 @@ class _Sweep:
         return stored
 
     def _merged(self, node: ir.Node, seen: _CommonSubexpressions) -> str | None:
-        if not all(self._may_merge(value) for value in node.outputs if value.name):
+        made = (self._sample.get(value.name) for value in node.outputs if value.name)
+        if not (self._merge_large or all(info and info.nbytes <= _SMALL_BYTES for info in made)):
             return None
         if (earlier := seen.first_equal(node)) is node:
             return None

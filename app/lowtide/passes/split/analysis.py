@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-import onnx
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph
@@ -70,6 +69,7 @@ def analyze(
     made = [value for node in steps for value in results_of(node)]
     usage = _WeightUsage(model.ir, constant_values(model.ir))
     declared = declarations(model.ir, env)
+    portable = (v for v in made if v.name in declared and not _is_inside_quantized_operator(v))
     return Analysis(
         model,
         graph,
@@ -77,7 +77,7 @@ def analyze(
         weights={node.name or "": usage.of_node(node) for node in steps},
         returned_weights=usage.of_values(source.outputs),
         declarations=declared,
-        portable=frozenset(name_of(value) for value in made if _is_portable(value, declared)),
+        portable=frozenset(map(name_of, portable)),
     )
 
 
@@ -92,10 +92,6 @@ def _size_bytes(
         sizes |= {name_of(value): guess for value in results_of(node) if value not in env}
     made = (name for node in graph.nodes for name in node.outputs)
     return {name: sizes[name] for name in (*map(name_of, real_inputs(model.ir)), *made)}
-
-
-def _is_portable(value: ir.Value, declared: Mapping[str, Declaration]) -> bool:
-    return value.name in declared and not _is_inside_quantized_operator(value)
 
 
 class _WeightUsage:
@@ -193,9 +189,5 @@ def _inferred(model: ir.Model) -> dict[str, Declaration]:
             ir.serde.deserialize_type_proto_for_shape(kind),
         )
         for name, kind in static_types(model).items()
-        if not kind.HasField("map_type") and not _holds_maps(kind)
+        if not any(each.HasField("map_type") for each in (kind, kind.sequence_type.elem_type))
     }
-
-
-def _holds_maps(kind: onnx.TypeProto) -> bool:
-    return kind.sequence_type.elem_type.HasField("map_type")

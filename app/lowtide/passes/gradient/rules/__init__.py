@@ -21,21 +21,17 @@ from lowtide.passes.gradient.rules import (
 )
 from lowtide.passes.gradient.step import Rule
 
-_MODULES = (
-    algebra,
-    attention,
-    indexing,
-    layout,
-    losses,
-    norms,
-    pointwise,
-    reductions,
-    resize,
-    windows,
-)
-
 RULES: Mapping[str, Rule] = {
-    op_type: rule for module in _MODULES for op_type, rule in module.RULES.items()
+    **algebra.RULES,
+    **attention.RULES,
+    **indexing.RULES,
+    **layout.RULES,
+    **losses.RULES,
+    **norms.RULES,
+    **pointwise.RULES,
+    **reductions.RULES,
+    **resize.RULES,
+    **windows.RULES,
 }
 
 FLAT = frozenset(

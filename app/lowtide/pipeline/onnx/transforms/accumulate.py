@@ -5,7 +5,7 @@ from dataclasses import replace
 from lowtide.contract.errors import BadInput
 from lowtide.contract.results import Verification
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.passes.accumulate import MicroBatches
+from lowtide.passes.accumulate.backward import MicroBatches
 from lowtide.passes.accumulate.draws import without_draws
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import Reference

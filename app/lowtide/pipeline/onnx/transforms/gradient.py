@@ -8,7 +8,7 @@ from lowtide.contract.options import Options
 from lowtide.contract.results import TrainedWeights
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.defaults import with_defaults, without_defaults
-from lowtide.graph.onnx.tensor_info import Array, TensorInfo
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.gradient import default_weights, export_warnings, with_gradients
 from lowtide.passes.gradient.joint import Backward, whole_batch
 from lowtide.pipeline.job import Job
@@ -51,10 +51,7 @@ def joint_reference(
             backward,
         )
     )
-    inputs = {**forward.inputs, **{name: _info(each) for name, each in trained.items()}}
+    added = {n: TensorInfo(ir.DataType.from_numpy(a.dtype), a.shape) for n, a in trained.items()}
+    inputs = {**forward.inputs, **added}
     sample = forward.given_sample and forward.given_sample | trained
     return replace(sized(job, joint, inputs, sample, forward.trained | trained), weights=weights)
-
-
-def _info(array: Array) -> TensorInfo:
-    return TensorInfo(ir.DataType.from_numpy(array.dtype), array.shape)

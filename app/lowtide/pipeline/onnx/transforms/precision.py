@@ -19,7 +19,9 @@ from lowtide.graph.onnx.operators import all_nodes, draws_numbers, is_quantized
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.passes.precision import RangeProbe, half_nodes, in_half, plain_casts
+from lowtide.passes.precision.casts import in_half
+from lowtide.passes.precision.ranges import RangeProbe
+from lowtide.passes.precision.selection import half_nodes, plain_casts
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import Reference, sized
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor

@@ -17,7 +17,6 @@ import numpy as np
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
-from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.input_roles import Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
@@ -27,6 +26,7 @@ from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import Sizes
 from lowtide.graph.onnx.structure import defaulted_inputs, name_of
 from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
+from lowtide.passes.onnx_program import SizedModel
 from lowtide.pipeline.onnx.verify.conditions import Conditions, find_conditions
 from lowtide.pipeline.onnx.verify.runners import Outputs
 from lowtide.pipeline.onnx.verify.shapes import DynamicAxes, Lengths
@@ -173,10 +173,8 @@ class _Inputs:
 
     @cached_property
     def conditions(self) -> Conditions:
-        model = self._model
-        with suppress(NotConvertible):
-            model = inlined(model)
-        return find_conditions(model.ir.graph, infer_shapes(model.ir, self._sizes({})))
+        flat = SizedModel(self._model, self._sizes({})).flat
+        return find_conditions(flat.model.ir.graph, flat.env)
 
     def _at(self, lengths: Lengths) -> Iterator[Feeds]:
         """As they are, and then with the size operands following the axes that they spell."""

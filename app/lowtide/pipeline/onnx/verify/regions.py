@@ -1,7 +1,6 @@
 """Verifies a rewrite without running the whole model: each region beside its original nodes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from itertools import takewhile
 
 from lowtide.contract.results import Verification
@@ -94,15 +93,13 @@ def _smaller(pair: Pair, outline: Sequence[LoopSummary]) -> tuple[Pair, Mapping[
         lengths = tried
         if is_quick_to_check(model, env):
             if not _has_loop(outline, pair.rewritten):
-                return replace(
-                    pair, original=model, rewritten=cut_down(pair.rewritten, lengths)
-                ), lengths
+                return Pair(pair.root, model, cut_down(pair.rewritten, lengths)), lengths
             sizes = Sizes.of(
                 model.ir, {name_of(value): env[value] for value in real_inputs(model.ir)}
             )
             like = _nest(outline, pair.rewritten)
             if like and (again := written_again(model, sizes, like)):
-                return replace(pair, original=model, rewritten=again), lengths
+                return Pair(pair.root, model, again), lengths
             break
     raise TooLarge("It is too large, and can't be cut down.")
 

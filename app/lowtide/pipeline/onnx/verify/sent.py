@@ -11,7 +11,7 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.results import Verification
-from lowtide.graph.onnx.conversion import NotConvertible, inlined, opset_of
+from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.defaults import with_defaults
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.value_numbers import ValueNumbers
@@ -80,7 +80,8 @@ class Sent:
         """Nothing needs to be run where no node has changed."""
         numbers = ValueNumbers()
         fixed = {name: numbers.of_array(array) for name, array in self.sized.constants.items()}
-        if numbers.visit(_flat(self.model).ir, fixed) != numbers.visit(_flat(model).ir):
+        before, after = (self.sized.rewritten(each).flat.model for each in (self.model, model))
+        if numbers.visit(before.ir, fixed) != numbers.visit(after.ir):
             return None
         method = f"{what} is the model that was sent, node for node."
         return Verification(status="passed", method=method)
@@ -121,10 +122,3 @@ class Sent:
 
     def _fed(self, runner: Runner) -> Runner:
         return lambda inputs: runner(feeds | self.sized.constants for feeds in inputs)
-
-
-def _flat(model: OnnxModel) -> OnnxModel:
-    try:
-        return inlined(model)
-    except NotConvertible:
-        return model
