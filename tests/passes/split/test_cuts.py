@@ -7,8 +7,7 @@ from onnx import TensorProto, helper
 from lowtide.graph.onnx.files import load_model, save_model, weight_bytes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.split.cuts import TooFewPlaces, best_cuts
-from lowtide.passes.split.extract_subgraph import stage_models
-from lowtide.passes.split.summary import describe, fill_and_drain
+from lowtide.passes.split.stages import describe, fill_and_drain, stage_models
 from tests.onnx_models import Sketch, saved, session
 
 pytestmark = pytest.mark.slow

@@ -14,8 +14,7 @@ from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.value_numbers import ValueNumbers
 from lowtide.graph.onnx.writer import write_model
 from lowtide.passes.split.cuts import Cut, TooFewPlaces, best_cuts
-from lowtide.passes.split.extract_subgraph import stage_models
-from lowtide.passes.split.summary import describe
+from lowtide.passes.split.stages import describe, stage_models
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.delivery import Baseline
 from lowtide.pipeline.onnx.reference import Reference
