@@ -38,8 +38,8 @@ def test_only_searching_uses_the_limit_and_what_is_left_carries_over(tmp_path, m
 
 @pytest.mark.parametrize(("seconds", "is_warned"), [(0.001, True), (600, False)])
 def test_a_search_that_runs_out_of_time_says_so(tmp_path, seconds, is_warned):
-    options = Options(time_limit=seconds, iterations=1000 if seconds > 1 else 10**9)
-    result = pipeline.optimize(saved(tmp_path, training(40)), tmp_path / "out", options)
+    graph = saved(tmp_path, training(40 if is_warned else 3))
+    result = pipeline.optimize(graph, tmp_path / "out", Options(time_limit=seconds))
     assert any("higher time_limit" in warning for warning in result.warnings) is is_warned
     assert result.verification.status == "passed"
 
