@@ -15,7 +15,7 @@ from lowtide.contract.errors import BadInput
 from lowtide.contract.running import RunOptions
 from lowtide.pipeline.onnx import reference
 from lowtide.pipeline.run.runner import run
-from lowtide.runtime.ort.session import Unsupported
+from lowtide.runtime.ort.failures import Unsupported
 from tests.fuzz import readers
 from tests.fuzz.mutations import LENGTH, SEED
 

@@ -10,14 +10,8 @@ import psutil
 import pytest
 
 from lowtide.runtime.ort import resident
-from lowtide.runtime.ort.session import (
-    Footprint,
-    RunFailed,
-    Session,
-    TooLarge,
-    Unsupported,
-    activation_bytes,
-)
+from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
+from lowtide.runtime.ort.session import Footprint, Session, activation_bytes
 from tests.graph.textual import write
 
 pytestmark = pytest.mark.slow

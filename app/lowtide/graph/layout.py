@@ -1,7 +1,7 @@
 """What a runtime needs beside the offsets: the steps to take, and where each value lives."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal
 
 StepKind = Literal["run", "test", "branch", "join", "enter", "trip", "repeat", "leave"]
@@ -46,20 +46,6 @@ class Layout:
         for step in self.steps:
             nodes.append(step.node if step.node in scheduled else nodes[-1])
         return tuple(nodes)
-
-    def merged(self, originals: Mapping[str, str]) -> "Layout":
-        """For the same model with these constants gone, each in favour of an equal one."""
-
-        def kept(name: str) -> str:
-            return originals.get(name, name)
-
-        steps = (replace(s, copies=tuple((kept(a), b) for a, b in s.copies)) for s in self.steps)
-        values = {
-            name: replace(place, source=place.source and kept(place.source))
-            for name, place in self.values.items()
-            if name not in originals
-        }
-        return Layout(tuple(steps), values)
 
     def document(self, offsets: Mapping[str, int]) -> dict[str, Any]:
         """The fields that it adds to plan.json, given each buffer's offset."""

@@ -41,7 +41,7 @@ def read_source(path: Path, scratch: Path) -> Source:
     _check_readable(path)
     unpacked = unpack(path, scratch)
     kind = kind_of(head_of(unpacked))
-    graph, warnings = _READERS[kind](unpacked)
+    graph, warnings = _read(kind, unpacked)
     # Last, so that a large file of the wrong kind is refused at once.
     with path.open("rb") as file:
         return Source(kind, graph, hashlib.file_digest(file, "sha256").hexdigest(), warnings)
@@ -70,20 +70,11 @@ def _folder_refusal(folder: Path) -> BadInput:
     return BadInput(f"{folder} is a folder. Name the graph's own file, or a zip of it.")
 
 
-def _onnx(path: Path) -> tuple[Graph, tuple[str, ...]]:
+def _read(kind: Kind, path: Path) -> tuple[Graph, tuple[str, ...]]:
+    if kind != "onnx":
+        return (read_cost_graph if kind == "cost_graph" else read_buffers)(read_text(path))
     # Importing onnx takes longer than most jobs of the other two kinds.
     from lowtide.graph.onnx.files import load_model
 
     model = load_model(path)
     return model, model.warnings
-
-
-def _cost_graph(path: Path) -> tuple[Graph, tuple[str, ...]]:
-    return read_cost_graph(read_text(path))
-
-
-def _buffers(path: Path) -> tuple[Graph, tuple[str, ...]]:
-    return read_buffers(read_text(path))
-
-
-_READERS = {"onnx": _onnx, "cost_graph": _cost_graph, "buffers": _buffers}

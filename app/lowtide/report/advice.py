@@ -226,8 +226,7 @@ def _points(job: Material) -> list[Point]:
 
 def _found(point: Point) -> str:
     size = format_bytes(point.memory_bytes)
-    about = "about " if point.role == "unverified" else ""
-    return f"The search also found {size}, at {about}{point.overhead:+z.1%} overhead."
+    return f"The search also found {size}, at {point.overhead:+z.1%} overhead."
 
 
 def budget_flag(memory_bytes: float) -> str:

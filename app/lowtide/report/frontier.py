@@ -10,7 +10,7 @@ from lowtide.contract.results import Result
 from lowtide.report.axes import Tick, byte_levels, round_spacing
 from lowtide.report.figures import Basis
 
-Role = Literal["reference", "chosen", "found", "unverified"]
+Role = Literal["reference", "chosen", "found"]
 
 HEIGHT_PIXELS = 260
 _MOST_GRID_LINES = 6
@@ -68,10 +68,7 @@ def frontier_of(result: Result) -> Frontier | None:
     if (measured := result.measured) and len(result.measured_frontier) > 1:
         before, after = measured.before, measured.after
         slowdown = after.latency_seconds / before.latency_seconds if before.latency_seconds else 1
-        found = [
-            Point(each.activation_bytes, each.overhead, "found" if each.verified else "unverified")
-            for each in result.measured_frontier
-        ]
+        found = [Point(p.activation_bytes, p.overhead, "found") for p in result.measured_frontier]
         chosen = Point(after.activation_bytes, slowdown - 1, "chosen")
         return _marked("measured", found, before.activation_bytes, chosen)
     if len(result.frontier) > 1:

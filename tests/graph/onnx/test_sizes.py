@@ -1,11 +1,9 @@
-import math
-
 import numpy as np
 import pytest
 
 from lowtide.contract.errors import BadInput, MissingDimensions
 from lowtide.contract.options import Options
-from lowtide.graph.onnx.sizes import freeze, is_dynamic, other_sizes, resolve_sizes
+from lowtide.graph.onnx.sizes import freeze, halved_sizes, is_dynamic, resolve_sizes
 from tests.graph.textual import parse
 
 PAIR = "float[batch, length] a, float[batch, length] b"
@@ -39,7 +37,7 @@ def test_one_name_may_stand_for_different_sizes(tmp_path):
     model = taking(tmp_path, PAIR)
     sizes = resolved(model, shapes={"a": "2x50", "b": "2x90"})
     assert shapes(sizes) == [(2, 50), (2, 90)]
-    assert [(1, 23), (1, 43)] in map(shapes, other_sizes(model, sizes))
+    assert shapes(next(halved_sizes(model, sizes))) == [(2, 50), (2, 32)]
 
 
 @pytest.mark.parametrize(
@@ -78,20 +76,18 @@ def test_freezing_fixes_a_clones_inputs_and_outputs(tmp_path):
     frozen = freeze(model, sizes)
     assert frozen.ir.graph.outputs[0].shape == [5, 2]
     assert (is_dynamic(model), is_dynamic(frozen)) == (True, False)
-    assert other_sizes(frozen, sizes) == []
+    assert list(halved_sizes(frozen, sizes)) == []
 
 
 @pytest.mark.parametrize(
     ("given", "expected"),
     [
-        ((8, 512), [(1, 1), (3, 5), (3, 251), (4, 256)]),
-        ((1, 100), [(1, 1), (3, 5), (1, 47), (1, 32)]),
-        ((2, 3), [(1, 1), (1, 2)]),
-        ((4, 0), [(1, 0), (3, 0), (2, 0)]),
+        ((1, 200), [(1, 96), (1, 32), (1, 16), (1, 8), (1, 4), (1, 2), (1, 1)]),
+        ((2, 3), [(2, 2), (1, 2), (1, 1)]),
+        ((4, 0), [(2, 0), (1, 0)]),
     ],
 )
-def test_other_sizes_are_distinct_consistent_and_no_larger(tmp_path, given, expected):
+def test_the_longest_dimension_is_halved_first_in_every_input(tmp_path, given, expected):
     model = taking(tmp_path, PAIR)
-    others = other_sizes(model, resolved(model, shapes={"a": given}))
-    assert list(map(shapes, others)) == [[shape, shape] for shape in expected]
-    assert all(sizes["a"].elements <= math.prod(given) for sizes in others)
+    halved = halved_sizes(model, resolved(model, shapes={"a": given}))
+    assert list(map(shapes, halved)) == [[shape, shape] for shape in expected]

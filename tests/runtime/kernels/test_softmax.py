@@ -13,7 +13,7 @@ from tests.runtime.kernels.test_arithmetic import (
     run_onnxruntime,
 )
 
-OPERATORS = [op for op in softmax.KERNELS if op.endswith("Loss")]
+OPERATORS = ["NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"]
 
 
 def node_of(op, inputs, **attributes):
@@ -54,5 +54,5 @@ def test_labels_that_name_no_score_are_refused(labels, message):
 def test_cross_entropy_never_holds_all_the_probabilities():
     inputs = [np.ones((1024, 4096), np.float32), np.zeros(1024, np.int64)]
     node = node_of("SoftmaxCrossEntropyLoss", inputs)
-    assert kernel_for(node, 22) is softmax.KERNELS[node.op_type]
+    assert kernel_for(node, 22).__module__ == softmax.__name__
     assert allocated_bytes(Call(np, node, OPSET, inputs)) < inputs[0].nbytes / 8

@@ -9,10 +9,12 @@ from lowtide.graph.onnx.traits import Trait
 from lowtide.runtime.kernels import containers, evaluate, native_kernels
 from tests.single_nodes import ANSWERS, cases_of, versions_of
 
+CONTAINERS = [op for op, k in native_kernels().items() if k.__module__ == containers.__name__]
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "op", sorted(native_kernels().keys() - {*Trait.RANDOM.op_types, *containers.KERNELS})
+    "op", sorted(native_kernels().keys() - {*Trait.RANDOM.op_types, *CONTAINERS})
 )
 def test_a_kernel_agrees_at_every_version(op):
     for version in versions_of(op):

@@ -5,8 +5,9 @@ known inside it hold for that trip alone and never leave it. A carried value tha
 no shape after the loop.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, repeat
 
 import numpy as np
@@ -61,23 +62,27 @@ def roles(node: ir.Node, body: ir.Graph) -> Roles:
     return Roles(inputs, formal, [], [], outputs)
 
 
+def scan_settings(attributes: Mapping[str, ir.Attr], name: str) -> Iterator[int]:
+    """A Scan's axis or direction for each scanned value, and then the default without end."""
+    given = attributes.get(name)
+    return chain((given and given.value) or (), repeat(0))
+
+
 def trips(node: ir.Node, body: ir.Graph, env: ShapeEnv) -> int:
     """How often the body runs; once if nothing tells."""
     parts = roles(node, body)
     source = next(iter(parts.every_trip), None)
     driver = None if source is None else env.get(source)
     if node.op_type == "Scan" and driver and driver.rank:
-        return driver.shape[(node.attributes.get_ints("scan_input_axes") or [0])[0] % driver.rank]
+        return driver.shape[next(scan_settings(node.attributes, "scan_input_axes")) % driver.rank]
     if node.op_type != "Loop":
         return 1
     for value in parts.stacked:
         if (info := env.get(value)) and info.rank:
             return info.shape[0]
-    if driver and driver.data is not None and driver.elements == 1:
-        limit = int(driver.data.item())
-        # Exporters write a while loop as a for loop to the largest integer.
-        return max(0, limit) if limit < 2**31 - 1 else 1
-    return 1
+    limit = _scalar(driver)
+    # Exporters write a while loop as a for loop to the largest integer.
+    return max(0, limit) if limit is not None and limit < 2**31 - 1 else 1
 
 
 def trip_inputs(node: ir.Node, body: ir.Graph, env: ShapeEnv, trip: int) -> ShapeEnv:
@@ -85,7 +90,7 @@ def trip_inputs(node: ir.Node, body: ir.Graph, env: ShapeEnv, trip: int) -> Shap
     parts = roles(node, body)
     if node.op_type == "Loop":
         return {body.inputs[0]: TensorInfo(ir.DataType.INT64, (), np.array(trip, np.int64))}
-    axes = chain(node.attributes.get_ints("scan_input_axes") or (), repeat(0))
+    axes = scan_settings(node.attributes, "scan_input_axes")
     return {
         window: _element(info, axis, trip)
         for window, source, axis in zip(parts.slices, parts.every_trip, axes, strict=False)
@@ -121,13 +126,13 @@ def _scan(_: ir.Node, operator: Operator, inputs: Known, visit: Visit) -> Known:
     if operator.version < SCAN_WITHOUT_BATCH_OPSET:
         return ()
     split = len(inputs) - operator.attributes["num_scan_inputs"].as_int()
-    carried = inputs[:split]
-    scanned = list(zip(inputs[split:], _axes(operator, "scan_input_axes"), strict=False))
+    carried, axes = inputs[:split], partial(scan_settings, operator.attributes)
+    scanned = list(zip(inputs[split:], axes("scan_input_axes"), strict=False))
     trips = next((info.shape[axis] for info, axis in scanned if info), None)
     elements = [info and _element(info, axis, info.shape[axis] // 2) for info, axis in scanned]
     body = operator.attributes["body"].as_graph()
     results = visit(body, [*map(_without_data, carried), *elements])
-    stacks = map(_stacked, results[split:], repeat(trips), _axes(operator, "scan_output_axes"))
+    stacks = map(_stacked, results[split:], repeat(trips), axes("scan_output_axes"))
     return [*map(_common, carried, results), *stacks]
 
 
@@ -136,11 +141,6 @@ RULES: Mapping[str, Callable[[ir.Node, Operator, Known, Visit], Known]] = {
     "Loop": _loop,
     "Scan": _scan,
 }
-
-
-def _axes(operator: Operator, name: str) -> "chain[int]":
-    given = operator.attributes.get(name)
-    return chain(given.as_ints() if given else (), repeat(0))
 
 
 def _scalar(info: TensorInfo | None) -> int | None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lowtide.graph.fingerprint import Numbering, digest
-from lowtide.graph.onnx.operators import all_nodes, is_constant, is_standard
+from lowtide.graph.onnx.operators import all_nodes, constant_tensor, is_constant, is_standard
 from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.traits import Trait, has_trait
@@ -20,14 +20,6 @@ _MOST_SMALL_ELEMENTS = 64
 _SETTING_TYPES = frozenset({ir.DataType.INT64, ir.DataType.BOOL})
 """The types of axes, indices and switches. Training changes no tensor of these types."""
 
-_HELD_TYPES = {
-    "value": None,
-    "value_float": ir.DataType.FLOAT,
-    "value_floats": ir.DataType.FLOAT,
-    "value_int": ir.DataType.INT64,
-    "value_ints": ir.DataType.INT64,
-}
-"""The element type that each attribute of a Constant implies. A tensor states its own."""
 
 _FIRST, _AFTER_FIRST = slice(1), slice(1, None)
 _DECIDING_INPUTS: Mapping[str, slice] = {
@@ -140,10 +132,8 @@ class _Walk:
         return (self._values[value], stored) if has_identity else stored
 
     def _constant(self, attribute: ir.Attr, value: ir.Value) -> object:
-        if attribute.is_ref() or attribute.name not in _HELD_TYPES:
-            return self._attribute(attribute)
-        dtype = _HELD_TYPES[attribute.name]
-        return self._tensor(ir.tensor(attribute.value, dtype) if dtype else attribute.value, value)
+        tensor = None if attribute.is_ref() else constant_tensor(attribute.name, attribute)
+        return self._attribute(attribute) if tensor is None else self._tensor(tensor, value)
 
     def _attribute(self, attribute: ir.Attr) -> object:
         if attribute.is_ref():

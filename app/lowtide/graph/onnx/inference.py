@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from lowtide.contract.limits import MOST_RANK, extent
 from lowtide.graph.onnx.folding import OPEN_ENDS, RULES
+from lowtide.graph.onnx.operators import constant_tensor
 from lowtide.graph.onnx.reference import is_agreed, reference_outputs
 from lowtide.graph.onnx.schemas import (
     MOST_REMEMBERED,
@@ -86,13 +87,11 @@ def _integers(values: int | tuple[int, ...]) -> TensorInfo:
 
 
 def _constant(attributes: Mapping[str, ir.Attr], *_: TensorInfo | None) -> TensorInfo | None:
-    if (tensor := attributes.get("value")) and tensor.type == ir.AttributeType.TENSOR:
-        return tensor_info(tensor.value)
     for name, attribute in attributes.items():
         if name in ("value_string", "value_strings"):
             return TensorInfo(ir.DataType.STRING, np.shape(attribute.value))
-        if dtype := _LITERAL_TYPES.get(name):
-            return tensor_info(ir.Tensor(np.array(attribute.value, dtype)))
+        if (tensor := constant_tensor(name, attribute)) is not None:
+            return tensor_info(tensor)
     return None
 
 
@@ -108,12 +107,6 @@ def _size(_: Mapping[str, ir.Attr], *inputs: TensorInfo | None) -> TensorInfo | 
     return _integers(info.elements) if info and info.elements < 1 << 63 else None
 
 
-_LITERAL_TYPES = {
-    "value_int": np.int64,
-    "value_ints": np.int64,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-}
 _DIRECT_RULES: Mapping[str, Callable[..., TensorInfo | None]] = {
     "Constant": _constant,
     "Shape": _shape,

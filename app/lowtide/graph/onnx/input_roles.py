@@ -165,14 +165,12 @@ def _comes_from_range(value: ir.Value | None) -> bool:
     return node is not None and node.op_type == "Range"
 
 
-def _recurrent(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
-    steps = _extent(node, 0, _integer(node, "layout", 0), env)
-    return Role(Kind.LENGTH, steps) if at == 4 else None
+def _counts_steps(position: int, axis_attribute: str) -> _Rule:
+    def rule(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+        steps = _extent(node, 0, _integer(node, axis_attribute, 0), env)
+        return Role(Kind.LENGTH, steps) if at == position else None
 
-
-def _reversed(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
-    steps = _extent(node, 0, _integer(node, "time_axis", 0), env)
-    return Role(Kind.LENGTH, steps) if at == 1 else None
+    return rule
 
 
 def _cast(node: ir.Node, _at: int, _env: ShapeEnv) -> Role | None:
@@ -187,12 +185,12 @@ _RULES: Mapping[str, _Rule] = {
     **dict.fromkeys(("Gather", "GatherElements", "Scatter", "ScatterElements"), _indexes_axis),
     **dict.fromkeys(("GatherND", "ScatterND"), _indexes_leading_axes),
     **dict.fromkeys(("Greater", "GreaterOrEqual", "Less", "LessOrEqual"), _compared),
-    **dict.fromkeys(("GRU", "LSTM", "RNN"), _recurrent),
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), _counts_steps(4, "layout")),
     **dict.fromkeys(("Log", "Pow", "Reciprocal", "Sqrt"), _positive(0)),
     **dict.fromkeys(("Div", "Mod"), _positive(1)),
     "Cast": _cast,
     "EmbedLayerNormalization": _indexes_tables({0: 2, 1: 4, 8: 3}),
     "GatherBlockQuantized": _indexes_tables({1: 0}),
     "OneHot": _one_hot,
-    "ReverseSequence": _reversed,
+    "ReverseSequence": _counts_steps(1, "time_axis"),
 }

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
+import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.passes import BATCH_STATISTICS
@@ -25,6 +26,12 @@ LEAST_FAR = 2**31 - 1
 """Exporters write this, or more, for such an end."""
 
 
+_LITERAL_TYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
 _Rule = TypeVar("_Rule")
 
 
@@ -43,6 +50,14 @@ def is_guard(node: ir.Node | None) -> bool:
 
 def is_constant(node: ir.Node) -> bool:
     return is_operator(node, "Constant")
+
+
+def constant_tensor(name: str, attribute: ir.Attr) -> ir.TensorProtocol | None:
+    """What a Constant holds in its attribute `name`, if that is a dense tensor or numbers."""
+    if name in _LITERAL_TYPES:
+        return ir.Tensor(np.array(attribute.value, _LITERAL_TYPES[name]))
+    is_tensor = name == "value" and attribute.type == ir.AttributeType.TENSOR
+    return attribute.value if is_tensor else None
 
 
 def is_elementwise(node: ir.Node) -> bool:
@@ -183,7 +198,7 @@ def spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
 
 
 class RuleTable(dict[str, _Rule]):
-    """Rules by operator. Each module fills a table of its own, and its package merges them."""
+    """Rules by operator. `rule` is the decorator that enters one."""
 
     def rule(self, *op_types: str) -> Callable[[_Rule], _Rule]:
         def enter(function: _Rule) -> _Rule:

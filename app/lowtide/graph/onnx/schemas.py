@@ -216,8 +216,6 @@ def _named(inferred: onnx.TypeProto) -> NamedShape | None:
 
 
 def _concrete(inferred: onnx.TypeProto) -> TensorInfo | None:
-    tensor = inferred.tensor_type
-    sizes = [dim.dim_value if dim.HasField("dim_value") else -1 for dim in tensor.shape.dim]
-    if not tensor.elem_type or not tensor.HasField("shape") or min(sizes, default=0) < 0:
-        return None
-    return TensorInfo(ir.DataType(tensor.elem_type), tuple(sizes))
+    shape, dtype = _named(inferred), inferred.tensor_type.elem_type
+    sizes = tuple([size for size in shape or () if isinstance(size, int) and size >= 0])
+    return TensorInfo(ir.DataType(dtype), sizes) if dtype and sizes == shape else None

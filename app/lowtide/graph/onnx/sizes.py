@@ -1,16 +1,13 @@
 """The sizes of a model's inputs: those to optimize for, and smaller ones.
 
-Smaller sizes serve to time a dynamic model, and to run one that is too large as it is.
+Smaller sizes serve to run a dynamic model that is too large as it is.
 """
 
 import json
-import math
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from itertools import count
-from typing import Literal, NamedTuple, Self
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
 
 import onnx_ir as ir
 
@@ -182,82 +179,21 @@ def _how_to_give(examples: list[_Example]) -> str:
     )
 
 
-def other_sizes(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> list[Sizes]:
-    """Distinct further sizes, none larger in total. A model need not run at all of them.
+def halved_sizes(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> Iterator[Sizes]:
+    """Ever smaller sizes. The longest dimension is halved first, so that all stay long.
 
     Dimensions of one size stay equal if they have the same name or none.
     """
-    layout = _Layout.of(model, sizes)
-    return layout.varied(layout.groups)
+    inputs = {i.name: list(_groups(i, sizes[i.name].shape)) for i in declared_inputs(model.ir)}
+    groups = (each for shape in inputs.values() for each in shape if isinstance(each, tuple))
+    chosen = {group: group[1] for group in sorted(groups, key=lambda group: group[1])}
 
+    def size(each: int | _Group) -> int:
+        return each if isinstance(each, int) else chosen[each]
 
-def tolerated_sizes(
-    model: OnnxModel, sizes: Mapping[str, TensorInfo], takes: Callable[[Sizes], bool]
-) -> list[Sizes]:
-    """Like `other_sizes`, but varies only the dimensions that `takes` lets change alone.
-
-    A file may leave open a size that its weights fix, such as the number of channels.
-    """
-    layout = _Layout.of(model, sizes)
-    free = [
-        group
-        for group in layout.groups
-        if takes(layout.at({group: _smaller(group) if _size(group) > 1 else 2}))
-    ]
-    return layout.varied(free) if len(free) < len(layout.groups) else []
-
-
-def halved_sizes(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> Iterator[Sizes]:
-    """Ever smaller sizes. The longest dimension is halved first, so that all stay long."""
-    layout = _Layout.of(model, sizes)
-    chosen = {group: _size(group) for group in layout.groups}
-    while chosen and chosen[longest := max(chosen, key=chosen.__getitem__)] > 1:
-        chosen[longest] = _smaller((longest[0], chosen[longest]))
-        yield layout.at(chosen)
-
-
-@dataclass(frozen=True)
-class _Layout:
-    """Each input's dimensions, as fixed sizes and groups."""
-
-    sizes: Mapping[str, TensorInfo]
-    dimensions: Mapping[str, list[int | _Group]]
-
-    @classmethod
-    def of(cls, model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> Self:
-        inputs = declared_inputs(model.ir)
-        return cls(sizes, {i.name: list(_groups(i, sizes[i.name].shape)) for i in inputs})
-
-    @property
-    def groups(self) -> list[_Group]:
-        """The shortest first. An empty one, such as a decoder's first past, stays empty."""
-        found = (g for each in self.dimensions.values() for g in each if isinstance(g, tuple))
-        return sorted(filter(_size, dict.fromkeys(found)), key=_size)
-
-    def at(self, chosen: Mapping[_Group, int]) -> Sizes:
-        """A group that is not chosen keeps its size."""
-
-        def size(each: int | _Group) -> int:
-            return each if isinstance(each, int) else chosen.get(each, _size(each))
-
-        return {
-            name: TensorInfo(self.sizes[name].dtype, tuple(map(size, dimensions)))
-            for name, dimensions in self.dimensions.items()
-        }
-
-    def varied(self, groups: list[_Group]) -> list[Sizes]:
-        primes = dict(zip(groups, filter(_is_prime, count(3)), strict=False))
-        if _elements(self.at(primes)) > _elements(self.sizes):
-            primes = {group: _prime_up_to(min(p, _size(group))) for group, p in primes.items()}
-        choices = [
-            dict.fromkeys(groups, 1),
-            primes,
-            {group: _prime_up_to(_half(group)) for group in groups},
-            {group: _strided_half(group) for group in groups},
-        ]
-        distinct = {tuple(choice[group] for group in groups): choice for choice in choices}
-        distinct.pop(tuple(map(_size, groups)), None)
-        return [self.at(choice) for choice in distinct.values()]
+    while chosen and chosen[longest := max(chosen, key=size)] > 1:
+        chosen[longest] = _halved(chosen[longest])
+        yield {n: TensorInfo(sizes[n].dtype, tuple(map(size, s))) for n, s in inputs.items()}
 
 
 def _groups(declared: DeclaredInput, shape: tuple[int, ...]) -> Iterator[int | _Group]:
@@ -268,32 +204,6 @@ def _groups(declared: DeclaredInput, shape: tuple[int, ...]) -> Iterator[int | _
             yield dimension.name if dimension.named else "", size
 
 
-def _size(group: _Group) -> int:
-    return group[1]
-
-
-def _half(group: _Group) -> int:
-    return -(-_size(group) // 2)
-
-
-def _strided_half(group: _Group) -> int:
-    if _size(group) < _STRIDE:
-        return _half(group)
-    return max(_STRIDE, _half(group) // _STRIDE * _STRIDE)
-
-
-def _smaller(group: _Group) -> int:
-    return _strided_half(group) if _size(group) > _STRIDE else _half(group)
-
-
-def _elements(sizes: Mapping[str, TensorInfo]) -> int:
-    return sum(info.elements for info in sizes.values())
-
-
-def _is_prime(number: int) -> bool:
-    return all(number % factor for factor in range(2, math.isqrt(number) + 1))
-
-
-def _prime_up_to(limit: int) -> int:
-    """The largest prime that is at most `limit`, or 1 if there is none."""
-    return next(filter(_is_prime, range(limit, 0, -1)))
+def _halved(size: int) -> int:
+    half = -(-size // 2)
+    return max(_STRIDE, half // _STRIDE * _STRIDE) if size > _STRIDE else half

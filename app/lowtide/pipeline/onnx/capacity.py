@@ -10,8 +10,8 @@ from lowtide.graph.onnx.files import OnnxModel, weight_bytes
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.structure import real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.runtime.ort.failures import RunFailed, TooLarge
 from lowtide.runtime.ort.room import JOB_MEMORY, room_bytes
-from lowtide.runtime.ort.session import RunFailed, TooLarge
 
 RUNTIME_FACTOR = 3.0
 """onnxruntime takes 2.2 to 4 times the planned peak. A run that takes more is stopped."""

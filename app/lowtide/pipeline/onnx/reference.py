@@ -31,8 +31,8 @@ from lowtide.pipeline.admission import admit, old_enough
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import refuse_runaway, too_large_to_measure
 from lowtide.pipeline.onnx.transforms.constants import specialised
+from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.loader import RUN_TIMEOUT_SECONDS
-from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.trace import is_sized_by_data, trace_shapes
 
 

@@ -5,14 +5,13 @@ source may have outgrown the buffer, and it costs nothing if not.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.layout import Step
-from lowtide.graph.onnx.control_flow import roles
+from lowtide.graph.onnx.control_flow import roles, scan_settings
 from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.runtime.executor.memory import Arena, Slot
@@ -181,8 +180,8 @@ class Trips:
 
     def _directions(self, side: str) -> Iterator[Direction]:
         """One for each scanned input or output, and then the default without end."""
-        axes = chain(self._node.attributes.get_ints(f"scan_{side}_axes") or (), repeat(0))
-        flags = chain(self._node.attributes.get_ints(f"scan_{side}_directions") or (), repeat(0))
+        axes = scan_settings(self._node.attributes, f"scan_{side}_axes")
+        flags = scan_settings(self._node.attributes, f"scan_{side}_directions")
         return map(Direction, axes, map(bool, flags))
 
 

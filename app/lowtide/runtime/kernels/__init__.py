@@ -1,6 +1,6 @@
 """The operators' kernels, written once for numpy and CuPy.
 
-Each module here that has a table named `KERNELS` adds its operators.
+Each module here enters its operators in the table `KERNELS` when it is imported.
 """
 
 import importlib
@@ -14,16 +14,15 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.graph.onnx.schemas import is_legacy
-from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Kernel, Unsupported
 from lowtide.runtime.kernels.fallback import fallback_kernel
 
 
 @cache
 def native_kernels() -> Mapping[str, Kernel]:
-    modules = (
-        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
-    )
-    return {op: kernel for m in modules for op, kernel in getattr(m, "KERNELS", {}).items()}
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
+    return KERNELS
 
 
 def kernel_for(node: ir.Node, opset: int) -> Kernel:

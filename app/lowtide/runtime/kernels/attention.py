@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.tiles import (
     BLOCK_ELEMENTS,
     WHOLE,
@@ -21,8 +21,6 @@ from lowtide.runtime.kernels.tiles import (
     tiles,
     working_type,
 )
-
-KERNELS = KernelTable()
 
 _MASK_BYTES = 4
 """For each score: a flag from the mask, the lengths, and each side of the window."""

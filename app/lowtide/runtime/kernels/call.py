@@ -131,7 +131,7 @@ class Call:
 Kernel: TypeAlias = Callable[[Call], Array | Sequence[Array]]
 """Returns one array, or a tuple or list. A result that is not in its place is copied there."""
 
-KernelTable = RuleTable[Kernel]
+KERNELS = RuleTable[Kernel]()
 
 
 def viewed_as(place: Array, shape: Sequence[int], dtype: Any) -> Array | None:

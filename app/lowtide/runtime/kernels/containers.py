@@ -8,10 +8,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.call import KERNELS, Array, Call
 from lowtide.runtime.kernels.tiles import along
-
-KERNELS = KernelTable()
 
 _Sequence = tuple[list[Array]]
 """One result. A bare list would be taken for several."""

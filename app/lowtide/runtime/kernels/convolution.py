@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.call import KERNELS, Array, Call
 from lowtide.runtime.kernels.cpu import planes
 from lowtide.runtime.kernels.cpu.rows import add_to_rows
 from lowtide.runtime.kernels.tiles import (
@@ -20,8 +20,6 @@ from lowtide.runtime.kernels.tiles import (
     widened,
 )
 from lowtide.runtime.kernels.windows import Windows, sliding, spreading
-
-KERNELS = KernelTable()
 
 _STRIP_POSITIONS = 512
 """BLAS packs the weights again for each strip, so a strip is at least this wide, if it fits."""

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_elementwise, is_standard
 from lowtide.runtime.kernels import run_alone
-from lowtide.runtime.kernels.call import Array, Call, Kernel, KernelTable, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Kernel, Unsupported
 from lowtide.runtime.kernels.cpu.chains import OPERATORS, run_program
 from lowtide.runtime.kernels.formulas import FORMULAS, UFUNCS, result_type
 from lowtide.runtime.kernels.tiles import (
@@ -25,8 +25,6 @@ from lowtide.runtime.kernels.tiles import (
     stand_in,
     tiles,
 )
-
-KERNELS = KernelTable()
 
 
 @KERNELS.rule(*FORMULAS)

@@ -17,6 +17,34 @@ from lowtide.runtime.kernels.call import Array, Call, Unsupported
 from lowtide.runtime.kernels.cpu import rows
 from lowtide.runtime.kernels.tiles import is_tuned, spare
 
+Formula: TypeAlias = Callable[..., Array]
+_PREDICATES = {
+    "And": "logical_and",
+    "Equal": "equal",
+    "Greater": "greater",
+    "GreaterOrEqual": "greater_equal",
+    "IsNaN": "isnan",
+    "Less": "less",
+    "LessOrEqual": "less_equal",
+    "Not": "logical_not",
+    "Or": "logical_or",
+    "Xor": "logical_xor",
+}
+UFUNCS = {
+    **_PREDICATES,
+    **{op: op.lower() for op in ("Abs", "Add", "Ceil", "Exp", "Floor", "Log", "Sign", "Sqrt")},
+    **{op: op.lower() for op in ("Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh", "Reciprocal")},
+    **{op: op.lower() for op in ("Expm1", "Log1p")},
+    **{f"A{op}": f"arc{op}" for op in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
+    **{f"Bitwise{op}": f"bitwise_{op.lower()}" for op in ("And", "Or", "Xor")},
+    "BitwiseNot": "invert",
+    "Mul": "multiply",
+    "Neg": "negative",
+    "Round": "rint",
+    "Sub": "subtract",
+}
+"""Operators that are one function of the namespace, which needs no temporary."""
+
 
 def chosen(call: Call, out: Array, condition: Array, a: Array, b: Array) -> Array:
     result = spare(call, out)
@@ -110,54 +138,6 @@ def _shrink(call: Call, out: Array, x: Array) -> Array:
 
 def _thresholded_relu(call: Call, out: Array, x: Array) -> Array:
     return chosen(call, out, _flags(call, call.xp.greater, x, call.attr("alpha", 1.0)), x, 0)
-
-
-ACTIVATIONS: dict[str, Callable[..., Array]] = {
-    "Celu": lambda c, out, x: _elu(c, out, x, c.attr("alpha", 1.0), c.attr("alpha", 1.0)),
-    "Elu": lambda c, out, x: _elu(c, out, x, c.attr("alpha", 1.0)),
-    "HardSigmoid": _hard_sigmoid,
-    "HardSwish": _hard_swish,
-    "LeakyRelu": _leaky_relu,
-    "Mish": _mish,
-    "PRelu": _sloped,
-    "Selu": _selu,
-    "Shrink": _shrink,
-    "Sigmoid": _sigmoid,
-    "Softplus": _softplus,
-    "Softsign": _softsign,
-    "Swish": _swish,
-    "ThresholdedRelu": _thresholded_relu,
-}
-
-
-Formula: TypeAlias = Callable[..., Array]
-
-_PREDICATES = {
-    "And": "logical_and",
-    "Equal": "equal",
-    "Greater": "greater",
-    "GreaterOrEqual": "greater_equal",
-    "IsNaN": "isnan",
-    "Less": "less",
-    "LessOrEqual": "less_equal",
-    "Not": "logical_not",
-    "Or": "logical_or",
-    "Xor": "logical_xor",
-}
-UFUNCS = {
-    **_PREDICATES,
-    **{op: op.lower() for op in ("Abs", "Add", "Ceil", "Exp", "Floor", "Log", "Sign", "Sqrt")},
-    **{op: op.lower() for op in ("Cos", "Cosh", "Sin", "Sinh", "Tan", "Tanh", "Reciprocal")},
-    **{op: op.lower() for op in ("Expm1", "Log1p")},
-    **{f"A{op}": f"arc{op}" for op in ("cos", "cosh", "sin", "sinh", "tan", "tanh")},
-    **{f"Bitwise{op}": f"bitwise_{op.lower()}" for op in ("And", "Or", "Xor")},
-    "BitwiseNot": "invert",
-    "Mul": "multiply",
-    "Neg": "negative",
-    "Round": "rint",
-    "Sub": "subtract",
-}
-"""Operators that are one function of the namespace, which needs no temporary."""
 
 
 def result_type(call: Call, dtypes: Sequence[Any]) -> np.dtype[Any]:
@@ -289,21 +269,34 @@ def _gelu(call: Call, out: Array, x: Array) -> Array:
 
 FORMULAS: dict[str, Formula] = {
     **{op: _ufunc(name) for op, name in UFUNCS.items()},
-    **ACTIVATIONS,
     "BitShift": _shift,
     "Cast": lambda c, out, x: x,
     "CastLike": lambda c, out, x, like: x,
+    "Celu": lambda c, out, x: _elu(c, out, x, c.attr("alpha", 1.0), c.attr("alpha", 1.0)),
     "Clip": _clip,
     "Div": _divide,
+    "Elu": lambda c, out, x: _elu(c, out, x, c.attr("alpha", 1.0)),
     "Erf": _erf,
     "Gelu": _gelu,
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": _hard_swish,
     "IsInf": _is_infinite,
+    "LeakyRelu": _leaky_relu,
     "Max": _folded("maximum"),
     "Mean": _mean,
     "Min": _folded("minimum"),
+    "Mish": _mish,
     "Mod": lambda c, out, a, b: (c.xp.fmod if c.attr("fmod") else c.xp.mod)(a, b, out=out),
     "Pow": _power,
+    "PRelu": _sloped,
     "Relu": _relu,
+    "Selu": _selu,
+    "Shrink": _shrink,
+    "Sigmoid": _sigmoid,
+    "Softplus": _softplus,
+    "Softsign": _softsign,
     "Sum": _folded("add"),
+    "Swish": _swish,
+    "ThresholdedRelu": _thresholded_relu,
     "Where": chosen,
 }

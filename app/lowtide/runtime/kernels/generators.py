@@ -10,19 +10,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.runtime.devices import to_host
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.graph.onnx.operators import constant_tensor
+from lowtide.runtime.devices import to_device, to_host
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.tiles import Tile, extents, filled
-
-KERNELS = KernelTable()
-
-_CONSTANT_TYPES = {
-    "value": None,
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
 
 _BOOL_MASK_OPSET = 10
 
@@ -39,13 +30,10 @@ def _size(call: Call) -> Array:
 
 @KERNELS.rule("Constant")
 def _constant(call: Call) -> Array:
-    [name] = call.node.attributes
-    if name not in _CONSTANT_TYPES:
+    [(name, attribute)] = call.node.attributes.items()
+    if (tensor := constant_tensor(name, attribute)) is None or tensor.dtype == ir.DataType.STRING:
         raise Unsupported
-    value = np.require(np.asarray(call.attr(name), _CONSTANT_TYPES[name]), requirements=["C", "A"])
-    if value.dtype.kind in "OS":
-        raise Unsupported
-    return call.xp.asarray(value)
+    return to_device(call.xp, tensor.numpy())
 
 
 @KERNELS.rule("ConstantOfShape")

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
-from lowtide.runtime.kernels.tiles import Tile, along, tiles
-
-KERNELS = KernelTable()
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
+from lowtide.runtime.kernels.tiles import Tile, along, filled, tiles
 
 _REDUCTIONS = {"add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 
@@ -29,9 +27,7 @@ def _gather(call: Call) -> Array:
 def _gather_elements(call: Call) -> Array:
     x = call.operand(0)
     out = call.out(0, call.operand(1).shape, x.dtype)
-    for tile in tiles(call, out.shape):
-        out[tile] = x[_element_index(call, tile)]
-    return out
+    return filled(call, out, lambda tile: x[_element_index(call, tile)])
 
 
 @KERNELS.rule("GatherND")

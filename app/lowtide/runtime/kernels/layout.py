@@ -7,10 +7,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from lowtide.graph.onnx.folding import axis_slice
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.tiles import along
-
-KERNELS = KernelTable()
 
 _Widths = list[tuple[int, int]]
 """What each axis gains before and after. A negative width crops."""

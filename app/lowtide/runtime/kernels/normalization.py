@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.cpu.rows import normalize_rows
 from lowtide.runtime.kernels.tiles import (
     is_tuned,
@@ -19,8 +19,6 @@ from lowtide.runtime.kernels.tiles import (
     widened,
     working_type,
 )
-
-KERNELS = KernelTable()
 
 _EPSILON = 1e-5
 

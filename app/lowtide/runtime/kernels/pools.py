@@ -6,12 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.reductions import lowest
 from lowtide.runtime.kernels.tiles import Tile, extents, spare, stand_in, tiles
 from lowtide.runtime.kernels.windows import Windows, sliding
-
-KERNELS = KernelTable()
 
 
 @KERNELS.rule("MaxPool")

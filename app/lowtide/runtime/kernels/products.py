@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 
 from lowtide.graph.onnx.operators import spelled_out
-from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.call import KERNELS, Array, Call
 from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles, widened, working_type
-
-KERNELS = KernelTable()
 
 
 @KERNELS.rule("MatMul")

@@ -6,13 +6,11 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.convolution import unfolded
 from lowtide.runtime.kernels.products import as_matrices
-from lowtide.runtime.kernels.tiles import WHOLE, Tile, even_cuts, extents, part, tiles
+from lowtide.runtime.kernels.tiles import WHOLE, Tile, even_cuts, extents, filled, part, tiles
 from lowtide.runtime.kernels.windows import sliding
-
-KERNELS = KernelTable()
 
 _EXACT_DEPTH = 256
 """float32 holds every sum of this many products of two bytes: 256 * 255 * 255 < 2^24."""
@@ -51,8 +49,7 @@ def _dynamic_quantize(call: Call) -> list[Array]:
     scale = xp.where(high == low, 1, (high - low) / np.float32(255)).astype(np.float32)
     zero = xp.asarray(_rounded(call, -low / scale, None, np.uint8)).astype(np.uint8)
     out = call.out(0, x.shape, np.uint8)
-    for tile in tiles(call, x.shape):
-        out[tile] = _rounded(call, x[tile] / scale, zero, np.uint8)
+    filled(call, out, lambda tile: _rounded(call, x[tile] / scale, zero, np.uint8))
     return [out, scale, zero]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.call import KERNELS, Array, Call
 from lowtide.runtime.kernels.tiles import (
     BLOCK_ELEMENTS,
     WHOLE,
@@ -21,8 +21,6 @@ from lowtide.runtime.kernels.tiles import (
     widened,
     working_type,
 )
-
-KERNELS = KernelTable()
 
 
 def lowest(dtype: Any) -> Any:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import Array, Call, KernelTable
+from lowtide.runtime.kernels.call import KERNELS, Array, Call
 from lowtide.runtime.kernels.cpu.rows import softmax_rows
 from lowtide.runtime.kernels.tiles import (
     extents,
@@ -17,8 +17,6 @@ from lowtide.runtime.kernels.tiles import (
     widened,
     working_type,
 )
-
-KERNELS = KernelTable()
 
 _REDUCTIONS = ("mean", "none", "sum")
 

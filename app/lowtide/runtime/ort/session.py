@@ -8,19 +8,7 @@ from typing import Any, Self
 
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.runtime.ort import wire
-from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.process import ChildProcess
-
-__all__ = [
-    "Footprint",
-    "RunFailed",
-    "Session",
-    "TooLarge",
-    "Unsupported",
-    "activation_bytes",
-    "latency_ratio",
-    "runtime_version",
-]
 
 
 @dataclass(frozen=True)

@@ -76,37 +76,29 @@ def _add_probes(
     graph: ir.Graph, dtypes: dict[ir.Value, ir.DataType | None]
 ) -> tuple[dict[ir.Value, ir.Value], dict[ir.Value, ir.Value]]:
     """Each value's shape and, if it may hold indices or has no known type, its first elements."""
-    prober = _Prober(graph)
+    names = FreshNames(graph)
+
+    def add(op: str, *inputs: ir.Value, **attributes: list[int] | ir.TensorProtocol) -> ir.Value:
+        output = ir.Value(name=names.like("probe"))
+        graph.append(ir.node(op, inputs, attributes, outputs=[output], name=names.like(op)))
+        return output
+
+    def constant(number: int) -> ir.Value:
+        return add("Constant", value=ir.tensor(np.array([number], np.int64)))
+
+    def head(value: ir.Value) -> ir.Value:
+        flat = add("Reshape", value, constant(-1))
+        if graph.opset_imports[""] < SLICE_TAKES_INPUTS_FROM_OPSET:
+            return add("Slice", flat, starts=[0], ends=[SMALL_ELEMENTS])
+        return add("Slice", flat, constant(0), constant(SMALL_ELEMENTS))
+
     shapes, heads = {}, {}
     # onnxruntime serves the last listed leaf first. A probe that waited would keep its tensor.
     for value, dtype in reversed(dtypes.items()):
-        shapes[value] = prober.add("Shape", value)
+        shapes[value] = add("Shape", value)
         if dtype is None or dtype in INDEX_TYPES:
-            heads[value] = prober.head(value)
+            heads[value] = head(value)
     return shapes, heads
-
-
-class _Prober:
-    def __init__(self, graph: ir.Graph) -> None:
-        self._graph = graph
-        self._names = FreshNames(graph)
-
-    def head(self, value: ir.Value) -> ir.Value:
-        flat = self.add("Reshape", value, self._constant(-1))
-        if self._graph.opset_imports[""] < SLICE_TAKES_INPUTS_FROM_OPSET:
-            return self.add("Slice", flat, starts=[0], ends=[SMALL_ELEMENTS])
-        return self.add("Slice", flat, self._constant(0), self._constant(SMALL_ELEMENTS))
-
-    def add(
-        self, op: str, *inputs: ir.Value, **attributes: list[int] | ir.TensorProtocol
-    ) -> ir.Value:
-        output = ir.Value(name=self._names.like("probe"))
-        name = self._names.like(op)
-        self._graph.append(ir.node(op, inputs, attributes, outputs=[output], name=name))
-        return output
-
-    def _constant(self, number: int) -> ir.Value:
-        return self.add("Constant", value=ir.tensor(np.array([number], np.int64)))
 
 
 def _info(dtype: ir.DataType | None, shape: Array, head: Array | None) -> TensorInfo:

@@ -7,7 +7,8 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
-from lowtide.runtime.ort.session import Session, Unsupported
+from lowtide.runtime.ort.failures import Unsupported
+from lowtide.runtime.ort.session import Session
 
 SURE_OPSET = 21
 SURE_IR_VERSION = 10

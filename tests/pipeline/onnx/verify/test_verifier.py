@@ -9,8 +9,8 @@ import pytest
 
 from lowtide.graph.onnx.files import load_model
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor, in_onnxruntime, runners
+from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import RunFailed
 from tests.graph.textual import write
 
 RNG = np.random.default_rng(0)

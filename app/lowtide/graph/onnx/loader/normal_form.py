@@ -1,7 +1,7 @@
 """The form that every loaded model has: sorted, uniquely named, and free of stale annotations."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
 from itertools import chain
 
@@ -11,10 +11,10 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.loader.validation import INVALID_FIX
+from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import (
     UNLISTED_WEIGHTS_IR_VERSION,
     all_graphs,
-    bodies,
     graphs_within,
     name_of,
     real_inputs,
@@ -62,22 +62,13 @@ def _name_uniquely(named: list[tuple[ir.Node | ir.Value, str, str]]) -> None:
 def _sort(root: ir.Graph) -> None:
     unsorted = False
     for graph in graphs_within(root):
-        needs = {node: list(_producers(node, graph)) for node in graph}
         place = {node: index for index, node in enumerate(graph)}
+        needs = {n: [p for v in reads(n) if (p := v.producer()) and p in place] for n in graph}
         if any(place[need] >= place[node] for node in needs for need in needs[node]):
             _refuse_cycles(needs)
             unsorted = True
     if unsorted:
         root.sort()
-
-
-def _producers(node: ir.Node, graph: ir.Graph) -> Iterator[ir.Node]:
-    """The nodes of `graph` whose outputs `node` reads, also from inside its bodies."""
-    inner = (each for body in bodies(node) for within in graphs_within(body) for each in within)
-    for reader in chain([node], inner):
-        for value in reader.inputs:
-            if value is not None and (made := value.producer()) is not None and made.graph is graph:
-                yield made
 
 
 def _refuse_cycles(needs: dict[ir.Node, list[ir.Node]]) -> None:

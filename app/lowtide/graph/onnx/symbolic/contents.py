@@ -1,5 +1,6 @@
 """The arithmetic that graphs do on shapes, on arrays of symbolic sizes."""
 
+import math
 import operator
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
@@ -9,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.folding import RULES as FOLDS
-from lowtide.graph.onnx.symbolic.dims import Dim, Undecided, floor_div, product
+from lowtide.graph.onnx.symbolic.dims import Dim, Undecided, floor_div
 from lowtide.graph.onnx.symbolic.rules import EXACT_IN_FLOAT
 from lowtide.graph.onnx.symbolic.solver import Solver
 from lowtide.graph.onnx.symbolic.tensors import Call, mapped, packed
@@ -78,7 +79,7 @@ def _divide(call: Call) -> Array:
 def _product(call: Call) -> Dim:
     if len(call.shape()) != 1 or call.attr("noop_with_empty_axes"):
         raise Undecided
-    return product(call.entries(0))
+    return math.prod(call.entries(0))
 
 
 _RULES: Mapping[str, Callable[[Call], Any]] = {
@@ -101,7 +102,7 @@ _RULES: Mapping[str, Callable[[Call], Any]] = {
     "Neg": lambda call: mapped(operator.neg, call.dims(0)),
     "ReduceProd": _product,
     "Shape": lambda call: call.shape()[call.attr("start") : call.attr("end")],
-    "Size": lambda call: product(call.shape()),
+    "Size": lambda call: math.prod(call.shape()),
     "Sub": _arithmetic(operator.sub),
     "Where": lambda call: np.where(
         np.reshape(call.integers(0), call.contents(0).shape), call.dims(1), call.dims(2)

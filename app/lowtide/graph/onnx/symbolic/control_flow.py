@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import chain, repeat
+from functools import partial
+from itertools import repeat
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.control_flow import SCAN_WITHOUT_BATCH_OPSET
+from lowtide.graph.onnx.control_flow import SCAN_WITHOUT_BATCH_OPSET, scan_settings
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.symbolic.dims import Dim
@@ -60,13 +61,14 @@ def _loop(call: Call, visit: Visit, depth: int) -> Shapes:
 
 def _scan(call: Call, visit: Visit, depth: int) -> Shapes:
     split = len(call.inputs) - call.attr("num_scan_inputs")
-    scanned = list(zip(_shapes(call.inputs[split:]), _axes(call, "input"), strict=False))
+    axes = partial(scan_settings, call.node.attributes)
+    scanned = list(zip(_shapes(call.inputs[split:]), axes("scan_input_axes"), strict=False))
     trips = next((shape[axis] for shape, axis in scanned if shape), None)
     rows = [shape and _without(shape, axis) for shape, axis in scanned]
     carried, results = _fixed_point(
         lambda state: visit(call.attr("body"), [*state, *rows]), _shapes(call.inputs[:split]), depth
     )
-    return [*carried, *map(_stacked, results[split:], repeat(trips), _axes(call, "output"))]
+    return [*carried, *map(_stacked, results[split:], repeat(trips), axes("scan_output_axes"))]
 
 
 def _fixed_point(
@@ -104,10 +106,6 @@ def _stacked(row: SymbolicTensor | None, trips: Dim | None, axis: int) -> Partia
     shape = [size if is_made and isinstance(size, int) else None for size in row.shape]
     axis %= len(shape) + 1
     return [*shape[:axis], trips, *shape[axis:]]
-
-
-def _axes(call: Call, side: str) -> "chain[int]":
-    return chain(call.attr(f"scan_{side}_axes", ()), repeat(0))
 
 
 def _scalar(tensor: SymbolicTensor | None) -> int | None:

@@ -142,13 +142,6 @@ def degree(dim: Dim) -> int:
     return len(dim.terms[0][0]) if isinstance(dim, Polynomial) else 0
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result *= dim
-    return result
-
-
 def quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """The polynomial that gives `dividend` when it is multiplied by `divisor`, if there is one."""
     if divisor == 0:
@@ -195,7 +188,7 @@ def substituted(dim: Dim, replace: Callable[[Symbol], Dim]) -> Dim:
             raise Undecided
         return floor_div(substituted(atom.dividend, replace), divisor)
 
-    return sum(factor * product(map(factor_of, atoms)) for atoms, factor in terms(dim))
+    return sum(factor * math.prod(map(factor_of, atoms)) for atoms, factor in terms(dim))
 
 
 def hint(dim: Dim) -> int:

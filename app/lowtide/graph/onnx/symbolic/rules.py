@@ -4,6 +4,7 @@ A rule may take it that the node does not fail. Other operators only hand sizes 
 onnx's own inference, as is a node whose rule raises Undecided.
 """
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -21,7 +22,6 @@ from lowtide.graph.onnx.symbolic.dims import (
     Undecided,
     ceil_div,
     floor_div,
-    product,
     quotient,
 )
 from lowtide.graph.onnx.symbolic.solver import Solver
@@ -196,7 +196,7 @@ def _sequence_at(call: Call) -> Sequence[Partial]:
 @RULES.rule("Flatten")
 def _flatten(call: Call) -> Sequence[Partial]:
     shape, seam = call.shape(), call.attr("axis", 1)
-    return [[product(shape[:seam]), product(shape[seam:])]]
+    return [[math.prod(shape[:seam]), math.prod(shape[seam:])]]
 
 
 @RULES.rule("Squeeze")
@@ -232,7 +232,7 @@ def _reshaped(solver: Solver, shape: Shape, entries: Shape, allows_zero: int, ax
 
     if solver.at_least(entries[axis], 0):
         return stated(axis)
-    rest = product(stated(at) for at in range(len(entries)) if at != axis)
+    rest = math.prod(stated(at) for at in range(len(entries)) if at != axis)
     # If the other axes hold nothing the node fails, or with allowzero onnxruntime picks a size.
     if rest == 0 or ((allows_zero or solver.speculates) and not solver.at_least(rest, 1)):
         raise Undecided

@@ -1,5 +1,6 @@
 """Answers questions about sizes: by proof if it can, and else by assuming the sample's answer."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 
@@ -10,7 +11,6 @@ from lowtide.graph.onnx.symbolic.dims import (
     dim_of,
     hint,
     is_nonnegative,
-    product,
     substituted,
     symbols,
 )
@@ -90,7 +90,7 @@ class Solver:
             return None if self.speculates else self._unknown((size, arguments))
 
     def elements(self, shape: tuple[Dim, ...]) -> Dim:
-        return self._elements[shape] if shape in self._elements else product(shape)
+        return self._elements[shape] if shape in self._elements else math.prod(shape)
 
     def note_elements(self, shape: tuple[Dim, ...], count: Dim) -> None:
         """For a shape with an opaque size that only a tensor of so many elements can have."""

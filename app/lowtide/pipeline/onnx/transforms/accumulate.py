@@ -18,7 +18,7 @@ from lowtide.pipeline.onnx.verify.checks import (
     verifier_for,
     with_check,
 )
-from lowtide.runtime.ort.session import RunFailed
+from lowtide.runtime.ort.failures import RunFailed
 
 _MOST_ROUNDING = 1e-2
 """The whole batch's own sums are no exact oracle: they round more, the more terms they have."""

@@ -33,7 +33,7 @@ from lowtide.pipeline.onnx.verify.checks import (
     with_check,
 )
 from lowtide.runtime.ort.compare import HALF_PRECISION_TOLERANCE
-from lowtide.runtime.ort.session import RunFailed
+from lowtide.runtime.ort.failures import RunFailed
 
 _MOST_TRIALS = 15
 _SEARCH_SHARE = 0.6

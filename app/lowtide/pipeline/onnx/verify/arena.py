@@ -11,8 +11,8 @@ from lowtide.passes.pack import plan_of
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
+from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.room import room_bytes
-from lowtide.runtime.ort.session import RunFailed
 from lowtide.solvers.deadline import NEVER, Deadline
 
 _MOST_FLOPS = 3e11

@@ -37,7 +37,7 @@ from lowtide.pipeline.onnx.verify.values import (
     perturbed,
     shifted_values,
 )
-from lowtide.runtime.ort.session import RunFailed
+from lowtide.runtime.ort.failures import RunFailed
 
 Ask = Callable[[Feeds], Outputs | RunFailed]
 

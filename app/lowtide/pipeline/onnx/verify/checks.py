@@ -16,8 +16,8 @@ from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import is_quick_to_check, too_large_to_measure
 from lowtide.pipeline.onnx.reference import Reference, does_not_run
 from lowtide.pipeline.onnx.verify import Runner, Verifier, in_onnxruntime
+from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import RunFailed, TooLarge, Unsupported
 
 _MOST_ATTEMPTS = 3
 _HALVINGS_AFTER_TOO_LARGE = 3

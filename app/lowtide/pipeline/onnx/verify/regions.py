@@ -18,8 +18,8 @@ from lowtide.passes.onnx_program import LoopSummary
 from lowtide.pipeline.onnx.capacity import is_quick_to_check
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
 from lowtide.pipeline.onnx.verify.differences import EnvOf, Pair, differences
+from lowtide.runtime.ort.failures import RunFailed, TooLarge
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import RunFailed, TooLarge
 from lowtide.solvers.deadline import NEVER
 
 _LEAST_CUT_LENGTH = 4

@@ -14,8 +14,9 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv
 from lowtide.graph.plans import Plan
 from lowtide.runtime.executor import Executor, unplanned
+from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import Footprint, RunFailed, Session
+from lowtide.runtime.ort.session import Footprint, Session
 from lowtide.solvers.deadline import NEVER, Deadline
 
 Outputs = dict[str, Any]

@@ -20,8 +20,8 @@ from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.verify import Rejected, Runner, Verifier, in_executor, in_onnxruntime
 from lowtide.pipeline.onnx.verify.checks import is_scaled_down, loader_for, verifier_for, with_check
 from lowtide.pipeline.onnx.verify.regions import verify_regions
+from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import RunFailed
 from lowtide.solvers.deadline import NEVER
 
 _EXECUTOR_SECONDS = 20.0
