@@ -25,7 +25,7 @@ from lowtide.eager.calls import evaluate
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
 from lowtide.graph.onnx.samples import vary_sample
-from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
+from lowtide.graph.onnx.sizes import halved_sizes, resolve_sizes
 from lowtide.graph.source import read_source
 from lowtide.pipeline.run.runner import run
 from tests.fuzz import seeds
@@ -81,7 +81,7 @@ def sample(folder, rng):
     packed = _zipped(files, rng.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]))
     arrays = read_arrays(_file(folder, packed if damages_array else damaged_bytes(packed, rng)))
     feeds = checked_sample(arrays, taker)
-    other_sizes(taker, resolve_sizes(taker, Options(), feeds))
+    list(halved_sizes(taker, resolve_sizes(taker, Options(), feeds)))
     vary_sample(taker, feeds, seed=0)
 
 

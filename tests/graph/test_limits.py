@@ -19,7 +19,7 @@ from lowtide import pipeline
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options, parse_options
-from lowtide.graph.formats import zips
+from lowtide.graph.formats import archives
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.sample_files import checked_sample, read_arrays
 from lowtide.graph.source import read_source
@@ -112,7 +112,7 @@ def test_rarer_methods_are_read(tmp_path, method):
 
 
 def test_a_long_directory_is_refused_unparsed(tmp_path, monkeypatch):
-    monkeypatch.setattr(zips, "_MOST_DIRECTORY_BYTES", 1000)
+    monkeypatch.setattr(archives, "_MOST_DIRECTORY_BYTES", 1000)
     with pytest.raises(BadInput, match="20,000 entries"):
         read(tmp_path, zipped(*((f"{number}", "") for number in range(100))))
 

@@ -1,5 +1,6 @@
 """A finished plan: its check, which shares no code with the solvers, and its files."""
 
+import csv
 import json
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
@@ -7,17 +8,23 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import BaseModel, Field, ValidationError
 
-from lowtide.contract.errors import LowtideError
-from lowtide.graph.buffers import NO_OFFSET, BufferList, peak_bytes
-from lowtide.graph.formats.plan_csv import write_buffers
-from lowtide.graph.layout import Layout
+from lowtide.contract.errors import BadInput, LowtideError
+from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, Buffer, BufferList, peak_bytes
+from lowtide.graph.formats.cells import as_text, written_gaps
+from lowtide.graph.formats.text import decoded
+from lowtide.graph.layout import Layout, Place, Step
 from lowtide.graph.lifetimes import Schedule
 
 PLAN_VERSION = 1
+
+_Count = Annotated[int, Field(ge=0, le=MAX_TOTAL_BYTES)]
+_FIX = "Optimize the model again, or name its model.onnx in place of the folder."
 
 
 class InvalidPlan(LowtideError):
@@ -153,3 +160,69 @@ def _check_disjoint(ids: tuple[str, ...], rectangles: NDArray[np.int64]) -> None
                     f"at step {lower[event]}."
                 )
         live.insert(at, event)
+
+
+def write_buffers(buffers: BufferList, offsets: NDArray[np.int64], path: Path) -> None:
+    """Writes placed buffers as MiniMalloc's CSV, safe to open in a spreadsheet."""
+    with path.open("w", encoding="utf-8", newline="") as file:
+        plain = csv.writer(file, lineterminator="\n")
+        # The csv module leaves a lone carriage return bare, and some spreadsheets split at ";".
+        guarded = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        columns = _written_columns(buffers) | {"offset": offsets.tolist()}
+        plain.writerow(columns)
+        for row in zip(*columns.values(), strict=True):
+            (plain if row[0].isprintable() and ";" not in row[0] else guarded).writerow(row)
+
+
+def _written_columns(buffers: BufferList) -> dict[str, list[Any]]:
+    """As MiniMalloc writes them: a column of constraints is there only if it says something."""
+    columns = {
+        "id": list(map(as_text, buffers.ids)),
+        "lower": buffers.lower.tolist(),
+        "upper": buffers.upper.tolist(),
+        "size": buffers.size.tolist(),
+    }
+    if asked := buffers.constraints:
+        if (asked.alignment != 1).any():
+            columns["alignment"] = asked.alignment.tolist()
+        if (asked.hint != NO_OFFSET).any():
+            columns["hint"] = asked.hint.tolist()
+        if asked.gaps:
+            cells = (written_gaps(asked.gaps.get(row, ())) for row in range(len(buffers)))
+            columns["gaps"] = list(map(as_text, cells))
+    return columns
+
+
+class _Placed(BaseModel):
+    id: str
+    lower: _Count
+    upper: _Count
+    size: _Count
+    offset: _Count
+
+
+class _Document(BaseModel):
+    version: Literal[1]
+    schedule: tuple[str, ...]
+    buffers: list[_Placed]
+    steps: tuple[Step, ...] | None = None
+    values: dict[str, Place] = {}
+
+
+def read_plan(path: Path) -> Plan:
+    """Reads back plan.json. It has no layout unless it was made for the target `arena`."""
+    try:
+        document = _Document.model_validate_json(decoded(path.read_bytes()))
+    except OSError as error:
+        raise BadInput(f"Can't read {path}: {error.strerror}. {_FIX}") from None
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"])) or "the file"
+        raise BadInput(f"{path} is damaged or too new ({where}: {fault['msg']}). {_FIX}") from None
+    rows = document.buffers
+    return Plan(
+        document.schedule,
+        BufferList.of(Buffer(row.id, row.lower, row.upper, row.size) for row in rows),
+        np.array([row.offset for row in rows], np.int64),
+        None if document.steps is None else Layout(document.steps, document.values),
+    )

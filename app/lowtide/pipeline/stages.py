@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from lowtide.contract.results import Stage
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.formats.cost_json import write_cost_graph
-from lowtide.graph.formats.plan_csv import write_buffers
 from lowtide.graph.lifetimes import Schedule
-from lowtide.graph.plans import Plan
+from lowtide.graph.plans import Plan, write_buffers
 
 if TYPE_CHECKING:
     from lowtide.graph.onnx.files import OnnxModel

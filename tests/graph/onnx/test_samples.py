@@ -10,7 +10,7 @@ from lowtide.contract.options import Options
 from lowtide.graph.onnx.files import load_model, save_model
 from lowtide.graph.onnx.samples import generate_sample, resize_sample, vary_sample
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
-from lowtide.graph.onnx.sizes import other_sizes, resolve_sizes
+from lowtide.graph.onnx.sizes import halved_sizes, resolve_sizes
 from tests.graph.textual import parse, run
 
 LIGHT_MODELS = sorted(Path(onnx.__file__).parent.glob("backend/test/data/light/*.onnx"))
@@ -78,7 +78,7 @@ def test_a_resized_sample_stays_usable(encoder):
     sizes = at(encoder, n=2, t=80)
     sample = generate_sample(encoder, sizes, seed=0)
     sample["b"][1] = np.arange(80) >= 70
-    for other in [*other_sizes(encoder, sizes), at(encoder, n=5, t=100)]:
+    for other in [*halved_sizes(encoder, sizes), at(encoder, n=5, t=100)]:
         resized = resize_sample(encoder, sample, other)
         assert_usable(encoder, resized)
         assert all(resized[name].shape == info.shape for name, info in other.items())

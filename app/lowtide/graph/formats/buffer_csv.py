@@ -10,10 +10,16 @@ from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import plain
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, Buffer, BufferList, Constraints, Gap
-from lowtide.graph.formats.cells import Notation, from_text
-from lowtide.graph.formats.columns import BYTES, IN_BYTES, NUMBERS, OPTIONAL, Column
-from lowtide.graph.formats.duplicates import agrees, is_comparable
-from lowtide.graph.formats.gaps import read_gaps
+from lowtide.graph.formats.cells import Notation, from_text, read_gaps
+from lowtide.graph.formats.columns import (
+    BYTES,
+    IN_BYTES,
+    NUMBERS,
+    OPTIONAL,
+    Column,
+    agrees,
+    is_comparable,
+)
 from lowtide.graph.formats.header import Header, best_header, checked_header
 from lowtide.graph.formats.look_alikes import SEND
 from lowtide.graph.formats.rows import hides_numbers, is_aside, is_bare_total, is_total, rows_of

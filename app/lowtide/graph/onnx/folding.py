@@ -34,26 +34,19 @@ def _divide(_: Attributes, a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
-def axis_slice(start: int, end: int, step: int, length: int) -> slice:
+def sliced(array: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
     """Going backwards, Python takes nothing from before the first element, and ONNX takes it."""
-    return slice(max(start, -length), None if end in OPEN_ENDS else end, step)
-
-
-def _slice(
-    attributes: Attributes,
-    array: Array,
-    starts: Any = None,
-    ends: Any = None,
-    axes: Any = None,
-    steps: Any = None,
-) -> Array:
-    if starts is None:
-        starts, ends, axes = attributes["starts"], attributes["ends"], attributes.get("axes")
+    axes = range(len(starts)) if axes is None else axes
+    steps = [1] * len(starts) if steps is None else steps
     index = [slice(None)] * array.ndim
-    for at, axis in enumerate(range(len(starts)) if axes is None else axes):
-        step = 1 if steps is None else int(steps[at])
-        index[axis] = axis_slice(int(starts[at]), int(ends[at]), step, array.shape[axis])
-    return array[tuple(index)]
+    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        stop = None if int(end) in OPEN_ENDS else int(end)
+        index[axis] = slice(max(int(start), -array.shape[axis]), stop, int(step))
+    return array[(*index, ...)]
+
+
+def _slice(attributes: Attributes, array: Array, *bounds: Any) -> Any:
+    return sliced(array, *(bounds or map(attributes.get, ("starts", "ends", "axes"))))
 
 
 RULES: Mapping[str, Rule] = {

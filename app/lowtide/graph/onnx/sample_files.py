@@ -15,6 +15,7 @@ import onnx_ir as ir
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing, suggestion
+from lowtide.graph.formats.archives import DAMAGE, is_common, is_litter, open_zip
 from lowtide.graph.formats.look_alikes import (
     LookAlike,
     binary_look_alike,
@@ -22,7 +23,6 @@ from lowtide.graph.formats.look_alikes import (
     zip_look_alike,
 )
 from lowtide.graph.formats.text import head_of, quoted
-from lowtide.graph.formats.zips import DAMAGE, is_common, is_litter, open_zip
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
 from lowtide.graph.onnx.structure import name_of, real_inputs

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lowtide.contract.errors import BadInput
-from lowtide.graph.formats.plan_json import read_plan
 from lowtide.graph.layout import Layout
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.files import OnnxModel
@@ -17,7 +16,7 @@ from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.sizes import check_shapes
 from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
-from lowtide.graph.plans import InvalidPlan, Plan, validate
+from lowtide.graph.plans import InvalidPlan, Plan, read_plan, validate
 from lowtide.runtime.executor import plannable, planned
 
 _OTHER_SIZES = (

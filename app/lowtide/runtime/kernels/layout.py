@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from lowtide.graph.onnx.folding import axis_slice
+from lowtide.graph.onnx.folding import sliced
 from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.tiles import along
 
@@ -71,14 +71,9 @@ def _split(call: Call) -> Sequence[Array]:
 
 @KERNELS.rule("Slice")
 def _slice(call: Call) -> Array:
-    x = call.operand(0)
     starts, ends = call.integers(1, "starts") or [], call.integers(2, "ends") or []
-    axes = call.integers(3, "axes") or range(len(starts))
-    steps = call.integers(4) or [1] * len(starts)
-    index = [slice(None)] * x.ndim
-    for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
-        index[axis] = axis_slice(start, end, step, x.shape[axis])
-    return x[(*index, ...)]
+    axes, steps = call.integers(3, "axes") or None, call.integers(4) or None
+    return sliced(call.operand(0), starts, ends, axes, steps)
 
 
 @KERNELS.rule("Expand")
