@@ -182,6 +182,12 @@ def test_few_candidates_are_applied_even_if_timing_vetoes_many(goal, place, opti
     assert len(set(chunk.applied)) == len(chunk.applied)
 
 
+def test_a_winner_far_slower_than_estimated_gives_way_to_larger_pieces():
+    slow = [Rewrite(size, -0.08, real=Metrics(size, 0.45)) for size in (4, 5, 7, 9)]
+    chunk = Offering("chunk", [*slow, sound := Rewrite(15, 0.01), Rewrite(40)], forecasts=True)
+    assert searched(best_of(chunk)).runs == [slow[0], sound]
+
+
 def test_a_lucky_timing_does_not_admit_what_the_cost_model_rules_out(among):
     assert among(Rewrite(10, 0.3, timed=0.0), honest := Rewrite(40)).winner == honest
 

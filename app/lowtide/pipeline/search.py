@@ -31,6 +31,11 @@ _MOST_RUNNERS_UP = 2
 _SURPRISE = 1.25
 """Times the estimate. A winner that needs more memory than that may have been the wrong pick."""
 
+_LEAST_AIM = 0.25
+"""Of the allowed overhead."""
+_RETREAT = 3
+"""Times the memory of a winner that was far slower than estimated."""
+
 _NO_GAIN = "It saved no memory within the overhead allowed."
 
 
@@ -70,6 +75,7 @@ class Search(Generic[ProgramT]):
         """By a program's code, so that no other plan of a model that was measured seems better."""
         self._overheads: dict[Candidate[ProgramT], float] = {}
         self._struck: list[Step] = []
+        self._least_forecast_bytes = 0
         self._noise_bytes = target.noise_bytes(target.baseline.memory_bytes)
 
     @property
@@ -169,7 +175,8 @@ class Search(Generic[ProgramT]):
                 pool += [new for old in pool for new in self._extensions(old, each, goal)]
             return pool
 
-        if forecast := [each for each in first if each.forecast]:
+        least_bytes = self._least_forecast_bytes
+        if forecast := [c for c in first if c.forecast and c.forecast.inner_bytes >= least_bytes]:
             self.forecasts = forecast, variants
         if variants(best) == [best] and not forecast:
             return best
@@ -246,14 +253,22 @@ class Search(Generic[ProgramT]):
         return True
 
     def _strike_poor(self, candidate: Candidate[ProgramT], metrics: Metrics, reason: str) -> bool:
-        """The first optional step does the most. A timing that was too low tightens the aim."""
+        """The first optional step does the most."""
         chosen = self._chosen(candidate)
         if not (culprits := chosen or [each for each in candidate.lineage if each.is_rewrite]):
             return False
         if chosen and (excess := metrics.overhead - self.goal.max_overhead) > 0:
-            self._aim = replace(self._aim, max_overhead=self.overhead(chosen[-1]) - excess)
+            self._aim_lower(chosen, excess)
         self._strike(culprits[0], reason)
         return True
+
+    def _aim_lower(self, chosen: Sequence[Candidate[ProgramT]], excess: float) -> None:
+        """By the excess. If that leaves too little, the cost model has missed something that
+        smaller pieces make worse, so the search gives up on memory instead."""
+        wanted, least = self.overhead(chosen[-1]) - excess, _LEAST_AIM * self.goal.max_overhead
+        self._aim = replace(self._aim, max_overhead=max(wanted, least))
+        if wanted < least and (forecast := chosen[0].forecast):
+            self._least_forecast_bytes = _RETREAT * forecast.inner_bytes
 
     def _strike_faulty(
         self,

@@ -82,3 +82,16 @@ def test_neither_noise_nor_one_slow_timing_moves_the_figure(chunked, slowdowns):
 def test_a_loop_that_is_slow_every_time_is_vetoed(chunked):
     program, _, target, _ = chunked(3, 2)
     assert 0.7 < target.overhead(program, limit=0.25) <= 1
+
+
+def test_a_convolution_is_slower_with_a_weight_that_cannot_be_packed(tmp_path):
+    def sized(is_fed):
+        s, shape = Sketch(), (8, 8, 3, 3)
+        x, weight = s.input("x", 1, 8, 64, 64), s.input("w", *shape) if is_fed else s.weight(*shape)
+        (folder := tmp_path / str(is_fed)).mkdir()
+        model = load_model(saved(s.model(s.Conv(x, weight)), folder))
+        inputs = {v.name: TensorInfo(v.dtype, tuple(v.shape)) for v in model.ir.graph.inputs}
+        return SizedModel(model, inputs)
+
+    latency = LatencyModel(sized(False), {}, None, threads=1)
+    assert latency.modelled_overhead(OnnxProgram(sized=sized(True))) > 1

@@ -27,6 +27,7 @@ _CACHED_SHARE = 0.4
 """Of the time that the same bytes take from memory: why small pieces are often faster."""
 
 _SOFTMAX_FLOPS = 16
+_UNPACKED_SLOWDOWN = 3.0
 
 ScratchRule = Callable[[ir.Node, ShapeEnv], int]
 
@@ -82,6 +83,12 @@ def cached_cost(node: ir.Node, env: ShapeEnv) -> float:
     return CPU_CORE.time(
         flops(node, env), traffic * (_CACHED_SHARE if traffic <= _CACHE_BYTES else 1)
     )
+
+
+def unpacked_slowdown(node: ir.Node, is_constant: Callable[[ir.Value], bool]) -> float:
+    """onnxruntime has its blocked convolutions only for weights that it can pack while loading."""
+    weight = node.inputs[1] if node.op_type == "Conv" else None
+    return 1.0 if weight is None or is_constant(weight) else _UNPACKED_SLOWDOWN
 
 
 def kernel_cost(arithmetic_flops: float, boundary_bytes: int) -> float:

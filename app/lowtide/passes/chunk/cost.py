@@ -10,7 +10,7 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
 from lowtide.graph.onnx.control_flow import trips
-from lowtide.graph.onnx.costs import cached_cost, cost
+from lowtide.graph.onnx.costs import cached_cost, cost, unpacked_slowdown
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower, results_of
 from lowtide.graph.onnx.operators import reads, with_nested
@@ -111,7 +111,7 @@ def node_work(node: ir.Node, env: ShapeEnv, sizes: Sizes) -> float:
     if all(map(sizes.is_constant, node.outputs)):
         return 0.0
     if not (inner := bodies(node)):
-        return DISPATCH_WORK + cached_cost(node, env)
+        return DISPATCH_WORK + cached_cost(node, env) * unpacked_slowdown(node, sizes.is_constant)
     return sum(
         trips(node, body, env) * sum(node_work(each, env, sizes) for each in body) for body in inner
     )

@@ -16,7 +16,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.control_flow import trips
-from lowtide.graph.onnx.costs import FLOPS_PER_BYTE, cached_cost, cost
+from lowtide.graph.onnx.costs import FLOPS_PER_BYTE, cached_cost, cost, unpacked_slowdown
 from lowtide.graph.onnx.excerpts import excerpt
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fingerprint import subgraph_hash
@@ -197,8 +197,8 @@ def _kernels(
             longest = max(each_body, key=lambda kernels: sum(each.seconds for each in kernels))
             yield from longest if is_branch(node) else (k for body in each_body for k in body)
         elif not constants.issuperset(node.outputs):
-            seconds = calls * work(node, sized.env) / FLOPS_PER_SECOND
-            yield KernelTime(str(node.name), node.op_type, calls, seconds)
+            flops = work(node, sized.env) * unpacked_slowdown(node, constants.__contains__)
+            yield KernelTime(str(node.name), node.op_type, calls, calls * flops / FLOPS_PER_SECOND)
 
 
 def _constants(sized: SizedModel) -> set[ir.Value]:
