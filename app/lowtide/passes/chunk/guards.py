@@ -133,9 +133,21 @@ def with_fallback(
             made[old].type = ir.TensorType(loop.sizes[old].dtype)
         return build.graph(stem, [], [made[old] for old in results])
 
+    hidden = {old: _without_scalar_rank(loop, new, holds) for old, new in results.items()}
     branches = {
-        "then_branch": branch(loop, results, "in_pieces"),
+        "then_branch": branch(loop, hidden, "in_pieces"),
         "else_branch": branch(plain, {old: copies[old] for old in results}, "whole"),
     }
     choice = outer.node("If", holds, outputs=len(results), name="guarded", **branches)
     return outer, dict(zip(results, choice.outputs, strict=True))
+
+
+def _without_scalar_rank(build: SizedBuilder, result: ir.Value, holds: ir.Value) -> ir.Value:
+    """Reshapes a scalar by an empty shape that only a run can tell is empty.
+
+    onnxruntime takes an If for a scalar if its first branch is one and the other's rank is unknown.
+    """
+    if (tensor := build.sizes[result]).shape:
+        return result
+    empty = build.slice(build.ints(1), 0, 0, build.select(holds, 0, 1), build.vector(0))
+    return build.op("Reshape", result, empty, like=tensor)
