@@ -1,4 +1,4 @@
-"""At opset 11, onnxruntime infers no rank for a loop's result, nor a length for its shape."""
+"""onnxruntime refuses a Resize if it knows the rank of its data, and not its sizes' length."""
 
 import numpy as np
 import onnx
@@ -33,16 +33,36 @@ NETWORK = """
     }}"""
 
 
-@pytest.mark.parametrize("z_shape", ["1, 1, 1, 1", ""], ids=["ranked", "with a fallback"])
-@pytest.mark.parametrize("last", ["Conv(scaled, down)", "Identity(scaled)"])
-def test_a_resize_behind_a_loop_still_loads(tmp_path, z_shape, last):
-    original = onnx.parser.parse_model(NETWORK.format(z_shape, last))
-    onnx.save(original, path := tmp_path / "net.onnx")
-    shapes = {"x": (5, 1, 6, 6), "up": (32, 1, 1, 1), "down": (1, 32, 1, 1), "z": (1, 1, 1, 1)}
+def assert_chunks(folder, text, shapes):
+    onnx.save(original := onnx.parser.parse_model(text), path := folder / "net.onnx")
     inputs = {name: TensorInfo(ir.DataType.FLOAT, shape) for name, shape in shapes.items()}
     program = OnnxProgram(sized=SizedModel(load_model(path), inputs))
     chunked = Chunk().apply(program, Chunking(Policy(10_000, 10_000), is_prepared=False)).program
     assert chunked.loops.outline
     random = np.random.default_rng(0)
     feeds = {name: random.random(shape, np.float32) for name, shape in shapes.items()}
-    assert_same_answers(original, save_model(chunked.model, tmp_path / "chunked"), feeds)
+    assert_same_answers(original, save_model(chunked.model, folder / "chunked"), feeds)
+
+
+@pytest.mark.parametrize("z_shape", ["1, 1, 1, 1", ""], ids=["ranked", "with a fallback"])
+@pytest.mark.parametrize("last", ["Conv(scaled, down)", "Identity(scaled)"])
+def test_a_resize_behind_a_loop_still_loads(tmp_path, z_shape, last):
+    """At opset 11, onnxruntime infers no rank for a loop's result."""
+    shapes = {"x": (5, 1, 6, 6), "up": (32, 1, 1, 1), "down": (1, 32, 1, 1), "z": (1, 1, 1, 1)}
+    assert_chunks(tmp_path, NETWORK.format(z_shape, last), shapes)
+
+
+def test_a_resize_of_a_tensor_with_no_declared_rank_loads_within_a_loop(tmp_path):
+    text = """
+        <ir_version: 10, opset_import: ["": 21]>
+        net (float[] x, float[32, 1, 1, 1] up, float[1, 32, 1, 1] down) => (float[] y)
+            <int64[1] two = {2}, int64[1] four = {4}>
+        {
+            low = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)
+            wide = Conv(low, up)
+            shape = Shape(x)
+            sizes = Slice(shape, two, four)
+            high = Resize<axes = [2, 3]>(wide, , , sizes)
+            y = Conv(high, down)
+        }"""
+    assert_chunks(tmp_path, text, {"x": (5, 1, 7, 7), "up": (32, 1, 1, 1), "down": (1, 32, 1, 1)})

@@ -101,6 +101,7 @@ class LoopWriter:
                 drop_unused(body)
                 known = {guards[root]: checks[guards[root]]} if root in holds else {}
                 self._plan_inside(body, policy.within(), roots, known)
+            self._fix_resize_lengths(body)
             summary = LoopSummary(
                 roots[0], region.direction, len(region.members), loop.trips, len(around)
             )
@@ -121,6 +122,19 @@ class LoopWriter:
         build.splice(loop.region.root, results)
         self.solved.effort += _WRITING_EFFORT * (len(written.body) + _NODES_AROUND_A_LOOP)
         return written.body
+
+    def _fix_resize_lengths(self, body: ir.Graph) -> None:
+        """A body declares its pieces' ranks, so onnxruntime needs the length of a Resize's sizes.
+
+        At those ranks only the sample's length is valid, so sizes of an unproven one get that.
+        """
+        for node, target in resize_sizes(body):
+            vector = self.sizes.get(target)
+            if vector and not vector.has_proven_shape:
+                build, length = self._builder(), vector.info.elements
+                fixed = build.index_op("Reshape", target, build.ints(length), length=length)
+                build.insert_before(node)
+                node.replace_input_with(3, fixed)
 
     def _builder(self) -> SizedBuilder:
         return SizedBuilder(self._names, self.opset, self.sizes)

@@ -106,6 +106,10 @@ class Tensor:
     def nbytes(self) -> int:
         return self.info.nbytes
 
+    @property
+    def has_proven_shape(self) -> bool:
+        return self.has_proven_rank and all(extent.fixed for extent in self.shape)
+
     def along(self, axis: int, extent: Extent, guards: Guards = frozenset()) -> "Tensor":
         """A piece of this tensor."""
         shape = (*self.shape[:axis], extent, *self.shape[axis + 1 :])
@@ -182,9 +186,7 @@ def declare_length(value: ir.Value, vector: Tensor | None) -> None:
     onnxruntime may infer no rank for a loop's result, and so no length for sizes that are read from
     it. It then refuses to load the Resize.
     """
-    if vector is None or value.producer() is None:
-        return
-    if vector.has_proven_rank and all(extent.fixed for extent in vector.shape):
+    if vector and vector.has_proven_shape and value.producer():
         value.type, value.shape = ir.TensorType(vector.dtype), ir.Shape(vector.info.shape)
 
 
