@@ -18,6 +18,9 @@ from tests.onnx_models import Sketch, saved
 CHAIN = """g (float[2048, 2048] x) => (float[1, 1] y) {
     a = Cos(x) b = Tanh(a) c = Sin(b) d = Concat<axis = 0>(b, c) y = ReduceMax(d) }"""
 
+WHERE = """g (float[2048, 2048] x) => (float[1, 1] y) <float zero = {0}> {
+    a = Cos(x) gone = IsNaN(a) b = Where(gone, zero, a) y = ReduceMax(b) }"""
+
 LOOP = """g (float[2048, 2048] x) => (float[4, 1, 1] y)
     <int64[4, 1] starts = {0, 512, 1024, 1536}, int64[1] zero = {0}, int64[1] halo = {512}> {
     whole = Cos(x)
@@ -55,7 +58,7 @@ def read(path, feeds, original=None):
 
 def measure(path, feeds):
     with Session(path, feeds, threads=1, timeout_seconds=60) as session:
-        return session.footprint()
+        return session.measure()[0]
 
 
 def assert_predicted(path, shape, original=None):
@@ -66,8 +69,8 @@ def assert_predicted(path, shape, original=None):
 
 @pytest.mark.parametrize(
     "text",
-    [CHAIN, EVEN_LOOP, HALO_LOOP, LOOP_WITH_A_SEQUENCE],
-    ids=["chain", "loop", "halo", "sequence"],
+    [CHAIN, WHERE, EVEN_LOOP, HALO_LOOP, LOOP_WITH_A_SEQUENCE],
+    ids=["chain", "where", "loop", "halo", "sequence"],
 )
 def test_a_plain_model_is_predicted(tmp_path, text):
     assert_predicted(write(tmp_path, text), (2048, 2048))

@@ -169,11 +169,12 @@ class _Executor:
         kernel, outputs = step.kernel, iter(step.allocates)
         if all(each.is_constant_size for body in kernel.trips for each in body.outputs):
             allocate(outputs)
-        scratch = self._arena.write(kernel.scratch_bytes)
+        scratch = list(map(self._arena.write, kernel.scratch_bytes))
         for body in kernel.trips:
             self.run(body, lambda: allocate(outputs))
         allocate(outputs)
-        self._arena.free(scratch)
+        for address in scratch:
+            self._arena.free(address)
 
 
 class _Arena:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -82,7 +83,8 @@ class Kernel:
     outputs: Sequence[Tensor]
     is_view: bool
     overwrites: Tensor | None
-    scratch_bytes: int
+    scratch_bytes: Sequence[int]
+    """Of each temporary buffer."""
     trips: Sequence["Schedule"]
     """An If's branch, or a loop's body at its first trip, at two middle ones and at its last."""
 
@@ -204,9 +206,9 @@ class _Reader:
             run = [_taken_branch(inner, original, env)] if inner else []
         outputs = self._outputs(node, original, inputs[0] if inputs else Tensor(""), env)
         scope.update((each.name, each) for each in outputs)
-        scratch = _original_scratch(original, env) if original else 0
-        if not scratch and (rule := _SCRATCH_RULES.get(node.op_type)):
-            with suppress(LookupError, ArithmeticError):  # A shape is unknown or empty.
+        scratch = [_original_scratch(original, env)] if original else []
+        if not any(scratch) and (rule := _SCRATCH_RULES.get(node.op_type)):
+            with suppress(LookupError, ArithmeticError, ValueError):  # A shape is unknown or empty.
                 scratch = rule(node, inputs, outputs[0])
         at = _OVERWRITTEN_INPUT.get(node.op_type, len(inputs))
         return Kernel(
@@ -292,33 +294,42 @@ def _original_scratch(node: ir.Node, env: ShapeEnv) -> int:
     return sum(env[value].nbytes for value in held if value in env)
 
 
-def _conv_scratch(node: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> int:
+def _conv_scratch(node: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
     """The input is unfolded a tile at a time, or at once if there are more filters than pixels."""
     filters, *window = inputs[1].shape or (0,)
     if node.domain == _BLOCKED_DOMAIN or math.prod(window[1:]) == 1:
-        return 0
+        return []
     pixels = math.prod(output.shape[2:])
-    return inputs[1].size_bytes // filters * pixels if filters > pixels else _CONV_TILE_BYTES
+    return [inputs[1].size_bytes // filters * pixels if filters > pixels else _CONV_TILE_BYTES]
 
 
-def _gelu_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> int:
+def _gelu_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
     """With a bias, it keeps the halved sum."""
-    return output.size_bytes * (len(inputs) > 1)
+    return [output.size_bytes] * (len(inputs) > 1)
 
 
-def _attention_scratch(node: onnx.NodeProto, _: Sequence[Tensor], output: Tensor) -> int:
+def _attention_scratch(node: onnx.NodeProto, _: Sequence[Tensor], output: Tensor) -> list[int]:
     """The queries, the keys, the values, the heads' results and the scores."""
     heads = sum(each.i for each in node.attribute if each.name == "num_heads")
-    return 4 * output.size_bytes + output.size_bytes // output.shape[2] * output.shape[1] * heads
+    return [4 * output.size_bytes + output.size_bytes // output.shape[2] * output.shape[1] * heads]
 
 
-_SCRATCH_RULES: Mapping[str, Callable[[onnx.NodeProto, Sequence[Tensor], Tensor], int]] = {
+def _where_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
+    """It selects from each side into a tensor of its own, and then merges the two."""
+    element_bytes = output.size_bytes // math.prod(output.shape)
+    shapes = (np.broadcast_shapes(inputs[0].shape, side.shape) for side in inputs[1:])
+    return [element_bytes * math.prod(shape) for shape in shapes]
+
+
+_ScratchRule = Callable[[onnx.NodeProto, Sequence[Tensor], Tensor], list[int]]
+_SCRATCH_RULES: Mapping[str, _ScratchRule] = {
     "Attention": _attention_scratch,
     "BiasGelu": _gelu_scratch,
     "Conv": _conv_scratch,
-    "DynamicQuantizeMatMul": lambda _, inputs, __: math.prod(inputs[0].shape),
+    "DynamicQuantizeMatMul": lambda _, inputs, __: [math.prod(inputs[0].shape)],
     "FastGelu": _gelu_scratch,
     "FusedConv": _conv_scratch,
+    "Where": _where_scratch,
 }
 
 
