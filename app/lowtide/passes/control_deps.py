@@ -18,7 +18,7 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from lowtide.graph.costs import CostGraph, Node, Value
-from lowtide.graph.onnx.operators import is_operator, reads, with_nested
+from lowtide.graph.onnx.operators import reads, resize_sizes, with_nested
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
@@ -56,12 +56,6 @@ def with_control_deps(graph: CostGraph, deps: Sequence[ControlDep]) -> CostGraph
         nodes.append(node)
     views = {dep.name: Value(alias_of=dep.held) for dep in deps}
     return replace(graph, values={**graph.values, **views}, nodes=tuple(nodes))
-
-
-def resize_sizes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Value]]:
-    """Each Resize that is given its sizes, in bodies too, with those sizes."""
-    resizes = (node for node in graph.all_nodes() if is_operator(node, "Resize"))
-    return [(node, sizes) for node in resizes for sizes in node.inputs[3:] if sizes is not None]
 
 
 def proven_lengths(model: ir.Model, env: ShapeEnv) -> dict[str, TensorInfo]:

@@ -25,13 +25,12 @@ from lowtide.contract.wording import listing
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.costs import flops
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.operators import constant_values, is_operator, reads
+from lowtide.graph.onnx.operators import constant_values, is_operator, reads, resize_sizes
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import FreshNames, real_inputs
 from lowtide.passes.base import Applied, Constraints, Inapplicable, Pass, Proposal
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import bring_weights_near
-from lowtide.passes.control_deps import resize_sizes
 from lowtide.passes.edits import redirect, replacement_for
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 

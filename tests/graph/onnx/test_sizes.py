@@ -1,8 +1,10 @@
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 from lowtide.contract.errors import BadInput, MissingDimensions
 from lowtide.contract.options import Options
+from lowtide.graph.onnx.files import save_model
 from lowtide.graph.onnx.sizes import freeze, halved_sizes, is_dynamic, resolve_sizes
 from tests.graph.textual import parse
 
@@ -77,6 +79,16 @@ def test_freezing_fixes_a_clones_inputs_and_outputs(tmp_path):
     assert frozen.ir.graph.outputs[0].shape == [5, 2]
     assert (is_dynamic(model), is_dynamic(frozen)) == (True, False)
     assert list(halved_sizes(frozen, sizes)) == []
+
+
+def test_a_frozen_model_still_loads_if_the_length_of_a_resizes_sizes_is_open(tmp_path):
+    text = """g (float[] x, float[] like, int64[1] first) => (float[] y)
+        <int64[1] first = {0}, int64[1] stop = {2}> {
+        whole = Shape(like) sizes = Slice(whole, first, stop) y = Resize(x, , , sizes) }"""
+    feeds = {"x": np.ones((2, 2), np.float32), "like": np.ones((4, 6), np.float32)}
+    model = parse(tmp_path, text)
+    path = save_model(freeze(model, resolved(model, feeds)), tmp_path / "frozen")
+    assert ort.InferenceSession(path).run(None, feeds)[0].shape == (4, 6)
 
 
 @pytest.mark.parametrize(

@@ -206,3 +206,9 @@ class RuleTable(dict[str, _Rule]):
             return function
 
         return enter
+
+
+def resize_sizes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Value]]:
+    """Each Resize that is given its sizes, in bodies too, with those sizes."""
+    resizes = (node for node in graph.all_nodes() if is_operator(node, "Resize"))
+    return [(node, sizes) for node in resizes for sizes in node.inputs[3:] if sizes is not None]

@@ -18,6 +18,7 @@ from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.buffers import MAX_TOTAL_BYTES
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.interface import DeclaredInput, Dynamic, declared_inputs, shape_text
+from lowtide.graph.onnx.operators import resize_sizes
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.symbolic import prove_shapes
@@ -76,6 +77,13 @@ def freeze(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> OnnxModel:
     for value in filter(proven.__contains__, frozen.ir.graph.outputs):
         if info := proven[value].info:
             value.shape = ir.Shape(info.shape)
+    # Once it knows the rank of a Resize's data, onnxruntime needs the one valid length of sizes.
+    for node, target in resize_sizes(frozen.ir.graph):
+        if node.inputs[0] in proven and target.producer() and target in env:
+            target.type, target.shape = (
+                ir.TensorType(env[target].dtype),
+                ir.Shape(env[target].shape),
+            )
     return frozen
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
+from lowtide.graph.onnx.operators import resize_sizes
 from lowtide.graph.onnx.structure import FreshNames, bodies
 from lowtide.graph.onnx.symbolic import Guards
 from lowtide.passes.chunk.builder import SizedBuilder
@@ -14,7 +15,6 @@ from lowtide.passes.chunk.planner import PlanningMemo, plan_loops
 from lowtide.passes.chunk.scan import write_loop
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes, declare_length
-from lowtide.passes.control_deps import resize_sizes
 from lowtide.passes.edits import drop_unused
 from lowtide.passes.onnx_program import LoopSummary
 
