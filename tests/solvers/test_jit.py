@@ -10,7 +10,8 @@ SCRIPT = """
 import gc
 from numba.core.dispatcher import Dispatcher
 from lowtide.graph.lifetimes import buffers_of
-from lowtide.passes import order, pack, recompute, warm
+from lowtide.passes import order, pack, recompute
+from lowtide.pipeline import warm
 from lowtide.solvers.effort import Effort
 from tests.graph.examples import training_chain
 

@@ -1,5 +1,6 @@
 """Following the advice gives what it says, and no floor is claimed without a bound."""
 
+import math
 import shlex
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 
 import lowtide
 from examples import transformer
+from lowtide.targets.onnxruntime.latency import LatencyModel
 from tests.onnx_models import Sketch, saved
 
 pytestmark = pytest.mark.slow
@@ -16,13 +18,22 @@ OPTIONS = {"cores": 1, "cache": False}
 
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
-    """A slow machine must not cut the advice short."""
+    """A busy machine must not cut the advice short, or veto what it offered."""
     monkeypatch.setattr("lowtide.pipeline.onnx.advice._MOST_OWN_SECONDS", 600)
+    monkeypatch.setattr("lowtide.pipeline.onnx.delivery._LATENCY_NOISE", math.inf)
+    slowed_by(0, monkeypatch)
+
+
+def slowed_by(excess, monkeypatch):
+    def timed(self, program, afresh):
+        return self.modelled_overhead(program) + excess * bool(program.loops)
+
+    monkeypatch.setattr(LatencyModel, "timed_overhead", timed)
 
 
 def convolutions():
     s = Sketch()
-    y = s.input("x", 1, 3, 192, 192)
+    y = s.input("x", 1, 3, 320, 320)
     for before, after in [(3, 32), (32, 32), (32, 32), (32, 3)]:
         y = s.Relu(s.Conv(y, s.weight(after, before, 5, 5), pads=[2] * 4))
     return s.model(y)
@@ -43,7 +54,9 @@ def assert_true(advice, first, path, **options):
     return second
 
 
-def test_more_overhead_gives_the_memory_that_was_offered(tmp_path):
+@pytest.mark.parametrize("excess", [0, 0.4], ids=["as modelled", "slower"])
+def test_more_overhead_gives_the_memory_that_was_offered(tmp_path, monkeypatch, excess):
+    slowed_by(excess, monkeypatch)
     path, options = saved(convolutions(), tmp_path), OPTIONS | {"max_overhead": "2%"}
     first = lowtide.optimize(path, tmp_path / "first", **options)
     advice = first.alternatives[0]

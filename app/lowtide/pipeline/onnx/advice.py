@@ -31,6 +31,8 @@ _WORTHWHILE = 0.85
 _NEXT_OFFER = 0.6
 """Of the last offer's."""
 _MOST_OFFERS = 2
+_TIMING_MARGIN = 0.1
+"""For an offer that is slower than modelled, so that timing won't veto the job that takes it up."""
 
 _LEAST_ADVISED_BYTES = 4 << 20
 _MOST_ESTIMATES = 5
@@ -140,8 +142,11 @@ def _with_more_overhead(
             return
         estimated += 1
         best = min(variants(rung), key=lambda each: search.estimate(each).memory_bytes)
-        estimate = search.estimate(best)
-        if estimate.memory_bytes <= most_bytes and (flags := _flags_for(search, estimate)):
+        if (estimate := search.estimate(best)).memory_bytes > most_bytes:
+            continue
+        if (timed := search.target.overhead(best.program, estimate.overhead)) > estimate.overhead:
+            estimate = replace(estimate, overhead=(1 + timed) * (1 + _TIMING_MARGIN) - 1)
+        if flags := _flags_for(search, estimate):
             yield _alternative(flags, estimate)
             most_bytes = 0 if budget_bytes else _NEXT_OFFER * estimate.memory_bytes
             offered += 1
