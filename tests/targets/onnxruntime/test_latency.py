@@ -81,7 +81,7 @@ def test_neither_noise_nor_one_slow_timing_moves_the_figure(chunked, slowdowns):
 
 def test_a_loop_that_is_slow_every_time_is_vetoed(chunked):
     program, _, target, _ = chunked(3, 2)
-    assert 0.7 < target.overhead(program, limit=0.25) <= 1
+    assert 0.5 < target.overhead(program, limit=0.25) <= 0.65
 
 
 def test_a_convolution_is_slower_with_a_weight_that_cannot_be_packed(tmp_path):

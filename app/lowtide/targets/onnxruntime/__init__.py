@@ -31,6 +31,9 @@ _OVERHEAD_MARGIN = 0.02
 """Of the rewritten model's latency."""
 
 _TIMING_ERROR = 0.1
+"""Of the reference's latency."""
+_EXCERPT_ERROR = 0.5
+"""Of the time that loops add. A trip that runs alone also pays for starting the loop."""
 _TIMINGS = 2
 
 _MEMORY_NOISE = 0.03
@@ -82,7 +85,7 @@ class OnnxRuntime(Target[OnnxProgram]):
         modelled, least = self._latency.modelled_overhead(program), math.inf
         for attempt in range(_TIMINGS if modelled <= limit else 0):
             timed = self._latency.timed_overhead(program, afresh=attempt > 0)
-            if (least := min(least, (1 + timed) / (1 + _TIMING_ERROR) - 1)) <= limit:
+            if (least := min(least, (timed - _TIMING_ERROR) / (1 + _EXCERPT_ERROR))) <= limit:
                 return modelled
         return modelled if math.isinf(least) else least
 
