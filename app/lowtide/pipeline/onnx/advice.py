@@ -71,7 +71,7 @@ def alternatives(search: Search[OnnxProgram], delivery: Delivery) -> list[Altern
 
 
 def explain_small_inputs(job: Job, program: OnnxProgram, goal: Goal) -> None:
-    if program.loops and job.options.target == "onnxruntime":
+    if program.loops and job.options.target == "onnxruntime" and not job.options.freeze_shapes:
         overhead = program.loops.source.analysis(small_overhead)(program)
         if goal.slows_small_inputs(Metrics(0, small_overhead=overhead)):
             job.warn(
