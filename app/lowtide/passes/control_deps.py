@@ -97,4 +97,4 @@ def insert_control_deps(
         redirect(reader, {held: passed})
     for node, info in declared:
         if info and (sizes := node.inputs[3]) and sizes.producer():
-            sizes.type, sizes.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
+            info.declare(sizes)

@@ -54,7 +54,7 @@ def with_modern_broadcasting(model: OnnxModel, inputs: Mapping[str, TensorInfo])
     model = upgraded(model, BROADCASTING_OPSET - 1)
     outline = model.ir.clone()
     for value, info in infer_shapes(outline, inputs).items():
-        value.type, value.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
+        info.declare(value)
     _spell_out_broadcasting(outline.graph)
     return _converted(model, outline, BROADCASTING_OPSET)
 

@@ -54,7 +54,7 @@ def excerpt(
     graph.inputs.clear()
     for name, info in {**inputs, **{n: known[n] for n in given if n not in inputs}}.items():
         value = given.get(name) or ir.Value(name=name)
-        value.type, value.shape = ir.TensorType(info.dtype), ir.Shape(info.shape)
+        info.declare(value)
         if name in inputs:
             graph.inputs.append(value)
         else:

@@ -80,10 +80,7 @@ def freeze(model: OnnxModel, sizes: Mapping[str, TensorInfo]) -> OnnxModel:
     # Once it knows the rank of a Resize's data, onnxruntime needs the one valid length of sizes.
     for node, target in resize_sizes(frozen.ir.graph):
         if node.inputs[0] in proven and target.producer() and target in env:
-            target.type, target.shape = (
-                ir.TensorType(env[target].dtype),
-                ir.Shape(env[target].shape),
-            )
+            env[target].declare(target)
     return frozen
 
 

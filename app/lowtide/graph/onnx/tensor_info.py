@@ -40,6 +40,10 @@ class TensorInfo:
         bits = _POINTER_BITS if self.dtype == ir.DataType.STRING else self.dtype.bitwidth
         return -(-self.elements * bits // 8)
 
+    def declare(self, value: ir.Value) -> None:
+        """Gives the value this type and shape in its model."""
+        value.type, value.shape = ir.TensorType(self.dtype), ir.Shape(self.shape)
+
 
 ShapeEnv = dict[ir.Value, TensorInfo]
 """Every value whose shape is known, in bodies too. A missing value is unknown or no tensor."""

@@ -187,7 +187,7 @@ def declare_length(value: ir.Value, vector: Tensor | None) -> None:
     it. It then refuses to load the Resize.
     """
     if vector and vector.has_proven_shape and value.producer():
-        value.type, value.shape = ir.TensorType(vector.dtype), ir.Shape(vector.info.shape)
+        vector.info.declare(value)
 
 
 def _measured(symbolic: SymbolicEnv) -> Set[str]:
