@@ -17,7 +17,7 @@ from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import Trait
-from lowtide.runtime.ort.versions import loadable_opset
+from lowtide.runtime.ort.session import loadable_opset
 from tests.onnx_models import session
 
 OLDEST_OPSET = 7

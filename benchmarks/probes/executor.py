@@ -18,7 +18,7 @@ from lowtide.graph.onnx.tensor_info import Feeds, TensorInfo
 from lowtide.pipeline.run.plans import Ready, plan_for
 from lowtide.runtime.executor import Executor
 from lowtide.runtime.ort.compare import max_error, tolerance
-from lowtide.runtime.ort.resident import peak_bytes_during, release_free_heap, resident_bytes
+from lowtide.runtime.ort.meters import peak_bytes_during, release_free_heap, resident_bytes
 
 _ROUNDS = 3
 _QUANTIZERS = {"DynamicQuantizeLinear", "QuantizeLinear"}

@@ -12,7 +12,7 @@ import onnxruntime
 from benchmarks.probes.records import Cost
 from benchmarks.processes import in_fresh_process
 from benchmarks.timing import Timing, in_turns
-from lowtide.runtime.ort import resident
+from lowtide.runtime.ort import meters
 
 _ROUNDS = 3
 _SETTLING_RUNS = 2
@@ -84,16 +84,16 @@ def with_onnxslim(model: Path, target: Path) -> None:
 
 def _memory(variant: Variant, sample: Path, threads: int) -> _Memory:
     feeds = dict(np.load(sample))
-    empty_bytes = resident.resident_bytes()
+    empty_bytes = meters.resident_bytes()
     session = variant.session(threads)
-    resident.release_free_heap()
-    loaded_bytes = resident.resident_bytes()
+    meters.release_free_heap()
+    loaded_bytes = meters.resident_bytes()
 
     def run() -> None:
         for _ in range(_SETTLING_RUNS + 1):
             session.run(None, feeds)
 
-    peak_bytes = resident.peak_bytes_during(run)
+    peak_bytes = meters.peak_bytes_during(run)
     return _Memory(loaded_bytes - empty_bytes, max(peak_bytes - loaded_bytes, 0))
 
 

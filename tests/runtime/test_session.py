@@ -9,7 +9,7 @@ import numpy as np
 import psutil
 import pytest
 
-from lowtide.runtime.ort import resident
+from lowtide.runtime.ort import meters
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.session import Footprint, Session, activation_bytes
 from tests.graph.textual import write
@@ -55,9 +55,9 @@ def test_sampling_sees_a_peak_that_has_passed():
         for _ in range(10):
             block.sum()
 
-    resident.release_free_heap()
-    before = resident.resident_bytes()
-    assert resident.sampled_peak_bytes(work) - before > 60 * MIB
+    meters.release_free_heap()
+    before = meters.resident_bytes()
+    assert meters.sampled_peak_bytes(work) - before > 60 * MIB
 
 
 def test_growth_of_the_loaded_model_counts_and_shrinking_does_not():

@@ -20,7 +20,7 @@ def test_shapes_that_depend_on_data_are_traced(tmp_path, opset, extra):
     x = np.zeros(100, np.float32)
     x[[3, 8]] = 1
     names = ["found", "real", "long", "row", "y"]
-    env = trace_shapes(model, {"x": x}, names, tmp_path / "scratch", timeout_seconds=60)
+    env = trace_shapes(model, {"x": x}, names, tmp_path / "scratch")
     assert {name: (info.dtype, info.shape) for name, info in env.items()} == {
         "found": (ir.DataType.INT64, (1, 2)),
         "real": (ir.DataType.FLOAT, (1, 2)),

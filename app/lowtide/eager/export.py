@@ -13,7 +13,7 @@ from lowtide.eager.nodes import CONSTANT, Slot, ancestry
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.runtime.ort.seeding import set_own_seed
+from lowtide.runtime.ort.loader import set_own_seed
 
 
 @dataclass(frozen=True)

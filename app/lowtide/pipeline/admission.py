@@ -16,8 +16,7 @@ from lowtide.graph.onnx.sample_files import Warn, by_input, checked_sample
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.sizes import Sizes, resolve_sizes
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.runtime.ort.session import runtime_version
-from lowtide.runtime.ort.versions import loadable_ir_version, loadable_opset
+from lowtide.runtime.ort.session import loadable_ir_version, loadable_opset, runtime_version
 
 
 @dataclass(frozen=True)

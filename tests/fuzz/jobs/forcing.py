@@ -29,7 +29,7 @@ from lowtide.passes.split.cuts import TooFewPlaces
 from lowtide.pipeline.onnx import driver
 from lowtide.pipeline.onnx.reference import size_model
 from lowtide.pipeline.onnx.transforms import split
-from lowtide.runtime.ort import session, timing
+from lowtide.runtime.ort import meters, session, wire
 from lowtide.runtime.ort.child import Host
 from lowtide.runtime.ort.failures import reported
 from lowtide.solvers.deadline import NEVER
@@ -61,7 +61,7 @@ def forced_job(path, sample, options, random):
         patch.object(driver, "optimize_model", optimize_model),
         patch.object(split, "_chained", lambda *_: _UNCHECKED),
         patch.object(session, "ChildProcess", partial(_InProcess, path.parent)),
-        patch.object(timing, "slowness", lambda: 1.0),
+        patch.object(meters, "slowness", lambda: 1.0),
         patch.object(scope, "_TINY_BYTES", 32),
     )
     with ExitStack() as stack, suppress(_Written):
@@ -187,14 +187,12 @@ class _InProcess:
         self.folder = Path(mkdtemp(dir=parent))
         self._host = Host(self.folder)
 
-    def ask(self, request, within=None, **arguments):
+    def ask(self, request, within=None, mapped=False, **arguments):
+        arguments = wire.decode(wire.encode(arguments, self.folder), mapped=False)
         try:
             return getattr(self._host, request)(**arguments)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
             raise reported(type(error).__name__, str(error)) from None
-
-    def require_running(self):
-        pass
 
     def close(self):
         pass

@@ -32,7 +32,6 @@ from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import refuse_runaway, too_large_to_measure
 from lowtide.pipeline.onnx.transforms.constants import specialised
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
-from lowtide.runtime.ort.loader import RUN_TIMEOUT_SECONDS
 from lowtide.runtime.ort.trace import is_sized_by_data, trace_shapes
 
 
@@ -199,9 +198,7 @@ def _trace(job: Job, reference: Reference, sized: SizedModel) -> dict[str, Tenso
     # The first round is cheap, and mostly enough.
     for is_probed in (is_sized_by_data, lambda _: True):
         if names := [name for name in unresolved(model.ir, env) if is_probed(values[name])]:
-            seen |= trace_shapes(
-                model, sample, names, job.scratch, timeout_seconds=RUN_TIMEOUT_SECONDS
-            )
+            seen |= trace_shapes(model, sample, names, job.scratch)
             env = infer_shapes(model.ir, sized.inputs, seen)
     return {name: env[values[name]] for name in unknown if values[name] in env}
 

@@ -25,8 +25,7 @@ from lowtide.runtime import kernels
 from lowtide.runtime.devices import to_device, to_host
 from lowtide.runtime.kernels.call import Array, Call
 from lowtide.runtime.ort.failures import RunFailed, Unsupported
-from lowtide.runtime.ort.host import run_in_shared_process
-from lowtide.runtime.ort.versions import loadable_opset
+from lowtide.runtime.ort.session import loadable_opset, run_in_shared_process
 
 _Feeds = dict[str, Any]
 _BATCH_FIRST_INPUTS = ("input:0", "input:5", "input:6")

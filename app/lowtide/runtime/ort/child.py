@@ -4,6 +4,7 @@ Only this process imports onnxruntime, and nothing imports this module. It leave
 pydantic, because a search starts it many times.
 """
 
+import ctypes
 import json
 import os
 import queue
@@ -18,10 +19,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
-from lowtide.runtime.ort import resident, timing, wire
-from lowtide.runtime.ort.exchange import Exchange
+from lowtide.runtime.ort import meters, wire
 
 FOOTPRINT_RUNS = 3
 """onnxruntime allocates its memory pattern on the second run."""
@@ -35,6 +36,17 @@ CPU = ["CPUExecutionProvider"]
 
 MOST_KEPT_SESSIONS = 256
 
+_FOREIGN_TYPES = {
+    "bfloat16": 16,
+    "float8_e4m3fn": 17,
+    "float8_e4m3fnuz": 18,
+    "float8_e5m2": 19,
+    "float8_e5m2fnuz": 20,
+}
+"""Those that numpy lacks, with their numbers in ONNX."""
+
+_SPELLINGS = {f"tensor({name.replace('_', '')})": name for name in _FOREIGN_TYPES}
+
 
 class Host:
     """Each public method answers the request of its name."""
@@ -44,14 +56,13 @@ class Host:
 
     def load(self, model: str, sample: Any, threads: int) -> dict[str, list[str]]:
         self._weights_folder = Path(model).parent
-        arrays = wire.decode(sample, mapped=False)
         self._clock = time.process_time if threads == 1 else time.perf_counter
         self._threads = threads
-        timing.slowness()  # Its buffers are no part of the model's memory.
-        self._empty_bytes = resident.resident_bytes()
+        meters.slowness()  # Its buffers are no part of the model's memory.
+        self._empty_bytes = meters.resident_bytes()
         session = onnxruntime.InferenceSession(model, _options(threads), CPU, enable_fallback=False)
         self._exchange = Exchange(session)
-        self._sample = self._exchange.inputs(arrays)
+        self._sample = self._exchange.inputs(sample)
         inputs = (*session.get_inputs(), *session.get_overridable_initializers())
         return {
             "input_names": [each.name for each in inputs],
@@ -61,11 +72,11 @@ class Host:
 
     def measure(self) -> dict[str, Any]:
         """External weights are mapped, and read in by the first run. They are no activations."""
-        mapped = resident.mapped_bytes(self._weights_folder)
-        resident.release_free_heap()
-        loaded = resident.resident_bytes()
+        mapped = meters.mapped_bytes(self._weights_folder)
+        meters.release_free_heap()
+        loaded = meters.resident_bytes()
         results: list[Any] = []
-        laps: list[timing.Lap] = []
+        laps: list[meters.Lap] = []
 
         def run() -> float:
             results.clear()
@@ -76,16 +87,16 @@ class Host:
         def run_until_warm() -> None:
             for _ in range(FOOTPRINT_RUNS - 1):
                 run()
-            laps.append(timing.lap(run))
+            laps.append(meters.lap(run))
 
-        peak = resident.peak_bytes_during(run_until_warm)
-        read_in = resident.mapped_bytes(self._weights_folder) - mapped
+        peak = meters.peak_bytes_during(run_until_warm)
+        read_in = meters.mapped_bytes(self._weights_folder) - mapped
         while len(laps) < MOST_LAPS and sum(each.seconds for each in laps) < ENOUGH_SECONDS:
-            laps.append(timing.lap(run))
+            laps.append(meters.lap(run))
         quiet = [each for each in laps if self._threads == 1 or not each.is_disturbed]
         middle = sorted(quiet or laps, key=lambda each: each.work)[(len(quiet or laps) - 1) // 2]
         return {
-            "outputs": wire.encode(self._exchange.outputs(results), self._folder),
+            "outputs": self._exchange.outputs(results),
             "loaded_bytes": max(0, loaded - self._empty_bytes),
             "run_bytes": max(0, peak - loaded - read_in),
             "process_bytes": max(peak, loaded),
@@ -94,21 +105,19 @@ class Host:
             "is_disturbed": not quiet,
         }
 
-    def run(self, feeds: Any) -> Any:
-        results = self._exchange.run(self._feeds(feeds))
-        return wire.encode(self._exchange.outputs(results), self._folder)
+    def run(self, feeds: Any) -> list[Any]:
+        inputs = self._sample if feeds is None else self._exchange.inputs(feeds)
+        return self._exchange.outputs(self._exchange.run(inputs))
 
-    def time(self, feeds: Any) -> float:
-        inputs = self._feeds(feeds)
+    def time(self) -> float:
         start = self._clock()
-        self._exchange.run(inputs)
+        self._exchange.run(self._sample)
         return self._clock() - start
 
-    def evaluate(self, model: Any, feeds: Any) -> Any:
-        """Run a model that is sent as its bytes, whatever was loaded."""
-        arrays = wire.decode(feeds, mapped=False)
-        exchange = _kept_open(wire.decode(model, mapped=False).tobytes())
-        return wire.encode(exchange.outputs(exchange.run(exchange.inputs(arrays))), self._folder)
+    def evaluate(self, model: Any, feeds: Any) -> list[Any]:
+        """Run a model that is sent as an array of its bytes, whatever was loaded."""
+        exchange = _kept_open(model.tobytes())
+        return exchange.outputs(exchange.run(exchange.inputs(feeds)))
 
     def optimize(self, model: str) -> str:
         """Write the graph that a session would run, without its weights, and give its path."""
@@ -122,7 +131,7 @@ class Host:
             "session.optimized_model_external_initializers_file_name", weights.name
         )
         onnxruntime.InferenceSession(model, options, CPU, enable_fallback=False)
-        resident.release_free_heap()
+        meters.release_free_heap()
         return str(optimized)
 
     def profile(self, model: str, feeds: Any, runs: int) -> tuple[str, list[float]]:
@@ -135,17 +144,52 @@ class Host:
         options.enable_profiling, options.profile_file_prefix = True, str(self._folder / "trace")
         session = onnxruntime.InferenceSession(model, options, CPU, enable_fallback=False)
         exchange = Exchange(session)
-        inputs = exchange.inputs(wire.decode(feeds, mapped=False))
-        marks = [timing.slowness()]
+        inputs = exchange.inputs(feeds)
+        marks = [meters.slowness()]
         for _ in range(runs):
             exchange.run(inputs)
-            marks.append(timing.slowness())
+            marks.append(meters.slowness())
         return str(session.end_profiling()), [fmean(pair) for pair in pairwise(marks)]
 
-    def _feeds(self, feeds: Any) -> Any:
-        if feeds is None:
-            return self._sample
-        return self._exchange.inputs(wire.decode(feeds, mapped=False))
+
+class Exchange:
+    """Arrays into and out of a session, where onnxruntime's own conversion falls short."""
+
+    def __init__(self, session: Any) -> None:
+        self._session = session
+        self._sequences = {each.name for each in session.get_inputs() if "seq(" in each.type}
+        self._is_foreign = any(each.type in _SPELLINGS for each in session.get_outputs()) and all(
+            not any(kind in each.type for kind in ("string", "seq(", "map("))
+            for each in (*session.get_inputs(), *session.get_outputs())
+        )
+        """Such outputs come only from a call that exchanges nothing but tensors of numbers."""
+
+    def inputs(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        return {name: self._input(name, value) for name, value in feeds.items()}
+
+    def run(self, inputs: dict[str, Any]) -> list[Any]:
+        run = self._session.run_with_ort_values if self._is_foreign else self._session.run
+        return list(run(None, inputs))
+
+    def outputs(self, results: list[Any]) -> list[Any]:
+        return list(map(_array_of, results)) if self._is_foreign else results
+
+    def _input(self, name: str, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        if name in self._sequences:
+            return [value[at, ...] for at in range(len(value))]
+        if number := _FOREIGN_TYPES.get(value.dtype.name):
+            bits = value.view(f"u{value.itemsize}")
+            return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, number)
+        return onnxruntime.OrtValue.ortvalue_from_numpy(value) if self._is_foreign else value
+
+
+def _array_of(value: Any) -> Any:
+    if (name := _SPELLINGS.get(value.data_type())) is None:
+        return value.numpy()
+    contents = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(contents, wire.dtype_named(name)).reshape(value.shape())
 
 
 @lru_cache(MOST_KEPT_SESSIONS)
@@ -170,12 +214,15 @@ def main(folder: Path) -> None:
     threading.Thread(target=_listen, args=(requests, folder), daemon=True).start()
     host = Host(folder)
     while True:
-        print(json.dumps(_answer(host, **json.loads(requests.get()))), file=replies, flush=True)
+        reply = _answer(host, folder, **json.loads(requests.get()))
+        print(json.dumps(reply), file=replies, flush=True)
 
 
-def _answer(host: Host, request: str, arguments: dict[str, Any]) -> dict[str, Any]:
+def _answer(host: Host, folder: Path, request: str, arguments: Any) -> dict[str, Any]:
     try:
-        return {"result": getattr(host, request)(**arguments)}
+        given = wire.decode(arguments, mapped=False)  # Kept, as an output may be an input.
+        result = getattr(host, request)(**given)
+        return {"result": wire.encode(result, folder)}
     except Exception as error:  # onnxruntime's exceptions share no narrower base.
         return {"error": type(error).__name__, "message": str(error)}
 

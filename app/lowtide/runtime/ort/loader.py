@@ -1,19 +1,24 @@
-"""Opens models in onnxruntime, with their random operators seeded alike."""
+"""Opens models in onnxruntime, with their random operators seeded alike so that they compare."""
 
-import shutil
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 
-from lowtide.graph.onnx.files import OnnxModel, load_model, save_model
+import onnx_ir as ir
+
+from lowtide.graph.onnx.conversion import NotConvertible, inlined
+from lowtide.graph.onnx.files import OnnxModel, clone_model, load_model, save_model
+from lowtide.graph.onnx.operators import all_nodes, draws_numbers
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.graph.onnx.writer import SharedWeights
-from lowtide.runtime.ort.seeding import seeded
 from lowtide.runtime.ort.session import Session
 
 RUN_TIMEOUT_SECONDS = 300.0
+SEED_RANGE = 1 << 24
+"""Most operators take their seed as a float32, which holds these integers exactly."""
 
 
 class Loader:
@@ -51,12 +56,36 @@ class Loader:
         elif model.external_data:
             yield self.shared.write(model.ir)
         else:
-            folder = Path(mkdtemp(dir=self._scratch))
-            try:
-                yield save_model(model, folder)
-            finally:
-                shutil.rmtree(folder)
+            with TemporaryDirectory(dir=self._scratch) as folder:
+                yield save_model(model, Path(folder))
 
     @cached_property
     def shared(self) -> SharedWeights:
         return SharedWeights(Path(mkdtemp(dir=self._scratch)))
+
+
+def seeded(model: OnnxModel, seed: int) -> OnnxModel:
+    """The model if nothing in it needs a seed, else a clone in which nothing does.
+
+    A node's seed follows from its name. So a model and a rewrite that keeps its random nodes draw
+    the same numbers on their n-th runs. Successive runs of one session still differ.
+    """
+    if not any(True for _ in _unseeded(model.ir)):
+        return model
+    with suppress(NotConvertible):  # Or every call of a function would draw the same numbers.
+        model = inlined(model)
+    clone = clone_model(model)
+    for node in _unseeded(clone.ir):
+        set_own_seed(node, seed)
+    return clone
+
+
+def set_own_seed(node: ir.Node, seed: float) -> None:
+    """Gives a random node a seed that follows from `seed` and its name."""
+    own = zlib.crc32(f"{seed}/{node.name}".encode()) % SEED_RANGE
+    attribute = ir.AttrInt64 if node.op_type == "Dropout" else ir.AttrFloat32
+    node.attributes["seed"] = attribute("seed", own)
+
+
+def _unseeded(model: ir.Model) -> Iterator[ir.Node]:
+    return (n for n in all_nodes(model) if draws_numbers(n) and "seed" not in n.attributes)

@@ -3,19 +3,21 @@
 import json
 import math
 import os
-import selectors
 import signal
 import subprocess
 import sys
-import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from multiprocessing.connection import wait
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import psutil
 
+from lowtide.runtime.ort import wire
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, died, reported
 from lowtide.runtime.ort.room import job_memory_bytes, job_resident_bytes
 
@@ -28,43 +30,41 @@ JOB_SHARE = 0.9
 
 
 class ChildProcess:
-    """`folder` is for the files that requests and replies refer to, and goes with the child."""
+    """Arguments and results cross as `wire` has them, in a folder that goes with the child."""
 
     def __init__(self, timeout_seconds: float) -> None:
         self._timeout_seconds = timeout_seconds
         self._job_bytes = job_memory_bytes()
         with ExitStack() as stack:
-            self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lowtide-")))
-            self._log = self.folder / "log"
+            self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="lowtide-")))
+            self._log = self._folder / "log"
             self._process = self._start()
             stack.callback(self._stop)
             assert self._process.stdin
             assert self._process.stdout
             self._requests, self._replies = self._process.stdin, self._process.stdout
-            self._selector = stack.enter_context(selectors.DefaultSelector())
-            self._selector.register(self._replies, selectors.EVENT_READ)
             self._resources = stack.pop_all()
 
-    def ask(self, request: str, *, within: float = math.inf, **arguments: Any) -> Any:
+    def ask(
+        self, request: str, *, within: float = math.inf, mapped: bool = False, **arguments: Any
+    ) -> Any:
         """The child survives an error that it reports itself, and no other."""
-        self.require_running()
+        if not self.is_running:
+            raise RunFailed("The onnxruntime session has ended.")
+        sent = wire.encode(arguments, self._folder)
         try:
-            self._send(json.dumps({"request": request, "arguments": arguments}))
+            self._send(json.dumps({"request": request, "arguments": sent}))
             reply = json.loads(self._receive(min(within, self._timeout_seconds)))
         except BaseException:
             self.close()
             raise
         if "error" in reply:
             raise reported(reply["error"], reply["message"])
-        return reply["result"]
+        return wire.decode(reply["result"], mapped=mapped)
 
     @property
     def is_running(self) -> bool:
         return not self._replies.closed
-
-    def require_running(self) -> None:
-        if not self.is_running:
-            raise RunFailed("The onnxruntime session has ended.")
 
     def close(self) -> None:
         self._resources.close()
@@ -72,7 +72,7 @@ class ChildProcess:
     def _start(self) -> subprocess.Popen[bytes]:
         with self._log.open("wb") as log, _interrupts_blocked():
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "lowtide.runtime.ort.child", self.folder],
+                [sys.executable, "-P", "-m", "lowtide.runtime.ort.child", self._folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
@@ -91,7 +91,7 @@ class ChildProcess:
 
     def _receive(self, timeout_seconds: float) -> bytes:
         deadline = time.monotonic() + timeout_seconds
-        while not self._selector.select(WATCH_SECONDS):
+        while not wait([self._replies.fileno()], WATCH_SECONDS):
             if time.monotonic() > deadline:
                 raise TooLarge(f"onnxruntime did not finish in {timeout_seconds:.3g} s.")
             if self._starves_the_machine():
@@ -109,6 +109,26 @@ class ChildProcess:
         with suppress(psutil.Error):
             return bool(psutil.Process(self._process.pid).memory_info().rss > 2 * RESERVE_BYTES)
         return False
+
+
+class SharedChild:
+    """Serves many models, one at a time. It starts on first use, and after `close` or a crash."""
+
+    def __init__(self, timeout_seconds: float) -> None:
+        self._timeout_seconds, self._pid = timeout_seconds, os.getpid()
+        self._lock = threading.Lock()
+        self._child: ChildProcess | None = None
+
+    def ask(self, request: str, **arguments: Any) -> Any:
+        with self._lock:
+            if self._child is None or not self._child.is_running:
+                self._child = ChildProcess(self._timeout_seconds)
+            return self._child.ask(request, **arguments)
+
+    def close(self) -> None:
+        """A forked process leaves its parent's child alone."""
+        if self._child and os.getpid() == self._pid:
+            self._child.close()
 
 
 @contextmanager

@@ -13,9 +13,8 @@ import onnx
 
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.runtime.ort import wire
 from lowtide.runtime.ort.loader import RUN_TIMEOUT_SECONDS, Loader
-from lowtide.runtime.ort.process import ChildProcess
+from lowtide.runtime.ort.process import SharedChild
 
 _KERNEL_SUFFIX = "_kernel_time"
 _WITH_BODIES = ("If", "Loop", "Scan")
@@ -34,8 +33,7 @@ class Profiler:
     """Every failure is a RunFailed. After `close` or a crash, the next call starts a new child."""
 
     def __init__(self, loader: Loader) -> None:
-        self._loader = loader
-        self._child: ChildProcess | None = None
+        self._loader, self._child = loader, SharedChild(RUN_TIMEOUT_SECONDS)
 
     def optimized(
         self, model: OnnxModel, prepare: Callable[[onnx.GraphProto], None]
@@ -44,14 +42,13 @@ class Profiler:
         path = self._loader.shared.write(model.ir)
         prepare((given := onnx.load(path, load_external_data=False)).graph)
         path.write_bytes(given.SerializeToString())
-        optimized = self._running().ask("optimize", model=str(path))
+        optimized = self._child.ask("optimize", model=str(path))
         return onnx.load(optimized, load_external_data=False)
 
     def kernel_times(self, model: OnnxModel, feeds: Feeds, runs: int) -> list[KernelTime]:
         """In the order of execution. Each is the least over the runs, which drops most noise."""
-        child, path = self._running(), self._loader.shared.write(model.ir)
-        sent = wire.encode(feeds, child.folder)
-        file, slowness = child.ask("profile", model=str(path), feeds=sent, runs=runs)
+        path = self._loader.shared.write(model.ir)
+        file, slowness = self._child.ask("profile", model=str(path), feeds=feeds, runs=runs)
         events = json.loads((trace := Path(file)).read_text(errors="replace"), strict=False)
         least: dict[str, KernelTime] = {}
         for run in _runs(events, slowness):
@@ -61,13 +58,7 @@ class Profiler:
         return list(least.values())
 
     def close(self) -> None:
-        if self._child:
-            self._child.close()
-
-    def _running(self) -> ChildProcess:
-        if self._child is None or not self._child.is_running:
-            self._child = ChildProcess(RUN_TIMEOUT_SECONDS)
-        return self._child
+        self._child.close()
 
 
 def _runs(events: list[dict[str, Any]], slowness: list[float]) -> Iterator[dict[str, KernelTime]]:
@@ -81,9 +72,5 @@ def _runs(events: list[dict[str, Any]], slowness: list[float]) -> Iterator[dict[
             name, op = event["name"].removesuffix(_KERNEL_SUFFIX), event["args"]["op_name"]
             if op not in _WITH_BODIES:
                 before = run.get(name) or KernelTime(name, op, 0, 0.0)
-                run[name] = KernelTime(
-                    name,
-                    op,
-                    before.calls + 1,
-                    before.seconds + event["dur"] / 1e6 / slowness[number],
-                )
+                seconds = event["dur"] / 1e6 / slowness[number]
+                run[name] = KernelTime(name, op, before.calls + 1, before.seconds + seconds)

@@ -1,14 +1,36 @@
-"""A stock onnxruntime session in a fresh process, and what it uses there."""
+"""Stock onnxruntime, which always runs in a child process.
 
+A `Session` has a fresh one, so that its memory can be measured. Small models share one, so that
+each need not start its own.
+"""
+
+import atexit
 import math
+import os
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from importlib import metadata
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
+import numpy as np
+import onnx
+import onnx_ir as ir
+
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.runtime.ort import wire
-from lowtide.runtime.ort.process import ChildProcess
+from lowtide.runtime.ort.failures import Unsupported
+from lowtide.runtime.ort.process import ChildProcess, SharedChild
+
+SURE_OPSET = 21
+SURE_IR_VERSION = 10
+"""Every onnxruntime that lowtide supports loads these, so older models cost no question."""
+
+_LIMIT = re.compile(r"(?:max supported IR version:|is till opset) (\d+)")
+_LOAD_SECONDS = 60.0
+_WIDE = onnx.TensorProto.FLOAT
 
 
 @dataclass(frozen=True)
@@ -40,10 +62,6 @@ def activation_bytes(footprint: Footprint, reference: Footprint) -> int:
     return footprint.run_bytes + max(0, footprint.loaded_bytes - reference.loaded_bytes)
 
 
-def runtime_version() -> str:
-    return metadata.version("onnxruntime")
-
-
 class Session:
     """One model on the CPU provider with default options.
 
@@ -61,9 +79,7 @@ class Session:
         self._child = ChildProcess(timeout_seconds)
         self._fresh = True
         try:
-            loaded = self._child.ask(
-                "load", model=str(model), sample=self._encode(sample), threads=threads
-            )
+            loaded = self._child.ask("load", model=str(model), sample=sample, threads=threads)
         except BaseException:
             self.close()
             raise
@@ -79,17 +95,16 @@ class Session:
         if not self._fresh:
             raise RuntimeError("A footprint needs a session that has not run yet.")
         figures = self._ask("measure")
-        outputs = wire.decode(figures.pop("outputs"), mapped=True)
+        outputs = figures.pop("outputs")
         return Footprint(**figures), outputs
 
     def run(self, feeds: Feeds | None = None, *, within: float = math.inf) -> list[Any]:
         """The outputs for `feeds`, or the sample, `within` that many seconds. They outlive it."""
-        outputs = self._ask("run", within=within, feeds=self._encode(feeds))
-        return [wire.decode(output, mapped=True) for output in outputs]
+        return list(self._ask("run", within=within, feeds=feeds))
 
-    def time(self, feeds: Feeds | None = None) -> float:
+    def time(self) -> float:
         """Seconds for one run: CPU time on one thread, which a busy machine disturbs less."""
-        return float(self._ask("time", feeds=self._encode(feeds)))
+        return float(self._ask("time"))
 
     def close(self) -> None:
         self._child.close()
@@ -102,8 +117,76 @@ class Session:
 
     def _ask(self, request: str, **arguments: Any) -> Any:
         self._fresh = False
-        return self._child.ask(request, **arguments)
+        return self._child.ask(request, mapped=True, **arguments)
 
-    def _encode(self, feeds: Feeds | None) -> Any:
-        self._child.require_running()
-        return wire.encode(feeds, self._child.folder)
+
+def run_in_shared_process(model: onnx.ModelProto, feeds: Mapping[str, Any]) -> list[Any]:
+    """The model's outputs. Every failure is a `RunFailed`.
+
+    numpy can't hand onnxruntime the narrowest types, so those cross as float32, which holds them.
+    """
+    model, sent = onnx.shape_inference.infer_shapes(model), dict(feeds)
+    graph = model.graph
+    for value in filter(_is_narrow, graph.input):
+        inner, outer, kind = _widen(value)
+        graph.node.insert(0, onnx.helper.make_node("Cast", [outer], [inner], to=kind))
+        sent[outer] = sent.pop(inner).astype(np.float32)
+    narrow = {}
+    for at, value in enumerate(graph.output):
+        if _is_narrow(value):
+            inner, outer, narrow[at] = _widen(value)
+            graph.node.append(onnx.helper.make_node("Cast", [inner], [outer], to=_WIDE))
+        else:  # onnx may have inferred another shape than onnxruntime makes.
+            value.ClearField("type")
+    encoded = np.frombuffer(model.SerializeToString(), np.uint8)
+    outputs = _child_of(os.getpid()).ask("evaluate", model=encoded, feeds=sent)
+    return [y.astype(narrow[at].numpy()) if at in narrow else y for at, y in enumerate(outputs)]
+
+
+@cache
+def _child_of(pid: int) -> SharedChild:
+    """A forked process must not talk to its parent's child."""
+    child = SharedChild(timeout_seconds=math.inf)
+    atexit.register(child.close)
+    return child
+
+
+def _is_narrow(value: onnx.ValueInfoProto) -> bool:
+    kind = ir.DataType(value.type.tensor_type.elem_type)
+    is_number = kind not in (ir.DataType.UNDEFINED, ir.DataType.STRING)
+    return kind == ir.DataType.FLOAT8E8M0 or (is_number and kind.bitwidth < 8)
+
+
+def _widen(value: onnx.ValueInfoProto) -> tuple[str, str, ir.DataType]:
+    """Makes it float32 under a new name. Returns its old name, its new one and its old type."""
+    name, kind = value.name, ir.DataType(value.type.tensor_type.elem_type)
+    value.name, value.type.tensor_type.elem_type = f"{name}:wide", _WIDE
+    return name, value.name, kind
+
+
+def runtime_version() -> str:
+    return metadata.version("onnxruntime")
+
+
+def loadable_opset(opset: int) -> int:
+    return opset if opset <= SURE_OPSET else _limit(opset, SURE_IR_VERSION) or opset
+
+
+def loadable_ir_version(version: int) -> int:
+    return version if version <= SURE_IR_VERSION else _limit(SURE_OPSET, version) or version
+
+
+@cache
+def _limit(opset: int, ir_version: int) -> int | None:
+    """onnxruntime states its limits only when it refuses a model."""
+    model = onnx.parser.parse_model(
+        f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
+        "probe (float[1] x) => (float[1] y) { y = Neg(x) }"
+    )
+    with TemporaryDirectory(prefix="lowtide-") as folder:
+        onnx.save(model, path := Path(folder, "probe.onnx"))
+        try:
+            Session(path, {}, threads=1, timeout_seconds=_LOAD_SECONDS).close()
+        except Unsupported as refusal:
+            return int(found[1]) if (found := _LIMIT.search(str(refusal))) else None
+    return None

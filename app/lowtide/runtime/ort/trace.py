@@ -1,19 +1,17 @@
 """Learning shapes that depend on data, by running the model."""
 
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.files import OnnxModel, clone_model, save_model
+from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.tensor_info import Array, Feeds, TensorInfo
-from lowtide.runtime.ort.seeding import seeded
-from lowtide.runtime.ort.session import Session
-from lowtide.runtime.ort.versions import SURE_OPSET
+from lowtide.runtime.ort.loader import Loader, seeded
+from lowtide.runtime.ort.session import SURE_OPSET
 
 SMALL_ELEMENTS = 64
 INDEX_TYPES = (ir.DataType.INT32, ir.DataType.INT64)
@@ -24,7 +22,7 @@ TENSOR_TYPES = {f"tensor({dtype.name.lower()})": dtype for dtype in ir.DataType}
 
 
 def trace_shapes(
-    model: OnnxModel, sample: Feeds, names: Sequence[str], scratch: Path, *, timeout_seconds: float
+    model: OnnxModel, sample: Feeds, names: Sequence[str], scratch: Path
 ) -> dict[str, TensorInfo]:
     """The shapes of the named top-level tensors in one seeded run; other values are left out.
 
@@ -37,28 +35,24 @@ def trace_shapes(
         probed = clone_model(model)
     probed.ir.opset_imports.setdefault("", SURE_OPSET)
     values = [value for node in probed.ir.graph for value in node.outputs if value.name in wanted]
-
-    @contextmanager
-    def returning(outputs: Sequence[ir.Value]) -> Iterator[Session]:
-        probed.ir.graph.outputs[:] = outputs
-        scratch.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=scratch) as folder:
-            path = save_model(probed, Path(folder))
-            with Session(path, sample, threads=1, timeout_seconds=timeout_seconds) as session:
-                yield session
-
     if not values:
         return {}
+    outputs = probed.ir.graph.outputs
     dtypes: dict[ir.Value, ir.DataType | None] = dict.fromkeys(values)
-    if not all(map(is_sized_by_data, values)):
-        with returning(values) as session:  # Loading alone gives the types.
-            types = zip(values, session.output_types, strict=True)
-        dtypes = {value: TENSOR_TYPES[kind] for value, kind in types if kind in TENSOR_TYPES}
-    if not dtypes:
-        return {}
-    shapes, heads = _add_probes(probed.ir.graph, dtypes)
-    with returning([*shapes.values(), *heads.values()]) as session:
-        seen = dict(zip(probed.ir.graph.outputs, session.run(), strict=True))
+    scratch.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=scratch) as folder:
+        loader = Loader(Path(folder))
+        if not all(map(is_sized_by_data, values)):
+            outputs[:] = values
+            with loader.open(probed) as session:  # Loading alone gives the types.
+                types = zip(values, session.output_types, strict=True)
+            dtypes = {value: TENSOR_TYPES[kind] for value, kind in types if kind in TENSOR_TYPES}
+        if not dtypes:
+            return {}
+        shapes, heads = _add_probes(probed.ir.graph, dtypes)
+        outputs[:] = [*shapes.values(), *heads.values()]
+        with loader.open(probed, sample) as session:
+            seen = dict(zip(outputs, session.run(), strict=True))
     return {
         str(value.name): _info(
             dtype, seen[shapes[value]], seen[heads[value]] if value in heads else None

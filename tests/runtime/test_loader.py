@@ -1,6 +1,6 @@
 import numpy as np
 
-from lowtide.runtime.ort.seeding import seeded
+from lowtide.runtime.ort.loader import seeded
 from tests.graph.textual import parse, run
 
 NOISY = """g (float[64] x, bool c)
