@@ -32,12 +32,9 @@ class Library:
         if (function := self.model.functions.get(node.op_identifier())) is None:
             found = kernel_for(node, self.opset())
             return self._fall_back if found is fallback_kernel else found
-        if function.domain != KERNEL_DOMAIN:
-            return self.function_kernel(node)
-        try:
+        if function.domain == KERNEL_DOMAIN:
             return fused_kernel(function, self.opset())
-        except Unsupported:
-            return self.function_kernel(node)
+        return self.function_kernel(node)
 
     def fallback(self, node: ir.Node) -> Kernel:
         is_call = node.op_identifier() in self.model.functions

@@ -8,19 +8,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
-from lowtide.runtime.kernels.tiles import (
-    BLOCK_ELEMENTS,
-    WHOLE,
-    Tile,
-    extents,
-    part,
-    spare,
-    staged,
-    statistic,
-    tiles,
-    working_type,
-)
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported, working_type
+from lowtide.runtime.kernels.layout import concatenated
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, Tile, extents, part, tiles
 
 _MASK_BYTES = 4
 """For each score: a flag from the mask, the lengths, and each side of the window."""
@@ -40,13 +30,13 @@ def _attention(call: Call) -> list[Array | None]:
     shown = call.out(3, (batch, heads, rows, keys.shape[2]), dtype) if call.wants(3) else None
     target = by_head(out, heads)
     for tile, key_tile in _score_tiles(call, query, values):
-        asked, known = staged(call, query[tile[:3]]), staged(call, keys[key_tile])
+        asked, known = call.staged(query[tile[:3]]), call.staged(keys[key_tile])
         scores = call.scratch(extents(tile), asked.dtype)
         call.xp.matmul(asked, known.swapaxes(2, 3), out=scores)
         scores *= call.attr("scale", 1 / math.sqrt(depth))
         weights = _weights(call, scores, tile, rows, shown)
         mixed = call.scratch((*scores.shape[:3], width), scores.dtype)
-        target[tile[:3]] = call.xp.matmul(weights, staged(call, values[key_tile]), out=mixed)
+        target[tile[:3]] = call.xp.matmul(weights, call.staged(values[key_tile]), out=mixed)
     return [out, keys, values, shown][: len(call.node.outputs)]
 
 
@@ -84,10 +74,8 @@ def by_head(x: Array, heads: int) -> Array:
 def _with_past(call: Call, index: int, past_index: int) -> Array:
     """Keys or values, after those of the cache. Their input and their output have one index."""
     new = by_head(call.operand(index), call.attr("kv_num_heads"))
-    if (past := call.optional(past_index)) is None:
-        return new
-    shape = (*new.shape[:2], past.shape[2] + new.shape[2], new.shape[3])
-    return call.xp.concatenate([past, new], axis=2, out=call.out(index, shape, new.dtype))
+    past = call.optional(past_index)
+    return new if past is None else concatenated(call, [past, new], 2, index)
 
 
 def _weights(call: Call, scores: Array, tile: Tile, rows: int, shown: Array | None) -> Array:
@@ -154,10 +142,10 @@ def _hide(call: Call, scores: Array, test: Callable[..., Array], *operands: Arra
 def _normalize(call: Call, scores: Array) -> None:
     """A query that may see no key gets zeros."""
     xp, limits = call.xp, np.finfo(scores.dtype)
-    largest = statistic(call, "max", scores, [3])
+    largest = call.statistic("max", scores, [3])
     scores -= xp.maximum(largest, limits.min, out=largest)
     xp.exp(scores, out=scores)
-    total = statistic(call, "sum", scores, [3])
+    total = call.statistic("sum", scores, [3])
     scores /= xp.maximum(total, limits.tiny, out=total)
 
 
@@ -174,8 +162,8 @@ def _rotary(call: Call) -> Array:
     for tile in tiles(call, source.shape, whole=[3]):
         cos, sin = _angles(call, call.operand(1), tile), _angles(call, call.operand(2), tile)
         given, result = source[tile], target[tile]
-        u, v = staged(call, given[..., real]), staged(call, given[..., imaginary])
-        left, right = spare(call, u), spare(call, u)
+        u, v = call.staged(given[..., real]), call.staged(given[..., imaginary])
+        left, right = call.spare(u), call.spare(u)
         xp.subtract(xp.multiply(cos, u, out=left), xp.multiply(sin, v, out=right), out=left)
         result[..., real] = left
         xp.add(xp.multiply(sin, u, out=left), xp.multiply(cos, v, out=right), out=left)
@@ -193,5 +181,5 @@ def _angles(call: Call, table: Array, tile: Tile) -> Array:
     """The cosines or sines of a tile's rows, which all heads share."""
     batches, _, rows, _ = tile
     if (positions := call.optional(3)) is None:
-        return staged(call, part(table, (batches, rows, WHOLE)))[:, None]
-    return staged(call, table[part(positions, (batches, rows))])[:, None]
+        return call.staged(part(table, (batches, rows, WHOLE)))[:, None]
+    return call.staged(table[part(positions, (batches, rows))])[:, None]

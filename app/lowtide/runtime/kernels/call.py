@@ -127,11 +127,44 @@ class Call:
         array = self.space.take(shape, np.dtype(dtype))
         return self.xp.empty(shape, dtype) if array is None else array
 
+    def spare(self, like: Array) -> Array:
+        return self.scratch(like.shape, like.dtype)
+
+    def stand_in(self, target: Array, dtype: Any = None) -> Array:
+        """Where to compute a tile in its working type, or in `dtype`: in its place if it can be.
+
+        Assign it to the target afterwards, which costs nothing if they are one.
+        """
+        kind = working_type(target.dtype) if dtype is None else dtype
+        return target if target.dtype == kind else self.scratch(target.shape, kind)
+
+    def staged(self, array: Array, dtype: Any = None) -> Array:
+        """The array in its working type, or in `dtype`: itself, or a copy in the scratch space."""
+        copy = self.stand_in(array, dtype)
+        if copy is not array:
+            copy[...] = array
+        return copy
+
+    def statistic(self, name: str, x: Array, axes: Sequence[int]) -> Array:
+        """A reduction such as `sum` or `max` in the scratch space, with its axes kept."""
+        kept = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+        return getattr(x, name)(axis=tuple(axes), keepdims=True, out=self.scratch(kept, x.dtype))
+
 
 Kernel: TypeAlias = Callable[[Call], Array | Sequence[Array]]
 """Returns one array, or a tuple or list. A result that is not in its place is copied there."""
 
 KERNELS = RuleTable[Kernel]()
+
+
+def working_type(dtype: Any) -> np.dtype[Any]:
+    """Floats of under 32 bits are computed in float32, and rounded once."""
+    kind: np.dtype[Any] = np.dtype(dtype)
+    return np.dtype(np.float32) if kind.itemsize < 4 and "float" in kind.name else kind
+
+
+def widened(array: Array) -> Array:
+    return array.astype(working_type(array.dtype), copy=False)
 
 
 def viewed_as(place: Array, shape: Sequence[int], dtype: Any) -> Array | None:

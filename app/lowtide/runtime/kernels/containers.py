@@ -3,12 +3,11 @@
 The executor copies a list's items out of the arena when it stores the list.
 """
 
-from itertools import accumulate, pairwise
-
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from lowtide.runtime.kernels.call import KERNELS, Array, Call
+from lowtide.runtime.kernels.layout import concatenated, parts_of
 from lowtide.runtime.kernels.tiles import along
 
 _Sequence = tuple[list[Array]]
@@ -58,7 +57,7 @@ def _split(call: Call) -> _Sequence:
         sizes = [min(size, length - start) for start in range(0, length, size)]
     if sizes is None or sum(sizes) != length or min(sizes, default=0) < 0:
         raise ValueError(f"parts of {sizes} don't add up to {length}")
-    return ([x[along(axis, slice(*ends))] for ends in pairwise(accumulate(sizes, initial=0))],)
+    return (parts_of(x, axis, sizes),)
 
 
 @KERNELS.rule("ConcatFromSequence")
@@ -66,10 +65,7 @@ def _concat(call: Call) -> Array:
     items, axis = call.operand(0), call.attr("axis")
     if call.attr("new_axis"):
         items = [call.xp.expand_dims(item, axis) for item in items]
-    shape = list(items[0].shape)
-    axis = normalize_axis_index(axis, len(shape))
-    shape[axis] = sum(item.shape[axis] for item in items)
-    return call.xp.concatenate(items, axis, out=call.out(0, tuple(shape), items[0].dtype))
+    return concatenated(call, items, normalize_axis_index(axis, items[0].ndim))
 
 
 @KERNELS.rule("Optional")

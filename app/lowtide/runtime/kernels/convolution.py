@@ -6,19 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import KERNELS, Array, Call
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, widened
 from lowtide.runtime.kernels.cpu import planes
 from lowtide.runtime.kernels.cpu.rows import add_to_rows
-from lowtide.runtime.kernels.tiles import (
-    BLOCK_ELEMENTS,
-    Tile,
-    extents,
-    is_tuned,
-    spare,
-    staged,
-    tiles,
-    widened,
-)
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, Tile, extents, is_tuned, tiles
 from lowtide.runtime.kernels.windows import Windows, sliding, spreading
 
 _STRIP_POSITIONS = 512
@@ -61,7 +52,7 @@ def _product_in_runs(call: Call, filters: Array, columns: Array, out: Array | No
         return call.xp.matmul(filters, columns, out=out)
     first, *middle, last = runs
     call.xp.matmul(filters[..., first], columns[:, first], out=total)
-    term = spare(call, total)
+    term = call.spare(total)
     for run in middle:
         total += call.xp.matmul(filters[..., run], columns[:, run], out=term)
     call.xp.matmul(filters[..., last], columns[:, last], out=term)
@@ -109,7 +100,7 @@ def _conv_transpose(call: Call) -> Array:
     bytes_each = filters.itemsize * (x.shape[1] + depth)
     for source, target in zip(x, out, strict=True):
         for tile in tiles(call, windows.counts, elements=positions, bytes_each=bytes_each):
-            strip = staged(call, source[:, *tile]).reshape(len(filters), filters.shape[2], -1)
+            strip = call.staged(source[:, *tile]).reshape(len(filters), filters.shape[2], -1)
             columns = call.scratch((channels, *windows.kernel, *extents(tile)), filters.dtype)
             call.xp.matmul(filters, strip, out=columns.reshape(*filters.shape[:2], -1))
             for tap in windows.taps(tile):

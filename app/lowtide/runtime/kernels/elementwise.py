@@ -16,15 +16,7 @@ from lowtide.runtime.kernels import run_alone
 from lowtide.runtime.kernels.call import KERNELS, Array, Call, Kernel, Unsupported
 from lowtide.runtime.kernels.cpu.chains import OPERATORS, run_program
 from lowtide.runtime.kernels.formulas import FORMULAS, UFUNCS, result_type
-from lowtide.runtime.kernels.tiles import (
-    TILE_ELEMENTS,
-    extents,
-    is_tuned,
-    part,
-    staged,
-    stand_in,
-    tiles,
-)
+from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, extents, is_tuned, part, tiles
 
 
 @KERNELS.rule(*FORMULAS)
@@ -63,9 +55,9 @@ def _common_shape(operands: Sequence[Array | None]) -> tuple[int, ...]:
 def apply(call: Call, out: Array, operands: Sequence[Array | None]) -> None:
     """Run the node's formula on one tile."""
     top = call.space.top
-    place = stand_in(call, out) if out.itemsize < 4 else out
+    place = call.stand_in(out) if out.itemsize < 4 else out
     if place is not out:
-        operands = [None if x is None else staged(call, call.xp.asarray(x)) for x in operands]
+        operands = [None if x is None else call.staged(call.xp.asarray(x)) for x in operands]
     result = FORMULAS[call.node.op_type](call, place, *operands)
     if result is not out:
         out[...] = result

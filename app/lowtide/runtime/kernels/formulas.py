@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from lowtide.runtime.kernels.call import Array, Call, Unsupported
 from lowtide.runtime.kernels.cpu import rows
-from lowtide.runtime.kernels.tiles import is_tuned, spare
+from lowtide.runtime.kernels.tiles import is_tuned
 
 Formula: TypeAlias = Callable[..., Array]
 _PREDICATES = {
@@ -47,7 +47,7 @@ UFUNCS = {
 
 
 def chosen(call: Call, out: Array, condition: Array, a: Array, b: Array) -> Array:
-    result = spare(call, out)
+    result = call.spare(out)
     result[...] = b
     call.xp.copyto(result, a, where=condition)
     return result
@@ -60,12 +60,12 @@ def _flags(call: Call, comparison: Callable[..., Array], x: Array, limit: float)
 def _leaky_relu(call: Call, out: Array, x: Array) -> Array:
     alpha = call.attr("alpha", 0.01)
     if 0 < alpha <= 1:
-        return call.xp.maximum(x, call.xp.multiply(x, alpha, out=spare(call, out)), out=out)
+        return call.xp.maximum(x, call.xp.multiply(x, alpha, out=call.spare(out)), out=out)
     return _sloped(call, out, x, alpha)
 
 
 def _sloped(call: Call, out: Array, x: Array, slope: Array) -> Array:
-    below = call.xp.minimum(x, 0, out=spare(call, out))
+    below = call.xp.minimum(x, 0, out=call.spare(out))
     below *= slope
     return call.xp.add(call.xp.maximum(x, 0, out=out), below, out=out)
 
@@ -77,7 +77,7 @@ def _sigmoid(call: Call, out: Array, x: Array, alpha: float = 1.0) -> Array:
 
 
 def _swish(call: Call, out: Array, x: Array) -> Array:
-    gate = _sigmoid(call, spare(call, out), x, call.attr("alpha", 1.0))
+    gate = _sigmoid(call, call.spare(out), x, call.attr("alpha", 1.0))
     return call.xp.multiply(x, gate, out=out)
 
 
@@ -92,28 +92,28 @@ def _hard_sigmoid(call: Call, out: Array, x: Array) -> Array:
 
 
 def _hard_swish(call: Call, out: Array, x: Array) -> Array:
-    return call.xp.multiply(x, _ramp(call, spare(call, out), x, 1 / 6, 0.5), out=out)
+    return call.xp.multiply(x, _ramp(call, call.spare(out), x, 1 / 6, 0.5), out=out)
 
 
 def _softplus(call: Call, out: Array, x: Array) -> Array:
-    xp, tail = call.xp, call.xp.abs(x, out=spare(call, out))
+    xp, tail = call.xp, call.xp.abs(x, out=call.spare(out))
     xp.log1p(xp.exp(xp.negative(tail, out=tail), out=tail), out=tail)
     return xp.add(xp.maximum(x, 0, out=out), tail, out=out)
 
 
 def _mish(call: Call, out: Array, x: Array) -> Array:
-    gate = _softplus(call, spare(call, out), x)
+    gate = _softplus(call, call.spare(out), x)
     return call.xp.multiply(x, call.xp.tanh(gate, out=gate), out=out)
 
 
 def _softsign(call: Call, out: Array, x: Array) -> Array:
-    divisor = call.xp.abs(x, out=spare(call, out))
+    divisor = call.xp.abs(x, out=call.spare(out))
     divisor += 1
     return call.xp.divide(x, divisor, out=out)
 
 
 def _elu(call: Call, out: Array, x: Array, alpha: float, stretch: float = 1.0) -> Array:
-    xp, below = call.xp, call.xp.minimum(x, 0, out=spare(call, out))
+    xp, below = call.xp, call.xp.minimum(x, 0, out=call.spare(out))
     below /= stretch
     xp.expm1(below, out=below)
     below *= alpha
@@ -128,7 +128,7 @@ def _selu(call: Call, out: Array, x: Array) -> Array:
 def _shrink(call: Call, out: Array, x: Array) -> Array:
     """It takes integers too, which move by a fraction and are then truncated."""
     xp, bias, limit = call.xp, call.attr("bias", 0.0), call.attr("lambd", 0.5)
-    result, moved = spare(call, out), spare(call, out)
+    result, moved = call.spare(out), call.spare(out)
     result[...] = 0
     for comparison, sign in ((xp.greater, 1), (xp.less, -1)):
         xp.subtract(x, sign * bias, out=moved, casting="unsafe")
@@ -169,7 +169,7 @@ def _ufunc(name: str) -> Formula:
 def _folded(name: str) -> Formula:
     def fold(call: Call, out: Array, *xs: Array) -> Array:
         combine = getattr(call.xp, name)
-        so_far, work = xs[0], spare(call, out) if len(xs) > 2 else None
+        so_far, work = xs[0], call.spare(out) if len(xs) > 2 else None
         for x in xs[1:-1]:
             so_far = combine(so_far, x, out=work)
         return combine(so_far, xs[-1], out=out) if len(xs) > 1 else so_far
@@ -184,14 +184,14 @@ def _mean(call: Call, out: Array, *xs: Array) -> Array:
 def _divide(call: Call, out: Array, a: Array, b: Array) -> Array:
     if out.dtype.kind not in "iu":
         return call.xp.divide(a, b, out=out)
-    work = call.xp.fmod(a, b, out=spare(call, out))
+    work = call.xp.fmod(a, b, out=call.spare(out))
     return call.xp.floor_divide(call.xp.subtract(a, work, out=work), b, out=out)
 
 
 def _power(call: Call, out: Array, base: Array, exponent: Array) -> Array:
     xp = call.xp
     if xp is np and exponent.size == 1 and (power := exponent.item()) in (2, 3):
-        factor = base if power == 2 else xp.square(base, out=spare(call, base))
+        factor = base if power == 2 else xp.square(base, out=call.spare(base))
         return xp.multiply(factor, base, out=out)
     if base.dtype.kind not in "iu":
         return xp.power(base, exponent.astype(base.dtype, copy=False), out=out)
@@ -253,7 +253,7 @@ def _gelu(call: Call, out: Array, x: Array) -> Array:
     xp, is_approximate = call.xp, call.attr("approximate") == "tanh"
     if is_tuned(out) and not is_approximate:
         return _looped(rows.gelu_of, out, x)
-    gate = spare(call, out)
+    gate = call.spare(out)
     if is_approximate:
         xp.square(x, out=gate)
         gate *= 0.044715 * math.sqrt(2 / math.pi)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
-from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, Tile, tiles, widened
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported, widened
+from lowtide.runtime.kernels.tiles import TILE_ELEMENTS, Tile, tiles
 
 
 @dataclass(frozen=True)

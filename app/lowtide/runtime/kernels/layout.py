@@ -51,12 +51,15 @@ def _transpose(call: Call) -> Array:
 
 @KERNELS.rule("Concat")
 def _concat(call: Call) -> Array:
-    first, axis = call.operand(0), call.axis(1)
-    parts = [x for x in call.inputs if x is not None]
-    shape = (*first.shape[:axis], sum(x.shape[axis] for x in parts), *first.shape[axis + 1 :])
-    if first.dtype.kind == "U":
+    if call.operand(0).dtype.kind == "U":
         raise Unsupported
-    return call.xp.concatenate(parts, axis, out=call.out(0, shape, first.dtype))
+    return concatenated(call, [x for x in call.inputs if x is not None], call.axis(1))
+
+
+def concatenated(call: Call, parts: Sequence[Array], axis: int, output: int = 0) -> Array:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(x.shape[axis] for x in parts)
+    return call.xp.concatenate(parts, axis, out=call.out(output, tuple(shape), parts[0].dtype))
 
 
 @KERNELS.rule("Split")
@@ -65,8 +68,11 @@ def _split(call: Call) -> Sequence[Array]:
     sizes = call.integers(1, "split")
     if sizes and sum(sizes) != x.shape[axis]:
         raise ValueError(f"parts of {sizes} don't add up to {x.shape[axis]}")
-    ends = accumulate(sizes or [-(-x.shape[axis] // count)] * count, initial=0)
-    return [x[along(axis, slice(start, end))] for start, end in pairwise(ends)]
+    return parts_of(x, axis, sizes or [-(-x.shape[axis] // count)] * count)
+
+
+def parts_of(x: Array, axis: int, sizes: Sequence[int]) -> list[Array]:
+    return [x[along(axis, slice(*ends))] for ends in pairwise(accumulate(sizes, initial=0))]
 
 
 @KERNELS.rule("Slice")

@@ -6,19 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported, widened, working_type
 from lowtide.runtime.kernels.cpu.rows import normalize_rows
-from lowtide.runtime.kernels.tiles import (
-    is_tuned,
-    part,
-    spare,
-    staged,
-    stand_in,
-    statistic,
-    tiles,
-    widened,
-    working_type,
-)
+from lowtide.runtime.kernels.tiles import is_tuned, part, tiles
 
 _EPSILON = 1e-5
 
@@ -30,7 +20,7 @@ def _layer(call: Call) -> list[Array]:
     centred = call.node.op_type == "LayerNormalization"
     out = call.out(0, x.shape, scale.dtype)
     if bias is None:
-        bias = spare(call, scale)
+        bias = call.spare(scale)
         bias[...] = 0
     kept = x.shape[:axis] + (1,) * (x.ndim - axis)
     statistics = [call.out(i, kept, np.float32) for i in range(1, len(call.node.outputs))]
@@ -75,7 +65,7 @@ def _standardize(
     centred: bool = True,
 ) -> None:
     for tile in tiles(call, x.shape, whole=axes):
-        work = stand_in(call, out[tile], working_type(x.dtype))
+        work = call.stand_in(out[tile], working_type(x.dtype))
         mean, inverse = _moments(call, x[tile], axes, work, centred)
         inverse += call.attr("epsilon", _EPSILON)
         work *= call.xp.reciprocal(call.xp.sqrt(inverse, out=inverse), out=inverse)
@@ -91,10 +81,10 @@ def _moments(
 ) -> tuple[Array, Array]:
     """The mean and the variance. `work` holds the squares meanwhile, and then x less its mean."""
     work[...] = x
-    mean = statistic(call, "mean", work, axes) if centred else 0
+    mean = call.statistic("mean", work, axes) if centred else 0
     work -= mean
     work *= work
-    variance = statistic(call, "mean", work, axes)
+    variance = call.statistic("mean", work, axes)
     call.xp.subtract(x, mean, out=work)
     return mean, variance
 
@@ -117,7 +107,7 @@ def _batch(call: Call) -> list[Array]:
     factor = (scale / call.xp.sqrt(variance + call.attr("epsilon", _EPSILON)))[:, None]
     shift = bias[:, None] - mean[:, None] * factor
     for tile in tiles(call, source.shape):
-        work = call.xp.multiply(source[tile], part(factor, tile), out=stand_in(call, target[tile]))
+        work = call.xp.multiply(source[tile], part(factor, tile), out=call.stand_in(target[tile]))
         work += part(shift, tile)
         target[tile] = work
     return [out, *running][: len(call.node.outputs)]
@@ -143,7 +133,7 @@ def _mean_variance(call: Call) -> Array:
     )
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=axes):
-        work = stand_in(call, out[tile])
+        work = call.stand_in(out[tile])
         _, spread = _moments(call, x[tile], axes, work)
         call.xp.sqrt(spread, out=spread)
         spread += call.attr("epsilon", 1e-9)
@@ -158,11 +148,11 @@ def _lp(call: Call) -> Array:
     axis, power = call.axis(-1), call.attr("p", 2)
     out = call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=[axis]):
-        work = call.xp.abs(x[tile], out=stand_in(call, out[tile]))
+        work = call.xp.abs(x[tile], out=call.stand_in(out[tile]))
         work **= power
-        norm = statistic(call, "sum", work, [axis])
+        norm = call.statistic("sum", work, [axis])
         norm **= 1 / power
-        norm += call.xp.equal(norm, 0, out=spare(call, norm))
+        norm += call.xp.equal(norm, 0, out=call.spare(norm))
         out[tile] = call.xp.divide(x[tile], norm, out=work)
     return out
 
@@ -172,8 +162,8 @@ def _local_response(call: Call) -> Array:
     x = call.operand(0)
     size, out = call.attr("size"), call.out(0, x.shape, x.dtype)
     for tile in tiles(call, x.shape, whole=[1]):
-        piece, total = staged(call, x[tile]), stand_in(call, out[tile])
-        total[...] = squares = call.xp.square(piece, out=spare(call, piece))
+        piece, total = call.staged(x[tile]), call.stand_in(out[tile])
+        total[...] = squares = call.xp.square(piece, out=call.spare(piece))
         for distance in range(1, min(size // 2 + 1, x.shape[1])):
             total[:, :-distance] += squares[:, distance:]
             if distance <= (size - 1) // 2:

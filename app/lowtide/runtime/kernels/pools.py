@@ -8,7 +8,7 @@ import numpy as np
 
 from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported
 from lowtide.runtime.kernels.reductions import lowest
-from lowtide.runtime.kernels.tiles import Tile, extents, spare, stand_in, tiles
+from lowtide.runtime.kernels.tiles import Tile, extents, tiles
 from lowtide.runtime.kernels.windows import Windows, sliding
 
 
@@ -34,7 +34,7 @@ def _max_pool(call: Call) -> list[Array]:
 def _average_pool(call: Call) -> Array:
     x, windows, out = _prepare(call)
     for tile in tiles(call, out.shape):
-        total = stand_in(call, out[tile])
+        total = call.stand_in(out[tile])
         total[...] = 0
         for reached, pixels in _taps(windows, tile):
             total[reached] += x[pixels]
@@ -48,8 +48,8 @@ def _lp_pool(call: Call) -> Array:
     x, windows, out = _prepare(call)
     power = call.attr("p", 2)
     for tile in tiles(call, out.shape):
-        total = stand_in(call, out[tile])
-        total[...], terms = 0, spare(call, total)
+        total = call.stand_in(out[tile])
+        total[...], terms = 0, call.spare(total)
         for reached, pixels in _taps(windows, tile):
             term = call.xp.abs(x[pixels], out=terms[reached])
             term **= power

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from lowtide.graph.onnx.operators import spelled_out
-from lowtide.runtime.kernels.call import KERNELS, Array, Call
-from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles, widened, working_type
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, widened, working_type
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles
 
 
 @KERNELS.rule("MatMul")

@@ -8,19 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from lowtide.runtime.kernels.call import KERNELS, Array, Call
-from lowtide.runtime.kernels.tiles import (
-    BLOCK_ELEMENTS,
-    WHOLE,
-    part,
-    spare,
-    staged,
-    stand_in,
-    statistic,
-    tiles,
-    widened,
-    working_type,
-)
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, widened, working_type
+from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, part, tiles
 
 
 def lowest(dtype: Any) -> Any:
@@ -45,11 +34,11 @@ class _Fold:
 
 
 def _magnitudes(call: Call, x: Array) -> Array:
-    return call.xp.abs(x, out=spare(call, x))
+    return call.xp.abs(x, out=call.spare(x))
 
 
 def _squares(call: Call, x: Array) -> Array:
-    return call.xp.square(x, out=spare(call, x))
+    return call.xp.square(x, out=call.spare(x))
 
 
 def _powers(call: Call, x: Array) -> Array:
@@ -99,7 +88,7 @@ def _reduce(call: Call) -> Array:
         total = call.scratch(kept[outer].shape, dtype)
         total[...] = fold.identity(dtype)
         for tile in tiles(call, source.shape, (), BLOCK_ELEMENTS, bytes_each=3 * dtype.itemsize):
-            piece = fold.prepare(call, staged(call, call.xp.asarray(source[tile]), dtype))
+            piece = fold.prepare(call, call.staged(call.xp.asarray(source[tile]), dtype))
             so_far = part(total, tile)
             getattr(call.xp, fold.combine)(
                 so_far, _partial_result(call, fold, piece, axes), out=so_far
@@ -111,11 +100,11 @@ def _reduce(call: Call) -> Array:
 def _partial_result(call: Call, fold: _Fold, x: Array, axes: tuple[int, ...]) -> Array:
     xp = call.xp
     if fold.reduce != "log_sum_exp":
-        return statistic(call, fold.reduce, x, axes)
+        return call.statistic(fold.reduce, x, axes)
     largest = x.max(axis=axes, keepdims=True)
     shift = xp.where(xp.isfinite(largest), largest, 0)
-    powers = xp.subtract(x, shift, out=spare(call, x))
-    return shift + xp.log(statistic(call, "sum", xp.exp(powers, out=powers), axes))
+    powers = xp.subtract(x, shift, out=call.spare(x))
+    return shift + xp.log(call.statistic("sum", xp.exp(powers, out=powers), axes))
 
 
 def _axes(call: Call, rank: int) -> tuple[int, ...]:
@@ -147,8 +136,8 @@ def _cumulative_sum(call: Call) -> Array:
         target[..., :1] = 0
         source, target = source[..., :-1], target[..., 1:]
     for tile in tiles(call, source.shape, whole=[x.ndim - 1]):
-        sums = stand_in(call, target[tile])
-        target[tile] = call.xp.cumsum(staged(call, source[tile]), -1, sums.dtype, sums)
+        sums = call.stand_in(target[tile])
+        target[tile] = call.xp.cumsum(call.staged(source[tile]), -1, sums.dtype, sums)
     return out
 
 

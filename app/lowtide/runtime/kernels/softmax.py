@@ -4,38 +4,28 @@ import math
 
 import numpy as np
 
-from lowtide.runtime.kernels.call import KERNELS, Array, Call
+from lowtide.runtime.kernels.call import KERNELS, Array, Call, widened, working_type
 from lowtide.runtime.kernels.cpu.rows import softmax_rows
-from lowtide.runtime.kernels.tiles import (
-    extents,
-    is_tuned,
-    spare,
-    staged,
-    stand_in,
-    statistic,
-    tiles,
-    widened,
-    working_type,
-)
+from lowtide.runtime.kernels.tiles import extents, is_tuned, tiles
 
 _REDUCTIONS = ("mean", "none", "sum")
 
 
 def _softmax(call: Call, x: Array, out: Array) -> None:
-    call.xp.subtract(x, statistic(call, "max", x, [1]), out=out)
+    call.xp.subtract(x, call.statistic("max", x, [1]), out=out)
     call.xp.exp(out, out=out)
-    out /= statistic(call, "sum", out, [1])
+    out /= call.statistic("sum", out, [1])
 
 
 def _log_softmax(call: Call, x: Array, out: Array) -> None:
     """The largest term, which is one, stays out of the sum so as not to swamp the others."""
     xp = call.xp
-    xp.subtract(x, statistic(call, "max", x, [1]), out=out)
-    powers, is_largest = xp.exp(out, out=spare(call, out)), xp.equal(out, 0, out=spare(call, out))
+    xp.subtract(x, call.statistic("max", x, [1]), out=out)
+    powers, is_largest = xp.exp(out, out=call.spare(out)), xp.equal(out, 0, out=call.spare(out))
     powers -= is_largest
-    others = statistic(call, "sum", is_largest, [1])
+    others = call.statistic("sum", is_largest, [1])
     others -= 1
-    others += statistic(call, "sum", powers, [1])
+    others += call.statistic("sum", powers, [1])
     out -= xp.log1p(others, out=others)
 
 
@@ -62,8 +52,8 @@ def _family(call: Call) -> Array:
         softmax_rows(source.reshape(shape[:2]), target.reshape(shape[:2]))
         return out
     for tile in tiles(call, source.shape, whole=[1]):
-        result = stand_in(call, target[tile])
-        _ALONG_MIDDLE_AXIS[call.node.op_type](call, staged(call, source[tile]), result)
+        result = call.stand_in(target[tile])
+        _ALONG_MIDDLE_AXIS[call.node.op_type](call, call.staged(source[tile]), result)
         target[tile] = result
     return out
 
