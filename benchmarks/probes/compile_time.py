@@ -26,8 +26,7 @@ from lowtide.graph.plans import Plan
 from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.fuse.codegen import write_model
-from lowtide.passes.fuse.flat import flatten
-from lowtide.passes.fuse.fusion import fuse
+from lowtide.passes.fuse.fusion import flatten, fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.passes.order import best_order
 from lowtide.passes.pack import pack

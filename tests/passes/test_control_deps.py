@@ -6,7 +6,7 @@ from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.control_deps import needed_for_inference, proven_lengths
-from lowtide.passes.fuse.flat import flatten
+from lowtide.passes.fuse.fusion import flatten
 from lowtide.passes.fuse.recompute import Cloner
 
 INPUTS = {"x": TensorInfo(ir.DataType.FLOAT, (8, 16)), "z": TensorInfo(ir.DataType.FLOAT, (8, 16))}

@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lowtide.passes.arrays import dataflow_of
-from lowtide.passes.program import positions_of
+from lowtide.passes.program import dataflow_of, positions_of
 from lowtide.solvers.dataflow import ints_of, trace
 from tests.graph.examples import cost_graphs, live_bytes, schedules, seeded
 

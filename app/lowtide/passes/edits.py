@@ -1,6 +1,7 @@
 """Edits that keep a graph's interface: its outputs' names, types and metadata."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -38,23 +39,32 @@ def redirect(reader: ir.Node, replacements: Mapping[ir.Value, ir.Value]) -> None
                 node.replace_input_with(position, replacements[value])
 
 
-def drop_unused(graph: ir.Graph, kept: Iterable[ir.Value] = ()) -> None:
-    """Remove the nodes and weights that neither an output nor a value in `kept` needs."""
-    needed = {*graph.outputs, *kept}
-    unused = []
-    for node in reversed(graph):
+def drop_unused(graph: ir.Graph, kept: Collection[ir.Value] = ()) -> Counter[str]:
+    """Removes and counts the nodes and weights that no output and no value in `kept` needs."""
+    needed, dropped = {*graph.outputs, *kept}, Counter[str]()
+    for node in list(reversed(graph)):
         if needed.isdisjoint(node.outputs):
-            unused.append(node)
+            discard(node)
+            dropped["dead node"] += 1
         else:
             for body in bodies(node):
-                drop_unused(body)
+                dropped += drop_unused(body, kept)
             needed.update(reads(node))
-    graph.remove(unused, safe=False)
-    for node in unused:
-        node.resize_inputs(0)
     for name, weight in list(graph.initializers.items()):
         if weight not in needed and not weight.is_graph_input():
             del graph.initializers[name]
+            dropped["unused weight"] += 1
+    return dropped
+
+
+def dependents(nodes: Iterable[ir.Node], sources: Iterable[ir.Value]) -> list[ir.Node]:
+    """Of nodes in a runnable order, those that read a source, or a result of one that does."""
+    reached, found = set(sources), []
+    for node in nodes:
+        if not reached.isdisjoint(reads(node)):
+            reached.update(node.outputs)
+            found.append(node)
+    return found
 
 
 def graph_of(node: ir.Node) -> ir.Graph:

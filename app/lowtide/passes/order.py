@@ -12,9 +12,15 @@ from functools import cache, partial
 from lowtide.contract.quantities import format_bytes
 from lowtide.graph.costs import CostGraph, Node
 from lowtide.graph.lifetimes import Schedule, listed
-from lowtide.passes.arrays import SKIP_CONNECTION, dataflow_of
 from lowtide.passes.base import Applied, Constraints, Pass, Proposal
-from lowtide.passes.program import GraphProgram, Positions, positions_of, schedule_at
+from lowtide.passes.program import (
+    SKIP_CONNECTION,
+    GraphProgram,
+    Positions,
+    dataflow_of,
+    positions_of,
+    schedule_at,
+)
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.order_heuristics import least_peak_order
 from lowtide.solvers.segments import Allowance, Block, Task, least_peak, profile

@@ -14,9 +14,15 @@ from lowtide.contract.results import FrontierPoint, LowerBound
 from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import Schedule, listed
-from lowtide.passes.arrays import SKIP_CONNECTION, dataflow_of
 from lowtide.passes.base import Applied, Constraints, Pass, Proposal
-from lowtide.passes.program import GraphProgram, Positions, positions_of, schedule_at
+from lowtide.passes.program import (
+    SKIP_CONNECTION,
+    GraphProgram,
+    Positions,
+    dataflow_of,
+    positions_of,
+    schedule_at,
+)
 from lowtide.solvers.dataflow import ints_of
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.recompute.problem import Problem

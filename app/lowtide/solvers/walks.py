@@ -1,6 +1,6 @@
-"""The depth-first walk behind every order that runs a node only when another needs it."""
+"""Walks over any graph that is given as a function from a node to its neighbours."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TypeVar
 
 _Node = TypeVar("_Node", bound=Hashable)
@@ -23,3 +23,17 @@ def post_order(
             entered.add(node)
             pending.append((node, True))
             pending += ((need, False) for need in reversed(needs(node)))
+
+
+def reachable(
+    roots: Iterable[_Node], following: Callable[[_Node], Iterable[_Node]]
+) -> Iterator[_Node]:
+    """The roots and all that they lead to, each once, and before `following` is asked about it."""
+    pending = list(dict.fromkeys(roots))
+    seen = set(pending)
+    for node in pending:
+        yield node
+        for other in following(node):
+            if other not in seen:
+                seen.add(other)
+                pending.append(other)

@@ -5,7 +5,7 @@ import pytest
 
 from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.rules import AXIS_RULES
-from lowtide.passes.chunk.rules.partials import REDUCTION_RULES
+from lowtide.passes.chunk.rules.reductions import REDUCTION_RULES
 from tests.passes.chunk.operator_cases import CASES
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
 

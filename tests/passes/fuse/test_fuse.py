@@ -22,8 +22,7 @@ from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.fuse.codegen import write_model
-from lowtide.passes.fuse.flat import flatten
-from lowtide.passes.fuse.fusion import fuse
+from lowtide.passes.fuse.fusion import flatten, fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.solvers.deadline import NEVER
 

@@ -16,8 +16,7 @@ from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.fuse.codegen import write_model
-from lowtide.passes.fuse.flat import flatten
-from lowtide.passes.fuse.fusion import fuse
+from lowtide.passes.fuse.fusion import flatten, fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import pin

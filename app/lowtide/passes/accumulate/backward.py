@@ -26,7 +26,7 @@ from lowtide.passes.chunk.guards import GuardWriter
 from lowtide.passes.edits import drop_unused
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient
 from lowtide.passes.gradient.joint import Training
-from lowtide.passes.gradient.shapes import ProvenShapes, find_shapes
+from lowtide.passes.gradient.step import ProvenShapes, find_shapes
 
 
 @dataclass

@@ -7,7 +7,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import is_standard
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.rules.losses import label_weights
-from lowtide.passes.gradient.shapes import ProvenShapes
+from lowtide.passes.gradient.step import ProvenShapes
 
 _Decomposition = Callable[[ir.Node, list[Term], ProvenShapes], Term | None]
 """Gets the node's inputs, and gives what replaces its first output, if anything does."""

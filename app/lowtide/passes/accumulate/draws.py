@@ -6,7 +6,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import all_nodes, draws_numbers
 from lowtide.graph.onnx.structure import FreshNames
-from lowtide.passes.accumulate.rules import DRAWN_ALIKE
+from lowtide.passes.accumulate.batch_axis import DRAWN_ALIKE
 from lowtide.passes.builder import Builder
 
 

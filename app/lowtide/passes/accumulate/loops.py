@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR, draws_numbers, reads
+from lowtide.graph.onnx.operators import FAR, draws_numbers
 from lowtide.passes.accumulate.batch_axis import Unsplittable, ancestors
 from lowtide.passes.accumulate.micro_batch import MicroBatch, Total
 from lowtide.passes.builder import INLINED_BYTES, Term, TermBuilder
+from lowtide.passes.edits import dependents
 
 
 @dataclass(frozen=True)
@@ -76,21 +77,12 @@ class Body:
 def write_loops(micro: MicroBatch, trips: Trips, shares: Mapping[Term, Term]) -> list[Term]:
     """For each weight, the sum of its shares. Totals that those need come from earlier loops."""
     graph = micro.forward.graph
-    loops = _Loops(micro, trips, _readers_of(graph, micro.examples.value))
+    loops = _Loops(micro, trips, dependents(graph, [micro.examples.value]))
     parts = (total.part for total in micro.totals.values())
     loops.settle([term.value for term in (*shares.values(), *parts)])
     sums = loops.write(list(loops.pending.values()), shares)
     graph.inputs.remove(micro.examples.value)
     return sums
-
-
-def _readers_of(graph: ir.Graph, source: ir.Value) -> list[ir.Node]:
-    reached, readers = {source}, []
-    for node in graph:
-        if not reached.isdisjoint(reads(node)):
-            reached.update(node.outputs)
-            readers.append(node)
-    return readers
 
 
 class _Loops:

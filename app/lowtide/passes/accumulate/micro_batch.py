@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, captured, reads
-from lowtide.passes.accumulate.batch_axis import BatchFlow, ForwardPass, Unsplittable
-from lowtide.passes.accumulate.rules import BatchLayout
+from lowtide.passes.accumulate.batch_axis import BatchFlow, BatchLayout, ForwardPass, Unsplittable
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.edits import replacement_for
 

@@ -3,9 +3,9 @@
 In the order in which to read them:
 
 1. Knowing the model: `sizes`, the axis `rules`, `decompositions`, `prepare`, `scope`.
-2. Planning: `materialization`, `region`, `sliding_window`, `plan`, `fingerprints`, `planner`.
+2. Planning: `region`, `sliding_window`, `plan`, `fingerprints`, `planner`.
 3. Writing: `builder`, `trip`, `body`, `scan`, `guards`, `rewrite`.
-4. Searching: `cost`, `forecast`, `candidates`, and `small_trips` to verify the choice.
+4. Searching: `cost`, `estimator`, `candidates`, and `small_trips` to verify the choice.
 
 Postcondition: the same interface and function, for every input that the model took. No random node
 is cut or repeated.

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
-from lowtide.passes.chunk.builder import Index, SizedBuilder
+from lowtide.passes.chunk.builder import Index
 from lowtide.passes.chunk.region import Cut, Member, Span
+from lowtide.passes.chunk.rules.split import Piece
 from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.sizes import Extent, Shape, Tensor
 from lowtide.passes.chunk.sliding_window import axis_as_long_as
@@ -38,33 +40,6 @@ class State(NamedTuple):
     initial: ir.Value
     before: ir.Value
     after: ir.Value
-
-
-@dataclass
-class _Piece:
-    """The `Piece` that a rule's patch is given."""
-
-    trip: Trip
-    span: Span
-    inputs: list[ir.Value | None]
-    attributes: dict[str, ir.Attr]
-
-    @property
-    def build(self) -> SizedBuilder:
-        return self.trip.build
-
-    def input(self, position: int) -> ir.Value:
-        value = self.inputs[position]
-        assert value is not None
-        return value
-
-    def first_row(self) -> Index:
-        if self.span.cut.elastic:
-            return self.trip.elastic_bounds(self.trip.whole_of(self.span, self.input(0)))[0]
-        return self.trip.first_row(self.span)
-
-    def rows(self, whole: Index) -> Index:
-        return self.trip.rows_of(self.span, whole)
 
 
 class Body:
@@ -126,7 +101,14 @@ class Body:
             for p, value in enumerate(node.inputs)
         ]
         span = _output_span(member, spans)
-        piece = _Piece(self._trip, span, list(inputs), dict(node.attributes))
+
+        def first_row() -> Index:
+            if span.cut.elastic:
+                return self._trip.elastic_bounds(self._trip.whole_of(span, piece.input(0)))[0]
+            return self._trip.first_row(span)
+
+        rows = partial(self._trip.rows_of, span)
+        piece = Piece(self._build, list(inputs), dict(node.attributes), first_row, rows)
         if member.split.patch:
             member.split.patch(piece)
         pairs = zip_longest(piece.inputs, inputs)

@@ -104,10 +104,10 @@ class Estimator:
 
     def _written(self, policy: Policy, loop: Loop, levels: int) -> tuple[PlanCost, "Estimator"]:
         """The loop's costs, and an estimator for its body."""
-        excerpt, opset = _excerpt_of(self.scope, loop, self._constants), self.scope.opset
-        graph, sizes = excerpt.graph, excerpt.sizes
+        graph, sizes, copy = _excerpt_of(self.scope, loop, self._constants)
+        opset = self.scope.opset
         writer = LoopWriter(graph, sizes, opset, self.solved, levels, computes_guards=False)
-        outline = writer.write(policy, [excerpt.loop])
+        outline = writer.write(policy, [copy])
         written = PlanCost(cost_breakdown(self._model_of(graph), sizes), outline)
         body = next(iter(graph.subgraphs()))
         for name in list(graph.initializers):  # So that the body alone knows its constants.
@@ -152,17 +152,11 @@ def _needed(items: list[NodeCost], outputs: Iterable[str]) -> tuple[NodeCost, ..
     return tuple(reversed(kept))
 
 
-@dataclass(frozen=True)
-class _Excerpt:
-    """A copy of one region. Values are named by position: the borders, then the root's outputs."""
+def _excerpt_of(scope: Scope, loop: Loop, constants: Set[ir.Value]) -> tuple[ir.Graph, Sizes, Loop]:
+    """A copy of one region. Values are named by position: the borders, then the root's outputs.
 
-    graph: ir.Graph
-    sizes: Sizes
-    loop: Loop
-
-
-def _excerpt_of(scope: Scope, loop: Loop, constants: Set[ir.Value]) -> _Excerpt:
-    """The graph captures those borders that are neither inputs nor constants."""
+    The graph captures those borders that are neither inputs nor constants.
+    """
     region = loop.region
     nodes = sorted([*region.members, *region.whole], key=scope.position.__getitem__)
     inner = (value for node in nodes if node is not region.root for value in node.outputs)
@@ -180,7 +174,7 @@ def _excerpt_of(scope: Scope, loop: Loop, constants: Set[ir.Value]) -> _Excerpt:
         initializers=[values[value] for value in region.borders if value in constants],
     )
     tensors = {new.name: tensor for old, new in values.items() if (tensor := scope.sizes.get(old))}
-    return _Excerpt(graph, Sizes(tensors), loop.onto(copies))
+    return graph, Sizes(tensors), loop.onto(copies)
 
 
 def _renamed_for(loop: Loop, costs: CostBreakdown) -> CostBreakdown:

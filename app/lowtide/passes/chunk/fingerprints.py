@@ -8,6 +8,7 @@ else, so what holds for one cone holds, node for node, for every cone with that 
 
 from collections.abc import Hashable, Set
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -17,6 +18,7 @@ from lowtide.graph.onnx.operators import draws_numbers
 from lowtide.passes.chunk.region import Region, unpacks_weight
 from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Tensor
+from lowtide.solvers.walks import reachable
 
 _MOST_NODES = 256
 """Larger cones overlap more than they repeat, and listing each would take quadratic time."""
@@ -75,14 +77,12 @@ class Cones:
         return self._kinds[cuts, tuple(kinds), _wiring(nodes), tuple(dims)]
 
     def _reach(self, root: ir.Node, virtual: Set[ir.Node]) -> tuple[ir.Node, ...] | None:
-        nodes, seen = [root], {root}
-        for node in nodes:
-            if len(nodes) > _MOST_NODES:
-                return None
-            for source in () if reads_shape(node) else self._scope.sources[node]:
-                if source not in seen and (source in virtual or source in self._uncut):
-                    seen.add(source)
-                    nodes.append(source)
+        def sources(node: ir.Node) -> list[ir.Node]:
+            read = () if reads_shape(node) else self._scope.sources[node]
+            return [source for source in read if source in virtual or source in self._uncut]
+
+        if len(nodes := list(islice(reachable([root], sources), _MOST_NODES + 1))) > _MOST_NODES:
+            return None
         return tuple(sorted(nodes, key=self._scope.position.__getitem__))
 
     def _fingerprint(self, nodes: tuple[ir.Node, ...]) -> Hashable:

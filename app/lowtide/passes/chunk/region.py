@@ -23,10 +23,11 @@ from lowtide.graph.onnx.symbolic import Dim, Guards
 from lowtide.graph.onnx.symbolic.dims import hint, is_readable
 from lowtide.graph.onnx.symbolic.solver import nonnegative_if
 from lowtide.passes.chunk.rules import reductions_of
-from lowtide.passes.chunk.rules.partials import Reduction
+from lowtide.passes.chunk.rules.reductions import Reduction
 from lowtide.passes.chunk.rules.split import Link, Split
 from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
+from lowtide.passes.edits import dependents
 
 WITH_SLIDING_WINDOW = "with a sliding window"
 
@@ -268,7 +269,9 @@ def _collect_members(
         else:
             continue
         demand_inputs(node, member.needs if member else {})
-    return dict(reversed(members.items())), _depending_on(members.keys() | unpacking, whole[::-1])
+    made = (value for node in (*members, *unpacking) for value in node.outputs)
+    inside = unpacking.union(dependents(reversed(whole), made))
+    return dict(reversed(members.items())), [node for node in reversed(whole) if node in inside]
 
 
 def unpacks_weight(scope: Scope, node: ir.Node) -> bool:
@@ -334,14 +337,6 @@ def _input_span(span: Span, link: Link, own: Extent, loop: Extent) -> Span | Non
         return math.ceil((outer * link.ratio + extra) / stride) * stride
 
     return Span(cut, halo(span.before, link.before), halo(span.after, link.after), proportional)
-
-
-def _depending_on(members: Set[ir.Node], nodes: list[ir.Node]) -> list[ir.Node]:
-    inside = set(members)
-    for node in nodes:
-        if any(value is not None and value.producer() in inside for value in node.inputs):
-            inside.add(node)
-    return [node for node in nodes if node in inside]
 
 
 def _lengths_are_known(scope: Scope, region: Region) -> bool:

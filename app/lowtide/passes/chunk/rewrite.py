@@ -114,14 +114,13 @@ class LoopWriter:
         build = self._builder()
         has_ranks = all(each.has_proven_rank for each in loop.region.tensors(self.sizes))
         if holds is None or (has_ranks and not loop.region.carried):
-            written = write_loop(build, loop, nodes, guards, holds)
-            results = written.results
+            body, results = write_loop(build, loop, nodes, guards, holds)
         else:
-            written = write_loop(build, loop, nodes, frozenset(), None)
-            build, results = with_fallback(build, written.results, nodes, holds)
+            body, results = write_loop(build, loop, nodes, frozenset(), None)
+            build, results = with_fallback(build, results, nodes, holds)
         build.splice(loop.region.root, results)
-        self.solved.effort += _WRITING_EFFORT * (len(written.body) + _NODES_AROUND_A_LOOP)
-        return written.body
+        self.solved.effort += _WRITING_EFFORT * (len(body) + _NODES_AROUND_A_LOOP)
+        return body
 
     def _fix_resize_lengths(self, body: ir.Graph) -> None:
         """A body declares its pieces' ranks, so onnxruntime needs the length of a Resize's sizes.

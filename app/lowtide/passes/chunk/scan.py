@@ -6,7 +6,6 @@ It needs results of one size, so a short last piece is padded and the excess cut
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import onnx_ir as ir
@@ -17,7 +16,7 @@ from lowtide.passes.chunk.body import Body, State
 from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.region import Region
-from lowtide.passes.chunk.rules.partials import Combine
+from lowtide.passes.chunk.rules.reductions import Combine
 from lowtide.passes.chunk.sizes import ONE, Extent, Sizes, Tensor
 from lowtide.passes.chunk.trip import Trip, whole_length
 
@@ -25,17 +24,10 @@ TRIP_COUNT = "trip_count"
 """Marks the value from which a loop computes its step, so that a rehearsal can set it."""
 
 
-@dataclass(frozen=True)
-class Written:
-    body: ir.Graph
-    results: dict[ir.Value, ir.Value]
-    """For each output of the root, the value that takes its place."""
-
-
 def write_loop(
     build: SizedBuilder, loop: Loop, nodes: list[ir.Node], guards: Guards, holds: ir.Value | None
-) -> Written:
-    """Add what stands in for the root to `build`. `nodes` are the region's, in order."""
+) -> tuple[ir.Graph, dict[ir.Value, ir.Value]]:
+    """`nodes` are the region's, in order. Gives its body, and what replaces the root's outputs."""
     region, sizes = loop.region, build.sizes
     length = _length(build, loop)
     step = loop.step if region.extent.fixed else _step_for_shapes(build, loop, length)
@@ -61,7 +53,7 @@ def write_loop(
     else:
         graph, _, (stack,) = _scan(trip, [], [_weighted(trip, body.partial_result(), combine)])
         new = [_combined(trip, stack, sizes[outputs[0]], combine)]
-    return Written(graph, dict(zip(outputs, new, strict=True)))
+    return graph, dict(zip(outputs, new, strict=True))
 
 
 def _scan(

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.structure import FreshNames
+from lowtide.passes.builder import Builder
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.region import WITH_SLIDING_WINDOW, grow, ways_of
@@ -28,15 +29,12 @@ def with_short_steps(model: OnnxModel) -> OnnxModel:
     made = (value for node in model.ir.graph.all_nodes() for value in node.outputs)
     counts = {value.name for value in made if value.meta.get(TRIP_COUNT)}
     clone = clone_model(model)
-    names = FreshNames(clone.ir.graph)
+    build = Builder(FreshNames(clone.ir.graph))
     for node in list(clone.ir.graph.all_nodes()):
         if node.graph is not None and node.outputs and node.outputs[0].name in counts:
-            trips = ir.tensor(np.array([TRIPS], np.int64))
-            output = ir.Value(name=names.like("trips"))
-            name = names.like("Constant")
-            constant = ir.node("Constant", [], {"value": trips}, outputs=[output], name=name)
-            node.graph.insert_after(node, constant)
-            node.outputs[0].replace_all_uses_with(output)
+            trips = build.emit("Constant", value=ir.tensor(np.array([TRIPS], np.int64)))
+            node.graph.insert_after(node, build.taken())
+            node.outputs[0].replace_all_uses_with(trips)
     return clone
 
 

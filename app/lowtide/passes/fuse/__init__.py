@@ -1,7 +1,7 @@
 """Fuses elementwise nodes into kernels, and recomputes values between kernels.
 
-`flat` inlines the model, `fusion` makes a `kernel_graph`, `recompute` lowers its peak, and
-`codegen` makes a model of the result.
+`fusion` inlines the model and makes a `kernel_graph`, `recompute` lowers its peak, and `codegen`
+makes a model of the result.
 
 Postcondition: the same interface and function. Only elementwise nodes and gathers are repeated.
 """
@@ -15,8 +15,7 @@ from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.conversion import NotConvertible, opset_of
 from lowtide.passes.base import Applied, Constraints, Inapplicable, Pass, Proposal
 from lowtide.passes.fuse.codegen import LEAST_OPSET, write_model
-from lowtide.passes.fuse.flat import FlatModel, flatten
-from lowtide.passes.fuse.fusion import fuse
+from lowtide.passes.fuse.fusion import FlatModel, flatten, fuse
 from lowtide.passes.fuse.kernel_graph import KernelGraph
 from lowtide.passes.fuse.recompute import Cloner, EdgePlace, Limits, recompute_edges, repeat_rounds
 from lowtide.passes.onnx_program import ArenaProgram, SizedModel

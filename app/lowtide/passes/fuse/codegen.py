@@ -9,7 +9,7 @@ from lowtide.graph.onnx.operators import KERNEL_DOMAIN, reads
 from lowtide.graph.onnx.structure import copy_node, name_of
 from lowtide.passes.control_deps import ControlDep, insert_control_deps, proven_lengths
 from lowtide.passes.edits import redirect, replacement_for
-from lowtide.passes.fuse.flat import FlatModel
+from lowtide.passes.fuse.fusion import FlatModel
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 
 LEAST_OPSET = 7

@@ -19,7 +19,7 @@ from lowtide.contract.results import EdgeType, RecomputedEdge
 from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.passes.control_deps import CONTROL_DEP_TYPES, needed_for_inference, proven_lengths
-from lowtide.passes.fuse.flat import FlatModel
+from lowtide.passes.fuse.fusion import FlatModel
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
 from lowtide.solvers.deadline import Deadline
 

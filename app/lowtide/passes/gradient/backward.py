@@ -10,8 +10,7 @@ from lowtide.graph.onnx.operators import is_operator, is_standard, reads
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.coverage import uncovered_forms
 from lowtide.passes.gradient.rules import FLAT, RULES
-from lowtide.passes.gradient.shapes import ProvenShapes
-from lowtide.passes.gradient.step import NoRule, Step
+from lowtide.passes.gradient.step import NoRule, ProvenShapes, Step
 
 _Types = Callable[[ir.Value], ir.DataType | None]
 

@@ -16,7 +16,7 @@ from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.gradient.backward import gradients_of, unit_gradient, varied_by
 from lowtide.passes.gradient.sequences import read_parts_directly
-from lowtide.passes.gradient.shapes import ProvenShapes, find_shapes
+from lowtide.passes.gradient.step import ProvenShapes, find_shapes
 from lowtide.passes.gradient.weights import split_weights
 
 LEAST_OPSET = 16  # The first in which a scatter can add.

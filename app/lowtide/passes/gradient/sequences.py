@@ -5,7 +5,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.passes.builder import Term, TermBuilder
-from lowtide.passes.gradient.shapes import ProvenShapes
+from lowtide.passes.gradient.step import ProvenShapes
 
 
 def read_parts_directly(graph: ir.Graph, shapes: ProvenShapes, opset: int) -> bool:

@@ -4,7 +4,7 @@ It gives a rule a rank, a size or an input's contents as a number only if that i
 input. A size that is not proven comes as a term, which the model computes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -12,8 +12,50 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.shapes import infer_shapes
+from lowtide.graph.onnx.symbolic import SymbolicEnv, prove_shapes
+from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 from lowtide.passes.builder import Ints, Term, TermBuilder
-from lowtide.passes.gradient.shapes import Broadcast, ProvenShapes
+
+
+@dataclass(frozen=True)
+class ProvenShapes:
+    """What the rules may know of a model's values."""
+
+    given: ShapeEnv
+    """The shapes at the sample. Only their element types may be written into the model."""
+    proven: SymbolicEnv
+
+    def dtype(self, value: ir.Value) -> ir.DataType | None:
+        known = self.given.get(value) or self.proven.get(value)
+        return known.dtype if known else None
+
+    def shape(self, value: ir.Value) -> tuple[int | None, ...] | None:
+        """None stands for a size that may vary, or for the whole shape if its rank may."""
+        if (tensor := self.proven.get(value)) is None:
+            return None
+        return tuple(size if isinstance(size, int) else None for size in tensor.shape)
+
+    def contents(self, value: ir.Value) -> Array | None:
+        return self.proven[value].data if value in self.proven else None
+
+    def are_equal(
+        self, first: ir.Value, first_axis: int, second: ir.Value, second_axis: int
+    ) -> bool:
+        a, b = self.proven.get(first), self.proven.get(second)
+        return a is not None and b is not None and a.shape[first_axis] == b.shape[second_axis]
+
+    def may_broadcast(self, operand: ir.Value, result: ir.Value, axis: int) -> bool:
+        """`axis` counts from the end, as broadcasting does. Both ranks must be proven."""
+        own, whole = self.proven[operand].shape[axis], self.proven[result].shape[axis]
+        return not (own == whole or whole == 1 or (isinstance(own, int) and own != 1))
+
+
+def find_shapes(model: ir.Model, known: Mapping[str, TensorInfo]) -> ProvenShapes:
+    """`known` has the shapes of the inputs by name, and of values that only a run can size."""
+    given = infer_shapes(model, known, known)
+    return ProvenShapes(given, prove_shapes(model, given))
+
 
 _ALL = slice(None)
 
@@ -130,13 +172,10 @@ class Step:
             extra = rank - self.rank(operand)
         except Unproven:
             return summed_at_any_rank(gradient, operand)
-        broadcasts = {
-            axis: self.shapes.broadcast(operand.value, self.y.value, axis - rank)
-            for axis in range(extra, rank - core)
-        }
-        if Broadcast.SOMETIMES in broadcasts.values():
+        value, axes = operand.value, range(extra, rank - core)
+        expanded = [a for a in axes if self.shapes.may_broadcast(value, self.y.value, a - rank)]
+        if any(self.shapes.proven[value].shape[axis - rank] != 1 for axis in expanded):
             return summed_at_run_time(gradient.sum(range(extra)), operand.op("Shape"))
-        expanded = [axis for axis, each in broadcasts.items() if each is Broadcast.ALWAYS]
         summed = gradient.sum([*range(extra), *expanded])
         return summed.unsqueezed([axis - extra for axis in expanded])
 

@@ -15,8 +15,8 @@ from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.builder import Builder
 from lowtide.passes.edits import drop_unused, return_instead
-from lowtide.passes.precision.operators import float_operands
 from lowtide.passes.precision.ranges import blocks
+from lowtide.passes.precision.selection import float_operands
 
 _HALF, _FULL = ir.DataType.FLOAT16, ir.DataType.FLOAT
 _MOST_REPEATED_BYTES = 1024

@@ -10,6 +10,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import onnx_ir as ir
 
@@ -17,15 +18,80 @@ from lowtide.graph.onnx.control_flow import roles
 from lowtide.graph.onnx.operators import (
     all_nodes,
     constant_values,
+    draws_numbers,
     is_branch,
     is_elementwise,
     is_operator,
     is_standard,
 )
+from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
-from lowtide.passes.precision.operators import Need, float_operands, is_full, need_of
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.precision.ranges import LARGEST, SMALLEST, magnitude
+from lowtide.solvers.walks import reachable
+
+
+class Need(Enum):
+    """Whether an operator gains from fp16, needs fp32, or follows its inputs."""
+
+    HALF = auto()
+    """Products, which hold the weights."""
+    FOLLOW = auto()
+    """In fp16 if an input is."""
+    MOVE = auto()
+    """Changes no number, so it is also in fp16 if all its readers are."""
+    FULL = auto()
+    """Sensitive: softmax, normalisations, losses, and all that the table leaves out."""
+    STATISTIC = auto()
+    """Sensitive, and so is the arithmetic that reads its result, as in a written-out norm."""
+
+
+_NEEDS: Mapping[str, Need] = {
+    **dict.fromkeys((*Trait.ELEMENTWISE.op_types, "AveragePool", "MaxPool", "Resize"), Need.FOLLOW),
+    **dict.fromkeys((*Trait.VIEW.op_types, *Trait.DATA_MOVEMENT.op_types, "Dropout"), Need.MOVE),
+    **dict.fromkeys(("Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"), Need.HALF),
+    **dict.fromkeys(("Cast", "Ceil", "Cos", "Floor", "Mod", "Round", "Sin", "Tan"), Need.FULL),
+    **dict.fromkeys(("Cosh", "Sinh", "Softplus"), Need.FULL),
+    **dict.fromkeys(("Exp", "Log", "Pow", "Reciprocal", "Sqrt"), Need.STATISTIC),
+    **dict.fromkeys(Trait.REDUCTION.op_types, Need.STATISTIC),
+}
+
+
+def need_of(node: ir.Node) -> Need:
+    if not is_standard(node) or draws_numbers(node):
+        return Need.FULL
+    is_square = node.op_type == "Mul" and node.inputs[0] is node.inputs[1]
+    return Need.STATISTIC if is_square else _NEEDS.get(node.op_type, Need.FULL)
+
+
+def float_operands(node: ir.Node, env: ShapeEnv, opset: int) -> tuple[list[int], list[ir.Value]]:
+    """The positions of the inputs that change type together, and the outputs that change too.
+
+    There are none if those are not all fp32, or if the operator has no fp16 form.
+    """
+    if (schema := find_schema("", node.op_type, opset)) is None or not schema.inputs:
+        return [], []
+    kind = schema.inputs[1 if node.op_type == "Where" else 0].type_str
+    allowed = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
+    inputs = {
+        position: value
+        for position, value in enumerate(node.inputs)
+        if value and schema.inputs[min(position, len(schema.inputs) - 1)].type_str == kind
+    }
+    outputs = [
+        value
+        for position, value in enumerate(node.outputs)
+        if schema.outputs[min(position, len(schema.outputs) - 1)].type_str == kind
+    ]
+    are_full = all(is_full(value, env) for value in inputs.values())
+    converts = are_full and "tensor(float16)" in allowed.get(kind, ())
+    return (list(inputs), outputs) if converts else ([], [])
+
+
+def is_full(value: ir.Value, env: ShapeEnv) -> bool:
+    return value in env and env[value].dtype == ir.DataType.FLOAT
+
 
 _PERIODIC = ("Cos", "Sin", "Tan")
 _BOUNDED = ("Cos", "Erf", "HardSigmoid", "Sigmoid", "Sign", "Sin", "Softmax", "Softsign", "Tanh")
@@ -166,8 +232,9 @@ def _positions(
             return not constants.isdisjoint(node.inputs)
         return is_elementwise(node) or need_of(node) is Need.MOVE
 
-    _closure(pure, lambda value: results(value, is_pure))
-    return _closure(set(pure), lambda value: results(value, shifts))
+    for reached in reachable(list(pure), lambda value: results(value, is_pure)):
+        pure.add(reached)  # One at a time, since `is_pure` looks at those found so far.
+    return set(reachable(pure, lambda value: results(value, shifts)))
 
 
 def _angles(nodes: list[ir.Node], env: ShapeEnv, body_edges: _Edges) -> set[ir.Value]:
@@ -177,7 +244,7 @@ def _angles(nodes: list[ir.Node], env: ShapeEnv, body_edges: _Edges) -> set[ir.V
         return _floats([*operands, *body_edges.get(value, ())], env)
 
     periodic = (node for node in nodes if is_operator(node, *_PERIODIC))
-    return _closure({value for node in periodic for value in _floats(node.inputs, env)}, sources)
+    return set(reachable((v for node in periodic for v in _floats(node.inputs, env)), sources))
 
 
 def _makes_count(node: ir.Node, env: ShapeEnv) -> bool:
@@ -205,17 +272,6 @@ def _body_edges(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value]]:
             given = zip(reversed(node.inputs), reversed(body.inputs), strict=False)
             pairs += ((source, target) for source, target in given if source)
         yield from pairs
-
-
-def _closure(
-    found: set[ir.Value], following: Callable[[ir.Value], Iterable[ir.Value]]
-) -> set[ir.Value]:
-    pending = list(found)
-    while pending:
-        new = set(following(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
 
 
 def _floats(values: Iterable[ir.Value | None], env: ShapeEnv) -> list[ir.Value]:

@@ -20,9 +20,8 @@ from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name
 from lowtide.graph.onnx.symbolic import prove_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.builder import Builder
-from lowtide.passes.edits import bypass, can_return, discard, graph_of, hoist
-from lowtide.passes.simplify.constants import Constants
-from lowtide.passes.simplify.folding import folded, proven_env
+from lowtide.passes.edits import bypass, can_return, drop_unused, graph_of, hoist
+from lowtide.passes.simplify.constants import Constants, folded, proven_env
 from lowtide.passes.simplify.no_ops import ProvenFacts, forwarded_input
 
 _SMALL_BYTES = 1 << 10
@@ -126,19 +125,8 @@ class _Sweep:
                     self.counts[kind] += 1
 
     def drop_dead(self, graph: ir.Graph) -> Counter[str]:
-        dropped: Counter[str] = Counter()
-        for node in list(reversed(graph)):
-            if any(map(_is_used, node.outputs)) or self._is_random(node):
-                for body in bodies(node):
-                    dropped += self.drop_dead(body)
-            else:
-                discard(node)
-                dropped["dead node"] += 1
-        for name, weight in list(graph.initializers.items()):
-            if not (_is_used(weight) or self._constants.is_replaceable(weight)):
-                del graph.initializers[name]
-                dropped["unused weight"] += 1
-        return dropped
+        drawn = (v for node in filter(self._is_random, graph.all_nodes()) for v in node.outputs)
+        return drop_unused(graph, [*drawn, *self._constants.trained])
 
     def _infer_weights(self, graph: ir.Graph) -> None:
         for weight in graph.initializers.values():
@@ -191,10 +179,6 @@ class _Sweep:
             return None
         bypass(node, earlier.outputs)
         return "repeated node"
-
-
-def _is_used(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(value.uses())
 
 
 def _proven_facts(model: ir.Model, sample: Mapping[str, TensorInfo]) -> ProvenFacts:

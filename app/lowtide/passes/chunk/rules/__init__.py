@@ -12,14 +12,13 @@ from lowtide.passes.chunk.rules import (
     layout,
     pointwise,
     reductions,
-    resize,
     windows,
 )
 from lowtide.passes.chunk.rules.op import Blocked, Op
-from lowtide.passes.chunk.rules.partials import REDUCTION_RULES, Reduction
+from lowtide.passes.chunk.rules.reductions import REDUCTION_RULES, Reduction
 from lowtide.passes.chunk.rules.split import Rule, Split
 
-_MODULES = (algebra, attention, layout, pointwise, reductions, resize, windows)
+_MODULES = (algebra, attention, layout, pointwise, reductions, windows)
 
 AXIS_RULES: Mapping[str, Rule] = {
     op_type: rule for module in _MODULES for op_type, rule in module.RULES.items()

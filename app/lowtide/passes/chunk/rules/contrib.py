@@ -4,11 +4,8 @@ from collections.abc import Mapping
 
 from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.rules.pointwise import elementwise
 from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
-
-
-def _pointwise(op: Op, axis: int) -> Split:
-    return Split(broadcast(op, axis, *op.positions))
 
 
 def _by_rows(op: Op, axis: int) -> Split:
@@ -27,7 +24,7 @@ def _skip_norm(op: Op, axis: int) -> Split:
 
 
 RULES: Mapping[tuple[str, str], Rule] = {
-    **dict.fromkeys(Trait.BIASED_ACTIVATION.operators, _pointwise),
+    **dict.fromkeys(Trait.BIASED_ACTIVATION.operators, elementwise),
     **dict.fromkeys(Trait.SKIP_NORM.operators, _skip_norm),
     ("", "SimplifiedLayerNormalization"): _norm,
     **dict.fromkeys(Trait.PACKED_MATMUL.operators, _by_rows),

@@ -122,12 +122,6 @@ def _concat(op: Op, axis: int) -> Split:
     return Split(dict.fromkeys(op.positions, Link(axis)))
 
 
-@RULES.rule("Split")
-def _split(op: Op, axis: int) -> Split:
-    require(axis != op.axis(0))
-    return Split({0: Link(axis)})
-
-
 @RULES.rule("Gather")
 def _gather(op: Op, axis: int) -> Split:
     first, taken = op.axis(0), len(op.shape(1))

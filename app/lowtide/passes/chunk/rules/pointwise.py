@@ -9,7 +9,7 @@ RULES = RuleTable[Rule]()
 
 
 @RULES.rule(*Trait.ELEMENTWISE.op_types, "Dropout", "Identity")
-def _elementwise(op: Op, axis: int) -> Split:
+def elementwise(op: Op, axis: int) -> Split:
     return Split(broadcast(op, axis, *op.positions))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Protocol
 
 import onnx_ir as ir
 
@@ -39,23 +38,22 @@ class Link:
         return bool(self.before or self.after or self.growth or self.rounds)
 
 
-class Piece(Protocol):
+@dataclass(frozen=True)
+class Piece:
     """A node's copy for one chunk, as it is being written."""
 
-    @property
-    def build(self) -> SizedBuilder: ...
-    @property
-    def inputs(self) -> list[ir.Value | None]: ...
-    @property
-    def attributes(self) -> dict[str, ir.Attr]: ...
+    build: SizedBuilder
+    inputs: list[ir.Value | None]
+    attributes: dict[str, ir.Attr]
+    first_row: Callable[[], Index]
+    """Where the output's piece starts within the whole."""
+    rows: Callable[[Index], Index]
+    """The length of the output's piece, given the whole's."""
 
-    def input(self, position: int) -> ir.Value: ...
-
-    def first_row(self) -> Index:
-        """Where the output's piece starts within the whole."""
-
-    def rows(self, whole: Index) -> Index:
-        """The length of the output's piece, given the whole's."""
+    def input(self, position: int) -> ir.Value:
+        value = self.inputs[position]
+        assert value is not None
+        return value
 
 
 @dataclass(frozen=True)
