@@ -15,8 +15,7 @@ from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes import pin as pin_module
 from lowtide.passes.order import best_order
-from lowtide.passes.ort_order import peak_in, runtime_order
-from lowtide.passes.pin import pin
+from lowtide.passes.pin import peak_in, pin, runtime_order
 from lowtide.runtime.ort.session import Session
 from lowtide.solvers.deadline import NEVER
 from tests.onnx_models import Sketch, assert_same_answers

@@ -1,5 +1,5 @@
 """The rewrites, one a file or folder. Each states its precondition and postcondition.
 
-Several share `builder`, `edits` and `control_deps` to change graphs, and `arrays` to feed the
-solvers. `ort_order` predicts onnxruntime's order of execution.
+Several share `builder`, `edits` and `control_deps` to change graphs, and `program` to feed the
+solvers.
 """

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import FAR
 from lowtide.passes.chunk.builder import Index
 from lowtide.passes.chunk.region import Cut, Member, Span
-from lowtide.passes.chunk.rules.split import Piece
+from lowtide.passes.chunk.rules.op import Piece
 from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.sizes import Extent, Shape, Tensor
 from lowtide.passes.chunk.sliding_window import axis_as_long_as

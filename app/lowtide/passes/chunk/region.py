@@ -23,8 +23,8 @@ from lowtide.graph.onnx.symbolic import Dim, Guards
 from lowtide.graph.onnx.symbolic.dims import hint, is_readable
 from lowtide.graph.onnx.symbolic.solver import nonnegative_if
 from lowtide.passes.chunk.rules import reductions_of
+from lowtide.passes.chunk.rules.op import Link, Split
 from lowtide.passes.chunk.rules.reductions import Reduction
-from lowtide.passes.chunk.rules.split import Link, Split
 from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
 from lowtide.passes.edits import dependents

@@ -15,8 +15,7 @@ from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.chunk.cost import node_work
 from lowtide.passes.chunk.rules import split_along
-from lowtide.passes.chunk.rules.op import Op
-from lowtide.passes.chunk.rules.split import Split
+from lowtide.passes.chunk.rules.op import Op, Split
 from lowtide.passes.chunk.sizes import Sizes
 
 _TINY_BYTES = 512

@@ -16,7 +16,7 @@ from lowtide.graph.onnx.symbolic.dims import Symbol, dim_of, symbols
 from lowtide.passes.chunk.builder import Index, SizedBuilder
 from lowtide.passes.chunk.plan import Loop
 from lowtide.passes.chunk.region import Span
-from lowtide.passes.chunk.rules.split import Link
+from lowtide.passes.chunk.rules.op import Link
 from lowtide.passes.chunk.sizes import Extent, Tensor
 
 

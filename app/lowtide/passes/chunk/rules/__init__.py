@@ -14,9 +14,8 @@ from lowtide.passes.chunk.rules import (
     reductions,
     windows,
 )
-from lowtide.passes.chunk.rules.op import Blocked, Op
+from lowtide.passes.chunk.rules.op import Blocked, Op, Rule, Split
 from lowtide.passes.chunk.rules.reductions import REDUCTION_RULES, Reduction
-from lowtide.passes.chunk.rules.split import Rule, Split
 
 _MODULES = (algebra, attention, layout, pointwise, reductions, windows)
 

@@ -1,8 +1,7 @@
 """Matrix products."""
 
 from lowtide.graph.onnx.operators import RuleTable, spelled_out
-from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast, is_cut
+from lowtide.passes.chunk.rules.op import Link, Op, Rule, Split, broadcast, is_cut, require
 from lowtide.passes.chunk.sizes import ONE
 
 RULES = RuleTable[Rule]()

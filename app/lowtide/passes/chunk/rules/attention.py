@@ -1,8 +1,7 @@
 """Attention and its position embedding. `decompositions` makes more such nodes splittable."""
 
 from lowtide.graph.onnx.operators import RuleTable
-from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.rules.split import Link, Rule, Split, is_cut
+from lowtide.passes.chunk.rules.op import Link, Op, Rule, Split, is_cut, require
 
 RULES = RuleTable[Rule]()
 

@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 
 from lowtide.graph.onnx.traits import Trait
-from lowtide.passes.chunk.rules.op import Op, require
+from lowtide.passes.chunk.rules.op import Link, Op, Rule, Split, broadcast, require
 from lowtide.passes.chunk.rules.pointwise import elementwise
-from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
 
 
 def _by_rows(op: Op, axis: int) -> Split:

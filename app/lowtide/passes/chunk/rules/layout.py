@@ -5,8 +5,7 @@ from functools import partial
 
 from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.symbolic.dims import hint
-from lowtide.passes.chunk.rules.op import Blocked, Op, require
-from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast
+from lowtide.passes.chunk.rules.op import Blocked, Link, Op, Piece, Rule, Split, broadcast, require
 
 RULES = RuleTable[Rule]()
 

@@ -2,8 +2,7 @@
 
 from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import Trait
-from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split, broadcast, is_cut
+from lowtide.passes.chunk.rules.op import Link, Op, Piece, Rule, Split, broadcast, is_cut, require
 
 RULES = RuleTable[Rule]()
 

@@ -13,8 +13,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import Trait
-from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.rules.split import Link, Rule, Split, broadcast
+from lowtide.passes.chunk.rules.op import Link, Op, Rule, Split, broadcast, require
 from lowtide.passes.chunk.sizes import Extent
 
 RULES = RuleTable[Rule]()

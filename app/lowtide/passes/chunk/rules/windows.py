@@ -7,8 +7,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, RuleTable
 from lowtide.graph.onnx.symbolic.rules import is_past_the_end
-from lowtide.passes.chunk.rules.op import Op, require
-from lowtide.passes.chunk.rules.split import Link, Piece, Rule, Split
+from lowtide.passes.chunk.rules.op import Link, Op, Piece, Rule, Split, require
 from lowtide.passes.chunk.sizes import Extent
 
 RULES = RuleTable[Rule]()
