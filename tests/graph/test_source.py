@@ -57,6 +57,12 @@ def test_text_is_read_in_any_wrapper_and_encoding(tmp_path, wrapper, encoding):
     assert (graph.kind, graph.graph.outputs) == ("cost_graph", ("é",))
 
 
+@pytest.mark.parametrize("name", ["%1", "Ã", "ÉÈÀ", "/encoder/layer.0/MatMul_output_0"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "cp1252"])
+def test_names_need_not_look_like_any_language(tmp_path, name, encoding):
+    assert read(tmp_path, CSV.replace("é", name).encode(encoding)).graph.ids == (name,)
+
+
 @pytest.mark.parametrize(
     "title", ["缓冲区", "[export]", "<!-- list -->", '"nodes": 2', "Not found"]
 )
@@ -91,6 +97,7 @@ REFUSED = {
     "line 1, column 1, there is a comment": b"// exported today\n" + JSON.encode(),
     "nested deeper": b"[" * 100_000,
     "not valid UTF-16": CSV.encode("utf-16")[:-1],
+    "not valid UTF-8": CSV.encode("utf-8-sig") + "è,0,2,8".encode("cp1252"),
     "cut short": gzipped(CSV.encode())[:-9],
     "damaged": zipped({"a.csv": CSV})[:-9],
     "nested more": gzipped(gzipped(gzipped(gzipped(CSV.encode())))),

@@ -1,19 +1,15 @@
 """Text in the encodings that editors, shells and spreadsheets save."""
 
 import codecs
-import re
 from pathlib import Path
+
+import chardet
 
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-}
-_UNIT_BYTES = {"utf-16-le": 2, "utf-16-be": 2, "utf-32-le": 4, "utf-32-be": 4}
-_ASCII = re.compile(r"[\t-~]")
+_WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
+_ENCODINGS = ("utf-8", "utf-8-sig", *_WIDE, "cp1252")
 
 HEAD_BYTES = 4096
 
@@ -23,20 +19,9 @@ def head_of(path: Path) -> bytes:
         return file.read(HEAD_BYTES)
 
 
-def encoding_of(head: bytes) -> str:
-    """Without a byte-order mark, a wide encoding shows in that it makes most of the text ASCII."""
-    for name, marks in _MARKS.items():
-        if head.startswith(marks):
-            return name
-    for name, unit_bytes in _UNIT_BYTES.items():
-        if 2 * unit_bytes * len(_ASCII.findall(head.decode(name, "ignore"))) > len(head):
-            return name
-    return "utf-8"
-
-
 def text_of(head: bytes) -> str:
     """Good enough to tell what a file is."""
-    return head.decode(encoding_of(head), errors="replace").lstrip("\ufeff").lstrip()
+    return head.decode(_encoding_of(head), errors="replace").lstrip("\ufeff").lstrip()
 
 
 def read_text(path: Path) -> str:
@@ -46,16 +31,23 @@ def read_text(path: Path) -> str:
 
 def decoded(data: bytes) -> str:
     """Without its byte-order mark. What is not Unicode is read as Windows-1252."""
-    encoding = encoding_of(data[:HEAD_BYTES])
+    # chardet would pass over the mark of a damaged file, and all its names would be misread.
+    encoding = "utf-8" if data.startswith(codecs.BOM_UTF8) else _encoding_of(data)
     try:
-        return data.decode(encoding).lstrip("\ufeff").removesuffix("\x1a")
+        text = data.decode(encoding, "replace" if encoding == "cp1252" else "strict")
     except UnicodeDecodeError as error:
-        if encoding == "utf-8" and not data.startswith(codecs.BOM_UTF8):
-            return data.decode("cp1252", errors="replace")
         raise BadInput(
             f"The file is not valid {encoding.upper()} at byte {error.start}: it is damaged or "
             "cut short. Save it again as UTF-8."
         ) from error
+    return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _encoding_of(data: bytes) -> str:
+    found = chardet.detect(
+        data, max_bytes=limits.MOST_TEXT_BYTES, include_encodings=_ENCODINGS, compat_names=False
+    )
+    return found["encoding"] or "utf-8"
 
 
 def check_text_size(size_bytes: int) -> None:
