@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +36,17 @@ class CostGraph:
     """Each value's type and shape, where the graph comes from a model."""
     overwrites: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """For a value, the inputs of its node that it could be written over."""
+
+    @cached_property
+    def storage(self) -> Mapping[str, str]:
+        """For each value, the one whose bytes it uses. The caller's storage is left out."""
+        storage: dict[str, str] = {}
+        for name in (name for node in self.nodes for name in node.outputs):
+            if (base := self.values[name].alias_of) is None:
+                storage[name] = name
+            elif base in storage:
+                storage[name] = storage[base]
+        return storage
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from lowtide.contract.errors import LowtideError
 from lowtide.graph.buffers import Buffer, BufferList, peak_bytes
 from lowtide.graph.costs import CostGraph, Node
+from lowtide.graph.liveness import Instruction, interval_ends
 
 Schedule = tuple[str, ...]
 
@@ -30,29 +31,31 @@ def buffers_of(graph: CostGraph, schedule: Schedule) -> BufferList:
     A first copy has its value's name as its id; later ones add `#2`, `#3` and so on.
     """
     made: list[tuple[str, int]] = []
-    upper: dict[int | None, int] = {}
     # The row in `made` behind each value's latest copy, or None for the caller's storage.
     row_of: dict[str, int | None] = dict.fromkeys(graph.inputs)
 
-    def read(names: Iterable[str], step: int) -> None:
-        for name in names:
-            if name not in row_of:
-                raise InvalidSchedule(f"Step {step} reads {name!r} before it is made.")
-            upper[row_of[name]] = step + 1
+    def rows(names: Iterable[str], step: int) -> list[int | None]:
+        try:
+            return [row_of[name] for name in names]
+        except KeyError as name:
+            raise InvalidSchedule(f"Step {step} reads {name} before it is made.") from None
 
+    block = []
     for step, node in enumerate(_runs(graph, schedule)):
-        read(node.inputs, step)
+        uses, first_row = rows(node.inputs, step), len(made)
         for name in node.outputs:
             if (base := graph.values[name].alias_of) is None:
                 row_of[name] = len(made)
                 made.append((name, step))
             else:
                 row_of[name] = row_of[base]
-    read(graph.outputs, len(schedule) - 1)
+        block.append(Instruction(uses, range(first_row, len(made))))
+    ends = interval_ends([block], [()])
+    ends |= dict.fromkeys(rows(graph.outputs, len(block) - 1), len(block) - 1)
 
     ids = _copy_ids((name for name, _ in made), taken=graph.values)
     return BufferList.of(
-        Buffer(next(ids), step, upper.get(row, step + 1), graph.values[name].size_bytes)
+        Buffer(next(ids), step, ends.get(row, step) + 1, graph.values[name].size_bytes)
         for row, (name, step) in enumerate(made)
     )
 
@@ -66,14 +69,7 @@ def overhead(graph: CostGraph, schedule: Schedule) -> float:
 
 def floor(graph: CostGraph, *, in_place: bool = False) -> tuple[int, Node | None]:
     """The most bytes that one node needs live at once, and that node. No schedule goes lower."""
-    storage: dict[str, str] = {}
-    for node in graph.nodes:
-        for name in node.outputs:
-            base = graph.values[name].alias_of
-            if base is None:
-                storage[name] = name
-            elif base in storage:
-                storage[name] = storage[base]
+    storage = graph.storage
 
     def needed_bytes(node: Node) -> int:
         touched = {storage[name] for name in node.inputs + node.outputs if name in storage}

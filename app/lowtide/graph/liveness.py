@@ -31,11 +31,12 @@ Successors = Sequence[Sequence[int]]
 
 def live_outs(blocks: Sequence[Block[V]], successors: Successors) -> list[set[V]]:
     """What is live after each block. Blocks listed in running order settle in the fewest visits."""
-    effects = [_uses_and_defs(block) for block in blocks]
     predecessors: list[list[int]] = [[] for _ in blocks]
     for index, following in enumerate(successors):
         for successor in following:
             predecessors[successor].append(index)
+    # Nothing asks what is live into a block without predecessors, such as a whole straight line.
+    effects = [_uses_and_defs(block if predecessors[at] else ()) for at, block in enumerate(blocks)]
     live_in: list[set[V]] = [set() for _ in blocks]
     live_out = live_in.copy()
     pending = dict.fromkeys(range(len(blocks)))
@@ -69,13 +70,12 @@ def interval_ends(blocks: Sequence[Block[V]], successors: Successors) -> dict[V,
     That is where its live interval ends, as in linear-scan register allocation.
     """
     ends: dict[V, int] = {}
-    at = -1
+    start = 0
     for block, live_out in zip(blocks, live_outs(blocks, successors), strict=True):
-        for instruction in block:
-            at += 1
-            ends |= dict.fromkeys(instruction.uses, at)
+        ends |= {value: at for at, each in enumerate(block, start) for value in each.uses}
+        start += len(block)
         if block:
-            ends |= dict.fromkeys(live_out.difference(block[-1].defs), at)
+            ends |= dict.fromkeys(live_out.difference(block[-1].defs), start - 1)
     return ends
 
 

@@ -123,11 +123,5 @@ def _tasks(graph: CostGraph, order: Schedule, *, in_place: bool) -> list[Task]:
 
 def _blocks(graph: CostGraph) -> dict[str, Block]:
     """The storage behind each value, except the caller's."""
-    blocks: dict[str, Block] = {}
-    for name in (name for node in graph.nodes for name in node.outputs):
-        value = graph.values[name]
-        if value.alias_of is None:
-            blocks[name] = (len(blocks), value.size_bytes)
-        elif value.alias_of in blocks:
-            blocks[name] = blocks[value.alias_of]
-    return blocks
+    own = {name: (at, graph.values[name].size_bytes) for at, name in enumerate(graph.storage)}
+    return {name: own[owner] for name, owner in graph.storage.items()}
