@@ -13,8 +13,7 @@ from lowtide.graph.costs import CostGraph
 from lowtide.graph.formats.archives import unpack
 from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.formats.cost_json import read_cost_graph
-from lowtide.graph.formats.look_alikes import SAVED_MODEL, binary_look_alike
-from lowtide.graph.formats.recognition import kind_of
+from lowtide.graph.formats.recognition import SAVED_MODEL, binary_look_alike, kind_of
 from lowtide.graph.formats.text import head_of, read_text
 
 if TYPE_CHECKING:

@@ -21,8 +21,14 @@ from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import listing
-from lowtide.graph.formats.look_alikes import SEND, binary_look_alike, zip_look_alike
-from lowtide.graph.formats.recognition import kind_of, starts_as_onnx, starts_as_text_graph
+from lowtide.graph.formats.recognition import (
+    SEND,
+    binary_look_alike,
+    kind_of,
+    starts_as_onnx,
+    starts_as_text_graph,
+    zip_look_alike,
+)
 from lowtide.graph.formats.text import HEAD_BYTES, check_text_size, head_of, quoted
 
 _TEXT_SUFFIXES = (".json", ".csv", ".tsv")
@@ -104,7 +110,7 @@ def _unzip(path: Path, folder: Path) -> Path:
 
 
 def _members(archive: ZipFile) -> Members:
-    if not (members := files_of(archive)):
+    if not (members := _files_of(archive)):
         raise BadInput(f"The zip is empty. {SEND}")
     if not _named(members, ".onnx") and (found := zip_look_alike(members)):
         raise found.refusal()
@@ -205,7 +211,7 @@ def open_zip(path: Path) -> Iterator[ZipFile]:
         yield archive
 
 
-def files_of(archive: ZipFile) -> Members:
+def _files_of(archive: ZipFile) -> Members:
     """By a path that is safe to write to, without what file managers add."""
     members: Members = {}
     for member in archive.infolist():

@@ -1,7 +1,11 @@
 """Reads MiniMalloc's CSV: `id,lower,upper,size`, and its columns of constraints."""
 
+import csv
+import io
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +14,7 @@ from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import plain
 from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, Buffer, BufferList, Constraints, Gap
-from lowtide.graph.formats.cells import Notation, from_text, read_gaps
+from lowtide.graph.formats.cells import Notation, cell_readings, from_text, read_gaps
 from lowtide.graph.formats.columns import (
     BYTES,
     IN_BYTES,
@@ -20,13 +24,23 @@ from lowtide.graph.formats.columns import (
     agrees,
     is_comparable,
 )
-from lowtide.graph.formats.header import Header, best_header, checked_header
-from lowtide.graph.formats.look_alikes import SEND
-from lowtide.graph.formats.rows import hides_numbers, is_aside, is_bare_total, is_total, rows_of
+from lowtide.graph.formats.header import (
+    Header,
+    best_header,
+    checked_header,
+    is_comment,
+    stray_quote,
+)
+from lowtide.graph.formats.recognition import SEND
 from lowtide.graph.formats.text import quoted
 from lowtide.graph.formats.unread import objection
 
 _MAX_ALIGNMENT = 2**30
+_LINE_BREAK = re.compile(r"[\r\n]")
+_TOTAL = re.compile(
+    r"((grand|sub) ?-?)?(totals?|totale|totaal|sum|summe|somme|suma|gesamt|итого|合计|合計|합계)"
+    r"( (size|bytes))? ?:?"
+)
 
 
 class _Asked(NamedTuple):
@@ -45,20 +59,19 @@ class _RowReader:
     """Reads the rows of one file. A ValueError says what is wrong with a row."""
 
     def __init__(self, text: str, header: Header) -> None:
-        self._places = {name: column.at for name, column in header.columns.items()}
-        self._units = {n: header.unit_bytes(n) if n in IN_BYTES else 1 for n in self._places}
         self._columns = header.columns
+        self._units = {n: header.unit_bytes(n) if n in IN_BYTES else 1 for n in self._columns}
         self._duplicates = [
             (name, each)
             for name, read in header.columns.items()
             for each in header.titles
             if each.name == name and each != read and is_comparable(each, read)
         ]
-        self._past_end = header.past_end
-        self._has_constraints = any(name in self._places for name in OPTIONAL)
+        self._past_end = header.columns["upper"].past_end
+        self._has_constraints = any(name in self._columns for name in OPTIONAL)
 
         def number_cells() -> Iterator[str]:
-            for _, row in rows_of(text, header):
+            for _, row in _rows_of(text, header):
                 yield from (self._cell(row, name) for name in (*NUMBERS, *OPTIONAL[:3]))
 
         self._notation = Notation(header.delimiter, number_cells)
@@ -113,11 +126,8 @@ class _RowReader:
     def _unit_bytes(self, row: Sequence[str], column: str) -> int:
         """A `unit` column is that of the size. Whether it is of other columns too is not known."""
         titled = self._units[column]
-        if (
-            "unit" not in self._places
-            or column not in IN_BYTES
-            or not (unit := self._row_unit(row))
-        ):
+        unit = self._row_unit(row) if column in IN_BYTES and "unit" in self._columns else ""
+        if not unit:
             return titled
         if unit not in BYTES:
             raise ValueError(
@@ -136,23 +146,15 @@ class _RowReader:
         )
 
     def _cell(self, row: Sequence[str], column: str) -> str:
-        at = self._places.get(column, len(row))
-        return row[at] if at < len(row) else ""
+        return self._columns[column].cell(row) if column in self._columns else ""
 
     def _number(self, row: Sequence[str], column: str) -> int:
-        if (at := self._places[column]) >= len(row):
+        if (at := self._columns[column].at) >= len(row):
             raise ValueError(
                 f"the row {quoted(' '.join(row))} ends before its {column}. "
                 "Check that the file is not cut short, and start any note with #"
             )
-        unit_bytes = self._unit_bytes(row, column)
-        try:
-            return self._notation.whole_number(row[at], unit_bytes)
-        except BadInput:
-            raise
-        except ValueError as error:
-            cell = quoted(row[at].strip())
-            raise ValueError(f"{column} {cell} {error}. Write it in plain digits") from error
+        return self._notation.whole_number(column, row[at], self._unit_bytes(row, column))
 
 
 def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
@@ -164,7 +166,7 @@ def read_buffers(text: str) -> tuple[BufferList, tuple[str, ...]]:
         raise BadInput("The buffer list has a header but no buffers. Add a row for each buffer.")
     if _sums_sizes(buffers):
         name = quoted(buffers[-1].id)
-        if _sums_the_rest(buffers, asked, header.past_end):
+        if _sums_the_rest(buffers, asked, header.columns["upper"].past_end):
             del buffers[-1], asked[-1]
             warnings.append(f"The last row, {name}, sums the others and is left out.")
         else:
@@ -197,7 +199,7 @@ def _read_rows(text: str, header: Header) -> tuple[list[Buffer], list[_Asked], l
     buffers: dict[str, Buffer] = {}
     every_asked = []
     totals = []
-    for line, row in rows_of(text, header):
+    for line, row in _rows_of(text, header):
         try:
             buffer, asked = read(row)
             if buffers.setdefault(buffer.id, buffer) is not buffer:
@@ -206,14 +208,14 @@ def _read_rows(text: str, header: Header) -> tuple[list[Buffer], list[_Asked], l
         except BadInput:
             raise
         except ValueError as error:
-            if hides_numbers(row, header):
+            if _hides_numbers(row, header):
                 raise BadInput(
                     f"Line {line} of the buffer list looks like a buffer with stray quotes. "
                     "Remove the quotes, or the line."
                 ) from error
-            if is_bare_total(row, header):
+            if _is_bare_total(row, header):
                 totals.append(line)
-            elif not is_aside(row, header):
+            elif not _is_aside(row, header):
                 is_quoted = any(header.delimiter in cell or "\n" in cell for cell in row)
                 hint = " Or look for a stray quote." if is_quoted else ""
                 raise BadInput(f"Line {line} of the buffer list: {error}.{hint}") from error
@@ -221,9 +223,97 @@ def _read_rows(text: str, header: Header) -> tuple[list[Buffer], list[_Asked], l
     return list(buffers.values()), every_asked, warnings
 
 
+def _rows_of(text: str, header: Header) -> Iterator[tuple[int, list[str]]]:
+    """Each row that says anything, with the number of the line on which it starts."""
+    taken: list[str] = []
+
+    def lines() -> Iterator[str]:
+        """The last is an empty one, which a cell takes in only if its quote is never closed."""
+        for each in chain(islice(io.StringIO(text, newline=""), header.line, None), [""]):
+            taken.append(each)
+            yield each
+
+    width = len(header.titles)
+    titled = max(title.at for title in header.titles if title.word) + 1
+    line = header.line + 1
+    try:
+        for row in csv.reader(lines(), delimiter=header.delimiter, skipinitialspace=True):
+            if len(taken) > 1:
+                _check_quotes(row, taken, header, line)
+            if (len(row) > width or any(row[titled:])) and not is_comment(row):
+                _check_width(row, header, line)
+            if "".join(row).strip():
+                yield line, row
+            line += len(taken)
+            taken.clear()
+    except csv.Error as error:
+        raise BadInput(
+            f"Line {line} of the buffer list is not CSV ({error}). Look for a stray quote in it."
+        ) from error
+
+
+def _is_aside(row: Sequence[str], header: Header) -> bool:
+    """For a row that is no buffer: a comment, or the header again, as where files were joined."""
+    return (is_comment(row) and not header.has_numbers(row)) or header.is_repeated_by(row)
+
+
+def _is_bare_total(row: Sequence[str], header: Header) -> bool:
+    """It says so, and has no step at which a buffer could start or end."""
+    lower, upper, _ = header.number_cells(row)
+    return not (cell_readings(lower) or cell_readings(upper)) and any(map(_is_total, row))
+
+
+def _hides_numbers(row: Sequence[str], header: Header) -> bool:
+    """Stray quotes around a buffer's numbers can make it pass for a comment or a total."""
+    bare = (cell.replace('"', "") for cell in row)
+    split = ([cell] if cell_readings(cell) else cell.split(header.delimiter) for cell in bare)
+    return not header.has_numbers(row) and header.has_numbers([*chain.from_iterable(split)])
+
+
+def _is_total(label: str) -> bool:
+    return _TOTAL.fullmatch(plain(label)) is not None
+
+
+def _check_quotes(row: Sequence[str], lines: Sequence[str], header: Header, line: int) -> None:
+    """A name or a note may go on over `lines`, but two stray quotes make valid CSV too.
+
+    They show in that more of the lines read as buffers than the one that the row may be.
+    """
+    is_buffer = header.has_numbers(row)
+    is_unclosed = not lines[-1]
+    holds_cells = any(header.delimiter in cell and _LINE_BREAK.search(cell) for cell in row)
+    if is_buffer and len(row) == len(header.titles) and not (holds_cells or is_unclosed):
+        return
+    buffers = (number for number, each in enumerate(lines, line) if header.reads_as_buffer(each))
+    found = list(islice(buffers, 2))
+    if len(found) > is_buffer and found[-1] > line:
+        raise stray_quote(line, found[-1])
+    if is_unclosed and header.delimiter in row[-1] and not is_comment(row):
+        raise BadInput(f"A quote on line {line} of the buffer list is never closed. Remove it.")
+
+
+def _check_width(row: Sequence[str], header: Header, line: int) -> None:
+    """An unquoted 1,024 must not pass as 1, with its other digits in a column that is ignored."""
+    width = len(header.titles)
+    if "".join(row[width:]).strip():
+        raise BadInput(
+            f"Line {line} of the buffer list has more cells than the header's {width}: "
+            f"{quoted(header.delimiter.join(row))}. Quote cells that contain {header.delimiter!r}."
+        )
+    read = {header.columns[name].at for name in (*NUMBERS, *OPTIONAL) if name in header.columns}
+    for at in read if header.delimiter in ", " else ():
+        is_spare = len(row) > width or (at + 1 < width and not header.titles[at + 1].word)
+        number = header.delimiter.join(row[at : at + 2])
+        if is_spare and at + 1 not in read and re.fullmatch(r"[1-9]\d{0,2}[, ]\d{3}", number):
+            raise BadInput(
+                f"On line {line} of the buffer list, {number} could be one number or two cells. "
+                "Write it in plain digits, or give every column a name."
+            )
+
+
 def _check_unread(text: str, header: Header) -> None:
     cells: dict[Column, set[str]] = {column: set() for column in header.unread}
-    for _, row in rows_of(text, header) if cells else ():
+    for _, row in _rows_of(text, header) if cells else ():
         if header.has_numbers(row):
             for column, seen in cells.items():
                 seen.add(from_text(column.cell(row)))
@@ -234,7 +324,7 @@ def _check_unread(text: str, header: Header) -> None:
 
 def _sums_sizes(buffers: list[Buffer]) -> bool:
     last = buffers[-1]
-    return len(buffers) > 2 and is_total(last.id) and 2 * last.size == sum(b.size for b in buffers)
+    return len(buffers) > 2 and _is_total(last.id) and 2 * last.size == sum(b.size for b in buffers)
 
 
 def _sums_the_rest(buffers: list[Buffer], asked: list[_Asked], past_end: int) -> bool:

@@ -28,27 +28,29 @@ class Notation:
     delimiter: str
     every_cell: Callable[[], Iterable[str]]
 
-    def whole_number(self, cell: str, unit: int = 1) -> int:
+    def whole_number(self, title: str, cell: str, unit: int) -> int:
         """Read `1024`, `1,024`, `1024.0` or `1.024E+03`; else a ValueError says why not."""
         if (digits := cell.strip().removesuffix(".0")).isdecimal() and len(cell) < 19 and unit == 1:
             return int(digits)
-        number = self._number(cell, unit) * unit
-        if abs(number) > _MAX_MAGNITUDE:
-            raise ValueError("is too large")
-        if number != int(number):
-            raise ValueError(f"is not a whole number{'' if unit == 1 else ' of bytes'}")
-        return int(number)
 
-    def _number(self, cell: str, unit: int) -> Decimal:
+        def refusal(fault: str) -> ValueError:
+            return ValueError(f"{title} {quoted(cell.strip())} {fault}. Write it in plain digits")
+
         if not (values := cell_readings(cell)):
-            raise ValueError("is not a whole number" if cell.strip() else "is empty")
+            raise refusal("is not a whole number" if cell.strip() else "is empty")
         if (match := _SCIENTIFIC.search(cell)) and int(match[2]) > len(match[1]):
-            raise ValueError("may have been rounded by a spreadsheet, which drops digits")
+            raise refusal("may have been rounded by a spreadsheet, which drops digits")
         if len(set(values.values())) == 1:
-            return next(iter(values.values()))
-        if len(marks := self._decimal_marks(cell, unit)) == 1:
-            return values[min(marks)]
-        raise ValueError("could have decimals or a thousands separator, and the file doesn't tell")
+            number = next(iter(values.values())) * unit
+        elif len(marks := self._decimal_marks(cell, unit)) == 1:
+            number = values[min(marks)] * unit
+        else:
+            raise refusal("could have decimals or a thousands separator, and the file doesn't tell")
+        if abs(number) > _MAX_MAGNITUDE:
+            raise refusal("is too large")
+        if number != int(number):
+            raise refusal(f"is not a whole number{'' if unit == 1 else ' of bytes'}")
+        return int(number)
 
     def _decimal_marks(self, cell: str, unit: int) -> set[str]:
         if self._shown_marks or unit > 1:

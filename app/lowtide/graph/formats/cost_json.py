@@ -4,14 +4,14 @@ import json
 import re
 import reprlib
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictBool, ValidationError
-from pydantic_core import ErrorDetails, PydanticCustomError
+from pydantic_core import ErrorDetails
 
 from lowtide.contract import limits
 from lowtide.contract.documents import load_json
@@ -21,7 +21,7 @@ from lowtide.contract.wording import listing
 from lowtide.graph.buffers import MAX_TOTAL_BYTES
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.formats import unread
-from lowtide.graph.formats.look_alikes import SEND
+from lowtide.graph.formats.recognition import SEND
 from lowtide.graph.formats.text import quoted
 
 COST_GRAPH_VERSION = 1
@@ -44,7 +44,7 @@ _Names = Annotated[list[_Name], Field(fail_fast=True)]
 
 def _not_a_flag(value: object) -> object:
     if isinstance(value, bool):
-        raise PydanticCustomError("number_type", "Input should be a number")
+        raise ValueError("Input should be a number")
     return value
 
 
@@ -86,15 +86,13 @@ def read_cost_graph(text: str) -> tuple[CostGraph, tuple[str, ...]]:
     """A graph that obeys every rule of the format, and warnings about what was passed over."""
     document = _document(_parse(text))
     given = _graph(document)
-    check_references(given)
-    graph = in_runnable_order(given)
+    _check_references(given)
+    graph = _in_runnable_order(given)
     _check_views(document, graph)
-    _check_unknown_fields(document)
+    _check_other_sizes(document)
     warnings = []
-    if unknown := _unknown_fields(document):
-        warnings.append(
-            f"Unknown fields are ignored: {listing([quoted(name) for name in unknown])}."
-        )
+    if ignored := [quoted(field) for field in _ignored_fields(document)]:
+        warnings.append(f"Unknown fields are ignored: {listing(ignored)}.")
     if graph.nodes != given.nodes:
         warnings.append("The nodes are not listed in a runnable order. The baseline sorts them.")
     return graph, tuple(warnings)
@@ -107,7 +105,7 @@ def write_cost_graph(graph: CostGraph, schedule: Sequence[str], path: Path) -> N
         for name, value in graph.values.items()
     }
     document = {
-        "version": 1,
+        "version": COST_GRAPH_VERSION,
         "inputs": graph.inputs,
         "outputs": graph.outputs,
         "values": values,
@@ -183,22 +181,16 @@ def _check_views(document: _Graph, graph: CostGraph) -> None:
                 f"The input {quoted(name)} is an alias of {quoted(base)}, which is no input. "
                 'Remove its "alias_of", or let a node make it.'
             )
-    storage_bytes: dict[str, int] = {}
-    for name in (name for node in graph.nodes for name in node.outputs):
-        value = document.values[name]
-        if value.alias_of is None:
-            storage_bytes[name] = value.bytes or 0
-        elif value.alias_of in storage_bytes:
-            storage_bytes[name] = storage_bytes[value.alias_of]
-            if (value.bytes or 0) > storage_bytes[name]:
-                raise BadInput(
-                    f"Value {quoted(name)} has {value.bytes} bytes, but is an alias of storage "
-                    f'that has {storage_bytes[name]}. Remove its "bytes" if it is a view, and else '
-                    'its "alias_of".'
-                )
+    for name, owner in graph.storage.items():
+        view_bytes, storage_bytes = document.values[name].bytes or 0, graph.values[owner].size_bytes
+        if view_bytes > storage_bytes:
+            raise BadInput(
+                f"Value {quoted(name)} has {view_bytes} bytes, but is an alias of storage that has "
+                f'{storage_bytes}. Remove its "bytes" if it is a view, and else its "alias_of".'
+            )
 
 
-def _check_unknown_fields(document: _Graph) -> None:
+def _check_other_sizes(document: _Graph) -> None:
     for name, value in document.values.items():
         for field, given in (value.model_extra or {}).items():
             if _SIZE_FIELD.fullmatch(unread.words(field)) and _is_other_size(given, value.bytes):
@@ -206,9 +198,6 @@ def _check_unknown_fields(document: _Graph) -> None:
                     f'Value {quoted(name)} has "bytes" {value.bytes} and {quoted(field)} '
                     f"{given!r:.40}, which disagree. Remove the one that is not meant."
                 )
-    _check_unread([document], unread.OF_GRAPHS, ())
-    _check_unread(document.values.values(), unread.OF_VALUES, ("alias_of",))
-    _check_unread(document.nodes, unread.OF_NODES, ("recompute", "after"))
 
 
 def _is_other_size(given: object, size_bytes: int | None) -> bool:
@@ -220,25 +209,27 @@ def _is_other_size(given: object, size_bytes: int | None) -> bool:
     return True
 
 
-def _check_unread(
-    records: Iterable[_Record], rules: Sequence[unread.Rule], optional: Sequence[str]
-) -> None:
-    given = defaultdict(set)
-    for record in records:
-        for field, value in (record.model_extra or {}).items():
-            given[field].add(value if isinstance(value, str) else reprlib.repr(value))
-    for field, values in given.items():
-        rule = unread.rule_for(field, rules, optional)
-        if rule and (reason := unread.objection(rule, values)):
-            raise BadInput(f"The cost graph's field {quoted(field)} {reason}.")
+def _ignored_fields(document: _Graph) -> list[str]:
+    """The unknown ones. One that would change the answer is refused."""
+    ignored: set[str] = set()
+    for records, rules, optional in (
+        ([document], unread.OF_GRAPHS, ()),
+        (document.values.values(), unread.OF_VALUES, ("alias_of",)),
+        (document.nodes, unread.OF_NODES, ("recompute", "after")),
+    ):
+        given = defaultdict(set)
+        for record in records:
+            for field, value in (record.model_extra or {}).items():
+                given[field].add(value if isinstance(value, str) else reprlib.repr(value))
+        for field, values in given.items():
+            rule = unread.rule_for(field, rules, optional)
+            if rule and (reason := unread.objection(rule, values)):
+                raise BadInput(f"The cost graph's field {quoted(field)} {reason}.")
+        ignored.update(given)
+    return sorted(ignored)
 
 
-def _unknown_fields(document: _Graph) -> list[str]:
-    records = (document, *document.nodes, *document.values.values())
-    return sorted({field for record in records for field in record.model_extra or ()})
-
-
-def check_references(graph: CostGraph) -> None:
+def _check_references(graph: CostGraph) -> None:
     """Every name means one thing, and everything that is named exists."""
     nodes: set[str] = set()
     available = set(graph.inputs)
@@ -256,7 +247,7 @@ def check_references(graph: CostGraph) -> None:
         raise BadInput("The values' sizes add up to more than 64 PiB. Give sizes in bytes.")
 
 
-def in_runnable_order(graph: CostGraph) -> CostGraph:
+def _in_runnable_order(graph: CostGraph) -> CostGraph:
     """The listed order, with any node that is needed early moved ahead of what needs it."""
     nodes = {node.name: node for node in graph.nodes}
     maker = {value: node.name for node in graph.nodes for value in node.outputs}

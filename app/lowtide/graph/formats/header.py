@@ -57,10 +57,6 @@ class Header:
         others = (each for each in self.titles if each.word and not each.name)
         return {each: rule for each in others if (rule := rule_for(each.word, rules, OPTIONAL))}
 
-    @property
-    def past_end(self) -> int:
-        return self.columns["upper"].past_end
-
     def unit_bytes(self, name: str) -> int:
         if (unit := self.columns[name].unit) not in BYTES:
             raise BadInput(

@@ -16,7 +16,7 @@ from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing, suggestion
 from lowtide.graph.formats.archives import DAMAGE, is_common, is_litter, open_zip
-from lowtide.graph.formats.look_alikes import (
+from lowtide.graph.formats.recognition import (
     LookAlike,
     binary_look_alike,
     refuse_failed_download,

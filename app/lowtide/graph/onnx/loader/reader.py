@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from lowtide.contract.errors import BadInput
 from lowtide.files.protobuf import Field, fields
-from lowtide.graph.formats.look_alikes import refuse_failed_download
+from lowtide.graph.formats.recognition import refuse_failed_download
 from lowtide.graph.formats.text import head_of
 from lowtide.graph.onnx.loader.expansion import check_expansion
 from lowtide.graph.onnx.loader.repairs import repair
