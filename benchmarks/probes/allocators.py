@@ -16,8 +16,7 @@ from lowtide.graph.buffers import BufferList
 from lowtide.graph.formats.buffer_csv import read_buffers
 from lowtide.graph.plans import Plan, validate
 from lowtide.passes.pack import pack, warm_up_packing
-from lowtide.solvers.deadline import NEVER
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Effort
 
 Place = Callable[[], list[int]]
 

@@ -32,8 +32,7 @@ from lowtide.passes.order import best_order
 from lowtide.passes.pack import pack
 from lowtide.passes.pin import pin
 from lowtide.passes.release import release
-from lowtide.solvers.deadline import NEVER
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Effort
 
 _NO_LIMITS = Limits({"long_term": None, "short_term": None}, None, math.inf, NEVER)
 

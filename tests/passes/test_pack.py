@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from lowtide.graph.buffers import Buffer, BufferList, Constraints
 from lowtide.graph.plans import Plan, validate
 from lowtide.passes.pack import pack, pool
-from lowtide.solvers.deadline import NEVER, Deadline
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Deadline, Effort
 from tests.graph.constrained import clashes, constrained_list, smallest_by_brute_force
 from tests.graph.examples import buffer_lists, overlaps, seeded
 

@@ -17,7 +17,7 @@ from lowtide.passes import pin as pin_module
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import peak_in, pin, runtime_order
 from lowtide.runtime.ort.session import Session
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 from tests.onnx_models import Sketch, assert_same_answers
 from tests.passes.branchy_models import WIDTH, feeds, loaded, long_lived, recomputing, running_sum
 

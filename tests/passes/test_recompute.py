@@ -9,8 +9,7 @@ from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.graph.lifetimes import buffers_of, listed, overhead
 from lowtide.passes.recompute import search_schedule
-from lowtide.solvers.deadline import NEVER, Deadline
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Deadline, Effort
 from tests.graph.examples import cost_graphs, seeded, training_chain
 
 CHAIN = training_chain(36)

@@ -12,8 +12,7 @@ from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.passes.order import best_order
 from lowtide.passes.recompute import search_schedule
 from lowtide.solvers import order_heuristics
-from lowtide.solvers.deadline import Deadline
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import Deadline, Effort
 from lowtide.solvers.packing.exact import restarts
 from lowtide.solvers.recompute import anneal, greedy, maxflow
 from tests.graph.examples import training_chain

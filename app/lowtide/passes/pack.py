@@ -23,13 +23,13 @@ from lowtide.graph.buffers import MAX_TOTAL_BYTES, NO_OFFSET, BufferList, peak_b
 from lowtide.graph.plans import InvalidPlan, Plan, validate
 from lowtide.passes.base import Applied, Constraints, FixedPass, Pass, Proposal
 from lowtide.passes.program import Program
-from lowtide.solvers.deadline import NEVER
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Effort
 from lowtide.solvers.jit import Ints
-from lowtide.solvers.packing import exact, portfolio
-from lowtide.solvers.packing.best_fit import best_fit
+from lowtide.solvers.packing import portfolio
 from lowtide.solvers.packing.constrained import portfolio as constrained_portfolio
 from lowtide.solvers.packing.constrained.layout import Layout, least_bytes
+from lowtide.solvers.packing.exact import restarts
+from lowtide.solvers.packing.greedy import best_fit
 from lowtide.solvers.packing.greedy import pool as pool_by_size
 from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
 from lowtide.solvers.packing.skyline import skyline
@@ -108,7 +108,7 @@ def warm_up_packing(*, constrained: bool) -> None:
     first = np.zeros(1, dtype=np.int64)
     for packer in (skyline, best_fit):
         packer(Problem(lower=first, upper=first + 1, size=first + 1), first, 2, NEVER)
-    exact.warm_up()
+    restarts.warm_up()
     if constrained:
         constrained_portfolio.warm_up()
 

@@ -44,7 +44,7 @@ from lowtide.passes.control_deps import (
     with_control_deps,
 )
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
-from lowtide.solvers.deadline import NEVER, Deadline
+from lowtide.solvers.effort import NEVER, Deadline
 from lowtide.solvers.walks import post_order
 
 LEAST_OPSET = 7

@@ -24,8 +24,7 @@ from lowtide.graph.costs import CostGraph
 from lowtide.graph.source import Source, read_source
 from lowtide.pipeline.stages import StageRecord
 from lowtide.pipeline.strategy import Traits, compile_strategy
-from lowtide.solvers.deadline import Deadline
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import Deadline, Effort
 
 _ONNX_OPTIONS = {
     "target",

@@ -19,7 +19,7 @@ from lowtide.solvers.dataflow import (
     row_numbers,
     rows_of,
 )
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Ints
 from lowtide.solvers.walks import post_order
 

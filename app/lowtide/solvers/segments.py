@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 
 Block = tuple[int, int]
 """A piece of storage, by number, and its bytes."""

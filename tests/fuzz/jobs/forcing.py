@@ -32,8 +32,7 @@ from lowtide.pipeline.onnx.transforms import split
 from lowtide.runtime.ort import meters, session, wire
 from lowtide.runtime.ort.child import Host
 from lowtide.runtime.ort.failures import reported
-from lowtide.solvers.deadline import NEVER
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Effort
 
 _UNCHECKED = Verification(status="skipped", reason="The fuzzer judges the result.")
 _POLICIES = 3

@@ -9,7 +9,7 @@ from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.chunk.candidates import Chunker
 from lowtide.passes.chunk.sizes import Sizes
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 from tests.onnx_models import Sketch, assert_same_answers, saved, session
 
 MICROSOFT = "com.microsoft"

@@ -11,7 +11,7 @@ from lowtide.passes.chunk.planner import plan_loops
 from lowtide.passes.chunk.prepare import prepared
 from lowtide.passes.chunk.rewrite import rewrite
 from lowtide.passes.chunk.scope import Scope
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 from tests.passes.chunk.random_graphs import flat_feed_forward, image_network, token_network
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
 

@@ -16,7 +16,7 @@ from lowtide.passes.chunk.plan import Policy
 from lowtide.passes.chunk.planner import PlanningMemo, plan_loops
 from lowtide.passes.chunk.rewrite import LoopWriter, rewrite
 from lowtide.passes.chunk.scope import Scope
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 from tests.passes.chunk.random_graphs import repeating_network
 from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
 

@@ -10,7 +10,7 @@ from lowtide.passes.chunk.rewrite import rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sliding_window import with_sliding_window
 from lowtide.passes.chunk.small_trips import with_short_steps, written_again
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
 
 

@@ -24,7 +24,7 @@ from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.fuse.codegen import write_model
 from lowtide.passes.fuse.fusion import flatten, fuse
 from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 
 HEADER = '<ir_version: 10, opset_import: ["": 18, "own": 1]>\n'
 OWN = '<domain: "own", opset_import: ["": 18]>\n'

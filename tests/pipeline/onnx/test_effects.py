@@ -21,7 +21,7 @@ from lowtide.passes.fuse.recompute import Cloner, Limits, recompute_edges
 from lowtide.passes.order import best_order
 from lowtide.passes.pin import pin
 from lowtide.passes.simplify import simplify
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 from tests.onnx_models import Sketch, saved
 from tests.passes.branchy_models import WIDTH, loaded, recomputing
 

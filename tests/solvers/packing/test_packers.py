@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lowtide.graph.buffers import BufferList
-from lowtide.solvers.deadline import NEVER, Deadline
-from lowtide.solvers.packing.best_fit import best_fit
+from lowtide.solvers.effort import NEVER, Deadline
+from lowtide.solvers.packing.greedy import best_fit
 from lowtide.solvers.packing.problem import Problem
 from lowtide.solvers.packing.skyline import skyline
 from tests.graph.examples import buffer_lists, overlaps, seeded

@@ -22,7 +22,7 @@ from lowtide.passes.chunk.rewrite import Rewrite, rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.onnx_program import LoopSummary
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 
 _MOST_EFFORT = 1_000_000
 """About two seconds. A search that has found nothing yet may spend `_PATIENCE` times as much."""

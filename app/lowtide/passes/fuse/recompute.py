@@ -21,7 +21,7 @@ from lowtide.graph.onnx.structure import FreshNames, name_of
 from lowtide.passes.control_deps import CONTROL_DEP_TYPES, needed_for_inference, proven_lengths
 from lowtide.passes.fuse.fusion import FlatModel
 from lowtide.passes.fuse.kernel_graph import Kernel, KernelGraph, Op
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 
 _ORDERABLE_TYPES = CONTROL_DEP_TYPES | {ir.DataType.FLOAT16}
 

@@ -22,7 +22,7 @@ from lowtide.pipeline.search import Search
 from lowtide.pipeline.solve import Solution
 from lowtide.report.advice import budget_flag
 from lowtide.runtime.ort.failures import RunFailed
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.targets.base import Goal, Metrics
 from lowtide.targets.onnxruntime.latency import small_overhead
 

@@ -25,7 +25,7 @@ from lowtide.runtime.executor.memory import POISON, Arena, Memory, Slot, allocat
 from lowtide.runtime.executor.operators import Library, Operation
 from lowtide.runtime.executor.planner import planned
 from lowtide.runtime.kernels.call import Array, Call, Kernel
-from lowtide.solvers.deadline import NEVER, Deadline
+from lowtide.solvers.effort import NEVER, Deadline
 
 
 class Executor:

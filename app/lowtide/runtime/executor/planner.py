@@ -12,8 +12,7 @@ from lowtide.graph.onnx.operators import KERNEL_DOMAIN, is_operator
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.plans import Plan, validate
-from lowtide.solvers.deadline import NEVER
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Effort
 from lowtide.solvers.jit import Ints
 from lowtide.solvers.packing.greedy import first_packing, other_packings
 from lowtide.solvers.packing.problem import Problem, arena_bytes, load_bytes

@@ -15,8 +15,7 @@ from itertools import count
 
 import numpy as np
 
-from lowtide.solvers.deadline import Deadline
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import Deadline, Effort
 from lowtide.solvers.jit import Floats, Ints
 from lowtide.solvers.packing.problem import NO_LIMIT, Problem, arena_bytes
 

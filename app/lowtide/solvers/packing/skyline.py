@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Ints, compiled
 from lowtide.solvers.packing.problem import Problem, leaf_count
 

@@ -12,19 +12,24 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowtide.solvers.dataflow import NONE
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Floats, Ints, compiled, inner
-from lowtide.solvers.recompute.edits import EDITS, Move, blank_move, commit, excess_change, undo
 from lowtide.solvers.recompute.moves import propose
 from lowtide.solvers.recompute.problem import Problem, Solution
 from lowtide.solvers.recompute.slots import (
+    EDITS,
     SPACING,
     Graph,
+    Move,
     Slots,
     added_excess,
+    blank_move,
     blank_slots,
+    commit,
+    excess_change,
     find_peak,
     lay_out,
+    undo,
 )
 from lowtide.solvers.rng import Rng, uniform
 
@@ -36,7 +41,6 @@ _LEAST_EPOCHS = 40
 _WEIGHT_STEP = 1.15
 _COOLING = 0.05
 """The last temperature of a round, as a share of its first."""
-_ADDING_SHARE = 0.15
 _AIM_LOWER = 0.004
 """With no budget in reach, the share below the best peak so far to aim for."""
 
@@ -124,8 +128,8 @@ def _try_moves(
     cost, excess, peak_slot = epoch[_EXTRA_COST], epoch[_EXCESS], 0
     for number in range(moves):
         if number % _MOVES_PER_PEAK == 0:
-            peak_slot = find_peak(slots.profile)[1]
-        accepted = propose(graph, slots, move, rng, peak_slot, _ADDING_SHARE)
+            peak_slot = find_peak(slots.profile)
+        accepted = propose(graph, slots, move, rng, peak_slot)
         if accepted:
             added_cost = _added_cost(graph, move)
             allowed = -epoch[_TEMPERATURE] * math.log(1 - uniform(rng)) - added_cost

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 
 from lowtide.solvers.dataflow import Dataflow, reads_of, row_numbers
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Flags, Ints, compiled
 from lowtide.solvers.recompute.cuts import Moment
 

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from lowtide.solvers.dataflow import Dataflow, reads_of, row_numbers, trace
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Flags, Floats, Ints, compiled
 from lowtide.solvers.recompute.maxflow import SINK, SOURCE, Network, min_cut, network_of
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Flags, Floats, Ints, compiled, inner
 
 SOURCE, SINK = 0, 1

@@ -6,24 +6,31 @@ lifetimes along. So each move may take a chain of nodes with it.
 
 from lowtide.solvers.dataflow import NONE
 from lowtide.solvers.jit import inner
-from lowtide.solvers.recompute.edits import EDITS, MOST_EDITS, Move, insert, remove
-from lowtide.solvers.recompute.slots import SPACING, Graph, Slots
+from lowtide.solvers.recompute.slots import (
+    EDITS,
+    MOST_EDITS,
+    SPACING,
+    Graph,
+    Move,
+    Slots,
+    insert,
+    remove,
+)
 from lowtide.solvers.rng import Rng, randrange, uniform
 
+_ADDING_SHARE = 0.15
+"""Of the moves, those that add a run. As many take one away."""
 _NEAR_SLOTS = 24 * SPACING
 _MOST_DRAWS = 12
 """Draws to find a value that waits over the peak, or a node that runs twice."""
 
 
 @inner
-def propose(
-    graph: Graph, slots: Slots, move: Move, rng: Rng, peak_slot: int, adding: float
-) -> bool:
-    """`adding` is the share of moves that add a run. As many take one away."""
+def propose(graph: Graph, slots: Slots, move: Move, rng: Rng, peak_slot: int) -> bool:
     kind = uniform(rng)
-    if kind < adding:
+    if kind < _ADDING_SHARE:
         valid = _add_run(graph, slots, move, rng, peak_slot)
-    elif kind < 2 * adding:
+    elif kind < 2 * _ADDING_SHARE:
         valid = _drop_run(graph, slots, move, rng)
     else:
         valid = _shift_run(graph, slots, move, rng)

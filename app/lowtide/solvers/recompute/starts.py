@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Ints
 from lowtide.solvers.recompute.cuts import PeakCut
 from lowtide.solvers.recompute.greedy import greedy

@@ -6,9 +6,8 @@ from itertools import combinations, permutations
 import numpy as np
 import pytest
 
-from lowtide.solvers.deadline import Deadline
-from lowtide.solvers.effort import Effort
-from lowtide.solvers.packing.exact import tighten
+from lowtide.solvers.effort import Deadline, Effort
+from lowtide.solvers.packing.exact.restarts import tighten
 from lowtide.solvers.packing.problem import Problem
 
 

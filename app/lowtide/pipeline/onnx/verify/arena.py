@@ -13,7 +13,7 @@ from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.room import room_bytes
-from lowtide.solvers.deadline import NEVER, Deadline
+from lowtide.solvers.effort import NEVER, Deadline
 
 _MOST_FLOPS = 3e11
 _MOST_SECONDS = 20.0

@@ -20,7 +20,7 @@ from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
 from lowtide.pipeline.onnx.verify.differences import EnvOf, Pair, differences
 from lowtide.runtime.ort.failures import RunFailed, TooLarge
 from lowtide.runtime.ort.loader import Loader
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 
 _LEAST_CUT_LENGTH = 4
 _MOST_SECONDS = 60.0

@@ -17,7 +17,7 @@ from lowtide.runtime.executor import Executor, unplanned
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.session import Footprint, Session
-from lowtide.solvers.deadline import NEVER, Deadline
+from lowtide.solvers.effort import NEVER, Deadline
 
 Outputs = dict[str, Any]
 Answers = Generator[Outputs | RunFailed]

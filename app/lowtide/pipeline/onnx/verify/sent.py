@@ -22,7 +22,7 @@ from lowtide.pipeline.onnx.verify.checks import is_scaled_down, loader_for, veri
 from lowtide.pipeline.onnx.verify.regions import verify_regions
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.loader import Loader
-from lowtide.solvers.deadline import NEVER
+from lowtide.solvers.effort import NEVER
 
 _EXECUTOR_SECONDS = 20.0
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lowtide.solvers.deadline import Deadline
+from lowtide.solvers.effort import Deadline
 from lowtide.solvers.jit import Ints, compiled, inner
 from lowtide.solvers.packing.constrained.layout import FREE, Layout, aligned, fixed_first, owners
 from lowtide.solvers.packing.problem import leaf_count

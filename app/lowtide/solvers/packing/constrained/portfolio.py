@@ -11,8 +11,7 @@ from itertools import count
 
 import numpy as np
 
-from lowtide.solvers.deadline import NEVER
-from lowtide.solvers.effort import Effort
+from lowtide.solvers.effort import NEVER, Effort
 from lowtide.solvers.jit import Ints
 from lowtide.solvers.packing.constrained import search
 from lowtide.solvers.packing.constrained.greedy import first_fit, stack

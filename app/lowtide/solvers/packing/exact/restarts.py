@@ -126,12 +126,11 @@ class _Worker:
         aim = 0.0 if incumbent.enough >= incumbent.least and turn % 8 else _AIMS[turn % len(_AIMS)]
         capacity = low + int(aim * (incumbent.arena - 1 - low))
         self._failures = 1 + _FAILURE_DECAY * (self._failures - 1)
-        priority, weights = (
-            self._priorities[turn % len(self._priorities)],
-            _WEIGHTS[turn % len(_WEIGHTS)],
-        )
         heuristic = Heuristic(
-            priority, self._failures, weights, np.zeros(len(self._failures) + 1, np.int64)
+            priority=self._priorities[turn % len(self._priorities)],
+            failures=self._failures,
+            weights=_WEIGHTS[turn % len(_WEIGHTS)],
+            counts=np.zeros(len(self._failures) + 1, np.int64),
         )
         outcome = self._descend(heuristic, capacity)
         if outcome == PACKED:
