@@ -1,9 +1,7 @@
 """The tensors that are live at a run's peak, by layer."""
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 
 import numpy as np
 
@@ -12,8 +10,6 @@ from lowtide.report.palette import COLOURS, ColouredRun
 
 _MOST_HOLDERS = 14
 _MOST_TENSORS = 6
-
-_GRAINS: tuple[Callable[[Layer], str], ...] = tuple(map(attrgetter, Layer._fields))
 
 
 @dataclass(frozen=True)
@@ -88,10 +84,10 @@ def breakdown_of(coloured: ColouredRun) -> Breakdown | None:
 def _grouped(layers: dict[int, Layer]) -> dict[str, list[int]]:
     """At the finest grain that gives a short list."""
     groups: dict[str, list[int]] = {}
-    for grain in _GRAINS:
+    for grain in Layer._fields:
         groups = defaultdict(list)
         for entry, layer in layers.items():
-            groups[grain(layer)].append(entry)
+            groups[getattr(layer, grain)].append(entry)
         if len(groups) <= _MOST_HOLDERS:
             break
     return groups

@@ -12,6 +12,7 @@ from itertools import chain, starmap
 import onnx
 import onnx_ir as ir
 
+from lowtide.graph.onnx.loader.expansion import bodies_within
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import bodies, defaulted_inputs, name_of, real_inputs
 from lowtide.graph.onnx.symbolic import Dim, SymbolicEnv, SymbolicTensor
@@ -88,7 +89,8 @@ def static_types(model: ir.Model) -> dict[str, onnx.TypeProto]:
     proto.graph.initializer.extend(weights)
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         graph = onnx.shape_inference.infer_shapes(proto).graph
-        return {each.name: each.type for each in _declared_within(graph)}
+        graphs = (graph, *bodies_within(graph.node))
+        return {v.name: v.type for each in graphs for v in (*each.value_info, *each.output)}
     return {}
 
 
@@ -114,13 +116,6 @@ def _sized_by_inference(node: ir.Node) -> list[ir.Value]:
     # A Loop's body takes the trip, the condition and the state, and gives the last two first.
     is_loop = node.op_type == "Loop"
     return [v for body in bodies(node) for v in body.outputs[is_loop * (len(body.inputs) - 1) :]]
-
-
-def _declared_within(graph: onnx.GraphProto) -> Iterator[onnx.ValueInfoProto]:
-    yield from (*graph.value_info, *graph.output)
-    for attribute in (attribute for node in graph.node for attribute in node.attribute):
-        if attribute.HasField("g"):
-            yield from _declared_within(attribute.g)
 
 
 def open_zero_dimensions(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> list[str]:

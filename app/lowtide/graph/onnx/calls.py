@@ -9,7 +9,7 @@ from lowtide.graph.onnx.conversion import NotConvertible, inlined
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import is_elementwise, reads, with_nested
 from lowtide.graph.onnx.shapes import infer_shapes
-from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.structure import bodies, copy_node, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 
@@ -35,15 +35,8 @@ def expanded(model: OnnxModel, node: ir.Node, env: ShapeEnv) -> Expansion | None
     if node.op_identifier() not in model.ir.functions or bodies(node):
         return None
     arguments = {value: _argument(value, env.get(value)) for value in reads(node)}
-    call = ir.Node(
-        node.domain,
-        node.op_type,
-        [None if value is None else arguments[value] for value in node.inputs],
-        node.attributes.values(),
-        overload=node.overload,
-        outputs=[ir.Value(name=value.name) for value in node.outputs],
-        name=node.name,
-    )
+    given = [None if value is None else arguments[value] for value in node.inputs]
+    call = copy_node(node, given, [ir.Value(name=v.name) for v in node.outputs], node.name)
     graph = ir.Graph(
         [value for value in arguments.values() if value.const_value is None],
         [made for made, value in zip(call.outputs, node.outputs, strict=True) if value.name],

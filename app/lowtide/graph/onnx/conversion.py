@@ -18,7 +18,7 @@ from lowtide.contract.wording import listing
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.loader.normal_form import normalize
 from lowtide.graph.onnx.maps import deserialize, serialize
-from lowtide.graph.onnx.operators import all_nodes, is_operator, is_standard
+from lowtide.graph.onnx.operators import all_nodes, fixed_tensor, is_operator, is_standard
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET, same_meaning
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION, FreshNames, name_of
@@ -180,7 +180,7 @@ def _resize(node: ir.Node, names: FreshNames) -> None:
     data, region, scales = node.inputs
     if node.attributes.get_string("mode", "nearest") != "nearest" or scales is None:
         return
-    known = None if scales.is_graph_input() else ir.convenience.get_const_tensor(scales)
+    known = fixed_tensor(scales)
     if known is not None and known.numpy().min() >= 1:
         return
     if known is not None and known.numpy().max() <= 1:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
-from itertools import chain
 
 import numpy as np
 import onnx_ir as ir
@@ -35,6 +34,7 @@ class Role:
 
 _Rule = Callable[[ir.Node, int, ShapeEnv], Role | None]
 _MOST_SETTINGS = 4
+_LENGTH_WORDS = {"len", "lens", "length", "lengths"}
 _CARRY_FIRST_INPUT = {
     *Trait.VIEW.op_types,
     *Trait.GATHER.op_types,
@@ -59,12 +59,8 @@ def input_roles(model: ir.Model, sizes: Mapping[str, TensorInfo]) -> dict[str, R
 
 def _apparent(name: str, info: TensorInfo, longest: int) -> Role:
     """Masks and lengths often pass through arithmetic that hides them, but they are named so."""
-    words = name.lower().replace(".", "_").split("_")
-    if (
-        info.dtype.is_integer()
-        and info.rank <= 1
-        and {"len", "lens", "length", "lengths"} & {*words}
-    ):
+    words = set(name.lower().replace(".", "_").split("_"))
+    if info.dtype.is_integer() and info.rank <= 1 and words & _LENGTH_WORDS:
         return Role(Kind.LENGTH, longest)
     if info.rank <= 1 and info.elements <= _MOST_SETTINGS:
         return Role(Kind.SETTING)
@@ -158,11 +154,11 @@ def _compared(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
 
 
 def _comes_from_range(value: ir.Value | None) -> bool:
-    node = None if value is None else value.producer()
-    while node is not None and node.op_type in _CARRY_FIRST_INPUT:
-        source = next(chain(node.inputs, [None]))
-        node = None if source is None else source.producer()
-    return node is not None and node.op_type == "Range"
+    while value and (node := value.producer()):
+        if node.op_type not in _CARRY_FIRST_INPUT:
+            return node.op_type == "Range"
+        value = next(iter(node.inputs), None)
+    return False
 
 
 def _counts_steps(position: int, axis_attribute: str) -> _Rule:

@@ -11,7 +11,7 @@ live through the whole body. Constants are always there, so they are not tracked
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -153,13 +153,13 @@ def body_peak(
     peak = 0
     for block, live_out in zip(flow.blocks, live_outs(flow.blocks, flow.successors), strict=True):
         live = _LiveBytes(storage, sizes)
-        peak = max(peak, live.add(live_out))
+        peak = max(peak, live.count(live_out, 1))
         for step, (born, dying) in zip(reversed(block), walk_back(block, live_out), strict=True):
-            live.add(dying)
+            live.count(dying, 1)
             if step.kind == "run":  # Outputs that nobody reads take room too.
-                peak = max(peak, live.add(step.node.outputs) + scratch(step.node, env))
-                live.remove(step.node.outputs)
-            peak = max(peak, live.remove(born))
+                peak = max(peak, live.count(step.node.outputs, 1) + scratch(step.node, env))
+                live.count(step.node.outputs, -1)
+            peak = max(peak, live.count(born, -1))
     return peak
 
 
@@ -171,22 +171,14 @@ class _LiveBytes:
         self._references: Counter[ir.Value] = Counter()
         self._total = 0
 
-    def add(self, values: Iterable[ir.Value]) -> int:
-        for owner in self._owners(values):
-            self._references[owner] += 1
-            if self._references[owner] == 1:
-                self._total += self._sizes.get(owner, 0)
+    def count(self, values: Iterable[ir.Value], change: int) -> int:
+        """Adds (1) or removes (-1) each of them, and returns the total."""
+        for owner in (self._storage[value] for value in values if value in self._storage):
+            was_live = self._references[owner] > 0
+            self._references[owner] += change
+            if was_live != (self._references[owner] > 0):
+                self._total += change * self._sizes.get(owner, 0)
         return self._total
-
-    def remove(self, values: Iterable[ir.Value]) -> int:
-        for owner in self._owners(values):
-            self._references[owner] -= 1
-            if self._references[owner] == 0:
-                self._total -= self._sizes.get(owner, 0)
-        return self._total
-
-    def _owners(self, values: Iterable[ir.Value]) -> Iterator[ir.Value]:
-        return (self._storage[value] for value in values if value in self._storage)
 
 
 def _storage(outer: ir.Node) -> dict[ir.Value, ir.Value]:

@@ -19,7 +19,7 @@ from lowtide.graph.onnx.operators import (
     random_nodes,
     reads,
 )
-from lowtide.graph.onnx.structure import FreshNames
+from lowtide.graph.onnx.structure import FreshNames, results_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 
 
@@ -121,11 +121,6 @@ def views_of(
             spoken_for.add(owner)
         views[view], owners[view] = source, owner
     return views
-
-
-def results_of(node: ir.Node) -> list[ir.Value]:
-    """Its outputs, without the optional ones that are not asked for, which have no name."""
-    return [value for value in node.outputs if value.name]
 
 
 def _sized(value: ir.Value, env: ShapeEnv) -> Value:

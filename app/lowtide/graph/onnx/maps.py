@@ -6,7 +6,7 @@ In a loaded model such a type is opaque, and its name spells the real one.
 import onnx
 import onnx_ir as ir
 
-from lowtide.graph.onnx.loader.expansion import bodies_of
+from lowtide.graph.onnx.loader.expansion import bodies_within
 
 _DOMAIN = "lowtide.maps"
 
@@ -18,9 +18,13 @@ def deserialize(proto: onnx.ModelProto) -> ir.Model:
             spelled = value.type.SerializeToString().hex()
             value.ClearField("type")
             value.type.opaque_type.domain, value.type.opaque_type.name = _DOMAIN, spelled
-    _forget_maps(proto.graph)
-    for function in proto.functions:
-        _forget_maps(function)
+    roots: list[onnx.GraphProto | onnx.FunctionProto] = [proto.graph, *proto.functions]
+    declared = [value for root in roots for value in root.value_info]
+    for body in bodies_within(node for root in roots for node in root.node):
+        declared += (*body.input, *body.output, *body.value_info)
+    for value in declared:
+        if _holds_map(value.type):
+            value.ClearField("type")
     return ir.serde.deserialize_model(proto)
 
 
@@ -30,16 +34,6 @@ def serialize(model: ir.Model) -> onnx.ModelProto:
         if value.type.opaque_type.domain == _DOMAIN:
             value.type.ParseFromString(bytes.fromhex(value.type.opaque_type.name))
     return proto
-
-
-def _forget_maps(holder: onnx.GraphProto | onnx.FunctionProto) -> None:
-    declared = list(holder.value_info)
-    for body in (body for node in holder.node for body in bodies_of(node)):
-        declared += (*body.input, *body.output)
-        _forget_maps(body)
-    for value in declared:
-        if _holds_map(value.type):
-            value.ClearField("type")
 
 
 def _holds_map(kind: onnx.TypeProto) -> bool:

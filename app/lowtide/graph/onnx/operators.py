@@ -60,6 +60,20 @@ def constant_tensor(name: str, attribute: ir.Attr) -> ir.TensorProtocol | None:
     return attribute.value if is_tensor else None
 
 
+def fixed_tensor(value: ir.Value) -> ir.TensorProtocol | None:
+    """What a weight or a Constant holds. An input's default is not fixed: a caller may feed it."""
+    return None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+
+
+def before_identities(value: ir.Value) -> ir.Value:
+    """The value that a chain of Identity nodes hands on as this one."""
+    while (node := value.producer()) and is_operator(node, "Identity"):
+        if (given := next(iter(node.inputs), None)) is None:
+            break
+        value = given
+    return value
+
+
 def is_elementwise(node: ir.Node) -> bool:
     return has_trait(node, Trait.ELEMENTWISE)
 
@@ -146,9 +160,7 @@ def _may_train(dropout: ir.Node) -> bool:
     training_mode = dropout.inputs[2] if len(dropout.inputs) > 2 else None
     if training_mode is None:
         return False
-    if training_mode.is_graph_input():
-        return True  # Whatever its default is.
-    constant = ir.convenience.get_const_tensor(training_mode)
+    constant = fixed_tensor(training_mode)
     return constant is None or bool(constant.numpy().any())
 
 

@@ -4,7 +4,8 @@ The tensors inside sequences and optional values are tracked, so that what is ta
 a shape. A container itself has no shape, and plans leave it out.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
@@ -13,6 +14,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx import control_flow
+from lowtide.graph.onnx.folding import Attributes
 from lowtide.graph.onnx.inference import infer_operator, tensor_info
 from lowtide.graph.onnx.interface import is_sequence
 from lowtide.graph.onnx.operators import draws_numbers, is_guard
@@ -38,7 +40,6 @@ Items = tuple[TensorInfo, ...]
 Held = Items | TensorInfo
 """What a sequence or an optional value holds."""
 
-_Attributes = Mapping[str, ir.Attr]
 _MOST_ITEMS = 1 << 16
 
 
@@ -155,7 +156,10 @@ class _Walk:
     def _through_container(self, node: ir.Node, operator: Operator) -> Known:
         given = (value for value in node.inputs if value and not self._is_left_out(value))
         inputs = [self.env.get(value) or self.held.get(value) for value in given]
-        result = _infer_container(node.op_type, operator.attributes, inputs)
+        settings, result = {name: each.value for name, each in operator.attributes.items()}, None
+        if None not in inputs:
+            with suppress(LookupError, TypeError, AttributeError, ArithmeticError):  # Malformed.
+                result = _CONTAINER_RULES[node.op_type](settings, *inputs)
         if isinstance(result, TensorInfo) and node.op_type not in _CONTAINER_MAKERS:
             return [result]
         self.held[node.outputs[0]] = result
@@ -173,10 +177,8 @@ class _Walk:
             }
             attributes = {name: each for name, each in bound.items() if each is not None}
         wanted = tuple([value.name != "" for value in node.outputs])
-        return Operator(node.domain, node.op_type, self._version(node), attributes, wanted)
-
-    def _version(self, node: ir.Node) -> int:
-        return self.opsets.get(node.domain, 1)
+        version = self.opsets.get(node.domain, 1)
+        return Operator(node.domain, node.op_type, version, attributes, wanted)
 
     def _call(self, function: ir.Function, node: ir.Node, call: Operator, inputs: Known) -> Known:
         defaults = {name: a for name, a in function.attributes.items() if a.value is not None}
@@ -199,7 +201,7 @@ class _Walk:
             return info
         if not isinstance(value.type, ir.TensorType) or value.shape is None:
             return None
-        if find_schema(node.domain, node.op_type, self._version(node)):
+        if find_schema(node.domain, node.op_type, self.opsets.get(node.domain, 1)):
             return None
         sizes = [
             size if isinstance(size, int) else self.named_sizes.get(size.value or "", -1)
@@ -215,22 +217,6 @@ def _stacked_items(stack: TensorInfo) -> Items | None:
     return (TensorInfo(stack.dtype, stack.shape[1:]),) * stack.shape[0]
 
 
-def _infer_container(
-    op_type: str, attributes: _Attributes, inputs: Sequence[Held | None]
-) -> Held | None:
-    """`inputs` are those that the node has, and None stands for one that is unknown."""
-    if None in inputs:
-        return None
-    try:
-        return _CONTAINER_RULES[op_type](attributes, *inputs)
-    except (LookupError, TypeError, AttributeError, ArithmeticError):  # The node is malformed.
-        return None
-
-
-def _setting(attributes: _Attributes, name: str, default: int) -> int:
-    return attributes[name].as_int() if name in attributes else default
-
-
 def _resized(info: TensorInfo, axis: int, *sizes: int, replaced: int = 1) -> TensorInfo:
     shape = list(info.shape)
     axis = range(info.rank + 1 - replaced)[axis]
@@ -238,22 +224,22 @@ def _resized(info: TensorInfo, axis: int, *sizes: int, replaced: int = 1) -> Ten
     return TensorInfo(info.dtype, tuple(shape))
 
 
-def _construct(_: _Attributes, *items: TensorInfo) -> Items:
+def _construct(_: Attributes, *items: TensorInfo) -> Items:
     return tuple(TensorInfo(item.dtype, item.shape) for item in items)
 
 
-def _append(attributes: _Attributes, items: Items, item: TensorInfo) -> Items:
+def _append(attributes: Attributes, items: Items, item: TensorInfo) -> Items:
     return (*items, *_construct(attributes, item))
 
 
 def _split(
-    attributes: _Attributes, whole: TensorInfo, split: TensorInfo | None = None
+    attributes: Attributes, whole: TensorInfo, split: TensorInfo | None = None
 ) -> Items | None:
-    axis = _setting(attributes, "axis", 0)
+    axis = attributes.get("axis", 0)
     if (length := whole.shape[axis]) > _MOST_ITEMS:
         return None
     if split is None:
-        kept = [1] if _setting(attributes, "keepdims", 1) else []
+        kept = [1] if attributes.get("keepdims", 1) else []
         return (_resized(whole, axis, *kept),) * length
     if split.data is None or split.data.min(initial=1) < (0 if split.rank else 1):
         return None
@@ -263,15 +249,15 @@ def _split(
     return tuple(_resized(whole, axis, int(size)) for size in sizes)
 
 
-def _at(_: _Attributes, items: Items, position: TensorInfo) -> TensorInfo | None:
+def _at(_: Attributes, items: Items, position: TensorInfo) -> TensorInfo | None:
     if len({item.form for item in items}) == 1:
         return items[0]
     return None if position.data is None or position.elements != 1 else items[position.data.item()]
 
 
-def _concat(attributes: _Attributes, items: Items) -> TensorInfo:
-    axis = attributes["axis"].as_int()
-    if _setting(attributes, "new_axis", 0):
+def _concat(attributes: Attributes, items: Items) -> TensorInfo:
+    axis = attributes["axis"]
+    if attributes.get("new_axis", 0):
         return _resized(items[0], axis, len(items), replaced=0)
     return _resized(items[0], axis, sum(item.shape[axis] for item in items))
 

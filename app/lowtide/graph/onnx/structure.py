@@ -36,6 +36,11 @@ def name_of(value: ir.Value) -> str:
     return value.name or ""
 
 
+def results_of(node: ir.Node) -> list[ir.Value]:
+    """Its outputs, without the optional ones that are not asked for, which have no name."""
+    return [value for value in node.outputs if value.name]
+
+
 def bodies(node: ir.Node) -> list[ir.Graph]:
     found: list[ir.Graph] = []
     # Every walk asks this of every node, and the plain dict is several times as fast to iterate.
@@ -59,13 +64,10 @@ def all_graphs(model: ir.Model) -> Iterator[ir.Graph]:
         yield from graphs_within(function.graph)
 
 
-def tensor_attributes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Attr]]:
-    return [
-        (node, attribute)
-        for node in graph
-        for attribute in node.attributes.values()
-        if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
-    ]
+def values_of(graph: ir.Graph) -> list[ir.Value]:
+    """Those that it defines, each once, and none of its bodies'."""
+    made = (value for node in graph for value in results_of(node))
+    return list(dict.fromkeys([*graph.inputs, *graph.initializers.values(), *made]))
 
 
 def copy_node(

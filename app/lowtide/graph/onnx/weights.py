@@ -20,7 +20,7 @@ from google.protobuf.message import DecodeError
 
 from lowtide.contract.limits import check_nodes
 from lowtide.files.protobuf import SIZED, Buffer, Field, fields
-from lowtide.graph.onnx.structure import all_graphs, tensor_attributes
+from lowtide.graph.onnx.structure import all_graphs
 
 _BLOCK_BYTES = 4 << 20
 
@@ -104,7 +104,7 @@ def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
     for graph in all_graphs(model):
         weights = (value.const_value for value in graph.initializers.values())
         yield from (tensor for tensor in weights if tensor is not None)
-        yield from (attribute.as_tensor() for _, attribute in tensor_attributes(graph))
+        yield from (attribute.as_tensor() for _, attribute in _tensor_attributes(graph))
 
 
 def replace_tensors(
@@ -114,9 +114,18 @@ def replace_tensors(
         for value in graph.initializers.values():
             if value.const_value is not None:
                 value.const_value = replace(value.const_value)
-        for node, old in tensor_attributes(graph):
+        for node, old in _tensor_attributes(graph):
             if (tensor := replace(old.as_tensor())) is not old.as_tensor():
                 node.attributes[old.name] = ir.AttrTensor(old.name, tensor, old.doc_string)
+
+
+def _tensor_attributes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Attr]]:
+    return [
+        (node, attribute)
+        for node in graph
+        for attribute in node.attributes.values()
+        if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref()
+    ]
 
 
 def sized_field(number: int, pieces: list[Piece]) -> list[Piece]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR, draws_numbers
+from lowtide.graph.onnx.operators import FAR, draws_numbers, fixed_tensor
 from lowtide.passes.accumulate.batch_axis import Unsplittable, ancestors
 from lowtide.passes.accumulate.micro_batch import MicroBatch, Total
 from lowtide.passes.builder import INLINED_BYTES, Term, TermBuilder
@@ -68,7 +68,7 @@ class Body:
     def _read(self, value: ir.Value) -> ir.Value:
         if value in self.values:
             return self.values[value]
-        tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+        tensor = fixed_tensor(value)
         if tensor is None or tensor.nbytes > INLINED_BYTES or value in self._learned:
             return value
         return self.build.constant(tensor.numpy())

@@ -12,9 +12,9 @@ from lowtide.graph.lifetimes import buffers_of, listed, peak_and_outputs
 from lowtide.graph.onnx.control_flow import trips
 from lowtide.graph.onnx.costs import cached_cost, cost, unpacked_slowdown
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.lower import lower, results_of
+from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import reads, with_nested
-from lowtide.graph.onnx.structure import bodies, name_of
+from lowtide.graph.onnx.structure import bodies, name_of, results_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.chunk.sizes import Sizes
 

@@ -15,10 +15,10 @@ from lowtide.graph.onnx.annotations import static_types
 from lowtide.graph.onnx.calls import called_functions
 from lowtide.graph.onnx.excerpts import cone
 from lowtide.graph.onnx.files import OnnxModel
-from lowtide.graph.onnx.lower import lower, results_of
+from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import constant_values, reads, with_nested
 from lowtide.graph.onnx.shapes import infer_shapes
-from lowtide.graph.onnx.structure import bodies, name_of, real_inputs
+from lowtide.graph.onnx.structure import bodies, name_of, real_inputs, results_of
 from lowtide.graph.onnx.symbolic import Dim, SymbolicEnv, prove_shapes
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 

@@ -10,11 +10,10 @@ from lowtide.graph.layout import Layout
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.liveness import FlowGraph
-from lowtide.graph.onnx.lower import results_of
 from lowtide.graph.onnx.operators import constant_values
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.sizes import check_shapes
-from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs
+from lowtide.graph.onnx.structure import graphs_within, name_of, real_inputs, results_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.plans import InvalidPlan, Plan, read_plan, validate
 from lowtide.runtime.executor import plannable, planned

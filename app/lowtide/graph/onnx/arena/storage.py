@@ -18,7 +18,7 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.liveness import FlowGraph, FlowStep, Move, body_peak
 from lowtide.graph.onnx.lower import needs_of, overwritable, views_of
 from lowtide.graph.onnx.operators import constant_values, reads
-from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of
+from lowtide.graph.onnx.structure import FreshNames, bodies, graphs_within, name_of, values_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 
 
@@ -63,11 +63,8 @@ def storage_of(
 
 def _outside(model: ir.Model, constants: set[ir.Value]) -> dict[str, Place]:
     """Every value's place, unless a step gives it another."""
-    places = {}
-    for graph in graphs_within(model.graph):
-        made = (value for node in graph for value in node.outputs if value.name)
-        for value in (*graph.inputs, *graph.initializers.values(), *made):
-            places[name_of(value)] = Place("constant" if value in constants else "internal")
+    values = (value for graph in graphs_within(model.graph) for value in values_of(graph))
+    places = {name_of(v): Place("constant" if v in constants else "internal") for v in values}
     return places | {name_of(value): Place("input") for value in model.graph.inputs}
 
 

@@ -32,6 +32,15 @@ def bodies_of(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     return _graphs(node.attribute)
 
 
+def bodies_within(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.GraphProto]:
+    """At every depth, each after the graph around it."""
+    pending = list(nodes)
+    while pending:
+        for body in bodies_of(pending.pop()):
+            yield body
+            pending += body.node
+
+
 @dataclass(frozen=True)
 class _Measure:
     """Each function is measured once, so the time is that of reading the file."""

@@ -1,9 +1,7 @@
 """The form that every loaded model has: sorted, uniquely named, and free of stale annotations."""
 
 from collections import Counter
-from collections.abc import Iterable
 from graphlib import CycleError, TopologicalSorter
-from itertools import chain
 
 import onnx
 import onnx_ir as ir
@@ -16,8 +14,10 @@ from lowtide.graph.onnx.structure import (
     UNLISTED_WEIGHTS_IR_VERSION,
     all_graphs,
     graphs_within,
+    is_weight,
     name_of,
     real_inputs,
+    values_of,
 )
 from lowtide.graph.onnx.traits import CONTRIB
 
@@ -28,20 +28,12 @@ def normalize(model: ir.Model) -> None:
         model.graph.inputs[:] = real_inputs(model)
     graphs = list(all_graphs(model))
     _name_uniquely([(node, node.name or "", node.op_type) for graph in graphs for node in graph])
-    _name_uniquely(
-        [(value, name_of(value), "value") for graph in graphs for value in _values(graph)]
-    )
+    _name_uniquely([(v, name_of(v), "value") for graph in graphs for v in values_of(graph)])
     _sort(model.graph)
     for function in model.functions.values():
         _sort(function.graph)
     for graph in graphs:
         _forget_annotations(graph, model)
-
-
-def _values(graph: ir.Graph) -> Iterable[ir.Value]:
-    """An output with an empty name is an optional one that is left out, and must stay so."""
-    made = (value for node in graph for value in node.outputs if value.name)
-    return dict.fromkeys(chain(graph.inputs, graph.initializers.values(), made))
 
 
 def _name_uniquely(named: list[tuple[ir.Node | ir.Value, str, str]]) -> None:
@@ -82,9 +74,7 @@ def _refuse_cycles(needs: dict[ir.Node, list[ir.Node]]) -> None:
 def _forget_annotations(graph: ir.Graph, model: ir.Model) -> None:
     """A custom operator's annotations stay, because nothing else may tell its shapes."""
     for value in graph.initializers.values():
-        if value.const_value is not None and not (
-            value.is_graph_input() or value.is_graph_output()
-        ):
+        if value.const_value is not None and is_weight(value) and not value.is_graph_output():
             value.type = ir.TensorType(value.const_value.dtype)
             value.shape = ir.Shape(value.const_value.shape.numpy())
     for node in graph:

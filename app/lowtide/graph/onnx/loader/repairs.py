@@ -1,7 +1,6 @@
 """Rewrites, with the same meaning, what exporters write and onnx-ir or onnxruntime can't load."""
 
 import math
-from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -10,7 +9,7 @@ from onnx import AttributeProto, numpy_helper
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted
-from lowtide.graph.onnx.loader.expansion import bodies_of
+from lowtide.graph.onnx.loader.expansion import bodies_within
 from lowtide.graph.onnx.loader.validation import INVALID_FIX
 
 _MOST_DENSE_BYTES = 1 << 30
@@ -32,8 +31,9 @@ def repair(model: onnx.ModelProto) -> list[str]:
         for entry in imports:
             if entry.domain == "ai.onnx":
                 entry.domain = ""
-    graphs = list(_graphs(model))
-    nodes = [*_function_nodes(model), *(node for graph in graphs for node in graph.node)]
+    in_functions = [node for function in model.functions for node in function.node]
+    graphs = [model.graph, *bodies_within([*model.graph.node, *in_functions])]
+    nodes = [*in_functions, *(node for graph in graphs for node in graph.node)]
     for node in nodes:
         _type_attributes(node)
     for graph in graphs:
@@ -42,20 +42,6 @@ def repair(model: onnx.ModelProto) -> list[str]:
         _return_own_values(body)
     _declare_like_inputs(model.graph)
     return _densify(graphs, nodes)
-
-
-def _function_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    return (node for function in model.functions for node in function.node)
-
-
-def _graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
-    """The main graph first."""
-    yield model.graph
-    pending = [*model.graph.node, *_function_nodes(model)]
-    while pending:
-        for body in bodies_of(pending.pop()):
-            yield body
-            pending += body.node
 
 
 def _type_attributes(node: onnx.NodeProto) -> None:

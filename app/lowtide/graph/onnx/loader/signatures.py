@@ -14,7 +14,7 @@ import onnx_ir as ir
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.control_flow import SCAN_WITHOUT_BATCH_OPSET
 from lowtide.graph.onnx.loader.validation import INVALID_FIX
-from lowtide.graph.onnx.operators import is_standard
+from lowtide.graph.onnx.operators import before_identities, fixed_tensor, is_operator, is_standard
 from lowtide.graph.onnx.schemas import find_schema
 from lowtide.graph.onnx.structure import bodies, graphs_within
 
@@ -55,14 +55,10 @@ def _of_operator(domain: str, op_type: str, version: int) -> _Signature | None:
     return _Signature(
         range(schema.min_input, schema.max_input + 1),
         range(schema.min_output, schema.max_output + 1),
-        {name: _ir_type(each.type) for name, each in schema.attributes.items()},
+        {name: ir.AttributeType[each.type.name] for name, each in schema.attributes.items()},  # type: ignore[attr-defined]
         tuple(at for at, each in enumerate(schema.inputs) if each.option == _Option.Single),
         tuple(name for name, each in schema.attributes.items() if each.required),
     )
-
-
-def _ir_type(kind: onnx.defs.OpSchema.AttrType) -> ir.AttributeType:
-    return ir.AttributeType(int(kind))  # type: ignore[call-overload]
 
 
 def _of_function(function: ir.Function) -> _Signature:
@@ -78,10 +74,8 @@ def _faults(
     for name, attribute in node.attributes.items():
         if attribute.is_ref() and not in_function:
             yield f"takes its attribute {name} from a function, but is in none"
-        if (
-            signature
-            and (wanted := signature.attributes.get(name, attribute.type)) != attribute.type
-        ):
+        wanted = signature.attributes.get(name) if signature else None
+        if wanted is not None and wanted != attribute.type:
             yield f"has its attribute {name} as {attribute.type.name}, not as {wanted.name}"
         is_setting = signature and is_standard(node) and node.op_type != "Constant"
         if is_setting and isinstance(attribute.value, bytes):
@@ -130,7 +124,7 @@ def _body_misfits(node: ir.Node, version: int) -> Iterator[str]:
 def refuse_endless_loops(graph: ir.Graph) -> None:
     """Only among the graph's own nodes: a loop in a body may never be reached."""
     for node in graph:
-        if node.op_type == "Loop" and is_standard(node) and _never_ends(node):
+        if is_operator(node, "Loop") and _never_ends(node):
             raise BadInput(
                 f"Loop {node.name} never ends: it has no trip count, and its condition is always "
                 "true. Give it a trip count, or a condition that its body changes."
@@ -145,20 +139,10 @@ def _never_ends(loop: ir.Node) -> bool:
 
 
 def _stays_true(body: ir.Graph) -> bool:
-    condition = _source(body.outputs[0])
+    condition = before_identities(body.outputs[0])
     return condition in body.inputs[1:2] or _is_true(condition)
 
 
 def _is_true(value: ir.Value) -> bool:
-    source = _source(value)
-    tensor = None if source.is_graph_input() else ir.convenience.get_const_tensor(source)
+    tensor = fixed_tensor(before_identities(value))
     return tensor is not None and tensor.dtype == ir.DataType.BOOL and bool(tensor.numpy().all())
-
-
-def _source(value: ir.Value) -> ir.Value:
-    """The value before any Identity nodes."""
-    while (node := value.producer()) and node.op_type == "Identity" and is_standard(node):
-        if (given := next(iter(node.inputs), None)) is None:
-            break
-        value = given
-    return value

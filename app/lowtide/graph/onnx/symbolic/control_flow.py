@@ -8,7 +8,7 @@ from itertools import repeat
 import onnx_ir as ir
 
 from lowtide.graph.onnx.control_flow import SCAN_WITHOUT_BATCH_OPSET, scan_settings
-from lowtide.graph.onnx.operators import is_operator
+from lowtide.graph.onnx.operators import before_identities, is_operator
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.symbolic.dims import Dim
 from lowtide.graph.onnx.symbolic.tensors import Call, Partial, SymbolicTensor
@@ -119,7 +119,5 @@ def _declared_counter(value: ir.Value) -> Partial | None:
 
 
 def _never_breaks(call: Call, body: ir.Graph) -> bool:
-    condition = body.outputs[0]
-    while (node := condition.producer()) and is_operator(node, "Identity") and node.inputs[0]:
-        condition = node.inputs[0]
+    condition = before_identities(body.outputs[0])
     return condition is body.inputs[1] or bool(_scalar(call.lookup(condition)))
