@@ -29,10 +29,9 @@ from lowtide.solvers.packing import portfolio
 from lowtide.solvers.packing.constrained import portfolio as constrained_portfolio
 from lowtide.solvers.packing.constrained.layout import Layout, least_bytes
 from lowtide.solvers.packing.exact import restarts
-from lowtide.solvers.packing.greedy import best_fit
+from lowtide.solvers.packing.greedy import best_fit, skyline
 from lowtide.solvers.packing.greedy import pool as pool_by_size
 from lowtide.solvers.packing.problem import Packed, Problem, load_bytes
-from lowtide.solvers.packing.skyline import skyline
 
 # Choosing which buffer's padding hangs over the top saves less than one alignment, so only short
 # lists get that search, and only briefly unless the budget depends on it.

@@ -5,9 +5,8 @@ from hypothesis import strategies as st
 
 from lowtide.graph.buffers import BufferList
 from lowtide.solvers.effort import NEVER, Deadline
-from lowtide.solvers.packing.greedy import best_fit
+from lowtide.solvers.packing.greedy import best_fit, skyline
 from lowtide.solvers.packing.problem import Problem
-from lowtide.solvers.packing.skyline import skyline
 from tests.graph.examples import buffer_lists, overlaps, seeded
 
 packers = pytest.mark.parametrize("packer", [best_fit, skyline])

@@ -7,11 +7,10 @@ from hypothesis import given
 
 from lowtide.graph.buffers import Buffer, BufferList
 from lowtide.solvers.effort import Effort
-from lowtide.solvers.packing.greedy import first_packing, other_packings
+from lowtide.solvers.packing.greedy import first_packing, other_packings, skyline
 from lowtide.solvers.packing.local_search import local_search
 from lowtide.solvers.packing.portfolio import smallest_arena, split
 from lowtide.solvers.packing.problem import Problem, arena_bytes, load_bytes
-from lowtide.solvers.packing.skyline import skyline
 from tests.graph.examples import buffer_lists, overlaps, seeded
 
 some_buffers = buffer_lists().filter(lambda buffers: buffers.occupying.any())

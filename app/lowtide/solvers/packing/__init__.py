@@ -1,5 +1,5 @@
 """Gives buffers offsets in one arena.
 
-`portfolio` is the entry point. It runs the `greedy` packers (`skyline` and best fit), then
-`local_search`, then the `exact` search. `constrained` does the same for lists with constraints.
+`portfolio` is the entry point. It runs the `greedy` packers, then `local_search`, then the `exact`
+search. `constrained` does the same for lists with constraints.
 """

@@ -17,10 +17,9 @@ import numpy as np
 from lowtide.solvers.effort import Effort
 from lowtide.solvers.jit import Ints
 from lowtide.solvers.packing.exact.restarts import is_searchable, tighten
-from lowtide.solvers.packing.greedy import first_packing, other_packings
+from lowtide.solvers.packing.greedy import first_packing, other_packings, skyline
 from lowtide.solvers.packing.local_search import local_search
 from lowtide.solvers.packing.problem import Packed, Problem, arena_bytes, load_bytes
-from lowtide.solvers.packing.skyline import skyline
 
 # Each round is a pass over all buffers, and nested lifetimes could ask for one round a buffer.
 _MOST_ROUNDS = 8

@@ -74,11 +74,6 @@ class Profile(NamedTuple):
     highest: Ints
 
 
-def blank_profile(slots: int) -> Profile:
-    blocks = slots // BLOCK + 1
-    return Profile(*(np.zeros(length, np.int64) for length in (blocks * BLOCK, blocks, blocks)))
-
-
 @inner
 def added_excess(profile: Profile, first: int, stop: int, change: int, budget_bytes: int) -> float:
     """What the bytes above the budget, summed over slots, would grow by."""
@@ -135,6 +130,7 @@ class Slots(NamedTuple):
 
 def blank_slots(graph: Graph, steps: int, most_runs: int) -> Slots:
     nodes, values, slots = len(graph.cost), len(graph.maker), (steps + 2) * SPACING
+    blocks = slots // BLOCK + 1
     return Slots(
         node_at=nones(slots),
         runs=np.zeros((nodes, most_runs), np.int64),
@@ -142,7 +138,7 @@ def blank_slots(graph: Graph, steps: int, most_runs: int) -> Slots:
         born=np.zeros((values, most_runs), np.int64),
         last=np.zeros((values, most_runs), np.int64),
         copies=np.zeros(values, np.int64),
-        profile=blank_profile(slots),
+        profile=Profile(*(np.zeros(n, np.int64) for n in (blocks * BLOCK, blocks, blocks))),
     )
 
 
