@@ -1,5 +1,6 @@
 """Random cost graphs and buffer lists, and slow, plain oracles for them."""
 
+import math
 from itertools import combinations
 
 from hypothesis import settings
@@ -87,3 +88,10 @@ def overlaps(buffers, offsets):
         if max(a.lower, b.lower) < min(a.upper, b.upper)
         and max(at, bt) < min(at + a.size, bt + b.size)
     ]
+
+
+def overhead(graph, schedule):
+    """The schedule's cost over the cost of each node once, less one."""
+    cost = {node.name: node.cost for node in graph.nodes}
+    once = math.fsum(cost.values())
+    return math.fsum(cost[name] for name in schedule) / once - 1 if once else 0.0

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from lowtide.graph.buffers import Buffer, live_profile, peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
-from lowtide.graph.lifetimes import InvalidSchedule, buffers_of, floor, listed, overhead
+from lowtide.graph.lifetimes import InvalidSchedule, buffers_of, floor
 from tests.graph.examples import buffer_lists, cost_graphs, live_bytes, schedules, seeded
 
 GRAPH = CostGraph(
@@ -27,8 +27,6 @@ def test_a_view_holds_the_copy_that_it_was_made_from():
         Buffer("h#3", 2, 4, 40),
         Buffer("h#2", 3, 5, 2),
     ]
-    assert overhead(GRAPH, schedule) == 0.75
-    assert overhead(GRAPH, listed(GRAPH)) == 0
 
 
 def test_the_floor_counts_shared_storage_once():

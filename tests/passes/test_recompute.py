@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
-from lowtide.graph.lifetimes import buffers_of, listed, overhead
+from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.passes.recompute import search_schedule
 from lowtide.solvers.effort import NEVER, Deadline, Effort
-from tests.graph.examples import cost_graphs, seeded, training_chain
+from tests.graph.examples import cost_graphs, overhead, seeded, training_chain
 
 CHAIN = training_chain(36)
 

@@ -7,7 +7,7 @@ from unittest.mock import patch
 
 import lowtide
 from lowtide.contract.options import Options
-from lowtide.contract.results import Measured, MeasuredPoint, Measurement
+from lowtide.contract.results import FrontierPoint, Measured, Measurement, Planned, PlannedMemory
 from lowtide.pipeline import artifacts
 from tests import onnx_models
 from tests.pipeline.graphs import saved
@@ -34,7 +34,7 @@ def altered(job, options=None, **result):
     )
 
 
-def as_measured(job, options=None, trials=(), **result):
+def as_measured(job, options=None, **result):
     """From 400 MiB to 50 MiB in onnxruntime, for 8% more latency."""
     measured = Measured(
         before=Measurement(activation_bytes=400 * MIB, process_bytes=500 * MIB, latency_seconds=1),
@@ -42,12 +42,19 @@ def as_measured(job, options=None, trials=(), **result):
         runtime_version="1.0",
         threads=1,
     )
-    points = [
-        MeasuredPoint(activation_bytes=mib * MIB, overhead=overhead, verified=True)
-        for mib, overhead in [(400, 0), (50, 0.08), *trials]
+    return altered(job, options, **{"kind": "onnx", "measured": measured} | result)
+
+
+def with_frontier(job, options, points, **result):
+    """A cost graph's, from 400 MiB to 50 MiB for 8% more cost, with further points in MiB."""
+    before = PlannedMemory(peak_bytes=400 * MIB, arena_bytes=400 * MIB)
+    after = PlannedMemory(peak_bytes=50 * MIB, arena_bytes=50 * MIB, overhead=0.08)
+    frontier = [
+        FrontierPoint(peak_bytes=mib * MIB, overhead=overhead)
+        for mib, overhead in [(400, 0), (50, 0.08), *points]
     ]
-    fields = {"kind": "onnx", "measured": measured, "measured_frontier": points}
-    return altered(job, options, **fields | result)
+    planned = Planned(before=before, after=after)
+    return altered(job, options, planned=planned, frontier=frontier, **result)
 
 
 def wide_model():

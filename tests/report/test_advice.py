@@ -5,7 +5,7 @@ import pytest
 from lowtide.contract.results import LowerBound, Stage, Verification
 from lowtide.report.advice import advice_for
 from tests.pipeline.graphs import branches, training
-from tests.report.jobs import MIB, altered, as_measured, reported
+from tests.report.jobs import MIB, altered, as_measured, reported, with_frontier
 
 
 @pytest.fixture(scope="module")
@@ -25,15 +25,6 @@ CASES = [
     ({}, {"weight_bytes": 60 * MIB}, "Weights are what fills memory now --stages 2", ""),
     ({"stages": 2}, {"weight_bytes": 60 * MIB}, "Weights", "--stages"),
     ({}, {"weight_bytes": 40 * MIB}, "", "Weights"),
-    ({}, {"trials": [(48, 0.15), (30, 0.2)]}, "--max-overhead 22%", "--budget"),
-    ({}, {"trials": [(49, 0.5), (80, 0.3)]}, "", "--max-overhead"),
-    ({}, {"trials": [(70, 0.01)]}, "on speed --budget 72MiB", ""),
-    (
-        {"budget": "20MiB", "max_overhead": "10%"},
-        {"trials": [(30, 0.2), (19, 0.5)], **missed(20)},
-        "to meet the budget --max-overhead 55%",
-        "--budget",
-    ),
     ({"budget": "20MiB"}, missed(20), "", "--max-overhead"),
     ({"disable": "chunk,fuse,pack"}, {}, "Let chunk run", ""),
     ({"disable": "chunk", "gradient": "loss", "accumulate": 2}, {}, "--accumulate 4", "chunk"),
@@ -48,6 +39,27 @@ def test_advice_is_given_only_where_it_can_help(job, options, result, wanted, un
     advice = said(as_measured(job, options, **result))
     assert wanted in advice
     assert not unwanted or unwanted not in advice
+
+
+@pytest.mark.parametrize(
+    ("options", "points", "result", "wanted", "unwanted"),
+    [
+        ({}, [(48, 0.15), (30, 0.2)], {}, "--max-overhead 22%", "--budget"),
+        ({}, [(49, 0.5), (80, 0.3)], {}, "", "--max-overhead"),
+        ({}, [(70, 0.01)], {}, "on speed --budget 72MiB", "--max-overhead"),
+        (
+            {"budget": "20MiB", "max_overhead": "10%"},
+            [(30, 0.2), (19, 0.5)],
+            missed(20),
+            "to meet the budget --max-overhead 55%",
+            "--budget",
+        ),
+    ],
+)
+def test_another_point_of_the_frontier_is_advised(job, options, points, result, wanted, unwanted):
+    advice = said(with_frontier(job, options, points, **result))
+    assert wanted in advice
+    assert unwanted not in advice
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from lowtide.report.page import render_page
 from lowtide.report.palette import palette_of
 from lowtide.report.peaks import breakdown_of
 from tests.pipeline.graphs import BUFFERS, KIB, branches, replay
-from tests.report.jobs import MIB, Page, as_measured, reported, wide_model
+from tests.report.jobs import MIB, Page, as_measured, reported, wide_model, with_frontier
 
 
 @pytest.fixture(scope="module")
@@ -82,7 +82,7 @@ def test_a_long_list_of_layers_is_coarsened_and_loses_no_byte(job):
 
 def test_the_frontier_marks_the_reference_the_choice_and_both_limits(job):
     options = {"budget": 40 * MIB, "max_overhead": "10%"}
-    job = as_measured(job, options, trials=[(30, 0.3), (90, 0.2)])
+    job = with_frontier(job, options, [(30, 0.3), (90, 0.2)])
     frontier = frontier_of(job.result)
     assert [(p.memory_bytes // MIB, p.role) for p in frontier.efficient] == [
         (400, "reference"),

@@ -10,7 +10,7 @@ class Scripted:
     def __init__(self, seconds):
         self.seconds, self.runs = cycle(seconds), 0
 
-    def time(self):
+    def __call__(self):
         self.runs += 1
         return next(self.seconds)
 

@@ -1,6 +1,5 @@
 """What a schedule of a cost graph costs: the buffers that it keeps live, and its overhead."""
 
-import math
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import replace
@@ -58,13 +57,6 @@ def buffers_of(graph: CostGraph, schedule: Schedule) -> BufferList:
         Buffer(next(ids), step, ends.get(row, step) + 1, graph.values[name].size_bytes)
         for row, (name, step) in enumerate(made)
     )
-
-
-def overhead(graph: CostGraph, schedule: Schedule) -> float:
-    """The schedule's cost over the cost of each node once, less one."""
-    cost = {node.name: node.cost for node in graph.nodes}
-    once = math.fsum(cost.values())
-    return math.fsum(cost[name] for name in schedule) / once - 1 if once else 0.0
 
 
 def floor(graph: CostGraph, *, in_place: bool = False) -> tuple[int, Node | None]:

@@ -53,7 +53,6 @@ class Outcome:
     verification: Verification
     _: KW_ONLY
     measured: Measured | None = None
-    measured_frontier: Sequence[MeasuredPoint] = ()
     weight_bytes: int = 0
     weights: TrainedWeights | None = None
     recomputed_edges: Sequence[RecomputedEdge] = ()
@@ -124,7 +123,7 @@ def _result(job: Job, outcome: Outcome, before: Run, after: Run, reuse: Reuse) -
         lower_bound=program.lower_bound if is_graph else None,
         packing=program.packing,
         frontier=list(program.frontier) if is_graph else [],
-        measured_frontier=list(outcome.measured_frontier),
+        measured_frontier=list(_measured_points(measured)) if measured else [],
         alternatives=solution.alternatives,
         weight_bytes=outcome.weight_bytes,
         recomputed_edges=list(outcome.recomputed_edges),
@@ -141,6 +140,12 @@ def _result(job: Job, outcome: Outcome, before: Run, after: Run, reuse: Reuse) -
             *weight_warnings(outcome.weight_bytes, activation_bytes),
         ],
     )
+
+
+def _measured_points(measured: Measured) -> Iterator[MeasuredPoint]:
+    for each in dict.fromkeys([measured.before, measured.after]):
+        extra = each.latency_seconds / (measured.before.latency_seconds or 1) - 1
+        yield MeasuredPoint(activation_bytes=each.activation_bytes, overhead=extra, verified=True)
 
 
 def _planned(plan: Plan, overhead: float) -> PlannedMemory:

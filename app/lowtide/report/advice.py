@@ -220,8 +220,7 @@ def _has_room(name: str, job: Material) -> bool:
 def _points(job: Material) -> list[Point]:
     """Where the frontier is in the units that a budget is."""
     frontier = frontier_of(job.result)
-    comparable = frontier and (frontier.basis == "measured" or job.result.kind == "cost_graph")
-    return frontier.efficient if frontier and comparable else []
+    return frontier.efficient if frontier and job.result.kind == "cost_graph" else []
 
 
 def _found(point: Point) -> str:

@@ -6,9 +6,8 @@ from typing import Literal
 
 from lowtide.contract.options import Options, allowed_overhead
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Result
+from lowtide.contract.results import FrontierPoint, Result
 from lowtide.report.axes import Tick, byte_levels, round_spacing
-from lowtide.report.figures import Basis
 
 Role = Literal["reference", "chosen", "found"]
 
@@ -27,10 +26,12 @@ class Point:
     overhead: float
     role: Role
 
+    def is_at(self, found: FrontierPoint) -> bool:
+        return self.memory_bytes == found.peak_bytes and abs(self.overhead - found.overhead) < 1e-4
+
 
 @dataclass(frozen=True)
 class Frontier:
-    basis: Basis
     points: list[Point]
     """The most memory first."""
 
@@ -65,18 +66,19 @@ class Plot:
 
 
 def frontier_of(result: Result) -> Frontier | None:
-    if (measured := result.measured) and len(result.measured_frontier) > 1:
-        before, after = measured.before, measured.after
-        slowdown = after.latency_seconds / before.latency_seconds if before.latency_seconds else 1
-        found = [Point(p.activation_bytes, p.overhead, "found") for p in result.measured_frontier]
-        chosen = Point(after.activation_bytes, slowdown - 1, "chosen")
-        return _marked("measured", found, before.activation_bytes, chosen)
-    if len(result.frontier) > 1:
-        found = [Point(each.peak_bytes, each.overhead, "found") for each in result.frontier]
-        planned = result.planned
-        chosen = Point(planned.after.peak_bytes, planned.after.overhead, "chosen")
-        return _marked("planned", found, planned.before.peak_bytes, chosen)
-    return None
+    if len(result.frontier) < 2:
+        return None
+    before, after = result.planned.before, result.planned.after
+    marks = [
+        Point(before.peak_bytes, 0.0, "reference"),
+        Point(after.peak_bytes, after.overhead, "chosen"),
+    ]
+    found = (
+        Point(each.peak_bytes, each.overhead, "found")
+        for each in result.frontier
+        if not any(mark.is_at(each) for mark in marks)
+    )
+    return Frontier(sorted([*marks, *found], key=lambda point: -point.memory_bytes))
 
 
 def why_no_frontier(result: Result, options: Options) -> str:
@@ -85,9 +87,7 @@ def why_no_frontier(result: Result, options: Options) -> str:
     if result.plan_reused:
         return "An earlier search's choice was reused. To search again, add --no-cache."
     if result.kind == "onnx" and options.target == "onnxruntime":
-        if result.measured is None:
-            return "The model could not be run, so no alternatives were measured."
-        return "No rewrite was measured beside the original, so there is nothing to compare."
+        return "Only the winner is measured. The advice has estimates for other options."
     reasons = {each.name: each.reason for each in result.strategy.disabled}
     if "recompute" in reasons:
         return f"It comes from the recompute pass, which was left out. {reasons['recompute']}"
@@ -113,20 +113,6 @@ def plot_of(frontier: Frontier, budget_bytes: int | None, options: Options) -> P
         limit=Tick(across.x(limit), _percent(limit)) if shows_limit else None,
         is_logarithmic=up.bottom_bytes > 0,
     )
-
-
-def _marked(basis: Basis, found: list[Point], reference_bytes: int, chosen: Point) -> Frontier:
-    """The reference and the chosen point take the place of their own entries."""
-    marks = [Point(reference_bytes, 0.0, "reference"), chosen]
-
-    def is_marked(point: Point) -> bool:
-        return any(
-            point.memory_bytes == mark.memory_bytes and abs(point.overhead - mark.overhead) < 1e-4
-            for mark in marks
-        )
-
-    points = [*marks, *(point for point in found if not is_marked(point))]
-    return Frontier(basis, sorted(points, key=lambda point: -point.memory_bytes))
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ from lowtide.passes.pack import Pack
 from lowtide.passes.pin import Pin
 from lowtide.passes.recompute import Recompute
 from lowtide.pipeline.onnx import driver
-from lowtide.pipeline.onnx.verify import Rejected
 from lowtide.pipeline.plan_store import FolderStore
+from lowtide.runtime.ort.failures import Rejected
 from lowtide.targets.base import Metrics
 from lowtide.targets.onnxruntime import OnnxRuntime
 from tests.onnx_models import Sketch, assert_same_answers, saved

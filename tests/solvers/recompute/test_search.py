@@ -9,10 +9,10 @@ import pytest
 
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Node, Value
-from lowtide.graph.lifetimes import buffers_of, listed, overhead
+from lowtide.graph.lifetimes import buffers_of, listed
 from lowtide.passes.recompute import search_schedule
 from lowtide.solvers.effort import Effort
-from tests.graph.examples import training_chain
+from tests.graph.examples import overhead, training_chain
 
 
 def small_graph(seed):

@@ -22,6 +22,8 @@ FLOPS_PER_BYTE = 4.0
 CPU_CORE = Roofline(flop_rate=1.0, byte_rate=1 / FLOPS_PER_BYTE)
 """Its unit of time is one flop."""
 
+FLOPS_PER_SECOND = 5e10
+
 _CACHE_BYTES = 8 << 20
 _CACHED_SHARE = 0.4
 """Of the time that the same bytes take from memory: why small pieces are often faster."""

@@ -4,12 +4,9 @@ import math
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.quantities import format_bytes
-from lowtide.graph.buffers import peak_bytes
-from lowtide.graph.lifetimes import buffers_of, listed
-from lowtide.graph.onnx.files import OnnxModel, weight_bytes
-from lowtide.graph.onnx.lower import lower
-from lowtide.graph.onnx.structure import real_inputs
-from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.graph.onnx.costs import FLOPS_PER_SECOND
+from lowtide.graph.onnx.files import weight_bytes
+from lowtide.passes.onnx_program import SizedModel
 from lowtide.runtime.ort.failures import RunFailed, TooLarge
 from lowtide.runtime.ort.room import JOB_MEMORY, room_bytes
 
@@ -20,8 +17,6 @@ _WEIGHT_COPIES = 2
 """The reference stays loaded while a rewrite runs."""
 
 _PROCESS_BYTES = 200 << 20
-_WORK_PER_SECOND = 5e10
-"""Of one core, in the cost model's flops."""
 
 _MOST_MEASURED_SECONDS = 45.0
 """For one run. Measuring takes about twenty."""
@@ -33,9 +28,9 @@ _MOST_CHECKED_SECONDS = 1.5
 _MOST_CHECKED_BYTES = 512 << 20
 
 
-def too_large_to_measure(model: OnnxModel, env: ShapeEnv, threads: int) -> TooLarge | None:
-    planned_bytes, seconds = _demand(model, env)
-    if (needed := _needed_bytes(model, env, planned_bytes)) > (room := room_bytes()):
+def too_large_to_measure(sized: SizedModel, threads: int) -> TooLarge | None:
+    planned_bytes, seconds = sized.peak_bytes, _seconds(sized)
+    if (needed := _needed_bytes(sized, planned_bytes)) > (room := room_bytes()):
         return TooLarge(
             f"It would need about {format_bytes(needed)}, and {format_bytes(room)} is available."
         )
@@ -44,12 +39,12 @@ def too_large_to_measure(model: OnnxModel, env: ShapeEnv, threads: int) -> TooLa
     return None
 
 
-def refuse_runaway(model: OnnxModel, env: ShapeEnv, failure: RunFailed) -> None:
+def refuse_runaway(sized: SizedModel, failure: RunFailed) -> None:
     """A run that was stopped far beyond what its shapes call for can't be planned without one."""
     if not isinstance(failure, TooLarge):
         return
-    planned_bytes, seconds = _demand(model, env)
-    has_room = _needed_bytes(model, env, _MARGIN * planned_bytes) <= room_bytes()
+    planned_bytes, seconds = sized.peak_bytes, _seconds(sized)
+    has_room = _needed_bytes(sized, _MARGIN * planned_bytes) <= room_bytes()
     if has_room and _MARGIN * seconds <= _MOST_MEASURED_SECONDS:
         raise BadInput(
             f"{failure} The model's shapes call for only {format_bytes(planned_bytes)}, so it has "
@@ -58,23 +53,23 @@ def refuse_runaway(model: OnnxModel, env: ShapeEnv, failure: RunFailed) -> None:
         )
 
 
-def is_quick_to_check(model: OnnxModel, env: ShapeEnv) -> bool:
-    planned_bytes, seconds = _demand(model, env)
-    weights_seconds = 100 * weight_bytes(model) / _WORK_PER_SECOND  # No smaller shape saves these.
+def is_quick_to_check(sized: SizedModel) -> bool:
+    planned_bytes, seconds = sized.peak_bytes, _seconds(sized)
+    weights_seconds = (
+        100 * weight_bytes(sized.model) / FLOPS_PER_SECOND
+    )  # No smaller shape saves these.
     return (
         seconds <= _MOST_CHECKED_SECONDS + weights_seconds
         and planned_bytes <= _MOST_CHECKED_BYTES
-        and _needed_bytes(model, env, 2 * planned_bytes) <= room_bytes()
+        and _needed_bytes(sized, 2 * planned_bytes) <= room_bytes()
     )
 
 
-def _demand(model: OnnxModel, env: ShapeEnv) -> tuple[int, float]:
-    graph = lower(model, env)
-    work = math.fsum(node.cost for node in graph.nodes)
-    return peak_bytes(buffers_of(graph, listed(graph))), work / _WORK_PER_SECOND
+def _seconds(sized: SizedModel) -> float:
+    return math.fsum(node.cost for node in sized.graph.nodes) / FLOPS_PER_SECOND
 
 
-def _needed_bytes(model: OnnxModel, env: ShapeEnv, planned_bytes: int) -> int:
-    fed_bytes = sum(env[value].nbytes for value in real_inputs(model.ir) if value in env)
-    held_bytes = _WEIGHT_COPIES * weight_bytes(model) + _PROCESS_BYTES
+def _needed_bytes(sized: SizedModel, planned_bytes: int) -> int:
+    fed_bytes = sum(info.nbytes for info in sized.inputs.values())
+    held_bytes = _WEIGHT_COPIES * weight_bytes(sized.model) + _PROCESS_BYTES
     return int(RUNTIME_FACTOR * (planned_bytes + fed_bytes)) + held_bytes

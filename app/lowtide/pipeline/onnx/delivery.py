@@ -26,7 +26,6 @@ from lowtide.pipeline.graphs import validate_plan
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import refuse_runaway
 from lowtide.pipeline.onnx.reference import Reference, check_effects, does_not_run
-from lowtide.pipeline.onnx.verify import Meter, Runner, Verifier, in_onnxruntime
 from lowtide.pipeline.onnx.verify.arena import prove_plan
 from lowtide.pipeline.onnx.verify.checks import (
     is_scaled_down,
@@ -37,6 +36,8 @@ from lowtide.pipeline.onnx.verify.checks import (
     worst_of,
 )
 from lowtide.pipeline.onnx.verify.regions import verify_regions
+from lowtide.pipeline.onnx.verify.runners import Meter, Runner, in_onnxruntime
+from lowtide.pipeline.onnx.verify.verifier import Verifier
 from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.latency import paired_ratio
 from lowtide.runtime.ort.loader import Loader
@@ -95,7 +96,7 @@ def run_reference(job: Job, reference: Reference) -> Baseline:
         try:
             verifier = Verifier.against(runner, reference.model, reference.sample(seed), seed)
         except (Unsupported, TooLarge) as failure:
-            refuse_runaway(reference.model, reference.env, failure)
+            refuse_runaway(reference, failure)
             return without_measuring(baseline, failure)
         except RunFailed as failure:
             raise does_not_run(reference, failure) from None
@@ -254,7 +255,7 @@ def _latency(
     loader, sample, own = baseline.loader, baseline.verifier.sample, _as_it_came(baseline.reference)
     with loader.open(file, sample) as new, loader.open(own, sample) as old:
         seconds = min(_PAIRING_SECONDS, 100 * before.seconds)
-        paired = paired_ratio(new, old, seconds=seconds, threshold=1 + limit)
+        paired = paired_ratio(new.time, old.time, seconds=seconds, threshold=1 + limit)
     return paired.median, (paired.median if paired.low - 1 > limit + jitter else 1) - 1
 
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from lowtide.contract.options import alignment_bytes
-from lowtide.contract.results import MeasuredPoint
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.arena.storage import storage_of
@@ -74,7 +73,6 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
         goal,
         overall([*reference.checks, worst_of([delivery.verification, *chain])]),
         measured=delivery.measured,
-        measured_frontier=_measured_points(delivery),
         weight_bytes=weight_bytes(with_defaults(delivery.model, reference.trained)),
         weights=reference.weights,
         recomputed_edges=after.recomputed_edges,
@@ -150,20 +148,6 @@ def _structure(job: Job, baseline: Baseline, start: SizedModel) -> object:
     reference = baseline.reference
     unfrozen = model_hash(reference.unfrozen.ir, {}) if reference.is_frozen else None
     return model_hash(start.model.ir, start.env), unfrozen, baseline.footprint is None, job.threads
-
-
-def _measured_points(delivery: Delivery) -> list[MeasuredPoint]:
-    if (measured := delivery.measured) is None:
-        return []
-    seconds = measured.before.latency_seconds
-    return [
-        MeasuredPoint(
-            activation_bytes=each.activation_bytes,
-            overhead=each.latency_seconds / seconds - 1 if seconds else 0.0,
-            verified=True,
-        )
-        for each in dict.fromkeys([measured.before, measured.after])
-    ]
 
 
 def _has_loops(graph: CostGraph) -> bool:

@@ -88,16 +88,16 @@ def sized(
     freezes = job.options.freeze_shapes and is_dynamic(unfrozen)
     model = freeze(unfrozen, inputs) if freezes else unfrozen
     reference = Reference(model, inputs, sample, unfrozen=unfrozen, trained=trained)
-    check_shapes(env := reference.env)
+    check_shapes(reference.env)
     _type_outputs(job, reference)
     try:
-        if obstacle := _unfed(model) or too_large_to_measure(model, env, job.threads):
+        if obstacle := _unfed(model) or too_large_to_measure(reference, job.threads):
             reference = replace(reference, obstacle=obstacle)
         else:
             traced, tracer = _trace(job, reference, reference), partial(_try_trace, job, reference)
             reference = replace(reference, traced=traced, tracer=tracer)
     except (Unsupported, TooLarge) as failure:
-        refuse_runaway(model, env, failure)
+        refuse_runaway(reference, failure)
         reference = replace(reference, obstacle=failure)
     except RunFailed as failure:
         raise does_not_run(reference, failure) from None

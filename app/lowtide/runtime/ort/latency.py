@@ -3,9 +3,8 @@
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 LEAST_PAIRS = 3
 MOST_PAIRS = 400
@@ -16,11 +15,8 @@ SURE_FROM_PAIRS = 6
 EARLY_MARGIN = 1.1
 """How far from the threshold so few ratios must all lie to settle the question."""
 
-
-class Timed(Protocol):
-    """A `Session`, or anything else that can time one run."""
-
-    def time(self) -> float: ...
+Timed = Callable[[], float]
+"""Runs a model once, and gives the seconds that it took."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +50,7 @@ def paired_ratio(
 
 
 def _first_over_second(first: Timed, second: Timed) -> float:
-    return max(first.time(), CLOCK_TICK_SECONDS) / max(second.time(), CLOCK_TICK_SECONDS)
+    return max(first(), CLOCK_TICK_SECONDS) / max(second(), CLOCK_TICK_SECONDS)
 
 
 def _summary(ratios: Sequence[float]) -> Ratio:

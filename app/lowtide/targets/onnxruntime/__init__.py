@@ -23,7 +23,7 @@ from lowtide.targets.onnxruntime.latency import LatencyModel, Wrap, small_overhe
 from lowtide.targets.onnxruntime.optimized import Graph, declare_values, read_optimized
 from lowtide.targets.planned import Peak
 
-_PACKING_STEPS = 10_000
+_PLACEMENT = always(Pack(most_steps=10_000), Pool())
 """onnxruntime places its own tensors, so the arena is only for the report."""
 
 _BUDGET_MARGIN = 0.1
@@ -50,7 +50,7 @@ class OnnxRuntime(Target[OnnxProgram]):
         always(Simplify()),
         best_of(Chunk(), Release()),
         best_of(Order(is_brief=True), Recompute(is_brief=True), Pin(), unless=pin_obstacle),
-        always(Pack(most_steps=_PACKING_STEPS), Pool()),
+        _PLACEMENT,
     )
 
     def __init__(
@@ -109,8 +109,4 @@ class OnnxRuntime(Target[OnnxProgram]):
 class Unmeasured(Peak):
     """For a model that can't be run here. Only a measurement could justify release or pin."""
 
-    rounds = (
-        always(Simplify()),
-        best_of(Chunk()),
-        always(Order(is_brief=True), Pack(most_steps=_PACKING_STEPS), Pool()),
-    )
+    rounds = (always(Simplify()), best_of(Chunk()), always(Order(is_brief=True)), _PLACEMENT)

@@ -16,7 +16,13 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.control_flow import trips
-from lowtide.graph.onnx.costs import FLOPS_PER_BYTE, cached_cost, cost, unpacked_slowdown
+from lowtide.graph.onnx.costs import (
+    FLOPS_PER_BYTE,
+    FLOPS_PER_SECOND,
+    cached_cost,
+    cost,
+    unpacked_slowdown,
+)
 from lowtide.graph.onnx.excerpts import excerpt
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fingerprint import subgraph_hash
@@ -32,9 +38,6 @@ from lowtide.runtime.ort.profiler import KernelTime, Profiler
 
 Wrap = Callable[[OnnxModel], OnnxModel]
 _Work = Callable[[ir.Node, ShapeEnv], float]
-
-FLOPS_PER_SECOND = 5e10
-"""Of one core, in the cost model's flops."""
 
 _DISPATCH_SECONDS = 1e-6
 _INDEX_NODE_SECONDS = 3e-6

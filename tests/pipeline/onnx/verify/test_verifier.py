@@ -8,8 +8,10 @@ import onnxruntime
 import pytest
 
 from lowtide.graph.onnx.files import load_model
-from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor, in_onnxruntime, runners
-from lowtide.runtime.ort.failures import RunFailed
+from lowtide.pipeline.onnx.verify import runners
+from lowtide.pipeline.onnx.verify.runners import in_executor, in_onnxruntime
+from lowtide.pipeline.onnx.verify.verifier import Verifier
+from lowtide.runtime.ort.failures import Rejected, RunFailed
 from lowtide.runtime.ort.loader import Loader
 from tests.graph.textual import write
 

@@ -10,7 +10,6 @@ from lowtide.passes.accumulate.draws import without_draws
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.transforms.gradient import joint_reference
-from lowtide.pipeline.onnx.verify import Rejected, in_onnxruntime
 from lowtide.pipeline.onnx.verify.checks import (
     is_scaled_down,
     loader_for,
@@ -18,7 +17,8 @@ from lowtide.pipeline.onnx.verify.checks import (
     verifier_for,
     with_check,
 )
-from lowtide.runtime.ort.failures import RunFailed
+from lowtide.pipeline.onnx.verify.runners import in_onnxruntime
+from lowtide.runtime.ort.failures import Rejected, RunFailed
 
 _MOST_ROUNDING = 1e-2
 """The whole batch's own sums are no exact oracle: they round more, the more terms they have."""

@@ -24,7 +24,6 @@ from lowtide.passes.precision.ranges import RangeProbe
 from lowtide.passes.precision.selection import half_nodes, plain_casts
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import Reference, sized
-from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
 from lowtide.pipeline.onnx.verify.checks import (
     is_scaled_down,
     loader_for,
@@ -32,8 +31,10 @@ from lowtide.pipeline.onnx.verify.checks import (
     verifier_for,
     with_check,
 )
+from lowtide.pipeline.onnx.verify.runners import in_executor
+from lowtide.pipeline.onnx.verify.verifier import Verifier
 from lowtide.runtime.ort.compare import HALF_PRECISION_TOLERANCE
-from lowtide.runtime.ort.failures import RunFailed
+from lowtide.runtime.ort.failures import Rejected, RunFailed
 
 _MOST_TRIALS = 15
 _SEARCH_SHARE = 0.6

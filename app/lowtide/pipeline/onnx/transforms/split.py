@@ -18,8 +18,9 @@ from lowtide.passes.split.stages import describe, stage_models
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.delivery import Baseline
 from lowtide.pipeline.onnx.reference import Reference
-from lowtide.pipeline.onnx.verify import Rejected, in_stages
 from lowtide.pipeline.onnx.verify.checks import is_scaled_down
+from lowtide.pipeline.onnx.verify.runners import in_stages
+from lowtide.runtime.ort.failures import Rejected
 
 _LEAST_HEAVY_BYTES = 1 << 20
 

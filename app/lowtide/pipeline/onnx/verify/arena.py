@@ -10,8 +10,9 @@ from lowtide.passes.onnx_program import ArenaProgram
 from lowtide.passes.pack import plan_of
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import Reference
-from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_executor
-from lowtide.runtime.ort.failures import RunFailed
+from lowtide.pipeline.onnx.verify.runners import in_executor
+from lowtide.pipeline.onnx.verify.verifier import Verifier
+from lowtide.runtime.ort.failures import Rejected, RunFailed
 from lowtide.runtime.ort.room import room_bytes
 from lowtide.solvers.effort import NEVER, Deadline
 

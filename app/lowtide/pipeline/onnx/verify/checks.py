@@ -12,10 +12,12 @@ from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import Sizes, halved_sizes
 from lowtide.graph.onnx.tensor_info import Feeds
+from lowtide.passes.onnx_program import SizedModel
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import is_quick_to_check, too_large_to_measure
 from lowtide.pipeline.onnx.reference import Reference, does_not_run
-from lowtide.pipeline.onnx.verify import Runner, Verifier, in_onnxruntime
+from lowtide.pipeline.onnx.verify.runners import Runner, in_onnxruntime
+from lowtide.pipeline.onnx.verify.verifier import Verifier
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.loader import Loader
 
@@ -124,12 +126,11 @@ def _runnable_sizes(reference: Reference, threads: int) -> Iterator[Sizes]:
     model, slow = reference.unfrozen, []
     unknown = len(unresolved(model.ir, infer_shapes(model.ir, reference.inputs)))
     for sizes in halved_sizes(model, reference.inputs):
-        env = infer_shapes(model.ir, sizes)
-        if len(unresolved(model.ir, env)) > unknown:
+        if len(unresolved(model.ir, (sized := SizedModel(model, sizes)).env)) > unknown:
             continue
-        if is_quick_to_check(model, env):
+        if is_quick_to_check(sized):
             yield sizes
-        elif not too_large_to_measure(model, env, threads):
+        elif not too_large_to_measure(sized, threads):
             slow.append(sizes)
     yield from reversed(slow)
 

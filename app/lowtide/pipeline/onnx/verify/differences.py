@@ -19,7 +19,7 @@ from lowtide.graph.onnx.operators import constant_values, is_operator, reads
 from lowtide.graph.onnx.structure import FreshNames, name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.onnx.value_numbers import ValueNumbers
-from lowtide.pipeline.onnx.verify import Rejected
+from lowtide.runtime.ort.failures import Rejected
 
 EnvOf = Callable[[OnnxModel], ShapeEnv]
 

@@ -9,16 +9,17 @@ from lowtide.graph.onnx.excerpts import cut_down
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fingerprint import subgraph_hash
 from lowtide.graph.onnx.samples import generate_sample
-from lowtide.graph.onnx.shapes import infer_shapes, unresolved
+from lowtide.graph.onnx.shapes import unresolved
 from lowtide.graph.onnx.structure import name_of, real_inputs
-from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
+from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.chunk.small_trips import written_again
-from lowtide.passes.onnx_program import LoopSummary
+from lowtide.passes.onnx_program import LoopSummary, SizedModel
 from lowtide.pipeline.onnx.capacity import is_quick_to_check
-from lowtide.pipeline.onnx.verify import Rejected, Verifier, in_onnxruntime
 from lowtide.pipeline.onnx.verify.differences import EnvOf, Pair, differences
-from lowtide.runtime.ort.failures import RunFailed, TooLarge
+from lowtide.pipeline.onnx.verify.runners import in_onnxruntime
+from lowtide.pipeline.onnx.verify.verifier import Verifier
+from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge
 from lowtide.runtime.ort.loader import Loader
 from lowtide.solvers.effort import NEVER
 
@@ -55,7 +56,7 @@ def verify_regions(
         try:
             if deadline.has_passed:
                 raise TooLarge("Running them all would take too long.")
-            if not is_quick_to_check(pair.original, _env(pair.original)):
+            if not is_quick_to_check(_sized(pair.original)):
                 pair, lengths = _smaller(pair, loops)
                 changes = listing([f"{old} to {new}" for old, new in lengths.items()])
                 cuts.append(f"{pair.root} (from {changes})")
@@ -79,25 +80,22 @@ def verify_regions(
 
 def _smaller(pair: Pair, outline: Sequence[LoopSummary]) -> tuple[Pair, Mapping[int, int]]:
     """Halves the longest axis until the region is small. An axis that can't be cut is left."""
-    whole = _env(pair.original)
-    axes = {length for info in _inputs(pair.original).values() for length in info.shape}
-    taken = {length for info in whole.values() for length in info.shape}
+    whole = _sized(pair.original)
+    axes = {length for info in whole.inputs.values() for length in info.shape}
+    taken = {length for info in whole.env.values() for length in info.shape}
     lengths: dict[int, int] = {}
     while axes := {axis for axis in axes if lengths.get(axis, axis) >= 2 * _LEAST_CUT_LENGTH}:
         axis = max(axes, key=lambda axis: lengths.get(axis, axis))
         tried = {**lengths, axis: _unlike(lengths.get(axis, axis) // 2, taken)}
         model = cut_down(pair.original, tried)
-        if unresolved(model.ir, env := _env(model)):
+        if unresolved(model.ir, (sized := _sized(model)).env):
             axes.remove(axis)
             continue
         lengths = tried
-        if is_quick_to_check(model, env):
+        if is_quick_to_check(sized):
             if not _has_loop(outline, pair.rewritten):
                 return Pair(pair.root, model, cut_down(pair.rewritten, lengths)), lengths
-            sizes = Sizes.of(
-                model.ir, {name_of(value): env[value] for value in real_inputs(model.ir)}
-            )
-            like = _nest(outline, pair.rewritten)
+            sizes, like = Sizes.of(model.ir, sized.inputs), _nest(outline, pair.rewritten)
             if like and (again := written_again(model, sizes, like)):
                 return Pair(pair.root, model, again), lengths
             break
@@ -122,22 +120,19 @@ def _nest(outline: Sequence[LoopSummary], region: OnnxModel) -> list[LoopSummary
     return [outline[outer[0]], *takewhile(lambda inner: inner.depth, outline[outer[0] + 1 :])]
 
 
-def _inputs(model: OnnxModel) -> dict[str, TensorInfo]:
-    return {
+def _sized(model: OnnxModel) -> SizedModel:
+    inputs = {
         name_of(value): TensorInfo(value.dtype, value.shape.numpy())
         for value in real_inputs(model.ir)
         if value.dtype is not None and value.shape is not None
     }
-
-
-def _env(model: OnnxModel) -> ShapeEnv:
-    return infer_shapes(model.ir, _inputs(model))
+    return SizedModel(model, inputs)
 
 
 def _error(loader: Loader, pair: Pair) -> float:
     """Raises RunFailed if the original nodes don't run."""
     model = pair.original
-    sample = generate_sample(model, _inputs(model), loader.seed)
+    sample = generate_sample(model, _sized(model).inputs, loader.seed)
     reference = in_onnxruntime(loader, model, impatient=True)
     verifier = Verifier.against(reference, model, sample, loader.seed)
     try:

@@ -17,10 +17,11 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.value_numbers import ValueNumbers
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.reference import Reference
-from lowtide.pipeline.onnx.verify import Rejected, Runner, Verifier, in_executor, in_onnxruntime
 from lowtide.pipeline.onnx.verify.checks import is_scaled_down, loader_for, verifier_for, with_check
 from lowtide.pipeline.onnx.verify.regions import verify_regions
-from lowtide.runtime.ort.failures import RunFailed
+from lowtide.pipeline.onnx.verify.runners import Runner, in_executor, in_onnxruntime
+from lowtide.pipeline.onnx.verify.verifier import Verifier
+from lowtide.runtime.ort.failures import Rejected, RunFailed
 from lowtide.runtime.ort.loader import Loader
 from lowtide.solvers.effort import NEVER
 
