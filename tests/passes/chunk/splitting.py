@@ -27,6 +27,8 @@ OTHERS = (
     {"n": 7, "h": 8, "w": 16, "p": 3},
 )
 _EMPTY = {"n": 0, "h": 9, "w": 9, "p": 2}
+_CRASH_IF_EMPTY = ("Einsum", "GroupQueryAttention", "MultiHeadAttention", "QAttention")
+"""onnxruntime divides by zero on an empty batch, and takes the process with it."""
 _NO_NESTING = Policy(2**60, 2**60)
 
 
@@ -77,8 +79,7 @@ class Subject:
         original = session(self.proto, optimized=False)
         sample = self.draft.feeds(SAMPLE)
         self.answers = [(sample, original.run(None, sample))]
-        # onnxruntime's Einsum divides by zero on an empty batch, and takes the process with it.
-        fragile = any(node.op_type == "Einsum" for node in self.proto.graph.node)
+        fragile = any(node.op_type in _CRASH_IF_EMPTY for node in self.proto.graph.node)
         others = OTHERS if fragile else (*OTHERS, _EMPTY)
         for feeds in map(self.draft.feeds, others if self.draft.dynamic else ()):
             try:
@@ -97,7 +98,8 @@ class Subject:
 
     def assert_matched_by(self, model, optimized=True):
         proto = ir.to_proto(model.ir)
-        onnx.checker.check_model(proto, full_check=True)
+        if all(node.domain or onnx.defs.has(node.op_type) for node in self.proto.graph.node):
+            onnx.checker.check_model(proto, full_check=True)
         rewritten = session(proto, optimized)
         for feeds, wanted in self.answers:
             for want, got in zip(wanted, rewritten.run(None, feeds), strict=True):
@@ -107,8 +109,8 @@ class Subject:
                 np.testing.assert_allclose(got, want, rtol=0, atol=1e-4 * scale)
 
 
-def subject_of(draft, outputs):
-    proto = draft.model(*([outputs] if isinstance(outputs, str) else outputs))
+def subject_of(draft, outputs, domains=()):
+    proto = draft.model(*([outputs] if isinstance(outputs, str) else outputs), domains=domains)
     subject = Subject(draft, proto)
     for declared, answer in zip(proto.graph.output, subject.answers[0][1], strict=True):
         if not declared.type.tensor_type.HasField("shape"):

@@ -1,15 +1,19 @@
 """The shapes of one plain operator's outputs, with their contents where those can be folded."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from lowtide.contract.limits import MOST_RANK, extent
+from lowtide.graph.onnx.contrib import Output, contrib_rule
 from lowtide.graph.onnx.folding import OPEN_ENDS, RULES
 from lowtide.graph.onnx.operators import constant_tensor
 from lowtide.graph.onnx.reference import is_agreed, reference_outputs
@@ -26,9 +30,12 @@ from lowtide.graph.onnx.schemas import (
     signature_of,
 )
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.graph.onnx.traits import CONTRIB, Trait
+from lowtide.graph.onnx.traits import Trait
 
 MOST_FOLDED_ELEMENTS = 4096
+
+MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
+"""What a rule raises for a node that does not fit its operator."""
 
 _MOST_EMPTY_EXTENT = 1 << 24  # An operator on an empty array may still index its other axes.
 _SIZED_BY_CONTENTS = {"Compress", "NonZero", "Unique"}
@@ -62,17 +69,62 @@ def infer_operator(operator: Operator, inputs: Known, *, fold: bool) -> Known:
 
 
 def _contrib_shapes(operator: Operator, inputs: Known) -> Known:
-    """From the first input's shape. Statistics among the outputs are left to a traced run."""
-    name, first = (operator.domain, operator.op_type), next(iter(inputs), None)
-    if first is None or name not in CONTRIB:
-        return ()
-    if name in Trait.PACKED_MATMUL.operators:
-        columns = operator.attributes.get("N")
-        if columns is None or not isinstance(columns.value, int) or columns.value < 0:
-            return ()
-        return [TensorInfo(first.dtype, (*first.shape[:-1], columns.value))]
-    same = TensorInfo(first.dtype, first.shape)
-    return [same, None, None, same] if name in Trait.SKIP_NORM.operators else [same]
+    def concrete(output: Output | None) -> TensorInfo | None:
+        if output is None:
+            return None
+        sizes = tuple([size for size in output.shape if isinstance(size, int) and size >= 0])
+        return TensorInfo(output.dtype, sizes) if len(sizes) == len(output.shape) else None
+
+    if rule := contrib_rule(operator.domain, operator.op_type):
+        with suppress(*MALFORMED):
+            return list(map(concrete, rule(SizedOperator(operator, inputs))))
+    return ()
+
+
+@dataclass(frozen=True)
+class SizedOperator:
+    """An operator with its inputs in one run. Asking for a missing one raises a LookupError."""
+
+    operator: Operator
+    inputs: Known
+
+    @property
+    def positions(self) -> list[int]:
+        return [position for position, info in enumerate(self.inputs) if info]
+
+    def has(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position] is not None
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        attribute = self.operator.attributes.get(name)
+        return default if attribute is None else attribute.value
+
+    def input(self, position: int) -> TensorInfo:
+        if (info := self.inputs[position]) is None:
+            raise LookupError(position)
+        return info
+
+    def dtype(self, position: int = 0) -> ir.DataType:
+        return self.input(position).dtype
+
+    def shape(self, position: int = 0) -> tuple[int, ...]:
+        return self.input(position).shape
+
+    def broadcast(self, *shapes: Sequence[Any]) -> Sequence[int]:
+        columns = zip_longest(*map(reversed, shapes), fillvalue=1)
+        return [next((size for size in column if size != 1), 1) for column in columns][::-1]
+
+    def scalar_at_least(self, position: int, least: Any) -> int | None:
+        data = self.input(position).data
+        return None if data is None else int(max(data.item(), least))
+
+    def shape_as(self, op_type: str, operands: int) -> Sequence[int]:
+        schema = onnx.defs.get_schema(op_type)
+        given = self.operator.attributes.items()
+        attributes = {name: each for name, each in given if name in schema.attributes}
+        standard = Operator("", op_type, schema.since_version, attributes, (True,))
+        floats = [TensorInfo(ir.DataType.FLOAT, self.shape(at)) for at in range(operands)]
+        return SizedOperator(standard, infer_operator(standard, floats, fold=False)).shape()
 
 
 def _foldable(dtype: ir.DataType, shape: tuple[int, ...]) -> bool:

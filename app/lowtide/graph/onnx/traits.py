@@ -51,31 +51,27 @@ class Trait(Enum):
     BIASED_ACTIVATION = "", "BiasGelu FastGelu Gelu QuickGelu"
     """Elementwise, but any further input is a bias along the last axis."""
 
+    QUANTIZED_ACTIVATION = "", "QLinearLeakyRelu QLinearSigmoid"
+    """Elementwise in its first input. The others are scales and zero points."""
+
     LAYER_NORM = "LayerNormalization SimplifiedLayerNormalization"
     """onnxruntime has these in the standard's domain at any opset, also where onnx has neither."""
 
     SKIP_NORM = "", "SkipLayerNormalization SkipSimplifiedLayerNormalization"
     """Normalizes the sum of its first two inputs. The fourth output is that sum."""
 
-    PACKED_MATMUL = "", "MatMulNBits"
+    PACKED_MATMUL = "", "MatMulBnb4 MatMulNBits"
     """Multiplies by a quantized matrix of `N` columns."""
 
     def __init__(self, standard: str, microsoft: str = "") -> None:
         self.op_types = frozenset(standard.split())
         """The standard's alone, by name, for the keys of a rule table."""
+        self.contrib_types = frozenset(microsoft.split())
+        """Likewise, those of onnxruntime's domain."""
         self.operators = frozenset(
-            {("", op) for op in self.op_types} | {(MICROSOFT, op) for op in microsoft.split()}
+            {("", op) for op in self.op_types} | {(MICROSOFT, op) for op in self.contrib_types}
         )
         """All of them, by domain and name."""
-
-
-CONTRIB = (
-    Trait.BIASED_ACTIVATION.operators
-    | Trait.LAYER_NORM.operators
-    | Trait.SKIP_NORM.operators
-    | Trait.PACKED_MATMUL.operators
-)
-"""onnxruntime's operators whose shapes lowtide knows, though onnx may have no schema for them."""
 
 
 def has_trait(node: ir.Node, trait: Trait) -> bool:

@@ -20,7 +20,8 @@ import onnx
 import onnx_ir as ir
 
 from lowtide.graph.onnx.control_flow import is_loop, roles, trips
-from lowtide.graph.onnx.costs import scratch_bytes
+from lowtide.graph.onnx.costs import scratch_buffers
+from lowtide.graph.onnx.schemas import Operator
 from lowtide.graph.onnx.shapes import infer_shapes, infer_trip
 from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
@@ -42,12 +43,13 @@ _PRODUCTS = (
     *("DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
 )
 _PACKED_INPUTS = {
-    **dict.fromkeys((*_PRODUCTS, "Attention", "ConvTranspose", "MatMulNBits"), (1,)),
+    **dict.fromkeys((*_PRODUCTS, "Attention", "ConvTranspose", "MatMulNBits", "QAttention"), (1,)),
     **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3,)),
     **dict.fromkeys(("GRU", "LSTM"), (1, 2)),
 }
 """The weights that a kernel copies into a layout of its own while the model loads."""
 
+_TYPE_OF_WIDTH = {1: ir.DataType.UINT8, 2: ir.DataType.FLOAT16, 8: ir.DataType.DOUBLE}
 _SAME_SIZE = Trait.VIEW.op_types | {"Transpose"}
 
 _Nesting = Sequence[tuple[onnx.GraphProto, int]]
@@ -71,6 +73,13 @@ class Tensor:
     @property
     def is_constant_size(self) -> bool:
         return self.static_shape == self.shape
+
+    @property
+    def info(self) -> TensorInfo | None:
+        """With a type of the right width. None stands for an input that is left out."""
+        width_bytes = self.size_bytes // max(math.prod(self.shape), 1)
+        dtype = _TYPE_OF_WIDTH.get(width_bytes, ir.DataType.FLOAT)
+        return TensorInfo(dtype, self.shape) if self.name else None
 
 
 _Scope = dict[str, Tensor]
@@ -206,10 +215,8 @@ class _Reader:
             run = [_taken_branch(inner, original, env)] if inner else []
         outputs = self._outputs(node, original, inputs[0] if inputs else Tensor(""), env)
         scope.update((each.name, each) for each in outputs)
-        scratch = [_original_scratch(original, env)] if original else []
-        if not any(scratch) and (rule := _SCRATCH_RULES.get(node.op_type)):
-            with suppress(LookupError, ArithmeticError, ValueError):  # A shape is unknown or empty.
-                scratch = rule(node, inputs, outputs[0])
+        looped = original if original and is_loop(original) else None
+        scratch = [_carried_bytes(looped, env)] if looped else _scratch(node, inputs, outputs)
         at = _OVERWRITTEN_INPUT.get(node.op_type, len(inputs))
         return Kernel(
             reads=[*inputs, *captures],
@@ -285,13 +292,25 @@ def _blocked(info: TensorInfo, source: Tensor) -> Tensor:
     return Tensor("", TensorInfo(info.dtype, shape).nbytes, shape, (known[0], shape[1], *sizes))
 
 
-def _original_scratch(node: ir.Node, env: ShapeEnv) -> int:
+def _carried_bytes(node: ir.Node, env: ShapeEnv) -> int:
     """A loop has two copies of what it carries. A Loop also keeps its rows, to stack them last."""
-    if not is_loop(node):
-        return scratch_bytes(node, env)
     parts = roles(node, bodies(node)[0])
     held = [*parts.finals, *parts.finals, *(parts.stacked if node.op_type == "Loop" else ())]
     return sum(env[value].nbytes for value in held if value in env)
+
+
+def _scratch(
+    node: onnx.NodeProto, inputs: Sequence[Tensor], outputs: Sequence[Tensor]
+) -> Sequence[int]:
+    """That of the cost model or, where it counts none, the small buffers that it leaves out."""
+    settings = (each for each in node.attribute if not each.HasField("g"))
+    attributes = {each.name: ir.serde.deserialize_attribute(each) for each in settings}
+    operator = Operator(node.domain, node.op_type, 1, attributes, tuple(map(bool, node.output)))
+    buffers = scratch_buffers(operator, [t.info for t in inputs], [t.info for t in outputs])
+    if not buffers and (rule := _SCRATCH_RULES.get(node.op_type)):
+        with suppress(LookupError, ArithmeticError, ValueError):  # A shape is unknown or empty.
+            return rule(node, inputs, outputs[0])
+    return buffers
 
 
 def _conv_scratch(node: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
@@ -303,17 +322,6 @@ def _conv_scratch(node: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor
     return [inputs[1].size_bytes // filters * pixels if filters > pixels else _CONV_TILE_BYTES]
 
 
-def _gelu_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
-    """With a bias, it keeps the halved sum."""
-    return [output.size_bytes] * (len(inputs) > 1)
-
-
-def _attention_scratch(node: onnx.NodeProto, _: Sequence[Tensor], output: Tensor) -> list[int]:
-    """The queries, the keys, the values, the heads' results and the scores."""
-    heads = sum(each.i for each in node.attribute if each.name == "num_heads")
-    return [4 * output.size_bytes + output.size_bytes // output.shape[2] * output.shape[1] * heads]
-
-
 def _where_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
     """It selects from each side into a tensor of its own, and then merges the two."""
     element_bytes = output.size_bytes // math.prod(output.shape)
@@ -323,11 +331,7 @@ def _where_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) 
 
 _ScratchRule = Callable[[onnx.NodeProto, Sequence[Tensor], Tensor], list[int]]
 _SCRATCH_RULES: Mapping[str, _ScratchRule] = {
-    "Attention": _attention_scratch,
-    "BiasGelu": _gelu_scratch,
     "Conv": _conv_scratch,
-    "DynamicQuantizeMatMul": lambda _, inputs, __: [math.prod(inputs[0].shape)],
-    "FastGelu": _gelu_scratch,
     "FusedConv": _conv_scratch,
     "Where": _where_scratch,
 }

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
+from lowtide.graph.onnx.contrib import contrib_rule
 from lowtide.graph.onnx.loader.validation import INVALID_FIX
 from lowtide.graph.onnx.operators import reads
 from lowtide.graph.onnx.structure import (
@@ -19,7 +20,6 @@ from lowtide.graph.onnx.structure import (
     real_inputs,
     values_of,
 )
-from lowtide.graph.onnx.traits import CONTRIB
 
 
 def normalize(model: ir.Model) -> None:
@@ -78,8 +78,8 @@ def _forget_annotations(graph: ir.Graph, model: ir.Model) -> None:
             value.type = ir.TensorType(value.const_value.dtype)
             value.shape = ir.Shape(value.const_value.shape.numpy())
     for node in graph:
-        is_known = (
-            onnx.defs.has(node.op_type, node.domain) or (node.domain, node.op_type) in CONTRIB
+        is_known = onnx.defs.has(node.op_type, node.domain) or contrib_rule(
+            node.domain, node.op_type
         )
         if is_known or node.op_identifier() in model.functions:
             for value in node.outputs:

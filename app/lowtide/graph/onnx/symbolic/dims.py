@@ -107,6 +107,9 @@ class Polynomial:
 
     __radd__, __rmul__ = __add__, __mul__
 
+    def __floordiv__(self, divisor: int) -> "Dim":
+        return floor_div(self, divisor)
+
     def __neg__(self) -> "Dim":
         return self * -1
 

@@ -15,6 +15,8 @@ from itertools import zip_longest
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.contrib import contrib_rule
+from lowtide.graph.onnx.inference import MALFORMED
 from lowtide.graph.onnx.operators import LEAST_FAR, RuleTable, is_operator, is_standard, spelled_out
 from lowtide.graph.onnx.schemas import Operand, find_schema, named_shapes_by_onnx, signature_of
 from lowtide.graph.onnx.symbolic.dims import (
@@ -26,7 +28,7 @@ from lowtide.graph.onnx.symbolic.dims import (
 )
 from lowtide.graph.onnx.symbolic.solver import Solver
 from lowtide.graph.onnx.symbolic.tensors import MOST_ENTRIES, Call, Partial, Shape
-from lowtide.graph.onnx.traits import CONTRIB, Trait
+from lowtide.graph.onnx.traits import Trait
 
 RULES = RuleTable[Callable[[Call], Sequence[Partial]]]()
 """Each gives a shape for each output."""
@@ -34,16 +36,15 @@ RULES = RuleTable[Callable[[Call], Sequence[Partial]]]()
 EXACT_IN_FLOAT = 1 << 24
 _BEYOND_ANY_AXIS = 1 << 40
 _TAKES_AXES = {*Trait.REDUCTION.op_types, "Squeeze", "Unsqueeze"}
-_MALFORMED = (ArithmeticError, LookupError, TypeError, ValueError)
 
 
 def shapes_of(call: Call) -> Sequence[Partial | None]:
     """A shape for as many of the node's outputs as have a known rank."""
     node = call.node
     if is_standard(node) and (rule := RULES.get(node.op_type)):
-        with suppress(Undecided, *_MALFORMED):
+        with suppress(Undecided, *MALFORMED):
             return rule(call)
-    with suppress(Undecided, *_MALFORMED):
+    with suppress(Undecided, *MALFORMED):
         return _by_onnx(call) if find_schema(*call.operator[:3]) else _custom(call)
     return ()
 
@@ -74,12 +75,29 @@ def _by_onnx(call: Call) -> Sequence[Partial | None]:
 
 def _custom(call: Call) -> Sequence[Partial | None]:
     """What the file declares is all that defines most such operators. Only its ranks are used."""
-    shapes, name = list(map(call.shape, call.positions)), (call.node.domain, call.node.op_type)
-    if name in Trait.PACKED_MATMUL.operators:
-        return [_with(shapes[0], -1, call.attr("N"))]
-    if name in CONTRIB:
-        return [shapes[0], None, None, shapes[0]]
+    if rule := contrib_rule(call.node.domain, call.node.op_type):
+        return [output and output.shape for output in rule(_ContribCall(**vars(call)))]
+    for position in call.positions:
+        call.shape(position)
     return [None if v.shape is None else [None] * len(v.shape) for v in call.node.outputs]
+
+
+class _ContribCall(Call):
+    """With what else the rules of contrib operators ask of a node."""
+
+    def dtype(self, position: int = 0) -> ir.DataType:
+        return self._tensor(position).dtype
+
+    def broadcast(self, *shapes: Sequence[Dim]) -> Sequence[Dim]:
+        return _broadcast(self.solver, shapes)
+
+    def scalar_at_least(self, position: int, least: Dim) -> Dim | None:
+        with suppress(Undecided):
+            return self.solver.or_opaque(Solver.maximum, self.entries(position)[0], least)
+        return None
+
+    def shape_as(self, op_type: str, operands: int) -> Partial:
+        return RULES[op_type](self)[0]
 
 
 def _broadcast(solver: Solver, shapes: Iterable[Sequence[Dim]]) -> list[Dim]:

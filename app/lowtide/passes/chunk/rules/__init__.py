@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from lowtide.graph.onnx.contrib import contrib_rule
 from lowtide.graph.onnx.operators import draws_numbers, is_standard
 from lowtide.graph.onnx.symbolic.dims import Undecided
 from lowtide.passes.chunk.rules import (
@@ -27,7 +28,8 @@ AXIS_RULES: Mapping[str, Rule] = {
 def split_along(op: Op, axis: int) -> Split | None:
     """None if the node is a border: it has no rule, or needs the whole of that axis."""
     rule = AXIS_RULES.get(op.node.op_type) if is_standard(op.node) else None
-    rule = rule or contrib.RULES.get((op.node.domain, op.node.op_type))
+    if rule is None and contrib_rule(op.node.domain, op.node.op_type):
+        rule = contrib.RULES.get(op.node.op_type)
     if rule is None or draws_numbers(op.node):
         return None
     try:

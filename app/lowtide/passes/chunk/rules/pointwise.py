@@ -24,7 +24,7 @@ def _quantize(op: Op, axis: int) -> Split:
     if op.attr("block_size", 0):
         require(axis != op.axis(1))
         return Split(dict.fromkeys(op.positions, Link(axis)))
-    per_axis = axis == op.axis(1) and is_cut(op, op.product(scale), op.out[axis])
+    per_axis = scale and axis == op.axis(1) and is_cut(op, op.product(scale), op.out[axis])
     return Split({0: Link(axis)} | (dict.fromkeys(parameters, Link(0)) if per_axis else {}))
 
 
