@@ -23,6 +23,9 @@ from lowtide.contract.options import (
         ({"max_overhead": 0.1}, "as in 10%"),
         ({"time_limit": math.nan}, "Option time_limit"),
         ({"dims": {"batch": -1}}, "Option dims.batch"),
+        ({"dims": {"batch": "32..1"}}, "least size first: 1..32"),
+        ({"dims": {"batch": "1.."}}, "as in 8, or 1..32"),
+        ({"dims": {"batch": "1..32"}, "freeze_shapes": True}, "leave out freeze_shapes"),
         ({"shapes": {"x": "1xthree"}}, "Option shapes.x"),
         ({"disable": ["pak"]}, "Did you mean pack?"),
         ({"enable": ["pack"], "disable": ["pack"]}, "Both enable and disable name pack"),
@@ -90,3 +93,10 @@ def test_alignment_defaults_by_kind():
     assert alignment_bytes(Options(), "onnx") == 64
     assert alignment_bytes(Options(), "buffers") == 1
     assert alignment_bytes(Options(alignment=16), "onnx") == 16
+
+
+@pytest.mark.parametrize("given", ["1..1024", " 1 ... 1,024", [1, 1024], (1, 1024), range(1, 1025)])
+def test_a_range_has_one_spelling(given):
+    options = parse_options({"dims": {"n": given, "m": "8..8"}})
+    assert options.dims == {"n": "1..1024", "m": 8}
+    assert parse_options(options.model_dump_json()) == options

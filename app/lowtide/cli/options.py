@@ -50,7 +50,9 @@ def _switch(name: str, meaning: str, value: bool = True) -> Flag:
 
 
 SIZES: Flags = {
-    "dims": _pairs("--dim NAME=SIZE", "The size of a dynamic dimension", "batch=8"),
+    "dims": _pairs(
+        "--dim NAME=SIZE", "The size of a dynamic dimension, or a range like 1..32", "batch=8"
+    ),
     "shapes": _pairs("--shape INPUT=SHAPE", "The shape of an input", "x=1x3x224x224"),
 }
 

@@ -11,11 +11,14 @@ from lowtide.contract.quantities import (
     MOST_BYTES,
     parse_bytes,
     parse_count,
+    parse_range,
     parse_shape,
     parse_share,
 )
 from lowtide.contract.results import Strategy
 from lowtide.contract.wording import suggestion
+
+_MOST_SIZE = 1 << 40
 
 
 def _budget(given: object) -> int | str:
@@ -44,6 +47,17 @@ def typed_bytes(given: object) -> int:
 
 def typed_count(given: object) -> object:
     return parse_count(given) if isinstance(given, str) else given
+
+
+def _dimension(given: object) -> int | str:
+    """A size, or a range as text. A pair gives a range's two ends."""
+    if isinstance(given, range) and given.step == 1:
+        given = given.start, given.stop - 1
+    ends = given if isinstance(given, list | tuple) and len(given) == 2 else [given]
+    sizes = parse_range("..".join(map(str, ends)))
+    if sizes.low < 0 or sizes.high > _MOST_SIZE:
+        raise ValueError(f"{sizes} is out of bounds. A size is from 0 to {_MOST_SIZE:,}")
+    return str(sizes) if sizes.varies else sizes.high
 
 
 def _shape(given: object) -> object:
@@ -83,7 +97,8 @@ def _as_list(given: object) -> object:
 Budget = Annotated[int | str, BeforeValidator(_budget)]
 Overhead = Annotated[str, BeforeValidator(_overhead)]
 KnownStrategy = Annotated[Strategy, AfterValidator(_strategy)]
-Size = Annotated[int, Field(ge=0, le=1 << 40), BeforeValidator(typed_count)]
+Size = Annotated[int, Field(ge=0, le=_MOST_SIZE), BeforeValidator(typed_count)]
+Dimension = Annotated[int | str, BeforeValidator(_dimension)]
 Shape = Annotated[tuple[Size, ...], Field(max_length=MOST_RANK), BeforeValidator(_shape)]
 Threshold = Annotated[int, BeforeValidator(typed_bytes, json_schema_input_type=int | str)]
 Constant = Annotated[bool | int | float | list[Any] | None, BeforeValidator(_constant)]

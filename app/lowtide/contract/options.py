@@ -17,19 +17,17 @@ from lowtide.contract.errors import BadOption
 from lowtide.contract.option_values import (
     Budget,
     Constant,
+    Dimension,
     KnownStrategy,
     Overhead,
     PassNames,
     Shape,
-    Size,
     Threshold,
     typed_bytes,
     typed_count,
 )
 from lowtide.contract.passes import PASSES, Kind, Target
-from lowtide.contract.quantities import (
-    parse_share,
-)
+from lowtide.contract.quantities import SizeRange, parse_range, parse_share
 from lowtide.contract.wording import listing, suggestion
 
 _DEFAULT_OVERHEAD = 0.1
@@ -87,8 +85,10 @@ class Options(NamedOptions):
         description="For ONNX, the figure to lower: memory measured in onnxruntime, "
         "or the planned arena.",
     )
-    dims: dict[str, Size] = Field(
-        default_factory=dict, description="Sizes to optimize for, by dimension name."
+    dims: dict[str, Dimension] = Field(
+        default_factory=dict,
+        description="Sizes to optimize for, by dimension name: each a number, or a range such as "
+        "`1..32`. Memory is then a ceiling over requests of any sizes within the ranges.",
     )
     shapes: dict[str, Shape] = Field(
         default_factory=dict, description="Shapes to optimize for, by input name."
@@ -188,6 +188,16 @@ class Options(NamedOptions):
             *self.enable
         }
 
+    @property
+    def dim_ranges(self) -> dict[str, SizeRange]:
+        """`dims`, where a single size is a range of one."""
+        return {name: parse_range(str(given)) for name, given in self.dims.items()}
+
+    @property
+    def ranges(self) -> list[str]:
+        """The `dims` that vary, as they are typed: `batch=1..32`."""
+        return [f"{name}={sizes}" for name, sizes in self.dim_ranges.items() if sizes.varies]
+
     @field_validator("alignment", mode="before")
     @classmethod
     def _typed_size(cls, given: object) -> object:
@@ -197,6 +207,11 @@ class Options(NamedOptions):
     def _no_contradiction(self) -> Self:
         if both := [name for name in self.enable if name in self.disable]:
             raise ValueError(f"Both enable and disable name {listing(both)}. Keep one of the two")
+        if self.freeze_shapes and self.ranges:
+            raise ValueError(
+                f"freeze_shapes makes a model for one size, but dims has {listing(self.ranges)}. "
+                "Give single sizes, or leave out freeze_shapes"
+            )
         if self.gradient is None and (self.gradient_weights or self.learning_rate):
             given = "gradient_weights" if self.gradient_weights else "learning_rate"
             raise ValueError(f"{given} needs the option gradient. Name the loss: --gradient loss")

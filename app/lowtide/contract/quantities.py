@@ -36,6 +36,24 @@ class Share:
         return f"{self.fraction * 100:.10f}".rstrip("0").rstrip(".") + "%"
 
 
+@dataclass(frozen=True)
+class SizeRange:
+    """The sizes that a dimension may have. Both ends are included."""
+
+    low: int
+    high: int
+
+    def __contains__(self, size: int) -> bool:
+        return self.low <= size <= self.high
+
+    def __str__(self) -> str:
+        return f"{self.low}..{self.high}" if self.varies else str(self.high)
+
+    @property
+    def varies(self) -> bool:
+        return self.low < self.high
+
+
 def plain(text: str) -> str:
     """In lower case, with single ordinary spaces and none of the marks of typesetting."""
     if not text.isascii():
@@ -60,6 +78,19 @@ def parse_count(text: str) -> int:
     if number is None or number != int(number):
         raise ValueError(f"{text!r:.80} is not a whole number. Write it in plain digits")
     return int(number)
+
+
+def parse_range(text: str) -> SizeRange:
+    """`1..32`, or `8` for that size alone; else a ValueError says why not."""
+    ends = re.split(r" ?\.{2,3} ?", _typed(text))
+    if len(ends) > 2 or not all(map(readings, ends)):
+        raise ValueError(
+            f"{text!r:.80} is not a whole number or a range. Write it as in 8, or 1..32"
+        )
+    low, high = parse_count(ends[0]), parse_count(ends[-1])
+    if low > high:
+        raise ValueError(f"{text!r} is an empty range. Put the least size first: {high}..{low}")
+    return SizeRange(low, high)
 
 
 def parse_share(text: str) -> Share | None:

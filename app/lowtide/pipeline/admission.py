@@ -2,7 +2,11 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
+from lowtide.contract.wording import listing
 from lowtide.graph.onnx.annotations import open_zero_dimensions
 from lowtide.graph.onnx.conversion import (
     NotConvertible,
@@ -13,8 +17,9 @@ from lowtide.graph.onnx.conversion import (
 from lowtide.graph.onnx.defaults import without_defaults
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.sample_files import Warn, by_input, checked_sample
+from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
-from lowtide.graph.onnx.sizes import Sizes, resolve_sizes
+from lowtide.graph.onnx.sizes import Sizes, resolve_ranges, whole_shapes
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.runtime.ort.session import loadable_ir_version, loadable_opset, runtime_version
 
@@ -34,8 +39,23 @@ def admit(model: OnnxModel, arrays: Feeds | None, options: Options, warn: Warn) 
     for warning in open_zero_dimensions(model.ir, shapes | options.shapes):
         warn(warning)
     sample = None if arrays is None else checked_sample(arrays, model, trained, warn)
-    inputs = resolve_sizes(model, options, sample)
+    ranges = resolve_ranges(model, options.dim_ranges, whole_shapes(model, options, sample or {}))
+    inputs = ranges.at(ranges.top)
+    if sample is not None:
+        sample = _with_empty_cache(sample, ranges.at(ranges.sampled))
+        if any(sample[name].shape != info.shape for name, info in inputs.items()):
+            sample = resize_sample(model, sample, inputs)
     return Admitted(_new_enough(model, inputs, warn), inputs, sample, trained)
+
+
+def _with_empty_cache(sample: Feeds, sizes: Sizes) -> Feeds:
+    lacking = {name: info for name, info in sizes.items() if name not in sample}
+    if filled := [name for name, info in lacking.items() if info.elements]:
+        raise BadInput(
+            f"The sample lacks {listing(filled)}. Only an empty cache may be left out, and these "
+            "sizes call for a past. Give an array for every input."
+        )
+    return sample | {name: np.empty(f.shape, f.dtype.numpy()) for name, f in lacking.items()}
 
 
 def _new_enough(model: OnnxModel, inputs: Sizes, warn: Warn) -> OnnxModel:

@@ -94,7 +94,7 @@ def test_a_model_is_sized_optimized_and_repeated_as_code(page, service, key, tmp
     sign_in(page, service, key)
     choose(page, *next(iter(files.items())))
 
-    sizes = page.get_by_role("group", name="Dynamic dimensions").get_by_role("spinbutton")
+    sizes = page.get_by_role("group", name="Dynamic dimensions").get_by_role("textbox")
     expect(sizes).to_have_count(2)
     assert page.locator("#size-fields .name").all_text_contents() == [DIMENSION, "x[1]"]
     press(page, "Optimize")

@@ -14,6 +14,15 @@ const FIELDS = {
   freeze_shapes: { read: (field) => field.checked, write: (field, on) => (field.checked = on) },
 };
 
+const SIZE_FIELD = {
+  type: "text",
+  pattern: String.raw`\s*\d+(\s*\.\.\s*\d+)?\s*`,
+  placeholder: "8, or 1..32",
+  title: "A size such as 8, or a range such as 1..32",
+  required: "",
+};
+const readSize = ({ value }) => (value.includes("..") ? value.replace(/\s/g, "") : Number(value));
+
 const sizeFields = new Map();
 
 /** Without those that are at their defaults. */
@@ -33,7 +42,7 @@ export function readOptions() {
 /** The options that may bear on the graph's sizes: the dimensions, and the advanced ones. */
 export function readSizing() {
   const filled = [...sizeFields].filter(([, field]) => field.value && field.validity.valid);
-  const dims = Object.fromEntries(filled.map(([name, field]) => [name, field.valueAsNumber]));
+  const dims = Object.fromEntries(filled.map(([name, field]) => [name, readSize(field)]));
   const advanced = readAdvanced();
   if (isObject(advanced.dims)) return { ...advanced, dims: { ...dims, ...advanced.dims } };
   return { dims, ...advanced };
@@ -58,7 +67,7 @@ export function writeSizes(dims) {
 
 export function askForSizes(names) {
   for (const name of names.filter((name) => !sizeFields.has(name))) {
-    const field = element("input", { type: "number", min: 0, step: 1, required: "" });
+    const field = element("input", SIZE_FIELD);
     sizeFields.set(name, field);
     byId("size-fields").append(element("label.field", {}, element("span.name", {}, name), field));
   }

@@ -7,6 +7,7 @@ from enum import IntEnum
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.graph.onnx.decoders import Decoder, find_decoder
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
@@ -23,13 +24,17 @@ class Kind(IntEnum):
     MASK = 3
     LENGTH = 4
     INDEX = 5
+    CONTEXT = 6
+    """A decoder's mask, over its past and its new tokens."""
+    POSITION = 7
+    """Where a decoder's new tokens stand: after its past."""
 
 
 @dataclass(frozen=True)
 class Role:
     kind: Kind
     limit: int | None = None
-    """The size of the table that is indexed, or of the axis that a length counts along."""
+    """The size of the table that is indexed, or of the axis that a length or position is on."""
 
 
 _Rule = Callable[[ir.Node, int, ShapeEnv], Role | None]
@@ -54,7 +59,21 @@ def input_roles(model: ir.Model, sizes: Mapping[str, TensorInfo]) -> dict[str, R
         kind = max(use.kind for use in uses)
         limits = [use.limit for use in uses if use.kind == kind and use.limit is not None]
         roles[name] = Role(kind, min(limits, default=None))
-    return roles
+    decoder = find_decoder(model)
+    return roles | _decoding(decoder, sizes, roles) if decoder else roles
+
+
+def _decoding(
+    decoder: Decoder, sizes: Mapping[str, TensorInfo], roles: Mapping[str, Role]
+) -> dict[str, Role]:
+    cache, axis = next(iter(decoder.caches.items()))
+    if not {cache, decoder.tokens, *decoder.masks, *decoder.positions} <= sizes.keys():
+        return {}
+    total = sizes[cache].shape[axis] + sizes[decoder.tokens].shape[1]
+    return dict.fromkeys(decoder.masks, Role(Kind.CONTEXT)) | {
+        name: Role(Kind.POSITION, min(total, roles[name].limit or total))
+        for name in decoder.positions
+    }
 
 
 def _apparent(name: str, info: TensorInfo, longest: int) -> Role:

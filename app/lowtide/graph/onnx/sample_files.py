@@ -23,6 +23,7 @@ from lowtide.graph.formats.recognition import (
     zip_look_alike,
 )
 from lowtide.graph.formats.text import head_of, quoted
+from lowtide.graph.onnx.decoders import find_decoder
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.interface import DeclaredInput, declared_inputs
 from lowtide.graph.onnx.structure import name_of, real_inputs
@@ -118,9 +119,15 @@ def _is_text(array: Array) -> bool:
 def checked_sample(
     given: Feeds, model: OnnxModel, defaults: Feeds | None = None, warn: Warn = lambda _: None
 ) -> Feeds:
-    """An array for every input. One of another type is converted, if only rounding is lost."""
-    inputs, defaults = declared_inputs(model.ir), defaults or {}
+    """An array for every input, but that a decoder's cache may be left out as a whole.
+
+    An array of another type is converted, if only rounding is lost.
+    """
+    defaults = defaults or {}
     arrays = defaults | by_input(given, model, warn, optional=defaults)
+    caches = decoder.caches if (decoder := find_decoder(model.ir)) else {}
+    left_out = caches if arrays.keys().isdisjoint(caches) else {}
+    inputs = [each for each in declared_inputs(model.ir) if each.name not in left_out]
     _check_names(arrays, [each.name for each in inputs], warn)
     for each in inputs:
         each.check_shape(arrays[each.name].shape, "The sample")

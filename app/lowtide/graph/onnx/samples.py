@@ -16,6 +16,7 @@ _Roles = Mapping[str, Role]
 
 _WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
 _SAFE_LIMIT = 2  # For a table of unknown size.
+_FOLLOW_FROM_SIZES = (Kind.CONTEXT, Kind.POSITION)
 
 
 def generate_sample(model: OnnxModel, sizes: Mapping[str, TensorInfo], seed: int) -> Feeds:
@@ -59,7 +60,7 @@ def refitted(
     rng = np.random.default_rng(0)
     return {
         name: _typed(_refit(_tiled(sample[name], sizes[name]), before[name], role), sizes[name])
-        if sample[name].size and sizes[name].elements
+        if sample[name].size and sizes[name].elements and role.kind not in _FOLLOW_FROM_SIZES
         else _generate(sizes[name], role, rng)
         for name, role in after.items()
     }
@@ -118,6 +119,16 @@ def _indices(info: TensorInfo, role: Role, rng: Generator) -> Array:
     return rng.integers(min(role.limit or _SAFE_LIMIT, most), size=info.shape)
 
 
+def _context(info: TensorInfo, _: Role, _rng: Generator) -> Array:
+    """With no padding, since fused attention takes a row's sum for its length."""
+    return np.ones(info.shape, np.int8)
+
+
+def _positions(info: TensorInfo, role: Role, _: Generator) -> Array:
+    last = np.arange(-info.shape[-1], 0) + (role.limit or 0)
+    return np.broadcast_to(np.maximum(last, 0), info.shape).copy()
+
+
 _GENERATORS: Mapping[Kind, Callable[[TensorInfo, Role, Generator], Array]] = {
     Kind.DATA: _data,
     Kind.POSITIVE: _positive,
@@ -125,6 +136,8 @@ _GENERATORS: Mapping[Kind, Callable[[TensorInfo, Role, Generator], Array]] = {
     Kind.MASK: _mask,
     Kind.LENGTH: _lengths,
     Kind.INDEX: _indices,
+    Kind.CONTEXT: _context,
+    Kind.POSITION: _positions,
 }
 
 
@@ -166,6 +179,8 @@ _VARIERS: Mapping[Kind, Callable[[Array, Role, Generator], Array]] = {
     Kind.MASK: _other_mask,
     Kind.LENGTH: _rows_rotated,
     Kind.INDEX: _other_indices,
+    Kind.CONTEXT: _other_mask,
+    Kind.POSITION: _mixed,
 }
 
 
