@@ -5,14 +5,15 @@ Postcondition: the model, changed in place, has the same interface and the same 
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import captured, constant_values, is_operator
+from lowtide.graph.onnx.operators import captured, constant_values, is_operator, is_quantized
+from lowtide.graph.onnx.quantization import MOVING
 from lowtide.graph.onnx.structure import FreshNames, graphs_within
 from lowtide.passes.builder import Builder
 from lowtide.passes.edits import redirect
 
 _MOST_COPIED_BYTES = 1 << 13
 
-_MOVING = ("MaxPool", "Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze")
+_CONVOLUTION_WEIGHTS = {"Conv": (1, 2), "QLinearConv": (3, 8)}
 
 
 def bring_weights_near(model: ir.Model) -> None:
@@ -23,32 +24,38 @@ def bring_weights_near(model: ir.Model) -> None:
     which onnxruntime folds while loading: the file and the session each hold the weight once. The
     same would double a MatMul's weight, which is packed ahead of time, so those stay as they are.
 
-    A quantized weight that a body transposes becomes the body's own while the model loads.
-    onnxruntime then refuses it unless the scale is the body's too, so small scales are copied in.
+    A quantized convolution gets its integers in that way. Small scales, zero points and biases are
+    copied in: integer kernels pack those too, and onnxruntime refuses a weight that a body
+    transposes unless the scale is the body's own.
     """
     constants, build = constant_values(model), Builder(FreshNames(model.graph))
     for body in list(model.graph.subgraphs()):
         for node in list(body):
             for position, weight in enumerate(node.inputs):
-                if not position or weight is None or weight not in constants:
+                if weight is None or weight not in constants or weight.graph is body:
                     continue
-                if weight.graph is not body and (near := _local(build, node, weight)):
+                if near := _local(build, node, position, weight):
                     near.name = build.names.like(f"{weight.name}:near")
                     build.insert_before(node)
                     node.replace_input_with(position, near)
 
 
-def _local(build: Builder, reader: ir.Node, weight: ir.Value) -> ir.Value | None:
-    if reader.op_type == "Conv":
+def _local(build: Builder, reader: ir.Node, position: int, weight: ir.Value) -> ir.Value | None:
+    if _is_convolution_weight(reader, position):
         return build.emit("Concat", weight, name="near", axis=0)
-    dequantizes = reader.op_type == "DequantizeLinear"
-    if dequantizes and any(each.op_type == "Transpose" for each in reader.successors()):
+    if position and (is_quantized(reader) or is_operator(reader, "DequantizeLinear")):
         tensor = ir.convenience.get_const_tensor(weight)
         if tensor is not None and tensor.nbytes <= _MOST_COPIED_BYTES:
-            return build.emit(
-                "Constant", name="near", value=ir.Tensor(tensor.numpy(), tensor.dtype)
-            )
+            copy = ir.Tensor(tensor.numpy(), tensor.dtype)
+            return build.emit("Constant", name="near", value=copy)
     return None
+
+
+def _is_convolution_weight(reader: ir.Node, position: int) -> bool:
+    if is_operator(reader, "DequantizeLinear"):
+        uses = reader.outputs[0].uses()
+        return not position and any(_is_convolution_weight(*use) for use in uses)
+    return position in _CONVOLUTION_WEIGHTS.get(reader.op_type, ())
 
 
 def shield_dequantized(model: ir.Model) -> None:
@@ -70,7 +77,7 @@ def shield_dequantized(model: ir.Model) -> None:
 
 def _is_moved_dequantized(value: ir.Value) -> bool:
     first = maker = value.producer()
-    while maker is not None and is_operator(maker, *_MOVING) and maker.inputs[0] is not None:
+    while maker is not None and is_operator(maker, *MOVING) and maker.inputs[0] is not None:
         maker = maker.inputs[0].producer()
     is_moved = maker is not first and value.index() == 0
     return is_moved and maker is not None and is_operator(maker, "DequantizeLinear")

@@ -2,7 +2,8 @@
 
 In the order in which to read them:
 
-1. Knowing the model: `sizes`, the axis `rules`, `decompositions`, `prepare`, `scope`.
+1. Knowing the model: `sizes`, the axis `rules`, `decompositions`, `quantization`, `prepare`,
+   `scope`.
 2. Planning: `region`, `sliding_window`, `plan`, `fingerprints`, `planner`.
 3. Writing: `builder`, `trip`, `body`, `scan`, `guards`, `rewrite`.
 4. Searching: `cost`, `estimator`, `candidates`, and `small_trips` to verify the choice.
@@ -22,6 +23,7 @@ from lowtide.passes.base import Applied, Constraints, Forecast, Inapplicable, Pa
 from lowtide.passes.captures import bring_weights_near, shield_dequantized
 from lowtide.passes.chunk.candidates import Chunker, Chunking
 from lowtide.passes.chunk.guards import assumptions
+from lowtide.passes.chunk.quantization import keep_signed, with_unsigned_pairs
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.onnx_program import Loops, LoopSummary, OnnxProgram, SizedModel
 
@@ -54,6 +56,7 @@ class Chunk(Pass[OnnxProgram, Chunking]):
     def apply(self, program: OnnxProgram, parameters: Chunking) -> Applied[OnnxProgram]:
         written = program.sized.analysis(_chunker).rewrite(parameters)
         bring_weights_near(written.model.ir)
+        keep_signed(written.model.ir)
         shield_dequantized(written.model.ir)
         source, summary = program.sized.analysis(_chunkable), _described(written.loops)
         if assumed := assumptions(written.model.ir):
@@ -68,7 +71,7 @@ class Chunk(Pass[OnnxProgram, Chunking]):
 def _chunkable(sized: SizedModel) -> SizedModel:
     """With its functions inlined, at an opset that has what loops are made of."""
     try:
-        return sized.flat.rewritten(upgraded(sized.flat.model, _LEAST_OPSET))
+        return sized.flat.rewritten(with_unsigned_pairs(upgraded(sized.flat.model, _LEAST_OPSET)))
     except NotConvertible as error:
         raise Inapplicable(f"It needs opset {_LEAST_OPSET} or later. {error}") from None
 

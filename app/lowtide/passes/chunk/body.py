@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.onnx.operators import FAR, is_operator
 from lowtide.passes.chunk.builder import Index
 from lowtide.passes.chunk.region import Cut, Member, Span
 from lowtide.passes.chunk.rules.op import Piece
@@ -184,7 +184,8 @@ class Body:
         after = min(piece.span.after for piece in held.values())
         spans = {p: replace(need, before=before, after=after) for p, need in member.needs.items()}
         step = self._trip.loop.step
-        is_costly = node.op_type in _CONVOLUTIONS or self._region.members[node].parts
+        has_parts = self._region.members[node].parts and node.op_type != "QuantizeLinear"
+        is_costly = node.op_type in _CONVOLUTIONS or has_parts
         for position, link in member.split.links.items():
             need, stride = member.needs[position], link.ratio.numerator
             spare = spans[position].rows(step) / max(need.rows(step), 1) - 1
@@ -225,9 +226,29 @@ class Body:
             first = 0 if same_start else build.sub(trip.first_row(span), origin)
             stop = FAR if same_end else build.sub(trip.stop_row(span), origin)
             like = trip.piece_of(self._sizes[value], span)
-            cropped = build.slice(held.value, span.cut.axis, first, stop, like)
+            cropped = self._slice_as_stored(held.value, span.cut.axis, first, stop, like)
             self._crops[key] = _Chunk(cropped, span)
         return self._crops[key]
+
+    def _slice_as_stored(
+        self, piece: ir.Value, axis: int, first: Index, stop: Index, like: Tensor
+    ) -> ir.Value:
+        """A dequantized piece is sliced as integers, so that no Slice comes within a node unit."""
+        if (stored := self._as_stored(piece)) is piece or (maker := piece.producer()) is None:
+            return self._build.slice(piece, axis, first, stop, like)
+        integers = replace(like, dtype=self._sizes[stored].dtype)
+        sliced = self._build.slice(stored, axis, first, stop, integers)
+        [result] = self._build.copy(maker, [sliced, *maker.inputs[1:]]).outputs
+        self._sizes[result] = like
+        return result
+
+    def _as_stored(self, piece: ir.Value) -> ir.Value:
+        """The integers that the piece was dequantized from by one scale, or else the piece."""
+        if (maker := piece.producer()) and is_operator(maker, "DequantizeLinear"):
+            stored, scale = maker.inputs[:2]
+            if stored and (each := self._sizes.get(scale)) and each.info.elements == 1:
+                return stored if each.has_proven_shape else piece
+        return piece
 
     def _whole(self, value: ir.Value | None) -> ir.Value | None:
         if value is None or value in self._wholes:
@@ -241,7 +262,7 @@ class Body:
         if (producer := value.producer()) in self._region.members:
             held = self._pieces[value, self._region.members[producer].span.cut]
             length = self._whole_length(producer, value, held)
-            own = build.shape(held.value)
+            own = build.shape(self._as_stored(held.value))
             shape = self._trip.unless_whole(build.with_entry(own, held.span.cut.axis, length), own)
         else:
             shape = build.shape(self._wholes[value])

@@ -18,6 +18,7 @@ from lowtide.passes.chunk.estimator import Estimator
 from lowtide.passes.chunk.plan import Loop, Policy
 from lowtide.passes.chunk.planner import PlanningMemo
 from lowtide.passes.chunk.prepare import prepared
+from lowtide.passes.chunk.quantization import first_passes
 from lowtide.passes.chunk.rewrite import Rewrite, rewrite
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
@@ -86,8 +87,11 @@ class _Variant:
         return self._estimator.costs.total()
 
     def seeds(self) -> list[Policy]:
-        """One policy for each size class, the loosest first."""
-        return [Policy(size, size) for size in self._classes[1:] if size]
+        """One policy for each size class, and a second where quantizations have a first pass."""
+        policies = [Policy(size, size) for size in self._classes[1:] if size]
+        if first_passes(self._scope.nodes):
+            policies += [replace(each, repeats_products=True) for each in policies]
+        return policies
 
     def neighbours(self, policy: Policy, overhead: float, *, tightens: bool) -> Iterator[Policy]:
         """Each differs in one setting. `overhead` is the policy's own."""
@@ -192,12 +196,12 @@ def _search(
 
     def policies() -> Iterator[tuple[_Variant, Policy]]:
         seeds = [(variant, policy) for variant in variants for policy in variant.seeds()]
-        too_slow: set[_Variant] = set()
+        too_slow: set[tuple[_Variant, bool]] = set()
         for variant, policy in sorted(seeds, key=lambda seed: -seed[1].keep_bytes):
-            if variant not in too_slow:
+            if (family := (variant, policy.repeats_products)) not in too_slow:
                 yield variant, policy
                 if not tightens(tried[variant, policy]):
-                    too_slow.add(variant)
+                    too_slow.add(family)
         while best := min(untried_neighbours(), key=lambda each: each[0], default=None):
             yield best[1:]
 
@@ -220,7 +224,8 @@ def _distance_to_frontier(cost: Estimate, costs: Set[Estimate]) -> float:
 
 def _size_classes(scope: Scope) -> list[int]:
     """The largest sizes that tensors come in, falling. The last lies below all that matter."""
-    outputs = (value for node in scope.graph.all_nodes() for value in node.outputs)
+    real = (node for node in scope.graph.all_nodes() if node not in scope.units.on_integers)
+    outputs = (value for node in real for value in node.outputs)
     sizes = {*map(scope.sizes.activation_bytes, outputs), *scope.scratch_bytes.values()}
     classes = [max(sizes, default=0)]
     for size in sorted(sizes, reverse=True):

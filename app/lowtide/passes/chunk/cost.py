@@ -14,6 +14,7 @@ from lowtide.graph.onnx.costs import cached_cost, cost, unpacked_slowdown
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import reads, with_nested
+from lowtide.graph.onnx.quantization import as_executed, find_units
 from lowtide.graph.onnx.structure import bodies, name_of, results_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.chunk.sizes import Sizes
@@ -85,7 +86,8 @@ def estimate(model: OnnxModel, sizes: Sizes) -> Estimate:
 
 
 def cost_breakdown(model: OnnxModel, sizes: Sizes) -> CostBreakdown:
-    env = sizes.env(model.ir.graph)
+    units = find_units(model.ir.graph.all_nodes(), sizes.is_constant)
+    env = as_executed(sizes.env(model.ir.graph), units)
     graph = lower(model, env)
     steps = {step.name: replace(step, after=()) if step.after else step for step in graph.nodes}
 

@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from lowtide.graph.fingerprint import Numbering
 from lowtide.graph.onnx.operators import draws_numbers
-from lowtide.passes.chunk.region import Region, unpacks_weight
+from lowtide.passes.chunk.region import Region, unpacks_operand
 from lowtide.passes.chunk.scope import Scope, reads_shape
 from lowtide.passes.chunk.sizes import Tensor
 from lowtide.solvers.walks import reachable
@@ -48,7 +48,7 @@ class Cones:
         self._node_kinds: dict[ir.Node, _NodeKind] = {}
         self._cones: dict[Hashable, Cone] = {}
         self._uncut = scope.shape_arithmetic | {
-            node for node in scope.nodes if unpacks_weight(scope, node)
+            node for node in scope.nodes if unpacks_operand(scope, node)
         }
 
     def behind(self, root: ir.Node, virtual: frozenset[ir.Node]) -> Cone:
@@ -97,6 +97,7 @@ class Cones:
                 tuple(None if value is None else self._input(value) for value in node.inputs),
                 tuple(map(self._output, node.outputs)),
                 (draws_numbers(node), node in scope.shape_arithmetic, node in self._uncut),
+                node in scope.inseparable,
             ]
             tensors = filter(None, map(scope.sizes.get, (*node.inputs, *node.outputs)))
             dims = tuple([axis.dim for tensor in tensors for axis in tensor.shape])
@@ -106,7 +107,8 @@ class Cones:
 
     def _input(self, value: ir.Value) -> Hashable:
         scope = self._scope
-        return _form(scope.sizes.get(value)), scope.producer(value) is None, value.is_graph_input()
+        origin = (producer := scope.producer(value)) is None, producer in scope.inseparable
+        return _form(scope.sizes.get(value)), origin, value.is_graph_input()
 
     def _output(self, value: ir.Value) -> Hashable:
         is_used = bool(self._scope.readers[value]), value.is_graph_output()

@@ -37,6 +37,9 @@ class Policy:
     """Chunks stop shrinking when their halos add this share to a region's work."""
     slides: bool = False
     """Loops use a sliding window wherever they can."""
+    repeats_products: bool = False
+    """The first pass of a dynamic quantization may compute a product that the second needs again.
+    Otherwise the product is kept, however large, and only the cheap nodes after it run twice."""
 
     def within(self) -> "Policy":
         """The policy for a loop's body, in which tensors of a piece's size may exist whole."""

@@ -15,15 +15,22 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from lowtide.graph.fingerprint import Numbering
-from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.onnx.traits import Trait, has_trait
 from lowtide.passes.chunk.fingerprints import Cone, Cones
 from lowtide.passes.chunk.plan import Loop, Policy, loop_cost, loop_for
+from lowtide.passes.chunk.quantization import first_passes
 from lowtide.passes.chunk.region import Region, grow, ways_of
 from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sliding_window import with_sliding_window
+from lowtide.solvers.walks import reachable
 
 _MOST_REPEATED_WORK = 3.0
 """A plan that does the graph's work more often than this is given up."""
+
+_CHEAP = (
+    *(Trait.ELEMENTWISE, Trait.BIASED_ACTIVATION, Trait.VIEW, Trait.DATA_MOVEMENT),
+    *(Trait.REDUCTION, Trait.LAYER_NORM),
+)
 
 _SIZING_EFFORT = 3
 _GROWING_EFFORT = 30
@@ -80,6 +87,8 @@ class Planner:
         if self._widest_bytes <= policy.chunk_bytes:
             return []
         virtual = self._virtual_nodes(policy.keep_bytes, policy.bridging)
+        if not policy.repeats_products:
+            virtual -= _products_before_ranges(self._scope, virtual)
         while (cover := self._cover(policy, virtual)) is not None:
             loops, kept_anyway = cover
             if not kept_anyway:
@@ -112,7 +121,7 @@ class Planner:
             inside.update(site.members[:-1])
             widest = site.members[choice.widest]
             loops.append(Loop(site.region, choice.step, choice.least_step, widest, choice.kind))
-        return loops, kept & inside
+        return loops, (kept & inside) - scope.inseparable
 
     @cached_property
     def cones(self) -> Cones:
@@ -188,13 +197,14 @@ def widest_behind(scope: Scope, virtual: Set[ir.Node]) -> dict[ir.Node, int]:
         node: widest_bytes
         for node, widest_bytes in behind.items()
         if 0 < scope.output_bytes[node] < widest_bytes
+        and node not in scope.inseparable
         and (scope.scratch_bytes[node] or not virtual.isdisjoint(scope.sources[node]))
     }
 
 
 def _with_bridges(scope: Scope, large: Set[ir.Node], bridging: float) -> set[ir.Node]:
     """Adds the nodes between a large node and its post-dominator, if `Policy.bridging` allows."""
-    virtual = set(large)
+    virtual = {*large, *scope.inseparable}
     work_before = [0.0, *accumulate(scope.work[node] for node in scope.nodes)]
     recompute_work: dict[ir.Node, float] = {}
     bridged_to = 0
@@ -209,6 +219,20 @@ def _with_bridges(scope: Scope, large: Set[ir.Node], bridging: float) -> set[ir.
             if between <= bridging * recompute_work[node]:
                 bridged_to = max(bridged_to, join)
     return virtual
+
+
+def _products_before_ranges(scope: Scope, virtual: Set[ir.Node]) -> set[ir.Node]:
+    """The last costly nodes on the way to each dynamic quantization's first pass."""
+
+    def cheap_sources(node: ir.Node) -> list[ir.Node]:
+        return [] if is_costly(node) else [each for each in scope.sources[node] if each in virtual]
+
+    def is_costly(node: ir.Node) -> bool:
+        ends_unit = not scope.units.on_integers.isdisjoint(scope.sources[node])
+        return ends_unit or not any(has_trait(node, trait) for trait in _CHEAP)
+
+    behind = reachable(first_passes(scope.nodes), cheap_sources)
+    return set(filter(is_costly, behind)) - scope.inseparable
 
 
 def _has_epilogue(scope: Scope, node: ir.Node) -> bool:

@@ -20,6 +20,7 @@ from lowtide.passes.chunk.decompositions import (
     decompose_norm,
     decompose_resize,
 )
+from lowtide.passes.chunk.quantization import decompose_dynamic_quantization, range_axis
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.sizes import Shape, Sizes, Tensor
@@ -166,6 +167,7 @@ def _explicit_shape(build: SizedBuilder, reshape: Op, entries: list[Dim]) -> ir.
 
 _PATTERNS = {
     "Attention": _Pattern(decompose_attention),
+    "DynamicQuantizeLinear": _Pattern(decompose_dynamic_quantization, match=range_axis),
     "InstanceNormalization": _Pattern(decompose_norm, least_share=0.3),
     "Reshape": _Pattern(_cancel_reshapes, match=_between_reshapes),
     "Resize": _Pattern(decompose_resize, least_share=0.1),

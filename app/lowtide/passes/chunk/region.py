@@ -108,7 +108,7 @@ class Region:
     members: dict[ir.Node, Member]
     """In the graph's order; the root is last."""
     whole: list[ir.Node]
-    """Nodes that run uncut inside the loop: arithmetic on members' shapes, and unpacked weights."""
+    """Nodes that run uncut in the loop: arithmetic on members' shapes, and unpacked operands."""
     carried: dict[ir.Node, Span] = field(default_factory=dict)
     """The members under a sliding window, each with the rows that its readers need."""
 
@@ -226,13 +226,27 @@ def grow(
     else:
         reduction, extent = None, scope.sizes[root.outputs[0]].shape[along]
         last = _as_member(scope, root, [Span(Cut(along))], extent)
-    if last is None:
+    if last is None or root in scope.inseparable:
         return None
-    region = Region(root, reduction, extent, *_collect_members(scope, root, last, extent, virtual))
+    while True:
+        members, whole = _collect_members(scope, root, last, extent, virtual)
+        region = Region(root, reduction, extent, members, whole)
+        if not (parted := _parted_from_their_units(scope, region)):
+            break
+        if root in parted or not parted <= members.keys():
+            return None
+        virtual = virtual - parted
     varies = any(axis.varies for tensor in region.tensors(scope.sizes) for axis in tensor.shape)
     if varies or region.guards(scope.sizes):
         region = replace(region, extent=replace(extent, fixed=False))
     return region if _lengths_are_known(scope, region) else None
+
+
+def _parted_from_their_units(scope: Scope, region: Region) -> set[ir.Node]:
+    """The nodes that read a border which is inseparable from them. They must leave the region."""
+    inner = {value for value in region.borders if value.producer() in scope.inseparable}
+    nodes = (*region.members, *region.whole) if inner else ()
+    return {node for node in nodes if not reads_shape(node) and not inner.isdisjoint(node.inputs)}
 
 
 def _collect_members(
@@ -261,7 +275,7 @@ def _collect_members(
         node = scope.nodes[-heapq.heappop(queue)]
         if member := member_at(node):
             members[node] = member
-        elif unpacks_weight(scope, node) and not any(demands[node]):
+        elif unpacks_operand(scope, node) and not any(demands[node]):
             whole.append(node)
             unpacking.add(node)
         elif node in scope.shape_arithmetic and node not in virtual:
@@ -274,11 +288,13 @@ def _collect_members(
     return dict(reversed(members.items())), [node for node in reversed(whole) if node in inside]
 
 
-def unpacks_weight(scope: Scope, node: ir.Node) -> bool:
-    """Whether the node dequantizes a constant, or computes on the result of that.
+def unpacks_operand(scope: Scope, node: ir.Node) -> bool:
+    """Whether the node prepares a quantized operand, or computes on a dequantized constant.
 
     Runtimes fold none of that, so outside the loop its result would be held through every trip.
     """
+    if node in scope.units.operands:
+        return True
     source: ir.Node | None = node
     while source and source.inputs and all(map(scope.sizes.is_constant, source.outputs)):
         if source.op_type == "DequantizeLinear":

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import onnx_ir as ir
@@ -11,9 +12,11 @@ from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.costs import scratch_bytes
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import draws_numbers, is_operator, reads
+from lowtide.graph.onnx.quantization import Units, as_executed, find_units
 from lowtide.graph.onnx.structure import bodies
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.passes.chunk.cost import node_work
+from lowtide.passes.chunk.quantization import range_reductions
 from lowtide.passes.chunk.rules import split_along
 from lowtide.passes.chunk.rules.op import Op, Split
 from lowtide.passes.chunk.sizes import Sizes
@@ -75,7 +78,10 @@ class Scope:
 
     @cached_property
     def output_bytes(self) -> dict[ir.Node, int]:
-        return {node: sum(map(self.sizes.activation_bytes, node.outputs)) for node in self.nodes}
+        def size_bytes(value: ir.Value) -> int:
+            return self.sizes.activation_bytes(value) and self._env[value].nbytes
+
+        return {node: sum(map(size_bytes, node.outputs)) for node in self.nodes}
 
     @cached_property
     def scratch_bytes(self) -> dict[ir.Node, int]:
@@ -87,7 +93,18 @@ class Scope:
 
     @cached_property
     def _env(self) -> ShapeEnv:
-        return self.sizes.env(self.graph)
+        return as_executed(self.sizes.env(self.graph), self.units)
+
+    @cached_property
+    def units(self) -> Units:
+        return find_units(self.graph.all_nodes(), self.sizes.is_constant)
+
+    @cached_property
+    def inseparable(self) -> set[ir.Node]:
+        """The nodes that must run in the loop of their reader: none is a root or a border."""
+        reductions = chain.from_iterable(map(range_reductions, self.nodes))
+        found = {*self.units.inner, *reductions}.intersection(self.nodes)
+        return found.difference(value.producer() for value in self.graph.outputs)
 
     @cached_property
     def shape_arithmetic(self) -> set[ir.Node]:

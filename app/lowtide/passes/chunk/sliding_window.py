@@ -30,7 +30,7 @@ _LEAST_WORK_SHARE = 1 / 32
 _LEAST_GAP_ROWS = 16
 """A cheap member runs apart for readers this far apart, as at the two ends of a long skip."""
 
-_DTYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+_DTYPES = frozenset(ir.DataType[name] for name in ("FLOAT", "FLOAT16", "DOUBLE", "INT8", "UINT8"))
 
 
 def with_sliding_window(scope: Scope, region: Region) -> Region | None:
@@ -103,7 +103,11 @@ def _can_carry(scope: Scope, region: Region, node: ir.Node) -> bool:
     """Only what a window reads is carried, so that no copy comes between two fused nodes."""
     if len(node.outputs) > 1 or (tensor := scope.sizes[node.outputs[0]]).dtype not in _DTYPES:
         return False
+    if node in scope.inseparable:
+        return False
     uses = _uses(node, region.members)
+    for reader, _ in uses:
+        uses += _uses(reader, region.members) if reader in scope.units.operands else []
     links = (region.members[reader].split.links.get(position) for reader, position in uses)
     axis = region.members[node].span.cut.axis
     others = (extent for own, extent in enumerate(tensor.shape) if own != axis)
