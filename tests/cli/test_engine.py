@@ -116,7 +116,7 @@ def test_every_option_has_a_flag(run, monkeypatch, tmp_path):
         "--alignment 8 --threads 2 --cores 3 --seed 4 --iterations 5 "
         "--lifetime-threshold 1KiB --local-peak-threshold 2KiB "
         "--constant on=True --constant k=[[1,2]] --constant mask "
-        "--gradient loss --gradient-weight w --learning-rate 0.1 "
+        "--gradient loss --gradient-weight w --learning-rate 0.1 --slice y[:,-1] "
         "--precision fp16 --accumulate 2 --stages 2 --dry-run --dump --no-cache --strategy s.json"
     )
     [options] = received

@@ -81,6 +81,9 @@ OPTIMIZE: Flags = {
     ),
     "precision": _one("--precision NAME", "fp16 computes in half precision where it can: fp32."),
     "accumulate": _one("--accumulate N", "With --gradient, run the batch as N micro-batches."),
+    "slices": _many(
+        "--slice OUTPUT[INDEX]", "Return only this part of an output: 'logits[:, -1:]'.", list
+    ),
     "stages": _one("--stages N", "Cut the model into a pipeline of N stages."),
     "enable": _many("--enable PASS", "A pass to run, where it can.", ",".join),
     "disable": _many("--disable PASS", "A pass to leave out.", ",".join),

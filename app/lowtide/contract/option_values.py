@@ -16,6 +16,7 @@ from lowtide.contract.quantities import (
     parse_share,
 )
 from lowtide.contract.results import Strategy
+from lowtide.contract.slices import parse_slice
 from lowtide.contract.wording import suggestion
 
 _MOST_SIZE = 1 << 40
@@ -90,6 +91,21 @@ def _strategy(given: Strategy) -> Strategy:
     return given
 
 
+def _slices(texts: tuple[str, ...]) -> tuple[str, ...]:
+    by_output: dict[str, str] = {}
+    for each in map(parse_slice, texts):
+        if by_output.setdefault(each.output, str(each)) != str(each):
+            raise ValueError(
+                f"{by_output[each.output]} and {each} are of one output. Give it one slice, with "
+                "an index for each axis"
+            )
+    return tuple(by_output.values())
+
+
+def _one_or_more(given: object) -> object:
+    return [given] if isinstance(given, str) else given
+
+
 def _as_list(given: object) -> object:
     return [name.strip() for name in given.split(",")] if isinstance(given, str) else given
 
@@ -102,4 +118,5 @@ Dimension = Annotated[int | str, BeforeValidator(_dimension)]
 Shape = Annotated[tuple[Size, ...], Field(max_length=MOST_RANK), BeforeValidator(_shape)]
 Threshold = Annotated[int, BeforeValidator(typed_bytes, json_schema_input_type=int | str)]
 Constant = Annotated[bool | int | float | list[Any] | None, BeforeValidator(_constant)]
+Slices = Annotated[tuple[str, ...], BeforeValidator(_one_or_more), AfterValidator(_slices)]
 PassNames = Annotated[tuple[str, ...], BeforeValidator(_as_list), AfterValidator(_pass_names)]

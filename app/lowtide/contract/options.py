@@ -22,6 +22,7 @@ from lowtide.contract.option_values import (
     Overhead,
     PassNames,
     Shape,
+    Slices,
     Threshold,
     typed_bytes,
     typed_count,
@@ -128,6 +129,11 @@ class Options(NamedOptions):
         ge=1,
         le=1 << 20,
         description="With `gradient`, run the batch as this many micro-batches.",
+    )
+    slices: Slices = Field(
+        default=(),
+        description="For ONNX, the parts of outputs to return, indexed as in numpy: "
+        "`logits[:, -1:]`. What only the rest needs is not computed.",
     )
     stages: int = Field(
         default=1, ge=1, le=256, description="For ONNX, cut the model into this many stages."

@@ -89,6 +89,11 @@ PASSES = catalogue(
         changes="what",
     ),
     PassInfo(
+        name="slices",
+        summary="Return part of an output, and compute only what that part needs.",
+        changes="what",
+    ),
+    PassInfo(
         name="simplify",
         summary="Fold constants, and drop repeated, dead and no-op nodes and repeated weights.",
     ),

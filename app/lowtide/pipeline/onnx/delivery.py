@@ -36,7 +36,7 @@ from lowtide.pipeline.onnx.verify.checks import (
     worst_of,
 )
 from lowtide.pipeline.onnx.verify.regions import verify_regions
-from lowtide.pipeline.onnx.verify.runners import Meter, Runner, in_onnxruntime
+from lowtide.pipeline.onnx.verify.runners import Meter, Runner, in_onnxruntime, with_slices
 from lowtide.pipeline.onnx.verify.verifier import Verifier
 from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.latency import paired_ratio
@@ -93,6 +93,7 @@ def run_reference(job: Job, reference: Reference) -> Baseline:
             return without_measuring(baseline, reference.obstacle)
         meter, seed = Meter(), job.options.seed
         runner = in_onnxruntime(baseline.loader, _as_it_came(reference), meter, impatient=True)
+        runner = with_slices(runner, reference.slices)
         try:
             verifier = Verifier.against(runner, reference.model, reference.sample(seed), seed)
         except (Unsupported, TooLarge) as failure:
@@ -133,7 +134,7 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
         except Rejected as rejection:
             if meter and not meter.footprint and isinstance(rejection.__cause__, TooLarge):
                 raise rejection.__cause__ from None
-            if model is not reference.unfrozen:
+            if model is not reference.plain.model:
                 raise
             checks = _unrepeatable(baseline, rejection)
         stage.leaves(saved, None)
@@ -205,8 +206,9 @@ def _in_regions(baseline: Baseline, loops: Loops | None, written: OnnxModel) -> 
     def link(what: str, before: OnnxModel, after: OnnxModel) -> Verification | None:
         return verify_regions(loader, before, after, reference.env_of, what=what)
 
+    start = reference.plain.model if reference.slicing else reference.model
     if loops is None:
-        links = [link("The file", reference.model, written)]
+        links = [link("The file", start, written)]
     else:
         source, chunked = loops.source, loops.chunked
         middle = verify_regions(
@@ -214,7 +216,7 @@ def _in_regions(baseline: Baseline, loops: Loops | None, written: OnnxModel) -> 
         )
         if middle is None or middle.status == "skipped":
             raise Rejected(middle.reason if middle else "Its loops replace no node.")
-        first = link("Before chunking, the model", reference.model, source.model)
+        first = link("Before chunking, the model", start, source.model)
         links = [first, middle, link("After chunking, the file", chunked, written)]
     if checks := list(filter(None, links)):
         return overall(
@@ -275,7 +277,7 @@ def _as_it_came(reference: Reference) -> OnnxModel:
 def _thawed(file: Path, reference: Reference) -> OnnxModel:
     """Only its declared shapes keep a frozen model that was never measured from smaller sizes."""
     written = load_model(file)
-    own, dynamic = written.ir.graph, reference.unfrozen.ir.graph
+    own, dynamic = written.ir.graph, reference.thawed.model.ir.graph
     shapes = {value.name: value.shape for value in (*dynamic.inputs, *dynamic.outputs)}
     for value in (*own.inputs, *own.outputs):
         value.shape = shapes.get(value.name)
@@ -299,7 +301,8 @@ def _unrepeatable(baseline: Baseline, rejection: Rejected) -> Verification:
     """For a file that fails with no pass applied. Only a reference that varies may be delivered."""
     if baseline.verifier:
         try:
-            baseline.verifier.verify(in_onnxruntime(baseline.loader, baseline.reference.unfrozen))
+            runner = in_onnxruntime(baseline.loader, baseline.reference.unfrozen)
+            baseline.verifier.verify(with_slices(runner, baseline.reference.slices))
         except Rejected:
             reason = f"The model does not give the same answers twice, so it was kept. {rejection}"
             return Verification(status="skipped", reason=reason)

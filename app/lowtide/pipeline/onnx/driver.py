@@ -33,6 +33,7 @@ from lowtide.pipeline.onnx.reference import Reference, describe_reference, size_
 from lowtide.pipeline.onnx.transforms.accumulate import accumulated
 from lowtide.pipeline.onnx.transforms.gradient import differentiated
 from lowtide.pipeline.onnx.transforms.precision import in_mixed_precision
+from lowtide.pipeline.onnx.transforms.slices import sliced
 from lowtide.pipeline.onnx.transforms.split import reference_cuts, write_stages
 from lowtide.pipeline.onnx.verify.checks import overall, worst_of
 from lowtide.pipeline.onnx.verify.sent import Sent
@@ -47,6 +48,11 @@ from lowtide.targets.onnxruntime import OnnxRuntime, Unmeasured
 from lowtide.targets.onnxruntime.latency import LatencyModel
 
 _LOOPS = ("Scan", "Loop")
+_STAYS_DYNAMIC = "Freezing the shapes made the model worse, so they stay dynamic."
+_SLICES_LATE = (
+    "Computing only the slices made the model worse or changed its answers, so it computes the "
+    "whole outputs and slices them at the end."
+)
 
 
 def optimize_model(job: Job, model: OnnxModel) -> Outcome:
@@ -59,7 +65,7 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
     except TooLarge as failure:
         baseline = without_measuring(baseline, failure)
         solution, goal = _solved(job, baseline)
-    delivery, before, after = solution.confirmed, _program(job, reference), solution.program
+    delivery, before, after = solution.confirmed, _program(job, reference.whole), solution.program
     split, chain = write_stages(job, baseline, delivery.model, cuts)
     job.warn(*delivery.warnings)
     explain_small_inputs(job, after, goal)
@@ -92,7 +98,7 @@ def _transformed(job: Job, model: OnnxModel) -> Reference:
     """Each transform that is asked for makes a new reference, and is verified."""
     sent = Sent(model, size_model(job, model))
     joint = sent.with_forward_checked(job, differentiated(job, sent.admitted(job)))
-    return in_mixed_precision(job, accumulated(job, joint))
+    return sliced(job, in_mixed_precision(job, accumulated(job, joint)))
 
 
 def _solved(job: Job, baseline: Baseline) -> tuple[Solution[OnnxProgram, Delivery], Goal]:
@@ -101,7 +107,7 @@ def _solved(job: Job, baseline: Baseline) -> tuple[Solution[OnnxProgram, Deliver
     A model that is verified at smaller sizes is searched as it came, and frozen when it is written.
     """
     reference = baseline.reference
-    starts = [reference.dynamic] if baseline.is_scaled_down else [reference, reference.dynamic]
+    starts = reference.starts(may_freeze=not baseline.is_scaled_down)
     with closing(Profiler(baseline.loader)) as profiler:
         target = _target(job, baseline, profiler)
         goal = goal_of(job, target)
@@ -110,9 +116,9 @@ def _solved(job: Job, baseline: Baseline) -> tuple[Solution[OnnxProgram, Deliver
             profiler.close()
             return deliver(job, baseline, target, program)
 
-        for start in dict.fromkeys(starts):
+        for start in starts:
             if start is not starts[0]:
-                job.warn("Freezing the shapes made the model worse, so they stay dynamic.")
+                job.warn(_STAYS_DYNAMIC if start is reference.thawed else _SLICES_LATE)
             search = Search(
                 job, target, goal, _program(job, start), may_fail=start is not starts[-1]
             )
@@ -130,7 +136,7 @@ def _target(job: Job, baseline: Baseline, profiler: Profiler) -> Target[Any]:
         job.warn(
             f"The model was not run as it is, so all figures are planned ones. {baseline.obstacle}"
         )
-    if isinstance(program := _program(job, reference), ArenaProgram):
+    if isinstance(program := _program(job, reference.whole), ArenaProgram):
         return Arena(program, in_place="in_place" in enabled, packs="pack" in enabled)
     if baseline.footprint is None or baseline.verifier is None:
         return Unmeasured(program)

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.results import TrainedWeights, Verification
+from lowtide.contract.slices import OutputSlice
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.annotations import annotate, borne_out, declare_scan_outputs, type_outputs
 from lowtide.graph.onnx.files import InvalidModel, OnnxModel
@@ -35,11 +36,23 @@ from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.trace import is_sized_by_data, trace_shapes
 
 
+@dataclass(frozen=True)
+class Slicing:
+    """What the option `slices` made of a reference. Its two models are not frozen."""
+
+    slices: tuple[OutputSlice, ...]
+    whole: "Reference"
+    early: SizedModel
+    late: SizedModel
+    """It computes the whole outputs, and then slices them."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Reference(SizedModel):
     unfrozen: OnnxModel
     """What is measured as "before". Frozen shapes alone can cost onnxruntime a third more memory,
-    and a gain over that would flatter the result."""
+    and a gain over that would flatter the result. With `slices` its outputs are still whole, so
+    only `plain` may be delivered in its place."""
     obstacle: RunFailed | None = None
     """Why the model is not to be run at these sizes, if that is known before measuring it."""
     trained: Feeds = field(default_factory=dict)
@@ -49,16 +62,42 @@ class Reference(SizedModel):
     forward: "Reference | None" = None
     """What a joint graph was made from."""
     weights: TrainedWeights | None = None
+    slicing: Slicing | None = None
     checks: tuple[Verification, ...] = ()
     """Of the transforms that led here."""
 
     @property
     def is_frozen(self) -> bool:
-        return self.model is not self.unfrozen
+        return self.whole.model is not self.unfrozen
+
+    @property
+    def whole(self) -> "Reference":
+        """What is planned as "before"."""
+        return self.slicing.whole if self.slicing else self
 
     @cached_property
     def dynamic(self) -> SizedModel:
-        return self.rewritten(self.unfrozen)
+        return self.whole.dynamic if self.slicing else self.rewritten(self.unfrozen)
+
+    @property
+    def thawed(self) -> SizedModel:
+        """`model` as it was before freezing."""
+        return self.slicing.early if self.slicing else self.dynamic
+
+    @property
+    def plain(self) -> SizedModel:
+        """The least change to `unfrozen` that gives the outputs that were asked for."""
+        return self.slicing.late if self.slicing else self.dynamic
+
+    @property
+    def slices(self) -> tuple[OutputSlice, ...]:
+        return self.slicing.slices if self.slicing else ()
+
+    def starts(self, *, may_freeze: bool) -> list[SizedModel]:
+        """For the search, which takes the next if no rewrite of one will do."""
+        first = [self] if may_freeze and self.is_frozen else []
+        thawed = self.thawed if self.is_frozen else self
+        return [*first, thawed, *[self.plain] * (self.plain.model is not thawed.model)]
 
     def sample(self, seed: int) -> Feeds:
         return self.given_sample or generate_sample(self.model, self.inputs, seed) | self.trained

@@ -16,7 +16,7 @@ from lowtide.passes.onnx_program import SizedModel
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import is_quick_to_check, too_large_to_measure
 from lowtide.pipeline.onnx.reference import Reference, does_not_run
-from lowtide.pipeline.onnx.verify.runners import Runner, in_onnxruntime
+from lowtide.pipeline.onnx.verify.runners import Runner, in_onnxruntime, with_slices
 from lowtide.pipeline.onnx.verify.verifier import Verifier
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.loader import Loader
@@ -42,6 +42,7 @@ def verifier_for(
     """
     is_own = runner is None
     runner = runner or in_onnxruntime(loader, reference.unfrozen, impatient=True)
+    runner = with_slices(runner, reference.slices)
     if (obstacle := reference.obstacle) is None:
         try:
             sample = reference.sample(loader.seed)

@@ -3,13 +3,17 @@
 import math
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lowtide.contract.errors import BadInput
+from lowtide.contract.slices import OutputSlice
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv
 from lowtide.graph.plans import Plan
@@ -71,6 +75,27 @@ def in_onnxruntime(
                         break
 
     return answers
+
+
+def with_slices(runner: Runner, slices: Sequence[OutputSlice]) -> Runner:
+    """numpy slices its outputs. The parts are copies, so that no whole output is kept."""
+
+    def parts(answer: Outputs | RunFailed) -> Outputs | RunFailed:
+        if isinstance(answer, RunFailed):
+            return answer
+        try:
+            return answer | {
+                each.output: np.array(answer[each.output][each.index], answer[each.output].dtype)
+                for each in slices
+            }
+        except IndexError as error:
+            return RunFailed(f"A slice does not fit its output: {error}.")
+
+    def answers(inputs: Iterable[Feeds]) -> Answers:
+        with closing(runner(inputs)) as wholes:
+            yield from map(parts, wholes)
+
+    return answers if slices else runner
 
 
 def in_stages(loader: Loader, files: Sequence[Path], returned: Sequence[str]) -> Runner:

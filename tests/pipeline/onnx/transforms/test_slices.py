@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+import lowtide
+from lowtide.contract.errors import BadOption
+from lowtide.passes.slices import rows
+from lowtide.passes.slices.hoist import _Writer
+from tests.decoders import decoder, returning, step
+from tests.onnx_models import Sketch, saved, session
+
+QUICK = {"iterations": 20, "cores": 1, "cache": False, "max_overhead": "1000%"}
+PLAIN = {**QUICK, "disable": "chunk,release,order,recompute,pin"}
+LAST_TOKEN = "logits[:, -1:]"
+
+
+def optimized(folder, **options):
+    proto, sample = decoder(layers=1), step(2, 400, 0, layers=1)
+    np.savez(inputs := folder / "sample.npz", **sample)
+    result = lowtide.optimize(saved(proto, folder), folder / "out", inputs=inputs, **options)
+    want, got = (session(m).run(None, sample)[0] for m in (proto, folder / "out" / "model.onnx"))
+    return result, want, got
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("freezes", [False, True])
+def test_before_is_the_model_with_whole_outputs(tmp_path, freezes):
+    result, whole, part = optimized(tmp_path, slices=LAST_TOKEN, freeze_shapes=freezes, **PLAIN)
+
+    np.testing.assert_allclose(part, whole[:, -1:], atol=1e-4)
+    assert "slices" in result.strategy.applied
+    assert result.verification.status == "passed"
+    assert f"numpy took {LAST_TOKEN}" in result.verification.method
+    assert result.planned.before.peak_bytes > whole.nbytes > 3 * result.planned.after.peak_bytes
+    assert result.measured.before.activation_bytes > whole.nbytes
+    assert result.measured.after.activation_bytes < whole.nbytes
+
+
+@pytest.mark.slow
+def test_a_slice_that_was_hoisted_wrongly_is_taken_at_the_end_instead(tmp_path, monkeypatch):
+    bounds = _Writer._bounds
+    first = rows.Rows(0, 1)
+    monkeypatch.setattr(_Writer, "_bounds", lambda self, cut, *_: bounds(self, cut, first, first))
+
+    result, whole, part = optimized(tmp_path, slices=[LAST_TOKEN], **PLAIN)
+
+    np.testing.assert_allclose(part, whole[:, -1:], atol=1e-4)
+    assert any("slices them at the end" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("slices", "message"),
+    [
+        ("y", "no slice. Write an output's name and then its index"),
+        ("y[:,", "all in quotes"),
+        ("y[]", "nothing for an index"),
+        ("y[None, 0]", "'None' for an index"),
+        ("y[1.5]", "'1.5' for an index"),
+        ("y[1:2:3:4]", "'1:2:3:4' for an index"),
+        ("y[:, [0, 1]]", "a list for an index. Use a range"),
+        ("y[::0]", "step of 0"),
+        ("y[..., ...]", "more than one"),
+        (["y[0]", "y[:, 1]"], r"y\[0\] and y\[:, 1\] are of one output"),
+        ("yy[0]", "no output 'yy' to slice. Did you mean y?"),
+        ("y[0][1]", "one pair of brackets"),
+        ("z[0]", r"as in 'z\[0\]\[0\]'"),
+        ("x[0]", "also an input"),
+        ("y[0, 0, 0]", r"more axes than there are: y has the shape \[2, 3\]"),
+        ("y[..., -4]", "out of range along axis 1"),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(tmp_path, slices, message):
+    s = Sketch()
+    x = s.input("x", 2, 3)
+    path = saved(returning(s, {"y": s.Neg(x), "z[0]": s.Abs(x), "x": x}), tmp_path)
+    with pytest.raises(BadOption, match=message):
+        lowtide.optimize(path, tmp_path / "out", slices=slices, **QUICK)
