@@ -59,9 +59,7 @@ def _measure(subject: Subject, folders: Folders) -> Iterator[Errors]:
         search = Search(job, target, goal, OnnxProgram(sized=reference))
         search.best()
         proposals, variants = search.forecasts
-        rungs = [
-            c for c in ladder(proposals, target, goal) if c.forecast.overhead <= _MOST_OVERHEAD
-        ]
+        rungs = [c for c in ladder(proposals, target) if c.forecast.overhead <= _MOST_OVERHEAD]
         spread = rungs[::-1][:: math.ceil(len(rungs) / _MOST_RUNGS) or 1]
         shares = [
             search.estimate(each).memory_bytes

@@ -162,11 +162,13 @@ def test_a_pass_that_keeps_being_wrong_is_left_out(among):
     assert "failed verification" in found.search.disabled["chunk"]
 
 
-def test_small_inputs_are_slowed_only_for_far_less_memory_or_for_a_budget(among):
-    light, slowing, heavy = Rewrite(40), Rewrite(20, small=1.0), Rewrite(5, small=1.0)
+def test_the_overhead_holds_for_small_requests_too(among):
+    light, slowing = Rewrite(40, small=0.1), Rewrite(5, small=1.0)
     assert among(slowing, light).runs == [light]
-    assert among(heavy, light).winner == heavy
-    assert among(slowing, light, budget=25).winner == slowing
+    assert among(slowing, light, budget=25).winner == light
+    assert among(slowing, light, max_overhead=1.5).winner == slowing
+    unforeseen = Rewrite(5, real=Metrics(5, small_overhead=1.0))
+    assert among(unforeseen, light).runs == [unforeseen, light]
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,8 @@ class Forecast:
     planned_overhead: float
     """By the cost graph."""
     added_nodes: int
+    guarded_weight_bytes: int = 0
+    """If small requests must go around its loops: the weights that both paths then multiply by."""
 
 
 @dataclass(frozen=True)

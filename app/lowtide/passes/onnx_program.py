@@ -94,6 +94,8 @@ class Loops:
     chunked: OnnxModel
     outline: tuple[LoopSummary, ...]
     """Each loop is followed by those within it."""
+    small_overhead: float = 0.0
+    """What their fixed costs add to a small request, by an estimate."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -10,58 +10,104 @@ By default it holds two to four times the live bytes, for two reasons:
 
 That zero, which also decides the If, comes out of a one-trip Loop, which onnxruntime does not fold.
 
+Where loops would slow a small request, a guard on the inputs' sizes decides the If instead, and
+the other branch has the original nodes. Or there is no If, and only the loops' bodies are released.
+
 Precondition: `release_obstacle` finds none.
 Postcondition: the same interface and the same function. Large weights stay outside the If, where
 they are held once.
 """
 
 from collections.abc import Iterator, Set
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
 
 import numpy as np
 import onnx_ir as ir
 
+from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.costs import flops
 from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import constant_values, is_operator, reads, resize_sizes
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
-from lowtide.graph.onnx.structure import FreshNames, real_inputs
+from lowtide.graph.onnx.structure import FreshNames, graphs_within, name_of, real_inputs, values_of
 from lowtide.passes.base import Applied, Constraints, Inapplicable, Pass, Proposal
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import bring_weights_near
-from lowtide.passes.edits import redirect, replacement_for
+from lowtide.passes.edits import drop_unused, redirect, replacement_for
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
+from lowtide.passes.size_guard import SizeGuard, size_guard
+from lowtide.passes.small_requests import small_request_limit, small_run
 
 _SEQUENCES_OPSET = 11
 _IF_GIVES_SEQUENCES_OPSET = 13
+
+WRAPPER = "release/If"
+"""The name of the If. The sample takes its first branch."""
 
 _INSIDE_BYTES = 1 << 13
 """Weights up to this size move into the branch, where the runtime's fusions look for them."""
 
 
-class Release(Pass[OnnxProgram, bool]):
-    """Its parameter is whether to hide the shapes."""
+@dataclass(frozen=True)
+class Releasing:
+    form: Literal["wrapped", "guarded", "bodies"] = "wrapped"
+    hides_shapes: bool = False
 
+
+class Release(Pass[OnnxProgram, Releasing]):
     name = "release"
-    parameters = bool
+    parameters = Releasing
 
-    def propose(self, program: OnnxProgram, constraints: Constraints) -> Iterator[Proposal[bool]]:
+    def propose(
+        self, program: OnnxProgram, constraints: Constraints
+    ) -> Iterator[Proposal[Releasing]]:
         if obstacle := release_obstacle(program.model):
             raise Inapplicable(obstacle)
-        yield Proposal(False)
-        if not _is_convolutional(program.sized):
-            yield Proposal(True)
+        limit = small_request_limit(constraints.max_overhead)
+        hiding = [False] if _is_convolutional(program.sized) else [False, True]
+        if (loops := program.loops) is None or _wrapped_overhead(program) <= limit:
+            yield from (Proposal(Releasing("wrapped", each)) for each in hiding)
+            return
+        if loops.small_overhead <= limit:
+            yield Proposal(Releasing("bodies"))
+        if size_guard(program):
+            yield from (Proposal(Releasing("guarded", each)) for each in hiding)
 
-    def apply(self, program: OnnxProgram, parameters: bool) -> Applied[OnnxProgram]:
-        return Applied(
-            replace(program, wrap=_release_hiding_shapes if parameters else release),
-            "Wrapped the model in an If, and hid its shapes, so that onnxruntime frees each tensor "
-            "after its last reader."
-            if parameters
-            else "Wrapped the model in an If that keeps onnxruntime from preallocating.",
-        )
+    def apply(self, program: OnnxProgram, parameters: Releasing) -> Applied[OnnxProgram]:
+        if parameters.form == "bodies":
+            summary = "Kept onnxruntime from preallocating for the loops' bodies."
+            return Applied(replace(program, wrap=release_bodies), summary)
+        guard = size_guard(program) if parameters.form == "guarded" else None
+        wrap = partial(release, hide_shapes=parameters.hides_shapes, guard=guard)
+        small_overhead = 0.0 if guard else _wrapped_overhead(program)
+        loops = program.loops and replace(program.loops, small_overhead=small_overhead)
+        return Applied(replace(program, wrap=wrap, loops=loops), _described(parameters, guard))
+
+
+def _wrapped_overhead(program: OnnxProgram) -> float:
+    """Of a small request, if it runs the loops within an If."""
+    if program.loops is None:
+        return 0.0
+    return program.loops.source.analysis(small_run).overhead_of(program.sized, within_if=True)
+
+
+def _described(parameters: Releasing, guard: SizeGuard | None) -> str:
+    summary = (
+        "Wrapped the model in an If, and hid its shapes, so that onnxruntime frees each tensor "
+        "after its last reader."
+        if parameters.hides_shapes
+        else "Wrapped the model in an If that keeps onnxruntime from preallocating."
+    )
+    if guard is None:
+        return summary
+    return (
+        f"{summary} A request for which the original nodes need at most "
+        f"{format_bytes(int(guard.most_bytes))} runs those, and pays for no loop."
+    )
 
 
 def _is_convolutional(sized: SizedModel) -> bool:
@@ -69,10 +115,6 @@ def _is_convolutional(sized: SizedModel) -> bool:
     work = {node: flops(node, sized.env) for node in sized.model.ir.graph}
     convolutions = (node for node in work if is_operator(node, "Conv", "ConvTranspose"))
     return sum(work[node] for node in convolutions) > sum(work.values()) / 2
-
-
-def _release_hiding_shapes(model: OnnxModel) -> OnnxModel:
-    return release(model, hide_shapes=True)
 
 
 def release_obstacle(model: OnnxModel) -> str | None:
@@ -99,53 +141,123 @@ def release_obstacle(model: OnnxModel) -> str | None:
     return None
 
 
-def release(model: OnnxModel, *, hide_shapes: bool = False) -> OnnxModel:
+def release(
+    model: OnnxModel, *, hide_shapes: bool = False, guard: SizeGuard | None = None
+) -> OnnxModel:
     model = clone_model(model)
     graph, constants = model.ir.graph, constant_values(model.ir)
     hoisted = _weight_preparation(graph, constants)
     closing = [node for node in _closing_nodes(graph) if node not in hoisted]
     own_nodes = [node for node in graph if node not in hoisted and node not in closing]
-    own_bodies = list(graph.subgraphs())
+    readers, results = list(graph.subgraphs()), _results(graph, closing)
     build = TermBuilder(FreshNames(graph), opset_of(model), prefix="release/")
     graph.remove([*own_nodes, *closing])
     branch = ir.Graph([], [], nodes=own_nodes, name=build.names.like("model"))
-    zero = _opaque_zero(build)
-    graph.extend(build.taken())
+    zero = _opaque_zero(build.nested())
+    graph.extend(zero.build.taken() if hide_shapes or not guard else [])
     _move_small_weights(graph, branch)
     if hide_shapes:
         _hide_reshaped(branch, zero, constants)
         _hide_resized(branch, zero, constants)
         _hide_inputs(zero, real_inputs(model.ir), before=own_nodes[0])
+    returned = _return_from(graph, branch, results, build.names)
+    if guard:
+        wanted = [results.index(value) for value in returned]
+        other = _original_branch(graph, guard.original.model, wanted, build)
+        condition, readers = guard.is_large(build, graph), [*readers, *graphs_within(other)]
+    else:
+        other, condition = _never_taken(branch, zero), build.op("Equal", zero, 0)
+    graph.extend(build.taken())
     if opset_of(model) >= _SEQUENCES_OPSET:
-        _capture_sequence(graph, [branch, *own_bodies], build)
-    _wrap(graph, branch, zero, closing)
+        _capture_sequence(graph, [branch, *readers], build)
+    branches = {"then_branch": branch, "else_branch": other}
+    build.node("If", condition.value, outputs=[*returned.values()], name=WRAPPER, **branches)
+    graph.extend([*build.taken(), *closing])
+    for node in closing:
+        redirect(node, returned)
     bring_weights_near(model.ir)
     return model
 
 
-def _wrap(graph: ir.Graph, branch: ir.Graph, zero: Term, closing: list[ir.Node]) -> None:
-    """Puts the branch in an If, which now gives the outputs and the closing nodes' inputs."""
-    listed = list(graph.outputs)
-    inside = {value for node in branch for value in node.outputs}
-    zipped = [value for node in closing for value in reads(node) if value in inside]
-    for value in zipped:
+def release_bodies(model: OnnxModel) -> OnnxModel:
+    """With no If around them, the kernels of a loop keep their packed weights."""
+    model = clone_model(model)
+    graph = model.ir.graph
+    build = TermBuilder(FreshNames(graph), opset_of(model), prefix="release/")
+    own_nodes, own_bodies = list(graph), list(graph.subgraphs())
+    graph.remove(own_nodes)
+    _capture_sequence(graph, own_bodies, build)
+    graph.extend(own_nodes)
+    return model
+
+
+def _results(graph: ir.Graph, closing: list[ir.Node]) -> list[ir.Value]:
+    """What must exist after the If: the outputs, and the closing nodes' inputs."""
+    return [*graph.outputs, *(value for node in closing for value in reads(node))]
+
+
+def _return_from(
+    graph: ir.Graph, branch: ir.Graph, results: list[ir.Value], names: FreshNames
+) -> dict[ir.Value, ir.Value]:
+    """Has the branch return the results that it makes. Gives what stands for each in the graph."""
+    listed, inside = list(graph.outputs), {value for node in branch for value in node.outputs}
+    for value in inside.intersection(results[len(listed) :]):
         value.type = ir.TensorType(ir.DataType.FLOAT)
-    results = {value: replacement_for(value) for value in (*listed, *zipped) if value in inside}
+    returned = {value: replacement_for(value) for value in results if value in inside}
     graph.outputs.clear()
-    for value in results:
-        value.name, value.shape = zero.build.names.like(f"{value.name}:inside"), None
+    for value in returned:
+        value.name, value.shape = names.like(f"{value.name}:inside"), None
         branch.outputs.append(value)
-    graph.extend([*_always_taking(branch, zero, list(results.values())), *closing])
-    for node in closing:
-        redirect(node, results)
-    graph.outputs.extend(results.get(value, value) for value in listed)
+    graph.outputs.extend(returned.get(value, value) for value in listed)
+    return returned
 
 
-def _always_taking(branch: ir.Graph, zero: Term, results: list[ir.Value]) -> list[ir.Node]:
-    build = zero.build.nested()
-    never, always = _never_taken(branch, zero), build.op("Equal", zero, 0).value
-    build.node("If", always, outputs=results, then_branch=branch, else_branch=never)
-    return build.taken()
+def _original_branch(
+    graph: ir.Graph, original: OnnxModel, wanted: list[int], build: TermBuilder
+) -> ir.Graph:
+    """The original's nodes on the graph's inputs and large weights, giving the `wanted` results."""
+    copy = clone_model(original).ir
+    own, closing = copy.graph, _closing_nodes(copy.graph)
+    hoisted = _weight_preparation(own, constant_values(copy))
+    shared = _counterparts(own, hoisted, graph)
+    results = _results(own, closing)
+    returned = [results[at] for at in wanted]
+    own.outputs.clear()
+    own.inputs.clear()
+    for value, counterpart in shared.items():
+        value.replace_all_uses_with(counterpart)
+    for value in returned:
+        if value in shared or value.producer() is None or value.is_graph_output():
+            value = build.emit("Identity", shared.get(value, value))
+            own.extend(build.taken())
+        value.type, value.shape = value.type or ir.TensorType(ir.DataType.FLOAT), None
+        own.outputs.append(value)
+    drop_unused(own)
+    for each in graphs_within(own):
+        for item in (each, *each, *values_of(each)):
+            item.name = build.names.like(f"{item.name}:small")
+    return own
+
+
+def _counterparts(
+    own: ir.Graph, hoisted: Set[ir.Node], outer: ir.Graph
+) -> dict[ir.Value, ir.Value]:
+    """The outer graph's equals of another's inputs, large weights and `hoisted` results."""
+    known = ir.convenience.create_value_mapping(outer, include_subgraphs=False)
+    found = {value: known[name_of(value)] for value in own.inputs}
+    for name, weight in own.initializers.items():
+        if name in known and known[name].const_value is weight.const_value:
+            found[weight] = known[name]
+    twins = {node.name: node for node in outer}
+    for node in (each for each in own if each in hoisted and each.name in twins):
+        twin, inputs = twins[node.name], [value and found.get(value) for value in node.inputs]
+        if (twin.op_type, [*twin.inputs], twin.attributes) == (
+            node.op_type,
+            inputs,
+            node.attributes,
+        ):
+            found.update(zip(node.outputs, twin.outputs, strict=True))
+    return found
 
 
 def _never_taken(branch: ir.Graph, zero: Term) -> ir.Graph:

@@ -42,7 +42,8 @@ class Oracle(Protocol):
 
     def estimate(self, candidate: Candidate[Any]) -> Metrics: ...
 
-    def modelled_overhead(self, candidate: Candidate[Any]) -> float: ...
+    def latency(self, candidate: Candidate[Any]) -> Metrics:
+        """The estimate's overheads alone, which are cheaper to get."""
 
     def overhead(self, candidate: Candidate[Any]) -> float: ...
 
@@ -56,7 +57,7 @@ def autotune(
 
     def affordable(at: int) -> list[Candidate[Any]]:
         others = (each for each in variants(rungs[at]) if each is not incumbent)
-        return [each for each in others if oracle.modelled_overhead(each) <= goal.max_overhead]
+        return [each for each in others if not goal.is_too_slow(oracle.latency(each))]
 
     def is_short(at: int) -> bool:
         """Whether the rung is within the overhead, and still over the budget."""
@@ -73,7 +74,7 @@ def autotune(
     rivals = 0 if oracle.is_hurried else _RIVAL_RUNGS
     for rival in range(at - 1, max(at - 1 - rivals, 0), -1):
         assert best is not None
-        if goal.score(screens[rival - 1]) < goal.score(oracle.estimate(best)):
+        if screens[rival - 1].memory_bytes < oracle.estimate(best).memory_bytes:
             best = _best_within([best, *affordable(rival)], incumbent, oracle, goal)
     if best and goal.rank(oracle.estimate(best))[0] < _OUT_OF_REACH * incumbent.program.peak_bytes:
         return best
@@ -108,9 +109,7 @@ def _best_within(
     return None
 
 
-def ladder(
-    proposals: Sequence[Candidate[Any]], target: Target[Any], goal: Goal
-) -> list[Candidate[Any]]:
+def ladder(proposals: Sequence[Candidate[Any]], target: Target[Any]) -> list[Candidate[Any]]:
     """The most memory first. A forecast speed-up counts for nothing, as it rests on caches."""
     screens = {each: screen(each, target) for each in proposals}
 
@@ -120,11 +119,11 @@ def ladder(
 
     rungs: list[Candidate[Any]] = []
     rung_bytes, least_overhead = -1.0, math.inf
-    for each in sorted(proposals, key=lambda each: goal.score(screens[each])):
+    for each in sorted(proposals, key=lambda each: screens[each].memory_bytes):
         if cost(each)[0] > least_overhead + _FORECAST_ERROR:
             continue
         least_overhead = min(least_overhead, cost(each)[0])
-        if (memory_bytes := goal.score(screens[each])) > _RUNG_RATIO * rung_bytes:
+        if (memory_bytes := screens[each].memory_bytes) > _RUNG_RATIO * rung_bytes:
             rungs.append(each)
             rung_bytes = memory_bytes
         elif cost(each) < cost(rungs[-1]):

@@ -131,9 +131,10 @@ class Search(Generic[ProgramT]):
                 self._estimates[candidate] = Metrics(math.inf, math.inf)
         return self._estimates[candidate]
 
-    def modelled_overhead(self, candidate: Candidate[ProgramT]) -> float:
+    def latency(self, candidate: Candidate[ProgramT]) -> Metrics:
         with blaming(candidate.name):
-            return self.target.modelled_overhead(candidate.program)
+            program, target = candidate.program, self.target
+            return Metrics(0, target.modelled_overhead(program), target.small_overhead(program))
 
     def overhead(self, candidate: Candidate[ProgramT]) -> float:
         if candidate not in self._overheads:
@@ -147,7 +148,7 @@ class Search(Generic[ProgramT]):
     def objection(self, candidate: Candidate[ProgramT], metrics: Metrics) -> str | None:
         """An optional step must gain. A program that has none need only be no worse."""
         own_bytes = self.target.baseline.memory_bytes
-        if metrics.overhead > self.goal.max_overhead:
+        if self.goal.is_too_slow(metrics):
             return "It was slower than max_overhead allows."
         if self._chosen(candidate):
             is_gain = metrics.memory_bytes < own_bytes - self._noise_bytes
@@ -181,7 +182,7 @@ class Search(Generic[ProgramT]):
         if variants(best) == [best] and not forecast:
             return best
         with self.job.stage("estimate") as stage:
-            rungs = [best, *ladder(forecast, self.target, self._aim)]
+            rungs = [best, *ladder(forecast, self.target)]
             best = autotune(rungs, variants, self, self._aim)
             stage.summary = f"Compared {counted(len(self._estimates), 'candidate')}."
         return best

@@ -7,12 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from lowtide.passes.base import Forecast, Pass, ProgramT
-
-_SMALL_INPUT_OVERHEAD = 0.17
-"""Allowed at a tiny input even if `max_overhead` is less: it is a fraction of a millisecond."""
-
-_WORTH_SLOWING = 4.0
-"""Times less memory, for which small inputs may be slowed by more than that."""
+from lowtide.passes.small_requests import small_request_limit
 
 
 @dataclass(frozen=True)
@@ -21,7 +16,7 @@ class Metrics:
     overhead: float = 0.0
     """Extra latency or cost, as a share of the reference's."""
     small_overhead: float = 0.0
-    """The same at a tiny input, where a loop's fixed costs weigh most."""
+    """The same for a small request, where a loop's fixed costs weigh most."""
 
 
 @dataclass(frozen=True)
@@ -33,16 +28,14 @@ class Goal:
         return self.budget_bytes is not None and metrics.memory_bytes <= self.budget_bytes
 
     def slows_small_inputs(self, metrics: Metrics) -> bool:
-        return metrics.small_overhead > max(self.max_overhead, _SMALL_INPUT_OVERHEAD)
+        return metrics.small_overhead > small_request_limit(self.max_overhead)
 
-    def score(self, metrics: Metrics) -> float:
-        """The memory to lower, with a handicap for slowing small inputs."""
-        is_handicapped = self.slows_small_inputs(metrics) and not self.fits(metrics)
-        return metrics.memory_bytes * (_WORTH_SLOWING if is_handicapped else 1)
+    def is_too_slow(self, metrics: Metrics) -> bool:
+        return metrics.overhead > self.max_overhead or self.slows_small_inputs(metrics)
 
     def rank(self, metrics: Metrics) -> tuple[float, float]:
         """Lower is better: in or nearest the budget, and then the fastest."""
-        return max(self.score(metrics), self.budget_bytes or 0), max(metrics.overhead, 0)
+        return max(metrics.memory_bytes, self.budget_bytes or 0), max(metrics.overhead, 0)
 
     def left_after(self, overhead: float) -> "Goal":
         if math.isinf(self.max_overhead):
@@ -86,6 +79,10 @@ class Target(ABC, Generic[ProgramT]):
     def modelled_overhead(self, program: ProgramT) -> float:
         """The estimate's overhead, where that alone is cheaper to get."""
         return self.estimate(program).overhead
+
+    def small_overhead(self, program: ProgramT) -> float:
+        """The same for a small request."""
+        return self.estimate(program).small_overhead
 
     def overhead(self, program: ProgramT, limit: float) -> float:
         """A closer look at whether a leader keeps to the limit, which may take timing."""

@@ -23,8 +23,9 @@ from lowtide.passes.fuse import Fuse
 from lowtide.passes.pin import Pin, Pinning, pin
 from lowtide.passes.program import positions_of
 from lowtide.passes.recompute import Recompute, Rematerialization
-from lowtide.passes.release import Release, release_obstacle
+from lowtide.passes.release import Release, Releasing, release_obstacle
 from lowtide.passes.simplify import Simplify
+from lowtide.passes.size_guard import with_every_request_large
 from lowtide.passes.split.cuts import TooFewPlaces
 from lowtide.pipeline.onnx import driver
 from lowtide.pipeline.onnx.reference import size_model
@@ -131,8 +132,11 @@ class _Picker:
     def _release(self):
         if not release_obstacle(self.program.model):
             hides_shapes = self._random.random() < 0.5
-            released = Release().apply(self.program, hides_shapes).program
-            self._take(released, "release", hidden=hides_shapes)
+            forms = ["wrapped", "guarded", "bodies"] if self.program.loops else ["wrapped"]
+            releasing = Releasing(forms[self._random.integers(len(forms))], hides_shapes)
+            released = Release().apply(self.program, releasing).program
+            is_guarded = with_every_request_large(released.shipped)
+            self._take(released, "release", hidden=hides_shapes, guarded=is_guarded)
 
     def _fuse(self):
         constraints = Constraints(None, math.inf, Effort(), self._options, enabled=set())

@@ -26,6 +26,7 @@ from lowtide.passes.chunk.guards import assumptions
 from lowtide.passes.chunk.quantization import keep_signed, with_unsigned_pairs
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.onnx_program import Loops, LoopSummary, OnnxProgram, SizedModel
+from lowtide.passes.small_requests import small_request_limit, small_run
 
 _LEAST_OPSET = 11
 _TIME_SHARE = 0.5
@@ -43,13 +44,17 @@ class Chunk(Pass[OnnxProgram, Chunking]):
         found = chunker.search(deadline, constraints.max_overhead, constraints.budget_bytes)
         if not found:
             raise Inapplicable("No loop that the axis rules allow lowers the peak.")
+        small = program.sized.analysis(_chunkable).analysis(small_run)
         for chunking, cost in found.items():
+            added_nodes = cost.nodes - own.nodes
+            is_guarded = small.overhead(added_nodes) > small_request_limit(constraints.max_overhead)
             forecast = Forecast(
                 cost.peak_bytes,
                 cost.inner_bytes,
                 overhead=cost.work / own.work - 1,
                 planned_overhead=cost.planned_cost / (own.planned_cost or 1) - 1,
-                added_nodes=cost.nodes - own.nodes,
+                added_nodes=added_nodes,
+                guarded_weight_bytes=cost.looped_bytes if is_guarded else 0,
             )
             yield Proposal(chunking, forecast)
 
@@ -64,8 +69,10 @@ class Chunk(Pass[OnnxProgram, Chunking]):
                 f" Guards check that {listing(assumed)}. Where one fails, the loops that rely on "
                 "it make one whole trip, with the same answers and no saving."
             )
-        loops = Loops(source, written.model, written.loops)
-        return Applied(replace(program.rewritten(written.model), loops=loops), summary)
+        chunked = program.rewritten(written.model)
+        small_overhead = source.analysis(small_run).overhead_of(chunked.sized)
+        loops = Loops(source, written.model, written.loops, small_overhead)
+        return Applied(replace(chunked, loops=loops), summary)
 
 
 def _chunkable(sized: SizedModel) -> SizedModel:
@@ -77,13 +84,18 @@ def _chunkable(sized: SizedModel) -> SizedModel:
 
 
 def _chunker(sized: SizedModel) -> Chunker:
-    """It is given the contents of the sample's small arrays, which may decide sizes."""
-    model, given = sized.analysis(_chunkable).model, sized.given_sample or {}
+    source = sized.analysis(_chunkable)
+    return Chunker(source.model, source.analysis(symbolic_sizes))
+
+
+def symbolic_sizes(sized: SizedModel) -> Sizes:
+    """They follow the contents of the sample's small arrays, which may decide sizes."""
+    given = sized.given_sample or {}
     inputs = {
         name: replace(info, data=given.get(name)) if info.elements <= MOST_ENTRIES else info
         for name, info in sized.inputs.items()
     }
-    return Chunker(model, Sizes.of(model.ir, inputs, sized.traced))
+    return Sizes.of(sized.model.ir, inputs, sized.traced)
 
 
 def _described(loops: Sequence[LoopSummary]) -> str:

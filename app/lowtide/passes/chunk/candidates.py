@@ -93,6 +93,20 @@ class _Variant:
             policies += [replace(each, repeats_products=True) for each in policies]
         return policies
 
+    def one_example(self) -> list[Policy]:
+        """For a dynamic batch: nothing large is kept, and a piece is one example's.
+
+        Where examples are independent, that is one loop around the whole model, outside which
+        nothing grows with the batch but the inputs and the outputs.
+        """
+        tensors = filter(None, map(self._scope.sizes.get, self._scope.graph.inputs))
+        batches = (tensor.shape[0] for tensor in tensors if tensor.shape)
+        examples = next((batch.size for batch in batches if batch.varies), 0)
+        keep_bytes = min(self._classes[-1], int(_NEGLIGIBLE_SHARE * self._classes[0]))
+        if examples < 2 or not keep_bytes:
+            return []
+        return [Policy(keep_bytes, -(-self._classes[0] // examples))]
+
     def neighbours(self, policy: Policy, overhead: float, *, tightens: bool) -> Iterator[Policy]:
         """Each differs in one setting. `overhead` is the policy's own."""
         keep, chunk = policy.keep_bytes, policy.chunk_bytes
@@ -195,6 +209,7 @@ def _search(
                     yield distance * _handicap(neighbour), variant, neighbour
 
     def policies() -> Iterator[tuple[_Variant, Policy]]:
+        yield from ((variant, policy) for variant in variants for policy in variant.one_example())
         seeds = [(variant, policy) for variant in variants for policy in variant.seeds()]
         too_slow: set[tuple[_Variant, bool]] = set()
         for variant, policy in sorted(seeds, key=lambda seed: -seed[1].keep_bytes):

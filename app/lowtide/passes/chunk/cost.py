@@ -34,6 +34,8 @@ class Estimate:
     output_bytes: int
     prepared_bytes: int
     """The copies of weights that a runtime makes for its kernels."""
+    looped_bytes: int
+    """Those of them that are for kernels in a body."""
     work: float
     """In flops, with dispatch and caches counted."""
     planned_cost: float
@@ -75,6 +77,7 @@ class CostBreakdown:
             inner_bytes=inner_bytes,
             output_bytes=output_bytes,
             prepared_bytes=sum(item.prepared_bytes for item in self.items),
+            looped_bytes=sum(item.prepared_bytes for item in self.items if item.nodes > 1),
             planned_cost=sum(step.cost for step in steps),
             work=sum(item.work for item in self.items),
             nodes=sum(item.nodes for item in self.items),

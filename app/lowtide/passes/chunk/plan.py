@@ -23,6 +23,9 @@ _LEAST_WINDOWS = 2
 _SHORT_ROW_SHARE = 0.5
 """Kernels do this much more work on the thin strips of a sliding window along the last axis."""
 
+_GROWTH_HANDICAP = 2
+"""A loop may add so many times the work to run along a dynamic axis, and not across it."""
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -146,6 +149,14 @@ def loop_cost(scope: Scope, policy: Policy, loop: Loop) -> tuple[int, float]:
     added = _halo_work(scope, region, loop.step) + loop.trips * each_trip
     if region.carried and region.axis == len(scope.sizes[region.root.outputs[0]].shape) - 1:
         added += _SHORT_ROW_SHARE * sum(scope.work[node] for node in region.members)
+    added += FLOPS_PER_BYTE * copied_bytes
     stacked = region.reduction and region.reduction.combine != "carry"
     partials_bytes = loop.trips * scope.output_bytes[region.root] if stacked else 0
-    return max([policy.keep_bytes, partials_bytes, *made]), added + FLOPS_PER_BYTE * copied_bytes
+    handicap = _GROWTH_HANDICAP ** _growing_axes(scope, loop)
+    return max([policy.keep_bytes, partials_bytes, *made]), added * handicap
+
+
+def _growing_axes(scope: Scope, loop: Loop) -> int:
+    """The widest piece grows with so many dynamic axes, for which no shorter step makes up."""
+    cut, tensor = loop.region.members[loop.widest].span.cut, scope.sizes[loop.widest.outputs[0]]
+    return sum(extent.varies for axis, extent in enumerate(tensor.shape) if axis != cut.axis)

@@ -6,6 +6,9 @@ It needs results of one size, so a short last piece is padded and the excess cut
 
 import math
 from collections.abc import Iterator
+from functools import reduce
+from itertools import starmap
+from typing import cast
 
 import numpy as np
 import onnx_ir as ir
@@ -22,6 +25,11 @@ from lowtide.passes.chunk.trip import Trip, whole_length
 
 TRIP_COUNT = "trip_count"
 """Marks the value from which a loop computes its step, so that a rehearsal can set it."""
+
+_LESSER_PIECES = 8
+"""A lesser piece may grow until the widest piece at the sample is so many times its size."""
+
+_Axis = tuple[ir.Value, int]
 
 
 def write_loop(
@@ -84,18 +92,16 @@ def _length(build: SizedBuilder, loop: Loop) -> Index:
 
 
 def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:
-    """As many rows as make the widest piece as large as it is at the sample's sizes."""
+    """As many rows as leave the large pieces no larger than they are at the sample's sizes."""
+
+    def rows_within(axes: tuple[_Axis, ...], step: int) -> Index:
+        at_sample = step * math.prod(build.sizes[border].shape[own].size for border, own in axes)
+        row = reduce(build.mul, starmap(build.length, axes), cast("Index", 1))
+        return build.div(at_sample, build.max(row, 1))
+
+    limits = starmap(rows_within, _steps_by_growth(loop, build.sizes).items())
+    longest = build.max(reduce(build.min, limits), loop.least_step)
     region = loop.region
-    axis = region.members[loop.widest].span.cut.axis
-    shape = build.sizes[loop.widest.outputs[0]].shape
-    at_sample = loop.step
-    row: Index = 1
-    for extent in (extent for own, extent in enumerate(shape) if own != axis and extent.varies):
-        if found := next(_axes_growing_with(extent, region, build.sizes), None):
-            border, own = found
-            at_sample *= build.sizes[border].shape[own].size
-            row = build.mul(row, build.length(border, own))
-    longest = build.max(build.div(at_sample, build.max(row, 1)), loop.least_step)
     rows = build.add(build.max(length, 1), region.lead)
     if isinstance(trips := build.ceil_div(rows, longest), ir.Value):
         trips.meta[TRIP_COUNT] = True
@@ -103,9 +109,30 @@ def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:
     return build.mul(build.ceil_div(balanced, region.granule), region.granule)
 
 
-def _axes_growing_with(
-    extent: Extent, region: Region, sizes: Sizes
-) -> Iterator[tuple[ir.Value, int]]:
+def _steps_by_growth(loop: Loop, sizes: Sizes) -> dict[tuple[_Axis, ...], int]:
+    """For each way in which rows grow with the inputs, the step that such pieces allow the sample.
+
+    The widest alone would not do: in a batch of short texts, attention's scores are the least part.
+    """
+    region = loop.region
+
+    def growth(node: ir.Node) -> list[_Axis | None]:
+        axis, shape = region.members[node].span.cut.axis, sizes[node.outputs[0]].shape
+        varying = (extent for own, extent in enumerate(shape) if own != axis and extent.varies)
+        return [next(_axes_growing_with(extent, region, sizes), None) for extent in varying]
+
+    made_bytes = {node: sizes.activation_bytes(node.outputs[0]) for node in region.members}
+    steps = {tuple(filter(None, growth(loop.widest))): loop.step}
+    for node in sorted(made_bytes, key=made_bytes.__getitem__, reverse=True):
+        if made_bytes[node] <= made_bytes[region.root]:
+            break
+        if not region.members[node].span.cut.elastic and all(axes := growth(node)):
+            slack = max(made_bytes[loop.widest] // (_LESSER_PIECES * made_bytes[node]), 1)
+            steps.setdefault(tuple(filter(None, axes)), slack * loop.step)
+    return steps
+
+
+def _axes_growing_with(extent: Extent, region: Region, sizes: Sizes) -> Iterator[_Axis]:
     """The borders' axes that grow with `extent`. They can be measured before the loop runs."""
     for value in region.borders:
         if (tensor := sizes.get(value)) and tensor.has_proven_rank:

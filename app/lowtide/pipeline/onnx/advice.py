@@ -24,7 +24,6 @@ from lowtide.report.advice import budget_flag
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.solvers.effort import Deadline
 from lowtide.targets.base import Goal, Metrics
-from lowtide.targets.onnxruntime.latency import small_overhead
 
 _WORTHWHILE = 0.85
 """Of the result's memory. The cheapest way below that is offered."""
@@ -50,7 +49,7 @@ _NO_REMEDY = "That is the floor of this result, as the loops that were tried spl
 
 class _Untimed(Search[OnnxProgram]):
     def overhead(self, candidate: Candidate[OnnxProgram]) -> float:
-        return self.modelled_overhead(candidate)
+        return self.latency(candidate).overhead
 
 
 def alternatives(search: Search[OnnxProgram], delivery: Delivery) -> list[Alternative]:
@@ -68,16 +67,6 @@ def alternatives(search: Search[OnnxProgram], delivery: Delivery) -> list[Altern
         found += _with_more_overhead(search, memory_bytes, deadline)
         stage.summary = f"Found {counted(len(found), 'way')} to go lower with other options."
     return sorted(found, key=lambda each: -each.memory_bytes)
-
-
-def explain_small_inputs(job: Job, program: OnnxProgram, goal: Goal) -> None:
-    if program.loops and job.options.target == "onnxruntime" and not job.options.freeze_shapes:
-        overhead = program.loops.source.analysis(small_overhead)(program)
-        if goal.slows_small_inputs(Metrics(0, small_overhead=overhead)):
-            job.warn(
-                f"At a tiny input the loops' fixed costs add about {overhead:.0%} to the latency, "
-                "by an estimate. A budget allows fewer loops."
-            )
 
 
 def explain_limits(
@@ -132,17 +121,18 @@ def _with_more_overhead(
     search: Search[OnnxProgram], memory_bytes: float, deadline: Deadline
 ) -> Iterator[Alternative]:
     """Walks down the ladder. With a missed budget, the only thing of interest is to meet it."""
-    proposals, variants = search.forecasts
-    budget_bytes = search.target.aim(search.goal).budget_bytes
+    (proposals, variants), goal = search.forecasts, search.goal
+    budget_bytes = search.target.aim(goal).budget_bytes
     most_bytes, estimated, offered = budget_bytes or _WORTHWHILE * memory_bytes, 0, 0
-    for rung in ladder(proposals, search.target, Goal(None, math.inf)):
+    for rung in ladder(proposals, search.target):
         if screen(rung, search.target).memory_bytes > most_bytes:
             continue
         if offered == _MOST_OFFERS or estimated == _MOST_ESTIMATES or deadline.has_passed:
             return
         estimated += 1
-        best = min(variants(rung), key=lambda each: search.estimate(each).memory_bytes)
-        if (estimate := search.estimate(best)).memory_bytes > most_bytes:
+        quick = (it for it in variants(rung) if not goal.slows_small_inputs(search.latency(it)))
+        best = min(quick, key=lambda each: search.estimate(each).memory_bytes, default=None)
+        if best is None or (estimate := search.estimate(best)).memory_bytes > most_bytes:
             continue
         if (timed := search.target.overhead(best.program, estimate.overhead)) > estimate.overhead:
             estimate = replace(estimate, overhead=(1 + timed) * (1 + _TIMING_MARGIN) - 1)
@@ -158,14 +148,13 @@ def _alternative(flags: str, estimate: Metrics) -> Alternative:
 
 
 def _flags_for(search: Search[OnnxProgram], estimate: Metrics) -> str | None:
-    """The least limit, in steps of 5%, that admits it. A budget lifts the care for small inputs."""
+    """The least limit, in steps of 5%, that admits it."""
     goal, needed = search.goal, estimate.overhead
     percent = 5 * max(math.floor(20 * needed), 0)
     while search.target.aim(Goal(None, percent / 100)).max_overhead < needed:
         percent += 5
     flags = [f"--max-overhead {percent}%"] * (percent / 100 > goal.max_overhead)
-    limited = replace(goal, max_overhead=max(goal.max_overhead, percent / 100))
-    if goal.budget_bytes is None and (not flags or limited.slows_small_inputs(estimate)):
+    if goal.budget_bytes is None and not flags:
         share = search.target.aim(Goal(1, 0)).budget_bytes or 1
         flags.append(budget_flag(estimate.memory_bytes / share))
     return " ".join(flags) or None

@@ -22,6 +22,7 @@ from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.passes.chunk.small_trips import TRIPS, with_short_steps
 from lowtide.passes.onnx_program import ArenaProgram, Loops, OnnxProgram
 from lowtide.passes.pack import plan_of
+from lowtide.passes.size_guard import with_every_request_large
 from lowtide.pipeline.graphs import validate_plan
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import refuse_runaway
@@ -184,6 +185,8 @@ def _checks(
     checks = [passed(job, verifier, error, smaller=baseline.is_scaled_down)]
     if baseline.is_scaled_down and program.loops:
         checks.append(_with_several_trips(verifier, loader, program.loops))
+    if unguarded := with_every_request_large(program.shipped):
+        checks.append(_past_the_size_guard(verifier, loader, unguarded))
     if isinstance(program, ArenaProgram) and baseline.footprint:
         checks.append(prove_plan(job, reference, file.model, program, verifier))
     return worst_of(checks)
@@ -196,6 +199,13 @@ def _with_several_trips(verifier: Verifier, loader: Loader, loops: Loops) -> Ver
         f"It also ran with each computed step shortened to a {TRIPS}-way split, so that its loop "
         "makes several trips."
     )
+    return Verification(status="passed", max_error=error, method=method)
+
+
+def _past_the_size_guard(verifier: Verifier, loader: Loader, model: OnnxModel) -> Verification:
+    """Most cases are small, and went around the loops."""
+    error = verifier.verify(in_onnxruntime(loader, model))
+    method = "Each input also ran through the loops, which the small ones go around."
     return Verification(status="passed", max_error=error, method=method)
 
 

@@ -20,7 +20,7 @@ from lowtide.passes.pack import pack
 from lowtide.pipeline.artifacts import Outcome
 from lowtide.pipeline.graphs import goal_of
 from lowtide.pipeline.job import Job
-from lowtide.pipeline.onnx.advice import alternatives, explain_limits, explain_small_inputs
+from lowtide.pipeline.onnx.advice import alternatives, explain_limits
 from lowtide.pipeline.onnx.delivery import (
     FAILED_AS_WRITTEN,
     Baseline,
@@ -68,7 +68,6 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
     delivery, before, after = solution.confirmed, _program(job, reference.whole), solution.program
     split, chain = write_stages(job, baseline, delivery.model, cuts)
     job.warn(*delivery.warnings)
-    explain_small_inputs(job, after, goal)
     explain_limits(job, reference, solution, goal)
     if isinstance(after, ArenaProgram) and (after.in_place or _has_loops(after.graph)):
         # The bounds know nothing of writing in place, or of sharing with bodies.

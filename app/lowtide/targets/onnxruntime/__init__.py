@@ -19,7 +19,7 @@ from lowtide.passes.simplify import Simplify
 from lowtide.runtime.ort.profiler import Profiler
 from lowtide.targets.base import Goal, Metrics, Target, always, best_of
 from lowtide.targets.onnxruntime.allocator import loaded_bytes, resident_bytes
-from lowtide.targets.onnxruntime.latency import LatencyModel, Wrap, small_overhead
+from lowtide.targets.onnxruntime.latency import LatencyModel, Wrap
 from lowtide.targets.onnxruntime.optimized import Graph, declare_values, read_optimized
 from lowtide.targets.planned import Peak
 
@@ -66,19 +66,20 @@ class OnnxRuntime(Target[OnnxProgram]):
         return Metrics(
             resident_bytes(graph) + max(grown_bytes, 0),
             self._latency.modelled_overhead(program),
-            program.loops.source.analysis(small_overhead)(program) if program.loops else 0.0,
+            self.small_overhead(program),
         )
 
     def screen(self, program: OnnxProgram, forecast: Forecast) -> Metrics:
-        output_bytes = max(forecast.peak_bytes - forecast.inner_bytes, 0)
-        return Metrics(
-            _HELD_PER_LIVE_BYTE * forecast.inner_bytes + output_bytes,
-            forecast.overhead,
-            program.sized.analysis(small_overhead).of_nodes(forecast.added_nodes),
-        )
+        """Behind a size guard, one path reads a weight packed and the loops as it is."""
+        whole_bytes = max(forecast.peak_bytes - forecast.inner_bytes, 0)
+        whole_bytes += forecast.guarded_weight_bytes
+        return Metrics(_HELD_PER_LIVE_BYTE * forecast.inner_bytes + whole_bytes, forecast.overhead)
 
     def modelled_overhead(self, program: OnnxProgram) -> float:
         return self._latency.modelled_overhead(program)
+
+    def small_overhead(self, program: OnnxProgram) -> float:
+        return program.loops.small_overhead if program.loops else 0.0
 
     def overhead(self, program: OnnxProgram, limit: float) -> float:
         """The cost model decides, so that noise can't. Timing can only veto, and must insist."""

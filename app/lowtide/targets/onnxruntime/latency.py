@@ -9,7 +9,6 @@ time on several: some kernels divide their work among threads, and those that on
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +16,6 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.control_flow import trips
 from lowtide.graph.onnx.costs import (
-    FLOPS_PER_BYTE,
     FLOPS_PER_SECOND,
     cached_cost,
     cost,
@@ -28,11 +26,11 @@ from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fingerprint import subgraph_hash
 from lowtide.graph.onnx.operators import constant_values, is_branch, is_operator, reads
 from lowtide.graph.onnx.samples import generate_sample
-from lowtide.graph.onnx.sizes import is_dynamic
 from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv
-from lowtide.graph.onnx.traits import Trait, has_trait
+from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
+from lowtide.passes.release import release
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.profiler import KernelTime, Profiler
 
@@ -40,8 +38,6 @@ Wrap = Callable[[OnnxModel], OnnxModel]
 _Work = Callable[[ir.Node, ShapeEnv], float]
 
 _DISPATCH_SECONDS = 1e-6
-_INDEX_NODE_SECONDS = 3e-6
-"""For each node that a loop adds, with its share of entering the loop."""
 _FORK_SECONDS = 5e-6
 """To hand a kernel's work to the other threads, and wait for them."""
 _PARALLEL_SHARE = 0.95
@@ -67,7 +63,7 @@ class LatencyModel:
     ) -> None:
         self._reference, self._sample = reference, sample
         self._profiler, self._threads = profiler, threads
-        self._trip_seconds: dict[tuple[str, Wrap | None], float | None] = {}
+        self._trip_seconds: dict[tuple[str, bool], float | None] = {}
 
     def modelled_overhead(self, program: OnnxProgram) -> float:
         own, reference = (
@@ -87,7 +83,8 @@ class LatencyModel:
         loops = (
             n for n in sized.model.ir.graph if is_operator(n, "Scan") and n.name not in profile
         )
-        timed = {n: time for n in loops if (time := self._loop_seconds(sized, n, program.wrap))}
+        is_released = bool(program.wrap)
+        timed = {n: time for n in loops if (time := self._loop_seconds(sized, n, is_released))}
         rest = list(_kernels(sized, (node for node in sized.model.ir.graph if node not in timed)))
         speed = sum(profile.values()) / self._seconds(known)
         seconds = sum(timed.values()) + sum(
@@ -113,13 +110,14 @@ class LatencyModel:
             owner = own if own and kernel.seconds > _LEAST_OWNER_SECONDS else owner
         return profile
 
-    def _loop_seconds(self, sized: SizedModel, loop: ir.Node, wrap: Wrap | None) -> float | None:
+    def _loop_seconds(self, sized: SizedModel, loop: ir.Node, is_released: bool) -> float | None:
         """None for a loop that can't be run alone."""
         if (part := _few_trips(sized, loop)) is None:
             return None
-        if (kind := (subgraph_hash(part.model.ir), wrap)) not in self._trip_seconds:
+        if (kind := (subgraph_hash(part.model.ir), is_released)) not in self._trip_seconds:
             sample = generate_sample(part.model, part.inputs, 0)
-            kernels = self._profiled(part, wrap(part.model) if wrap else part.model, sample)
+            model = release(part.model) if is_released else part.model
+            kernels = self._profiled(part, model, sample)
             *_, scan = part.model.ir.graph
             seconds = self._seconds(kernels) / _trips(part, scan) if kernels else None
             self._trip_seconds[kind] = seconds
@@ -146,36 +144,6 @@ class LatencyModel:
                 seconds = min(seconds, share * seconds + kernel.calls * _FORK_SECONDS)
             total += seconds + kernel.calls * _DISPATCH_SECONDS
         return total
-
-
-@dataclass(frozen=True)
-class SmallInput:
-    """A run at a tiny input, which takes as long as starting the nodes and reading the weights."""
-
-    nodes: int
-    weight_seconds: float
-
-    def of_nodes(self, added_nodes: int) -> float:
-        """The overhead of so many more nodes."""
-        seconds = self.nodes * _DISPATCH_SECONDS + self.weight_seconds
-        return added_nodes * _INDEX_NODE_SECONDS / seconds if self.nodes else 0.0
-
-    def __call__(self, program: OnnxProgram) -> float:
-        """In a loop within an If, onnxruntime also packs the weights anew in each run."""
-        added = sum(1 for _ in program.model.ir.graph.all_nodes()) - self.nodes
-        repacking = self.weight_seconds / _INDEX_NODE_SECONDS if program.wrap else 0
-        return self.of_nodes(added + int(repacking))
-
-
-def small_overhead(sized: SizedModel) -> SmallInput:
-    """A model of fixed shapes has no small input."""
-    if not is_dynamic(sized.model):
-        return SmallInput(0, 0.0)
-    nodes, constants = list(sized.model.ir.graph.all_nodes()), constant_values(sized.model.ir)
-    readers = (n for n in nodes if not has_trait(n, Trait.GATHER) and n.outputs[0] not in constants)
-    weights = {value for node in readers for value in node.inputs if value in constants}
-    weight_bytes = sum(sized.env[value].nbytes for value in weights if value in sized.env)
-    return SmallInput(len(nodes), FLOPS_PER_BYTE * weight_bytes / FLOPS_PER_SECOND)
 
 
 def _modelled(sized: SizedModel) -> list[KernelTime]:

@@ -26,6 +26,7 @@ from lowtide.graph.onnx.shapes import infer_shapes, infer_trip
 from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.onnx.traits import Trait
+from lowtide.passes.release import WRAPPER
 
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _BLOCK_CHANNELS = 16
@@ -211,6 +212,8 @@ class _Reader:
         captures = [*dict.fromkeys(tensor for each in inner.values() for tensor in each.captures)]
         if original and is_loop(original):
             run = self._trips(_bodies(node)["body"], original, inner["body"], scope, env)
+        elif node.name.startswith(WRAPPER) and inner:
+            run = [inner["then_branch"]]
         else:
             run = [_taken_branch(inner, original, env)] if inner else []
         outputs = self._outputs(node, original, inputs[0] if inputs else Tensor(""), env)
