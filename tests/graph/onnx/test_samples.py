@@ -102,3 +102,30 @@ def test_an_old_model_runs_on_generated_inputs(tmp_path):
     model = load_model(next(path for path in LIGHT_MODELS if "squeezenet" in path.name))
     session = onnxruntime.InferenceSession(save_model(model, tmp_path))
     assert np.isfinite(session.run(None, generate_sample(model, at(model), seed=0))[0]).all()
+
+
+FUSED = """
+<ir_version: 10, opset_import: ["": 18, "com.microsoft": 1]>
+g (float[n, t, 16] a, int32[n, t] b, int32[n] c, float[n, 1, p, 16] d, int32[n] e, int32[1] f,
+    int64[n, t] g) => (float[n, t, 16] y, float[n, 1, all, 16] k, float[n, 1, all, 16] v)
+<int64[2] rows = {9, 8}> {
+    table = ConstantOfShape(rows)
+    turned = com.microsoft.RotaryEmbedding(a, g, table, table)
+    masked = com.microsoft.MultiHeadAttention <num_heads = 1> (turned, a, a, "", b)
+    cut = com.microsoft.MultiHeadAttention <num_heads = 1> (masked, a, a, "", c)
+    y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+        (cut, a, a, d, d, e, f)
+}"""
+
+
+@pytest.mark.parametrize(("tokens", "past"), [(1, 0), (6, 0), (1, 5)])
+def test_inputs_fit_onnxruntimes_attentions(tmp_path, tokens, past):
+    onnx.save(onnx.parser.parse_model(FUSED), tmp_path / "fused.onnx")
+    model = load_model(tmp_path / "fused.onnx")
+    sizes = at(model, n=3, t=tokens, p=past)
+    other = generate_sample(model, at(model, n=2, t=4, p=0), seed=0)
+    for sample in generate_sample(model, sizes, seed=0), resize_sample(model, other, sizes):
+        assert run(model, vary_sample(model, sample, seed=1))[1].shape[2] == tokens + past
+        assert set(sample["e"]) == {tokens + past - 1}
+        assert set(sample["c"]) == {tokens}
+        assert sample["b"].any(axis=1).all()

@@ -11,7 +11,7 @@ from lowtide.graph.onnx.decoders import Decoder, find_decoder
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.structure import name_of, real_inputs
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
-from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.onnx.traits import MICROSOFT, Trait
 
 
 class Kind(IntEnum):
@@ -28,13 +28,15 @@ class Kind(IntEnum):
     """A decoder's mask, over its past and its new tokens."""
     POSITION = 7
     """Where a decoder's new tokens stand: after its past."""
+    SIZE = 8
+    """Follows from the other inputs' shapes, as the length of an attention's cache does."""
 
 
 @dataclass(frozen=True)
 class Role:
     kind: Kind
     limit: int | None = None
-    """The size of the table that is indexed, or of the axis that a length or position is on."""
+    """The size of the indexed table, of the axis that a length or position is on, or the size."""
 
 
 _Rule = Callable[[ir.Node, int, ShapeEnv], Role | None]
@@ -95,7 +97,8 @@ def _uses(start: ir.Value, model: ir.Model, env: ShapeEnv) -> Iterator[Role]:
     while pending:
         value = pending.pop()
         for node, at in value.uses():
-            role = rule(node, at, env) if (rule := _RULES.get(node.op_type)) else None
+            rule = (_CONTRIB_RULES if node.domain == MICROSOFT else _RULES).get(node.op_type)
+            role = rule(node, at, env) if rule else None
             if role and (counts or role.kind not in (Kind.LENGTH, Kind.MASK)):
                 yield Role(role.kind, role.limit and max(1, role.limit - shifts[value]))
             for onward, shift in _onward(node, at, model, env):
@@ -136,7 +139,7 @@ def _integer(node: ir.Node, name: str, default: int) -> int:
 
 
 def _indexes_axis(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
-    limit = _extent(node, 0, _integer(node, "axis", 0), env)
+    limit = _extent(node, 0, _integer(node, "axis", _integer(node, "gather_axis", 0)), env)
     return Role(Kind.INDEX, limit) if at == 1 else None
 
 
@@ -204,8 +207,51 @@ _RULES: Mapping[str, _Rule] = {
     **dict.fromkeys(("Log", "Pow", "Reciprocal", "Sqrt"), _positive(0)),
     **dict.fromkeys(("Div", "Mod"), _positive(1)),
     "Cast": _cast,
-    "EmbedLayerNormalization": _indexes_tables({0: 2, 1: 4, 8: 3}),
-    "GatherBlockQuantized": _indexes_tables({1: 0}),
     "OneHot": _one_hot,
     "ReverseSequence": _counts_steps(1, "time_axis"),
+    "RotaryEmbedding": _indexes_tables({3: 1}),
+}
+
+
+def _embedded(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+    return Role(Kind.MASK) if at == 7 else _indexes_tables({0: 2, 1: 4, 8: 3})(node, at, env)
+
+
+def _masks_keys(position: int, keys: int = 0) -> _Rule:
+    """A mask of one axis has the length of each example. `keys` is the input that has those."""
+
+    def rule(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+        if at != position or (mask := _operand(node, at, env)) is None:
+            return None
+        return Role(Kind.MASK) if mask.rank > 1 else Role(Kind.LENGTH, _extent(node, keys, -2, env))
+
+    return rule
+
+
+def _rotated(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+    """A single position is that of the first token, and the others must follow it in the table."""
+    if at != 1 or (positions := _operand(node, at, env)) is None:
+        return None
+    rows, tokens = _extent(node, 2, 0, env), _extent(node, 0, -2, env) or 1
+    return Role(Kind.INDEX, rows if positions.rank > 1 else rows and rows - tokens + 1)
+
+
+def _counts_keys(node: ir.Node, at: int, env: ShapeEnv) -> Role | None:
+    """A GroupQueryAttention is told each example's last key, and the number of keys."""
+    if at not in (5, 6):
+        return _indexes_tables({9: 7})(node, at, env)
+    cached, new = _extent(node, 3, 2, env) or 0, _extent(node, 0, 1, env) or 1
+    declared = [v.shape[2] for v in node.outputs[1:2] if v.shape is not None and len(v.shape) == 4]
+    total = cached if declared == [cached] else cached + new  # A cache of fixed size is filled.
+    return Role(Kind.SIZE, total - (at == 5))
+
+
+_CONTRIB_RULES: Mapping[str, _Rule] = {
+    "Attention": _masks_keys(3),
+    "EmbedLayerNormalization": _embedded,
+    "GatherBlockQuantized": _indexes_axis,
+    "GroupQueryAttention": _counts_keys,
+    "MultiHeadAttention": _masks_keys(4, keys=1),
+    "QAttention": _masks_keys(5),
+    "RotaryEmbedding": _rotated,
 }

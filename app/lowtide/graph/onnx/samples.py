@@ -16,7 +16,7 @@ _Roles = Mapping[str, Role]
 
 _WORDS = ("the", "tide", "is", "low", "and", "sand", "lies", "bare")
 _SAFE_LIMIT = 2  # For a table of unknown size.
-_FOLLOW_FROM_SIZES = (Kind.CONTEXT, Kind.POSITION)
+_FOLLOW_FROM_SIZES = (Kind.CONTEXT, Kind.POSITION, Kind.SIZE)
 
 
 def generate_sample(model: OnnxModel, sizes: Mapping[str, TensorInfo], seed: int) -> Feeds:
@@ -114,6 +114,10 @@ def _lengths(info: TensorInfo, role: Role, _: Generator) -> Array:
     return np.full(info.shape, role.limit or 1)
 
 
+def _size(info: TensorInfo, role: Role, _: Generator) -> Array:
+    return np.full(info.shape, role.limit)
+
+
 def _indices(info: TensorInfo, role: Role, rng: Generator) -> Array:
     most = int(info.dtype.max) + 1 if info.dtype.is_integer() else 1 << 24
     return rng.integers(min(role.limit or _SAFE_LIMIT, most), size=info.shape)
@@ -138,6 +142,7 @@ _GENERATORS: Mapping[Kind, Callable[[TensorInfo, Role, Generator], Array]] = {
     Kind.INDEX: _indices,
     Kind.CONTEXT: _context,
     Kind.POSITION: _positions,
+    Kind.SIZE: _size,
 }
 
 
@@ -181,6 +186,7 @@ _VARIERS: Mapping[Kind, Callable[[Array, Role, Generator], Array]] = {
     Kind.INDEX: _other_indices,
     Kind.CONTEXT: _other_mask,
     Kind.POSITION: _mixed,
+    Kind.SIZE: _rows_rotated,
 }
 
 
@@ -188,7 +194,7 @@ def _nudged(array: Array, info: TensorInfo, role: Role, rng: Generator) -> Array
     """For a sample with nothing to shuffle, such as all zeros."""
     if role.kind == Kind.INDEX and role.limit:
         return _typed((array.astype(np.int64) + 1) % role.limit, info)
-    return array if role.kind == Kind.LENGTH else _generate(info, role, rng)
+    return array if role.kind in (Kind.LENGTH, Kind.SIZE) else _generate(info, role, rng)
 
 
 def _is_padding_mask(array: Array) -> bool:
