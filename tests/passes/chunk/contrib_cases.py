@@ -206,6 +206,28 @@ def _attention(d, op):
     return node(d, op, tokens(d), *weights, _mask(d, "h"), "", _score_bias(d, "h"), **settings)
 
 
+def self_attention(d, op):
+    """With any of a cache, a causal mask, a bias and a mask, which may be one column to ignore."""
+    has_past, is_projected = d.pick(0, 1), op == "Attention"
+    x, weights = tokens(d), d.weight(WIDTH, 3 * WIDTH)
+    past = d.x(2, "n", HEADS, "p", 16) if has_past else ""
+    keys = d.Add(d.size(x, 1), d.size(past, 3) if has_past else [0])
+    mask = d.pick("", "keys", "column" if is_projected else "")
+    if mask == "keys":
+        ramp = d.Range(0, d.with_axes("Squeeze", keys, [0]), 1)
+        mask = d.Cast(d.Less(ramp, integers(d, "n", 1, least=1, below=20, dtype=np.int64)), to=6)
+    elif mask:
+        mask = integers(d, "n", 1, below=2)
+    score_bias = "" if has_past else _score_bias(d, "h")
+    settings = {"num_heads": HEADS, "unidirectional": d.pick(0, 1), "scale": d.pick(0.0, 0.1)}
+    if is_projected:
+        inputs = x, weights, d.weight(3 * WIDTH), mask, past, score_bias
+        return node(d, op, *inputs, outputs=1 + has_past, **settings)
+    cache = [d.Gather(past, at) for at in range(2 * has_past)]
+    inputs = x, d.Sin(x), d.Cos(x), d.weight(3 * WIDTH), mask, score_bias, *cache
+    return node(d, op, *inputs, outputs=d.pick(3, 3 if has_past else 1), **settings)
+
+
 @case("QAttention")
 def _quantized_attention(d, op):
     x, scale, zero = quantized(d, tokens(d))

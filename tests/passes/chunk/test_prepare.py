@@ -1,14 +1,16 @@
 import pytest
 
+from lowtide.graph.onnx.traits import MICROSOFT
 from lowtide.passes.chunk.prepare import prepared
+from tests.passes.chunk.contrib_cases import self_attention
 from tests.passes.chunk.operator_cases import attention, image
 from tests.passes.chunk.random_graphs import doubled, flat_feed_forward, instance_norm
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
 
 
-def split_nodes(draft, outputs):
+def split_nodes(draft, outputs, domains=()):
     """Checks the prepared model and its loops. For each axis, the operators that were split."""
-    subject = subject_of(draft, outputs)
+    subject = subject_of(draft, outputs, domains)
     model, sizes = prepared(*subject.sized()) or subject.sized()
     subject.assert_matched_by(model)
     found = {}
@@ -25,6 +27,14 @@ def test_any_attention_splits_by_query_rows(seed):
     found = split_nodes(draft, attention(draft))
     packed = len(draft.given["x0"][0]) == 3
     assert "Attention" in found[1 if packed else 2]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("op", ["Attention", "MultiHeadAttention"])
+@pytest.mark.parametrize("seed", range(8 * SWEEP))
+def test_onnxruntimes_attentions_split_by_query_rows(op, seed):
+    draft = Draft(11 if seed % 4 > 1 else 18, seed, dynamic=seed % 2)
+    assert "MultiHeadAttention" in split_nodes(draft, self_attention(draft, op), [MICROSOFT])[1]
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

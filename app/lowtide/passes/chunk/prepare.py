@@ -13,11 +13,13 @@ from lowtide.graph.onnx.operators import draws_numbers, is_standard
 from lowtide.graph.onnx.structure import FreshNames
 from lowtide.graph.onnx.symbolic import Dim
 from lowtide.graph.onnx.symbolic.dims import Undecided, is_nonnegative
-from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.onnx.traits import MICROSOFT, Trait
 from lowtide.passes.chunk.builder import SizedBuilder
 from lowtide.passes.chunk.decompositions import (
     decompose_attention,
+    decompose_multi_head_attention,
     decompose_norm,
+    decompose_projected_attention,
     decompose_resize,
 )
 from lowtide.passes.chunk.quantization import decompose_dynamic_quantization, range_axis
@@ -64,8 +66,8 @@ def _matches(model: OnnxModel, sizes: Sizes) -> Iterator[tuple[ir.Node, _Pattern
     made_bytes = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in model.ir.graph}
     largest_bytes, opset = max(made_bytes.values(), default=0), opset_of(model)
     for node, size_bytes in made_bytes.items():
-        pattern = _PATTERNS.get(node.op_type)
-        if pattern and is_standard(node) and size_bytes > pattern.least_share * largest_bytes:
+        pattern = _PATTERNS.get(node.domain, {}).get(node.op_type)
+        if pattern and size_bytes > pattern.least_share * largest_bytes:
             with suppress(Blocked, Undecided):
                 pattern.match(Op(node, sizes, opset))
                 yield node, pattern
@@ -165,10 +167,15 @@ def _explicit_shape(build: SizedBuilder, reshape: Op, entries: list[Dim]) -> ir.
     return operand
 
 
-_PATTERNS = {
+_STANDARD_PATTERNS = {
     "Attention": _Pattern(decompose_attention),
     "DynamicQuantizeLinear": _Pattern(decompose_dynamic_quantization, match=range_axis),
     "InstanceNormalization": _Pattern(decompose_norm, least_share=0.3),
     "Reshape": _Pattern(_cancel_reshapes, match=_between_reshapes),
     "Resize": _Pattern(decompose_resize, least_share=0.1),
 }
+_CONTRIB_PATTERNS = {
+    "Attention": _Pattern(decompose_projected_attention),
+    "MultiHeadAttention": _Pattern(decompose_multi_head_attention),
+}
+_PATTERNS = {"": _STANDARD_PATTERNS, MICROSOFT: _CONTRIB_PATTERNS}
