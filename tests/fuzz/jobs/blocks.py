@@ -479,11 +479,22 @@ def _decoder(d, x):
         lambda: d.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2], ceil_mode=d.pick(0, 1)),
     )()
     wide = d.Conv(low, d.weight(12, 4, 1, 1))
-    high = _resized_to(
-        d, wide, d.Slice(d.Shape(x), [2], [4]), {"mode": d.pick("nearest", "linear")}
-    )
+    high = _fitted(d, wide, d.Slice(d.Shape(x), [2], [4]))
     y = d.Conv(d.Relu(high), d.weight(4, 12, 3, 3), pads=[1] * 4)
     return d.Add(x, y) if d.chance(0.5) else y
+
+
+def _fitted(d, low, sizes):
+    """Resized to a skip connection's size, or doubled and then padded or cropped to it."""
+    grid = d.pick("half_pixel", "asymmetric", "align_corners")
+    attributes = {"mode": d.pick("nearest", "linear"), "coordinate_transformation_mode": grid}
+    if d.chance(0.6):
+        return _resized_to(d, low, sizes, attributes)
+    high = d.Resize(low, _NO_ROI, np.float32([1, 1, 2, 2]), **attributes)
+    if d.chance(0.5):
+        return d.Slice(high, [0, 0], sizes, [2, 3])
+    missing = d.Sub(sizes, d.Slice(d.Shape(high), [2], [4]))
+    return d.Pad(high, d.Concat([0, 0, 0, 0, 0, 0], missing, axis=0))
 
 
 @_among(_IMAGES, 3)

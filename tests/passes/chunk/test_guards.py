@@ -50,13 +50,17 @@ CASES = {
         "bias.shape[0] == 1",
     ),
     "a resize to another tensor's size": Case(
-        """(float[1,1,h,w] x) => (float[1,1,?,?] y) {
+        """(float[1,1,h,w] x, float[k,1] bias) => (float[1,1,?,?] y) {
         low = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)  size = Shape(x)
-        up = Resize<mode="linear">(low, , , size)  y = Neg(up) }""",
+        s = Add(low, bias)  up = Resize<mode="linear">(s, , , size)  y = Neg(up) }""",
         2,
-        {"x": (1, 1, 16, 16)},
-        [{"x": (1, 1, 22, 9)}],
-        [{"x": (1, 1, 15, 16)}, {"x": (1, 1, 1, 1)}],
+        {"x": (1, 1, 16, 16), "bias": (1, 1)},
+        [{"x": (1, 1, 22, 9)}, {"x": (1, 1, 15, 16)}, {"x": (1, 1, 1, 1)}],
+        [
+            {"bias": (8, 1)},
+            {"x": (1, 1, 2, 5), "bias": (7, 1)},
+            {"x": (1, 1, 1, 5), "bias": (3, 1)},
+        ],
         "floor(",
     ),
     "a resize to a size input": Case(

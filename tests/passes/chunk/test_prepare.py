@@ -4,7 +4,7 @@ from lowtide.graph.onnx.traits import MICROSOFT
 from lowtide.passes.chunk.prepare import prepared
 from tests.passes.chunk.contrib_cases import self_attention
 from tests.passes.chunk.operator_cases import attention, image
-from tests.passes.chunk.random_graphs import doubled, flat_feed_forward, instance_norm
+from tests.passes.chunk.random_graphs import flat_feed_forward, instance_norm
 from tests.passes.chunk.splitting import SWEEP, Draft, forced_loops, subject_of
 
 
@@ -40,11 +40,6 @@ def test_onnxruntimes_attentions_split_by_query_rows(op, seed):
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.parametrize("opset", [11, 24])
 class TestForms:
-    def test_corner_aligned_upsampling_splits_by_rows(self, opset, dynamic):
-        draft = Draft(opset, 0, dynamic)
-        found = split_nodes(draft, draft.Relu(doubled(draft, image(draft), "align_corners")))
-        assert {"Gather", "Resize"} <= set(found[2])
-
     def test_instance_norm_splits_by_rows(self, opset, dynamic):
         draft = Draft(opset, 0, dynamic)
         assert "Mul" in split_nodes(draft, instance_norm(draft, image(draft)))[2]

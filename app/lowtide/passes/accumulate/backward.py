@@ -106,7 +106,7 @@ def _guards_hold(forward: ForwardPass, flow: BatchFlow, build: TermBuilder) -> T
     for name in sorted({symbol.value for guard in flow.guards for symbol in symbols(guard)}):
         if name not in sources or not late.isdisjoint(ancestors([sources[name]])):
             raise Unsplittable(f"the shape of {name} does not follow from those of the inputs.")
-    checker = GuardWriter(SizedBuilder(build.names, build.opset, forward.sizes), sources)
+    checker = GuardWriter(SizedBuilder(build.names, build.opset, forward.sizes, sources))
     holds = checker.check(frozenset(flow.guards), before=forward.graph[0]).holds
     return Term(holds, ir.DataType.BOOL, build)
 

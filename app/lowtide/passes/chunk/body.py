@@ -14,7 +14,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.operators import FAR, is_operator
 from lowtide.passes.chunk.builder import Index
 from lowtide.passes.chunk.region import Cut, Member, Span
-from lowtide.passes.chunk.rules.op import Piece
+from lowtide.passes.chunk.rules.op import Piece, Strip
 from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.sizes import Extent, Shape, Tensor
 from lowtide.passes.chunk.sliding_window import axis_as_long_as
@@ -101,6 +101,8 @@ class Body:
             for p, value in enumerate(node.inputs)
         ]
         span = _output_span(member, spans)
+        if lookup := member.split.lookup:
+            inputs[0] = lookup(self._strip(node, inputs[0], spans.get(0), span))
 
         def first_row() -> Index:
             if span.cut.elastic:
@@ -117,9 +119,38 @@ class Body:
         for old, new in zip(node.outputs, copy.outputs, strict=True):
             if tensor := self._sizes.get(old):
                 self._sizes[new] = self._trip.piece_of(tensor, span)
-                self._pieces[old, span.cut] = _Chunk(new, span)
+                made = _Chunk(new, span)
+                if any(link.approximate for link in member.split.links.values()):
+                    made = self._cropped(old, made, member.span)
+                self._pieces[old, span.cut] = made
                 if self._region.members[node].parts:
-                    self._parts[old][member.span] = _Chunk(new, span)
+                    self._parts[old][member.span] = made
+
+    def _strip(self, node: ir.Node, value: ir.Value | None, held: Span | None, span: Span) -> Strip:
+        """`value` has the `held` rows of the node's first input, or with None all of them."""
+        assert value is not None
+        assert node.inputs[0] is not None
+        trip, build, axis = self._trip, self._build, span.cut.axis
+        whole, made = self._sizes[node.inputs[0]], self._sizes[node.outputs[0]].shape[axis]
+        like = trip.piece_of(whole.along(axis, made), span)
+
+        def rows(extent: Extent) -> Index:
+            known = trip.outer.size(extent.dim)
+            return build.select(trip.holds, known, build.length(value, axis))
+
+        return Strip(
+            build,
+            value,
+            offset=trip.first_row(held) if held else 0,
+            given=whole.shape[axis],
+            given_rows=rows(whole.shape[axis]),
+            made=made,
+            made_rows=rows(made),
+            first=trip.first_row(span),
+            stop=trip.stop_row(span),
+            rows=like.shape[axis],
+            like=like,
+        )
 
     def _slide(self, value: ir.Value, span: Span) -> None:
         """Joins the value's new rows to those of earlier trips, and keeps some for the next.
@@ -272,17 +303,16 @@ class Body:
         span = self._region.members[producer].span
         if (extent := self._sizes[value].shape[span.cut.axis]).is_constant:
             return extent.size
-        if (
-            span.proportional
-            or (path_from_border := self._region.path_from_border(producer)) is None
-        ):
+        if span.proportional:
             return self._trip.whole_of(span, held.value)
-        return whole_length(self._trip.outer, *path_from_border)
+        if path_from_border := self._region.path_from_border(producer):
+            return whole_length(self._trip.outer, *path_from_border)
+        return self._trip.outer.size(extent.dim)
 
 
 def _output_span(member: Member, spans: dict[int, Span]) -> Span:
     """The rows that the node makes when its inputs have these spans."""
-    for position, link in member.split.links.items():
+    for position, link in ({} if member.split.lookup else member.split.links).items():
         given = spans[position].core
         after = math.floor(given.after / link.ratio + link.growth)
         return replace(member.span, before=int(given.before / link.ratio), after=after)

@@ -4,14 +4,17 @@ Every value that it makes gets an entry in `Sizes`, because a loop's body is pla
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.onnx.symbolic import Dim
+from lowtide.graph.onnx.symbolic.dims import Atom, Symbol, is_nonnegative, terms
 from lowtide.graph.onnx.tensor_info import Array
 from lowtide.passes.builder import INLINED_BYTES, Builder
 from lowtide.passes.chunk.sizes import Extent, Sizes, Tensor
@@ -26,6 +29,9 @@ class SizedBuilder(Builder):
 
     opset: int
     sizes: Sizes
+    sources: Mapping[str, ir.Value] | None = None
+    """The values that symbols are read from, by name. An excerpt has none, and so captures what
+    would be computed from them."""
 
     def op(self, op_type: str, *inputs: ir.Value | None, like: Tensor, **attrs: Any) -> ir.Value:
         """`like` is the type and shape of the one output."""
@@ -117,6 +123,22 @@ class SizedBuilder(Builder):
         extent = self.sizes[value].shape[axis]
         return extent.size if extent.fixed else self.entry(self.shape(value), axis)
 
+    def size(self, dim: Dim) -> Index:
+        """Computes a readable size. That can't raise an error, even where its guards fail."""
+        if self.sources is None and not isinstance(dim, int):
+            self.sizes[declared := self.value("size")] = self.vector()
+            return declared
+        total: Index = 0
+        for atoms, factor in terms(dim):
+            factors: list[Index] = [*map(self._atom, atoms), factor]
+            total = self.add(total, reduce(self.mul, factors))
+        return total
+
+    def count_true(self, flags: ir.Value) -> ir.Value:
+        length = self.sizes[flags].shape[0].size
+        ones = self.index_op("Cast", flags, length=length, to=ir.DataType.INT64)
+        return self.op("ReduceSum", ones, like=Tensor(ir.DataType.INT64, ()), keepdims=0)
+
     def with_entry(self, vector: ir.Value, position: int, entry: Index) -> ir.Value:
         tensor = self.sizes[vector]
         here = np.arange(length := tensor.shape[0].size) == position % length
@@ -146,6 +168,36 @@ class SizedBuilder(Builder):
         if self.opset >= moved:
             return self.op(op_type, x, self.ints(*axes), like=like, **attrs)
         return self.op(op_type, x, like=like, axes=list(axes), **attrs)
+
+    def _atom(self, atom: Atom) -> Index:
+        if isinstance(atom, Symbol):
+            return self._read(atom)
+        dividend, divisor = self.size(atom.dividend), self.max(self.size(atom.divisor), 1)
+        if not is_nonnegative(atom.dividend):  # Div rounds towards zero, and Mod does not.
+            rest = self.index_op("Mod", self.ints(dividend), self.ints(divisor))
+            dividend = self.sub(dividend, rest)
+        return self.div(dividend, divisor)
+
+    def _read(self, symbol: Symbol) -> Index:
+        assert self.sources is not None
+        source = self.sources[symbol.value]
+        if symbol.kind == "rank":
+            return self.index_op("Shape", self.shape(source))
+        tensor = self.sizes[source]
+        if symbol.kind == "size":
+            shape = self.shape(source)
+            if not tensor.has_proven_rank:
+                zeros = self.ints(*[0] * len(tensor.shape))
+                shape = self.index_op("Concat", shape, zeros, length=2 * len(tensor.shape), axis=0)
+            return self.entry(shape, symbol.index)
+        length = tensor.info.elements
+        flat = self.op("Reshape", source, self.ints(-1), like=self.vector(length, tensor.dtype))
+        if symbol.kind == "entry":
+            wide = self.index_op("Cast", flat, length=length, to=ir.DataType.INT64)
+            return self.entry(wide, symbol.index)
+        sample = self.constant(np.array(symbol.sample, tensor.dtype.numpy()))
+        same = self.op("Equal", flat, sample, like=self.vector(length, ir.DataType.BOOL))
+        return self.sub(length, self.count_true(same))
 
     def _binary(self, op_type: str, fold: Callable[[int, int], int], a: Index, b: Index) -> Index:
         if isinstance(a, int) and isinstance(b, int):

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import GUARD, is_guard, is_operator
-from lowtide.graph.onnx.symbolic import Dim, Guards
-from lowtide.graph.onnx.symbolic.dims import Atom, Symbol, described, is_nonnegative, terms
-from lowtide.passes.chunk.builder import Index, SizedBuilder
+from lowtide.graph.onnx.symbolic import Guards
+from lowtide.graph.onnx.symbolic.dims import described
+from lowtide.passes.chunk.builder import SizedBuilder
 from lowtide.passes.chunk.sizes import Tensor, declare_length
 
 _AND = "\n"
@@ -34,12 +32,10 @@ class GuardWriter:
     """
 
     build: SizedBuilder
-    sources: Mapping[str, ir.Value] | None
-    """The values that symbols are read from, by name. Without them, a check is only declared."""
     checks: dict[Guards, Check] = field(default_factory=dict)
 
     def check(self, guards: Guards, before: ir.Node) -> Check:
-        if guards not in self.checks and self.sources is None:
+        if guards not in self.checks and self.build.sources is None:
             holds = self.build.value("holds")
             self.build.sizes[holds], self.checks[guards] = _FLAG, Check(holds, holds)
         if guards not in self.checks:
@@ -50,58 +46,14 @@ class GuardWriter:
     def _written(self, guards: Guards) -> Check:
         build = self.build
         done = max((known for known in self.checks if known < guards), key=len, default=frozenset())
-        sizes = [self._size(guard) for guard in sorted(guards - done, key=str)]
+        sizes = [build.size(guard) for guard in sorted(guards - done, key=str)]
         flags = build.vector(len(sizes), ir.DataType.BOOL)
-        failures = self._count(build.op("Less", build.ints(*sizes), build.ints(0), like=flags))
+        failures = build.count_true(build.op("Less", build.ints(*sizes), build.ints(0), like=flags))
         if done:
             failures = build.op("Add", self.checks[done].failures, failures, like=_COUNT)
         holds = build.op("Equal", failures, build.scalar(0), like=_FLAG)
         build.nodes[-1].metadata_props[GUARD] = _AND.join(described(guards - done))
         return Check(failures, holds)
-
-    def _size(self, dim: Dim) -> Index:
-        total: Index = 0
-        for atoms, factor in terms(dim):
-            factors: list[Index] = [*map(self._atom, atoms), factor]
-            total = self.build.add(total, reduce(self.build.mul, factors))
-        return total
-
-    def _atom(self, atom: Atom) -> Index:
-        if isinstance(atom, Symbol):
-            return self._read(atom)
-        build = self.build
-        dividend, divisor = self._size(atom.dividend), build.max(self._size(atom.divisor), 1)
-        if not is_nonnegative(atom.dividend):  # Div rounds towards zero, and Mod does not.
-            rest = build.index_op("Mod", build.ints(dividend), build.ints(divisor))
-            dividend = build.sub(dividend, rest)
-        return build.div(dividend, divisor)
-
-    def _read(self, symbol: Symbol) -> Index:
-        assert self.sources is not None
-        build, source = self.build, self.sources[symbol.value]
-        if symbol.kind == "rank":
-            return build.index_op("Shape", build.shape(source))
-        tensor = build.sizes[source]
-        if symbol.kind == "size":
-            shape = build.shape(source)
-            if not tensor.has_proven_rank:
-                zeros = build.ints(*[0] * len(tensor.shape))
-                shape = build.index_op("Concat", shape, zeros, length=2 * len(tensor.shape), axis=0)
-            return build.entry(shape, symbol.index)
-        length = tensor.info.elements
-        flat = build.op("Reshape", source, build.ints(-1), like=build.vector(length, tensor.dtype))
-        if symbol.kind == "entry":
-            wide = build.index_op("Cast", flat, length=length, to=ir.DataType.INT64)
-            return build.entry(wide, symbol.index)
-        sample = build.constant(np.array(symbol.sample, tensor.dtype.numpy()))
-        same = build.op("Equal", flat, sample, like=build.vector(length, ir.DataType.BOOL))
-        return build.sub(length, self._count(same))
-
-    def _count(self, flags: ir.Value) -> ir.Value:
-        build = self.build
-        length = build.sizes[flags].shape[0].size
-        ones = build.index_op("Cast", flags, length=length, to=ir.DataType.INT64)
-        return build.op("ReduceSum", ones, like=_COUNT, keepdims=0)
 
 
 def assumptions(model: ir.Model) -> list[str]:

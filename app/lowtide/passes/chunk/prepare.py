@@ -20,7 +20,6 @@ from lowtide.passes.chunk.decompositions import (
     decompose_multi_head_attention,
     decompose_norm,
     decompose_projected_attention,
-    decompose_resize,
 )
 from lowtide.passes.chunk.quantization import decompose_dynamic_quantization, range_axis
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
@@ -172,7 +171,6 @@ _STANDARD_PATTERNS = {
     "DynamicQuantizeLinear": _Pattern(decompose_dynamic_quantization, match=range_axis),
     "InstanceNormalization": _Pattern(decompose_norm, least_share=0.3),
     "Reshape": _Pattern(_cancel_reshapes, match=_between_reshapes),
-    "Resize": _Pattern(decompose_resize, least_share=0.1),
 }
 _CONTRIB_PATTERNS = {
     "Attention": _Pattern(decompose_projected_attention),

@@ -185,7 +185,7 @@ class Region:
         seen = {node}
         for current, later in pending:
             for position, link in self.members[current].split.links.items():
-                if (value := current.inputs[position]) is None or link.elastic:
+                if (value := current.inputs[position]) is None or link.elastic or link.approximate:
                     continue
                 if value in self.borders:
                     return value, [link, *later]
@@ -325,6 +325,8 @@ def member_for(
     """The node as a member that makes `span`, or None if its inputs can't be cut to match."""
     if (span.before or span.after) and not split.has_one_ratio:
         return None
+    if split.lookup and span.cut.elastic:
+        return None
     if any(tensor.is_measured for tensor in filter(None, map(scope.sizes.get, node.outputs))):
         return None
     needs = {}
@@ -362,9 +364,9 @@ def _lengths_are_known(scope: Scope, region: Region) -> bool:
         node = value.producer() if value else None
         if value is None or node is None or (member := region.members.get(node)) is None:
             return True
-        is_constant = scope.sizes[value].shape[member.span.cut.axis].is_constant
-        return is_constant or member.span.proportional or region.path_from_border(node) is not None
+        is_readable = scope.sizes[value].shape[member.span.cut.axis].is_readable
+        return is_readable or member.span.proportional or region.path_from_border(node) is not None
 
     measured = (node.inputs[0] for node in region.whole if reads_shape(node))
-    has_length = region.extent.is_constant or region.length_source() is not None
+    has_length = region.extent.is_readable or region.length_source() is not None
     return has_length and all(map(measurable, measured))

@@ -90,7 +90,7 @@ class LoopWriter:
         for own_body in [body for node in graph for body in bodies(node)]:
             self._plan_inside(own_body, policy, around, {})
         guards = {loop.region.root: loop.region.guards(self.sizes) for loop in reversed(loops)}
-        checker = GuardWriter(self._builder(), self._sources, checks)
+        checker = GuardWriter(self._builder(), checks)
         holds = {root: checker.check(each, root).holds for root, each in guards.items() if each}
         for loop in loops:
             region, root = loop.region, loop.region.root
@@ -136,7 +136,7 @@ class LoopWriter:
                 node.replace_input_with(3, fixed)
 
     def _builder(self) -> SizedBuilder:
-        return SizedBuilder(self._names, self.opset, self.sizes)
+        return SizedBuilder(self._names, self.opset, self.sizes, self._sources)
 
     def _plan_inside(
         self, body: ir.Graph, policy: Policy, around: tuple[str, ...], checks: dict[Guards, Check]

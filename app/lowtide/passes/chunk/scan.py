@@ -87,8 +87,9 @@ def _scan(
 
 
 def _length(build: SizedBuilder, loop: Loop) -> Index:
-    length_source = None if loop.region.extent.is_constant else loop.region.length_source()
-    return whole_length(build, *length_source) if length_source else loop.region.extent.size
+    extent = loop.region.extent
+    length_source = None if extent.is_constant else loop.region.length_source()
+    return whole_length(build, *length_source) if length_source else build.size(extent.dim)
 
 
 def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:

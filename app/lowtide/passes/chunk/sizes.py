@@ -22,7 +22,7 @@ from lowtide.graph.onnx.symbolic import (
     prove_shapes,
     speculate_shapes,
 )
-from lowtide.graph.onnx.symbolic.dims import degree, quotient, symbols, terms
+from lowtide.graph.onnx.symbolic.dims import degree, is_readable, quotient, symbols, terms
 from lowtide.graph.onnx.tensor_info import Array, ShapeEnv, TensorInfo
 
 
@@ -49,6 +49,11 @@ class Extent:
     @property
     def is_one(self) -> bool:
         return self.dim == 1
+
+    @property
+    def is_readable(self) -> bool:
+        """Whether the model can compute it without the tensor."""
+        return is_readable(self.dim)
 
     def __add__(self, other: "Extent") -> "Extent":
         return self._with(other, self.dim + other.dim, self.size + other.size)

@@ -35,6 +35,7 @@ _DTYPES = frozenset(ir.DataType[name] for name in ("FLOAT", "FLOAT16", "DOUBLE",
 
 def with_sliding_window(scope: Scope, region: Region) -> Region | None:
     """The same members, with narrow halos. None if no member can or need be carried."""
+    region = _looking_up_in_borders(region)
     if region.reduction or not region.with_halos or not _keeps_lengths(region):
         return None
     work_so_far = list(accumulate(scope.work[node] for node in region.members))
@@ -93,10 +94,20 @@ def _unpadded(member: Member) -> Member:
     return replace(member, split=replace(member.split, patch=unpad), needs={0: need})
 
 
+def _looking_up_in_borders(region: Region) -> Region:
+    """What exists whole anyway need not be cut for a lookup, so its length does not matter."""
+    uncut = {
+        node: replace(member, split=replace(member.split, links={}), needs={})
+        for node, member in region.members.items()
+        if member.split.lookup and node.inputs[0] in region.borders
+    }
+    return replace(region, members=region.members | uncut) if uncut else region
+
+
 def _keeps_lengths(region: Region) -> bool:
     """Whether each value's length is a fixed multiple of the loop's, for a strip of any size."""
     links = (link for member in region.members.values() for link in member.split.links.values())
-    return all(link.ratio <= 1 and not (link.growth or link.elastic) for link in links)
+    return not any(it.ratio > 1 or it.growth or it.elastic or it.approximate for it in links)
 
 
 def _can_carry(scope: Scope, region: Region, node: ir.Node) -> bool:

@@ -83,8 +83,8 @@ def _check(build: SizedBuilder, model: ir.Model, region: Region) -> ir.Value | N
     """Whether the region's guards hold, if it has any."""
     if not (guards := frozenset[Dim]().union(*(member.guards for member in region.values()))):
         return None
-    sources = ir.convenience.create_value_mapping(model.graph)
-    return GuardWriter(build, sources).check(guards, next(iter(region))).holds
+    build.sources = ir.convenience.create_value_mapping(model.graph)
+    return GuardWriter(build).check(guards, next(iter(region))).holds
 
 
 @dataclass(frozen=True)

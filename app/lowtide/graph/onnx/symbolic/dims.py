@@ -8,12 +8,14 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import cached_property
 from itertools import starmap
 from typing import Literal
 
 _MOST_TEXT = 2000
 _MOST_COEFFICIENT = 1 << 40
+_LONGEST_PERIOD = 256
 _SPELLINGS = {
     "size": "{}.shape[{}]",
     "entry": "{}[{}]",
@@ -199,6 +201,30 @@ def hint(dim: Dim) -> int:
     number = dim if isinstance(dim, int) else substituted(dim, lambda symbol: symbol.hint)
     assert isinstance(number, int)
     return number
+
+
+def slope(dim: Dim) -> Fraction:
+    """How much a size of degree 1 gains, in the long run, as all its symbols grow by 1."""
+
+    def of_atom(atom: Atom) -> Fraction:
+        if isinstance(atom, Symbol):
+            return Fraction(1)
+        return slope(atom.dividend) / max(hint(atom.divisor), 1)
+
+    return sum((factor * of_atom(atoms[0]) for atoms, factor in terms(dim) if atoms), Fraction(0))
+
+
+def nearby(dim: Dim) -> list[int]:
+    """Its values as all its symbols grow from the sample's, until its remainders repeat."""
+
+    def period(dim: Dim) -> int:
+        floors = (atom for atoms, _ in terms(dim) for atom in atoms if isinstance(atom, Floor))
+        return math.lcm(*(period(each.dividend) * hint(each.divisor) for each in floors))
+
+    def grown(by: int) -> int:
+        return hint(substituted(dim, lambda symbol: symbol.hint + by))
+
+    return list(map(grown, range(min(period(dim), _LONGEST_PERIOD) or 1)))
 
 
 def is_nonnegative(dim: Dim, positive: Set[Symbol] = frozenset()) -> bool:

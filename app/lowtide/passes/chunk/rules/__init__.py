@@ -13,12 +13,13 @@ from lowtide.passes.chunk.rules import (
     layout,
     pointwise,
     reductions,
+    resize,
     windows,
 )
 from lowtide.passes.chunk.rules.op import Blocked, Op, Rule, Split
 from lowtide.passes.chunk.rules.reductions import REDUCTION_RULES, Reduction
 
-_MODULES = (algebra, attention, layout, pointwise, reductions, windows)
+_MODULES = (algebra, attention, layout, pointwise, reductions, resize, windows)
 
 AXIS_RULES: Mapping[str, Rule] = {
     op_type: rule for module in _MODULES for op_type, rule in module.RULES.items()

@@ -12,7 +12,8 @@ from typing import Any
 import onnx_ir as ir
 
 from lowtide.graph.onnx.symbolic import Dim, Guards
-from lowtide.graph.onnx.symbolic.dims import hint, is_readable, symbols
+from lowtide.graph.onnx.symbolic.dims import degree, hint, is_readable, nearby, slope, symbols
+from lowtide.graph.onnx.symbolic.solver import nonnegative_if
 from lowtide.graph.onnx.symbolic.tensors import mapped, packed
 from lowtide.graph.onnx.tensor_info import Array
 from lowtide.passes.chunk.builder import Index, SizedBuilder
@@ -118,6 +119,19 @@ class Op:
         require(self._assume_zero(a.dim * ratio.denominator - b.dim * ratio.numerator))
         return ratio
 
+    def assume(self, dim: Dim) -> None:
+        """That `dim` is not negative."""
+        require(is_readable(dim) and hint(dim) >= 0)
+        self.assumed.update(nonnegative_if(dim))
+
+    def bounds(self, dim: Dim) -> tuple[int, int]:
+        """The least and the most that a remainder is near the sample, and is assumed to stay."""
+        require(is_readable(dim) and degree(dim) <= 1 and not slope(dim))
+        least, most = min(values := nearby(dim)), max(values)
+        self.assume(dim - least)
+        self.assume(most - dim)
+        return least, most
+
     def axis(self, default: int | None = None) -> int:
         """The attribute `axis`, counted from the front of the first input."""
         return int(self.attr("axis", default)) % max(len(self.shape()), 1)
@@ -166,10 +180,13 @@ class Link:
     """An input a little shorter than the window still gives a row, as pooling in onnxruntime."""
     elastic: bool = False
     """The ratio is the sample's, and changes with the input sizes."""
+    approximate: bool = False
+    """The output's length is not the input's to decide. Guards keep what the piece needs within
+    the halo, and `growth` is only an upper bound."""
 
     @property
     def is_window(self) -> bool:
-        return bool(self.before or self.after or self.growth or self.rounds)
+        return bool(self.before or self.after or self.growth or self.rounds or self.approximate)
 
 
 @dataclass(frozen=True)
@@ -191,6 +208,30 @@ class Piece:
 
 
 @dataclass(frozen=True)
+class Strip:
+    """Rows of a node's first input, from which to look up rows `first` to `stop` of its output.
+
+    In a whole trip, `given_rows` and `made_rows` are both the strip's own length.
+    """
+
+    build: SizedBuilder
+    value: ir.Value
+    offset: Index
+    """Where it starts within the whole input."""
+    given: Extent
+    given_rows: Index
+    """The whole input's length, as it is known and as the model computes it."""
+    made: Extent
+    made_rows: Index
+    """Likewise for the whole output."""
+    first: Index
+    stop: Index
+    rows: Extent
+    like: Tensor
+    """The type and shape of what is looked up, which has that many `rows`."""
+
+
+@dataclass(frozen=True)
 class Split:
     """`links` has an entry for each input that is cut; the others are read whole.
 
@@ -206,6 +247,8 @@ class Split:
     """The inputs whose contents the rule read."""
     unpad: Callable[[Piece], None] | None = None
     """If the node pads this axis with zeros: the patch for an input that already has them."""
+    lookup: Callable[[Strip], ir.Value] | None = None
+    """Replaces the first input with one that has just the piece's rows, before `patch` sees it."""
 
     @property
     def has_one_ratio(self) -> bool:

@@ -1,11 +1,14 @@
 """Operators whose output rows read a window of input rows: strips of these need halos."""
 
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import FAR, RuleTable
+from lowtide.graph.onnx.symbolic import Dim
+from lowtide.graph.onnx.symbolic.dims import symbols
 from lowtide.graph.onnx.symbolic.rules import is_past_the_end
 from lowtide.passes.chunk.rules.op import Link, Op, Piece, Rule, Split, require
 from lowtide.passes.chunk.sizes import Extent
@@ -135,12 +138,28 @@ def _pad(op: Op, axis: int) -> Split:
     padded = op.axes(3) or list(range(len(op.out)))
     if axis not in padded:
         return Split({0: Link(axis)})
-    front, back = map(int, op.data(1)[padded.index(axis) :: len(padded)])
-    mode = op.attr("mode", "constant")
+    entries, mode = slice(padded.index(axis), None, len(padded)), op.attr("mode", "constant")
+    if _follows_sizes(op, 1):
+        return Split({0: _padded_to_fit(op, axis, mode, *op.contents(1).tolist()[entries])})
+    front, back = map(int, op.data(1)[entries])
     if mode == "constant" or front == back == 0:
         return Split({0: _shifted(axis, front, back)})
     require(mode != "wrap" and min(front, back) >= 0)
     return Split({0: _shifted(axis, front, back, mirrored=max(front, back) + 1)})
+
+
+def _follows_sizes(op: Op, position: int) -> bool:
+    entries = op.contents(position).tolist()
+    return any(symbol.kind == "size" for entry in entries for symbol in symbols(entry))
+
+
+def _padded_to_fit(op: Op, axis: int, mode: str, front: Dim, back: Dim) -> Link:
+    """By a few rows that follow from sizes, such as those that an upsampled tensor lacks."""
+    if front == back == 0:
+        return Link(axis)
+    require(mode == "constant")
+    least, most = (_shifted(axis, *it) for it in zip(*map(op.bounds, (front, back)), strict=True))
+    return replace(most, after=least.after, approximate=True)
 
 
 @RULES.rule("Slice")
@@ -150,8 +169,12 @@ def _slice(op: Op, axis: int) -> Split:
     if axis not in sliced:
         return Split({0: Link(axis)})
     entry, extent = sliced.index(axis), op.shape()[axis]
-    start, stop = int(op.data(1)[entry]), int(op.data(2)[entry])
     stride = int(op.data(4)[entry]) if op.has(4) else 1
+    require(all(op.dtype(position) == ir.DataType.INT64 for position in (1, 2)))
+    if _follows_sizes(op, 1) or _follows_sizes(op, 2):
+        require(stride == 1 and op.shape(1)[0].fixed)
+        return _cropped_to_fit(op, axis, entry)
+    start, stop = int(op.data(1)[entry]), int(op.data(2)[entry])
     is_crop = extent.is_constant or (start >= 0 and (stop < 0 or is_past_the_end(stop)))
     require(stride > 0 and is_crop and op.shape(1)[0].fixed)
     first, last, _ = slice(start, stop).indices(extent.size)
@@ -164,56 +187,22 @@ def _slice(op: Op, axis: int) -> Split:
         piece.inputs[1] = piece.build.with_entry(piece.input(1), entry, first)
         piece.inputs[2] = piece.build.with_entry(piece.input(2), entry, -cut_off or FAR)
 
-    require(all(op.dtype(position) == ir.DataType.INT64 for position in (1, 2)))
     return Split({0: link}, count_from_the_ends)
 
 
-_REACH = {"nearest": 1, "linear": 1, "cubic": 2}
-"""The input rows that a mode reads on each side of an output row."""
-
-_SHIFTABLE = ("asymmetric", "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel")
-"""The grids that look the same from the start of any strip."""
-
-_REPEATING = {("asymmetric", "floor"), ("half_pixel", "round_prefer_floor")}
-"""The grids and roundings with which `nearest` only repeats each row, and needs no halo."""
-
-
-@RULES.rule("Resize")
-def _resize(op: Op, axis: int) -> Split:
-    """Along an axis that is multiplied by a whole number, or divided by a power of two.
-
-    A corner-aligned one can be split only after `decompositions` has rewritten it.
-    """
-    resized = op.axes(4) or list(range(len(op.out)))
-    require(not op.attr("coordinate_transformation_mode", "").startswith("tf_"))
-    if axis not in resized:
+def _cropped_to_fit(op: Op, axis: int, entry: int) -> Split:
+    """From one of the first few rows, up to one that follows from sizes."""
+    start, stop = (op.contents(position).tolist()[entry] for position in (1, 2))
+    if start == 0 and stop == op.shape()[axis].dim:
         return Split({0: Link(axis)})
-    entry = resized.index(axis)
-    if not (op.has(3) and op.count(3)):
-        return Split({0: _scaled(op, axis, Fraction(float(op.data(2)[entry])))})
-    require(op.attr("keep_aspect_ratio_policy", "stretch") == "stretch")
-    factor = op.ratio(op.out[axis], op.shape()[axis])
-    require(op.shape(3)[0].fixed and (factor >= 1 or op.shape()[axis].is_constant))
+    least, most = op.bounds(start)
+    require(least >= 0)
+    op.assume(stop - 1)
 
-    def resize_fewer_rows(piece: Piece) -> None:
-        build = piece.build
-        rows = build.mul(build.length(piece.input(0), axis), factor.numerator)
-        rows = build.div(rows, factor.denominator)
-        piece.inputs[3] = build.with_entry(piece.input(3), entry, rows)
+    def stop_earlier(piece: Piece) -> None:
+        build, stops = piece.build, piece.input(2)
+        own = build.sub(build.entry(stops, entry), piece.first_row())
+        piece.inputs[2] = build.with_entry(stops, entry, own)
 
-    return Split({0: _scaled(op, axis, factor)}, resize_fewer_rows)
-
-
-def _scaled(op: Op, axis: int, factor: Fraction) -> Link:
-    grid, mode = op.attr("coordinate_transformation_mode", "half_pixel"), op.attr("mode", "nearest")
-    if factor == 1:
-        return Link(axis)
-    if factor.denominator == 1:
-        require(factor and grid in _SHIFTABLE)
-        rounding = op.attr("nearest_mode", "round_prefer_floor")
-        reach = 0 if mode == "nearest" and (grid, rounding) in _REPEATING else _REACH[mode]
-        return Link(axis, 1 / factor, reach, reach)
-    require(factor.numerator == 1 and factor.denominator.bit_count() == 1)
-    require(grid in ("asymmetric", "half_pixel") and not op.attr("antialias", 0))
-    reach = _REACH[mode] - 1
-    return Link(axis, 1 / factor, reach, reach, rounds=True)
+    link = Link(axis, after=most, growth=Fraction(-least), approximate=True)
+    return Split({0: link}, stop_earlier)
