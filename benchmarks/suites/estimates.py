@@ -55,7 +55,7 @@ def _measure(subject: Subject, folders: Folders) -> Iterator[Errors]:
     before = footprint(reference.unfrozen)
     with closing(Profiler(loader)) as profiler:
         latency = LatencyModel(reference.dynamic, sample, profiler, threads=1)
-        target = OnnxRuntime(reference.dynamic, before.run_bytes, profiler, latency)
+        target = OnnxRuntime(reference.dynamic, before, profiler, latency)
         search = Search(job, target, goal, OnnxProgram(sized=reference))
         search.best()
         proposals, variants = search.forecasts

@@ -59,6 +59,9 @@ SIZES: Flags = {
 OPTIMIZE: Flags = {
     **SIZES,
     "freeze_shapes": _switch("--freeze-shapes", "The result need only run at those sizes."),
+    "memory": _one(
+        "--memory KIND", "For ONNX, lower the whole process, or only activations (the default)."
+    ),
     "budget": _one(
         "--budget SIZE", "Memory to fit in: 512MiB, 2GB, or a share of the baseline, 50%."
     ),

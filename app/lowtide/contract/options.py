@@ -27,7 +27,7 @@ from lowtide.contract.option_values import (
     typed_bytes,
     typed_count,
 )
-from lowtide.contract.passes import PASSES, Kind, Target
+from lowtide.contract.passes import PASSES, Kind, Memory, Target
 from lowtide.contract.quantities import SizeRange, parse_range, parse_share
 from lowtide.contract.wording import listing, suggestion
 
@@ -66,6 +66,12 @@ class Options(NamedOptions):
         json_schema_extra={"examples": [{"dims": {"batch": 8}, "freeze_shapes": True}]}
     )
 
+    memory: Memory = Field(
+        default="activations",
+        description="For ONNX in onnxruntime, the memory to lower and to hold to `budget`. "
+        "`process` is the peak of private memory, with weights and loading, above the idle "
+        "runtime. It may write model.onnx.data.",
+    )
     budget: Budget | None = Field(
         default=None,
         description="Memory to fit in, with the least overhead: a size (512MiB, 2 GB, 1048576) "
@@ -217,6 +223,12 @@ class Options(NamedOptions):
             raise ValueError(
                 f"freeze_shapes makes a model for one size, but dims has {listing(self.ranges)}. "
                 "Give single sizes, or leave out freeze_shapes"
+            )
+        if self.memory == "process" and (self.target == "arena" or self.stages > 1):
+            other = "target=arena" if self.target == "arena" else "stages"
+            raise ValueError(
+                f"memory=process is about one model in onnxruntime, so it does not go with "
+                f"{other}. Keep one of the two"
             )
         if self.gradient is None and (self.gradient_weights or self.learning_rate):
             given = "gradient_weights" if self.gradient_weights else "learning_rate"

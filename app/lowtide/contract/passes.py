@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Kind = Literal["onnx", "cost_graph", "buffers"]
 Target = Literal["onnxruntime", "arena"]
+Memory = Literal["activations", "process"]
 
 KIND_NAMES: dict[Kind, str] = {
     "onnx": "an ONNX model",
@@ -30,6 +31,7 @@ class PassInfo(BaseModel):
     targets: tuple[Target, ...] = Field(
         default=("onnxruntime", "arena"), description="For an ONNX model."
     )
+    memory: Memory | None = Field(default=None, description="The only objective that it serves.")
     needs: tuple[str, ...] = Field(default=(), description="Passes that it can't do without.")
     refuses: tuple[str, ...] = Field(default=(), description="Operators that rule it out.")
     followers: tuple[str, ...] = Field(default=(), description="The passes that may run after it.")
@@ -96,6 +98,32 @@ PASSES = catalogue(
     PassInfo(
         name="simplify",
         summary="Fold constants, and drop repeated, dead and no-op nodes and repeated weights.",
+    ),
+    PassInfo(
+        name="tie",
+        summary="Store a weight once if the model also holds its transpose.",
+        targets=("onnxruntime",),
+        memory="process",
+    ),
+    PassInfo(
+        name="external",
+        summary="Move the weights to a data file, which onnxruntime maps and does not copy.",
+        targets=("onnxruntime",),
+        memory="process",
+    ),
+    PassInfo(
+        name="prepack",
+        summary="Save onnxruntime's packed matrices in the data file, so that it maps those too.",
+        targets=("onnxruntime",),
+        memory="process",
+        needs=("external",),
+    ),
+    PassInfo(
+        name="opaque",
+        summary="Hide weights from onnxruntime's optimizers, so that they are read where they lie.",
+        targets=("onnxruntime",),
+        memory="process",
+        needs=("external",),
     ),
     PassInfo(
         name="chunk",

@@ -68,8 +68,26 @@ class Measurement(Record):
     activation_bytes: int = Field(
         description="Peak resident memory above the loaded model's, plus what that model grew by."
     )
-    process_bytes: int = Field(description="Peak resident memory of the process while running.")
+    process_bytes: int = Field(
+        description="Peak resident memory of the process, with loading and the idle runtime."
+    )
+    private_bytes: int | None = Field(
+        default=None,
+        description="Peak private memory above the idle runtime, with loading. A container's limit "
+        "must cover this and `idle_bytes`.",
+    )
+    resident_bytes: int | None = Field(
+        default=None,
+        description="The same with mapped files, whose pages the kernel can drop and share.",
+    )
+    load_bytes: int | None = Field(default=None, description="The private peak while loading.")
     latency_seconds: float
+
+
+class FreeAlternative(Measurement):
+    """The original model, with a change that takes no tool."""
+
+    name: str
 
 
 class Measured(Record):
@@ -80,6 +98,12 @@ class Measured(Record):
     runtime: Literal["onnxruntime"] = "onnxruntime"
     runtime_version: str
     threads: int
+    idle_bytes: int | None = Field(
+        default=None, description="Private memory of Python with numpy and onnxruntime, no model."
+    )
+    free_alternatives: list[FreeAlternative] = Field(
+        default_factory=list, description="Measured only for `memory=process`."
+    )
 
 
 class Verification(Record):

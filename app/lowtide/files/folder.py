@@ -105,7 +105,7 @@ def artifact_names(
         return [RESULT]
     stages = [f"stage-{at}.onnx" for at in range(options.stages)] if options.stages > 1 else []
     models = [MODEL, *stages] if is_model else []
-    data = [f"{name}.data" for name in models] if external_data else []
+    data = [f"{name}.data" for name in models if external_data or options.memory == "process"]
     dumps = _DUMPS if options.dump else ()
     return [RESULT, REPORT, "plan.json", "plan.csv", *models, *data, *dumps]
 

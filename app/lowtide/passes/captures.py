@@ -3,17 +3,28 @@
 Postcondition: the model, changed in place, has the same interface and the same function.
 """
 
+import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import captured, constant_values, is_operator, is_quantized
 from lowtide.graph.onnx.quantization import MOVING
 from lowtide.graph.onnx.structure import FreshNames, graphs_within
-from lowtide.passes.builder import Builder
+from lowtide.passes.builder import Builder, Term, TermBuilder
 from lowtide.passes.edits import redirect
 
 _MOST_COPIED_BYTES = 1 << 13
 
 _CONVOLUTION_WEIGHTS = {"Conv": (1, 2), "QLinearConv": (3, 8)}
+
+
+def opaque_zero(build: TermBuilder) -> Term:
+    """An int64 zero that onnxruntime can't fold, as it comes out of a loop."""
+    dtypes = {"trip": ir.DataType.INT64, "again": ir.DataType.BOOL, "zero": ir.DataType.INT64}
+    given = [ir.val(build.names.like(name), dtype, []) for name, dtype in dtypes.items()]
+    inner = build.nested()
+    carried = [inner.of(value).op("Identity").value for value in given[1:]]
+    body = inner.graph("once", given, carried)
+    return build.op("Loop", *map(np.array, (1, True, 0)), body=body)
 
 
 def bring_weights_near(model: ir.Model) -> None:

@@ -19,6 +19,7 @@ from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv, TensorInfo
 from lowtide.passes.program import GraphProgram
+from lowtide.passes.weights.layout import WeightLayout
 
 _Analysis = TypeVar("_Analysis")
 
@@ -103,6 +104,8 @@ class OnnxProgram(GraphProgram):
     sized: SizedModel
     wrap: Callable[[OnnxModel], OnnxModel] | None = None
     """Applied last. It keeps the model's nodes, so passes and plans go on seeing those."""
+    weights: WeightLayout | None = None
+    """Only where they are mapped. It is applied after `wrap`."""
     loops: Loops | None = None
     recomputed_edges: tuple[RecomputedEdge, ...] = ()
 
@@ -112,12 +115,13 @@ class OnnxProgram(GraphProgram):
 
     @property
     def code(self) -> object:
-        return self.sized, self.wrap
+        return self.sized, self.wrap, self.weights
 
     @cached_property
     def shipped(self) -> OnnxModel:
         """What is run and written."""
-        return self.wrap(self.model) if self.wrap else self.model
+        model = self.wrap(self.model) if self.wrap else self.model
+        return self.weights(model) if self.weights else model
 
     @property
     def graph(self) -> CostGraph:

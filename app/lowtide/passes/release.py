@@ -23,7 +23,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-import numpy as np
 import onnx_ir as ir
 
 from lowtide.contract.quantities import format_bytes
@@ -36,7 +35,7 @@ from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import FreshNames, graphs_within, name_of, real_inputs, values_of
 from lowtide.passes.base import Applied, Constraints, Inapplicable, Pass, Proposal
 from lowtide.passes.builder import Term, TermBuilder
-from lowtide.passes.captures import bring_weights_near
+from lowtide.passes.captures import bring_weights_near, opaque_zero
 from lowtide.passes.edits import drop_unused, redirect, replacement_for
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 from lowtide.passes.size_guard import SizeGuard, size_guard
@@ -153,7 +152,7 @@ def release(
     build = TermBuilder(FreshNames(graph), opset_of(model), prefix="release/")
     graph.remove([*own_nodes, *closing])
     branch = ir.Graph([], [], nodes=own_nodes, name=build.names.like("model"))
-    zero = _opaque_zero(build.nested())
+    zero = opaque_zero(build.nested())
     graph.extend(zero.build.taken() if hide_shapes or not guard else [])
     _move_small_weights(graph, branch)
     if hide_shapes:
@@ -313,15 +312,6 @@ def _weight_preparation(graph: ir.Graph, constants: Set[ir.Value]) -> set[ir.Nod
 def _is_large(value: ir.Value) -> bool:
     tensor = ir.convenience.get_const_tensor(value)
     return tensor is not None and tensor.nbytes > _INSIDE_BYTES
-
-
-def _opaque_zero(build: TermBuilder) -> Term:
-    dtypes = {"trip": ir.DataType.INT64, "again": ir.DataType.BOOL, "zero": ir.DataType.INT64}
-    given = [ir.val(build.names.like(name), dtype, []) for name, dtype in dtypes.items()]
-    inner = build.nested()
-    carried = [inner.of(value).op("Identity").value for value in given[1:]]
-    body = inner.graph("once", given, carried)
-    return build.op("Loop", *map(np.array, (1, True, 0)), body=body)
 
 
 def _capture_sequence(graph: ir.Graph, readers: list[ir.Graph], build: TermBuilder) -> None:

@@ -27,6 +27,7 @@ from lowtide.pipeline.strategy import Traits, compile_strategy
 from lowtide.solvers.effort import Deadline, Effort
 
 _ONNX_OPTIONS = {
+    "memory",
     "target",
     "dims",
     "shapes",

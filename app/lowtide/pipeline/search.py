@@ -22,7 +22,7 @@ from lowtide.pipeline.autotune import Variants, autotune, ladder
 from lowtide.pipeline.candidate import Candidate, PassFailed, Step, blaming
 from lowtide.pipeline.job import Job
 from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge
-from lowtide.targets.base import Goal, Metrics, Round, Target
+from lowtide.targets.base import Goal, Metrics, Round, Target, is_higher
 
 _MOST_STRIKES = 2
 """So many of a pass's proposals may fail, and then the pass is left out."""
@@ -69,7 +69,7 @@ class Search(Generic[ProgramT]):
         self.forecasts: tuple[Sequence[Candidate[ProgramT]], Variants] = (), lambda _: ()
         """The proposals that came with a forecast, for advice on what else there is."""
         self._root, self._aim = Candidate(start), target.aim(goal)
-        self._proposals: dict[tuple[Candidate[ProgramT], str], list[Candidate[ProgramT]]] = {}
+        self._proposals: dict[tuple[Candidate[ProgramT], object], list[Candidate[ProgramT]]] = {}
         self._estimates: dict[Candidate[ProgramT], Metrics] = {}
         self._surprises: dict[object, Metrics] = {}
         """By a program's code, so that no other plan of a model that was measured seems better."""
@@ -150,6 +150,8 @@ class Search(Generic[ProgramT]):
         own_bytes = self.target.baseline.memory_bytes
         if self.goal.is_too_slow(metrics):
             return "It was slower than max_overhead allows."
+        if is_higher(metrics.process_bytes, self.target.baseline.process_bytes):
+            return "It raised the memory of the whole process."
         if self._chosen(candidate):
             is_gain = metrics.memory_bytes < own_bytes - self._noise_bytes
             return None if is_gain or self.goal.fits(metrics) else _NO_GAIN
@@ -212,7 +214,7 @@ class Search(Generic[ProgramT]):
     def _extensions(
         self, parent: Candidate[ProgramT], pass_: Pass[Any, Any], goal: Goal
     ) -> list[Candidate[ProgramT]]:
-        if (key := (parent, pass_.name)) not in self._proposals:
+        if (key := (parent, pass_)) not in self._proposals:
             self._proposals[key] = self._propose(parent, pass_, goal)
         return [each for each in self._proposals[key] if each.step not in self._struck]
 

@@ -62,6 +62,8 @@ def _obstacles(info: PassInfo, traits: Traits, options: Options) -> Iterator[str
         yield f"The {where} it."
     if options.target not in info.targets:
         yield f"It needs target={info.targets[0]}{_because(info.reasons.get(options.target))}."
+    if info.memory not in (None, options.memory):
+        yield f"It needs memory={info.memory}."
     for operator in info.refuses:
         if operator in traits.operators:
             yield f"It can't work on {operator}{_because(info.reasons.get(operator))}."

@@ -10,6 +10,13 @@ from lowtide.contract.results import Measured, Packing, Result, Verification
 Basis = Literal["measured", "planned"]
 
 _SAME_WITHIN = 0.005
+_MEASURED = {
+    "Private memory": "private_bytes",
+    "Peak while loading": "load_bytes",
+    "Activation memory": "activation_bytes",
+    "Resident memory": "resident_bytes",
+}
+"""An older server's result has only the activations."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ def leading_figure(result: Result, options: Options) -> MemoryFigure:
     if result.kind == "cost_graph":
         return by_name["Peak"]
     if result.measured and options.target == "onnxruntime":
-        return by_name["Activation memory"]
+        return by_name["Private memory" if options.memory == "process" else "Activation memory"]
     return by_name["Arena"]
 
 
@@ -77,9 +84,11 @@ def _measured(measured: Measured) -> list[Figure]:
     before, after = measured.before, measured.after
     slowdown = after.latency_seconds / before.latency_seconds if before.latency_seconds else 1.0
     latencies = _duration(before.latency_seconds), _duration(after.latency_seconds)
+    sizes = (
+        (name, getattr(before, field), getattr(after, field)) for name, field in _MEASURED.items()
+    )
     return [
-        _memory("Activation memory", "measured", before.activation_bytes, after.activation_bytes),
-        _memory("Whole process", "measured", before.process_bytes, after.process_bytes),
+        *(_memory(name, "measured", old, new) for name, old, new in sizes if old is not None),
         Figure("Latency", "measured", *latencies, f"{slowdown:.2f}x"),
     ]
 

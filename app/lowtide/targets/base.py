@@ -9,6 +9,8 @@ from typing import Any, Generic
 from lowtide.passes.base import Forecast, Pass, ProgramT
 from lowtide.passes.small_requests import small_request_limit
 
+_PROCESS_NOISE, _PROCESS_NOISE_BYTES = 0.02, 1 << 20
+
 
 @dataclass(frozen=True)
 class Metrics:
@@ -17,6 +19,13 @@ class Metrics:
     """Extra latency or cost, as a share of the reference's."""
     small_overhead: float = 0.0
     """The same for a small request, where a loop's fixed costs weigh most."""
+    process_bytes: float = 0.0
+    """The private peak, which must not rise. 0 if it is unknown, or is the memory to lower."""
+
+
+def is_higher(process_bytes: float, reference_bytes: float) -> bool:
+    """Beyond what two processes that load one file differ by."""
+    return process_bytes > (1 + _PROCESS_NOISE) * reference_bytes + _PROCESS_NOISE_BYTES
 
 
 @dataclass(frozen=True)

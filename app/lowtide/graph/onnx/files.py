@@ -27,16 +27,18 @@ class OnnxModel:
     """The file's shapes of inner values, which `ir` does not carry until they are checked."""
     warnings: tuple[str, ...] = field(default=(), compare=False)
     """One for each change that reading had to make."""
+    is_prepacked: bool = False
+    """Its data file is to hold onnxruntime's packed matrices too. Reading keeps none of them."""
 
 
 def load_model(path: Path) -> OnnxModel:
     """A sorted model whose nodes and values have unique names, or a BadInput that says why not."""
-    model, external_data, warnings = read_model(Path(path))
+    model, external_data, is_prepacked, warnings = read_model(Path(path))
     declared = declared_annotations(model)
     normalize(model)
     check_signatures(model)
     refuse_endless_loops(model.graph)
-    return OnnxModel(model, external_data, declared, tuple(warnings))
+    return OnnxModel(model, external_data, declared, tuple(warnings), is_prepacked)
 
 
 def save_model(model: OnnxModel, folder: Path) -> Path:

@@ -74,5 +74,17 @@ class Trait(Enum):
         """All of them, by domain and name."""
 
 
+PRODUCTS = (
+    *("FusedGemm", "FusedMatMul", "Gemm", "MatMul"),
+    *("DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
+)
+PACKED_INPUTS = {
+    **dict.fromkeys((*PRODUCTS, "Attention", "ConvTranspose", "MatMulNBits", "QAttention"), (1,)),
+    **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3,)),
+    **dict.fromkeys(("GRU", "LSTM"), (1, 2)),
+}
+"""The weights that a kernel of onnxruntime copies into a layout of its own, by position."""
+
+
 def has_trait(node: ir.Node, trait: Trait) -> bool:
     return (node.domain, node.op_type) in trait.operators

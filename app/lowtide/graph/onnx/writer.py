@@ -15,7 +15,7 @@ from lowtide.graph.onnx.weights import Piece, TensorEdit, replace_tensors, sized
 MOST_INLINE_BYTES = (1 << 31) - 1
 """The largest message that protobuf parses."""
 
-_LEAST_STREAMED_BYTES = 1024  # Runtimes want shapes, axes and the like in the model's own file.
+_LEAST_EXTERNAL_BYTES = 1024  # Runtimes want shapes, axes and the like in the model's own file.
 _ALIGNMENT_BYTES = 64
 _MAPPED_ALIGNMENT_BYTES = 1 << 16  # So that a runtime can map a large tensor on any system.
 _LEAST_MAPPED_BYTES = 1 << 20
@@ -31,7 +31,7 @@ class _DataFile:
         self._end = 0
 
     def refer(self, tensor: ir.TensorProtocol) -> ir.TensorProtocol:
-        if tensor.dtype == ir.DataType.STRING or tensor.nbytes < _LEAST_STREAMED_BYTES:
+        if not is_external(tensor):
             return tensor
         if id(tensor) not in self._offsets:
             self._place(tensor)
@@ -55,10 +55,20 @@ class _DataFile:
         return pieces
 
     def _place(self, tensor: ir.TensorProtocol) -> None:
-        large = tensor.nbytes >= _LEAST_MAPPED_BYTES
-        offset = self._end + -self._end % (_MAPPED_ALIGNMENT_BYTES if large else _ALIGNMENT_BYTES)
+        offset = next_offset(self._end, tensor.nbytes)
         self._offsets[id(tensor)], self.tensors[offset] = offset, tensor
         self._end = offset + tensor.nbytes
+
+
+def is_external(tensor: ir.TensorProtocol) -> bool:
+    """Whether it goes into the data file, if there is one."""
+    return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _LEAST_EXTERNAL_BYTES
+
+
+def next_offset(end: int, size_bytes: int) -> int:
+    """Where so many bytes go in a data file that is `end` bytes long."""
+    is_large = size_bytes >= _LEAST_MAPPED_BYTES
+    return end + -end % (_MAPPED_ALIGNMENT_BYTES if is_large else _ALIGNMENT_BYTES)
 
 
 def write_model(model: ir.Model, path: Path, *, external_data: bool) -> None:

@@ -137,7 +137,7 @@ _DEFERRED_FOR_FLOATS = {"Div", "Reciprocal", "Sqrt"}
 
 def proven_env(node: ir.Node, env: ShapeEnv, opset: int) -> Known:
     """What is proven of the node's results. Nothing is of control flow or custom operators."""
-    inputs = [env.get(value) if value else None for value in node.inputs]
+    inputs = _given(node, env)
     if not is_standard(node) or bodies(node) or inputs.count(None) > node.inputs.count(None):
         return ()
     wanted = tuple(bool(value.name) for value in node.outputs)
@@ -156,14 +156,20 @@ def folded(node: ir.Node, env: ShapeEnv, constants: Constants) -> list[ir.Tensor
     if is_constant(node) or len(results) < len(node.outputs):
         return None
     is_known = all(info.data is not None for info in results)
-    if not (is_known or _can_defer(node, env, constants)):
+    is_deferred = not (is_known or _unpacks(node, _given(node, env), results))
+    later = deferred(node, env, constants) if is_deferred else None
+    if not is_known and later is None:
         return None
     added_bytes = sum(info.nbytes for info in results) - _NODE_BYTES
     if added_bytes > 0 and added_bytes > _freed_bytes(node, constants):
         return None
-    if is_known:
-        return [ir.Tensor(np.array(info.data, order="C"), info.dtype) for info in results]
-    return [_deferred(node, results[0], constants)]
+    if later is not None:
+        return [later]
+    return [ir.Tensor(np.array(info.data, order="C"), info.dtype) for info in results]
+
+
+def _given(node: ir.Node, env: ShapeEnv) -> Known:
+    return [env.get(value) if value else None for value in node.inputs]
 
 
 def _unpacks(node: ir.Node, inputs: Known, results: Known) -> bool:
@@ -197,13 +203,15 @@ def _can_defer(node: ir.Node, env: ShapeEnv, constants: Constants) -> bool:
     return (
         (node.op_type in _DEFERRED or (is_float and node.op_type in _DEFERRED_FOR_FLOATS))
         and all(constants.tensor(value) is not None and _is_plain(env[value]) for value in operands)
-        and not _unpacks(node, [env[operands[0]]], [result])
+        and _is_plain(result)
     )
 
 
-def _deferred(node: ir.Node, result: TensorInfo, constants: Constants) -> ir.TensorProtocol:
+def deferred(node: ir.Node, env: ShapeEnv, constants: Constants) -> ir.LazyTensor | None:
     """A large result is computed while it is written, so only one is in memory at a time."""
-    op_type = node.op_type
+    if not _can_defer(node, env, constants):
+        return None
+    op_type, result = node.op_type, env[node.outputs[0]]
     attributes = {name: attribute.value for name, attribute in node.attributes.items()}
     tensors = [constants.tensor(value) if value else None for value in node.inputs]
 

@@ -54,10 +54,9 @@ def refuse_runaway(sized: SizedModel, failure: RunFailed) -> None:
 
 
 def is_quick_to_check(sized: SizedModel) -> bool:
+    """No smaller shape saves the time to read the weights, so that comes on top."""
     planned_bytes, seconds = sized.peak_bytes, _seconds(sized)
-    weights_seconds = (
-        100 * weight_bytes(sized.model) / FLOPS_PER_SECOND
-    )  # No smaller shape saves these.
+    weights_seconds = 100 * weight_bytes(sized.model) / FLOPS_PER_SECOND
     return (
         seconds <= _MOST_CHECKED_SECONDS + weights_seconds
         and planned_bytes <= _MOST_CHECKED_BYTES

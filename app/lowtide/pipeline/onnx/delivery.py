@@ -1,8 +1,4 @@
-"""The only whole runs of a job: the reference's, and those of the file that is delivered.
-
-One session of each serves the memory, the latency and the answers. The two are never open at once,
-unless a latency is in doubt.
-"""
+"""Writes a winner, and verifies and measures those very bytes in one session."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from lowtide.contract.options import allowed_overhead
-from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Measured, Measurement, Verification
+from lowtide.contract.results import Measured, Verification
 from lowtide.contract.wording import counted, listing
+from lowtide.files.folder import MODEL
 from lowtide.graph.onnx.arena.replay import replay
 from lowtide.graph.onnx.defaults import with_defaults, without_defaults
-from lowtide.graph.onnx.files import InvalidModel, OnnxModel, check_rewrite, load_model, save_model
+from lowtide.graph.onnx.files import InvalidModel, OnnxModel, check_rewrite, load_model
 from lowtide.graph.onnx.sizes import freeze
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.passes.chunk.small_trips import TRIPS, with_short_steps
@@ -25,54 +20,32 @@ from lowtide.passes.pack import plan_of
 from lowtide.passes.size_guard import with_every_request_large
 from lowtide.pipeline.graphs import validate_plan
 from lowtide.pipeline.job import Job
-from lowtide.pipeline.onnx.capacity import refuse_runaway
-from lowtide.pipeline.onnx.reference import Reference, check_effects, does_not_run
+from lowtide.pipeline.onnx.baseline import Baseline, compare_latency, least_loading, measurement
+from lowtide.pipeline.onnx.reference import Reference, check_effects
 from lowtide.pipeline.onnx.verify.arena import prove_plan
 from lowtide.pipeline.onnx.verify.checks import (
-    is_scaled_down,
-    loader_for,
     overall,
     passed,
-    verifier_for,
     worst_of,
 )
 from lowtide.pipeline.onnx.verify.regions import verify_regions
 from lowtide.pipeline.onnx.verify.runners import Meter, Runner, in_onnxruntime, with_slices
 from lowtide.pipeline.onnx.verify.verifier import Verifier
-from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge, Unsupported
-from lowtide.runtime.ort.latency import paired_ratio
+from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import Footprint, activation_bytes, latency_ratio, runtime_version
+from lowtide.runtime.ort.prepack import save_with_packing
+from lowtide.runtime.ort.session import runtime_version
 from lowtide.targets.base import Metrics, Target
+from lowtide.targets.onnxruntime import OnnxRuntime
 
 FAILED_AS_WRITTEN = "The model as it was written failed verification."
 
-_JITTER_SECONDS = 5e-5
-"""Two processes that run the same model can differ by this much."""
-
-_LATENCY_NOISE = 0.08
-_PAIRING_SECONDS = 2.0
 _NOTABLE_SECONDS = 0.05
 
 _BUSY = (
     "The machine was too busy to time several threads, so the latency shown is rough. The rewrite "
     "was chosen by CPU time, which that does not disturb."
 )
-
-
-@dataclass(frozen=True)
-class Baseline:
-    reference: Reference
-    loader: Loader
-    verifier: Verifier | None
-    """At smaller sizes, if the model is too large to measure."""
-    footprint: Footprint | None = None
-    obstacle: RunFailed | None = None
-    """Why there is no footprint."""
-
-    @property
-    def is_scaled_down(self) -> bool:
-        return self.verifier is not None and is_scaled_down(self.verifier, self.reference)
 
 
 @dataclass(frozen=True)
@@ -83,35 +56,6 @@ class Delivery:
     verification: Verification
     measured: Measured | None = None
     warnings: tuple[str, ...] = ()
-
-
-def run_reference(job: Job, reference: Reference) -> Baseline:
-    with job.stage("baseline") as stage:
-        stage.peak_bytes = reference.peak_bytes
-        stage.summary = f"The planned peak in the file's order is {format_bytes(stage.peak_bytes)}."
-        baseline = Baseline(reference, loader_for(job), None)
-        if reference.obstacle:
-            return without_measuring(baseline, reference.obstacle)
-        meter, seed = Meter(), job.options.seed
-        runner = in_onnxruntime(baseline.loader, _as_it_came(reference), meter, impatient=True)
-        runner = with_slices(runner, reference.slices)
-        try:
-            verifier = Verifier.against(runner, reference.model, reference.sample(seed), seed)
-        except (Unsupported, TooLarge) as failure:
-            refuse_runaway(reference, failure)
-            return without_measuring(baseline, failure)
-        except RunFailed as failure:
-            raise does_not_run(reference, failure) from None
-        assert meter.footprint is not None
-        held = format_bytes(meter.footprint.run_bytes)
-        stage.summary += f" onnxruntime uses {held} for activations."
-        return replace(baseline, verifier=verifier, footprint=meter.footprint)
-
-
-def without_measuring(baseline: Baseline, obstacle: RunFailed) -> Baseline:
-    found = verifier_for(replace(baseline.reference, obstacle=obstacle), baseline.loader)
-    verifier = None if isinstance(found, RunFailed) else found
-    return replace(baseline, verifier=verifier, footprint=None, obstacle=obstacle)
 
 
 def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProgram) -> Delivery:
@@ -125,11 +69,15 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
     warnings = _replayed(job, program) if isinstance(program, ArenaProgram) else []
     job.ahead = "advice and the report"
     with job.stage("save") as stage:
-        file = save_model(saved := with_defaults(model, reference.trained), job.output)
+        file = _write(saved := with_defaults(model, reference.trained), job.output)
         written, defaults = without_defaults(load_model(file), reference.trained)
         if changed := _overrides(without_defaults(saved, reference.trained)[1], defaults):
             raise Rejected(f"It has another default for {min(changed)}.")
-        meter = Meter() if baseline.footprint and model is not reference.unfrozen else None
+        meter = (
+            Meter(baseline.workload)
+            if baseline.footprint and model is not reference.unfrozen
+            else None
+        )
         try:
             checks = _checks(job, baseline, program, _File(file, written, defaults), meter)
         except Rejected as rejection:
@@ -147,19 +95,34 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
         if (before := baseline.footprint) is None:
             return Delivery(model, target.estimate(program), checks, None, tuple(warnings))
         after = meter.footprint if meter and meter.footprint else before
-        is_judged = not isinstance(program, ArenaProgram)
-        ratio, overhead = _latency(job, baseline, file, after, is_judged=is_judged)
-    if not is_unchanged and (before.is_disturbed or after.is_disturbed):
-        warnings += [_BUSY] * (before.seconds > _NOTABLE_SECONDS)
+        after = least_loading(baseline, file, after)
+        is_judged = isinstance(target, OnnxRuntime)
+        timing = compare_latency(job, baseline, file, after, is_judged=is_judged)
+    if not is_unchanged and (before.lap.is_disturbed or after.lap.is_disturbed):
+        warnings += [_BUSY] * (before.lap.seconds > _NOTABLE_SECONDS)
     measured = Measured(
-        before=_measurement(before, before, 1.0),
-        after=_measurement(after, before, ratio),
+        before=measurement(before, before, 1.0),
+        after=measurement(after, before, timing.ratio),
         runtime_version=runtime_version(),
         threads=job.threads,
+        idle_bytes=before.idle_bytes,
     )
-    metrics = Metrics(measured.after.activation_bytes, overhead)
-    metrics = metrics if is_judged else target.estimate(program)
+    if isinstance(target, OnnxRuntime):
+        metrics = replace(
+            target.measured(after), overhead=timing.overhead, small_overhead=timing.small_overhead
+        )
+    else:
+        metrics = target.estimate(program)
     return Delivery(model, metrics, checks, measured, tuple(warnings))
+
+
+def _write(model: OnnxModel, folder: Path) -> Path:
+    """An earlier candidate's data file must not outlive it."""
+    (folder / f"{MODEL}.data").unlink(missing_ok=True)
+    try:
+        return save_with_packing(model, folder)
+    except RunFailed as failure:
+        raise Rejected(f"It could not be loaded to pack its weights: {failure}") from failure
 
 
 @dataclass(frozen=True)
@@ -244,44 +207,6 @@ def _replayed(job: Job, program: ArenaProgram) -> list[str]:
         stage.summary = f"Ran {steps} on tagged bytes: every read finds its value."
     outside = [name for name, place in program.layout.values.items() if place.storage == "dynamic"]
     return [f"The arena leaves out {listing(outside)}, for want of a fixed size."] * bool(outside)
-
-
-def _latency(
-    job: Job, baseline: Baseline, file: Path, after: Footprint, *, is_judged: bool
-) -> tuple[float, float]:
-    """The ratio to report, and the overhead that the rewrite is known to have.
-
-    Noise must not choose. So a ratio over the limit counts only if it is beyond noise, if runs in
-    pairs bear it out, and if no other process had the cores.
-    """
-    before, limit = baseline.footprint, allowed_overhead(job.options)
-    assert before is not None
-    assert baseline.verifier is not None
-    ratio, jitter = latency_ratio(after, before), _JITTER_SECONDS / max(before.seconds, 1e-9)
-    is_over = ratio > (1 + limit) * (1 + _LATENCY_NOISE) + jitter
-    if not (is_over and is_judged) or before.is_disturbed or after.is_disturbed:
-        return ratio, min(ratio - 1, limit)
-    if job.is_interrupted:
-        return ratio, ratio - 1
-    job.report(f"It ran at {ratio:.2f}x the latency. Timing it beside the reference.")
-    loader, sample, own = baseline.loader, baseline.verifier.sample, _as_it_came(baseline.reference)
-    with loader.open(file, sample) as new, loader.open(own, sample) as old:
-        seconds = min(_PAIRING_SECONDS, 100 * before.seconds)
-        paired = paired_ratio(new.time, old.time, seconds=seconds, threshold=1 + limit)
-    return paired.median, (paired.median if paired.low - 1 > limit + jitter else 1) - 1
-
-
-def _measurement(footprint: Footprint, reference: Footprint, ratio: float) -> Measurement:
-    return Measurement(
-        activation_bytes=activation_bytes(footprint, reference),
-        process_bytes=footprint.process_bytes,
-        latency_seconds=reference.seconds * ratio,
-    )
-
-
-def _as_it_came(reference: Reference) -> OnnxModel:
-    """It holds the same defaults as the file, so that neither is charged for them."""
-    return with_defaults(reference.unfrozen, reference.trained)
 
 
 def _thawed(file: Path, reference: Reference) -> OnnxModel:

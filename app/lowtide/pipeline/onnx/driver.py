@@ -6,6 +6,8 @@ from functools import partial
 from typing import Any
 
 from lowtide.contract.options import alignment_bytes
+from lowtide.contract.results import Measured
+from lowtide.contract.wording import counted
 from lowtide.graph.costs import CostGraph
 from lowtide.graph.lifetimes import listed
 from lowtide.graph.onnx.arena.storage import storage_of
@@ -21,13 +23,16 @@ from lowtide.pipeline.artifacts import Outcome
 from lowtide.pipeline.graphs import goal_of
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.advice import alternatives, explain_limits
-from lowtide.pipeline.onnx.delivery import (
-    FAILED_AS_WRITTEN,
+from lowtide.pipeline.onnx.baseline import (
     Baseline,
-    Delivery,
-    deliver,
+    free_alternatives,
     run_reference,
     without_measuring,
+)
+from lowtide.pipeline.onnx.delivery import (
+    FAILED_AS_WRITTEN,
+    Delivery,
+    deliver,
 )
 from lowtide.pipeline.onnx.reference import Reference, describe_reference, size_model
 from lowtide.pipeline.onnx.transforms.accumulate import accumulated
@@ -41,10 +46,11 @@ from lowtide.pipeline.search import Search
 from lowtide.pipeline.solve import Solution, solve
 from lowtide.runtime.ort.failures import TooLarge
 from lowtide.runtime.ort.profiler import Profiler
+from lowtide.runtime.ort.session import Workload
 from lowtide.solvers.effort import Effort
 from lowtide.targets.arena import Arena
 from lowtide.targets.base import Goal, Target
-from lowtide.targets.onnxruntime import OnnxRuntime, Unmeasured
+from lowtide.targets.onnxruntime import OnnxRuntime, Unmeasured, UnmeasuredProcess, WholeProcess
 from lowtide.targets.onnxruntime.latency import LatencyModel
 
 _LOOPS = ("Scan", "Loop")
@@ -59,7 +65,7 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
     reference = _transformed(job, model)
     describe_reference(job, reference)
     cuts = reference_cuts(job, reference)
-    baseline = run_reference(job, reference)
+    baseline = run_reference(job, reference, Workload())
     try:
         solution, goal = _solved(job, baseline)
     except TooLarge as failure:
@@ -77,7 +83,7 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
         solution,
         goal,
         overall([*reference.checks, worst_of([delivery.verification, *chain])]),
-        measured=delivery.measured,
+        measured=_with_free_alternatives(job, baseline, delivery.measured),
         weight_bytes=weight_bytes(with_defaults(delivery.model, reference.trained)),
         weights=reference.weights,
         recomputed_edges=after.recomputed_edges,
@@ -137,10 +143,12 @@ def _target(job: Job, baseline: Baseline, profiler: Profiler) -> Target[Any]:
         )
     if isinstance(program := _program(job, reference.whole), ArenaProgram):
         return Arena(program, in_place="in_place" in enabled, packs="pack" in enabled)
+    is_about_process = job.options.memory == "process"
     if baseline.footprint is None or baseline.verifier is None:
-        return Unmeasured(program)
+        return (UnmeasuredProcess if is_about_process else Unmeasured)(program)
     latency = LatencyModel(reference.dynamic, baseline.verifier.sample, profiler, job.threads)
-    return OnnxRuntime(reference.dynamic, baseline.footprint.run_bytes, profiler, latency)
+    kind = WholeProcess if is_about_process else OnnxRuntime
+    return kind(reference.dynamic, baseline.footprint, profiler, latency, baseline.workload.stream)
 
 
 def _program(job: Job, sized: SizedModel) -> OnnxProgram:
@@ -153,6 +161,17 @@ def _structure(job: Job, baseline: Baseline, start: SizedModel) -> object:
     reference = baseline.reference
     unfrozen = model_hash(reference.unfrozen.ir, {}) if reference.is_frozen else None
     return model_hash(start.model.ir, start.env), unfrozen, baseline.footprint is None, job.threads
+
+
+def _with_free_alternatives(
+    job: Job, baseline: Baseline, measured: Measured | None
+) -> Measured | None:
+    if measured is None or job.options.memory != "process":
+        return measured
+    with job.stage("compare") as stage:
+        found = list(free_alternatives(job, baseline))
+        stage.summary = f"Measured {counted(len(found), 'free alternative')}."
+    return measured.model_copy(update={"free_alternatives": found})
 
 
 def _has_loops(graph: CostGraph) -> bool:

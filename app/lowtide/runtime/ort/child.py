@@ -12,6 +12,7 @@ import shutil
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
@@ -36,6 +37,8 @@ CPU = ["CPUExecutionProvider"]
 
 MOST_KEPT_SESSIONS = 256
 
+_SAVES_PACKING = "session.save_external_prepacked_constant_initializers"
+
 _FOREIGN_TYPES = {
     "bfloat16": 16,
     "float8_e4m3fn": 17,
@@ -54,15 +57,19 @@ class Host:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def load(self, model: str, sample: Any, threads: int) -> dict[str, list[str]]:
+    def idle(self) -> tuple[int, int]:
+        """The resident and the private memory of the runtime alone."""
+        meters.slowness()  # Its buffers are no part of the model's memory.
+        return (resident := meters.resident_bytes()), resident - meters.shared_bytes()
+
+    def load(self, model: str, threads: int, has_pattern: bool) -> dict[str, Any]:
         self._weights_folder = Path(model).parent
         self._clock = time.process_time if threads == 1 else time.perf_counter
         self._threads = threads
-        meters.slowness()  # Its buffers are no part of the model's memory.
-        self._empty_bytes = meters.resident_bytes()
-        session = onnxruntime.InferenceSession(model, _options(threads), CPU, enable_fallback=False)
+        options = _options(threads)
+        options.enable_mem_pattern = has_pattern
+        session = onnxruntime.InferenceSession(model, options, CPU, enable_fallback=False)
         self._exchange = Exchange(session)
-        self._sample = self._exchange.inputs(sample)
         inputs = (*session.get_inputs(), *session.get_overridable_initializers())
         return {
             "input_names": [each.name for each in inputs],
@@ -70,18 +77,25 @@ class Host:
             "output_types": [each.type for each in session.get_outputs()],
         }
 
-    def measure(self) -> dict[str, Any]:
-        """External weights are mapped, and read in by the first run. They are no activations."""
-        mapped = meters.mapped_bytes(self._weights_folder)
-        meters.release_free_heap()
-        loaded = meters.resident_bytes()
+    def mark(self) -> tuple[int, int]:
+        """The resident peak so far, and what is resident now besides mapped weights."""
+        self._free_heap = meters.FreeHeap()
+        weight_bytes = meters.mapped_bytes(self._weights_folder)
+        return meters.high_water_bytes(), meters.resident_bytes() - weight_bytes
+
+    def serve(self, feeds: Any) -> meters.Peak:
+        return self._peak_during(lambda: self.run(feeds))
+
+    def measure(self, feeds: Any) -> tuple[meters.Peak, meters.Lap, list[Any]]:
+        """The memory of the first runs, the time of a warm one, and its outputs."""
+        inputs = self._exchange.inputs(feeds)
         results: list[Any] = []
         laps: list[meters.Lap] = []
 
         def run() -> float:
             results.clear()
             start = self._clock()
-            results.extend(self._exchange.run(self._sample))
+            results.extend(self._exchange.run(inputs))
             return self._clock() - start
 
         def run_until_warm() -> None:
@@ -89,29 +103,29 @@ class Host:
                 run()
             laps.append(meters.lap(run))
 
-        peak = meters.peak_bytes_during(run_until_warm)
-        read_in = meters.mapped_bytes(self._weights_folder) - mapped
+        peak = self._peak_during(run_until_warm)
         while len(laps) < MOST_LAPS and sum(each.seconds for each in laps) < ENOUGH_SECONDS:
             laps.append(meters.lap(run))
-        quiet = [each for each in laps if self._threads == 1 or not each.is_disturbed]
-        middle = sorted(quiet or laps, key=lambda each: each.work)[(len(quiet or laps) - 1) // 2]
-        return {
-            "outputs": self._exchange.outputs(results),
-            "loaded_bytes": max(0, loaded - self._empty_bytes),
-            "run_bytes": max(0, peak - loaded - read_in),
-            "process_bytes": max(peak, loaded),
-            "seconds": middle.seconds,
-            "slowness": middle.slowness,
-            "is_disturbed": not quiet,
-        }
+        if self._threads == 1:
+            laps = [each._replace(is_disturbed=False) for each in laps]
+        laps = [each for each in laps if not each.is_disturbed] or laps
+        middle = sorted(laps, key=lambda each: each.work)[(len(laps) - 1) // 2]
+        return peak, middle, self._exchange.outputs(results)
+
+    def _peak_during(self, work: Callable[[], object]) -> meters.Peak:
+        """Runs read pages of files in, and let go of none."""
+        resident = meters.peak_bytes_during(work)
+        weights, unused = meters.mapped_bytes(self._weights_folder), self._free_heap.unused_bytes()
+        return meters.Peak(
+            resident + unused, resident + unused - meters.shared_bytes(), resident - weights
+        )
 
     def run(self, feeds: Any) -> list[Any]:
-        inputs = self._sample if feeds is None else self._exchange.inputs(feeds)
-        return self._exchange.outputs(self._exchange.run(inputs))
+        return self._exchange.outputs(self._exchange.run(self._exchange.inputs(feeds)))
 
-    def time(self) -> float:
-        start = self._clock()
-        self._exchange.run(self._sample)
+    def time(self, feeds: Any) -> float:
+        inputs, start = self._exchange.inputs(feeds), self._clock()
+        self._exchange.run(inputs)
         return self._clock() - start
 
     def evaluate(self, model: Any, feeds: Any) -> list[Any]:
@@ -119,14 +133,20 @@ class Host:
         exchange = _kept_open(model.tobytes())
         return exchange.outputs(exchange.run(exchange.inputs(feeds)))
 
-    def optimize(self, model: str) -> str:
-        """Write the graph that a session would run, without its weights, and give its path."""
-        optimized, weights = self._folder / "optimized.onnx", self._folder / "discarded"
+    def optimize(self, model: str, packs: bool) -> str:
+        """Write the graph that a session would run, and give its path.
+
+        If it `packs`, its data file has the weights and their packed copies. Otherwise it is empty.
+        """
+        optimized, weights = self._folder / "optimized.onnx", self._folder / "optimized.data"
         weights.unlink(missing_ok=True)
-        weights.symlink_to(os.devnull)
         options = _options()
         options.optimized_model_filepath = str(optimized)
-        options.add_session_config_entry("session.disable_prepacking", "1")
+        if packs:
+            options.add_session_config_entry(_SAVES_PACKING, "1")
+        else:
+            weights.symlink_to(os.devnull)
+            options.add_session_config_entry("session.disable_prepacking", "1")
         options.add_session_config_entry(
             "session.optimized_model_external_initializers_file_name", weights.name
         )

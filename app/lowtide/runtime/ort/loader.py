@@ -10,10 +10,11 @@ from tempfile import TemporaryDirectory, mkdtemp
 import onnx_ir as ir
 
 from lowtide.graph.onnx.conversion import NotConvertible, inlined
-from lowtide.graph.onnx.files import OnnxModel, clone_model, load_model, save_model
+from lowtide.graph.onnx.files import OnnxModel, clone_model, load_model
 from lowtide.graph.onnx.operators import all_nodes, draws_numbers
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.graph.onnx.writer import SharedWeights
+from lowtide.runtime.ort.prepack import save_with_packing
 from lowtide.runtime.ort.session import Session
 
 RUN_TIMEOUT_SECONDS = 300.0
@@ -34,30 +35,41 @@ class Loader:
         self._scratch, self.seed, self.threads = scratch, seed, threads
 
     @contextmanager
-    def open(self, model: OnnxModel | Path, sample: Feeds | None = None) -> Iterator[Session]:
+    def open(
+        self,
+        model: OnnxModel | Path,
+        sample: Feeds | None = None,
+        *,
+        is_seeded: bool = True,
+        has_pattern: bool = True,
+    ) -> Iterator[Session]:
         """A file is opened as it is, unless its random operators need seeds."""
         with (
-            self._file(model) as path,
+            self._file(model, is_seeded) as path,
             Session(
-                path, sample or {}, threads=self.threads, timeout_seconds=RUN_TIMEOUT_SECONDS
+                path,
+                sample or {},
+                threads=self.threads,
+                timeout_seconds=RUN_TIMEOUT_SECONDS,
+                has_pattern=has_pattern,
             ) as session,
         ):
             yield session
 
     @contextmanager
-    def _file(self, given: OnnxModel | Path) -> Iterator[Path]:
-        if isinstance(given, Path) and not self.may_draw:
+    def _file(self, given: OnnxModel | Path, is_seeded: bool) -> Iterator[Path]:
+        if isinstance(given, Path) and not (self.may_draw and is_seeded):
             yield given
             return
         read = load_model(given) if isinstance(given, Path) else given
         model = seeded(read, self.seed)
         if isinstance(given, Path) and model is read:
             yield given
-        elif model.external_data:
+        elif model.external_data and not model.is_prepacked:
             yield self.shared.write(model.ir)
         else:
             with TemporaryDirectory(dir=self._scratch) as folder:
-                yield save_model(model, Path(folder))
+                yield save_with_packing(model, Path(folder))
 
     @cached_property
     def shared(self) -> SharedWeights:

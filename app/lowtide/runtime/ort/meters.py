@@ -6,6 +6,7 @@ percent, even if they were taken a minute apart.
 """
 
 import ctypes
+import mmap
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import numpy as np
 
 STATUS = Path("/proc/self/status")
 MAPPINGS = Path("/proc/self/smaps")
+RANGES = Path("/proc/self/maps")
 CLEAR_REFS = Path("/proc/self/clear_refs")
 RESET_HIGH_WATER_MARK = "5"
 SAMPLE_SECONDS = 0.0005
@@ -28,12 +30,29 @@ _LEAST_LAP_SECONDS = 0.01
 _MOST_WAITING_SHARE = 0.1
 
 
+class Peak(NamedTuple):
+    resident_bytes: int
+    private_bytes: int
+    """What no file backs, so that the kernel can't drop it."""
+    used_bytes: int
+    """The resident ones, without mapped weights and without the heap that loading left free."""
+
+
 def resident_bytes() -> int:
     if STATUS.exists():
         return _status_bytes("VmRSS")
     import psutil  # Only where there is no /proc: it would slow every child's start.
 
     return int(psutil.Process().memory_info().rss)
+
+
+def shared_bytes() -> int:
+    """The resident pages that files back. Without /proc, none are seen."""
+    return _status_bytes("RssFile") if STATUS.exists() else 0
+
+
+def high_water_bytes() -> int:
+    return _status_bytes("VmHWM") if STATUS.exists() else resident_bytes()
 
 
 def mapped_bytes(folder: Path) -> int:
@@ -48,6 +67,30 @@ def mapped_bytes(folder: Path) -> int:
         elif inside and field == "Rss:":
             total += int(rest.split()[0]) * 1024
     return total
+
+
+class FreeHeap:
+    """Gives back the heap that is free, and remembers its pages: a user's process keeps them."""
+
+    def __init__(self) -> None:
+        self._pages = _heap_pages()
+        release_free_heap()
+
+    def unused_bytes(self) -> int:
+        """Of those pages, the ones that nothing has taken again."""
+        return (self._pages & ~_heap_pages()).bit_count() * mmap.PAGESIZE
+
+
+def _heap_pages() -> int:
+    """A bit for each resident page of the main heap, from its start. Without /proc, none is set."""
+    lines = RANGES.read_text(errors="replace").splitlines() if RANGES.exists() else []
+    if not (spans := [line.split()[0].split("-") for line in lines if line.endswith("[heap]")]):
+        return 0
+    start, end = int(spans[0][0], 16), int(spans[-1][1], 16)
+    flags = np.zeros((end - start) // mmap.PAGESIZE, np.uint8)
+    addresses = map(ctypes.c_void_p, (start, end - start, flags.ctypes.data))
+    ctypes.CDLL(None).mincore(*addresses)
+    return int.from_bytes(np.packbits(flags & 1, bitorder="little").tobytes(), "little")
 
 
 def release_free_heap() -> None:

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -22,6 +22,7 @@ from lowtide.runtime.ort.failures import RunFailed, TooLarge, died, reported
 from lowtide.runtime.ort.room import job_memory_bytes, job_resident_bytes
 
 WATCH_SECONDS = 0.05
+SAMPLE_SECONDS = 0.002
 RESERVE_BYTES = 128 << 20
 """A child that leaves the machine less than this is stopped before everything else stalls."""
 
@@ -61,6 +62,28 @@ class ChildProcess:
         if "error" in reply:
             raise reported(reply["error"], reply["message"])
         return wire.decode(reply["result"], mapped=mapped)
+
+    @contextmanager
+    def private_peak(self) -> Iterator[Callable[[], int]]:
+        """The kernel keeps no high-water mark of private memory, so it is sampled from outside."""
+        process, done, peak_bytes = psutil.Process(self._process.pid), threading.Event(), 0
+
+        def sample() -> None:
+            nonlocal peak_bytes
+            with suppress(psutil.Error):
+                while True:
+                    is_last = done.wait(SAMPLE_SECONDS)
+                    memory = process.memory_info()
+                    peak_bytes = max(peak_bytes, memory.rss - getattr(memory, "shared", 0))
+                    if is_last:
+                        return
+
+        (sampler := threading.Thread(target=sample)).start()
+        try:
+            yield lambda: peak_bytes
+        finally:
+            done.set()
+            sampler.join()
 
     @property
     def is_running(self) -> bool:

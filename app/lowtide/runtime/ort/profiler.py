@@ -42,7 +42,7 @@ class Profiler:
         path = self._loader.shared.write(model.ir)
         prepare((given := onnx.load(path, load_external_data=False)).graph)
         path.write_bytes(given.SerializeToString())
-        optimized = self._child.ask("optimize", model=str(path))
+        optimized = self._child.ask("optimize", model=str(path), packs=False)
         return onnx.load(optimized, load_external_data=False)
 
     def kernel_times(self, model: OnnxModel, feeds: Feeds, runs: int) -> list[KernelTime]:

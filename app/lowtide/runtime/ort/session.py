@@ -8,7 +8,7 @@ import atexit
 import math
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
@@ -22,6 +22,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.runtime.ort.failures import Unsupported
+from lowtide.runtime.ort.meters import Lap, Peak
 from lowtide.runtime.ort.process import ChildProcess, SharedChild
 
 SURE_OPSET = 21
@@ -34,32 +35,55 @@ _WIDE = onnx.TensorProto.FLOAT
 
 
 @dataclass(frozen=True)
+class Workload:
+    """What a session is measured on, besides the sample."""
+
+    stream: Sequence[Feeds] = ()
+    """Requests that come before the sample. If there are any, inputs count as activations."""
+    small: Feeds | None = None
+    """A request that is only timed."""
+
+
+_SAMPLE_ALONE = Workload()
+
+
+@dataclass(frozen=True)
 class Footprint:
-    """Resident memory and latency over a session's first three runs."""
+    """A session's memory, from loading to the sample's third run, and its latency."""
 
     loaded_bytes: int
-    """What loading the model added to the process."""
+    """What loading the model added to the process, without mapped weights."""
     run_bytes: int
-    """The peak while running, above the loaded process."""
+    """The peak while running, above the loaded process and without mapped weights."""
     process_bytes: int
-    """The peak of the whole process while running."""
-    seconds: float
-    """Of a warm run: CPU time on one thread, and wall time on several."""
-    slowness: float = 1.0
-    """Of the machine at that time."""
-    is_disturbed: bool = False
-    """Other processes kept the threads from their cores, so `seconds` is too high."""
+    """The resident peak of the whole process."""
+    resident_bytes: int
+    private_run_bytes: int
+    private_load_bytes: int
+    """These three are peaks above the idle runtime."""
+    idle_bytes: int
+    """Private memory."""
+    lap: Lap
+    """A warm run of the sample: CPU time on one thread, and wall time on several."""
+    small_lap: Lap | None = None
+
+    @property
+    def private_bytes(self) -> int:
+        return max(self.private_run_bytes, self.private_load_bytes)
 
 
-def latency_ratio(footprint: Footprint, reference: Footprint) -> float:
+def latency_ratio(lap: Lap, reference: Lap) -> float:
     """As if the machine had been equally fast for both."""
-    own, other = (max(each.seconds, 1e-9) / each.slowness for each in (footprint, reference))
-    return own / other
+    return max(lap.work, 1e-9) / max(reference.work, 1e-9)
 
 
 def activation_bytes(footprint: Footprint, reference: Footprint) -> int:
     """Growth of the loaded model counts, so turning tensors into weights gains nothing."""
     return footprint.run_bytes + max(0, footprint.loaded_bytes - reference.loaded_bytes)
+
+
+def fed_bytes(feeds: Feeds) -> int:
+    return sum(each.nbytes for each in feeds.values() if isinstance(each, np.ndarray))
 
 
 class Session:
@@ -74,15 +98,29 @@ class Session:
     output_names: list[str]
     output_types: list[str]
     """As onnxruntime spells them: `tensor(float)`, `seq(tensor(int64))`."""
+    load_bytes: int
+    """The peak of private memory while loading, above the idle runtime."""
 
-    def __init__(self, model: Path, sample: Feeds, *, threads: int, timeout_seconds: float) -> None:
-        self._child = ChildProcess(timeout_seconds)
-        self._fresh = True
+    def __init__(
+        self,
+        model: Path,
+        sample: Feeds,
+        *,
+        threads: int,
+        timeout_seconds: float,
+        has_pattern: bool = True,
+    ) -> None:
+        self._child, self._sample, self._fresh = ChildProcess(timeout_seconds), sample, True
         try:
-            loaded = self._child.ask("load", model=str(model), sample=sample, threads=threads)
+            self._idle_resident_bytes, self._idle_bytes = self._child.ask("idle")
+            with self._child.private_peak() as peak_bytes:
+                loaded = self._child.ask(
+                    "load", model=str(model), threads=threads, has_pattern=has_pattern
+                )
         except BaseException:
             self.close()
             raise
+        self.load_bytes = max(peak_bytes() - self._idle_bytes, 0)
         self.input_names, self.output_names = loaded["input_names"], loaded["output_names"]
         self.output_types = loaded["output_types"]
 
@@ -90,21 +128,38 @@ class Session:
     def is_running(self) -> bool:
         return self._child.is_running
 
-    def measure(self) -> tuple[Footprint, list[Any]]:
-        """The sample's footprint and outputs. It must come first: what is allocated is kept."""
+    def measure(self, workload: Workload = _SAMPLE_ALONE) -> tuple[Footprint, list[Any]]:
+        """The footprint and the sample's outputs. It must come first, as the arena only grows."""
         if not self._fresh:
             raise RuntimeError("A footprint needs a session that has not run yet.")
-        figures = self._ask("measure")
-        outputs = figures.pop("outputs")
-        return Footprint(**figures), outputs
+        load_peak, loaded = self._ask("mark")
+        peaks = [Peak(*self._ask("serve", feeds=each)) for each in workload.stream]
+        peak, lap, outputs = self._ask("measure", feeds=self._sample)
+        peaks.append(Peak(*peak))
+        small = workload.small and Lap(*self._ask("measure", feeds=workload.small)[1])
+        uncounted_bytes = 0 if workload.stream else fed_bytes(self._sample)
+        run_peak = max(each.used_bytes for each in peaks)
+        process_bytes = max(load_peak, *(each.resident_bytes for each in peaks))
+        footprint = Footprint(
+            loaded_bytes=max(loaded - self._idle_resident_bytes, 0),
+            run_bytes=max(run_peak - loaded - uncounted_bytes, 0),
+            process_bytes=process_bytes,
+            resident_bytes=process_bytes - self._idle_resident_bytes,
+            private_run_bytes=max(each.private_bytes for each in peaks) - self._idle_bytes,
+            private_load_bytes=self.load_bytes,
+            idle_bytes=self._idle_bytes,
+            lap=Lap(*lap),
+            small_lap=small or None,
+        )
+        return footprint, outputs
 
     def run(self, feeds: Feeds | None = None, *, within: float = math.inf) -> list[Any]:
         """The outputs for `feeds`, or the sample, `within` that many seconds. They outlive it."""
-        return list(self._ask("run", within=within, feeds=feeds))
+        return list(self._ask("run", within=within, feeds=self._sample if feeds is None else feeds))
 
-    def time(self) -> float:
+    def time(self, feeds: Feeds | None = None) -> float:
         """Seconds for one run: CPU time on one thread, which a busy machine disturbs less."""
-        return float(self._ask("time"))
+        return float(self._ask("time", feeds=self._sample if feeds is None else feeds))
 
     def close(self) -> None:
         self._child.close()

@@ -31,6 +31,10 @@ _RUN_NODE_BYTES = 320
 _LOADED_ENTRY_BYTES = 3500
 """Measured: what a session keeps for each node, and for each copy of a body's weight."""
 
+_SESSION_BYTES = 2 << 20
+_HOLES = 0.65
+"""Measured: free heap for each byte of the weights that optimizers make, from their own copies."""
+
 _PAGE_BYTES = 1 << 12
 _PATTERN_ALIGNMENT_BYTES = 64
 _CHUNK_ALIGNMENT_BYTES = 256
@@ -40,14 +44,14 @@ _BYTES_PER_HANDLE_BYTE = 32
 """A region comes with a table of 8 bytes for each 256 of its own, which is written at once."""
 
 
-def resident_bytes(graph: Graph) -> int:
-    """What three runs add to a process that has loaded the graph."""
+def resident_bytes(graph: Graph, stream: Iterable[Graph] = ()) -> int:
+    """What three runs add to a process that has loaded the graph, after two at each other size."""
     arena = _Arena()
     for size_bytes in graph.arena_weight_bytes:
         arena.write(size_bytes)
     before_bytes, executor = arena.written_bytes, _Executor(arena)
-    for _ in range(_RUNS):
-        executor.run(graph.main)
+    for each in (*(twice for other in stream for twice in (other, other)), *[graph] * _RUNS):
+        executor.run(each.main)
     overhead_bytes = _KERNEL_CODE_BYTES + graph.node_count * _RUN_NODE_BYTES
     return arena.written_bytes - before_bytes + overhead_bytes
 
@@ -55,6 +59,16 @@ def resident_bytes(graph: Graph) -> int:
 def loaded_bytes(graph: Graph) -> int:
     """What loading the graph adds to a process, less an amount that is the same for all graphs."""
     return graph.weight_bytes + (graph.node_count + graph.nested_weight_count) * _LOADED_ENTRY_BYTES
+
+
+def mapped_load_bytes(graph: Graph, *, is_prepacked: bool) -> tuple[int, int]:
+    """With mapped weights: the private memory that a session holds, and its peak while loading."""
+    held_bytes = _SESSION_BYTES + graph.node_count * _LOADED_ENTRY_BYTES
+    held_bytes += graph.made_weight_bytes + graph.unsaved_packed_bytes
+    if not is_prepacked:
+        held_bytes += sum(graph.packed_bytes)
+    passing_bytes = max(graph.packed_bytes, default=0) * is_prepacked
+    return held_bytes, held_bytes + max(passing_bytes, int(_HOLES * graph.made_weight_bytes))
 
 
 @dataclass

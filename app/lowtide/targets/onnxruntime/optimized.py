@@ -25,7 +25,7 @@ from lowtide.graph.onnx.schemas import Operator
 from lowtide.graph.onnx.shapes import infer_shapes, infer_trip
 from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
-from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.onnx.traits import PACKED_INPUTS, PRODUCTS, Trait
 from lowtide.passes.release import WRAPPER
 
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
@@ -39,16 +39,8 @@ _IN_PLACE = (
 _OVERWRITTEN_INPUT = {**dict.fromkeys(_IN_PLACE.split(), 0), "Conv": 3, "FusedConv": 3}
 """The input that a kernel may write its result over. A convolution's is a sum fused into it."""
 
-_PRODUCTS = (
-    *("FusedGemm", "FusedMatMul", "Gemm", "MatMul"),
-    *("DynamicQuantizeMatMul", "MatMulInteger", "MatMulIntegerToFloat"),
-)
-_PACKED_INPUTS = {
-    **dict.fromkeys((*_PRODUCTS, "Attention", "ConvTranspose", "MatMulNBits", "QAttention"), (1,)),
-    **dict.fromkeys(("QGemm", "QLinearConv", "QLinearMatMul"), (3,)),
-    **dict.fromkeys(("GRU", "LSTM"), (1, 2)),
-}
-"""The weights that a kernel copies into a layout of its own while the model loads."""
+_KEEP_PACKING = ("QLinearConv",)
+"""Their packed weights are their own, and can't be saved."""
 
 _TYPE_OF_WIDTH = {1: ir.DataType.UINT8, 2: ir.DataType.FLOAT16, 8: ir.DataType.DOUBLE}
 _SAME_SIZE = Trait.VIEW.op_types | {"Transpose"}
@@ -116,6 +108,11 @@ class Graph:
 
     main: Schedule
     weight_bytes: int
+    made_weight_bytes: int
+    """Of the weights that optimizers computed, or that are too small to be mapped."""
+    packed_bytes: Sequence[int]
+    """Of each packed copy that can be saved."""
+    unsaved_packed_bytes: int
     arena_weight_bytes: Sequence[int]
     """The packed weights that come out of the arena, and so change its state."""
     node_count: int
@@ -136,8 +133,12 @@ def read_optimized(
     model: ir.Model,
     inputs: Mapping[str, TensorInfo],
     traced: Mapping[str, TensorInfo],
+    stored: Set[str],
 ) -> Graph:
-    """`model` is what onnxruntime was given, before `release` wrapped it."""
+    """`model` is what onnxruntime was given, before `release` wrapped it.
+
+    `stored` names the weights that its data file held.
+    """
     graphs = list(_graphs(optimized.graph))
     weights = [_weight(proto) for graph, _ in graphs for proto in graph.initializer]
     packings = list(_packed_weights(graphs))
@@ -153,6 +154,9 @@ def read_optimized(
     return Graph(
         main=reader.schedule(optimized.graph, {}, infer_shapes(model, inputs, traced)),
         weight_bytes=kept_bytes + sum(packed.values()),
+        made_weight_bytes=sum(each.size_bytes for each in weights if each.name not in stored),
+        packed_bytes=[size for (op, _), size in packed.items() if op not in _KEEP_PACKING],
+        unsaved_packed_bytes=sum(size for (op, _), size in packed.items() if op in _KEEP_PACKING),
         arena_weight_bytes=[size for (op, _), size in packed.items() if op == "ConvTranspose"],
         node_count=sum(len(graph.node) for graph, _ in graphs),
         nested_weight_count=sum(len(graph.initializer) * depth for graph, depth in graphs),
@@ -163,9 +167,9 @@ def _packed_weights(graphs: _Nesting) -> Iterator[tuple[str, Tensor]]:
     """Each packing operator with its weight. A kernel two bodies down no longer finds a weight."""
     weights = {each.name: (each, depth) for graph, depth in graphs for each in graph.initializer}
     for node, depth in ((node, depth) for graph, depth in graphs for node in graph.node):
-        names = (node.input[at : at + 1] for at in _PACKED_INPUTS.get(node.op_type, ()))
+        names = (node.input[at : at + 1] for at in PACKED_INPUTS.get(node.op_type, ()))
         for weight, owner_depth in filter(None, map(weights.get, chain.from_iterable(names))):
-            is_stack = node.op_type in _PRODUCTS and len(weight.dims) != 2
+            is_stack = node.op_type in PRODUCTS and len(weight.dims) != 2
             if depth - owner_depth <= 1 and not is_stack:
                 yield node.op_type, _weight(weight)
 

@@ -13,7 +13,7 @@ from lowtide.contract.errors import BadInput
 from lowtide.files.protobuf import Field, fields
 from lowtide.graph.formats.recognition import refuse_failed_download
 from lowtide.graph.formats.text import head_of
-from lowtide.graph.onnx.loader.expansion import check_expansion
+from lowtide.graph.onnx.loader.expansion import bodies_within, check_expansion
 from lowtide.graph.onnx.loader.repairs import repair
 from lowtide.graph.onnx.loader.validation import (
     INVALID_FIX,
@@ -23,6 +23,8 @@ from lowtide.graph.onnx.loader.validation import (
 )
 from lowtide.graph.onnx.maps import deserialize
 from lowtide.graph.onnx.weights import MappedTensor, Piece, TensorEdit, map_file, replace_tensors
+
+PACKING_KEY = "prepacked"
 
 _LEAST_MAPPED_BYTES = 1024
 _IN_MODEL_FILE = "\0"  # No real location has this name.
@@ -34,16 +36,18 @@ _RAW_LAYOUT_FIELDS = {
 _DATA_FIX = "Keep the data beside the model, or send both in one zip."
 
 
-def read_model(path: Path) -> tuple[ir.Model, bool, list[str]]:
-    """The model, whether it has external data, and warnings of what was repaired."""
+def read_model(path: Path) -> tuple[ir.Model, bool, bool, list[str]]:
+    """The model, whether it has external data and saved packing, and what was repaired."""
     mapping = _open(path)
     proto = _parse(mapping)
     check_outline(proto)
     check_expansion(proto)
     warnings = [*check_fields(proto), *repair(proto)]
     check_structure(proto)
+    is_prepacked = bool(take_packing(proto))
     model = _deserialize(proto)
     data_files: set[Path] = set()
+    shared: dict[object, ir.TensorProtocol] = {}
     mapped = cache(_map_data)
 
     def attach(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -52,10 +56,22 @@ def read_model(path: Path) -> tuple[ir.Model, bool, list[str]]:
         if tensor.location == _IN_MODEL_FILE:
             return _within(mapping, tensor, "the model")
         data_files.add(data_file := _data_file(tensor, path.parent))
-        return _external(tensor, data_file, mapped)
+        place = data_file, tensor.offset, tensor.length, tensor.dtype, tensor.shape.numpy()
+        return shared.setdefault(place, _external(tensor, data_file, mapped))
 
     replace_tensors(model, attach)
-    return model, bool(data_files), warnings
+    return model, bool(data_files), is_prepacked, warnings
+
+
+def take_packing(proto: onnx.ModelProto) -> list[str]:
+    """Removes the entries that list onnxruntime's saved packing, and gives their values."""
+    found = []
+    for graph in (proto.graph, *bodies_within(proto.graph.node)):
+        for entries in (each.external_data for each in graph.initializer):
+            for entry in [each for each in entries if each.key.startswith(PACKING_KEY)]:
+                found.append(entry.value)
+                entries.remove(entry)
+    return found
 
 
 def _open(path: Path) -> mmap.mmap:

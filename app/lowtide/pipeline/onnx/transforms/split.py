@@ -16,7 +16,7 @@ from lowtide.graph.onnx.writer import write_model
 from lowtide.passes.split.cuts import Cut, TooFewPlaces, best_cuts
 from lowtide.passes.split.stages import describe, stage_models
 from lowtide.pipeline.job import Job
-from lowtide.pipeline.onnx.delivery import Baseline
+from lowtide.pipeline.onnx.baseline import Baseline
 from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.verify.checks import is_scaled_down
 from lowtide.pipeline.onnx.verify.runners import in_stages

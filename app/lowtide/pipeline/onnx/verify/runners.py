@@ -20,7 +20,7 @@ from lowtide.graph.plans import Plan
 from lowtide.runtime.executor import Executor, unplanned
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import Footprint, Session
+from lowtide.runtime.ort.session import Footprint, Session, Workload
 from lowtide.solvers.effort import NEVER, Deadline
 
 Outputs = dict[str, Any]
@@ -39,6 +39,7 @@ _PATIENCE_RUNS = 20
 class Meter:
     """Has a runner measure its first input, in the runs that answer it."""
 
+    workload: Workload
     footprint: Footprint | None = None
 
 
@@ -54,15 +55,15 @@ def in_onnxruntime(
     def answer(session: Session, feeds: Feeds, seconds: float) -> Outputs | RunFailed:
         if meter is None or meter.footprint:
             return _answer(session, feeds, seconds)
-        meter.footprint, outputs = session.measure()
+        meter.footprint, outputs = session.measure(meter.workload)
         return dict(zip(session.output_names, outputs, strict=True))
 
     def answers(inputs: Iterable[Feeds]) -> Answers:
         pending, patience_seconds = iter(inputs), math.inf
         for first in pending:
             if meter and not meter.footprint and loader.may_draw:  # It would use up the numbers.
-                with loader.open(model, first) as session:
-                    meter.footprint, _ = session.measure()
+                with loader.open(model, first, is_seeded=False) as session:
+                    meter.footprint, _ = session.measure(meter.workload)
             with loader.open(model, first if meter and not meter.footprint else None) as session:
                 for feeds in chain([first], pending):
                     started = time.monotonic()
