@@ -61,9 +61,12 @@ def test_sampling_sees_a_peak_that_has_passed():
 
 
 def test_growth_of_the_loaded_model_counts_and_shrinking_does_not():
-    reference = Footprint(100, 50, 0, 0)
-    assert activation_bytes(Footprint(130, 10, 0, 0), reference) == 40
-    assert activation_bytes(Footprint(70, 10, 0, 0), reference) == 10
+    def footprint_of(loaded_bytes, run_bytes):
+        return Footprint(loaded_bytes, run_bytes, 0, 0, 0, 0, 0, lap=None)
+
+    reference = footprint_of(100, 50)
+    assert activation_bytes(footprint_of(130, 10), reference) == 40
+    assert activation_bytes(footprint_of(70, 10), reference) == 10
 
 
 def test_every_kind_of_value_crosses_the_process_boundary(tmp_path):

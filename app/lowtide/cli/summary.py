@@ -18,7 +18,14 @@ from lowtide.contract.results import (
 from lowtide.contract.running import RunResult
 from lowtide.contract.split import Split
 from lowtide.contract.wording import counted, listing, printable
-from lowtide.report.figures import Basis, basis_note, figures, leading_figure, verdicts
+from lowtide.report.figures import (
+    Basis,
+    basis_note,
+    figures,
+    leading_figure,
+    process_note,
+    verdicts,
+)
 from lowtide.report.passes import Cause, causes_of, left_out
 
 _MOST_EDGES = 5
@@ -32,6 +39,8 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
     leading = leading_figure(result, options)
     headline = f"{leading.before} -> {leading.after}, {leading.change}"
     terminal.say(f"{leading.name} ({leading.basis}): {headline}", "bold")
+    if note := process_note(result):
+        terminal.say(note)
     terminal.print(_figures_table(result, leading.basis))
     terminal.say(basis_note(result), "dim")
     for verdict in verdicts(result, with_packing=leading.basis == "planned"):

@@ -87,7 +87,7 @@ class Measurement(Record):
 class FreeAlternative(Measurement):
     """The original model, with a change that takes no tool."""
 
-    name: str
+    name: str = Field(description="The change, as in `external data`.")
 
 
 class Measured(Record):
@@ -221,6 +221,11 @@ class Result(Record):
     )
     alternatives: list[Alternative] = Field(default_factory=list)
     weight_bytes: int = 0
+    estimated_process_bytes: int | None = Field(
+        default=None,
+        description="About the `private_bytes` that `memory=process` would give. Null unless "
+        "weights are the larger part of the process, and that would save much of them.",
+    )
     recomputed_edges: list[RecomputedEdge] = Field(default_factory=list)
     reuse: Reuse | None = None
     split: Split | None = Field(default=None, description="Null without the option `stages`.")

@@ -54,6 +54,7 @@ class Outcome:
     _: KW_ONLY
     measured: Measured | None = None
     weight_bytes: int = 0
+    estimated_process_bytes: int | None = None
     weights: TrainedWeights | None = None
     recomputed_edges: Sequence[RecomputedEdge] = ()
     split: Split | None = None
@@ -107,7 +108,7 @@ def _result(job: Job, outcome: Outcome, before: Run, after: Run, reuse: Reuse) -
     solution, measured, budget_bytes = outcome.solution, outcome.measured, outcome.goal.budget_bytes
     program, reference = solution.program, outcome.reference
     is_graph = isinstance(reference, GraphProgram)
-    activation_bytes = measured.before.activation_bytes if measured else before.plan.peak_bytes
+    is_told = measured or job.options.memory == "process" or job.options.target == "arena"
     return Result(
         kind=job.source.kind,
         graph_hash=job.source.content_hash,
@@ -126,6 +127,7 @@ def _result(job: Job, outcome: Outcome, before: Run, after: Run, reuse: Reuse) -
         measured_frontier=list(_measured_points(measured)) if measured else [],
         alternatives=solution.alternatives,
         weight_bytes=outcome.weight_bytes,
+        estimated_process_bytes=outcome.estimated_process_bytes,
         recomputed_edges=list(outcome.recomputed_edges),
         reuse=reuse,
         split=outcome.split,
@@ -137,7 +139,7 @@ def _result(job: Job, outcome: Outcome, before: Run, after: Run, reuse: Reuse) -
             *([_INTERRUPTED] if job.is_interrupted else []),
             *job.warnings,
             *_refusals(solution.strategy, job.options),
-            *weight_warnings(outcome.weight_bytes, activation_bytes),
+            *([] if is_told else weight_warnings(outcome.weight_bytes, before.plan.peak_bytes)),
         ],
     )
 

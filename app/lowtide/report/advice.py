@@ -17,7 +17,18 @@ _WORTHWHILE = 0.9
 """A point is worth a new job if it needs at most this share of the memory."""
 _NOTICEABLE_OVERHEAD = 0.03
 _DOMINANT_SHARE = 0.5
-_LOWERING = ("chunk", "release", "order", "recompute", "pin", "in_place", "pack")
+_LOWERING = (
+    "external",
+    "prepack",
+    "opaque",
+    "chunk",
+    "release",
+    "order",
+    "recompute",
+    "pin",
+    "in_place",
+    "pack",
+)
 _BLIND_TO_LOOPS = ("chunk", "order", "recompute", "pin")
 
 
@@ -41,14 +52,20 @@ def _unverified(job: Material) -> Iterator[Advice]:
 
 
 def _weights(job: Material) -> Iterator[Advice]:
-    weight_bytes, options = job.result.weight_bytes, job.options
-    if weight_bytes > (memory_bytes := _memory_bytes(job)):
+    result, options = job.result, job.options
+    if result.estimated_process_bytes is not None:
+        yield Advice(
+            f"Take the whole process to about {format_bytes(result.estimated_process_bytes)}",
+            "Weights are the larger part of it, and onnxruntime can map them from a file instead.",
+            "--memory process",
+        )
+    elif options.memory == "activations" and result.weight_bytes > _memory_bytes(job):
         can_cut = options.stages == options.accumulate == 1
         yield Advice(
             "Weights are what fills memory now",
-            f"They take {format_bytes(weight_bytes)}, against {format_bytes(memory_bytes)}. "
-            "Quantizing shrinks float weights, which no schedule can."
-            + (" A pipeline spreads them over several devices." if can_cut else ""),
+            f"They take {format_bytes(result.weight_bytes)}, against "
+            f"{format_bytes(_memory_bytes(job))}. Quantizing shrinks float weights: do that first, "
+            "and run lowtide last." + " A pipeline spreads them over several devices." * can_cut,
             "--stages 2" if can_cut else "",
         )
 
@@ -200,6 +217,7 @@ def _could_help(name: str, job: Material) -> bool:
         name in options.disabled
         and kind in info.kinds
         and options.target in info.targets
+        and info.memory in (None, options.memory)
         and all(map(info.goes_with, transforms))
         and not (options.accumulate > 1 and name in _BLIND_TO_LOOPS)
         and _has_room(name, job)

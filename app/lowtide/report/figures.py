@@ -1,5 +1,6 @@
 """A result's figures and verdicts in words, the same on the page and in the terminal."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ from lowtide.contract.results import Measured, Packing, Result, Verification
 Basis = Literal["measured", "planned"]
 
 _SAME_WITHIN = 0.005
+_CLEARLY_MORE = 1.1
 _MEASURED = {
     "Private memory": "private_bytes",
     "Peak while loading": "load_bytes",
@@ -62,7 +64,7 @@ def leading_figure(result: Result, options: Options) -> MemoryFigure:
 
 
 def verdicts(result: Result, *, with_packing: bool = True) -> list[Verdict]:
-    found = [_verification(result.verification)]
+    found = [_verification(result.verification), *_against_free_alternatives(result.measured)]
     if result.budget_bytes is not None:
         met = bool(result.budget_met)
         outcome = "is met" if met else "is not met; this is the best plan found"
@@ -70,6 +72,42 @@ def verdicts(result: Result, *, with_packing: bool = True) -> list[Verdict]:
     if result.packing and with_packing:
         found.append(_packing(result.packing, result.planned.after.arena_bytes))
     return found
+
+
+def process_note(result: Result) -> str | None:
+    """What a container must allow for and, if weights fill that, how to lower it."""
+    measured = result.measured
+    if not (measured and measured.idle_bytes and (private_bytes := measured.after.private_bytes)):
+        return None
+    note = (
+        f"A container's limit must cover {format_bytes(private_bytes + measured.idle_bytes)}: "
+        f"{format_bytes(private_bytes)} of private memory, and {format_bytes(measured.idle_bytes)} "
+        "for Python with an idle onnxruntime."
+    )
+    if result.estimated_process_bytes is None:
+        return note
+    lower = format_bytes(result.estimated_process_bytes)
+    return f"{note} Most is weights, and --memory process would leave about {lower} or less."
+
+
+def free_alternatives(result: Result) -> list[tuple[str, str, str]]:
+    """Each one's name, private memory and latency."""
+    return [
+        (each.name, format_bytes(each.private_bytes or 0), _duration(each.latency_seconds))
+        for each in (result.measured.free_alternatives if result.measured else ())
+    ]
+
+
+def _against_free_alternatives(measured: Measured | None) -> Iterator[Verdict]:
+    if not (measured and measured.free_alternatives):
+        return
+    best = min(measured.free_alternatives, key=lambda each: each.private_bytes or 0)
+    free_bytes, own_bytes = best.private_bytes or 0, measured.after.private_bytes or 0
+    gives = f"The original with {best.name} takes {format_bytes(free_bytes)}"
+    if free_bytes > _CLEARLY_MORE * own_bytes:
+        yield Verdict(True, f"{gives}, and that is the best free alternative.")
+    else:
+        yield Verdict(False, f"{gives}, so that free alternative is as good.")
 
 
 def basis_note(result: Result) -> str:

@@ -14,7 +14,14 @@ from lowtide.contract.version import VERSION
 from lowtide.contract.wording import counted, printable
 from lowtide.report.advice import advice_for
 from lowtide.report.arena import drawn_pieces, packed
-from lowtide.report.figures import basis_note, figures, leading_figure, verdicts
+from lowtide.report.figures import (
+    basis_note,
+    figures,
+    free_alternatives,
+    leading_figure,
+    process_note,
+    verdicts,
+)
 from lowtide.report.frontier import HEIGHT_PIXELS, frontier_of, plot_of, why_no_frontier
 from lowtide.report.material import Material
 from lowtide.report.over_time import panels_of
@@ -49,6 +56,8 @@ def render_page(material: Material) -> str:
         figures=figures(result),
         verdicts=verdicts(result),
         basis_note=basis_note(result),
+        process_note=process_note(result),
+        free_alternatives=free_alternatives(result),
         causes=causes_of(result, options),
         palette=palette,
         panels=panels_of(palette),

@@ -8,6 +8,9 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import DisabledPass, DryRun, Result, Stage
 from lowtide.report.figures import leading_figure
 
+_UNPLANNED = ("external", "prepack", "opaque", "release")
+"""They lower what onnxruntime holds, and not the planned peak."""
+
 
 @dataclass(frozen=True)
 class PassSummary:
@@ -49,8 +52,7 @@ def causes_of(result: Result, options: Options) -> list[Cause]:
     }
     before, after = result.planned.before, result.planned.after
     unused = [format_bytes(each.arena_bytes - each.peak_bytes) for each in (before, after)]
-    if "release" in result.strategy.applied:
-        effects["release"] = ""
+    effects |= {name: "" for name in _UNPLANNED if name in result.strategy.applied}
     if (
         "pack" in result.strategy.applied
         and leading_figure(result, options).name == "Arena"

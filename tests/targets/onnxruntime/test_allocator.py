@@ -53,7 +53,7 @@ def read(path, feeds, original=None):
     ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
     inputs = {name: TensorInfo(ir.tensor(each).dtype, each.shape) for name, each in feeds.items()}
     optimized = onnx.load(options.optimized_model_filepath, load_external_data=False)
-    return read_optimized(optimized, original or ir.load(path), inputs, {})
+    return read_optimized(optimized, original or ir.load(path), inputs, {}, set())
 
 
 def measure(path, feeds):

@@ -14,6 +14,7 @@ from lowtide.passes.chunk.plan import Policy
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.profiler import Profiler
+from lowtide.runtime.ort.session import Footprint
 from lowtide.targets.onnxruntime import OnnxRuntime
 from lowtide.targets.onnxruntime.latency import LatencyModel
 from tests.onnx_models import Sketch, saved
@@ -53,7 +54,12 @@ def chunked(tmp_path):
     def build(*slowdowns, threads=1):
         profilers.append(profiler := Scripted(Loader(tmp_path), slowdowns))
         latency = LatencyModel(sized, generate_sample(model, sized.inputs, 0), profiler, threads)
-        return program, latency, OnnxRuntime(sized, 1, profiler, latency), profiler
+        return (
+            program,
+            latency,
+            OnnxRuntime(sized, Footprint(0, 1, 0, 0, 0, 0, 0, None), profiler, latency),
+            profiler,
+        )
 
     yield build
     for profiler in profilers:

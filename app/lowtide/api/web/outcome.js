@@ -33,6 +33,9 @@ function leadingFigure({ result: { kind, planned, measured }, options }) {
     after: after[field],
   });
   if (kind === "cost_graph") return figure("Peak memory (planned)", planned, "peak_bytes");
+  if (measured && options.memory === "process") {
+    return figure("Private memory (measured in onnxruntime)", measured, "private_bytes");
+  }
   if (measured && options.target === "onnxruntime") {
     return figure("Activation memory (measured in onnxruntime)", measured, "activation_bytes");
   }

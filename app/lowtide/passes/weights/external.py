@@ -8,10 +8,10 @@ from lowtide.contract.quantities import format_bytes
 from lowtide.contract.wording import counted
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model, weight_bytes
-from lowtide.graph.onnx.operators import fixed_tensor, is_constant
+from lowtide.graph.onnx.operators import fixed_tensor, is_constant, is_operator
 from lowtide.graph.onnx.structure import graphs_within, name_of
 from lowtide.graph.onnx.tensor_info import TensorInfo
-from lowtide.graph.onnx.traits import PACKED_INPUTS, Trait, has_trait
+from lowtide.graph.onnx.traits import PACKED_INPUTS
 from lowtide.graph.onnx.writer import is_external
 from lowtide.passes.base import Applied, FixedPass
 from lowtide.passes.edits import discard, replacement_for
@@ -90,7 +90,7 @@ def _fold_preparation(model: OnnxModel) -> int:
 
 
 def views_a_table(node: ir.Node) -> bool:
-    readers = node.outputs[0].consumers() if has_trait(node, Trait.VIEW) else ()
+    readers = node.outputs[0].consumers() if is_operator(node, "Reshape") else ()
     return bool(readers) and all(each.op_type.startswith("Gather") for each in readers)
 
 

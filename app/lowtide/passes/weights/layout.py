@@ -54,15 +54,25 @@ class WeightLayout:
         return model
 
     def _hide(self, weight: ir.Value, zero: Callable[[], Term]) -> None:
-        """A 0 in a Reshape's shape keeps that size, so this one does nothing, but is not folded."""
-        uses = [use for use in weight.uses() if (weight.name, use.node.op_type) in self.opaque]
-        if not uses or (tensor := weight.const_value) is None:
-            return
-        zeros = zero().op("Expand", [len(tensor.shape)])
-        hidden = zeros.build.of(weight).op("Reshape", zeros).value
-        hidden.type, hidden.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
-        for node, position in uses:
-            node.replace_input_with(position, hidden)
+        """Behind a Reshape that is not folded. Two in a row would be merged, and then be."""
+        for node, position in weight.uses():
+            if (weight.name, node.op_type) not in self.opaque:
+                continue
+            if is_operator(node, "Reshape") and (shape := node.inputs[1]):
+                build = zero().build.nested()
+                node.replace_input_with(1, (build.of(shape) + zero()).value)
+                build.insert_before(node)
+            else:
+                node.replace_input_with(position, _unchanged(weight, zero()))
+
+
+def _unchanged(weight: ir.Value, zero: Term) -> ir.Value:
+    """A 0 in a Reshape's shape keeps that size. Declaring the result keeps later sizes known."""
+    tensor = weight.const_value
+    assert tensor is not None
+    hidden = zero.build.of(weight).op("Reshape", zero.op("Expand", [len(tensor.shape)])).value
+    hidden.type, hidden.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
+    return hidden
 
 
 def is_mapped(value: ir.Value | None) -> bool:

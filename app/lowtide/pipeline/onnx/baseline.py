@@ -159,12 +159,12 @@ def free_alternatives(job: Job, baseline: Baseline) -> Iterator[FreeAlternative]
     before, model = baseline.footprint, as_it_came(baseline.reference)
     if before is None or baseline.verifier is None:
         return
-    ways = [("Memory pattern off", model, False)]
+    ways = [("the memory pattern off", model, False)]
     if not model.external_data:
         mapped = replace(model, external_data=True)
         ways += [
-            ("External data", mapped, True),
-            ("External data, memory pattern off", mapped, False),
+            ("external data", mapped, True),
+            ("external data and the memory pattern off", mapped, False),
         ]
     workload, sample = replace(baseline.workload, small=None), baseline.verifier.sample
     for name, each, has_pattern in ways:
@@ -174,5 +174,5 @@ def free_alternatives(job: Job, baseline: Baseline) -> Iterator[FreeAlternative]
             with baseline.loader.open(each, sample, has_pattern=has_pattern) as session:
                 found, _ = session.measure(workload)
             figures = measurement(found, before, latency_ratio(found.lap, before.lap))
-            job.report(f"{name}: {format_bytes(found.private_bytes)}.")
+            job.report(f"The original with {name} takes {format_bytes(found.private_bytes)}.")
             yield FreeAlternative(name=name, **figures.model_dump())

@@ -1,5 +1,6 @@
 """Writes a winner, and verifies and measures those very bytes in one session."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -34,13 +35,15 @@ from lowtide.pipeline.onnx.verify.verifier import Verifier
 from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.prepack import save_with_packing
-from lowtide.runtime.ort.session import runtime_version
+from lowtide.runtime.ort.session import Footprint, runtime_version
 from lowtide.targets.base import Metrics, Target
 from lowtide.targets.onnxruntime import OnnxRuntime
 
 FAILED_AS_WRITTEN = "The model as it was written failed verification."
 
 _NOTABLE_SECONDS = 0.05
+_NOTABLE_BYTES = 8 << 20
+_WORTH_MAPPING = 0.85
 
 _BUSY = (
     "The machine was too busy to time several threads, so the latency shown is rough. The rewrite "
@@ -56,6 +59,7 @@ class Delivery:
     verification: Verification
     measured: Measured | None = None
     warnings: tuple[str, ...] = ()
+    estimated_process_bytes: int | None = None
 
 
 def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProgram) -> Delivery:
@@ -107,13 +111,23 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
         threads=job.threads,
         idle_bytes=before.idle_bytes,
     )
-    if isinstance(target, OnnxRuntime):
-        metrics = replace(
-            target.measured(after), overhead=timing.overhead, small_overhead=timing.small_overhead
-        )
-    else:
-        metrics = target.estimate(program)
-    return Delivery(model, metrics, checks, measured, tuple(warnings))
+    if not isinstance(target, OnnxRuntime):
+        return Delivery(model, target.estimate(program), checks, measured, tuple(warnings))
+    metrics = replace(
+        target.measured(after), overhead=timing.overhead, small_overhead=timing.small_overhead
+    )
+    if_mapped = _if_mapped(target, program, after) if job.options.memory == "activations" else None
+    return Delivery(model, metrics, checks, measured, tuple(warnings), if_mapped)
+
+
+def _if_mapped(target: OnnxRuntime, program: OnnxProgram, after: Footprint) -> int | None:
+    """What `memory=process` would make of the same loops, if that is worth telling."""
+    if after.private_bytes < max(2 * after.run_bytes, _NOTABLE_BYTES):
+        return None
+    with suppress(RunFailed):
+        mapped_bytes = target.mapped_bytes(program, is_prepacked=True)
+        return mapped_bytes if mapped_bytes < _WORTH_MAPPING * after.private_bytes else None
+    return None
 
 
 def _write(model: OnnxModel, folder: Path) -> Path:

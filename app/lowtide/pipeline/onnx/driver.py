@@ -85,6 +85,7 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
         overall([*reference.checks, worst_of([delivery.verification, *chain])]),
         measured=_with_free_alternatives(job, baseline, delivery.measured),
         weight_bytes=weight_bytes(with_defaults(delivery.model, reference.trained)),
+        estimated_process_bytes=delivery.estimated_process_bytes,
         weights=reference.weights,
         recomputed_edges=after.recomputed_edges,
         split=split,

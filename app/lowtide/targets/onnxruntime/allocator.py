@@ -32,6 +32,9 @@ _LOADED_ENTRY_BYTES = 3500
 """Measured: what a session keeps for each node, and for each copy of a body's weight."""
 
 _SESSION_BYTES = 2 << 20
+_PACKINGS_AT_ONCE = 2
+_MOST_HEAP_BLOCK_BYTES = 32 << 20
+"""A packed copy is freed at once. malloc keeps the pages of one up to this size, as a hole."""
 _HOLES = 0.65
 """Measured: free heap for each byte of the weights that optimizers make, from their own copies."""
 
@@ -67,7 +70,8 @@ def mapped_load_bytes(graph: Graph, *, is_prepacked: bool) -> tuple[int, int]:
     held_bytes += graph.made_weight_bytes + graph.unsaved_packed_bytes
     if not is_prepacked:
         held_bytes += sum(graph.packed_bytes)
-    passing_bytes = max(graph.packed_bytes, default=0) * is_prepacked
+    passing_bytes = _PACKINGS_AT_ONCE * max(graph.packed_bytes, default=0) * is_prepacked
+    passing_bytes = min(passing_bytes, max(graph.packed_bytes, default=0) + _MOST_HEAP_BLOCK_BYTES)
     return held_bytes, held_bytes + max(passing_bytes, int(_HOLES * graph.made_weight_bytes))
 
 
