@@ -10,7 +10,7 @@ from lowtide.graph.onnx.files import load_model, save_model, weight_bytes
 from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.passes.base import Constraints, Inapplicable
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
-from lowtide.passes.release import Release
+from lowtide.passes.release import Release, Releasing
 from lowtide.passes.weights.external import External, Prepack
 from lowtide.passes.weights.opaque import Opaque, copied_bytes
 from lowtide.passes.weights.tie import Tie
@@ -121,7 +121,7 @@ def test_weights_are_hidden_by_bytes_for_time_within_the_overhead(tmp_path):
 @pytest.mark.parametrize("is_released", [False, True])
 def test_onnxruntime_makes_no_copy_of_a_hidden_weight(tmp_path, is_released):
     program = program_of(model := convolutions(), tmp_path, IMAGE, External())
-    program = Release().apply(program, False).program if is_released else program
+    program = Release().apply(program, Releasing()).program if is_released else program
     hidden = hiding(program)[0]
     assert made_by_loading(hidden, tmp_path) == 0
     onnx.checker.check_model(path := save_model(hidden.shipped, tmp_path / "out"))
