@@ -9,7 +9,6 @@ from lowtide.cli.terminal import Terminal
 from lowtide.contract.options import Options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import (
-    Alternative,
     DryRun,
     RecomputedEdge,
     Result,
@@ -57,7 +56,7 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
         _split(terminal, result.split)
     for sentence in result.weights.sentences() if result.weights else ():
         terminal.say(sentence)
-    _alternatives(terminal, result.alternatives)
+    _what_to_try(terminal, result)
     if result.plan_reused:
         terminal.say("Reused an earlier search on this structure. To search again: --no-cache")
     terminal.warn(result.warnings)
@@ -102,12 +101,14 @@ def _causes(terminal: Terminal, causes: Sequence[Cause]) -> None:
         terminal.say(f"  {cause.name}: {cause.purpose} {cause.effect}".rstrip())
 
 
-def _alternatives(terminal: Terminal, alternatives: Sequence[Alternative]) -> None:
-    if alternatives:
+def _what_to_try(terminal: Terminal, result: Result) -> None:
+    if result.alternatives or result.suggested_slice:
         terminal.say("What to try:", "bold")
-    for each in alternatives:
+    for each in result.alternatives:
         figures = f"About {format_bytes(each.memory_bytes)}, at {each.overhead:+z.0%} time,"
         terminal.say(f"  {figures} with {each.flags}")
+    if suggested := result.suggested_slice:
+        terminal.say(f"  {suggested.sentence()}: {suggested.flags}")
 
 
 def _recomputed(terminal: Terminal, edges: Sequence[RecomputedEdge]) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from lowtide.contract.passes import Kind
+from lowtide.contract.quantities import format_bytes
 from lowtide.contract.record import Record
 from lowtide.contract.split import Split
 from lowtide.contract.wording import counted, listing
@@ -55,6 +56,21 @@ class Alternative(Record):
     flags: str = Field(description="To add to the job's own, or to put in their place.")
     memory_bytes: int = Field(description="Of the figure that the job lowers.")
     overhead: float
+
+
+class SuggestedSlice(Record):
+    """For a caller that reads only this part of an output that holds the peak."""
+
+    flags: str
+    output: str
+    part: str = Field(description="In words: `last token`.")
+    saved_bytes: int = Field(description="Of the planned peak.")
+
+    def sentence(self) -> str:
+        return (
+            f"If you read only the {self.part} of {self.output}, a slice saves "
+            f"{format_bytes(self.saved_bytes)} of the planned peak"
+        )
 
 
 class Planned(Record):
@@ -220,6 +236,7 @@ class Result(Record):
         default_factory=list, description="The reference, then the rewrite that won."
     )
     alternatives: list[Alternative] = Field(default_factory=list)
+    suggested_slice: SuggestedSlice | None = None
     weight_bytes: int = 0
     estimated_process_bytes: int | None = Field(
         default=None,

@@ -20,6 +20,7 @@ from lowtide.contract.results import (
     Result,
     Reuse,
     Strategy,
+    SuggestedSlice,
     Takeover,
     TrainedWeights,
     Verification,
@@ -58,6 +59,7 @@ class Outcome:
     weights: TrainedWeights | None = None
     recomputed_edges: Sequence[RecomputedEdge] = ()
     split: Split | None = None
+    suggested_slice: SuggestedSlice | None = None
     opened_reference: Plan | None = None
     opened_plan: Plan | None = None
     """The same runs with steps inside their loops, if the plans have loops and no such steps."""
@@ -126,6 +128,7 @@ def _result(job: Job, outcome: Outcome, before: Run, after: Run, reuse: Reuse) -
         frontier=list(program.frontier) if is_graph else [],
         measured_frontier=list(_measured_points(measured)) if measured else [],
         alternatives=solution.alternatives,
+        suggested_slice=outcome.suggested_slice,
         weight_bytes=outcome.weight_bytes,
         estimated_process_bytes=outcome.estimated_process_bytes,
         recomputed_edges=list(outcome.recomputed_edges),

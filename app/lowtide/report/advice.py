@@ -173,6 +173,9 @@ def _floor(job: Material) -> Iterator[Advice]:
                 f"{format_bytes(result.peak.live_bytes)} are live there, and no offsets can share "
                 "those bytes. A cost graph would let lowtide reorder and recompute.",
             )
+    elif suggested := result.suggested_slice:
+        reason = f"{suggested.sentence()}. Any index of numpy's integers and ranges will do."
+        yield Advice(f"Return only part of {suggested.output}", reason, suggested.flags)
     elif not job.options.gradient and _hold_the_peak(set(graph.outputs), job):
         yield Advice("Return less", "Outputs hold most of the peak, and must exist whole.")
     elif result.kind == "cost_graph":

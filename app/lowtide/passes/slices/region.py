@@ -30,7 +30,9 @@ from lowtide.passes.chunk.sizes import Extent, Shape, Tensor
 from lowtide.passes.slices.outputs import Root
 from lowtide.passes.slices.rows import Rows
 
-_GUARD_WORK = 20 * DISPATCH_WORK
+_GUARD_WORK = 2 * DISPATCH_WORK
+_CHECK_GUARDS = 8
+"""Joining the guards, and selecting bounds by them, costs as much as so many more."""
 _LONG_AXIS = 1024
 
 
@@ -77,10 +79,13 @@ def cheapest_region(scope: Scope, roots: Sequence[Root], *, may_guard: bool) -> 
     copies = {(node.inputs[0], cut): _copy_work(scope, node, 0, cut) for node, cut in cuts.items()}
     least, best = sum(copies.values()), 0
     # Under a guard, the roots stay to slice what the region then makes whole.
-    work = least + _GUARD_WORK if may_guard else 0.0
+    work = least + _GUARD_WORK * _CHECK_GUARDS if may_guard else 0.0
     members: Region = {}
+    guards: set[Dim] = set()
     for node, member in _members(scope, cuts, may_guard=may_guard):
         members[node] = member
+        work += _GUARD_WORK * len(member.guards - guards)
+        guards |= member.guards
         work -= (1 - member.cut.share(scope.sizes[node.outputs[0]])) * scope.work[node]
         for value in node.outputs:
             copies.pop((value, member.cut), None)

@@ -169,7 +169,7 @@ def _output_bound(reference: Reference, least_bytes: float) -> str | None:
     names = listing(sorted(outputs, key=outputs.__getitem__, reverse=True))
     return (
         f"The floor is the model's output, {names}, at {format_bytes(size_bytes)}: it must exist "
-        "whole. To go lower, export a model that returns less."
+        "whole. To go lower, return only the part that you read, with --slice."
     )
 
 

@@ -35,6 +35,7 @@ from lowtide.pipeline.onnx.delivery import (
     deliver,
 )
 from lowtide.pipeline.onnx.reference import Reference, describe_reference, size_model
+from lowtide.pipeline.onnx.slice_advice import suggested_slice
 from lowtide.pipeline.onnx.transforms.accumulate import accumulated
 from lowtide.pipeline.onnx.transforms.gradient import differentiated
 from lowtide.pipeline.onnx.transforms.precision import in_mixed_precision
@@ -89,6 +90,7 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
         weights=reference.weights,
         recomputed_edges=after.recomputed_edges,
         split=split,
+        suggested_slice=None if goal.fits(delivery.metrics) else suggested_slice(reference, after),
         opened_reference=_with_loops_opened(job, before),
         opened_plan=_with_loops_opened(job, after),
         modules=module_paths(model.ir),

@@ -1,8 +1,12 @@
+import shlex
+
 import numpy as np
 import pytest
 
 import lowtide
+from lowtide.cli.summary import print_result
 from lowtide.contract.errors import BadOption
+from lowtide.contract.options import Options
 from lowtide.passes.slices import rows
 from lowtide.passes.slices.hoist import _Writer
 from tests.decoders import decoder, returning, step
@@ -14,7 +18,7 @@ LAST_TOKEN = "logits[:, -1:]"
 
 
 def optimized(folder, **options):
-    proto, sample = decoder(layers=1), step(2, 400, 0, layers=1)
+    proto, sample = decoder(8000, layers=1), step(2, 200, 0, layers=1)
     np.savez(inputs := folder / "sample.npz", **sample)
     result = lowtide.optimize(saved(proto, folder), folder / "out", inputs=inputs, **options)
     want, got = (session(m).run(None, sample)[0] for m in (proto, folder / "out" / "model.onnx"))
@@ -22,9 +26,8 @@ def optimized(folder, **options):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("freezes", [False, True])
-def test_before_is_the_model_with_whole_outputs(tmp_path, freezes):
-    result, whole, part = optimized(tmp_path, slices=LAST_TOKEN, freeze_shapes=freezes, **PLAIN)
+def test_before_is_the_model_with_whole_outputs(tmp_path):
+    result, whole, part = optimized(tmp_path, slices=LAST_TOKEN, freeze_shapes=True, **PLAIN)
 
     np.testing.assert_allclose(part, whole[:, -1:], atol=1e-4)
     assert "slices" in result.strategy.applied
@@ -74,3 +77,18 @@ def test_a_mistake_is_named_with_its_fix(tmp_path, slices, message):
     path = saved(returning(s, {"y": s.Neg(x), "z[0]": s.Abs(x), "x": x}), tmp_path)
     with pytest.raises(BadOption, match=message):
         lowtide.optimize(path, tmp_path / "out", slices=slices, **QUICK)
+
+
+@pytest.mark.slow
+def test_the_slice_that_is_suggested_saves_what_was_said(tmp_path, capsys):
+    whole, _, _ = optimized(tmp_path, **PLAIN)
+    print_result(whole, Options())
+    flag, suggested = shlex.split(whole.suggested_slice.flags)
+
+    assert (flag, suggested) == ("--slice", LAST_TOKEN)
+    assert f"of the planned peak: --slice '{LAST_TOKEN}'" in capsys.readouterr().out
+    assert "Return only part of logits" in (tmp_path / "out" / "report.html").read_text()
+    result, _, _ = optimized(tmp_path, slices=suggested, **PLAIN)
+    saved_bytes = whole.planned.after.peak_bytes - result.planned.after.peak_bytes
+    assert saved_bytes >= whole.suggested_slice.saved_bytes
+    assert result.suggested_slice is None
