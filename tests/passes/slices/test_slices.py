@@ -9,12 +9,15 @@ import pytest
 from onnx import helper
 
 from lowtide.contract.slices import OutputSlice, parse_slice
+from lowtide.graph.onnx.conversion import upgraded
 from lowtide.graph.onnx.files import load_model
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.onnx_program import SizedModel
 from lowtide.passes.slices import region, sliced_at_the_end, sliced_early
 from tests.decoders import decoder, returning, step
+from tests.fuzz.jobs.models import draw_model
+from tests.fuzz.jobs.oracle import Refused, Runner, difference
 from tests.onnx_models import Sketch, saved, session
 from tests.passes.chunk.operator_cases import CASES
 from tests.passes.chunk.random_graphs import token_network
@@ -176,3 +179,25 @@ def test_a_slice_passes_an_operator_only_where_that_is_right(tmp_path, at_any_co
 def test_a_slice_of_a_random_network_is_right_at_every_size(tmp_path, at_any_cost, seed):
     draft = Draft(23, seed, dynamic=seed % 4)
     hoisted_through(draft, token_network(draft), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4 * SWEEP))
+def test_slices_of_a_fuzzed_model_are_right_on_other_inputs(tmp_path, at_any_cost, seed):
+    (draft, original), random = draw_model(seed), np.random.default_rng(seed)
+    answers, slices = original.plain.run(sample := draft.sample()), []
+    for name, array in answers.items():
+        if array.ndim and name not in sample:
+            entry = draft.pick(*(each for each in ENTRIES if isinstance(each, slice)))
+            slices.append(OutputSlice(name, (*[np.s_[:]] * random.integers(array.ndim), entry)))
+    source = sized(original.proto, sample, tmp_path)
+    model, hoisted = sliced_early(source.rewritten(upgraded(source.flat.model, 11)), slices)
+    print(*slices, hoisted)
+    sliced = Runner([ir.to_proto(model.ir).SerializeToString()], optimized=False, reuses=False)
+    for feeds in (sample, *(draft.other_feeds(random) for _ in range(8))):
+        try:
+            wholes = original.plain.run(feeds)
+            parts = {each.output: wholes[each.output][each.index] for each in slices}
+        except (Refused, IndexError):
+            continue
+        assert difference(wholes | parts, sliced.run(feeds)) is None

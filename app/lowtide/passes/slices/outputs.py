@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from lowtide.contract.slices import OutputSlice
 from lowtide.graph.onnx.operators import FAR, is_operator
-from lowtide.graph.onnx.structure import FreshNames, bodies, name_of
+from lowtide.graph.onnx.structure import FreshNames, bodies
 from lowtide.passes.builder import TermBuilder
 from lowtide.passes.slices.rows import ALL, Rows, clamped
 
@@ -29,25 +29,28 @@ class SlicedOutputs:
 
     def __init__(self, graph: ir.Graph, opset: int) -> None:
         self._graph, self._opset, self._names = graph, opset, FreshNames(graph)
-        self._originals = list(graph.outputs)
+        self._parts: dict[str, ir.Value] = {}
 
     def slice(self, wanted: OutputSlice, *, in_branches: bool) -> list[list[Root]]:
         """For each place where it was sliced, the roots in the order in which they run."""
         write = self._in_branches if in_branches else self._at_the_end
-        first, *repeats = (at for at, v in enumerate(self._originals) if v.name == wanted.output)
+        first, *repeats = (
+            at for at, v in enumerate(self._graph.outputs) if v.name == wanted.output
+        )
         chains = list(write(self._graph, first, wanted))
+        if (part := self._graph.outputs[first]).name != wanted.output:
+            self._parts[wanted.output] = part
         for position in repeats:
-            self._graph.outputs[position] = self._graph.outputs[first]
+            self._graph.outputs[position] = part
         return chains
 
     def restore_names(self) -> dict[str, str]:
         """Gives the new name of each whole value, by its old one."""
-        renamed = {}
-        for whole, part in dict(zip(self._originals, self._graph.outputs, strict=True)).items():
-            if part is not whole:
-                name = name_of(whole)
+        values, renamed = ir.convenience.create_value_mapping(self._graph), {}
+        for name, part in self._parts.items():
+            if whole := values.get(name):
                 whole.name = renamed[name] = self._names.like(f"{name}:whole")
-                part.name = name
+            part.name = name
         return renamed
 
     def _in_branches(

@@ -153,6 +153,7 @@ def _members(
 def _as_member(scope: Scope, node: ir.Node, cut: Cut) -> Member:
     op, sizes = scope.op(node), scope.sizes
     require(all(sizes.get(value) for value in node.outputs if scope.readers[value]))
+    require(all(map(op.is_sized, op.positions)))
     require(op.out and not sizes.is_constant(node.outputs[0]))
     split, needs = _by_rule(scope, node, cut) or _by_merging(op, cut)
     tensors = list(filter(None, map(sizes.get, (*node.inputs, *node.outputs))))
