@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.onnx.traits import MICROSOFT, Trait
 from tests.fuzz.jobs.drafts import reads
 from tests.fuzz.jobs.oracle import Refused
 from tests.passes.chunk.operator_cases import CASES
@@ -418,6 +418,7 @@ def _call(d, x):
     body = d.body(lambda: [d.Mul(d.Sigmoid(y := d.pick(extended, _broadcast)(d, x)), y)])
     inputs = reads(body.node)
     opsets = [helper.make_opsetid("", d.opset), helper.make_opsetid("local", 1)]
+    opsets += [helper.make_opsetid(domain, 1) for domain in d.domains]
     name, outputs = d.fresh("Block"), [body.output[0].name]
     d.functions.append(helper.make_function("local", name, inputs, outputs, body.node, opsets))
     return d.node(name, inputs, domain="local")
@@ -572,6 +573,19 @@ def _masked_attention(d, x):
     mask = d.x(f"{batch}?", d.pick(1, f"{rows}?"), rows)
     masked = d.Where(d.Greater(mask, -0.6), scores, -1e9) if d.chance(0.5) else d.Add(scores, mask)
     return d.MatMul(d.Softmax(masked, axis=2), x)
+
+
+@_among(_TOKENS, 2)
+def _fused_layer(d, x):
+    """As onnxruntime's transformer optimizer writes it. A mask of one column is ignored."""
+    batch, rows, _ = _letters(d, x)
+    shape = d.pick(None, [batch], [batch, f"{rows}?"])
+    mask = d.x(*shape, dtype=np.int32, within=(1, 3)) if shape else ""
+    settings = {"num_heads": 2, "unidirectional": d.pick(0, 1), "domain": MICROSOFT}
+    attended = d.Attention(x, d.weight(8, 24), d.weight(24), mask, **settings)
+    x = d.SkipLayerNormalization(attended, x, d.weight(8), epsilon=0.01, domain=MICROSOFT)
+    wide = d.BiasGelu(d.MatMul(x, d.weight(8, 32)), d.weight(32), domain=MICROSOFT)
+    return d.FusedMatMul(wide, d.weight(8, 32), transB=1, domain=MICROSOFT)
 
 
 @_among(_TOKENS, 2)

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from lowtide.graph.onnx.traits import MICROSOFT
 from tests.fuzz.jobs.oracle import Refused, Runner
 from tests.passes.chunk.splitting import Draft
 
@@ -54,7 +55,7 @@ class JobDraft(Draft):
         width = self.pick(height, 4, 5, 6, 8, 11)
         self.sizes = dict(zip(_LETTERS, (self.pick(1, 2, 3, 4), height, width, 3), strict=True))
         self.free = self.pick("nhwp", "nhwp", "nhwp", "n", "hwp", "nhp") if self.dynamic else ""
-        self.arrays, self.functions = {}, []
+        self.arrays, self.functions, self.domains = {}, [], set()
         self.keeps_ranks = True
         self.depth = 0
         """How many attempts are under way, one within another."""
@@ -146,6 +147,7 @@ class JobDraft(Draft):
         op_type, inputs, attributes = _at_opset(self.opset, op_type, inputs, attributes)
         names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
         name = self.fresh(op_type.lower())
+        self.domains.update({attributes.get("domain")} & {MICROSOFT})
         made = [f"{name}:{index}" for index in range(outputs)]
         self.nodes.append(helper.make_node(op_type, names, made, name, **attributes))
         return made[0] if outputs == 1 else made
@@ -190,6 +192,7 @@ class JobDraft(Draft):
         opsets = [helper.make_opsetid("", self.opset)]
         ir_version = max(helper.find_min_ir_version_for(opsets), 8 if self.functions else 4)
         opsets += [helper.make_opsetid("local", 1)] if self.functions else []
+        opsets += [helper.make_opsetid(domain, 1) for domain in self.domains]
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=ir_version, functions=self.functions
         )

@@ -17,12 +17,13 @@ from lowtide.graph.onnx.operators import reads, with_nested
 from lowtide.graph.onnx.quantization import as_executed, find_units
 from lowtide.graph.onnx.structure import bodies, name_of, results_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
+from lowtide.graph.onnx.traits import PACKED_INPUTS
 from lowtide.passes.chunk.sizes import Sizes
 
 DISPATCH_WORK = 50_000.0
 """Starting any node takes a microsecond or two: about this many flops."""
 
-_PREPARING = ("Conv", "ConvTranspose", "Gemm", "MatMul", "MatMulInteger", "QLinearConv")
+_PREPARING = {"Conv", "FusedConv", *PACKED_INPUTS}
 """Each such node gets a copy of its weights, in the layout that its kernel likes."""
 
 
