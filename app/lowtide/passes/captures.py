@@ -14,7 +14,7 @@ from lowtide.passes.edits import redirect
 
 _MOST_COPIED_BYTES = 1 << 13
 
-_CONVOLUTION_WEIGHTS = {"Conv": (1, 2), "QLinearConv": (3, 8)}
+_CONVOLUTION_WEIGHTS = {"Conv": (1, 2), "FusedConv": (1, 2), "QLinearConv": (3, 8)}
 
 
 def opaque_zero(build: TermBuilder) -> Term:

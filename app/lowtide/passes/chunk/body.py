@@ -23,7 +23,7 @@ from lowtide.passes.chunk.trip import Trip, whole_length
 _MOST_SPARE_ROWS = 0.15
 """Rows that nobody needs any more are carried along up to this share, to save a copy."""
 
-_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_CONVOLUTIONS = ("Conv", "ConvTranspose", "FusedConv")
 
 
 @dataclass(frozen=True)
