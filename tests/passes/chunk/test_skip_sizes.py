@@ -13,7 +13,7 @@ from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sliding_window import with_sliding_window
 from tests.onnx_models import session
 from tests.passes.chunk.random_graphs import doubled
-from tests.passes.chunk.splitting import SWEEP, Draft, subject_of
+from tests.passes.chunk.splitting import SAMPLE, SWEEP, Draft, subject_of
 
 USUAL = [{"n": 1, "h": h, "w": w} for h, w in ((16, 24), (17, 10), (42, 31), (43, 45), (61, 22))]
 NONE = np.zeros(0, np.float32)
@@ -112,3 +112,39 @@ def test_a_window_slides_past_a_resize_of_what_exists_whole(seed):
     assert "Resize" in {node.op_type for node in sliding.members}
     for each in (region, sliding):
         subject.assert_matched_by(looped(draft, model, scope, each))
+
+
+@pytest.mark.parametrize("seed", range(4 * SWEEP))
+def test_rows_are_looked_up_as_the_runtime_rounds_them(seed):
+    """In a long image, float32 puts many rows on either side of a tie."""
+    draft = Draft(18, seed, dynamic=True)
+    skip, stride = draft.x("n", 1, "h", "w"), draft.pick(2, 3, 4)
+    low = draft.MaxPool(skip, kernel_shape=[stride, 1], strides=[stride, 1], ceil_mode=seed % 2)
+    subject = subject_of(draft, draft.Neg(resized(draft, low, skip)))
+    original = session(subject.proto)
+    long = [draft.feeds({"n": 1, "h": h, "w": 1}) for h in range(2001, 2007)]
+    subject.answers += [(feeds, original.run(None, feeds)) for feeds in long]
+    model, sizes = subject.sized()
+    scope, root = Scope.of(model, sizes), model.ir.graph.outputs[0].producer()
+    region = grow(scope, root, 2, set(scope.nodes) - scope.shape_arithmetic)
+    subject.assert_matched_by(written := looped(draft, model, scope, region))
+    assert guards_hold(written, long)
+
+
+@pytest.mark.parametrize("axis", [2, 3])
+def test_a_strip_with_its_halo_stays_as_large_as_in_the_sample(axis):
+    draft = Draft(18, 0, dynamic=True)
+    subject = subject_of(draft, same_size(draft, same_size(draft, draft.x("n", 4, "h", "w"))))
+    model, sizes = subject.sized()
+    scope, root = Scope.of(model, sizes), model.ir.graph.outputs[0].producer()
+    region = grow(scope, root, axis, set(scope.nodes))
+    step, halo, widest = 10, 2, next(iter(region.members))
+    written = rewrite(model, scope, Policy(2**60, 2**60), [Loop(region, step, 1, widest)]).model
+    (stack,) = (node.outputs[0].name for node in written.ir.graph if node.op_type == "Scan")
+    proto = ir.to_proto(written.ir)
+    proto.graph.output.append(onnx.ValueInfoProto(name=stack))
+    along, across = "hw" if axis == 2 else "wh"
+    for times in (1, 2, 3):
+        feeds = draft.feeds(SAMPLE | {along: 120, across: times * SAMPLE[across]})
+        (pieces,) = session(proto).run([stack], feeds)
+        assert pieces.shape[axis + 1] + halo == (step + halo) // times

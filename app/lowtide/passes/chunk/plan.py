@@ -23,6 +23,9 @@ _LEAST_WINDOWS = 2
 _SHORT_ROW_SHARE = 0.5
 """Kernels do this much more work on the thin strips of a sliding window along the last axis."""
 
+_ROW_START_ENTRIES = 5
+"""Measured: to start a row of a strip takes kernels about as long as so many of its entries."""
+
 _GROWTH_HANDICAP = 2
 """A loop may add so many times the work to run along a dynamic axis, and not across it."""
 
@@ -147,13 +150,20 @@ def loop_cost(scope: Scope, policy: Policy, loop: Loop) -> tuple[int, float]:
         reread_bytes += 2 * scope.output_bytes[region.root]
     each_trip = DISPATCH_WORK * len(region.members) + FLOPS_PER_BYTE * reread_bytes
     added = _halo_work(scope, region, loop.step) + loop.trips * each_trip
-    if region.carried and region.axis == len(scope.sizes[region.root.outputs[0]].shape) - 1:
-        added += _SHORT_ROW_SHARE * sum(scope.work[node] for node in region.members)
+    added += _short_row_share(scope, loop) * sum(scope.work[node] for node in region.members)
     added += FLOPS_PER_BYTE * copied_bytes
     stacked = region.reduction and region.reduction.combine != "carry"
     partials_bytes = loop.trips * scope.output_bytes[region.root] if stacked else 0
     handicap = _GROWTH_HANDICAP ** _growing_axes(scope, loop)
     return max([policy.keep_bytes, partials_bytes, *made]), added * handicap
+
+
+def _short_row_share(scope: Scope, loop: Loop) -> float:
+    """The share of work that strips add by being columns, whose entries lie apart in memory."""
+    region, tensor = loop.region, scope.sizes[loop.widest.outputs[0]]
+    if not region.with_halos or region.members[loop.widest].span.cut.axis < len(tensor.shape) - 1:
+        return 0.0
+    return _SHORT_ROW_SHARE if region.carried else _ROW_START_ENTRIES / loop.step
 
 
 def _growing_axes(scope: Scope, loop: Loop) -> int:

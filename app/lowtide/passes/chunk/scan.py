@@ -94,15 +94,17 @@ def _length(build: SizedBuilder, loop: Loop) -> Index:
 
 def _step_for_shapes(build: SizedBuilder, loop: Loop, length: Index) -> Index:
     """As many rows as leave the large pieces no larger than they are at the sample's sizes."""
+    region = loop.region
+    span = region.members[loop.widest].span
+    halo = max(int(span.rows(0) / span.cut.scale), 0)
 
     def rows_within(axes: tuple[_Axis, ...], step: int) -> Index:
-        at_sample = step * math.prod(build.sizes[border].shape[own].size for border, own in axes)
+        at_sample = math.prod(build.sizes[border].shape[own].size for border, own in axes)
         row = reduce(build.mul, starmap(build.length, axes), cast("Index", 1))
-        return build.div(at_sample, build.max(row, 1))
+        return build.sub(build.div((step + halo) * at_sample, build.max(row, 1)), halo)
 
     limits = starmap(rows_within, _steps_by_growth(loop, build.sizes).items())
     longest = build.max(reduce(build.min, limits), loop.least_step)
-    region = loop.region
     rows = build.add(build.max(length, 1), region.lead)
     if isinstance(trips := build.ceil_div(rows, longest), ir.Value):
         trips.meta[TRIP_COUNT] = True
