@@ -23,6 +23,7 @@ from lowtide.pipeline.onnx.reference import Reference, does_not_run
 from lowtide.pipeline.onnx.verify.checks import is_scaled_down, loader_for, verifier_for
 from lowtide.pipeline.onnx.verify.runners import Meter, in_onnxruntime, with_slices
 from lowtide.pipeline.onnx.verify.verifier import Verifier
+from lowtide.pipeline.onnx.workload import without_refused
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, Unsupported
 from lowtide.runtime.ort.latency import paired_ratio
 from lowtide.runtime.ort.loader import Loader
@@ -79,6 +80,10 @@ def run_reference(job: Job, reference: Reference, workload: Workload) -> Baselin
             refuse_runaway(reference, failure)
             return without_measuring(baseline, failure)
         except RunFailed as failure:
+            with suppress(RunFailed):
+                taken = without_refused(workload, baseline.loader, as_it_came(reference))
+                if taken is not workload:
+                    return run_reference(job, reference, taken)
             raise does_not_run(reference, failure) from None
         assert meter.footprint is not None
         held, whole = map(format_bytes, (meter.footprint.run_bytes, meter.footprint.private_bytes))

@@ -43,11 +43,11 @@ from lowtide.pipeline.onnx.transforms.slices import sliced
 from lowtide.pipeline.onnx.transforms.split import reference_cuts, write_stages
 from lowtide.pipeline.onnx.verify.checks import overall, worst_of
 from lowtide.pipeline.onnx.verify.sent import Sent
+from lowtide.pipeline.onnx.workload import workload_for
 from lowtide.pipeline.search import Search
 from lowtide.pipeline.solve import Solution, solve
 from lowtide.runtime.ort.failures import TooLarge
 from lowtide.runtime.ort.profiler import Profiler
-from lowtide.runtime.ort.session import Workload
 from lowtide.solvers.effort import Effort
 from lowtide.targets.arena import Arena
 from lowtide.targets.base import Goal, Target
@@ -66,7 +66,7 @@ def optimize_model(job: Job, model: OnnxModel) -> Outcome:
     reference = _transformed(job, model)
     describe_reference(job, reference)
     cuts = reference_cuts(job, reference)
-    baseline = run_reference(job, reference, Workload())
+    baseline = run_reference(job, reference, workload_for(reference, job.options))
     try:
         solution, goal = _solved(job, baseline)
     except TooLarge as failure:
