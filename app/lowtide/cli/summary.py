@@ -20,6 +20,7 @@ from lowtide.contract.wording import counted, listing, printable
 from lowtide.report.figures import (
     Basis,
     basis_note,
+    ceiling_note,
     figures,
     leading_figure,
     process_note,
@@ -38,7 +39,7 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
     leading = leading_figure(result, options)
     headline = f"{leading.before} -> {leading.after}, {leading.change}"
     terminal.say(f"{leading.name} ({leading.basis}): {headline}", "bold")
-    if note := process_note(result):
+    for note in filter(None, (ceiling_note(result), process_note(result))):
         terminal.say(note)
     terminal.print(_figures_table(result, leading.basis))
     terminal.say(basis_note(result), "dim")

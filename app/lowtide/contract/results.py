@@ -106,6 +106,17 @@ class FreeAlternative(Measurement):
     name: str = Field(description="The change, as in `external data`.")
 
 
+class Ceiling(Record):
+    """The memory figures hold for requests of any sizes in the ranges, with inputs and outputs."""
+
+    ranges: list[str] = Field(description="As in `batch=1..32`.")
+    requests: int = Field(description="In the mixed stream that was measured.")
+    headroom: float = Field(
+        description="The share of that stream's activation memory that each figure has on top, "
+        "for requests in other orders."
+    )
+
+
 class Measured(Record):
     """Figures from stock onnxruntime's CPU provider, each model in a fresh process."""
 
@@ -117,6 +128,7 @@ class Measured(Record):
     idle_bytes: int | None = Field(
         default=None, description="Private memory of Python with numpy and onnxruntime, no model."
     )
+    ceiling: Ceiling | None = Field(default=None, description="Null unless `dims` has ranges.")
     free_alternatives: list[FreeAlternative] = Field(
         default_factory=list, description="Measured only for `memory=process`."
     )

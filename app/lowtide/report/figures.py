@@ -7,6 +7,7 @@ from typing import Literal
 from lowtide.contract.options import Options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Measured, Packing, Result, Verification
+from lowtide.contract.wording import counted, listing
 
 Basis = Literal["measured", "planned"]
 
@@ -72,6 +73,16 @@ def verdicts(result: Result, *, with_packing: bool = True) -> list[Verdict]:
     if result.packing and with_packing:
         found.append(_packing(result.packing, result.planned.after.arena_bytes))
     return found
+
+
+def ceiling_note(result: Result) -> str | None:
+    if not (ceiling := result.measured and result.measured.ceiling):
+        return None
+    return (
+        f"That is a ceiling over {listing(ceiling.ranges)}, inputs and outputs included: the peak "
+        f"of {counted(ceiling.requests, 'mixed request')} and then the largest, with "
+        f"{ceiling.headroom:.0%} of the activations on top for requests in other orders."
+    )
 
 
 def process_note(result: Result) -> str | None:

@@ -16,6 +16,7 @@ from lowtide.report.advice import advice_for
 from lowtide.report.arena import drawn_pieces, packed
 from lowtide.report.figures import (
     basis_note,
+    ceiling_note,
     figures,
     free_alternatives,
     leading_figure,
@@ -56,6 +57,7 @@ def render_page(material: Material) -> str:
         figures=figures(result),
         verdicts=verdicts(result),
         basis_note=basis_note(result),
+        ceiling_note=ceiling_note(result),
         process_note=process_note(result),
         free_alternatives=free_alternatives(result),
         causes=causes_of(result, options),

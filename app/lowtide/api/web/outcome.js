@@ -65,6 +65,7 @@ function verdicts({ verification, budget_bytes, budget_met, measured, planned })
     budget_met === true && verdict("good", `Within the budget of ${bytes(budget_bytes)}`),
     budget_met === false &&
       verdict("poor", `Over the budget of ${bytes(budget_bytes)}: this is the best plan found`),
+    measured?.ceiling && verdict("plain", `A ceiling over ${measured.ceiling.ranges.join(", ")}`),
     measured && verdict("plain", `Latency ${latency("before")} → ${latency("after")}`),
     !measured && planned.after.overhead > 0 && verdict("plain", `${overhead} more computation`),
   ];

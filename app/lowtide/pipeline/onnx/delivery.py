@@ -32,6 +32,7 @@ from lowtide.pipeline.onnx.verify.checks import (
 from lowtide.pipeline.onnx.verify.regions import verify_regions
 from lowtide.pipeline.onnx.verify.runners import Meter, Runner, in_onnxruntime, with_slices
 from lowtide.pipeline.onnx.verify.verifier import Verifier
+from lowtide.pipeline.onnx.workload import ceiling_of
 from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.prepack import save_with_packing
@@ -110,6 +111,7 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
         runtime_version=runtime_version(),
         threads=job.threads,
         idle_bytes=before.idle_bytes,
+        ceiling=ceiling_of(baseline.workload, job.options),
     )
     if not isinstance(target, OnnxRuntime):
         return Delivery(model, target.estimate(program), checks, measured, tuple(warnings))

@@ -151,7 +151,7 @@ def _target(job: Job, baseline: Baseline, profiler: Profiler) -> Target[Any]:
         return (UnmeasuredProcess if is_about_process else Unmeasured)(program)
     latency = LatencyModel(reference.dynamic, baseline.verifier.sample, profiler, job.threads)
     kind = WholeProcess if is_about_process else OnnxRuntime
-    return kind(reference.dynamic, baseline.footprint, profiler, latency, baseline.workload.stream)
+    return kind(reference.dynamic, baseline.footprint, profiler, latency, baseline.workload)
 
 
 def _program(job: Job, sized: SizedModel) -> OnnxProgram:

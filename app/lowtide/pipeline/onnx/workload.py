@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from lowtide.contract.options import Options
+from lowtide.contract.results import Ceiling
 from lowtide.graph.onnx.dimensions import (
     Point,
     is_leading,
@@ -39,6 +40,9 @@ _FALLING_SHARES = (0.37, 0.1)
 _MOST_SHARE = 2.5
 """Of the top's work, for all of a stream's shapes together."""
 
+_HEADROOM = 0.1
+"""Requests in another order leave the arena other regions, and write to other pages of them."""
+
 _DECODING_STEPS = 3
 _SMALL_LENGTH = 12
 _SMALL_SIDE = 128
@@ -58,7 +62,13 @@ def workload_for(reference: Reference, options: Options) -> Workload:
     requests = filter(None, map(maker.first, _stream(ranges)))
     stream = [feeds for feeds in requests for _ in range(1 if feeds is sample else 2)]
     small = maker.first(each for each in _small(ranges) if each != ranges.top)
-    return Workload(stream, small)
+    return Workload(stream, small, _HEADROOM if options.ranges else 0.0)
+
+
+def ceiling_of(workload: Workload, options: Options) -> Ceiling | None:
+    if not options.ranges:
+        return None
+    return Ceiling(ranges=options.ranges, requests=len(workload.stream), headroom=workload.headroom)
 
 
 def without_refused(workload: Workload, loader: Loader, model: OnnxModel) -> Workload:

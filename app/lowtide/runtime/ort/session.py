@@ -42,9 +42,11 @@ class Workload:
     """Requests that come before the sample. If there are any, inputs count as activations."""
     small: Feeds | None = None
     """A request that is only timed."""
+    headroom: float = 0.0
+    """The share of its activations that is added to each peak, to allow for other streams."""
 
 
-_SAMPLE_ALONE = Workload()
+SAMPLE_ALONE = Workload()
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class Session:
     def is_running(self) -> bool:
         return self._child.is_running
 
-    def measure(self, workload: Workload = _SAMPLE_ALONE) -> tuple[Footprint, list[Any]]:
+    def measure(self, workload: Workload = SAMPLE_ALONE) -> tuple[Footprint, list[Any]]:
         """The footprint and the sample's outputs. It must come first, as the arena only grows."""
         if not self._fresh:
             raise RuntimeError("A footprint needs a session that has not run yet.")
@@ -138,6 +140,8 @@ class Session:
         peaks.append(Peak(*peak))
         small = workload.small and Lap(*self._ask("measure", feeds=workload.small)[1])
         uncounted_bytes = 0 if workload.stream else fed_bytes(self._sample)
+        spare_bytes = int(workload.headroom * max(0, *(each.used_bytes - loaded for each in peaks)))
+        peaks = [Peak(*(size_bytes + spare_bytes for size_bytes in each)) for each in peaks]
         run_peak = max(each.used_bytes for each in peaks)
         process_bytes = max(load_peak, *(each.resident_bytes for each in peaks))
         footprint = Footprint(

@@ -26,7 +26,7 @@ from lowtide.passes.weights.layout import stored_names
 from lowtide.passes.weights.opaque import Opaque, copied_bytes
 from lowtide.passes.weights.tie import Tie
 from lowtide.runtime.ort.profiler import Profiler
-from lowtide.runtime.ort.session import Footprint, activation_bytes
+from lowtide.runtime.ort.session import SAMPLE_ALONE, Footprint, Workload, activation_bytes
 from lowtide.targets.base import Goal, Metrics, Round, Target, always, best_of
 from lowtide.targets.onnxruntime.allocator import loaded_bytes, mapped_load_bytes, resident_bytes
 from lowtide.targets.onnxruntime.latency import LatencyModel
@@ -60,7 +60,7 @@ _HELD_PER_LIVE_BYTE = 1.2
 
 
 class OnnxRuntime(Target[OnnxProgram]):
-    """`reference` is the model as it came, and `footprint` what it held after the `stream`."""
+    """`reference` is the model as it came, and `footprint` what it held after the `workload`."""
 
     rounds: Sequence[Round[OnnxProgram]] = (always(Simplify()), *_ACTIVATIONS, _PLACEMENT)
 
@@ -70,11 +70,12 @@ class OnnxRuntime(Target[OnnxProgram]):
         footprint: Footprint,
         profiler: Profiler,
         latency: LatencyModel,
-        stream: Sequence[Feeds] = (),
+        workload: Workload = SAMPLE_ALONE,
     ) -> None:
         self._reference, self._footprint = OnnxProgram(sized=reference), footprint
         self._profiler, self._latency = profiler, latency
-        self._stream = _typical_sizes(stream, reference.inputs)
+        self._stream = _typical_sizes(workload.stream, reference.inputs)
+        self._headroom = workload.headroom
         self._input_bytes = sum(info.nbytes for info in reference.inputs.values())
         self._graphs: dict[object, list[Graph]] = {}
         self.baseline = self.measured(footprint)
@@ -94,7 +95,7 @@ class OnnxRuntime(Target[OnnxProgram]):
         """The process's private peak, if the program's weights are mapped."""
         graph, *stream = self._optimized(program)
         held_bytes, load_bytes = mapped_load_bytes(graph, is_prepacked=is_prepacked)
-        return max(load_bytes, held_bytes + resident_bytes(graph, stream) + self._input_bytes)
+        return max(load_bytes, held_bytes + self._run_bytes(graph, stream) + self._input_bytes)
 
     def screen(self, program: OnnxProgram, forecast: Forecast) -> Metrics:
         """Behind a size guard, one path reads a weight packed and the loops as it is."""
@@ -132,7 +133,10 @@ class OnnxRuntime(Target[OnnxProgram]):
         graph, *stream = self._optimized(program)
         grown_bytes = loaded_bytes(graph) - loaded_bytes(self._optimized(self._reference)[0])
         input_bytes = self._input_bytes if stream else 0
-        return resident_bytes(graph, stream) + max(grown_bytes, 0) + input_bytes
+        return self._run_bytes(graph, stream) + max(grown_bytes, 0) + input_bytes
+
+    def _run_bytes(self, graph: Graph, stream: Sequence[Graph]) -> int:
+        return int((1 + self._headroom) * resident_bytes(graph, stream))
 
     def _optimized(self, program: OnnxProgram) -> list[Graph]:
         """At the sample's sizes, and then at the stream's."""
