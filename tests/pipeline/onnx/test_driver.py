@@ -94,11 +94,11 @@ def test_a_rewrite_with_other_answers_is_dropped(encoder, tmp_path, monkeypatch)
 def test_a_winner_that_is_too_large_to_run_leaves_the_job_unmeasured(tmp_path, monkeypatch):
     measured = []
 
-    def only_once(session, measure=Session.measure):
+    def only_once(session, workload, measure=Session.measure):
         measured.append(session)
         if len(measured) > 1:
             raise TooLarge("onnxruntime was killed, most likely for lack of memory.")
-        return measure(session)
+        return measure(session, workload)
 
     monkeypatch.setattr(Session, "measure", only_once)
     s = Sketch()
