@@ -63,11 +63,11 @@ def compiled(kind="onnx", operators=(), **options):
 @pytest.mark.parametrize(
     ("options", "chain"),
     [
-        ({}, "simplify chunk release order recompute pin pack"),
+        ({}, "simplify widen chunk release order recompute pin pack"),
         ({"target": "arena"}, "simplify chunk fuse order recompute in_place pack"),
         ({"target": "arena", "enable": "pool"}, "simplify chunk fuse order recompute pool"),
         ({"target": "arena", "disable": "pack"}, "simplify chunk fuse order recompute pool"),
-        ({"stages": 2, "disable": "simplify"}, "chunk order recompute pin pack stages"),
+        ({"stages": 2, "disable": "simplify"}, "widen chunk order recompute pin pack stages"),
         (
             {"gradient": "y", "precision": "fp16", "accumulate": 2, "disable": "simplify,release"},
             "gradient accumulate precision chunk order recompute pin pack",

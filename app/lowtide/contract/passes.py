@@ -126,6 +126,15 @@ PASSES = catalogue(
         needs=("external",),
     ),
     PassInfo(
+        name="widen",
+        summary="Compute an fp16 model in fp32, as onnxruntime does on a CPU.",
+        targets=("onnxruntime",),
+        reasons={
+            "arena": "lowtide's executor computes in fp16",
+            "precision": "it would undo the conversion to fp16",
+        },
+    ),
+    PassInfo(
         name="chunk",
         summary="Compute large tensors a piece at a time, in a loop.",
     ),

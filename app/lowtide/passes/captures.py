@@ -6,9 +6,15 @@ Postcondition: the model, changed in place, has the same interface and the same 
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import captured, constant_values, is_operator, is_quantized
-from lowtide.graph.onnx.quantization import MOVING
-from lowtide.graph.onnx.structure import FreshNames, graphs_within
+from lowtide.graph.onnx.operators import (
+    captured,
+    constant_values,
+    fixed_tensor,
+    is_operator,
+    is_quantized,
+)
+from lowtide.graph.onnx.quantization import MOVING, reads_dequantized
+from lowtide.graph.onnx.structure import FreshNames, graphs_within, name_of
 from lowtide.passes.builder import Builder, Term, TermBuilder
 from lowtide.passes.edits import redirect
 
@@ -37,7 +43,8 @@ def bring_weights_near(model: ir.Model) -> None:
 
     A quantized convolution gets its integers in that way. Small scales, zero points and biases are
     copied in: integer kernels pack those too, and onnxruntime refuses a weight that a body
-    transposes unless the scale is the body's own.
+    transposes unless the scale is the body's own. Where only a MatMul's weight is quantized,
+    onnxruntime refuses to fuse the two unless that weight is the body's own, so it moves in too.
     """
     constants, build = constant_values(model), Builder(FreshNames(model.graph))
     for body in list(model.graph.subgraphs()):
@@ -49,17 +56,27 @@ def bring_weights_near(model: ir.Model) -> None:
                     near.name = build.names.like(f"{weight.name}:near")
                     build.insert_before(node)
                     node.replace_input_with(position, near)
+                    if weight.is_initializer() and not (weight.uses() or weight.is_graph_output()):
+                        assert weight.graph is not None
+                        del weight.graph.initializers[name_of(weight)]
 
 
 def _local(build: Builder, reader: ir.Node, position: int, weight: ir.Value) -> ir.Value | None:
     if _is_convolution_weight(reader, position):
         return build.emit("Concat", weight, name="near", axis=0)
-    if position and (is_quantized(reader) or is_operator(reader, "DequantizeLinear")):
-        tensor = ir.convenience.get_const_tensor(weight)
-        if tensor is not None and tensor.nbytes <= _MOST_COPIED_BYTES:
-            copy = ir.Tensor(tensor.numpy(), tensor.dtype)
-            return build.emit("Constant", name="near", value=copy)
+    if (tensor := fixed_tensor(weight)) is None:
+        return None
+    is_parameter = position and (is_quantized(reader) or is_operator(reader, "DequantizeLinear"))
+    if _is_packed_operand(reader) or (is_parameter and tensor.nbytes <= _MOST_COPIED_BYTES):
+        return build.emit("Constant", name="near", value=tensor)
     return None
+
+
+def _is_packed_operand(node: ir.Node) -> bool:
+    """Whether it dequantizes the weight of a MatMul whose other operand is not quantized."""
+    uses = node.outputs[0].uses() if is_operator(node, "DequantizeLinear") else ()
+    products = (reader for reader, at in uses if at == 1 and is_operator(reader, "Gemm", "MatMul"))
+    return not all(map(reads_dequantized, products))
 
 
 def _is_convolution_weight(reader: ir.Node, position: int) -> bool:
@@ -87,8 +104,6 @@ def shield_dequantized(model: ir.Model) -> None:
 
 
 def _is_moved_dequantized(value: ir.Value) -> bool:
-    first = maker = value.producer()
-    while maker is not None and is_operator(maker, *MOVING) and maker.inputs[0] is not None:
-        maker = maker.inputs[0].producer()
-    is_moved = maker is not first and value.index() == 0
-    return is_moved and maker is not None and is_operator(maker, "DequantizeLinear")
+    if (maker := value.producer()) is None or value.index() != 0:
+        return False
+    return is_operator(maker, *MOVING) and reads_dequantized(maker)

@@ -126,6 +126,26 @@ def _broadcast(d, x):
     return d.node(d.pick("Add", "Mul", "Sub", "Max", "Sum"), [x, _operand(d, x)][:: d.pick(1, -1)])
 
 
+@_among(_TOKENS)
+def _dynamically_quantized(d, x):
+    """Its input is untouched, since a last bit could move a value by a whole step."""
+    integers, scale, zero = d.DynamicQuantizeLinear(d.Tile(d.x("n", "h", 8), [1, 1, 8]), outputs=3)
+    product = d.MatMulInteger(integers, d.random.integers(-9, 9, (64, 8), np.int8), zero)
+    return d.Add(x, d.Mul(d.Cast(product, to=_FLOAT), d.Mul(scale, 0.03)))
+
+
+@_among(_IMAGES)
+def _statically_quantized(d, x):
+    """With scales that are powers of two, integer and float kernels give the same bits."""
+    zero = d.pick(np.uint8(128), np.int8(0))
+    y = d.DequantizeLinear(d.QuantizeLinear(d.x("n", 4, "h", "w"), 0.125, zero), 0.125, zero)
+    for shape in ((16, 4, 3, 3), (4, 16, 3, 3)):
+        weight = d.DequantizeLinear(d.random.integers(-3, 4, shape, np.int8), 0.0625, np.int8(0))
+        y = d.QuantizeLinear(d.Conv(y, weight, pads=[1] * 4), 0.125, zero)
+        y = d.DequantizeLinear(y, 0.125, zero)
+    return d.Add(x, y)
+
+
 @_among(_ANY_SHAPE, 2)
 def _outer_product(d, x):
     last = -1 if d.opset >= 11 and d.chance(0.5) else len(d.shape(x))

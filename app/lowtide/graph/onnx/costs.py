@@ -35,6 +35,7 @@ _CACHED_SHARE = 0.4
 
 _SOFTMAX_FLOPS = 16
 _UNPACKED_SLOWDOWN = 3.0
+_INT8_SPEEDUP = 3.0
 _FLOAT_BYTES = 4
 _INT8_ACCURACY = 4
 
@@ -91,15 +92,22 @@ def traffic_bytes(node: ir.Node, env: ShapeEnv) -> float:
 
 def cost(node: ir.Node, env: ShapeEnv) -> float:
     """Running time, in flops: arithmetic plus memory traffic."""
-    return CPU_CORE.time(flops(node, env), traffic_bytes(node, env))
+    return CPU_CORE.time(_float_flops(node, env), traffic_bytes(node, env))
 
 
 def cached_cost(node: ir.Node, env: ShapeEnv) -> float:
     """The same, where the traffic of a small node is served by a cache."""
     traffic = traffic_bytes(node, env)
     return CPU_CORE.time(
-        flops(node, env), traffic * (_CACHED_SHARE if traffic <= _CACHE_BYTES else 1)
+        _float_flops(node, env), traffic * (_CACHED_SHARE if traffic <= _CACHE_BYTES else 1)
     )
+
+
+def _float_flops(node: ir.Node, env: ShapeEnv) -> float:
+    """The operations on floats that take as long as the node's arithmetic."""
+    given = _known(node.inputs[:1], env) if (node.domain, node.op_type) in _FLOP_RULES else []
+    is_on_bytes = any(info.dtype in (ir.DataType.INT8, ir.DataType.UINT8) for info in given)
+    return flops(node, env) / (_INT8_SPEEDUP if is_on_bytes else 1)
 
 
 def unpacked_slowdown(node: ir.Node, is_constant: Callable[[ir.Value], bool]) -> float:

@@ -5,11 +5,11 @@ step. So a rewrite gives the same answers only if it leaves each unit whole, in 
 
 - Static quantization: DequantizeLinear, an operator, QuantizeLinear.
 - Dynamic quantization: a MatMulInteger, its Cast, its scaling and its bias.
-- Either: a layer normalization that is spelled out.
+- Quantized weights alone: DequantizeLinear, a MatMul and its bias.
+- In any of these: a layer normalization or a GELU that is spelled out.
 """
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import onnx_ir as ir
@@ -27,8 +27,8 @@ _WITH_INTEGER_KERNEL = (
     *("LeakyRelu", "MatMul", "Mul", "Sigmoid", "Softmax", "Split", "Where"),
 )
 
-_SPELLED_OUT_NORM = ("Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul")
-"""What follows the Sub of the mean, up to the Add of the bias."""
+_SPELLED_OUT_NORM = ("Pow", "ReduceMean", "Add", "Sqrt", "Div", "Mul", "Add")
+"""What follows the Sub of the mean."""
 
 _IsConstant = Callable[[ir.Value], bool]
 
@@ -41,12 +41,15 @@ class Units:
     """The inner nodes that only prepare an operand: they dequantize it, or multiply two scales."""
     on_integers: set[ir.Node] = field(default_factory=set)
     """The inner nodes whose results are floats only on paper."""
+    absorbed: set[ir.Node] = field(default_factory=set)
+    """The nodes that take no time of their own, since another's kernel does their work."""
 
 
 def find_units(nodes: Iterable[ir.Node], is_constant: _IsConstant) -> Units:
     """Each node must come after those that it reads."""
     nodes, units = list(nodes), Units()
-    for node in nodes if any(map(is_quantized, nodes)) else ():
+    rounds = any(is_quantized(node) or is_operator(node, "DequantizeLinear") for node in nodes)
+    for node in nodes if rounds else ():
         sources = units.operands.intersection(node.predecessors())
         moves = is_operator(node, *MOVING) and source_of(node) in sources
         if is_operator(node, "DequantizeLinear") or moves:
@@ -55,14 +58,19 @@ def find_units(nodes: Iterable[ir.Node], is_constant: _IsConstant) -> Units:
             units.inner.update(scaled)
             units.operands.add(scaled[0])
             units.on_integers.update(scaled[1:])
-        elif is_operator(node, "Sub"):
-            units.inner.update(_spelled_out_norm(node))
+            units.absorbed.update(each for made in scaled[1:] for each in data_readers(made))
+        elif is_operator(node, "MatMul") and sources and not reads_dequantized(node):
+            units.inner.update(_with_bias(node, is_constant)[:-1])
+        elif spelled_out := _spelled_out_norm(node) or _spelled_out_gelu(node):
+            units.inner.update(spelled_out[:-1])
+            units.absorbed.update(each for each in spelled_out if each is not node)
         if any(map(_is_dequantized, sources)) and (chain := _until_quantized(node, is_constant)):
             units.inner.update(chain)
             if is_operator(node, *_WITH_INTEGER_KERNEL):
                 units.on_integers.update(chain, sources)
+                units.absorbed.update(sources, chain[1:], data_readers(chain[-1]))
     inner = {node for node in units.inner | units.operands if not _is_returned(node)}
-    return Units(inner, units.operands & inner, units.on_integers & inner)
+    return Units(inner, units.operands & inner, units.on_integers & inner, units.absorbed)
 
 
 def as_executed(env: ShapeEnv, units: Units) -> ShapeEnv:
@@ -74,6 +82,14 @@ def as_executed(env: ShapeEnv, units: Units) -> ShapeEnv:
 def source_of(node: ir.Node) -> ir.Node | None:
     """The node that makes the first input."""
     return node.inputs[0].producer() if node.inputs and node.inputs[0] else None
+
+
+def reads_dequantized(node: ir.Node) -> bool:
+    """Whether the first input is dequantized, and since then only moved."""
+    source = source_of(node)
+    while source and is_operator(source, *MOVING):
+        source = source_of(source)
+    return source is not None and is_operator(source, "DequantizeLinear")
 
 
 def data_readers(node: ir.Node) -> list[ir.Node]:
@@ -98,6 +114,11 @@ def _adds_bias(node: ir.Node, is_constant: _IsConstant) -> bool:
     return is_operator(node, "Add") and any(map(is_constant, filter(None, node.inputs)))
 
 
+def _with_bias(node: ir.Node, is_constant: _IsConstant) -> list[ir.Node]:
+    bias = next(_followers(node), None)
+    return [node, bias] if bias and _adds_bias(bias, is_constant) else [node]
+
+
 def _until_quantized(operator: ir.Node, is_constant: _IsConstant) -> list[ir.Node]:
     """The operator and what a QuantizeLinear absorbs on its way there. Empty if none follows."""
     chain = [operator]
@@ -112,25 +133,40 @@ def _until_quantized(operator: ir.Node, is_constant: _IsConstant) -> list[ir.Nod
 
 def _scaled_product(cast: ir.Node, is_constant: _IsConstant) -> list[ir.Node]:
     """The inner nodes of a dynamically quantized product, with the Mul of its scales first."""
-    product, followers = source_of(cast), _followers(cast)
-    scaling, bias = next(followers, None), next(followers, None)
+    product, scaling = source_of(cast), next(_followers(cast), None)
     if not (product and is_operator(product, "MatMulInteger") and scaling):
         return []
     scales = [each for each in scaling.predecessors() if is_operator(each, "Mul")]
     if not is_operator(scaling, "Mul") or len(scales) != 1:
         return []
-    return [*scales, product, cast, *[scaling] * bool(bias and _adds_bias(bias, is_constant))]
+    return [*scales, product, cast, *_with_bias(scaling, is_constant)[:-1]]
+
+
+def _chain_from(first: ir.Node, op_types: Sequence[str]) -> list[ir.Node]:
+    """The node and its followers, as far as they are these operators."""
+    found = [first] if is_operator(first, op_types[0]) else []
+    for op_type, node in zip(op_types[1:] if found else (), _followers(first), strict=False):
+        if not is_operator(node, op_type):
+            break
+        found.append(node)
+    return found
 
 
 def _spelled_out_norm(centred: ir.Node) -> list[ir.Node]:
-    means = [each for each in centred.predecessors() if is_operator(each, "ReduceMean")]
-    squares = next((each for each in centred.successors() if is_operator(each, "Pow")), None)
-    if not means or squares is None:
+    """In order, if the node is the Sub of one. It may lack the bias."""
+    if not is_operator(centred, "Sub"):
         return []
-    chain = dict(
-        zip(_SPELLED_OUT_NORM, itertools.chain([squares], _followers(squares)), strict=False)
-    )
-    is_norm = len(chain) == len(_SPELLED_OUT_NORM) and all(
-        is_operator(node, op_type) for op_type, node in chain.items()
-    )
-    return [*means, centred, *chain.values()] if is_norm else []
+    means = [each for each in centred.predecessors() if is_operator(each, "ReduceMean")]
+    chains = (_chain_from(each, _SPELLED_OUT_NORM) for each in centred.successors())
+    rest = max(chains, key=len, default=[])
+    return [*means, centred, *rest] if means and len(rest) >= len(_SPELLED_OUT_NORM) - 1 else []
+
+
+def _spelled_out_gelu(erf: ir.Node) -> list[ir.Node]:
+    """In order, if the node is the Erf of one. Exporters halve the input or else the result."""
+    chain, scaled = _chain_from(erf, ("Erf", "Add", "Mul", "Mul")), source_of(erf)
+    if len(chain) < 3 or not (scaled and is_operator(scaled, "Div", "Mul")):
+        return []
+    x, factors = scaled.inputs[0], chain[2].predecessors()
+    halved = [each for each in factors if is_operator(each, "Mul") and x in each.inputs]
+    return [scaled, *halved, *chain[: 3 if halved else 4]]

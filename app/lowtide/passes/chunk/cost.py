@@ -14,7 +14,7 @@ from lowtide.graph.onnx.costs import cached_cost, cost, unpacked_slowdown
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.operators import reads, with_nested
-from lowtide.graph.onnx.quantization import as_executed, find_units
+from lowtide.graph.onnx.quantization import Units, as_executed, find_units
 from lowtide.graph.onnx.structure import bodies, name_of, results_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.onnx.traits import PACKED_INPUTS
@@ -100,7 +100,7 @@ def cost_breakdown(model: OnnxModel, sizes: Sizes) -> CostBreakdown:
         read = step.inputs if step else tuple(map(name_of, reads(node)))
         made = tuple(map(name_of, results_of(node)))
         planned = step.cost if step else cost(node, env)
-        work, nodes = node_work(node, env, sizes), list(with_nested(node))
+        work, nodes = node_work(node, env, sizes, units), list(with_nested(node))
         return NodeCost(read, made, step, planned, work, _prepared_bytes(nodes, sizes), len(nodes))
 
     return CostBreakdown(tuple(map(item, model.ir.graph)), graph.values, graph.outputs)
@@ -112,12 +112,13 @@ def _prepared_bytes(nodes: list[ir.Node], sizes: Sizes) -> int:
     return sum(sizes[value].nbytes for value in weights)
 
 
-def node_work(node: ir.Node, env: ShapeEnv, sizes: Sizes) -> float:
-    """In flops. What is constant is folded when the model loads, and costs a run nothing."""
-    if all(map(sizes.is_constant, node.outputs)):
+def node_work(node: ir.Node, env: ShapeEnv, sizes: Sizes, units: Units) -> float:
+    """In flops. What is constant is folded while loading, and what is absorbed is not run."""
+    if node in units.absorbed or all(map(sizes.is_constant, node.outputs)):
         return 0.0
     if not (inner := bodies(node)):
         return DISPATCH_WORK + cached_cost(node, env) * unpacked_slowdown(node, sizes.is_constant)
     return sum(
-        trips(node, body, env) * sum(node_work(each, env, sizes) for each in body) for body in inner
+        trips(node, body, env) * sum(node_work(each, env, sizes, units) for each in body)
+        for body in inner
     )

@@ -89,7 +89,7 @@ class Scope:
 
     @cached_property
     def work(self) -> dict[ir.Node, float]:
-        return {node: node_work(node, self._env, self.sizes) for node in self.nodes}
+        return {node: node_work(node, self._env, self.sizes, self.units) for node in self.nodes}
 
     @cached_property
     def _env(self) -> ShapeEnv:

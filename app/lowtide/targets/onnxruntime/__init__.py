@@ -25,6 +25,7 @@ from lowtide.passes.weights.external import External, Prepack
 from lowtide.passes.weights.layout import stored_names
 from lowtide.passes.weights.opaque import Opaque, copied_bytes
 from lowtide.passes.weights.tie import Tie
+from lowtide.passes.widen import Widen
 from lowtide.runtime.ort.profiler import Profiler
 from lowtide.runtime.ort.session import SAMPLE_ALONE, Footprint, Workload, activation_bytes
 from lowtide.targets.base import Goal, Metrics, Round, Target, always, best_of
@@ -62,7 +63,7 @@ _HELD_PER_LIVE_BYTE = 1.2
 class OnnxRuntime(Target[OnnxProgram]):
     """`reference` is the model as it came, and `footprint` what it held after the `workload`."""
 
-    rounds: Sequence[Round[OnnxProgram]] = (always(Simplify()), *_ACTIVATIONS, _PLACEMENT)
+    rounds: Sequence[Round[OnnxProgram]] = (always(Simplify(), Widen()), *_ACTIVATIONS, _PLACEMENT)
 
     def __init__(
         self,
@@ -159,7 +160,7 @@ class WholeProcess(OnnxRuntime):
     """For `memory=process`. The larger of weights and activations gets the overhead first."""
 
     rounds = (
-        always(Simplify(), Tie(), External(), Prepack(), Opaque(only_if_free=True)),
+        always(Simplify(), Widen(), Tie(), External(), Prepack(), Opaque(only_if_free=True)),
         best_of(Opaque(), unless=_unless_weights_lead),
         *_ACTIVATIONS,
         best_of(Opaque()),

@@ -25,9 +25,10 @@ from lowtide.graph.onnx.excerpts import excerpt
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.fingerprint import subgraph_hash
 from lowtide.graph.onnx.operators import constant_values, is_branch, is_operator, reads
+from lowtide.graph.onnx.quantization import Units, as_executed, find_units
 from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.structure import bodies, name_of
-from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv
+from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv, TensorInfo
 from lowtide.graph.onnx.traits import Trait
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 from lowtide.passes.release import release
@@ -159,7 +160,7 @@ def _kernels(
     sized: SizedModel, nodes: Iterable[ir.Node], work: _Work = cost, calls: int = 1
 ) -> Iterator[KernelTime]:
     """The cost model's times. What is constant is folded while loading, and takes none."""
-    constants = sized.analysis(_constants)
+    constants, absorbed = sized.analysis(_constants), sized.analysis(_units).absorbed
     for node in nodes:
         if inner := bodies(node):
             each_body = [
@@ -167,13 +168,26 @@ def _kernels(
             ]
             longest = max(each_body, key=lambda kernels: sum(each.seconds for each in kernels))
             yield from longest if is_branch(node) else (k for body in each_body for k in body)
-        elif not constants.issuperset(node.outputs):
-            flops = work(node, sized.env) * unpacked_slowdown(node, constants.__contains__)
+        elif node not in absorbed and not constants.issuperset(node.outputs):
+            flops = work(node, sized.analysis(_executed_env)) * unpacked_slowdown(
+                node, constants.__contains__
+            )
             yield KernelTime(str(node.name), node.op_type, calls, calls * flops / FLOPS_PER_SECOND)
 
 
 def _constants(sized: SizedModel) -> set[ir.Value]:
     return constant_values(sized.model.ir)
+
+
+def _units(sized: SizedModel) -> Units:
+    return find_units(sized.model.ir.graph.all_nodes(), sized.analysis(_constants).__contains__)
+
+
+def _executed_env(sized: SizedModel) -> ShapeEnv:
+    """With the types that kernels work in. A CPU has hardly any for fp16."""
+    halves = (value for value, info in sized.env.items() if info.dtype == ir.DataType.FLOAT16)
+    widened = {value: TensorInfo(ir.DataType.FLOAT, sized.env[value].shape) for value in halves}
+    return as_executed({**sized.env, **widened}, sized.analysis(_units))
 
 
 def _trips(sized: SizedModel, loop: ir.Node) -> int:

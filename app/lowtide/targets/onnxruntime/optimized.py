@@ -29,6 +29,9 @@ from lowtide.graph.onnx.traits import PACKED_INPUTS, PRODUCTS, Trait
 from lowtide.passes.release import WRAPPER
 
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
+_CAST_PREFIX = "InsertedPrecisionFreeCast_"
+_INTEGER_KERNELS = ("NhwcMaxPool", "QLinear")
+_POINTER_BYTES = 8
 _BLOCK_CHANNELS = 16
 _CONV_TILE_BYTES = 1 << 16
 
@@ -253,6 +256,12 @@ class _Reader:
         """`release` renames the values that leave its branch."""
         return self._values.get(name) or self._values.get(name.removesuffix(":inside"))
 
+    def _info(self, name: str, env: ShapeEnv) -> TensorInfo | None:
+        """The fp32 form of an fp16 value is named after it."""
+        stem = name.removeprefix(_CAST_PREFIX)
+        info = env.get(value) if (value := self._value(stem)) else None
+        return TensorInfo(ir.DataType.FLOAT, info.shape) if info and stem != name else info
+
     def _original(self, node: onnx.NodeProto) -> ir.Node | None:
         value = self._value(node.output[0]) if node.output else None
         found = (value and value.producer(), self._nodes.get(node.name))
@@ -260,7 +269,7 @@ class _Reader:
 
     def _tensor(self, name: str, env: ShapeEnv, otherwise: Tensor) -> Tensor:
         declared = self._declared(name)
-        if (value := self._value(name)) and (info := env.get(value)):
+        if info := self._info(name, env):
             return Tensor(name, info.nbytes, info.shape, declared.static_shape)
         sized = declared if declared.is_constant_size else otherwise
         shaped = otherwise if declared.static_shape is None else declared
@@ -270,12 +279,17 @@ class _Reader:
         self, node: onnx.NodeProto, original: ir.Node | None, first: Tensor, env: ShapeEnv
     ) -> list[Tensor]:
         """A value that the model lacks is like the one that it replaces, or else like its input."""
-        replaced = original.outputs[0] if original and original.outputs else None
+        info = env.get(original.outputs[0]) if original and original.outputs else None
         like = Tensor("", first.size_bytes, first.shape)
         if is_blocked := node.domain == _BLOCKED_DOMAIN:
             # Its kernels are named after the values that they replace.
-            replaced, like = self._value(node.name.removesuffix("_nchwc")), first
-        if replaced and (info := env.get(replaced)):
+            info, like = self._info(node.name.removesuffix("_nchwc"), env), first
+        elif node.op_type.startswith(_INTEGER_KERNELS):
+            # These are named after the nodes that they replace, whose results may be floats.
+            replaced = self._nodes.get(node.name.partition("_token_")[0])
+            made = env.get(replaced.outputs[0]) if replaced else None
+            info = TensorInfo(ir.DataType.UINT8, made.shape) if made else info
+        if info:
             like = _blocked(info, first) if is_blocked else Tensor("", info.nbytes, info.shape)
         return [self._tensor(name, env, like) for name in node.output if name]
 
@@ -329,6 +343,13 @@ def _conv_scratch(node: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor
     return [inputs[1].size_bytes // filters * pixels if filters > pixels else _CONV_TILE_BYTES]
 
 
+def _indirection(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
+    """An integer convolution reads its input through a pointer for each tap of each pixel."""
+    filters, _channels, *window = inputs[3].shape
+    taps = math.prod(window)
+    return [_POINTER_BYTES * taps * output.size_bytes // (filters * output.shape[0])] * (taps > 1)
+
+
 def _where_scratch(_: onnx.NodeProto, inputs: Sequence[Tensor], output: Tensor) -> list[int]:
     """It selects from each side into a tensor of its own, and then merges the two."""
     element_bytes = output.size_bytes // math.prod(output.shape)
@@ -340,6 +361,7 @@ _ScratchRule = Callable[[onnx.NodeProto, Sequence[Tensor], Tensor], list[int]]
 _SCRATCH_RULES: Mapping[str, _ScratchRule] = {
     "Conv": _conv_scratch,
     "FusedConv": _conv_scratch,
+    "QLinearConv": _indirection,
     "Where": _where_scratch,
 }
 
