@@ -13,7 +13,12 @@ from tests.onnx_models import saved, session
 def test_the_result_generates_the_same_tokens_from_the_last_logits_alone(
     tmp_path, capsys, monkeypatch
 ):
-    quick = partial(lowtide.optimize, disable="chunk,release,order", cores=1, cache=False)
+    quick = partial(
+        lowtide.optimize,
+        disable="chunk,release,order,recompute,opaque,prepack",
+        cores=1,
+        cache=False,
+    )
     monkeypatch.setattr(lowtide, "optimize", quick)
     model, out = saved(decoder(8000, layers=1), tmp_path), tmp_path / "out"
     request = generate.Request(prompt=list(range(300)), most_tokens=12)

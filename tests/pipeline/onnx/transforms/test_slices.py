@@ -92,3 +92,17 @@ def test_the_slice_that_is_suggested_saves_what_was_said(tmp_path, capsys):
     saved_bytes = whole.planned.after.peak_bytes - result.planned.after.peak_bytes
     assert saved_bytes >= whole.suggested_slice.saved_bytes
     assert result.suggested_slice is None
+
+
+@pytest.mark.slow
+def test_it_goes_with_the_other_transforms(tmp_path):
+    s = Sketch()
+    y = s.MatMul(s.Tanh(s.MatMul(s.input("x", 64, 8), s.weight(8, 64))), s.weight(64, 32))
+    path = saved(returning(s, {"y": y, "loss": s.ReduceSumSquare(y, keepdims=0)}), tmp_path)
+    options = {**QUICK, "target": "arena", "disable": "chunk,fuse,order,recompute"}
+    options |= {"gradient": "loss", "precision": "fp16", "stages": 2}
+
+    result = lowtide.optimize(path, tmp_path / "out", slices="y[-1, ::-2]", **options)
+
+    assert result.verification.status == "passed"
+    assert session(tmp_path / "out" / "model.onnx").get_outputs()[0].shape == [16]
