@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.costs import FLOPS_PER_BYTE, FLOPS_PER_SECOND
+from lowtide.graph.onnx.costs import FLOPS_PER_SECOND
 from lowtide.graph.onnx.interface import Dynamic, declared_inputs
 from lowtide.graph.onnx.operators import constant_values, is_operator
 from lowtide.graph.onnx.structure import bodies, real_inputs
@@ -20,9 +20,13 @@ from lowtide.passes.onnx_program import SizedModel
 _LEAST_LIMIT = 0.17
 """Allowed on a small request even if `max_overhead` is less: it is a fraction of a millisecond."""
 
+_CALL_SECONDS = 2e-5
 _DISPATCH_SECONDS = 1e-6
-_INDEX_NODE_SECONDS = 2e-6
-"""For each node that a loop adds, with its share of entering the loop."""
+_ENTRY_SECONDS = 1.5e-4
+"""To enter a loop, and to slice and join its one piece, with caches that weights have flushed."""
+
+_WEIGHT_BYTES_PER_SECOND = 25e9
+"""All cores together."""
 
 _PACKING_READS = 2.0
 """Packing a weight takes as long as reading it so many times."""
@@ -69,8 +73,8 @@ class SmallRun:
     nodes: int
     seconds: float
 
-    def overhead(self, added_nodes: int) -> float:
-        return added_nodes * _INDEX_NODE_SECONDS / self.seconds
+    def overhead(self, added_nodes: int, loops: int) -> float:
+        return (added_nodes * _DISPATCH_SECONDS + loops * _ENTRY_SECONDS) / self.seconds
 
     def overhead_of(self, rewritten: SizedModel, *, within_if: bool = False) -> float:
         """A kernel two bodies down no longer finds its weight, and so packs it in each run."""
@@ -79,7 +83,8 @@ class SmallRun:
         depths = list(_depths(rewritten.model.ir.graph, int(within_if)))
         deep = (node for node, depth in depths if depth > 1 and not is_operator(node, "Conv"))
         packing_seconds = _PACKING_READS * _reading_seconds(rewritten, deep)
-        return self.overhead(len(depths) - self.nodes) + packing_seconds / self.seconds
+        loops = sum(is_operator(node, "Scan") for node, _ in depths)
+        return self.overhead(len(depths) - self.nodes, loops) + packing_seconds / self.seconds
 
 
 def small_run(sized: SizedModel) -> SmallRun:
@@ -92,7 +97,7 @@ def small_run(sized: SizedModel) -> SmallRun:
         return SmallRun(len(nodes), math.inf)
     computing_seconds = share * sum(node.cost for node in sized.graph.nodes) / FLOPS_PER_SECOND
     kernel_seconds = max(_reading_seconds(sized, nodes), computing_seconds)
-    return SmallRun(len(nodes), len(nodes) * _DISPATCH_SECONDS + kernel_seconds)
+    return SmallRun(len(nodes), _CALL_SECONDS + len(nodes) * _DISPATCH_SECONDS + kernel_seconds)
 
 
 def _reading_seconds(sized: SizedModel, nodes: Iterable[ir.Node]) -> float:
@@ -101,7 +106,7 @@ def _reading_seconds(sized: SizedModel, nodes: Iterable[ir.Node]) -> float:
     readers = (n for n in nodes if not has_trait(n, Trait.GATHER) and n.outputs[0] not in constants)
     weights = {value for node in readers for value in node.inputs if value in constants}
     weight_bytes = sum(sized.env[value].nbytes for value in weights if value in sized.env)
-    return FLOPS_PER_BYTE * weight_bytes / FLOPS_PER_SECOND
+    return weight_bytes / _WEIGHT_BYTES_PER_SECOND
 
 
 def _depths(graph: ir.Graph, depth: int) -> Iterator[tuple[ir.Node, int]]:

@@ -45,9 +45,10 @@ class Chunk(Pass[OnnxProgram, Chunking]):
         if not found:
             raise Inapplicable("No loop that the axis rules allow lowers the peak.")
         small = program.sized.analysis(_chunkable).analysis(small_run)
+        limit = small_request_limit(constraints.max_overhead)
         for chunking, cost in found.items():
             added_nodes = cost.nodes - own.nodes
-            is_guarded = small.overhead(added_nodes) > small_request_limit(constraints.max_overhead)
+            is_guarded = small.overhead(added_nodes, cost.loops) > limit
             forecast = Forecast(
                 cost.peak_bytes,
                 cost.inner_bytes,

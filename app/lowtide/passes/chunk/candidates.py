@@ -171,7 +171,7 @@ class Chunker:
             )
 
         for variant, each in _search([*filter(None, (self._plain, self._prepared))], own, tightens):
-            cost = each.cost
+            cost = replace(each.cost, loops=len(each.loops))
             if each.loops and (
                 cost.peak_bytes < own.peak_bytes or cost.inner_bytes < own.inner_bytes
             ):

@@ -43,6 +43,8 @@ class Estimate:
     """As the cost graph counts it."""
     nodes: int
     """The number of nodes in the model, those in bodies included."""
+    loops: int = 0
+    """How many a rewrite has written."""
 
 
 class NodeCost(NamedTuple):
