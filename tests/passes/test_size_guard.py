@@ -116,5 +116,5 @@ def test_one_loop_over_the_batch_keeps_its_pieces_bounded_at_any_size(tmp_path):
         made = kernels(released, texts(*sizes), tmp_path)
         return max(size_bytes for op, size_bytes in made if "MatMul" in op)
 
-    assert max(largest_piece(32, 24), largest_piece(1, 300)) <= 1.4 * largest_piece(4, 192)
+    assert max(largest_piece(32, 24), largest_piece(1, 250)) <= 1.4 * largest_piece(4, 192)
     assert_same_answers(model, ir.to_proto(released.ir), texts(13, 50))

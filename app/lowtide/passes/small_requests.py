@@ -7,12 +7,13 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import filterfalse
 
 import onnx_ir as ir
 
 from lowtide.graph.onnx.costs import FLOPS_PER_SECOND
 from lowtide.graph.onnx.interface import Dynamic, declared_inputs
-from lowtide.graph.onnx.operators import constant_values, is_operator
+from lowtide.graph.onnx.operators import constant_values, is_constant, is_operator
 from lowtide.graph.onnx.structure import bodies, real_inputs
 from lowtide.graph.onnx.traits import Trait, has_trait
 from lowtide.passes.onnx_program import SizedModel
@@ -22,7 +23,7 @@ _LEAST_LIMIT = 0.17
 
 _CALL_SECONDS = 2e-5
 _DISPATCH_SECONDS = 1e-6
-_ENTRY_SECONDS = 1.5e-4
+_ENTRY_SECONDS = 1.4e-4
 """To enter a loop, and to slice and join its one piece, with caches that weights have flushed."""
 
 _WEIGHT_BYTES_PER_SECOND = 25e9
@@ -89,7 +90,7 @@ class SmallRun:
 
 def small_run(sized: SizedModel) -> SmallRun:
     """Where no request is smaller than the sample, nothing can slow one."""
-    nodes = list(sized.model.ir.graph.all_nodes())
+    nodes = [node for node, _ in _depths(sized.model.ir.graph, 0)]
     shares: defaultdict[str, float] = defaultdict(lambda: 1.0)
     for axis in dynamic_axes(sized):
         shares[axis.input] *= axis.small_length / axis.length if axis.length else 1
@@ -110,8 +111,8 @@ def _reading_seconds(sized: SizedModel, nodes: Iterable[ir.Node]) -> float:
 
 
 def _depths(graph: ir.Graph, depth: int) -> Iterator[tuple[ir.Node, int]]:
-    """Each node, with the number of bodies around it."""
-    for node in graph:
+    """Each node that runs, with the number of bodies around it."""
+    for node in filterfalse(is_constant, graph):
         yield node, depth
         for body in bodies(node):
             yield from _depths(body, depth + 1)
