@@ -245,3 +245,20 @@ def test_runs_that_the_reference_refused_leave_random_operators_in_step(tmp_path
     )
 
     assert verifier.verify(in_onnxruntime(loader, path)) == 0
+
+
+def test_a_detector_is_tried_on_what_it_responds_to(tmp_path):
+    """It finds bright entries, which shuffling and blending dim. A blank answer hides an error."""
+
+    def detector(name, scores):
+        body = f"s = Sub(x, limit) t = {scores} y = Sigmoid(t)"
+        return write(tmp_path, text("float[h,w] x", body), name=name)
+
+    sample = {"x": np.where(noise(40, 40) > 1.5, np.float32(51), noise(40, 40))}
+    path = detector("reference", "Identity(s)")
+    verifier = Verifier.against(in_process(path), load_model(path), sample)
+    assert all(case.expected["y"].max() > 2**-7 for case in verifier.cases)
+    assert any(1 in case.feeds["x"].shape for case in verifier.cases)
+    assert verifier.verify(in_process(path)) == 0
+    with pytest.raises(Rejected):
+        verifier.verify(in_process(detector("steeper", "Add(s, s)")))

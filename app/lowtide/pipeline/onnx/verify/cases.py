@@ -11,14 +11,14 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice, product, zip_longest
+from itertools import chain, cycle, islice, product, zip_longest
 
 import numpy as np
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.files import OnnxModel, clone_model
-from lowtide.graph.onnx.input_roles import Role, input_roles
+from lowtide.graph.onnx.input_roles import Kind, Role, input_roles
 from lowtide.graph.onnx.interface import declared_inputs
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.samples import refitted, shuffled, vary_sample
@@ -31,7 +31,10 @@ from lowtide.pipeline.onnx.verify.conditions import Conditions, find_conditions
 from lowtide.pipeline.onnx.verify.runners import Outputs
 from lowtide.pipeline.onnx.verify.shapes import DynamicAxes, Lengths
 from lowtide.pipeline.onnx.verify.values import (
+    are_probabilities,
     branching_values,
+    excerpt,
+    is_faint,
     is_setting,
     other_values,
     perturbed,
@@ -55,6 +58,11 @@ _LEAST_BUDGET_BYTES = 256 << 20
 _BUDGET_SAMPLES = 3
 """A slow model's cases may take this many times the sample's time, and its answer's bytes."""
 
+_GAINS = (1, 4, 16, 64)
+_MOST_RETRIES = 32
+_RETRIED_SAMPLES = 2
+"""The other contents that are tried for one case may be this many times the sample's bytes."""
+
 _MOST_DEFAULT_BYTES = 64 << 20
 _MOST_COMPARED_LENGTH = 1 << 13
 
@@ -71,7 +79,7 @@ class Case:
 def find_cases(model: OnnxModel, sample: Feeds, seed: int, ask: Ask) -> list[Case]:
     """The sample comes first. Raises RunFailed if the reference does not answer it."""
     inputs = _Inputs(model, sample, seed)
-    found = _Found(ask, sample, inputs.defaults)
+    found = _Found(ask, sample, inputs)
     found.first(inputs.second())
     base = _small_input(inputs, found)
     found.first(inputs.at_any(inputs.axes.halved()))
@@ -97,16 +105,17 @@ def find_cases(model: OnnxModel, sample: Feeds, seed: int, ask: Ask) -> list[Cas
 class _Found:
     """The cases so far. A default that has its own value is not fed, as a caller would not."""
 
-    def __init__(self, ask: Ask, sample: Feeds, defaults: Feeds) -> None:
+    def __init__(self, ask: Ask, sample: Feeds, inputs: "_Inputs") -> None:
         if isinstance(answer := ask(sample), RunFailed):
             raise answer
         self.cases = [Case("the sample", sample, answer)]
-        self._ask, self._defaults = ask, defaults
-        self._is_taken = {_digest(sample): True}
+        self._ask, self._inputs = ask, inputs
+        self._taken: dict[object, Feeds | None] = {_digest(sample): sample}
+        self._probabilities = [name for name, each in answer.items() if are_probabilities(each)]
         self._seconds: list[float] = []
 
     def first(self, alternatives: Iterable[Feeds]) -> Feeds | None:
-        return next(filter(self._takes, alternatives), None)
+        return next((each for each in map(self._take, alternatives) if each is not None), None)
 
     @property
     def is_enough(self) -> bool:
@@ -115,21 +124,36 @@ class _Found:
         most_seconds = max(_LEAST_BUDGET_SECONDS, _BUDGET_SAMPLES * sum(self._seconds[:1]))
         return (
             len(self.cases) >= _MOST_CASES
-            or len(self._is_taken) >= _MOST_ASKED
+            or len(self._taken) >= _MOST_ASKED
             or sum(self._seconds) > most_seconds
             or sum(sizes) > max(_LEAST_BUDGET_BYTES, _BUDGET_SAMPLES * sizes[0])
         )
 
-    def _takes(self, given: Feeds) -> bool:
-        feeds = {n: array for n, array in given.items() if array is not self._defaults.get(n)}
-        if (digest := _digest(feeds)) not in self._is_taken:
-            started = time.monotonic()
-            answer = self._ask(feeds)
-            self._seconds.append(time.monotonic() - started)
-            self._is_taken[digest] = not isinstance(answer, RunFailed)
-            if not isinstance(answer, RunFailed):
-                self.cases.append(Case(_label(feeds, self.cases[0].feeds), feeds, answer))
-        return self._is_taken[digest]
+    def _take(self, given: Feeds) -> Feeds | None:
+        """The input, or the one that was taken in its place. None if the reference refuses it."""
+        defaults = self._inputs.defaults
+        feeds = {name: array for name, array in given.items() if array is not defaults.get(name)}
+        if (digest := _digest(feeds)) not in self._taken:
+            if (case := self._answered(feeds)) and self._is_faint(case):
+                others = filter(None, map(self._answered, self._inputs.other_contents(feeds)))
+                case = next((each for each in others if not self._is_faint(each)), case)
+            self._taken[digest] = case.feeds if case else None
+            if case:
+                self._taken[_digest(case.feeds)] = case.feeds
+                self.cases.append(case)
+        return None if (taken := self._taken[digest]) is None else given | taken
+
+    def _answered(self, feeds: Feeds) -> Case | None:
+        started = time.monotonic()
+        answer = self._ask(feeds)
+        self._seconds.append(time.monotonic() - started)
+        if isinstance(answer, RunFailed):
+            return None
+        return Case(_label(feeds, self.cases[0].feeds), feeds, answer)
+
+    def _is_faint(self, case: Case) -> bool:
+        """A detector finds nothing in noise, and then answers with its Sigmoid's rounding alone."""
+        return any(is_faint(case.expected[name]) for name in self._probabilities)
 
 
 class _Inputs:
@@ -154,6 +178,22 @@ class _Inputs:
             for lengths in chain([wanted], self.axes.with_sums_kept(wanted)):
                 with suppress(BadInput):  # It would be larger than any sample may be.
                     yield from self._at(lengths)
+
+    def other_contents(self, feeds: Feeds) -> Iterator[Feeds]:
+        """In the same shapes, parts of the sample as they lie, with more and more contrast."""
+        steering = self.conditions.branching
+        names = [
+            name
+            for name, role in self._roles.items()
+            if role.kind == Kind.DATA and name not in steering and name not in self.defaults
+            if feeds[name].dtype.kind == "f" and not is_setting(self.sample[name])
+            if feeds[name].size and self.sample[name].size
+            if feeds[name].ndim == self.sample[name].ndim
+        ]
+        affordable = _RETRIED_SAMPLES * _nbytes(self.sample) // max(_nbytes(feeds), 1)
+        rng = np.random.default_rng([self._seed, 3])
+        for gain in islice(cycle(_GAINS), min(affordable, _MOST_RETRIES) if names else 0):
+            yield feeds | {n: excerpt(self.sample[n], feeds[n].shape, gain, rng) for n in names}
 
     def lengths_of(self, feeds: Feeds) -> Lengths:
         return {(name, at): feeds[name].shape[at] for name, at in self.axes.sample}

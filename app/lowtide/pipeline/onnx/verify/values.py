@@ -10,6 +10,9 @@ from lowtide.graph.onnx.tensor_info import Array
 _MOST_SETTING_ELEMENTS = 10
 """The pads of a tensor of rank 5."""
 
+_CLEAR, _FAINT = 2**-3, 2**-7
+"""onnxruntime's Sigmoid is off by 2**-23 however small it is, which is 1.5e-5 of a faint one."""
+
 
 def is_setting(array: Array) -> bool:
     is_short = array.size == 1 or (array.ndim == 1 and 0 < array.size <= _MOST_SETTING_ELEMENTS)
@@ -63,6 +66,29 @@ def perturbed(weight: Array, rng: Generator) -> Array:
     if weight.dtype.kind != "f":
         return np.roll(weight, 1)
     return _like(weight, weight * (0.75 + rng.random(weight.shape, np.float32) / 2))
+
+
+def excerpt(data: Array, shape: tuple[int, ...], gain: int, rng: Generator) -> Array:
+    """A part of a tensor, times `gain`. Each example starts elsewhere, so that no two are alike."""
+
+    def example() -> Array:
+        axes = zip((1, *shape[1:]), data.shape, strict=True)
+        places = ((rng.integers(length) + np.arange(size)) % length for size, length in axes)
+        return data[np.ix_(*places)]
+
+    part = np.concatenate([example() for _ in range(shape[0])])
+    return _like(part, part.astype(np.float64) * gain)
+
+
+def are_probabilities(output: object) -> bool:
+    """Whether it lies between 0 and 1, and is well above 0 somewhere."""
+    if not isinstance(output, np.ndarray) or output.dtype.kind != "f" or not output.size:
+        return False
+    return bool(output.min() >= 0 and _CLEAR <= output.max() <= 1)
+
+
+def is_faint(output: object) -> bool:
+    return isinstance(output, np.ndarray) and bool(output.size and output.max() < _FAINT)
 
 
 def _other_reals(number: float) -> list[float]:
