@@ -16,7 +16,7 @@ MOST_INLINE_BYTES = (1 << 31) - 1
 """The largest message that protobuf parses."""
 
 _LEAST_EXTERNAL_BYTES = 1024  # Runtimes want shapes, axes and the like in the model's own file.
-_ALIGNMENT_BYTES = 64
+_ALIGNMENT_BYTES = 256  # onnxruntime copies a saved packing that is aligned to less.
 _MAPPED_ALIGNMENT_BYTES = 1 << 16  # So that a runtime can map a large tensor on any system.
 _LEAST_MAPPED_BYTES = 1 << 20
 
