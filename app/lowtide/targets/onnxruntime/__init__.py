@@ -194,18 +194,22 @@ def _with_weights(program: OnnxProgram, overhead: float) -> float:
 
 
 def _typical_sizes(stream: Sequence[Feeds], inputs: Mapping[str, TensorInfo]) -> list[Sizes]:
-    """A few of the stream's sizes, in its order. Each costs an estimate as much as the sample's."""
+    """A few of the stream's sizes, in its order. Each costs an estimate as much as the sample's.
+
+    The largest add the regions that count. The first input tells, as a cache would mislead.
+    """
     shapes = dict.fromkeys(
         tuple(feeds[name].shape if name in feeds else info.shape for name, info in inputs.items())
         for feeds in stream
     )
-    spread = list(shapes)[::-1][:: math.ceil(len(shapes) / _MOST_STREAM_SIZES) or 1][::-1]
+    largest = sorted(shapes, key=lambda each: math.prod(each[0]))[-_MOST_STREAM_SIZES:]
     return [
         {
             name: TensorInfo(inputs[name].dtype, shape)
             for name, shape in zip(inputs, each, strict=True)
         }
-        for each in spread
+        for each in shapes
+        if each in largest
     ]
 
 
