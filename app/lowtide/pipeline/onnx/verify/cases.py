@@ -134,7 +134,10 @@ class _Found:
         defaults = self._inputs.defaults
         feeds = {name: array for name, array in given.items() if array is not defaults.get(name)}
         if (digest := _digest(feeds)) not in self._taken:
-            if (case := self._answered(feeds)) and self._is_faint(case):
+            started = time.monotonic()
+            case = self._answered(feeds)
+            self._seconds.append(time.monotonic() - started)
+            if case and self._is_faint(case):  # Retries have their own budget, and cost no shape.
                 others = filter(None, map(self._answered, self._inputs.other_contents(feeds)))
                 case = next((each for each in others if not self._is_faint(each)), case)
             self._taken[digest] = case.feeds if case else None
@@ -144,10 +147,7 @@ class _Found:
         return None if (taken := self._taken[digest]) is None else given | taken
 
     def _answered(self, feeds: Feeds) -> Case | None:
-        started = time.monotonic()
-        answer = self._ask(feeds)
-        self._seconds.append(time.monotonic() - started)
-        if isinstance(answer, RunFailed):
+        if isinstance(answer := self._ask(feeds), RunFailed):
             return None
         return Case(_label(feeds, self.cases[0].feeds), feeds, answer)
 
