@@ -11,6 +11,9 @@ MISSES = "misses"
 
 MIB = 1 << 20
 
+# How the names of a decoder's cache begin, among its inputs and among its outputs.
+PAST, PRESENT = "past_key_values.", "present."
+
 
 class Missing(Exception):
     """A case can't run here. The message says what it lacks, and how to get it."""

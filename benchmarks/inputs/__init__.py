@@ -3,11 +3,12 @@
 import gzip
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import machine
-from benchmarks.inputs import moccasin, published
+from benchmarks.inputs import deployed, moccasin, published
 from benchmarks.processes import in_fresh_process
 from benchmarks.suite import Folders, Missing
 
@@ -27,13 +28,13 @@ def onnx_model(folders: Folders, name: str) -> Path:
     """Its sample lies beside it. A model that is already there is never replaced."""
     model = folders.models / f"{name}.onnx"
     if not model.exists():
-        make: Callable[[Path], None] = published.fetch if name in published.MODELS else _export
+        make = _maker(folders, name)
         print(f"Making {model}", flush=True)
         folders.models.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(dir=folders.models) as drafts:
             in_fresh_process(make, draft := Path(drafts, model.name))
-            for suffix in (".npz", ".onnx"):
-                draft.with_suffix(suffix).replace(model.with_suffix(suffix))
+            for file in sorted(Path(drafts).iterdir(), key=lambda file: file == draft):
+                file.replace(model.with_name(file.name))  # The model last: it marks the rest whole.
     if not (sample := model.with_suffix(".npz")).exists():
         raise Missing(f"{model} has no sample. Add {sample.name}, or remove the model to get both.")
     return model
@@ -92,6 +93,22 @@ def _how_to_clone(name: str) -> str:
         f"Run `git clone https://github.com/{repository} FOLDER/{name}`, check out {commit}, "
         "and pass GRAPHS=FOLDER to make, or --graphs FOLDER."
     )
+
+
+def _maker(folders: Folders, name: str) -> Callable[[Path], None]:
+    if name in deployed.DERIVED:
+        source, _ = deployed.DERIVED[name]
+        return partial(deployed.derive, onnx_model(folders, source))
+    if name in published.MODELS:
+        return published.fetch
+    return {"ocr": deployed.text_detector, "chat": _chat, "chat_int4": _chat}.get(name, _export)
+
+
+def _chat(model: Path) -> None:
+    machine.require("torch", "transformers")
+    from benchmarks.inputs.decoders import BUILDERS
+
+    BUILDERS[model.stem](model)
 
 
 def _export(model: Path) -> None:

@@ -1,27 +1,26 @@
 """Models from the Hugging Face Hub, and seeded samples for them."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from numpy.typing import NDArray
 
 from benchmarks import machine
+from benchmarks.inputs.streams import Feeds, utterance
 from benchmarks.suite import Missing
-
-Sample = dict[str, NDArray[np.generic]]
 
 
 @dataclass(frozen=True)
 class Published:
     repository: str
     file: str
-    sample: Callable[[np.random.Generator], Sample]
+    sample: Callable[[np.random.Generator], Feeds]
 
 
-def _sentences(random: np.random.Generator) -> Sample:
+def _sentences(random: np.random.Generator) -> Feeds:
     """Eight of unequal lengths, so that the mask matters."""
     tokens = random.integers(30_522, size=(8, 512))
     lengths = np.arange(64, 513, 64).reshape(8, 1)
@@ -32,7 +31,7 @@ def _sentences(random: np.random.Generator) -> Sample:
     }
 
 
-def _phonemes(random: np.random.Generator) -> Sample:
+def _phonemes(random: np.random.Generator) -> Feeds:
     """The scales are of noise, length and the durations' noise. With none, runs agree."""
     phonemes = random.integers(3, 64, size=(1, 200))
     return {
@@ -48,7 +47,23 @@ MODELS = {
     "piper": Published(
         "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx", _phonemes
     ),
+    "speak": Published(
+        "onnx-community/Kokoro-82M-v1.0-ONNX",
+        "onnx/model.onnx",
+        lambda random: utterance(random, 40),
+    ),
 }
+
+
+@contextmanager
+def downloading(repository: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as fault:
+        raise Missing(
+            f"The model at https://huggingface.co/{repository} could not be downloaded "
+            f"({type(fault).__name__}). Run this again where that site can be reached."
+        ) from None
 
 
 def fetch(model: Path) -> None:
@@ -56,13 +71,8 @@ def fetch(model: Path) -> None:
     import huggingface_hub
 
     source = MODELS[model.stem]
-    try:
+    with downloading(source.repository):
         downloaded = huggingface_hub.hf_hub_download(source.repository, source.file)
-    except OSError as fault:
-        raise Missing(
-            f"{source.file} of https://huggingface.co/{source.repository} could not be "
-            f"downloaded ({type(fault).__name__}). Run this again where that site can be reached."
-        ) from None
     shutil.copyfile(downloaded, model)
     np.savez(
         model.with_suffix(".npz"), allow_pickle=False, **source.sample(np.random.default_rng(0))

@@ -1,1 +1,1 @@
-"""The code that measures. Each module but `records` loads the engine, PyTorch or a peer."""
+"""The code that measures. Each module but `records` loads the engine, a runtime or a peer."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from benchmarks.suite import MIB
 
@@ -10,6 +11,36 @@ EAGER = "eager, MiB"
 CHECKPOINT = "`checkpoint`"
 PARTITIONER_SHARES = {f"partitioner, {share}": share for share in (0.5, 0.3)}
 BUDGETS = {f"lowtide, {budget}": budget for budget in ("50%", "40%")}
+
+Index = tuple[slice | int, ...]
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """A model's file, and how a server runs it."""
+
+    model: Path
+    external_data: bool = False
+    memory_pattern: bool = True
+    batch_loop: bool = False
+
+    @property
+    def changes(self) -> str:
+        made = {
+            "batch loop": self.batch_loop,
+            "external data": self.external_data,
+            "pattern off": not self.memory_pattern,
+        }
+        return ", ".join(change for change, is_made in made.items() if is_made)
+
+
+@dataclass(frozen=True)
+class Service:
+    """How a deployment answers a stream of requests, against the original."""
+
+    latency_ratio: float
+    small_latency_ratio: float
+    error: float
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,14 @@ from benchmarks.suites.peers import PEERS
 from benchmarks.suites.plan_cache import PLAN_CACHE
 from benchmarks.suites.recompute import RECOMPUTE
 from benchmarks.suites.scaling import SCALING
+from benchmarks.suites.served import SERVED
 from benchmarks.suites.service import SERVICE
 from benchmarks.suites.training import TRAINING
 
 SUITES: dict[str, Suite[Any]] = {
     suite.name: suite
     for suite in (
-        *(MODELS, ESTIMATES, PEERS, TRAINING, RECOMPUTE, PACKING, PACKING_PEERS),
+        *(SERVED, MODELS, ESTIMATES, PEERS, TRAINING, RECOMPUTE, PACKING, PACKING_PEERS),
         *(EXECUTOR, PLAN_CACHE, SCALING, SERVICE),
     )
 }
