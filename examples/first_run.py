@@ -83,7 +83,7 @@ def _try_it(api: httpx.Client) -> None:
     reply = api.post(
         "/v1/optimize",
         files={"graph": ("transformer.onnx", transformer.build().SerializeToString())},
-        data={"options": json.dumps({"time_limit": 10})},
+        data={"options": json.dumps({"memory": "process", "time_limit": 10})},
         headers=wait,
     )
     while (job := reply.raise_for_status().json())["status"] in ("queued", "running"):
@@ -94,8 +94,10 @@ def _try_it(api: httpx.Client) -> None:
 
     measured = job["result"]["measured"]
     for moment in ("before", "after"):
-        memory, seconds = measured[moment]["activation_bytes"], measured[moment]["latency_seconds"]
-        _say(f"  {moment:<6} {memory / MIB:6.1f} MiB of activations, {seconds * 1000:.0f} ms a run")
+        memory, seconds = measured[moment]["private_bytes"], measured[moment]["latency_seconds"]
+        _say(f"  {moment:<6} {memory / MIB:6.1f} MiB, {seconds * 1000:.0f} ms a run")
+    idle = measured["idle_bytes"]
+    _say(f"  That is the whole process's private memory, above {idle / MIB:.0f} MiB when idle.")
     verification = job["result"]["verification"]["status"]
     _say(f"  Measured in onnxruntime on the CPU. Verification {verification}.")
     _say(f"  Report: {api.base_url.join(job['artifacts']['report.html'])}")

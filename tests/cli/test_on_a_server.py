@@ -13,8 +13,10 @@ import pytest
 from lowtide.client import Client
 from tests.cli.test_engine import run  # noqa: F401
 from tests.client.servers import server  # noqa: F401
+from tests.onnx_models import assert_same_answers
 from tests.pipeline.doubling import doubling_model
 from tests.pipeline.graphs import BUFFERS_PEAK, arena
+from tests.pipeline.onnx.test_process import FEEDS, heavy
 from tests.programs import needs
 from tests.service.running import endless_model
 
@@ -139,6 +141,20 @@ def test_the_examples_that_optimize(url, script):
     Path("out/plan.csv").write_text("edited")
     assert "out/plan.csv" in example(url, *script, "buffers.csv", "out").stderr
     assert Path("out/plan.csv").read_text() == "edited"
+
+
+def test_the_weights_file_of_a_whole_process_arrives_by_every_way(command, url):
+    Path("heavy.onnx").write_bytes((model := heavy()).SerializeToString())
+    assert command(f"optimize heavy.onnx -o command --memory process --server {url}")[0] == 0
+    with Client(url) as client:
+        job = client.optimize("heavy.onnx", "client", memory="process")
+    assert job.cached
+    assert command(f"jobs download {job.id} -o download --server {url}")[0] == 0
+    ended = example(url, sys.executable, EXAMPLES / "optimize.py", "heavy.onnx", "example")
+    assert "Keep model.onnx.data beside" in ended.stdout, ended.stderr
+    for folder in map(Path, ("command", "client", "download", "example")):
+        assert (folder / "model.onnx.data").stat().st_size > model.ByteSize() // 2
+        assert_same_answers(model, folder / "model.onnx", FEEDS)
 
 
 @pytest.mark.usefixtures("command")

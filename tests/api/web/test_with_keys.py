@@ -106,7 +106,7 @@ def test_a_model_is_sized_optimized_and_repeated_as_code(page, service, key, tmp
     page.get_by_label("Memory budget").fill("1 GiB")
     page.get_by_label("Max overhead").fill("25")
     page.get_by_label("Time limit").fill("2.5")
-    page.get_by_label("Target").select_option("arena")
+    page.get_by_label("Memory to lower").select_option("arena")
     page.get_by_label("Freeze shapes").check()
     page.get_by_text("Advanced", exact=True).click()
     page.get_by_label("More options").fill(json.dumps({"dims": {DIMENSION: 4}, "cores": 1}))
@@ -115,6 +115,7 @@ def test_a_model_is_sized_optimized_and_repeated_as_code(page, service, key, tmp
 
     job = shown_job(page, service.api)
     asked = {"budget": 1 << 30, "max_overhead": "25%", "time_limit": 2.5, "target": "arena"}
+    asked |= {"memory": "activations"}
     asked |= {"freeze_shapes": True, "dims": {DIMENSION: 4}, "cores": 1}
     assert {name: job["options"][name] for name in asked} == asked
     assert len(uploads) == 1
@@ -198,6 +199,7 @@ def test_a_job_that_lacked_sizes_leads_back_to_the_form(page, service, key):
     page.get_by_label("x[1]").fill("128")
     expect(page.locator("#findings .figure")).to_have_text("2.00 KiB")
     expect(page.get_by_label("Memory budget")).to_have_value("50%")
+    expect(page.get_by_label("Memory to lower")).to_have_value("activations")
     assert json.loads(page.get_by_label("More options").input_value()) == {"seed": 7}
 
 

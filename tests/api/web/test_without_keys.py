@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from lowtide.contract.quantities import format_bytes
 from tests.api.web.using import (
     MARKUP,
     PHONE,
@@ -18,7 +19,9 @@ from tests.api.web.using import (
     visit,
 )
 from tests.browser import chromium, tab  # noqa: F401
+from tests.onnx_models import saved
 from tests.pipeline.graphs import branches
+from tests.pipeline.onnx.test_process import heavy
 from tests.service.running import embedded, serve
 
 pytestmark = pytest.mark.slow
@@ -47,6 +50,7 @@ def test_by_keyboard_alone_on_a_narrow_screen(page, service, tmp_path):
     expect(page.locator("#findings .figure")).to_have_text("257 KiB")
     expect(page.get_by_role("button", name="Remove")).to_be_focused()
     expect(page.get_by_label("Freeze shapes")).to_be_hidden()
+    expect(page.get_by_label("Memory to lower")).to_be_hidden()
     assert_fits(page)
 
     tab_to(page, page.get_by_label("Memory budget"))
@@ -62,12 +66,37 @@ def test_by_keyboard_alone_on_a_narrow_screen(page, service, tmp_path):
         page.keyboard.press("Enter")
     plan = service.api.get(shown_job(page, service.api)["artifacts"]["plan.json"])
     assert download.value.path().read_bytes() == plan.content
+    assert shown_job(page, service.api)["options"]["memory"] == "activations"
 
     page.go_back()
     expect(page.get_by_label("Memory budget")).to_have_value("50 %")
     visit(page, "History")
     expect(page.get_by_role("listitem").filter(has_text=graph.name)).to_contain_text("3.8x less")
     assert_fits(page)
+
+
+def test_a_model_is_optimized_for_its_whole_process(page, service, tmp_path):
+    page.get_by_label("Model file").set_input_files(saved(heavy(), tmp_path))
+    press(page, "Optimize")
+    expect_status(page, "Succeeded")
+    job = shown_job(page, service.api)
+    measured = job["result"]["measured"]
+    allowed = format_bytes(measured["after"]["private_bytes"] + measured["idle_bytes"])
+    expect(page.get_by_text(f"A container must allow {allowed}")).to_be_visible()
+    names = page.get_by_role("table", name="Free alternatives").locator("td:first-child")
+    expect(names).to_have_text([each["name"] for each in measured["free_alternatives"]])
+    expect(page.get_by_text("model.onnx.data must stay beside model.onnx")).to_be_visible()
+    expect(page.get_by_role("link", name="model.onnx.data")).to_be_visible()
+    assert_fits(page)
+
+    visit(page, "Change and run again")
+    expect(page.locator("#findings .figure")).to_be_visible()
+    expect(page.get_by_label("Memory to lower")).to_have_value("process")
+    expect(page.get_by_label("More options")).to_have_value("")
+    page.get_by_label("Memory to lower").select_option("Activations only")
+    press(page, "Optimize")
+    expect(page.get_by_text("Choose “The whole process”")).to_be_visible()
+    expect(page.get_by_text("must stay beside")).to_be_hidden()
 
 
 def test_a_running_job_shows_its_stages_and_can_be_canceled(page, service):

@@ -1,5 +1,6 @@
 """The page on an API alone, where jobs stay queued: the history, and a server's bad days."""
 
+import json
 import threading
 from contextlib import contextmanager
 
@@ -121,6 +122,27 @@ def test_files_that_cannot_be_taken_are_explained(page, api):
     expect(alert).to_contain_text("is empty")
     choose(page, "large.onnx", bytes(100 << 10))
     expect(alert).to_contain_text("1.00 KiB")
+
+
+def test_the_objective_gives_way_to_advanced_options(page, api):
+    page.goto(str(api.base_url))
+    page.get_by_text("Advanced", exact=True).click()
+    page.locator("#draft-code summary").click()
+    objective, code = page.get_by_label("Memory to lower"), page.get_by_role("figure", name="curl")
+    expect(objective).to_have_value("process")
+    for selected, advanced, sent, is_overruled in [
+        ("process", {}, {"memory": "process"}, False),
+        ("process", {"stages": 1}, {"memory": "process"}, False),
+        ("process", {"stages": 2}, {"stages": 2}, True),
+        ("process", {"target": "arena"}, {"target": "arena"}, True),
+        ("process", {"memory": "activations", "seed": 1}, {"seed": 1}, True),
+        ("arena", {"stages": 2}, {"target": "arena", "stages": 2}, False),
+        ("arena", {"memory": "process"}, {"memory": "process"}, True),
+    ]:
+        objective.select_option(selected)
+        page.get_by_label("More options").fill(json.dumps(advanced))
+        expect(code).to_contain_text(f"options={json.dumps(sent)}")
+        assert ("overrule" in page.locator("#objective-hint").text_content()) == is_overruled
 
 
 def test_it_works_under_a_proxys_prefix(page, api):

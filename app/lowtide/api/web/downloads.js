@@ -7,9 +7,10 @@ import { currentKey } from "./key.js";
 import { announce, showFault } from "./notices.js";
 import { bytes } from "./words.js";
 
+const [MODEL, WEIGHTS] = ["model.onnx", "model.onnx.data"];
 const PURPOSES = new Map([
-  ["model.onnx", "The model, ready to run"],
-  ["model.onnx.data", "Its weights. Keep them beside it"],
+  [MODEL, "The model"],
+  [WEIGHTS, "Its weights"],
   ["outputs.npz", "The outputs of the run"],
   ["report.html", "The report, in one file"],
   ["plan.json", "The schedule and the offsets"],
@@ -21,7 +22,20 @@ const KEEP_SECONDS = 60;
 export function downloadsView(job) {
   const names = new Set([...PURPOSES.keys(), ...Object.keys(job.artifacts)]);
   const rows = [...names].filter((name) => name in job.artifacts).map((name) => row(job, name));
-  return element("div.card", {}, element("h2", {}, "Files"), element("ul.downloads", {}, rows));
+  return element(
+    "div.card",
+    {},
+    element("h2", {}, "Files"),
+    WEIGHTS in job.artifacts && bothFilesNotice(),
+    element("ul.downloads", {}, rows),
+  );
+}
+
+/** A browser numbers a second download of one name, and the model would then read the first. */
+function bothFilesNotice() {
+  const rule = `${WEIGHTS} must stay beside ${MODEL}, under exactly that name.`;
+  const title = element("strong", {}, "The model is two files");
+  return element("div.notice", {}, title, element("p", {}, `Download both. ${rule}`));
 }
 
 function row(job, name) {

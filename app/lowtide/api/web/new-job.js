@@ -13,8 +13,10 @@ import { bytes, counted } from "./words.js";
 
 const EXAMPLE = {
   name: "attention.onnx",
-  options: { dims: { batch: 2, sequence: 1024 }, budget: "50%" },
+  options: { memory: "process", dims: { batch: 2, sequence: 1024 }, budget: "50%" },
 };
+// A guess by the file's name, which holds until a worker has read the file.
+const NO_MODEL = /\.(csv|json)(\.gz)?$/i;
 const TYPING_SECONDS = 0.8;
 // An inspection may be queued behind long jobs, and must not hold a submit up for as long.
 const MOST_DISCOVERY_SECONDS = 8;
@@ -67,7 +69,7 @@ async function tryExample() {
 
 function startOver(dims) {
   options.writeSizes(dims);
-  options.offerOptionsFor("onnx");
+  options.offerOptionsFor(NO_MODEL.test(graph.name) ? null : "onnx");
   fill(byId("refusal"));
   showFindings();
   discovery = inspectAgain();

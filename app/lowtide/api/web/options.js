@@ -10,8 +10,17 @@ const FIELDS = {
   budget: TEXT,
   max_overhead: { ...TEXT, read: (field) => TEXT.read(field).replace(/^[\d.]+$/, "$&%") },
   time_limit: { ...TEXT, read: (field) => field.value && field.valueAsNumber },
-  target: { ...TEXT, write: (field, value) => (field.value = value ?? defaults.target) },
   freeze_shapes: { read: (field) => field.checked, write: (field, on) => (field.checked = on) },
+};
+
+// The options `memory` and `target` are one choice here, since not every pair of them is valid.
+const OBJECTIVES = {
+  process: {
+    options: { memory: "process" },
+    about: "Weights, loading and activations in onnxruntime: what a container's limit is about.",
+  },
+  activations: { options: {}, about: "What a run takes in onnxruntime, on top of the weights." },
+  arena: { options: { target: "arena" }, about: "One block of memory, for a runtime of your own." },
 };
 
 const SIZE_FIELD = {
@@ -36,7 +45,21 @@ export function readOptions() {
     .filter(([name]) => !byId(name).matches(":disabled"))
     .map(([name, { read }]) => [name, read(byId(name))])
     .filter(([, value]) => value !== "");
-  return chosen({ ...Object.fromEntries(everyday), ...readSizing() });
+  const objective = byId("objective").matches(":enabled") && OBJECTIVES[readObjective()].options;
+  return chosen({ ...objective, ...Object.fromEntries(everyday), ...readSizing() });
+}
+
+/** The chosen one, unless the advanced options name another or rule it out. */
+function readObjective() {
+  const [selected, advanced] = [byId("objective").value, readAdvanced()];
+  if (advanced.memory === "process") return "process";
+  const { memory, target, stages } = { ...OBJECTIVES[selected].options, ...advanced };
+  return objectiveOf({ memory: stages > 1 ? "activations" : memory, target });
+}
+
+function objectiveOf({ memory, target }) {
+  if (target === "arena") return "arena";
+  return memory === "process" ? "process" : "activations";
 }
 
 /** The options that may bear on the graph's sizes: the dimensions, and the advanced ones. */
@@ -49,7 +72,8 @@ export function readSizing() {
 }
 
 export function writeOptions(options) {
-  const { dims = {}, ...rest } = chosen(options);
+  const { dims = {}, memory, target, ...rest } = chosen(options);
+  byId("objective").value = objectiveOf({ memory, target });
   for (const [name, { write }] of Object.entries(FIELDS)) write(byId(name), rest[name]);
   const advanced = Object.entries(rest).filter(([name]) => !(name in FIELDS));
   const text = advanced.length ? JSON.stringify(Object.fromEntries(advanced), null, 2) : "";
@@ -80,7 +104,9 @@ export function isSizingValid() {
 }
 
 export function offerOptionsFor(kind) {
-  byId("onnx-options").hidden = byId("onnx-options").disabled = kind !== "onnx";
+  for (const fields of document.querySelectorAll(".for-onnx")) {
+    fields.hidden = fields.disabled = kind !== "onnx";
+  }
 }
 
 /** What an empty field means depends on the other fields. */
@@ -89,6 +115,13 @@ export function adaptFields() {
   for (const field of sizeFields.values()) field.required = !(dims || shapes || constants);
   byId("time_limit").placeholder = defaults.time_limit;
   byId("max_overhead").placeholder = byId("budget").value.trim() ? "No limit" : "10%";
+  byId("objective-hint").textContent = objectiveHint(byId("objective"), readObjective());
+}
+
+function objectiveHint(field, objective) {
+  if (objective === field.value) return OBJECTIVES[objective].about;
+  const { text } = field.querySelector(`[value="${objective}"]`);
+  return `The options under Advanced overrule this. The job will lower ${text.toLowerCase()}.`;
 }
 
 /** Text that is no JSON object counts as empty, and marks its field as invalid. */

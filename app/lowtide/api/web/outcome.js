@@ -4,6 +4,9 @@ import { element } from "./dom.js";
 import { warningNotices } from "./notices.js";
 import { bytes, capitalized, change, duration } from "./words.js";
 
+// A free alternative that takes no more than this is as good, here as in the report.
+const CLEARLY_MORE = 1.1;
+
 /** One line, or none for a job that has no such result. */
 export function headline(job) {
   if (!job.result?.planned) return "";
@@ -21,6 +24,8 @@ export function outcomeView(job) {
     element("strong.figure", {}, capitalized(change(before, after))),
     element("div.bars", {}, bar("Before", before, most), bar("After", after, most)),
     element("ul.verdicts", {}, verdicts(job.result)),
+    containerView(job.result),
+    freeAlternativesView(job.result),
     warningNotices(job.result.warnings),
   );
 }
@@ -51,6 +56,46 @@ function bar(moment, size, most) {
     element("span.hint", {}, moment),
     element("span", {}, filled),
     element("span", {}, bytes(size)),
+  );
+}
+
+/** A result from an older version has neither figure. */
+function containerView({ measured, estimated_process_bytes: estimated }) {
+  const [own, idle] = [measured?.after.private_bytes, measured?.idle_bytes];
+  if (!(own && idle)) return null;
+  const parts = `${bytes(own)} of private memory, and ${bytes(idle)} for the idle runtime.`;
+  const prospect = () =>
+    `Most of it is weights. Choose “The whole process” to take the ${bytes(own)} to about ` +
+    `${bytes(estimated)}.`;
+  return element(
+    "div.aside",
+    {},
+    element("strong", {}, `A container must allow ${bytes(own + idle)}`),
+    element("span.hint", {}, parts),
+    typeof estimated === "number" && element("p.notice", {}, prospect()),
+  );
+}
+
+function freeAlternativesView({ measured }) {
+  const alternatives = measured?.free_alternatives ?? [];
+  if (!alternatives.length) return null;
+  const row = (cell, texts) => element("tr", {}, texts.map((text) => element(cell, {}, text)));
+  const rows = alternatives.map(({ name, private_bytes, latency_seconds }) =>
+    row("td", [name, bytes(private_bytes), duration(latency_seconds)]),
+  );
+  const [best] = [...alternatives].sort((a, b) => a.private_bytes - b.private_bytes);
+  const isAsGood = best.private_bytes <= CLEARLY_MORE * measured.after.private_bytes;
+  return element(
+    "div.aside",
+    {},
+    element(
+      "table",
+      {},
+      element("caption", {}, "Free alternatives"),
+      row("th", ["The original with", "Memory", "Latency"]),
+      rows,
+    ),
+    isAsGood && element("p.notice", {}, `The original with ${best.name} is as good.`),
   );
 }
 
