@@ -82,6 +82,16 @@ def test_a_dynamic_quantization_keeps_or_repeats_its_product(repeats, opset, tmp
     assert kernels["MatMulIntegerToFloat"] + kernels["DynamicQuantizeMatMul"] == 2 + repeats
 
 
+@pytest.mark.parametrize("opset", [11, 19])
+def test_a_dynamic_quantization_in_blocks_needs_no_second_pass(opset, tmp_path):
+    def block(draft, x):
+        return draft.Add(graphs.dynamic_feed_forward(draft, x), graphs.static_attention(draft, x))
+
+    chunking = Chunking(Policy(400, 200), True, in_blocks=True)
+    kernels = assert_exact_in_loops(block, _TOKENS, chunking, tmp_path, opset)
+    assert (kernels["Gelu"], kernels["MatMulIntegerToFloat"]) == (4, 5)
+
+
 def test_dynamic_convolutions_are_split_exactly(tmp_path):
     chunking = Chunking(Policy(8000, 8000, repeats_products=True), True)
     kernels = assert_exact_in_loops(graphs.dynamic_convolutions, _IMAGE, chunking, tmp_path)

@@ -8,7 +8,7 @@ a counted effort, so a busy machine finds the same candidates as an idle one.
 import math
 from collections.abc import Callable, Hashable, Iterator, Set
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from lowtide.graph.onnx.files import OnnxModel
 from lowtide.graph.onnx.operators import is_view
@@ -59,6 +59,8 @@ _NEGLIGIBLE_SHARE = 1 / 1024
 class Chunking:
     policy: Policy
     is_prepared: bool
+    in_blocks: bool = False
+    """It is prepared with its dynamic quantizations in blocks of columns."""
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,14 @@ class _Variant:
     """The model as it was given, or as it was prepared. Each has its own policies."""
 
     def __init__(
-        self, model: OnnxModel, sizes: Sizes, solved: PlanningMemo, is_prepared: bool
+        self,
+        model: OnnxModel,
+        sizes: Sizes,
+        solved: PlanningMemo,
+        is_prepared: bool,
+        in_blocks: bool = False,
     ) -> None:
-        self.is_prepared = is_prepared
+        self.chunking = partial(Chunking, is_prepared=is_prepared, in_blocks=in_blocks)
         self._model, self._scope, self._solved = model, Scope.of(model, sizes), solved
         self._estimator = Estimator(model, self._scope, solved)
         has_ranks = all(tensor.has_proven_rank for tensor in sizes.tensors.values())
@@ -170,13 +177,15 @@ class Chunker:
                 cost.work <= (1 + max(_MOST_OVERHEAD, max_overhead if is_wanted else 0)) * own.work
             )
 
-        for variant, each in _search([*filter(None, (self._plain, self._prepared))], own, tightens):
+        variants = [*filter(None, (self._plain, self._in_blocks, self._prepared))]
+        most_effort = _MOST_EFFORT * (2 if self._in_blocks else 1)
+        for variant, each in _search(variants, own, tightens):
             cost = replace(each.cost, loops=len(each.loops))
             if each.loops and (
                 cost.peak_bytes < own.peak_bytes or cost.inner_bytes < own.inner_bytes
             ):
-                found.setdefault(cost, Chunking(each.policy, variant.is_prepared))
-            is_spent = self._solved.effort > _MOST_EFFORT * (1 if found else _PATIENCE)
+                found.setdefault(cost, variant.chunking(each.policy))
+            is_spent = self._solved.effort > most_effort * (1 if found else _PATIENCE)
             if is_spent or deadline.moved(0 if found else _GRACE_SECONDS).has_passed:
                 break
         return {
@@ -184,8 +193,13 @@ class Chunker:
         }
 
     def rewrite(self, chunking: Chunking) -> Rewrite:
-        variant = (self._prepared if chunking.is_prepared else None) or self._plain
-        return variant.rewrite(chunking.policy)
+        variant = self._in_blocks if chunking.in_blocks else chunking.is_prepared and self._prepared
+        return (variant or self._plain).rewrite(chunking.policy)
+
+    @cached_property
+    def _in_blocks(self) -> _Variant | None:
+        form = prepared(self._model, self._sizes, in_blocks=True)
+        return form and _Variant(*form, self._solved, is_prepared=True, in_blocks=True)
 
     @cached_property
     def _prepared(self) -> _Variant | None:

@@ -78,6 +78,7 @@ class Planner:
         self._scope, self._solved = scope, solved
         self._virtual_nodes = cache(partial(virtual_nodes, scope))
         self._widest_behind = cache(partial(widest_behind, scope))
+        self._blocks = _blocks(scope)
         self._cones_under: dict[frozenset[ir.Node], dict[ir.Node, Cone]] = {}
         self._sites: dict[Hashable, _Site] = {}
         self._widest_bytes = max(map(scope.footprint_bytes, scope.nodes), default=0)
@@ -87,6 +88,7 @@ class Planner:
         if self._widest_bytes <= policy.chunk_bytes:
             return []
         virtual = self._virtual_nodes(policy.keep_bytes, policy.bridging)
+        virtual -= self._blocks
         if not policy.repeats_products:
             virtual -= _products_before_ranges(self._scope, virtual)
         while (cover := self._cover(policy, virtual)) is not None:
@@ -219,6 +221,16 @@ def _with_bridges(scope: Scope, large: Set[ir.Node], bridging: float) -> set[ir.
             if between <= bridging * recompute_work[node]:
                 bridged_to = max(bridged_to, join)
     return virtual
+
+
+def _blocks(scope: Scope) -> set[ir.Node]:
+    """The nodes that make the blocks of a quantization, which are pieces already."""
+
+    def sources(node: ir.Node) -> tuple[ir.Node, ...]:
+        is_start = node.op_type in ("DynamicQuantizeLinear", "MatMulInteger")
+        return () if is_start else scope.sources[node]
+
+    return set(reachable(first_passes(scope.nodes, in_blocks=True), sources)) - scope.inseparable
 
 
 def _products_before_ranges(scope: Scope, virtual: Set[ir.Node]) -> set[ir.Node]:

@@ -21,7 +21,12 @@ from lowtide.passes.chunk.decompositions import (
     decompose_norm,
     decompose_projected_attention,
 )
-from lowtide.passes.chunk.quantization import decompose_dynamic_quantization, range_axis
+from lowtide.passes.chunk.quantization import (
+    decompose_dynamic_quantization,
+    made_by_columns,
+    quantize_in_blocks,
+    range_axis,
+)
 from lowtide.passes.chunk.rules.op import Blocked, Op, require
 from lowtide.passes.chunk.scope import reads_shape
 from lowtide.passes.chunk.sizes import Shape, Sizes, Tensor
@@ -38,18 +43,22 @@ class _Pattern:
     """Changes nothing, and raises Blocked for most nodes that `write` would refuse."""
 
 
-def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
+def prepared(
+    model: OnnxModel, sizes: Sizes, *, in_blocks: bool = False
+) -> tuple[OnnxModel, Sizes] | None:
     """A clone with the same interface and function. None if no pattern applies.
 
-    These rewrites are not guarded, so they see only the shapes that are proven.
+    These rewrites are not guarded, so they see only the shapes that are proven. With `in_blocks`,
+    a dynamic quantization takes that other form, and at least one must.
     """
-    if not any(_matches(model, sizes)):
+    if not any(_matches(model, sizes, _IN_BLOCKS if in_blocks else _PATTERNS)):
         return None
     model, sample = clone_model(model), (sizes.inputs, sizes.traced)
     sizes = Sizes.of(model.ir, *sample, speculates=False) if sizes.has_guards else sizes.copy()
     graph, opset = model.ir.graph, opset_of(model)
     names, changed = FreshNames(graph), False
-    for node, pattern in _matches(model, sizes):
+    patterns = {**_PATTERNS, "": _PATTERNS[""] | _IN_BLOCKS[""]} if in_blocks else _PATTERNS
+    for node, pattern in _matches(model, sizes, patterns):
         with suppress(Blocked, Undecided):
             build, op = SizedBuilder(names, opset, sizes), Op(node, sizes, opset)
             results = pattern.write(build, op)
@@ -60,12 +69,14 @@ def prepared(model: OnnxModel, sizes: Sizes) -> tuple[OnnxModel, Sizes] | None:
     return (model, Sizes.of(model.ir, *sample)) if changed else None
 
 
-def _matches(model: OnnxModel, sizes: Sizes) -> Iterator[tuple[ir.Node, _Pattern]]:
+def _matches(
+    model: OnnxModel, sizes: Sizes, patterns: Mapping[str, Mapping[str, _Pattern]]
+) -> Iterator[tuple[ir.Node, _Pattern]]:
     """The nodes that a pattern may apply to. The caller may rewrite each as it comes."""
     made_bytes = {node: sum(map(sizes.activation_bytes, node.outputs)) for node in model.ir.graph}
     largest_bytes, opset = max(made_bytes.values(), default=0), opset_of(model)
     for node, size_bytes in made_bytes.items():
-        pattern = _PATTERNS.get(node.domain, {}).get(node.op_type)
+        pattern = patterns.get(node.domain, {}).get(node.op_type)
         if pattern and size_bytes > pattern.least_share * largest_bytes:
             with suppress(Blocked, Undecided):
                 pattern.match(Op(node, sizes, opset))
@@ -177,3 +188,4 @@ _CONTRIB_PATTERNS = {
     "MultiHeadAttention": _Pattern(decompose_multi_head_attention),
 }
 _PATTERNS = {"": _STANDARD_PATTERNS, MICROSOFT: _CONTRIB_PATTERNS}
+_IN_BLOCKS = {"": {"DynamicQuantizeLinear": _Pattern(quantize_in_blocks, match=made_by_columns)}}
