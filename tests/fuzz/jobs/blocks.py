@@ -129,9 +129,12 @@ def _broadcast(d, x):
 @_among(_TOKENS)
 def _dynamically_quantized(d, x):
     """Its input is untouched, since a last bit could move a value by a whole step."""
-    integers, scale, zero = d.DynamicQuantizeLinear(d.Tile(d.x("n", "h", 8), [1, 1, 8]), outputs=3)
-    product = d.MatMulInteger(integers, d.random.integers(-9, 9, (64, 8), np.int8), zero)
-    return d.Add(x, d.Mul(d.Cast(product, to=_FLOAT), d.Mul(scale, 0.03)))
+    y = d.x("n", "h", 8)
+    for shape in ((8, 64), (64, 8)):
+        integers, scale, zero = d.DynamicQuantizeLinear(y, outputs=3)
+        product = d.MatMulInteger(integers, d.random.integers(-9, 9, shape, np.int8), zero)
+        y = d.Relu(d.Mul(d.Cast(product, to=_FLOAT), d.Mul(scale, 0.03)))
+    return d.Add(x, y)
 
 
 @_among(_IMAGES)

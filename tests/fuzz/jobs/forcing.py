@@ -122,8 +122,10 @@ class _Picker:
                 bridging=random.choice([2, math.inf]),
                 most_halo=random.choice([0.3, 9]),
                 slides=random.random() < 0.7,
+                repeats_products=attempt % 2 == 0,
             )
-            chunked = Chunk().apply(self.program, Chunking(policy, random.random() < 0.5)).program
+            form = random.random()
+            chunked = Chunk().apply(self.program, Chunking(policy, form < 0.5, form < 0.2)).program
             if loops := chunked.loops.outline:
                 slides = any(WITH_SLIDING_WINDOW in loop.along for loop in loops)
                 self._take(chunked, "chunk", nested=any(it.depth for it in loops), slides=slides)
