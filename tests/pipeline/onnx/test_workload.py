@@ -6,10 +6,12 @@ import pytest
 
 import lowtide
 from lowtide.contract.options import Options
+from lowtide.graph.onnx.samples import generate_sample
 from lowtide.graph.onnx.sizes import resolve_sizes
 from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.workload import workload_for
 from lowtide.report.figures import ceiling_note
+from lowtide.runtime.ort.loader import Loader
 from tests.graph.dynamic_models import fused_decoder, plain_decoder, strided_network
 from tests.graph.textual import parse, run, write
 
@@ -19,7 +21,9 @@ def workload(model, **dims):
     options = Options(dims=dims)
     reference = Reference(model, resolve_sizes(model, options, None), unfrozen=model)
     found = workload_for(reference, options)
-    for feeds in {id(each): each for each in (*found.stream, found.small) if each}.values():
+    for feeds in {
+        id(each): each for each in (*found.stream, *found.steps, found.small) if each
+    }.values():
         run(model, feeds)
     return found
 
@@ -68,13 +72,25 @@ def test_a_small_request(tmp_path, shape, dims, small):
 
 @pytest.mark.parametrize("make", [plain_decoder, fused_decoder])
 @pytest.mark.parametrize(
-    ("past", "totals"), [({}, [20, 21, 22, 23]), ({"past": "0..40"}, [20, 21, 31, 40, 41])]
+    ("past", "totals"), [({}, [21, 22, 23]), ({"past": "0..40"}, [20, 21, 31, 40, 41])]
 )
 def test_a_decoder_has_a_prefill_and_then_steps(tmp_path, make, past, totals):
     found = workload(make(tmp_path), batch=2, sequence=20, **past)
-    lengths = (feeds["attention_mask"].shape[1] for feeds in found.stream)
+    lengths = (feeds["attention_mask"].shape[1] for feeds in (*found.stream, *found.steps))
+    assert bool(found.steps) == bool(found.fed_back) == (not past)
     assert [length for length, _ in groupby(lengths)] == totals
     assert next(iter(found.small.values())).shape[:2] == (1, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [plain_decoder, fused_decoder])
+def test_decoding_steps_are_fed_the_cache_that_the_model_returns(tmp_path, make):
+    model = make(tmp_path)
+    found = workload(model, batch=2, sequence=20)
+    sizes = resolve_sizes(model, Options(dims={"batch": 2, "sequence": 20}), None)
+    with Loader(tmp_path).open(model, generate_sample(model, sizes, seed=0)) as session:
+        assert session.measure(found)[0].run_bytes > 0
+    assert len(set(found.fed_back.values())) == len(found.fed_back) > 0
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import dropwhile, takewhile
 
 from lowtide.contract.options import Options
 from lowtide.contract.results import Ceiling
@@ -25,7 +26,8 @@ from lowtide.graph.onnx.input_roles import Role, input_roles
 from lowtide.graph.onnx.samples import refitted
 from lowtide.graph.onnx.shapes import infer_shapes, unresolved
 from lowtide.graph.onnx.sizes import InputRanges, is_dynamic, resolve_ranges
-from lowtide.graph.onnx.tensor_info import Feeds
+from lowtide.graph.onnx.structure import name_of
+from lowtide.graph.onnx.tensor_info import Feeds, TensorInfo
 from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.verify.runners import in_onnxruntime
 from lowtide.runtime.ort.failures import RunFailed
@@ -59,30 +61,63 @@ def workload_for(reference: Reference, options: Options) -> Workload:
     shapes = {name: info.shape for name, info in reference.inputs.items()}
     ranges = resolve_ranges(reference.model, options.dim_ranges, shapes)
     maker = _Maker(reference, sample, ranges)
-    requests = filter(None, map(maker.first, _stream(ranges)))
-    stream = [feeds for feeds in requests for _ in range(1 if feeds is sample else 2)]
+    requests = list(filter(None, map(maker.first, _stream(ranges))))
+    steps, fed_back = _steps(reference, ranges, sample, requests)
+    decoded = set(map(id, [sample, *steps] if steps else ()))
+    others = (feeds for feeds in requests if id(feeds) not in decoded)
+    stream = [feeds for feeds in others for _ in range(1 if feeds is sample else 2)]
     small = maker.first(each for each in _small(ranges) if each != ranges.top)
-    return Workload(stream, small, _HEADROOM if options.ranges else 0.0)
+    return Workload(stream, small, _HEADROOM if options.ranges else 0.0, steps, fed_back)
+
+
+def _steps(
+    reference: Reference, ranges: InputRanges, sample: Feeds, requests: list[Feeds]
+) -> tuple[list[Feeds], dict[str, str]]:
+    """The requests that continue the sample, and the output that each of their caches comes from.
+
+    That is the next output that grows as the cache does. Its contents don't matter to memory.
+    """
+    later = list(dropwhile(lambda feeds: feeds is not sample, requests))[1 : 1 + _DECODING_STEPS]
+    past = _decoding_dimensions(ranges)[1]
+    if not (ranges.decoder and past) or ranges.ranges[past].varies or len(later) < _DECODING_STEPS:
+        return [], {}
+    model, inputs = reference.model.ir, reference.inputs
+    stepped = {n: TensorInfo(inputs[n].dtype, later[0][n].shape) for n in inputs if n in later[0]}
+    envs = reference.env, infer_shapes(model, {**inputs, **stepped})
+    grown = {
+        name_of(value): [(env[value].dtype, env[value].shape) for env in envs if value in env]
+        for value in model.graph.outputs
+    }
+    fed_back = {}
+    for name in filter(stepped.__contains__, ranges.decoder.caches):
+        if stepped[name].shape != inputs[name].shape:
+            wanted = [(inputs[name].dtype, feeds[name].shape) for feeds in later[:2]]
+            if (output := next((each for each in grown if grown[each] == wanted), None)) is None:
+                return [], {}
+            fed_back[name] = output
+            del grown[output]
+    return (later, fed_back) if fed_back else ([], {})
 
 
 def ceiling_of(workload: Workload, options: Options) -> Ceiling | None:
     if not options.ranges:
         return None
-    return Ceiling(ranges=options.ranges, requests=len(workload.stream), headroom=workload.headroom)
+    requests = len(workload.stream) + len(workload.steps)
+    return Ceiling(ranges=options.ranges, requests=requests, headroom=workload.headroom)
 
 
 def without_refused(workload: Workload, loader: Loader, model: OnnxModel) -> Workload:
     """Inference does not know all that a model refuses, so this asks onnxruntime."""
-    requests = [*workload.stream, *filter(None, [workload.small])]
+    requests = [*workload.stream, *workload.steps, *filter(None, [workload.small])]
     distinct = {id(feeds): feeds for feeds in requests}
     answers = in_onnxruntime(loader, model)(distinct.values())
     refused = {key for key, it in zip(distinct, answers, strict=True) if isinstance(it, RunFailed)}
     if not refused:
         return workload
     stream = [feeds for feeds in workload.stream if id(feeds) not in refused]
-    return replace(
-        workload, stream=stream, small=None if id(workload.small) in refused else workload.small
-    )
+    steps = list(takewhile(lambda feeds: id(feeds) not in refused, workload.steps))
+    small = None if id(workload.small) in refused else workload.small
+    return replace(workload, stream=stream, small=small, steps=steps)
 
 
 @dataclass(frozen=True)

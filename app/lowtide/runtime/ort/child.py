@@ -70,10 +70,11 @@ class Host:
         options.enable_mem_pattern = has_pattern
         session = onnxruntime.InferenceSession(model, options, CPU, enable_fallback=False)
         self._exchange = Exchange(session)
+        self._output_names = [each.name for each in session.get_outputs()]
         inputs = (*session.get_inputs(), *session.get_overridable_initializers())
         return {
             "input_names": [each.name for each in inputs],
-            "output_names": [each.name for each in session.get_outputs()],
+            "output_names": self._output_names,
             "output_types": [each.type for each in session.get_outputs()],
         }
 
@@ -85,6 +86,18 @@ class Host:
 
     def serve(self, feeds: Any) -> meters.Peak:
         return self._peak_during(lambda: self.run(feeds))
+
+    def decode(self, requests: list[Any], fed_back: dict[str, str]) -> meters.Peak:
+        """Each request but the first takes these inputs from the outputs of the one before."""
+
+        def run_all() -> None:
+            cache: dict[str, Any] = {}
+            for feeds in requests:
+                outputs = dict(zip(self._output_names, self.run(feeds | cache), strict=True))
+                cache = {name: outputs[output] for name, output in fed_back.items()}
+                del outputs
+
+        return self._peak_during(run_all)
 
     def measure(self, feeds: Any) -> tuple[meters.Peak, meters.Lap, list[Any]]:
         """The memory of the first runs, the time of a warm one, and its outputs."""

@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -44,6 +44,13 @@ class Workload:
     """A request that is only timed."""
     headroom: float = 0.0
     """The share of its activations that is added to each peak, to allow for other streams."""
+    steps: Sequence[Feeds] = ()
+    """A decoder's requests that follow the sample one by one. With any, inputs count too."""
+    fed_back: Mapping[str, str] = field(default_factory=dict)
+    """The inputs of a step, each with the output of the last request that it is.
+
+    Such an output lies in the arena, so the next step needs room for a second cache beside it.
+    """
 
 
 SAMPLE_ALONE = Workload()
@@ -136,10 +143,15 @@ class Session:
             raise RuntimeError("A footprint needs a session that has not run yet.")
         load_peak, loaded = self._ask("mark")
         peaks = [Peak(*self._ask("serve", feeds=each)) for each in workload.stream]
+        if workload.steps:
+            fed_back = dict(workload.fed_back)
+            steps = [{n: a for n, a in it.items() if n not in fed_back} for it in workload.steps]
+            peak = self._ask("decode", requests=[self._sample, *steps], fed_back=fed_back)
+            peaks.append(Peak(*peak))
         peak, lap, outputs = self._ask("measure", feeds=self._sample)
         peaks.append(Peak(*peak))
         small = workload.small and Lap(*self._ask("measure", feeds=workload.small)[1])
-        uncounted_bytes = 0 if workload.stream else fed_bytes(self._sample)
+        uncounted_bytes = 0 if workload.stream or workload.steps else fed_bytes(self._sample)
         spare_bytes = int(workload.headroom * max(0, *(each.used_bytes - loaded for each in peaks)))
         peaks = [Peak(*(size_bytes + spare_bytes for size_bytes in each)) for each in peaks]
         run_peak = max(each.used_bytes for each in peaks)

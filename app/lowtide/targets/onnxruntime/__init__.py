@@ -76,6 +76,7 @@ class OnnxRuntime(Target[OnnxProgram]):
         self._reference, self._footprint = OnnxProgram(sized=reference), footprint
         self._profiler, self._latency = profiler, latency
         self._stream = _typical_sizes(workload.stream, reference.inputs)
+        self._steps = [_sizes_of(feeds, reference.inputs) for feeds in workload.steps]
         self._headroom = workload.headroom
         self._input_bytes = sum(info.nbytes for info in reference.inputs.values())
         self._graphs: dict[object, list[Graph]] = {}
@@ -137,16 +138,17 @@ class OnnxRuntime(Target[OnnxProgram]):
         return self._run_bytes(graph, stream) + max(grown_bytes, 0) + input_bytes
 
     def _run_bytes(self, graph: Graph, stream: Sequence[Graph]) -> int:
-        return int((1 + self._headroom) * resident_bytes(graph, stream))
+        others, steps = stream[: len(self._stream)], stream[len(self._stream) :]
+        return int((1 + self._headroom) * resident_bytes(graph, others, steps))
 
     def _optimized(self, program: OnnxProgram) -> list[Graph]:
-        """At the sample's sizes, and then at the stream's."""
+        """At the sample's sizes, and then at the stream's and the decoding steps'."""
         if program.code not in self._graphs:
             sized, stored = program.sized, stored_names(program.shipped.ir)
             optimized = self._profiler.optimized(program.shipped, declare_values)
             self._graphs[program.code] = [
                 read_optimized(optimized, sized.model.ir, inputs, sized.traced, stored)
-                for inputs in (sized.inputs, *self._stream)
+                for inputs in (sized.inputs, *self._stream, *self._steps)
             ]
         return self._graphs[program.code]
 
@@ -193,24 +195,22 @@ def _with_weights(program: OnnxProgram, overhead: float) -> float:
     return overhead + program.weights.overhead if program.weights else overhead
 
 
+def _sizes_of(feeds: Feeds, inputs: Mapping[str, TensorInfo]) -> Sizes:
+    return {
+        name: TensorInfo(info.dtype, feeds[name].shape if name in feeds else info.shape)
+        for name, info in inputs.items()
+    }
+
+
 def _typical_sizes(stream: Sequence[Feeds], inputs: Mapping[str, TensorInfo]) -> list[Sizes]:
     """A few of the stream's sizes, in its order. Each costs an estimate as much as the sample's.
 
     The largest add the regions that count. The first input tells, as a cache would mislead.
     """
-    shapes = dict.fromkeys(
-        tuple(feeds[name].shape if name in feeds else info.shape for name, info in inputs.items())
-        for feeds in stream
-    )
-    largest = sorted(shapes, key=lambda each: math.prod(each[0]))[-_MOST_STREAM_SIZES:]
-    return [
-        {
-            name: TensorInfo(inputs[name].dtype, shape)
-            for name, shape in zip(inputs, each, strict=True)
-        }
-        for each in shapes
-        if each in largest
-    ]
+    sizes = (_sizes_of(feeds, inputs) for feeds in stream)
+    by_shapes = {tuple(info.shape for info in each.values()): each for each in sizes}
+    largest = sorted(by_shapes, key=lambda shapes: math.prod(shapes[0]))[-_MOST_STREAM_SIZES:]
+    return [each for shapes, each in by_shapes.items() if shapes in largest]
 
 
 class Unmeasured(Peak):

@@ -16,7 +16,7 @@ decides which that is. Where it matters, two processes that load the same file d
 
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -47,14 +47,20 @@ _BYTES_PER_HANDLE_BYTE = 32
 """A region comes with a table of 8 bytes for each 256 of its own, which is written at once."""
 
 
-def resident_bytes(graph: Graph, stream: Iterable[Graph] = ()) -> int:
-    """What three runs add to a process that has loaded the graph, after two at each other size."""
+def resident_bytes(graph: Graph, stream: Iterable[Graph] = (), steps: Sequence[Graph] = ()) -> int:
+    """What three runs add to a process that has loaded the graph, after two at each other size.
+
+    In between come a decoder's `steps`, each while the outputs of the run before are still held.
+    """
     arena = _Arena()
     for size_bytes in graph.arena_weight_bytes:
         arena.write(size_bytes)
     before_bytes, executor = arena.written_bytes, _Executor(arena)
-    for each in (*(twice for other in stream for twice in (other, other)), *[graph] * _RUNS):
+    for each in (twice for other in stream for twice in (other, other)):
         executor.run(each.main)
+    executor.decode([each.main for each in (graph, *steps)] if steps else ())
+    for _ in range(_RUNS):
+        executor.run(graph.main)
     overhead_bytes = _KERNEL_CODE_BYTES + graph.node_count * _RUN_NODE_BYTES
     return arena.written_bytes - before_bytes + overhead_bytes
 
@@ -158,6 +164,23 @@ class _Executor:
 
     def run(self, schedule: Schedule, on_output: Callable[[], None] | None = None) -> None:
         """A body writes its outputs straight into those of its node, which `on_output` makes."""
+        self._free(self._outputs_of(schedule, on_output))
+
+    def decode(self, schedules: Iterable[Schedule]) -> None:
+        present: list[int] = []
+        for schedule in schedules:
+            past, present = present, self._outputs_of(schedule)
+            self._free(past)
+        self._free(present)
+
+    def _free(self, addresses: Iterable[int]) -> None:
+        for address in addresses:
+            self._arena.free(address)
+
+    def _outputs_of(
+        self, schedule: Schedule, on_output: Callable[[], None] | None = None
+    ) -> list[int]:
+        """Runs the schedule, and gives the addresses of the outputs, which the caller frees."""
         arena, steps = self._arena, self._plan(schedule)
         pattern = self._patterns.get(schedule.pattern_key, {})
         block = arena.allocate(max((end for _, end in pattern.values()), default=0))
@@ -177,10 +200,11 @@ class _Executor:
             self._execute(step, allocate)
             for buffer in step.frees:
                 arena.free(held.pop(buffer, 0))
-        for address in (block, *held.values()):
-            arena.free(address)
+        outputs = [held.pop(buffer) for buffer in list(held) if buffer in schedule.outputs]
+        self._free((block, *held.values()))
         if schedule.pattern_key is not None and not pattern:
             self._patterns[schedule.pattern_key] = _memory_pattern(schedule, steps)
+        return outputs
 
     def _execute(self, step: _Step, allocate: Callable[[Iterable[Tensor]], None]) -> None:
         """Outputs of unknown size are allocated only when a body comes to make them."""
@@ -191,8 +215,7 @@ class _Executor:
         for body in kernel.trips:
             self.run(body, lambda: allocate(outputs))
         allocate(outputs)
-        for address in scratch:
-            self._arena.free(address)
+        self._free(scratch)
 
 
 class _Arena:
