@@ -4,7 +4,7 @@ The job still reads the file, sizes it, cuts it and saves it. It measures and ve
 """
 
 import math
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -198,6 +198,9 @@ class _InProcess:
             return getattr(self._host, request)(**arguments)
         except Exception as error:  # onnxruntime's exceptions share no narrower base.
             raise reported(type(error).__name__, str(error)) from None
+
+    def private_peak(self):
+        return nullcontext(lambda: 0)
 
     def close(self):
         pass
