@@ -111,9 +111,9 @@ class Ceiling(Record):
 
     ranges: list[str] = Field(description="As in `batch=1..32`.")
     requests: int = Field(description="In the mixed stream that was measured.")
-    headroom: float = Field(
-        description="The share of that stream's activation memory that each figure has on top, "
-        "for requests in other orders."
+    headroom_bytes: int = Field(
+        description="What the figures of `after` have on top of that stream's peak, for other "
+        "streams."
     )
 
 

@@ -81,7 +81,7 @@ def ceiling_note(result: Result) -> str | None:
     return (
         f"That is a ceiling over {listing(ceiling.ranges)}, inputs and outputs included: the peak "
         f"of {counted(ceiling.requests, 'mixed request')} and then the largest, with "
-        f"{ceiling.headroom:.0%} of the activations on top for requests in other orders."
+        f"{format_bytes(ceiling.headroom_bytes)} on top for other streams."
     )
 
 

@@ -67,7 +67,7 @@ def test_requests_are_rounded_to_what_the_model_takes(tmp_path):
 def test_a_small_request(tmp_path, shape, dims, small):
     found = workload(negation(tmp_path, shape), **dims)
     assert (found.small and found.small["x"].shape) == small
-    assert bool(found.stream) == bool(found.headroom) == (".." in str(dims))
+    assert bool(found.stream) == bool(found.headroom_bytes(1 << 30)) == (".." in str(dims))
 
 
 @pytest.mark.parametrize("make", [plain_decoder, fused_decoder])
@@ -104,4 +104,5 @@ def test_a_job_reports_a_ceiling_and_leaves_out_what_only_a_run_refuses(tmp_path
     ceiling = result.measured.ceiling
     assert ceiling.ranges == ["n=1..2", "m=1..512"]
     assert 0 < ceiling.requests < 12
+    assert ceiling.headroom_bytes < result.measured.after.activation_bytes
     assert "a ceiling over n=1..2 and m=1..512" in ceiling_note(result)

@@ -111,7 +111,7 @@ def deliver(job: Job, baseline: Baseline, target: Target[Any], program: OnnxProg
         runtime_version=runtime_version(),
         threads=job.threads,
         idle_bytes=before.idle_bytes,
-        ceiling=ceiling_of(baseline.workload, job.options),
+        ceiling=ceiling_of(after, baseline.workload, job.options),
     )
     if not isinstance(target, OnnxRuntime):
         return Delivery(model, target.estimate(program), checks, measured, tuple(warnings))

@@ -32,7 +32,7 @@ from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.onnx.verify.runners import in_onnxruntime
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.runtime.ort.loader import Loader
-from lowtide.runtime.ort.session import Workload
+from lowtide.runtime.ort.session import Footprint, Workload
 
 _Request = Iterable[Point]
 """Alternatives, of which the first that the model takes is sent."""
@@ -41,9 +41,6 @@ _RISING_SHARES = (0.03, 0.07, 0.14, 0.29, 0.57, 0.81)
 _FALLING_SHARES = (0.37, 0.1)
 _MOST_SHARE = 2.5
 """Of the top's work, for all of a stream's shapes together."""
-
-_HEADROOM = 0.1
-"""Requests in another order leave the arena other regions, and write to other pages of them."""
 
 _DECODING_STEPS = 3
 _SMALL_LENGTH = 12
@@ -67,7 +64,9 @@ def workload_for(reference: Reference, options: Options) -> Workload:
     others = (feeds for feeds in requests if id(feeds) not in decoded)
     stream = [feeds for feeds in others for _ in range(1 if feeds is sample else 2)]
     small = maker.first(each for each in _small(ranges) if each != ranges.top)
-    return Workload(stream, small, _HEADROOM if options.ranges else 0.0, steps, fed_back)
+    outputs = filter(None, map(reference.env.get, reference.model.ir.graph.outputs))
+    output_bytes = sum(info.nbytes for info in outputs) if options.ranges else None
+    return Workload(stream, small, output_bytes, steps, fed_back)
 
 
 def _steps(
@@ -99,11 +98,14 @@ def _steps(
     return (later, fed_back) if fed_back else ([], {})
 
 
-def ceiling_of(workload: Workload, options: Options) -> Ceiling | None:
+def ceiling_of(footprint: Footprint, workload: Workload, options: Options) -> Ceiling | None:
     if not options.ranges:
         return None
-    requests = len(workload.stream) + len(workload.steps)
-    return Ceiling(ranges=options.ranges, requests=requests, headroom=workload.headroom)
+    return Ceiling(
+        ranges=options.ranges,
+        requests=len(workload.stream) + len(workload.steps),
+        headroom_bytes=footprint.headroom_bytes,
+    )
 
 
 def without_refused(workload: Workload, loader: Loader, model: OnnxModel) -> Workload:

@@ -31,6 +31,8 @@ SURE_IR_VERSION = 10
 
 _LIMIT = re.compile(r"(?:max supported IR version:|is till opset) (\d+)")
 _LOAD_SECONDS = 60.0
+_WORKING_HEADROOM = 0.2
+_LEAST_HEADROOM = 0.05
 _WIDE = onnx.TensorProto.FLOAT
 
 
@@ -42,8 +44,8 @@ class Workload:
     """Requests that come before the sample. If there are any, inputs count as activations."""
     small: Feeds | None = None
     """A request that is only timed."""
-    headroom: float = 0.0
-    """The share of its activations that is added to each peak, to allow for other streams."""
+    output_bytes: int | None = None
+    """Of the largest request, if the figures are to be a ceiling for other streams too."""
     steps: Sequence[Feeds] = ()
     """A decoder's requests that follow the sample one by one. With any, inputs count too."""
     fed_back: Mapping[str, str] = field(default_factory=dict)
@@ -51,6 +53,16 @@ class Workload:
 
     Such an output lies in the arena, so the next step needs room for a second cache beside it.
     """
+
+    def headroom_bytes(self, run_bytes: int) -> int:
+        """Other requests put the same working set on other pages of the arena.
+
+        Outputs, which a loop holds twice, are too large to have much choice.
+        """
+        if self.output_bytes is None:
+            return 0
+        working_bytes = run_bytes - 2 * self.output_bytes
+        return int(max(_WORKING_HEADROOM * working_bytes, _LEAST_HEADROOM * run_bytes, 0))
 
 
 SAMPLE_ALONE = Workload()
@@ -75,6 +87,8 @@ class Footprint:
     lap: Lap
     """A warm run of the sample: CPU time on one thread, and wall time on several."""
     small_lap: Lap | None = None
+    headroom_bytes: int = 0
+    """What the peaks while running have on top of what was measured."""
 
     @property
     def private_bytes(self) -> int:
@@ -152,8 +166,8 @@ class Session:
         peaks.append(Peak(*peak))
         small = workload.small and Lap(*self._ask("measure", feeds=workload.small)[1])
         uncounted_bytes = 0 if workload.stream or workload.steps else fed_bytes(self._sample)
-        spare_bytes = int(workload.headroom * max(0, *(each.used_bytes - loaded for each in peaks)))
-        peaks = [Peak(*(size_bytes + spare_bytes for size_bytes in each)) for each in peaks]
+        headroom_bytes = workload.headroom_bytes(max(each.used_bytes for each in peaks) - loaded)
+        peaks = [Peak(*(size_bytes + headroom_bytes for size_bytes in each)) for each in peaks]
         run_peak = max(each.used_bytes for each in peaks)
         process_bytes = max(load_peak, *(each.resident_bytes for each in peaks))
         footprint = Footprint(
@@ -166,6 +180,7 @@ class Session:
             idle_bytes=self._idle_bytes,
             lap=Lap(*lap),
             small_lap=small or None,
+            headroom_bytes=headroom_bytes,
         )
         return footprint, outputs
 

@@ -77,7 +77,7 @@ class OnnxRuntime(Target[OnnxProgram]):
         self._profiler, self._latency = profiler, latency
         self._stream = _typical_sizes(workload.stream, reference.inputs)
         self._steps = [_sizes_of(feeds, reference.inputs) for feeds in workload.steps]
-        self._headroom = workload.headroom
+        self._headroom_bytes = workload.headroom_bytes
         self._input_bytes = sum(info.nbytes for info in reference.inputs.values())
         self._graphs: dict[object, list[Graph]] = {}
         self.baseline = self.measured(footprint)
@@ -139,7 +139,8 @@ class OnnxRuntime(Target[OnnxProgram]):
 
     def _run_bytes(self, graph: Graph, stream: Sequence[Graph]) -> int:
         others, steps = stream[: len(self._stream)], stream[len(self._stream) :]
-        return int((1 + self._headroom) * resident_bytes(graph, others, steps))
+        run_bytes = resident_bytes(graph, others, steps)
+        return run_bytes + self._headroom_bytes(run_bytes)
 
     def _optimized(self, program: OnnxProgram) -> list[Graph]:
         """At the sample's sizes, and then at the stream's and the decoding steps'."""
