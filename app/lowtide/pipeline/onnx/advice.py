@@ -101,6 +101,8 @@ def explain_limits(
                 f"{format_bytes(program.peak_bytes)}, and no candidate did better."
             )
     elif solution.baseline_bytes < _LITTLE_GAIN * memory_bytes:
+        if delivery.estimated_process_bytes is not None:
+            return  # The summary says what stands in the way: the weights.
         if bound:
             job.warn(f"Little more can be gained. {bound}")
         elif remedy:
