@@ -21,7 +21,7 @@ from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.profiler import Profiler
 from lowtide.runtime.ort.session import Footprint, activation_bytes
 from lowtide.targets.base import Goal
-from lowtide.targets.onnxruntime import OnnxRuntime
+from lowtide.targets.onnxruntime.activations import OnnxRuntime
 from lowtide.targets.onnxruntime.latency import LatencyModel
 
 _TOLERANCE = 0.1

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from lowtide.pipeline.candidate import Candidate
-from lowtide.targets.base import Goal, Metrics, Target
+from lowtide.targets.base import MANY_NODES, Goal, Metrics, Target
 
 Variants = Callable[[Candidate[Any]], Sequence[Candidate[Any]]]
 """A rung's own candidate, and what the round's other passes make of it."""
@@ -71,7 +71,9 @@ def autotune(
     top = min(last + has_budget, len(rungs) - 1)
     at = _gallop(lambda at: leader(at) is not None, top + 1, top)  # Timing may veto the top ones.
     best = leader(at) if at else None
-    rivals = 0 if oracle.is_hurried else _RIVAL_RUNGS
+    rivals = (
+        0 if oracle.is_hurried or len(incumbent.program.schedule) > MANY_NODES else _RIVAL_RUNGS
+    )
     for rival in range(at - 1, max(at - 1 - rivals, 0), -1):
         assert best is not None
         if screens[rival - 1].memory_bytes < oracle.estimate(best).memory_bytes:

@@ -9,6 +9,9 @@ from typing import Any, Generic
 from lowtide.passes.base import Forecast, Pass, ProgramT
 from lowtide.passes.small_requests import small_request_limit
 
+MANY_NODES = 2500
+"""In a larger graph an estimate takes seconds, so unlikely candidates get none."""
+
 _PROCESS_NOISE, _PROCESS_NOISE_BYTES = 0.02, 1 << 20
 
 

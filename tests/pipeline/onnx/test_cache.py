@@ -16,7 +16,7 @@ from lowtide.pipeline.onnx import driver
 from lowtide.pipeline.plan_store import FolderStore
 from lowtide.runtime.ort.failures import Rejected
 from lowtide.targets.base import Metrics
-from lowtide.targets.onnxruntime import OnnxRuntime
+from lowtide.targets.onnxruntime.activations import OnnxRuntime
 from tests.onnx_models import Sketch, assert_same_answers, saved
 from tests.passes.branchy_models import feeds, long_lived
 from tests.pipeline.checkpoints import fine_tuned

@@ -15,7 +15,7 @@ from lowtide.passes.simplify import Simplify
 from lowtide.pipeline import solve
 from lowtide.targets.arena import Arena
 from lowtide.targets.base import always
-from lowtide.targets.onnxruntime import OnnxRuntime, Unmeasured
+from lowtide.targets.onnxruntime.activations import OnnxRuntime, Unmeasured
 from lowtide.targets.planned import BufferArena, Peak
 from tests.onnx_models import Sketch, assert_same_answers, saved
 from tests.pipeline.checkpoints import fine_tuned

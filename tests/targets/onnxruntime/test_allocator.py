@@ -7,6 +7,7 @@ import onnxruntime as ort
 import pytest
 
 from lowtide.graph.onnx.files import save_model
+from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.passes.release import release
 from lowtide.runtime.ort.session import Session
@@ -53,7 +54,8 @@ def read(path, feeds, original=None):
     ort.InferenceSession(proto.SerializeToString(), options, ["CPUExecutionProvider"])
     inputs = {name: TensorInfo(ir.tensor(each).dtype, each.shape) for name, each in feeds.items()}
     optimized = onnx.load(options.optimized_model_filepath, load_external_data=False)
-    return read_optimized(optimized, original or ir.load(path), inputs, {}, set())
+    model = original or ir.load(path)
+    return read_optimized(optimized, model, [infer_shapes(model, inputs)], set())[0]
 
 
 def measure(path, feeds):

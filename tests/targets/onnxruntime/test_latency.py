@@ -15,7 +15,7 @@ from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.profiler import Profiler
 from lowtide.runtime.ort.session import Footprint
-from lowtide.targets.onnxruntime import OnnxRuntime
+from lowtide.targets.onnxruntime.activations import OnnxRuntime
 from lowtide.targets.onnxruntime.latency import LatencyModel
 from tests.onnx_models import Sketch, saved
 

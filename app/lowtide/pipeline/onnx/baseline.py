@@ -38,6 +38,7 @@ _LATENCY_NOISE = 0.08
 _SMALL_LATENCY_NOISE = 0.17
 _PAIRING_SECONDS = 2.0
 _MOST_RELOADS = 2
+_LONG_JOB_SECONDS = 100.0
 
 
 @dataclass(frozen=True)
@@ -160,20 +161,21 @@ def measurement(footprint: Footprint, reference: Footprint, ratio: float) -> Mea
 
 
 def free_alternatives(job: Job, baseline: Baseline) -> Iterator[FreeAlternative]:
-    """What the user could have with a session option, or by saving the model once more."""
+    """What the user could have with a session option, or by saving the model once more.
+
+    Both together do best, so a job that is long already measures only that.
+    """
     before, model = baseline.footprint, as_it_came(baseline.reference)
     if before is None or baseline.verifier is None:
         return
     ways = [("the memory pattern off", model, False)]
     if not model.external_data:
         mapped = replace(model, external_data=True)
-        ways += [
-            ("external data", mapped, True),
-            ("external data and the memory pattern off", mapped, False),
-        ]
+        both = ("external data and the memory pattern off", mapped, False)
+        ways = [both, ("external data", mapped, True), *ways]
     workload, sample = replace(baseline.workload, small=None), baseline.verifier.sample
-    for name, each, has_pattern in ways:
-        if job.is_interrupted:
+    for at, (name, each, has_pattern) in enumerate(ways):
+        if job.is_interrupted or (at and job.deadline(_LONG_JOB_SECONDS).has_passed):
             return
         with suppress(RunFailed):
             with baseline.loader.open(each, sample, has_pattern=has_pattern) as session:

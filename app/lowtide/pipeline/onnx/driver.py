@@ -51,8 +51,9 @@ from lowtide.runtime.ort.profiler import Profiler
 from lowtide.solvers.effort import Effort
 from lowtide.targets.arena import Arena
 from lowtide.targets.base import Goal, Target
-from lowtide.targets.onnxruntime import OnnxRuntime, Unmeasured, UnmeasuredProcess, WholeProcess
+from lowtide.targets.onnxruntime.activations import OnnxRuntime, Unmeasured
 from lowtide.targets.onnxruntime.latency import LatencyModel
+from lowtide.targets.onnxruntime.process import UnmeasuredProcess, WholeProcess
 
 _LOOPS = ("Scan", "Loop")
 _STAYS_DYNAMIC = "Freezing the shapes made the model worse, so they stay dynamic."

@@ -9,7 +9,7 @@ The main graph would be too, unless the session is told to write its weights to 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -22,7 +22,7 @@ import onnx_ir as ir
 from lowtide.graph.onnx.control_flow import is_loop, roles, trips
 from lowtide.graph.onnx.costs import scratch_buffers
 from lowtide.graph.onnx.schemas import Operator
-from lowtide.graph.onnx.shapes import infer_shapes, infer_trip
+from lowtide.graph.onnx.shapes import infer_trip
 from lowtide.graph.onnx.structure import bodies, graphs_within
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
 from lowtide.graph.onnx.traits import PACKED_INPUTS, PRODUCTS, Trait
@@ -132,13 +132,9 @@ def declare_values(graph: onnx.GraphProto) -> None:
 
 
 def read_optimized(
-    optimized: onnx.ModelProto,
-    model: ir.Model,
-    inputs: Mapping[str, TensorInfo],
-    traced: Mapping[str, TensorInfo],
-    stored: Set[str],
-) -> Graph:
-    """`model` is what onnxruntime was given, before `release` wrapped it.
+    optimized: onnx.ModelProto, model: ir.Model, envs: Iterable[ShapeEnv], stored: Set[str]
+) -> list[Graph]:
+    """At each of the sizes. `model` is what onnxruntime was given, before `release` wrapped it.
 
     `stored` names the weights that its data file held.
     """
@@ -154,8 +150,9 @@ def read_optimized(
     reader = _Reader(model, _types(optimized, graphs), freed)
     for graph, _ in graphs:
         reader.trace_views(graph)
-    return Graph(
-        main=reader.schedule(optimized.graph, {}, infer_shapes(model, inputs, traced)),
+    first, *others = (reader.schedule(optimized.graph, {}, env) for env in envs)
+    read = Graph(
+        main=first,
         weight_bytes=kept_bytes + sum(packed.values()),
         made_weight_bytes=sum(each.size_bytes for each in weights if each.name not in stored),
         packed_bytes=[size for (op, _), size in packed.items() if op not in _KEEP_PACKING],
@@ -164,6 +161,7 @@ def read_optimized(
         node_count=sum(len(graph.node) for graph, _ in graphs),
         nested_weight_count=sum(len(graph.initializer) * depth for graph, depth in graphs),
     )
+    return [read, *(replace(read, main=each) for each in others)]
 
 
 def _packed_weights(graphs: _Nesting) -> Iterator[tuple[str, Tensor]]:

@@ -53,11 +53,12 @@ class Verifier:
         pairs = zip(self.cases, answers, strict=True)
         return replace(self, cases=[replace(case, expected=each) for case, each in pairs])
 
-    def verify(self, runner: Runner) -> float:
-        """The worst error over all cases, or Rejected. Further outputs are not looked at."""
+    def verify(self, runner: Runner, only: Sequence[Case] = ()) -> float:
+        """The worst error over the cases, or Rejected. Further outputs are not looked at."""
+        cases = only or self.cases
         try:
-            with closing(runner(self._inputs)) as answers:
-                return max(map(self._error, self.cases, answers))
+            with closing(runner([case.feeds for case in cases])) as answers:
+                return max(map(self._error, cases, answers))
         except RunFailed as failure:
             raise Rejected(f"It could not be run: {failure}") from failure
 
