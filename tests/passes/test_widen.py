@@ -75,3 +75,15 @@ def test_a_process_maps_the_weights_of_an_fp16_model(tmp_path):
     result = optimize(saved(s.model(x), tmp_path), tmp_path / "out", **options)
     assert "widen" in result.strategy.applied
     assert result.measured.after.private_bytes < result.measured.before.private_bytes / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"memory": "process", "budget": "1GiB"}])
+def test_a_model_that_gains_nothing_stays_in_fp16(tmp_path, options):
+    s = Sketch()
+    y = s.Relu(s.MatMul(s.Identity(s.input("x", 4, 16, dtype=np.float16)), _half(s, 16, 16)))
+    result = optimize(saved(s.model(y), tmp_path), tmp_path / "out", **options)
+    assert "widen" not in result.strategy.applied
+    assert "simplify" in result.strategy.applied
+    nodes = onnx.load(tmp_path / "out" / "model.onnx").graph.node
+    assert [node.op_type for node in nodes] == ["MatMul", "Relu"]

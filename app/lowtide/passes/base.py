@@ -69,6 +69,8 @@ class Pass(ABC, Generic[ProgramT, ParametersT]):
     """Its row in the catalogue."""
     parameters: ClassVar[object]
     """Their type, which pydantic can store. They go by position, never by a name or a weight."""
+    only_prepares: ClassVar[bool] = False
+    """Its rewrite is for later passes, and is delivered only in a result that saves memory."""
 
     def warm_up(self, program: ProgramT) -> None:
         """Compile what `propose` needs, before its time starts to count."""

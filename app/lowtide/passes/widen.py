@@ -44,6 +44,7 @@ _BOUND_TO_TYPES = ("Cast", "Dequantize", "EyeLike", "Optional", "Sequence")
 
 class Widen(FixedPass[OnnxProgram]):
     name = "widen"
+    only_prepares = True
 
     def propose(self, program: OnnxProgram, constraints: Constraints) -> Iterable[Proposal[None]]:
         if not program.sized.analysis(_half_nodes):

@@ -146,15 +146,18 @@ class Search(Generic[ProgramT]):
         return self._overheads[candidate]
 
     def objection(self, candidate: Candidate[ProgramT], metrics: Metrics) -> str | None:
-        """An optional step must gain. A program that has none need only be no worse."""
+        """An optional or preparing step must gain. Any other program need only be no worse."""
         own_bytes = self.target.baseline.memory_bytes
         if self.goal.is_too_slow(metrics):
             return "It was slower than max_overhead allows."
         if is_higher(metrics.process_bytes, self.target.baseline.process_bytes):
             return "It raised the memory of the whole process."
+        is_gain = metrics.memory_bytes < own_bytes - self._noise_bytes
         if self._chosen(candidate):
-            is_gain = metrics.memory_bytes < own_bytes - self._noise_bytes
             return None if is_gain or self.goal.fits(metrics) else _NO_GAIN
+        if _preparations(candidate):
+            meets_budget = self.goal.fits(metrics) and not self.goal.fits(self.target.baseline)
+            return None if is_gain or meets_budget else _NO_GAIN
         is_worse = metrics.memory_bytes > own_bytes + self._noise_bytes
         is_worse |= self.goal.fits(self.target.baseline) and not self.goal.fits(metrics)
         return "It needed more memory than the reference." if is_worse else None
@@ -258,7 +261,8 @@ class Search(Generic[ProgramT]):
     def _strike_poor(self, candidate: Candidate[ProgramT], metrics: Metrics, reason: str) -> bool:
         """The first optional step does the most."""
         chosen = self._chosen(candidate)
-        if not (culprits := chosen or [each for each in candidate.lineage if each.is_rewrite]):
+        rewrites = [each for each in candidate.lineage if each.is_rewrite]
+        if not (culprits := chosen or _preparations(candidate) or rewrites):
             return False
         if chosen and (excess := metrics.overhead - self.goal.max_overhead) > 0:
             self._aim_lower(chosen, excess)
@@ -326,3 +330,7 @@ class Search(Generic[ProgramT]):
     def _warn(self, warning: str) -> None:
         self.is_disturbed = True
         self.job.warn(warning)
+
+
+def _preparations(candidate: Candidate[ProgramT]) -> list[Candidate[ProgramT]]:
+    return [each for each in candidate.lineage if each.step and each.step.pass_.only_prepares]
