@@ -23,7 +23,7 @@ class Metrics:
     small_overhead: float = 0.0
     """The same for a small request, where a loop's fixed costs weigh most."""
     process_bytes: float = 0.0
-    """The private peak, which must not rise. 0 if it is unknown, or is the memory to lower."""
+    """The private peak, which must not rise. 0 if it is unknown."""
 
 
 def is_higher(process_bytes: float, reference_bytes: float) -> bool:

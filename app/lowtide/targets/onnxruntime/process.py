@@ -41,7 +41,7 @@ class WholeProcess(OnnxRuntime):
     )
 
     def measured(self, footprint: Footprint) -> Metrics:
-        return Metrics(footprint.private_bytes)
+        return Metrics(footprint.private_bytes, process_bytes=footprint.private_bytes)
 
     def screen(self, program: OnnxProgram, forecast: Forecast) -> Metrics:
         metrics, (graph, *_) = super().screen(program, forecast), self._optimized(program)
