@@ -108,6 +108,19 @@ def test_what_loading_would_compute_is_stored(tmp_path):
     assert_same_answers(model, save_model(program.shipped, tmp_path / "out"), IDS, tolerance=0)
 
 
+def test_the_sizes_of_a_long_split_stay_in_the_model(tmp_path):
+    """onnxruntime infers shapes before it opens the data file."""
+    model = language_model(lambda s, _: s.constant(TABLE.T.copy()))
+    sizes = onnx.numpy_helper.from_array(np.full(128, 4, np.int64), "sizes")
+    pieces = [f"piece{at}" for at in range(128)]
+    split = helper.make_node("Split", [model.graph.output[0].name, "sizes"], pieces, axis=2)
+    model.graph.initializer.append(sizes)
+    model.graph.node.append(split)
+    model.graph.output.append(helper.make_tensor_value_info(pieces[-1], 1, [None, None, 4]))
+    program = program_of(model, tmp_path, IDS, External())
+    assert_same_answers(model, save_model(program.shipped, tmp_path / "out"), IDS, tolerance=0)
+
+
 def test_weights_are_hidden_by_bytes_for_time_within_the_overhead(tmp_path):
     program = program_of(convolutions(), tmp_path, IMAGE, External())
     (cheap,) = hiding(program, max_overhead=0.1)

@@ -16,6 +16,7 @@ MOST_INLINE_BYTES = (1 << 31) - 1
 """The largest message that protobuf parses."""
 
 _LEAST_EXTERNAL_BYTES = 1024  # Runtimes want shapes, axes and the like in the model's own file.
+_LEAST_EXTERNAL_LIST_BYTES = 1 << 15  # The sizes of a Split into many pieces are such a list.
 _ALIGNMENT_BYTES = 256  # onnxruntime copies a saved packing that is aligned to less.
 _MAPPED_ALIGNMENT_BYTES = 1 << 16  # So that a runtime can map a large tensor on any system.
 _LEAST_MAPPED_BYTES = 1 << 20
@@ -62,7 +63,9 @@ class _DataFile:
 
 def is_external(tensor: ir.TensorProtocol) -> bool:
     """Whether it goes into the data file, if there is one."""
-    return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= _LEAST_EXTERNAL_BYTES
+    is_list = tensor.dtype == ir.DataType.INT64 and len(tensor.shape) == 1
+    least_bytes = _LEAST_EXTERNAL_LIST_BYTES if is_list else _LEAST_EXTERNAL_BYTES
+    return tensor.dtype != ir.DataType.STRING and tensor.nbytes >= least_bytes
 
 
 def next_offset(end: int, size_bytes: int) -> int:
