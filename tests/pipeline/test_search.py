@@ -29,6 +29,7 @@ class Rewrite:
     """What a whole run finds, if that is not the estimate."""
     faults: tuple[Exception, ...] = ()
     """What a whole run raises. Later rewrites keep them."""
+    schedule = ()
 
     @property
     def code(self):
