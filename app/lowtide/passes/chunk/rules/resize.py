@@ -182,8 +182,10 @@ def _look_up(sampling: _Sampling, axis: int, strip: Strip) -> ir.Value:
     if trailing := len(like.shape) - axis - 1:
         column = Tensor(_FLOAT, (like.shape[axis], *[ONE] * trailing), guards=like.guards)
         share = build.with_axes("Unsqueeze", share, range(1, trailing + 1), column)
-    rise = build.op("Mul", build.op("Sub", above, below, like=like), share, like=like)
-    return build.op("Add", below, rise, like=like)
+    # Each is weighted, as in the kernel: the difference of two finite rows may overflow.
+    rest = build.op("Sub", build.constant(np.array(1, np.float32)), share, like=build.sizes[share])
+    terms = (build.op("Mul", *each, like=like) for each in ((below, rest), (above, share)))
+    return build.op("Add", *terms, like=like)
 
 
 def _upper_share(strip: Strip, numbers: ir.Value, lower: ir.Value, sampling: _Sampling) -> ir.Value:
