@@ -119,8 +119,10 @@ def test_every_option_has_a_flag(run, monkeypatch, tmp_path):
         "--gradient loss --gradient-weight w --learning-rate 0.1 --slice y[:,-1] "
         "--precision fp16 --accumulate 2 --stages 2 --dry-run --dump --no-cache --strategy s.json"
     )
-    [options] = received
-    assert options.model_dump(exclude_defaults=True).keys() == Options.model_fields.keys()
+    run("optimize graph.json -o out --memory process")
+    options, other = received
+    given = options.model_dump(exclude_defaults=True).keys() | other.model_fields_set
+    assert given == Options.model_fields.keys()
     assert (options.dims, options.shapes) == ({"a": 1, "b=c": 2}, {"x": (1, 3)})
     assert options.constants == {"on": True, "k": [[1, 2]], "mask": None}
     assert (options.alignment, options.threads, options.cores, options.seed) == (8, 2, 3, 4)

@@ -1,6 +1,7 @@
 """Rewritten models answer as their originals do. `python -m tests.fuzz.jobs` tries more seeds."""
 
 import platform
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -27,11 +28,16 @@ def test_no_job_delivers_a_wrong_model(first):
     assert counts.verdicts["same"] >= 8 * _SEEDS
 
 
+def _with_no_failure(writer, guards, written=GuardWriter._written):
+    with patch.object(type(writer.build), "size", return_value=0):
+        return written(writer, guards)
+
+
 @pytest.mark.slow
 def test_guards_that_always_hold_are_caught(monkeypatch):
     """Such a model is right for its sample, and wrong for some other feeds."""
     with monkeypatch.context() as broken:
-        broken.setattr(GuardWriter, "_size", lambda *_: 0)
+        broken.setattr(GuardWriter, "_written", _with_no_failure)
         wrong = (each for each in map(trial_of, range(_SEEDS)) if each.verdicts["wrong"])
         caught = next(each for each in wrong if each.verdicts["same"])
     assert "chunk" in caught.applied

@@ -18,6 +18,11 @@ ProgramT = TypeVar("ProgramT", bound=Program)
 ParametersT = TypeVar("ParametersT")
 
 
+def small_request_limit(max_overhead: float) -> float:
+    """A small request may always be slowed by 17%, which is a fraction of a millisecond."""
+    return max(max_overhead, 0.17)
+
+
 class Inapplicable(Exception):
     """A pass has nothing to propose. The message is a sentence that tells the user why."""
 

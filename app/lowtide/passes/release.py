@@ -33,13 +33,20 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import constant_values, is_operator, reads, resize_sizes
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import FreshNames, graphs_within, name_of, real_inputs, values_of
-from lowtide.passes.base import Applied, Constraints, Inapplicable, Pass, Proposal
+from lowtide.passes.base import (
+    Applied,
+    Constraints,
+    Inapplicable,
+    Pass,
+    Proposal,
+    small_request_limit,
+)
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import bring_weights_near, opaque_zero
 from lowtide.passes.edits import drop_unused, redirect, replacement_for
 from lowtide.passes.onnx_program import OnnxProgram, SizedModel
 from lowtide.passes.size_guard import SizeGuard, size_guard
-from lowtide.passes.small_requests import small_request_limit, small_run
+from lowtide.passes.small_requests import small_run
 
 _SEQUENCES_OPSET = 11
 _IF_GIVES_SEQUENCES_OPSET = 13

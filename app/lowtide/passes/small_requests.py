@@ -18,9 +18,6 @@ from lowtide.graph.onnx.structure import bodies, real_inputs
 from lowtide.graph.onnx.traits import Trait, has_trait
 from lowtide.passes.onnx_program import SizedModel
 
-_LEAST_LIMIT = 0.17
-"""Allowed on a small request even if `max_overhead` is less: it is a fraction of a millisecond."""
-
 _CALL_SECONDS = 2e-5
 _DISPATCH_SECONDS = 1e-6
 _ENTRY_SECONDS = 1.4e-4
@@ -34,10 +31,6 @@ _PACKING_READS = 2.0
 
 _SMALL_SIDE = 64
 """Of a small image or signal."""
-
-
-def small_request_limit(max_overhead: float) -> float:
-    return max(max_overhead, _LEAST_LIMIT)
 
 
 @dataclass(frozen=True, order=True)

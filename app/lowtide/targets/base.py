@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic
 
-from lowtide.passes.base import Forecast, Pass, ProgramT
-from lowtide.passes.small_requests import small_request_limit
+from lowtide.passes.base import Forecast, Pass, ProgramT, small_request_limit
 
 MANY_NODES = 2500
 """In a larger graph an estimate takes seconds, so unlikely candidates get none."""

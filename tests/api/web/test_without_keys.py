@@ -90,6 +90,7 @@ def test_a_model_is_optimized_for_its_whole_process(page, service, tmp_path):
     assert_fits(page)
 
     visit(page, "Change and run again")
+    page.wait_for_url("**/#/")  # The form has taken the job's options.
     expect(page.locator("#findings .figure")).to_be_visible()
     expect(page.get_by_label("Memory to lower")).to_have_value("process")
     expect(page.get_by_label("More options")).to_have_value("")

@@ -20,7 +20,7 @@ OPTIONS = {"cores": 1, "cache": False}
 def patient(monkeypatch):
     """A busy machine must not cut the advice short, or veto what it offered."""
     monkeypatch.setattr("lowtide.pipeline.onnx.advice._MOST_OWN_SECONDS", 600)
-    monkeypatch.setattr("lowtide.pipeline.onnx.delivery._LATENCY_NOISE", math.inf)
+    monkeypatch.setattr("lowtide.pipeline.onnx.baseline._LATENCY_NOISE", math.inf)
     slowed_by(0, monkeypatch)
 
 

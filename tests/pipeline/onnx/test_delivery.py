@@ -56,10 +56,10 @@ def test_a_wrong_merge_of_weights_is_not_delivered(tmp_path, monkeypatch, random
 
 
 def test_nothing_is_delivered_if_even_the_reference_is_written_wrongly(tmp_path, monkeypatch):
-    def save(model, folder, save=delivery.save_model):
+    def save(model, folder, save=delivery.save_with_packing):
         return save(with_operator_replaced(model, "Tanh", "Sigmoid"), folder)
 
-    monkeypatch.setattr(delivery, "save_model", save)
+    monkeypatch.setattr(delivery, "save_with_packing", save)
     s = Sketch()
     with pytest.raises(InvalidModel, match="as it was written"):
         lowtide.optimize(saved(s.model(diamond(s)), tmp_path), tmp_path / "out", **ONLY_SIMPLIFY)

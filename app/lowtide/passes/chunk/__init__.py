@@ -19,14 +19,22 @@ from dataclasses import replace
 from lowtide.contract.wording import counted, listing
 from lowtide.graph.onnx.conversion import NotConvertible, upgraded
 from lowtide.graph.onnx.symbolic.tensors import MOST_ENTRIES
-from lowtide.passes.base import Applied, Constraints, Forecast, Inapplicable, Pass, Proposal
+from lowtide.passes.base import (
+    Applied,
+    Constraints,
+    Forecast,
+    Inapplicable,
+    Pass,
+    Proposal,
+    small_request_limit,
+)
 from lowtide.passes.captures import bring_weights_near, shield_dequantized
 from lowtide.passes.chunk.candidates import Chunker, Chunking
 from lowtide.passes.chunk.guards import assumptions
 from lowtide.passes.chunk.quantization import keep_signed, with_unsigned_pairs
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.onnx_program import Loops, LoopSummary, OnnxProgram, SizedModel
-from lowtide.passes.small_requests import small_request_limit, small_run
+from lowtide.passes.small_requests import small_run
 
 _LEAST_OPSET = 11
 _TIME_SHARE = 0.5
