@@ -141,6 +141,17 @@ def test_onnxruntime_makes_no_copy_of_a_hidden_weight(tmp_path, is_released):
     assert_same_answers(model, path, IMAGE)
 
 
+def test_a_released_model_loads_through_links(tmp_path):
+    s = Sketch()
+    wide = s.Conv(s.input("x", 1, 32, 16, 16), s.weight(512, 32, 3, 3), s.weight(512))
+    program = program_of(model := s.model(s.Relu(wide)), tmp_path, IMAGE, External())
+    save_model(Release().apply(program, Releasing()).program.shipped, tmp_path / "blobs")
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for file in (tmp_path / "blobs").iterdir():
+        (snapshot / file.name).symlink_to(file)
+    assert_same_answers(model, snapshot / "model.onnx", IMAGE)
+
+
 @pytest.mark.slow
 def test_a_reshaped_table_is_hidden_for_free(tmp_path):
     s = Sketch()

@@ -15,10 +15,9 @@ from lowtide.graph.onnx.operators import (
 )
 from lowtide.graph.onnx.quantization import MOVING, reads_dequantized
 from lowtide.graph.onnx.structure import FreshNames, graphs_within, name_of
+from lowtide.graph.onnx.writer import MOST_INNER_BYTES
 from lowtide.passes.builder import Builder, Term, TermBuilder
 from lowtide.passes.edits import redirect
-
-_MOST_COPIED_BYTES = 1 << 13
 
 _CONVOLUTION_WEIGHTS = {"Conv": (1, 2), "FusedConv": (1, 2), "QLinearConv": (3, 8)}
 
@@ -67,7 +66,7 @@ def _local(build: Builder, reader: ir.Node, position: int, weight: ir.Value) -> 
     if (tensor := fixed_tensor(weight)) is None:
         return None
     is_parameter = position and (is_quantized(reader) or is_operator(reader, "DequantizeLinear"))
-    if _is_packed_operand(reader) or (is_parameter and tensor.nbytes <= _MOST_COPIED_BYTES):
+    if _is_packed_operand(reader) or (is_parameter and tensor.nbytes <= MOST_INNER_BYTES):
         return build.emit("Constant", name="near", value=tensor)
     return None
 

@@ -33,6 +33,7 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import constant_values, is_operator, reads, resize_sizes
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.structure import FreshNames, graphs_within, name_of, real_inputs, values_of
+from lowtide.graph.onnx.writer import MOST_INNER_BYTES
 from lowtide.passes.base import (
     Applied,
     Constraints,
@@ -53,9 +54,6 @@ _IF_GIVES_SEQUENCES_OPSET = 13
 
 WRAPPER = "release/If"
 """The name of the If. The sample takes its first branch."""
-
-_INSIDE_BYTES = 1 << 13
-"""Weights up to this size move into the branch, where the runtime's fusions look for them."""
 
 
 @dataclass(frozen=True)
@@ -318,7 +316,7 @@ def _weight_preparation(graph: ir.Graph, constants: Set[ir.Value]) -> set[ir.Nod
 
 def _is_large(value: ir.Value) -> bool:
     tensor = ir.convenience.get_const_tensor(value)
-    return tensor is not None and tensor.nbytes > _INSIDE_BYTES
+    return tensor is not None and tensor.nbytes > MOST_INNER_BYTES
 
 
 def _capture_sequence(graph: ir.Graph, readers: list[ir.Graph], build: TermBuilder) -> None:

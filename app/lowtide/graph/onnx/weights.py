@@ -101,10 +101,14 @@ def _view(like: ir.TensorProtocol, contents: memoryview) -> ir.TensorProtocol:
 
 
 def stored_tensors(model: ir.Model) -> Iterator[ir.TensorProtocol]:
-    for graph in all_graphs(model):
-        weights = (value.const_value for value in graph.initializers.values())
-        yield from (tensor for tensor in weights if tensor is not None)
-        yield from (attribute.as_tensor() for _, attribute in _tensor_attributes(graph))
+    return (tensor for graph in all_graphs(model) for tensor in tensors_of(graph))
+
+
+def tensors_of(graph: ir.Graph) -> Iterator[ir.TensorProtocol]:
+    """Its own, without those of its bodies."""
+    weights = (value.const_value for value in graph.initializers.values())
+    yield from (tensor for tensor in weights if tensor is not None)
+    yield from (attribute.as_tensor() for _, attribute in _tensor_attributes(graph))
 
 
 def replace_tensors(

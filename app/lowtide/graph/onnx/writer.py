@@ -1,5 +1,6 @@
 """Writes a model, streaming its large tensors from wherever they are."""
 
+from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -10,10 +11,20 @@ import onnx_ir as ir
 from lowtide.files.protobuf import Field
 from lowtide.graph.onnx.maps import serialize
 from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION, is_weight
-from lowtide.graph.onnx.weights import Piece, TensorEdit, replace_tensors, sized_field, total_bytes
+from lowtide.graph.onnx.weights import (
+    Piece,
+    TensorEdit,
+    replace_tensors,
+    sized_field,
+    tensors_of,
+    total_bytes,
+)
 
 MOST_INLINE_BYTES = (1 << 31) - 1
 """The largest message that protobuf parses."""
+
+MOST_INNER_BYTES = 1 << 13
+"""Of a weight that rewrites move or copy into a body, where the runtime's fusions look for it."""
 
 _LEAST_EXTERNAL_BYTES = 1024  # Runtimes want shapes, axes and the like in the model's own file.
 _LEAST_EXTERNAL_LIST_BYTES = 1 << 15  # The sizes of a Split into many pieces are such a list.
@@ -114,8 +125,15 @@ def _skeleton(model: ir.Model, data: _DataFile) -> bytes:
     outline = model.clone()
     if outline.ir_version < UNLISTED_WEIGHTS_IR_VERSION:
         _list_weights(outline)
-    replace_tensors(outline, data.refer)
+    inner = set(map(id, _small_in_bodies(outline)))
+    replace_tensors(outline, lambda tensor: tensor if id(tensor) in inner else data.refer(tensor))
     return serialize(outline).SerializeToString()
+
+
+def _small_in_bodies(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+    """They stay inline. onnxruntime refuses a data file that is a link if a body refers to it."""
+    inner = (tensor for body in model.graph.subgraphs() for tensor in tensors_of(body))
+    return (each for each in inner if is_external(each) and each.nbytes <= MOST_INNER_BYTES)
 
 
 def _list_weights(model: ir.Model) -> None:

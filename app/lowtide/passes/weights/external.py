@@ -9,12 +9,12 @@ from lowtide.contract.wording import counted
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model, weight_bytes
 from lowtide.graph.onnx.operators import fixed_tensor, is_constant, is_operator
-from lowtide.graph.onnx.structure import graphs_within, name_of
+from lowtide.graph.onnx.structure import name_of
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.traits import PACKED_INPUTS
 from lowtide.graph.onnx.writer import is_external
 from lowtide.passes.base import Applied, FixedPass
-from lowtide.passes.edits import discard, replacement_for
+from lowtide.passes.edits import discard, graph_of, replacement_for
 from lowtide.passes.onnx_program import OnnxProgram
 from lowtide.passes.simplify.constants import Constants, deferred, proven_env
 from lowtide.passes.weights.layout import WeightLayout, is_mapped
@@ -30,7 +30,7 @@ class External(FixedPass[OnnxProgram]):
         if weight_bytes(program.model) < _LEAST_WORTHWHILE_BYTES:
             return Applied(program, "The weights are too small for that to matter.", is_idle=True)
         model = replace(clone_model(program.model), external_data=True)
-        _gather_weights(model.ir.graph)
+        _list_constants(model.ir.graph)
         folded = _fold_preparation(model)
         summary = f"Moved {format_bytes(weight_bytes(model))} of weights to model.onnx.data."
         if folded:
@@ -59,16 +59,12 @@ class Prepack(FixedPass[OnnxProgram]):
         )
 
 
-def _gather_weights(graph: ir.Graph) -> None:
-    """Every large constant becomes an initializer of the main graph, where `layout` looks."""
+def _list_constants(graph: ir.Graph) -> None:
+    """Every large Constant becomes an initializer, as the other passes for weights expect."""
     for node in [each for each in graph.all_nodes() if is_constant(each)]:
         tensor = fixed_tensor(node.outputs[0])
         if tensor is not None and is_external(tensor):
-            _store(node, tensor, graph)
-    for body in list(graphs_within(graph))[1:]:
-        for weight in list(filter(is_mapped, body.initializers.values())):
-            if not weight.is_graph_output():
-                graph.register_initializer(body.initializers.pop(name_of(weight)))
+            _store(node, tensor)
 
 
 def _fold_preparation(model: OnnxModel) -> int:
@@ -85,7 +81,7 @@ def _fold_preparation(model: OnnxModel) -> int:
         results = proven_env(node, env, opset_of(model))
         if len(results) == 1 and results[0]:
             tensor = deferred(node, env | {node.outputs[0]: results[0]}, constants)
-            count += tensor is not None and _store(node, tensor, graph)
+            count += tensor is not None and _store(node, tensor)
     return count
 
 
@@ -94,13 +90,14 @@ def views_a_table(node: ir.Node) -> bool:
     return bool(readers) and all(each.op_type.startswith("Gather") for each in readers)
 
 
-def _store(node: ir.Node, tensor: ir.TensorProtocol, graph: ir.Graph) -> bool:
-    """Replaces the node by a weight of the main graph, unless its result is an output."""
+def _store(node: ir.Node, tensor: ir.TensorProtocol) -> bool:
+    """Replaces the node by a weight, unless its result is an output."""
     if (value := node.outputs[0]).is_graph_output():
         return False
     weight, read = replacement_for(value), set(filter(None, node.inputs))
     weight.const_value = tensor
     value.replace_all_uses_with(weight)
+    graph = graph_of(node)
     discard(node)
     graph.register_initializer(weight)
     for each in filter(is_mapped, read):

@@ -1,11 +1,10 @@
-"""Puts each mapped weight where its readers need it. It comes after every other rewrite.
+"""Lets each mapped weight be read where it lies. It comes after every other rewrite.
 
-Optimizers look only at the weights of a node's own graph. A mapped weight costs nothing to list
-again, so a body gets its own. The exception is a kernel that packs, in a body of the main graph: it
-finds the weight there, and onnxruntime unmaps only the main graph's weights once they are packed.
+Weights stay in the main graph. onnxruntime would map a body's own too, but then refuses a data file
+that is a link, as it is in a Hugging Face cache.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -16,13 +15,11 @@ from lowtide.graph.onnx.files import OnnxModel, clone_model
 from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.structure import (
     FreshNames,
-    bodies,
     graphs_within,
     is_weight,
     name_of,
     values_of,
 )
-from lowtide.graph.onnx.traits import PACKED_INPUTS
 from lowtide.graph.onnx.writer import is_external
 from lowtide.passes.builder import Term, TermBuilder
 from lowtide.passes.captures import opaque_zero
@@ -42,16 +39,25 @@ class WeightLayout:
         model = clone_model(model)
         graph = model.ir.graph
         build = TermBuilder(FreshNames(graph), opset_of(model), prefix="opaque/")
-        for node in [each for each in graph.all_nodes() if _only_hands_on(each)]:
+        for node in list(filter(self._is_needless_copy, graph.all_nodes())):
             bypass(node, [each for each in node.inputs if each])
-        outer_bodies = {body for node in graph for body in bodies(node)}
         zero = cache(partial(opaque_zero, build))
         for weight in mapped_weights(graph):
             self._hide(weight, zero)
-            _list_in_bodies(weight, outer_bodies, build.names)
         if build.nodes:
             build.insert_before(graph[0])
         return model
+
+    def _is_needless_copy(self, node: ir.Node) -> bool:
+        """`bring_weights_near` has onnxruntime copy a weight, for a kernel that would block it."""
+        is_copy = is_operator(node, "Concat") and len(node.inputs) == 1
+        if not (is_copy and (weight := node.inputs[0]) and is_mapped(weight)):
+            return False
+        is_over_time = weight.const_value is not None and len(weight.const_value.shape) == 3
+        return not node.outputs[0].is_graph_output() and all(
+            (weight.name, each.op_type) in self.opaque or (is_over_time and each.op_type == "Conv")
+            for each in node.successors()
+        )
 
     def _hide(self, weight: ir.Value, zero: Callable[[], Term]) -> None:
         """Behind a Reshape that is not folded. Two in a row would be merged, and then be."""
@@ -89,24 +95,3 @@ def stored_names(model: ir.Model) -> set[str]:
     values = (value for graph in graphs_within(model.graph) for value in values_of(graph))
     tensors = ((value, ir.convenience.get_const_tensor(value)) for value in values)
     return {name_of(value) for value, each in tensors if each is not None and is_external(each)}
-
-
-def _only_hands_on(node: ir.Node) -> bool:
-    """`bring_weights_near` writes these, and onnxruntime would fold each into a copy."""
-    is_copy = is_operator(node, "Concat") and len(node.inputs) == 1
-    return is_copy and is_mapped(node.inputs[0]) and not node.outputs[0].is_graph_output()
-
-
-def _list_in_bodies(weight: ir.Value, outer_bodies: Set[ir.Graph], names: FreshNames) -> None:
-    owner, near = weight.graph, dict[ir.Graph, ir.Value]()
-    for node, position in weight.uses():
-        is_found = node.graph in outer_bodies and position in PACKED_INPUTS.get(node.op_type, ())
-        if isinstance(body := node.graph, ir.Graph) and body is not owner and not is_found:
-            if body not in near:
-                near[body] = ir.val(
-                    names.like(f"{weight.name}:near"), const_value=weight.const_value
-                )
-                body.register_initializer(near[body])
-            node.replace_input_with(position, near[body])
-    if owner and not weight.uses() and not weight.is_graph_output():
-        del owner.initializers[name_of(weight)]

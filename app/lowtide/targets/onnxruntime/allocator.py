@@ -78,7 +78,8 @@ def mapped_load_bytes(graph: Graph, *, is_prepacked: bool) -> tuple[int, int]:
         held_bytes += sum(graph.packed_bytes)
     passing_bytes = _PACKINGS_AT_ONCE * max(graph.packed_bytes, default=0) * is_prepacked
     passing_bytes = min(passing_bytes, max(graph.packed_bytes, default=0) + _MOST_HEAP_BLOCK_BYTES)
-    return held_bytes, held_bytes + max(passing_bytes, int(_HOLES * graph.made_weight_bytes))
+    hole_bytes = max(int(_HOLES * graph.made_weight_bytes), graph.inner_weight_bytes)
+    return held_bytes, held_bytes + max(passing_bytes, hole_bytes)
 
 
 @dataclass

@@ -113,6 +113,8 @@ class Graph:
     weight_bytes: int
     made_weight_bytes: int
     """Of the weights that optimizers computed, or that are too small to be mapped."""
+    inner_weight_bytes: int
+    """Of those, the ones in bodies. Most are made from a copy that the body folded first."""
     packed_bytes: Sequence[int]
     """Of each packed copy that can be saved."""
     unsaved_packed_bytes: int
@@ -140,6 +142,7 @@ def read_optimized(
     """
     graphs = list(_graphs(optimized.graph))
     weights = [_weight(proto) for graph, _ in graphs for proto in graph.initializer]
+    inner = weights[len(optimized.graph.initializer) :]
     packings = list(_packed_weights(graphs))
     # Kernels of one kind share their packed copy of a weight.
     packed = {(op, weight.name): weight.size_bytes for op, weight in packings}
@@ -155,6 +158,7 @@ def read_optimized(
         main=first,
         weight_bytes=kept_bytes + sum(packed.values()),
         made_weight_bytes=sum(each.size_bytes for each in weights if each.name not in stored),
+        inner_weight_bytes=sum(each.size_bytes for each in inner if each.name not in stored),
         packed_bytes=[size for (op, _), size in packed.items() if op not in _KEEP_PACKING],
         unsaved_packed_bytes=sum(size for (op, _), size in packed.items() if op in _KEEP_PACKING),
         arena_weight_bytes=[size for (op, _), size in packed.items() if op == "ConvTranspose"],
