@@ -13,11 +13,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._ops import OpOverload
-from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
-from torch.utils._pytree import tree_map
 
 from lowtide.torch.operators import traced
+from lowtide.torch.private import (
+    DisableAutocast,
+    OpOverload,
+    autocast_devices,
+    enter_autocast,
+    exit_autocast,
+    is_any_autocast_enabled,
+    tree_map,
+)
 
 BoxedCall = Callable[[list[Any]], Any]
 
@@ -32,12 +38,12 @@ def autocast_inlined(module: fx.GraphModule) -> Iterator[None]:
     graph = module.graph
     first = next(node for node in graph.nodes if node.op != "placeholder")
     with ExitStack() as stack:
-        for device in filter(torch.is_autocast_enabled, torch._C._autocast_supported_devices()):
+        for device in filter(torch.is_autocast_enabled, autocast_devices()):
             with graph.inserting_before(first):
                 state = (device, torch.get_autocast_dtype(device))
-                entered = graph.call_function(_enter_autocast, state)
+                entered = graph.call_function(enter_autocast, state)
             with graph.inserting_before(graph.output_node()):
-                graph.call_function(_exit_autocast, (entered,))
+                graph.call_function(exit_autocast, (entered,))
             stack.enter_context(torch.autocast(device, enabled=False))
         module.recompile()
         yield
@@ -54,9 +60,9 @@ def with_eager_types(
 
     @_defaulting_to(default_dtype)
     def call(arguments: list[Any]) -> Any:
-        if has_gradients and torch._C._is_any_autocast_enabled():
+        if has_gradients and is_any_autocast_enabled():
             return _BackwardUnderAutocast(module).boxed_run(arguments)
-        with torch._C._DisableAutocast():
+        with DisableAutocast():
             return run(arguments)
 
     call._boxed_call = True  # type: ignore[attr-defined]
@@ -77,7 +83,7 @@ class _BackwardUnderAutocast(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         if _follows_caller(node):
             return tree_map(_as_traced, super().run_node(node), traced(node))
-        with torch._C._DisableAutocast():
+        with DisableAutocast():
             return super().run_node(node)
 
 
@@ -101,7 +107,7 @@ def _annotate_own_states(module: fx.GraphModule) -> None:
     for body in _backward_bodies(module):
         depth = 0
         for node in body.graph.nodes:
-            depth += (node.target is _enter_autocast) - (node.target is _exit_autocast)
+            depth += (node.target is enter_autocast) - (node.target is exit_autocast)
             if depth:
                 node.meta["custom"] = {**node.meta.get("custom", {}), _OWN_STATE: True}
 

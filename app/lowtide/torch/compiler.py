@@ -8,10 +8,6 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.backends.debugging import boxed_nop
-from torch._functorch.partitioners import default_partition
-from torch._guards import TracingContext
 
 from lowtide.contract.errors import BadOption
 from lowtide.contract.options import Options, parse_options
@@ -20,6 +16,7 @@ from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import lower
 from lowtide.torch.partition import split
 from lowtide.torch.planner import Plan, Server, solve
+from lowtide.torch.private import TracingContext, aot_autograd, boxed_nop, default_partition
 from lowtide.torch.snapshots import plan_snapshots
 
 # Paid for each graph that is compiled, while the user waits for the first step.

@@ -5,14 +5,17 @@ from typing import Any, NoReturn
 
 import torch
 from torch import fx
-from torch._dynamo.backends.common import aot_autograd
-from torch._dynamo.eval_frame import remove_from_cache
-from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
 
 from lowtide.contract.errors import BadInput
 from lowtide.torch.autocast import autocast_inlined
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import Document, lower
+from lowtide.torch.private import (
+    BackendCompilerFailed,
+    TorchDynamoException,
+    aot_autograd,
+    remove_from_cache,
+)
 from lowtide.torch.snapshots import plan_snapshots
 
 _NO_GRADIENTS = (

@@ -12,9 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from torch import Tensor, fx
-from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
 from torch.types import py_sym_types
-from torch.utils._pytree import tree_leaves
 
 from lowtide.torch.operators import (
     is_in_place,
@@ -24,6 +22,7 @@ from lowtide.torch.operators import (
     traced,
     view_chain,
 )
+from lowtide.torch.private import InputMutationAOTOutput, tree_leaves
 
 
 class Unschedulable(Exception):

@@ -5,10 +5,9 @@ from typing import Any
 
 import torch
 from torch import SymInt, Tensor, fx
-from torch._ops import OpOverload
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 from torch.fx.operator_schemas import normalize_function
-from torch.utils._pytree import tree_leaves
+
+from lowtide.torch.private import OpOverload, optimization_hint, schema, tree_leaves
 
 # For a size that depends on data. Any guess gives a valid schedule.
 _UNKNOWN_SIZE = 1024
@@ -87,7 +86,7 @@ def addresses_storage(node: fx.Node) -> bool:
 
 
 def is_in_place(node: fx.Node) -> bool:
-    return isinstance(node.target, OpOverload) and node.target._schema.is_mutable
+    return isinstance(node.target, OpOverload) and schema(node.target).is_mutable
 
 
 def is_repeatable(node: fx.Node) -> bool:
@@ -96,7 +95,7 @@ def is_repeatable(node: fx.Node) -> bool:
         return isinstance(traced(node), torch.SymInt | torch.SymFloat | torch.SymBool)
     return (
         node.target.namespace in ("aten", "prims")
-        and bool(node.target._schema.returns)
+        and bool(schema(node.target).returns)
         and not _is_random(node, node.target)
     )
 
