@@ -3,6 +3,8 @@
 A release of PyTorch may move any of them. That then fails here, on import, and not in a first step.
 """
 
+from typing import TYPE_CHECKING
+
 import torch
 
 try:
@@ -20,10 +22,14 @@ try:
     from torch._ops import OpOverload
     from torch.amp.autocast_mode import _enter_autocast as enter_autocast
     from torch.amp.autocast_mode import _exit_autocast as exit_autocast
-    from torch.fx.experimental.symbolic_shapes import optimization_hint
     from torch.utils._pytree import tree_leaves, tree_map
     from torch.utils._sympy.interp import sympy_interp
     from torch.utils._sympy.reference import PythonReferenceAnalysis
+
+    if TYPE_CHECKING or torch.__version__ >= "2.12":
+        from torch.fx.experimental.symbolic_shapes import optimization_hint
+    else:
+        from torch.fx.experimental.symbolic_shapes import size_hint as optimization_hint
 except ImportError as missing:
     raise ImportError(
         f"lowtide.torch does not work with PyTorch {torch.__version__}: {missing.msg}. It needs "
