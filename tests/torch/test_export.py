@@ -31,10 +31,11 @@ def test_exports_repeat_past_the_compilers_limit_on_recompiling():
     assert all(other == first for other in others)
 
 
-def test_only_what_draws_random_numbers_or_is_returned_runs_once():
-    graph = cost_graph(Stack(lambda x: models.noise(models.attention(x))), torch.randn(8, 32))
+def test_only_what_is_foreign_or_returned_runs_once():
+    model = Stack(lambda x: models.noise(models.attention(x)) * models.jitter(x.detach()))
+    graph = cost_graph(model, torch.randn(8, 32))
     once = {node["op"].split(".")[0] for node in graph["nodes"] if not node["recompute"]}
-    assert once == {"native_dropout", "rand", "randn_like", "mean", "snapshot", "barrier"}
+    assert once == {"jitter", "mean", "snapshot", "barrier"}
 
 
 def test_an_elementwise_operator_costs_its_memory_traffic():

@@ -17,6 +17,7 @@ from torch.types import py_sym_types
 from lowtide.torch.operators import (
     is_in_place,
     is_repeatable,
+    is_replayable,
     is_size_query,
     is_view,
     traced,
@@ -62,7 +63,8 @@ class Joint:
 
     def can_rerun(self, operator: Operator) -> bool:
         """The caller keeps the first copy of an output, so a second would free nothing."""
-        return is_repeatable(operator.node) and self.exposed.keys().isdisjoint(operator.makes)
+        gives_the_same = is_repeatable(operator.node) or is_replayable(operator.node)
+        return gives_the_same and self.exposed.keys().isdisjoint(operator.makes)
 
 
 def read_joint(module: fx.GraphModule, result_count: int) -> Joint:

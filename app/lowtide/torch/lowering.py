@@ -1,11 +1,13 @@
 """Lowers a joint graph to a cost graph, whose listed order is how PyTorch trains by default."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from lowtide.torch.costs import scratch_bytes, seconds
+from lowtide.torch.generators import state_bytes, state_name
 from lowtide.torch.joint import Joint, Operator
-from lowtide.torch.operators import is_repeatable, size_bytes, traced
+from lowtide.torch.operators import is_repeatable, is_replayable, size_bytes, traced
 from lowtide.torch.snapshots import Snapshots
 
 Document = dict[str, Any]
@@ -15,14 +17,22 @@ Document = dict[str, Any]
 BARRIER = "backward()"
 
 
+@dataclass(frozen=True)
+class _Copy:
+    """What only a rerun needs: a snapshot of a value, or of a generator's state."""
+
+    reads: tuple[str, ...]
+    size_bytes: int
+
+
 def lower(joint: Joint, snapshots: Snapshots) -> Document:
     nodes = [*_forward(joint, snapshots), _barrier(joint), *_backward(joint, snapshots)]
     sizes = {tangent.name: size_bytes(traced(tangent)) for tangent in joint.tangents}
     for operator in (*joint.forward, *joint.backward):
         sizes |= _sizes(operator)
-    copies = {_copy_of(name): name for name in snapshots.copied_bytes}
+    copies = _copies(joint, snapshots)
     read = {name for node in nodes for name in node["inputs"]}
-    sizes |= {copy: snapshots.copied_bytes[name] for copy, name in copies.items() if copy in read}
+    sizes |= {name: copy.size_bytes for name, copy in copies.items() if name in read}
     # Autograd holds the tangents until the backward pass returns.
     kept = (*joint.returned, *joint.values_behind([*joint.tangents, *joint.gradients]))
     return {
@@ -67,7 +77,7 @@ def _backward(joint: Joint, snapshots: Snapshots) -> Iterator[Document]:
 
 
 def _effects_in_order(operators: Sequence[Operator]) -> Iterator[tuple[Operator, list[str]]]:
-    """What each must follow. Random operators keep their order, and so draw what eager draws."""
+    """What each must follow. Random operators first run in order, and so draw as in eager."""
     previous: list[str] = []
     for operator in operators:
         if is_repeatable(operator.node):
@@ -77,18 +87,24 @@ def _effects_in_order(operators: Sequence[Operator]) -> Iterator[tuple[Operator,
             previous = [operator.node.name]
 
 
-def _with_copies(nodes: Iterable[Document], originals: Mapping[str, str]) -> Iterator[Document]:
-    """Lists each copy before its first reader. `originals` has the value that each is a copy of.
+def _copies(joint: Joint, snapshots: Snapshots) -> dict[str, _Copy]:
+    values = {_copy_of(name): _Copy((name,), size) for name, size in snapshots.copied_bytes.items()}
+    random = (each.node for each in joint.forward if is_replayable(each.node))
+    return values | {state_name(node): _Copy((), state_bytes(node)) for node in random}
+
+
+def _with_copies(nodes: Iterable[Document], copies: Mapping[str, _Copy]) -> Iterator[Document]:
+    """Lists each copy before its first reader.
 
     A copy that no rerun reads is never made, so it is given no cost.
     """
-    pending = dict(originals)
+    pending = dict(copies)
     for node in nodes:
         for copy in filter(pending.__contains__, node["inputs"]):
             yield {
                 "name": copy,
                 "op": "snapshot",
-                "inputs": [pending.pop(copy)],
+                "inputs": list(pending.pop(copy).reads),
                 "outputs": [copy],
                 "cost": 0,
                 "recompute": False,
@@ -104,10 +120,11 @@ def _node(
     operator: Operator, after: list[str], copied: Container[str], *, can_rerun: bool
 ) -> Document:
     node = operator.node
+    state = [state_name(node)] if can_rerun and is_replayable(node) else []
     return {
         "name": node.name,
         "op": getattr(node.target, "__name__", str(node.target)),
-        "inputs": [_copy_of(name) if name in copied else name for name in operator.reads],
+        "inputs": [_copy_of(name) if name in copied else name for name in operator.reads] + state,
         "outputs": list(_sizes(operator)),
         "cost": seconds(node),
         "recompute": can_rerun,

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import SymInt, Tensor, fx
-from torch.fx.operator_schemas import normalize_function
 
 from lowtide.torch.private import OpOverload, optimization_hint, schema, tree_leaves
 
@@ -29,6 +28,8 @@ _WHOLE_VIEWS = (
     aten.view_as_complex,
     aten.view_as_real,
 )
+# Their dropout draws from a state of their own, which no generator holds.
+_RECURRENT_KERNELS = (aten._cudnn_init_dropout_state, aten._cudnn_rnn, aten.miopen_rnn)
 _SIZE_QUERIES = (aten.sym_numel, aten.sym_size, aten.sym_storage_offset, aten.sym_stride)
 
 
@@ -90,7 +91,7 @@ def is_in_place(node: fx.Node) -> bool:
 
 
 def is_repeatable(node: fx.Node) -> bool:
-    """A rerun gives the same result and has no effect. Foreign operators promise neither."""
+    """A plain rerun gives the same result and has no effect. Foreign operators promise neither."""
     if not isinstance(node.target, OpOverload):
         return isinstance(traced(node), torch.SymInt | torch.SymFloat | torch.SymBool)
     return (
@@ -100,9 +101,37 @@ def is_repeatable(node: fx.Node) -> bool:
     )
 
 
+def is_replayable(node: fx.Node) -> bool:
+    """The node is random, and the state of its device's default generator decides what it draws."""
+    return (
+        isinstance(node.target, OpOverload)
+        and node.target.namespace in ("aten", "prims", "lowtide")
+        and _is_random(node, node.target)
+        and family(node) not in _RECURRENT_KERNELS
+        and _argument(node, node.target, "generator") is None
+        and _has_generator(traced(node))
+    )
+
+
 def _is_random(node: fx.Node, target: OpOverload) -> bool:
     """Attention kernels are tagged as random, but draw nothing without dropout."""
-    if torch.Tag.nondeterministic_seeded not in target.tags:
-        return False
-    named = normalize_function(target, node.args, node.kwargs, normalize_to_only_use_kwargs=True)
-    return named is None or named.kwargs.get("dropout_p") != 0
+    takes_generator = any(each.name == "generator" for each in schema(target).arguments)
+    is_seeded = takes_generator or torch.Tag.nondeterministic_seeded in target.tags
+    return is_seeded and _argument(node, target, "dropout_p") != 0
+
+
+def _argument(node: fx.Node, target: OpOverload, name: str) -> object:
+    """As given by position, by keyword or by default. None if the operator has no such argument."""
+    for position, each in enumerate(schema(target).arguments):
+        if each.name == name:
+            by_keyword = node.kwargs.get(name, each.default_value)
+            return node.args[position] if position < len(node.args) else by_keyword
+    return None
+
+
+def _has_generator(result: object) -> bool:
+    """The result lies on a device whose generator's state can be read."""
+    return any(
+        first.is_cpu or hasattr(getattr(torch, first.device.type, None), "get_rng_state")
+        for first in tensors_in(result)[:1]
+    )

@@ -5,19 +5,23 @@ as long as the schedule has it live.
 
 The backward pass has two ways to an input or an output. Its own operators read the very tensors
 that autograd would save, and so fail or succeed as in eager. Reruns read a snapshot.
+
+A random operator that runs again has its generator's state saved just before its first run.
 """
 
 import operator
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
+from lowtide.torch.generators import device_of, generator_state, replay, state_name, traced_state
 from lowtide.torch.joint import Joint, Operator, value_name
 from lowtide.torch.lowering import BARRIER
-from lowtide.torch.operators import is_view, traced
+from lowtide.torch.operators import is_replayable, is_view, traced
 from lowtide.torch.snapshots import Snapshots, snapshot
 
 _Given = Mapping[fx.Node, fx.Node]
@@ -36,19 +40,24 @@ def split(
         for part in (schedule[:cut], schedule[cut:])
     )
 
-    forward = _Pass()
+    runs = Counter(step.node for step in (*early, *late))
+    replayed = {node for node, count in runs.items() if count > 1 and is_replayable(node)}
+
+    forward = _Pass(replayed)
     for node in joint.inputs:
         forward.latest[node.name] = forward.take(node.name, node)
     for step in early:
         forward.run(step)
     crossing = {name: _kept(forward, name, joint, snapshots) for name in _crossing(joint, late)}
+    states = (state_name(step.node) for step in late if step.node in replayed)
+    crossing |= {name: forward.latest[name] for name in states}
     saved = {node: forward.read(node) for node in joint.saved}
     kept = dict.fromkeys([*crossing.values(), *saved.values()])
     tensors = sorted((node for node in kept if isinstance(traced(node), Tensor)), key=_is_unchecked)
     numbers = [node for node in kept if not isinstance(traced(node), Tensor)]
 
     # AOTAutograd expects numbers last among the outputs, and first among the inputs.
-    backward = _Pass()
+    backward = _Pass(replayed)
     taken = {node: backward.take(node.name, node) for node in numbers + tensors}
     backward.latest = {name: taken[node] for name, node in crossing.items()}
     backward.latest |= {node.name: backward.take(node.name, node) for node in joint.tangents}
@@ -93,9 +102,10 @@ def _is_unchecked(node: fx.Node) -> bool:
 class _Pass:
     """One of the two graphs, as it is written."""
 
-    def __init__(self) -> None:
+    def __init__(self, replayed: Container[fx.Node]) -> None:
         self.graph = fx.Graph()
         self.latest: dict[str, fx.Node] = {}
+        self._replayed = replayed
         self._views: dict[tuple[fx.Node, fx.Node], fx.Node] = {}
 
     def take(self, name: str, like: fx.Node) -> fx.Node:
@@ -106,6 +116,8 @@ class _Pass:
     def run(self, step: Operator, given: _Given = _NOTHING) -> None:
         """Results are unpacked at once, or their tuple would keep them all alive."""
         call = self.graph.node_copy(step.node, partial(self.read, given=given))
+        if step.node in self._replayed:
+            self._save_or_replay(call, state_name(step.node))
         for index, (name, value) in enumerate(step.makes.items()):
             if name == step.node.name:
                 self.latest[name] = call
@@ -136,6 +148,16 @@ class _Pass:
         for view in reversed(views):
             node = self._view(view, node, given)
         return node
+
+    def _save_or_replay(self, call: fx.Node, state: str) -> None:
+        device = device_of(call)
+        if state in self.latest:
+            arguments: tuple[Any, ...] = (self.latest[state], device, call.target, *call.args)
+            call.target, call.args = replay, arguments
+            return
+        with self.graph.inserting_before(call):
+            self.latest[state] = self.graph.call_function(generator_state, (device,))
+        self.latest[state].meta["val"] = traced_state(call)
 
     def _view(self, view: fx.Node, base: fx.Node, given: _Given) -> fx.Node:
         if (view, base) not in self._views:
