@@ -1,4 +1,7 @@
-"""In CI a skipped test fails the run: a missing server must not pass for a working one."""
+"""In CI a skipped test fails the run: a missing server must not pass for a working one.
+
+Only a test marked gpu may skip there, and with --require-gpu not even that.
+"""
 
 import os
 import shutil
@@ -9,11 +12,17 @@ from unittest.mock import patch
 
 import pytest
 
+pytest_plugins = ["tests.gpu.devices"]
+
 # Validate after every stage, and let no failing pass be dropped in silence.
 os.environ["LOWTIDE_STRICT"] = "1"
 
 _DATA = Path(mkdtemp(prefix="lowtide-tests-"))
 _TEST_NUMBERS = count()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="Fail a gpu test that would skip.")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -36,8 +45,12 @@ def pytest_unconfigure():
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if not item.get_closest_marker("gpu") and not hasattr(report, "wasxfail"):
+    if hasattr(report, "wasxfail"):
+        return report
+    if not item.get_closest_marker("gpu"):
         _fail_if_skipped_in_ci(report)
+    elif item.config.getoption("--require-gpu"):
+        _fail_if_skipped(report, "This test must run on a GPU.")
     return report
 
 
@@ -49,7 +62,12 @@ def pytest_make_collect_report():
 
 
 def _fail_if_skipped_in_ci(report):
-    if report.skipped and os.environ.get("CI") == "true":
+    if os.environ.get("CI") == "true":
+        _fail_if_skipped(report, "In CI only a test marked gpu may be skipped.")
+
+
+def _fail_if_skipped(report, rule):
+    if report.skipped:
         _, _, reason = report.longrepr
         report.outcome = "failed"
-        report.longrepr = f"In CI only a test marked gpu may be skipped. {reason}"
+        report.longrepr = f"{rule} {reason}"

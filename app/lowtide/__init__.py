@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lowtide.contract.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from lowtide.contract.errors import BadInput, LowtideError
+    from lowtide.contract.errors import BadInput, LowtideError, OutOfMemory
     from lowtide.contract.progress import Progress
     from lowtide.contract.results import DryRun, Inspection, Result
     from lowtide.contract.running import RunResult
@@ -20,6 +20,7 @@ __all__ = [
     "DryRun",
     "Inspection",
     "LowtideError",
+    "OutOfMemory",
     "Progress",
     "Result",
     "RunResult",
@@ -35,6 +36,7 @@ _HOMES = {
     "DryRun": "lowtide.contract.results",
     "Inspection": "lowtide.contract.results",
     "LowtideError": "lowtide.contract.errors",
+    "OutOfMemory": "lowtide.contract.errors",
     "Progress": "lowtide.contract.progress",
     "Result": "lowtide.contract.results",
     "RunResult": "lowtide.contract.running",

@@ -7,9 +7,10 @@ import numpy as np
 import onnx.parser
 import pytest
 
+from lowtide.contract.errors import OutOfMemory
 from lowtide.store.backends import open_backends
 from lowtide_migrations import migrate
-from lowtide_workers.limits import Limits, OutOfMemory
+from lowtide_workers.limits import Limits
 from lowtide_workers.shutdown import Stop
 from lowtide_workers.worker import Worker
 from tests.api.serving import serving

@@ -7,20 +7,23 @@ on the GPU, and its memory, for as long as it lived.
 import os
 import subprocess
 import sys
+from tempfile import TemporaryDirectory
 
-from lowtide.contract.errors import BadInput
+from lowtide.contract.errors import LowtideError
 from lowtide.store.errors import BadSetting
 from lowtide_workers.process import job_environment
 
 
 def require_gpu() -> None:
-    probe = subprocess.run(
-        [sys.executable, "-P", "-m", __name__],
-        env=job_environment(os.environ),
-        stdout=subprocess.PIPE,
-        text=True,
-        check=False,
-    )
+    # Kernels in CuPy's usual cache would hide that no new one can be compiled.
+    with TemporaryDirectory() as empty:
+        probe = subprocess.run(
+            [sys.executable, "-P", "-m", __name__],
+            env={**job_environment(os.environ), "CUPY_CACHE_DIR": empty},
+            stdout=subprocess.PIPE,
+            text=True,
+            check=False,
+        )
     if probe.returncode != 0:
         reason = probe.stdout.strip() or f"Starting CuPy ended with status {probe.returncode}."
         raise BadSetting(f"This worker can't serve --device cuda. {reason}")
@@ -31,6 +34,6 @@ if __name__ == "__main__":
 
     try:
         namespace("cuda")
-    except BadInput as error:
+    except LowtideError as error:
         print(error)
         sys.exit(1)

@@ -5,19 +5,13 @@ import signal
 from collections.abc import Callable
 from contextlib import suppress
 
-from lowtide.contract.errors import LowtideError
+from lowtide.contract.errors import LowtideError, OutOfMemory
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.record import Record
 
 _RESERVE_BYTES = 96 << 20
 _LARGE_JOB_BYTES = 512 << 20
 """A smaller job is not to blame if the machine has less than its reserve left."""
-
-
-class OutOfMemory(LowtideError):
-    code = "memory-limit"
-    title = "The job ran out of memory"
-    status = 422
 
 
 class OutOfTime(LowtideError):

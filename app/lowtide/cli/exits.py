@@ -19,6 +19,7 @@ class Status(IntEnum):
     INTERNAL_ERROR = 1
     BAD_INPUT = 2
     BUDGET_NOT_MET = 3
+    OUT_OF_MEMORY = 4
 
 
 @contextmanager
@@ -37,7 +38,7 @@ def stoppable() -> Iterator[None]:
 def explain(error: Exception, *, as_json: bool) -> Status:
     """Say what went wrong on stderr, and with --json on stdout too. Gives the exit status."""
     from lowtide.cli.terminal import print_json
-    from lowtide.contract.errors import LowtideError
+    from lowtide.contract.errors import LowtideError, OutOfMemory
 
     if os.environ.get("LOWTIDE_DEBUG"):
         traceback.print_exception(error)
@@ -46,6 +47,8 @@ def explain(error: Exception, *, as_json: bool) -> Status:
         print_json(problem)
     notes = getattr(error, "__notes__", ()) if isinstance(error, LowtideError) else ()
     _complain(f"{problem.title}: {problem.detail}", *notes)
+    if problem.type.endswith(f":{OutOfMemory.code}"):  # It may be a server's.
+        return Status.OUT_OF_MEMORY
     return Status.BAD_INPUT if problem.status < 500 else Status.INTERNAL_ERROR
 
 

@@ -36,6 +36,14 @@ class LowtideError(Exception):
         )
 
 
+class OutOfMemory(LowtideError, MemoryError):
+    """The machine, its GPU or the service's limit leaves too little memory for the job."""
+
+    code = "memory-limit"
+    title = "The job ran out of memory"
+    status = 422
+
+
 class BadInput(LowtideError, ValueError):
     """A graph, sample or option that only its sender can fix."""
 

@@ -1,5 +1,4 @@
 import json
-import sys
 
 import numpy as np
 import onnx
@@ -12,7 +11,6 @@ from lowtide.graph.onnx.files import save_model
 from lowtide.passes.release import release
 from lowtide.pipeline import optimize
 from lowtide.pipeline.run.runner import run
-from lowtide.runtime import devices
 from tests.graph import textual
 from tests.graph.textual import parse, write
 
@@ -64,9 +62,11 @@ def test_a_model_whose_shapes_are_hidden_from_onnxruntime_still_gets_an_arena(tm
     assert not ran.summary.outside_arena
 
 
-def test_steps_feed_outputs_back_and_report_each_loss(tmp_path):
+def test_steps_feed_outputs_back_and_report_each_loss(tmp_path, device):
     path, feeds = write(tmp_path, HALVING), {"w": np.float32([3, 5])}
-    ran = run(path, feeds, RunOptions(loop_size=4, feed_back={"next": "w"}, check=True))
+    ran = run(
+        path, feeds, RunOptions(device=device, loop_size=4, feed_back={"next": "w"}, check=True)
+    )
     assert ran.summary.scalars == {"loss": [8, 4, 2, 1]}
     assert feeds["w"].tolist() == [3, 5]
     assert "same inputs" in run(path, feeds, RunOptions(loop_size=2)).summary.warnings[0]
@@ -81,9 +81,9 @@ def test_steps_feed_outputs_back_and_report_each_loss(tmp_path):
     assert run(path, feeds, RunOptions(loop_size=3)).summary.scalars == {"loss": [8, 4, 2]}
 
 
-def test_fallbacks_and_values_sized_by_data_are_reported(tmp_path):
+def test_fallbacks_and_values_sized_by_data_are_reported(tmp_path, device):
     text = "g (float[2, 2] x) => (float d, int64[2, ?] at) { d = Det(x) at = NonZero(x) }"
-    ran = run(write(tmp_path, text), {"x": np.float32([[2, 0], [0, 3]])}, RunOptions())
+    ran = run(write(tmp_path, text), {"x": np.float32([[2, 0], [0, 3]])}, RunOptions(device=device))
     assert ran.outputs["d"] == pytest.approx(6)
     assert ran.summary.fallback_operators == ["Det"]
     assert [(each.name, each.size_bytes) for each in ran.summary.outside_arena] == [("at", 32)]
@@ -113,29 +113,15 @@ def test_what_cannot_run_is_named(tmp_path, node, cause):
         run(path, {"x": np.zeros(2, np.float32), "i": np.int64([2])}, RunOptions())
 
 
-def test_random_operators_follow_the_seed(tmp_path):
+def test_random_operators_follow_the_seed(tmp_path, device):
     text = """g (float[4000] x) => (float[4000] n, float[4000] u, float[4000] b) {
         n = RandomNormalLike<mean = 3.0, scale = 2.0>(x) b = Bernoulli(x)
         u = RandomUniform<low = 1.0, high = 2.0, shape = [4000]>() }"""
     path, feeds = write(tmp_path, text), {"x": np.full(4000, 0.2, np.float32)}
-    first, again, other = (run(path, feeds, RunOptions(seed=s)).outputs for s in (1, 1, 2))
+    first, again, other = (
+        run(path, feeds, RunOptions(device=device, seed=s)).outputs for s in (1, 1, 2)
+    )
     assert all((first[name] == again[name]).all() for name in first)
     assert all((first[name] != other[name]).any() for name in first)
     seen = [first["n"].mean(), first["n"].std(), first["u"].mean(), first["b"].mean()]
     assert seen == pytest.approx([3, 2, 1.5, 0.2], rel=0.1)
-
-
-def test_a_missing_gpu_is_a_clear_error(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(BadInput, match=r"Install lowtide\[cuda\]"):
-        run(write(tmp_path, ATTENTION), rows(4), RunOptions(device="cuda"))
-
-
-@pytest.mark.gpu
-def test_the_gpu_gives_the_same_answers(tmp_path):
-    try:
-        devices.namespace("cuda")
-    except BadInput as error:
-        pytest.skip(str(error))
-    ran = run(write(tmp_path, ATTENTION), rows(32), RunOptions(device="cuda", check=True))
-    assert_right(ran, tmp_path, rows(32))

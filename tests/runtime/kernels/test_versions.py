@@ -7,6 +7,7 @@ import pytest
 from lowtide.contract.errors import BadInput
 from lowtide.graph.onnx.traits import Trait
 from lowtide.runtime.kernels import containers, evaluate, native_kernels
+from tests.gpu.devices import answers
 from tests.single_nodes import ANSWERS, cases_of, versions_of
 
 CONTAINERS = [op for op, k in native_kernels().items() if k.__module__ == containers.__name__]
@@ -16,12 +17,16 @@ CONTAINERS = [op for op, k in native_kernels().items() if k.__module__ == contai
 @pytest.mark.parametrize(
     "op", sorted(native_kernels().keys() - {*Trait.RANDOM.op_types, *CONTAINERS})
 )
-def test_a_kernel_agrees_at_every_version(op):
+def test_a_kernel_agrees_at_every_version(op, fake_cupy):
+    """And at the newest, it agrees on the stand-in for CuPy too."""
     for version in versions_of(op):
         cases = cases_of(op, version)
         assert len(cases) >= ANSWERS, version
         for case in cases:
             case.check(evaluate(case.node, case.inputs, opset=case.opset))
+    for version in versions_of(op)[-1:]:
+        for case in cases_of(op, version):
+            case.check(answers(case.proto, case.feeds, "cuda", case.opset))
 
 
 @pytest.mark.parametrize(

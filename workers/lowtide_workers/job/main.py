@@ -14,7 +14,7 @@ from importlib import import_module
 from pathlib import Path
 
 from lowtide import pipeline
-from lowtide.contract.errors import LowtideError
+from lowtide.contract.errors import LowtideError, OutOfMemory
 from lowtide.contract.jobs import JobResult, JobType
 from lowtide.contract.options import Options
 from lowtide.contract.plan_cache import PlanStore
@@ -28,7 +28,6 @@ from lowtide.pipeline.run.outputs import run_to_file
 from lowtide.pipeline.warm import warm_up
 from lowtide.report.page import page_template
 from lowtide_workers.folders import DiskFull
-from lowtide_workers.limits import OutOfMemory
 from lowtide_workers.messages import Message, Outcome, RelayedPlans, Task, Warm
 
 CAN_FORK = sys.platform == "linux"

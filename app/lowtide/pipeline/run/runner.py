@@ -55,7 +55,7 @@ def run(
             on_progress(Progress(stage=stage, message=message))
 
     device = devices.start(options.device)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, devices.failures_explained(options.device):
         report("read")
         graph = _unzipped(graph, scratch)
         model = _read_model(graph, scratch)

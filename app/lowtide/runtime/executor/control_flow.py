@@ -14,6 +14,7 @@ from lowtide.graph.layout import Step
 from lowtide.graph.onnx.control_flow import roles, scan_settings
 from lowtide.graph.onnx.structure import bodies, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv, TensorInfo
+from lowtide.runtime.devices import namespace_for
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.kernels.call import Array, viewed_as
 
@@ -45,7 +46,7 @@ class Direction(NamedTuple):
 
     def rows(self, xp: Any, array: Array) -> Array:
         """A view with the row of each trip along its first axis."""
-        rows = xp.moveaxis(array, self.axis, 0) if self.axis else array
+        rows = namespace_for(xp, array.dtype).moveaxis(array, self.axis, 0) if self.axis else array
         return rows[::-1] if self.is_backwards else rows
 
 
@@ -68,7 +69,8 @@ class Stack:
         if self._array is None:
             self._array = self._opened(row)
         elif self._trips is None and trip == len(self._array):
-            self._array = self._xp.concatenate((self._array, self._xp.empty_like(self._array)))
+            xp = namespace_for(self._xp, row.dtype)
+            self._array = xp.concatenate((self._array, xp.empty_like(self._array)))
         target = self._direction.rows(self._xp, self._array)[trip, ...]
         if target.shape != row.shape:
             raise ValueError(f"{self._row.name} changes shape from {target.shape} to {row.shape}")
@@ -78,7 +80,7 @@ class Stack:
     def end(self) -> None:
         if self._array is None:
             info = self._row_info
-            array = self._xp.empty(self._shape(info.shape, 0), info.dtype.numpy())
+            array = self._empty(self._shape(info.shape, 0), info.dtype.numpy())
         else:
             array = self._array[: self._count] if self._trips is None else self._array
         self._whole.store(array)
@@ -89,8 +91,12 @@ class Stack:
         home = self._whole.home
         room_rows = 0 if home is None else home.nbytes // max(row.nbytes, 1)
         shape = self._shape(row.shape, self._trips or max(room_rows, 1))
-        room = None if home is None else viewed_as(home, shape, row.dtype)
-        return self._xp.empty(shape, row.dtype) if room is None else room
+        is_homeless = home is None or namespace_for(self._xp, row.dtype) is not self._xp
+        room = None if is_homeless else viewed_as(home, shape, row.dtype)
+        return self._empty(shape, row.dtype) if room is None else room
+
+    def _empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        return namespace_for(self._xp, dtype).empty(shape, dtype)
 
     def _shape(self, row: tuple[int, ...], count: int) -> tuple[int, ...]:
         axis = self._direction.axis % (len(row) + 1)

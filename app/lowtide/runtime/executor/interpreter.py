@@ -19,7 +19,7 @@ from lowtide.graph.onnx.operators import constant_values, is_branch, reads
 from lowtide.graph.onnx.structure import bodies, defaulted_inputs, graphs_within, name_of
 from lowtide.graph.onnx.tensor_info import ShapeEnv
 from lowtide.graph.plans import InvalidPlan, Plan
-from lowtide.runtime.devices import to_device
+from lowtide.runtime.devices import is_gpu_failure, to_device
 from lowtide.runtime.executor.control_flow import Action, Branches, Trips
 from lowtide.runtime.executor.memory import POISON, Arena, Memory, Slot, allocated
 from lowtide.runtime.executor.operators import Library, Operation
@@ -120,7 +120,7 @@ class Executor:
         actions, dying, end = self._actions, self._dying, len(self._actions)
         is_watched = self._check or self._observer or self._deadline is not NEVER
         at = 0
-        with _errors_at(lambda: self._nodes[self._steps[at].node]):
+        with _errors_at(self._arena.xp, lambda: self._nodes[self._steps[at].node]):
             while at < end:
                 for slot in dying[at]:
                     slot.value = None
@@ -155,7 +155,7 @@ class Executor:
         return self._controls[node].bind(step)
 
     def _fold(self, node: ir.Node) -> None:
-        with _errors_at(lambda: node):
+        with _errors_at(self._arena.xp, lambda: node):
             Operation(node, self._library, self._arena)()
         self._show(node)
 
@@ -207,13 +207,15 @@ class Executor:
 
 
 @contextmanager
-def _errors_at(node: Callable[[], ir.Node]) -> Iterator[None]:
+def _errors_at(xp: Any, node: Callable[[], ir.Node]) -> Iterator[None]:
     """Turns an error into a BadInput that names the node. numpy raises every kind for bad input."""
     try:
         yield
     except (LowtideError, TimeoutError):
         raise
     except Exception as error:
+        if xp is not np and is_gpu_failure(error):
+            raise
         cause = str(error).rstrip(".") or type(error).__name__
         raise BadInput(
             f"Node {node().name} ({node().op_type}) can't run on these inputs: {cause}. "

@@ -7,6 +7,7 @@ import numpy as np
 
 from lowtide.graph.layout import Layout, Place
 from lowtide.graph.plans import Plan
+from lowtide.runtime.devices import address
 from lowtide.runtime.kernels.call import CACHE_LINE_BYTES, Array, Scratch, scratch_bytes, viewed_as
 
 POISON = 0xFF
@@ -25,7 +26,7 @@ def allocated(xp: Any, arena_bytes: int) -> Memory:
     """One allocation: the scratch space, and then the arena."""
     size_bytes = scratch_bytes(xp)
     padded = xp.empty(size_bytes + arena_bytes + CACHE_LINE_BYTES, np.uint8)
-    block = padded[-_address(padded) % CACHE_LINE_BYTES :]
+    block = padded[-address(padded) % CACHE_LINE_BYTES :]
     return Memory(block[size_bytes:][:arena_bytes], Scratch(size_bytes, block[:size_bytes]))
 
 
@@ -132,7 +133,3 @@ class Slot:
 
 def _size_bytes(value: Any) -> int:
     return sum(map(_size_bytes, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
-
-
-def _address(array: Array) -> int:
-    return int(array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr)

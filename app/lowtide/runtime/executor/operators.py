@@ -9,9 +9,10 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import KERNEL_DOMAIN, captured, draws_numbers
+from lowtide.runtime.devices import is_on_host, to_device, to_host
 from lowtide.runtime.executor.memory import Arena, Slot
 from lowtide.runtime.kernels import as_results, kernel_for
-from lowtide.runtime.kernels.call import Array, Call, Kernel, Unsupported
+from lowtide.runtime.kernels.call import Array, Call, Kernel, NeedsHost, Unsupported
 from lowtide.runtime.kernels.elementwise import fused_kernel
 from lowtide.runtime.kernels.fallback import fallback_kernel
 
@@ -57,6 +58,7 @@ class Operation:
     def __init__(self, node: ir.Node, library: Library, arena: Arena) -> None:
         self._arena, self._library, self._kernel = arena, library, library.kernel(node)
         self._fallback: Kernel | None = None
+        self._host_call: Call | None = None
         read = (*node.inputs, *(captured(node)))
         self._inputs = [_slot(arena, value) for value in read]
         self._outputs = [_result_slot(arena, value) for value in node.outputs]
@@ -86,11 +88,32 @@ class Operation:
             self._arena.note_scratch(call.node.name)
 
     def _results(self) -> Array | Sequence[Array]:
+        call = self._call
+        if call.xp is not np and any(map(is_on_host, call.inputs)):
+            return self._computed_on_host()
         try:
-            return self._kernel(self._call)
+            return self._computed(call)
+        except NeedsHost:
+            return self._computed_on_host()
+
+    def _computed(self, call: Call) -> Array | Sequence[Array]:
+        try:
+            return self._kernel(call)
         except Unsupported:
-            self._fallback = self._fallback or self._library.fallback(self._call.node)
-            return self._fallback(self._call)
+            self._fallback = self._fallback or self._library.fallback(call.node)
+            return self._fallback(call)
+
+    def _computed_on_host(self) -> list[Array]:
+        """The same kernel on numpy, with copies of the operands that are on the GPU."""
+        call = self._call
+        self._library.fallbacks.add(call.node.op_type)
+        host = self._host_call = self._host_call or Call(np, call.node, call.opset, rng=call.rng)
+        host.space.clear()
+        host.inputs = [to_host(x) for x in call.inputs]
+        try:
+            return [to_device(call.xp, x) for x in as_results(self._computed(host))]
+        finally:
+            host.inputs = ()
 
     def _can_overwrite(self) -> bool:
         """An input that is smaller than planned may now broadcast, and be read more than once."""

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from lowtide.runtime.kernels.call import KERNELS, Array, Call, Unsupported, working_type
+from lowtide.runtime.kernels.indexing import require_within
 from lowtide.runtime.kernels.layout import concatenated
 from lowtide.runtime.kernels.tiles import BLOCK_ELEMENTS, WHOLE, Tile, extents, part, tiles
 
@@ -157,6 +158,8 @@ def _rotary(call: Call) -> Array:
     turned = call.attr("rotary_embedding_dim") or source.shape[3]
     if call.operand(1).shape[-1] != turned // 2:
         raise Unsupported
+    if (positions := call.optional(3)) is not None:
+        require_within(positions, min(len(call.operand(1)), len(call.operand(2))), axis=0)
     real, imaginary = _halves(call, turned)
     target[..., turned:] = source[..., turned:]
     for tile in tiles(call, source.shape, whole=[3]):

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from numpy.lib.array_utils import normalize_axis_index
 
 from lowtide.graph.onnx.operators import RuleTable
+from lowtide.runtime.devices import address, holds
 
 Array: TypeAlias = Any
 """A numpy or CuPy array."""
@@ -23,6 +24,13 @@ _PADDING_BYTES = 32 * CACHE_LINE_BYTES
 
 class Unsupported(Exception):
     """The kernel doesn't cover this form of its operator, so the fallback must run it.
+
+    Raise it before writing to any output.
+    """
+
+
+class NeedsHost(Exception):
+    """A GPU can't run this form of the operator, so the same kernel must run on numpy.
 
     Raise it before writing to any output.
     """
@@ -114,6 +122,8 @@ class Call:
 
     def out(self, index: int, shape: Sequence[int], dtype: Any) -> Array:
         """Where to write a result, dense and in C order: its planned place, if it fits there."""
+        if self.xp is not np and not holds(self.xp, np.dtype(dtype)):
+            raise NeedsHost
         place = self.outputs[index] if index < len(self.outputs) else None
         if place is not None:
             if place.shape == shape and place.dtype == dtype:
@@ -168,11 +178,13 @@ def widened(array: Array) -> Array:
 
 
 def viewed_as(place: Array, shape: Sequence[int], dtype: Any) -> Array | None:
-    """The first bytes of a dense array as another, or None if they are too few."""
+    """The first bytes of a dense array as another, or None if they can't hold it."""
     kind = np.dtype(dtype)
     size_bytes = math.prod(shape) * kind.itemsize
     if not 0 < size_bytes <= place.nbytes or kind.kind in "OUST":
         return None
+    if not isinstance(place, np.ndarray) and address(place) % kind.itemsize:
+        return None  # A plan may have any alignment, and a GPU faults on a misaligned element.
     return place.reshape(-1).view(np.uint8)[:size_bytes].view(kind).reshape(shape)
 
 

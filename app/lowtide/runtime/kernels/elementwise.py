@@ -12,6 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowtide.graph.onnx.operators import is_elementwise, is_standard
+from lowtide.runtime.devices import address
 from lowtide.runtime.kernels import run_alone
 from lowtide.runtime.kernels.call import KERNELS, Array, Call, Kernel, Unsupported
 from lowtide.runtime.kernels.cpu.chains import OPERATORS, run_program
@@ -27,18 +28,23 @@ def _elementwise(call: Call) -> Array:
         operands[1] = operands[0]
     out = call.out(0, _common_shape(operands), dtype)
     if out.size <= TILE_ELEMENTS or _needs_no_temporary(call, out):
-        apply(call, out, [_typed_as(out, x) for x in operands])
+        apply(call, out, [_beside(out, x) for x in operands])
     else:
         for tile in tiles(call, out.shape):
             apply(call, out[tile], [part(x, tile) for x in operands])
     return out
 
 
-def _typed_as(out: Array, x: Array | None) -> Array | None:
-    """numpy copies an operand that lies under the result, unless their dtypes are one object."""
-    if x is None or x.dtype is out.dtype or x.dtype != out.dtype or x.dtype.kind not in "fiu":
+def _beside(out: Array, x: Array | None) -> Array | None:
+    """The operand, in a form that is not copied for lying under the result.
+
+    numpy needs their dtypes to be one object, and CuPy the arrays themselves.
+    """
+    if x is None or x.dtype != out.dtype:
         return x
-    return x.view(out.dtype)
+    if not isinstance(out, np.ndarray):
+        return out if x.size == out.size and address(x) == address(out) else x
+    return x if x.dtype is out.dtype or x.dtype.kind not in "fiu" else x.view(out.dtype)
 
 
 def _needs_no_temporary(call: Call, out: Array) -> bool:

@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.runtime.kernels.call import Array, Call, Unsupported
+from lowtide.runtime.kernels.call import Array, Call, NeedsHost, Unsupported
 from lowtide.runtime.kernels.cpu import rows
 from lowtide.runtime.kernels.tiles import is_tuned
 
@@ -184,8 +184,24 @@ def _mean(call: Call, out: Array, *xs: Array) -> Array:
 def _divide(call: Call, out: Array, a: Array, b: Array) -> Array:
     if out.dtype.kind not in "iu":
         return call.xp.divide(a, b, out=out)
-    work = call.xp.fmod(a, b, out=call.spare(out))
+    work = _remainder(call, call.spare(out), a, b, is_truncated=True)
     return call.xp.floor_divide(call.xp.subtract(a, work, out=work), b, out=out)
+
+
+def _remainder(call: Call, out: Array, a: Array, b: Array, is_truncated: bool) -> Array:
+    """With the sign of `a` if the quotient is truncated, and otherwise with that of `b`.
+
+    CuPy's `fmod` rounds integers to doubles, and its `mod` of floats is a - floor(a / b) * b.
+    Each is made of the other, which is exact.
+    """
+    xp, is_integer = call.xp, out.dtype.kind in "iu"
+    if xp is np or is_truncated != is_integer:
+        return (xp.fmod if is_truncated else xp.mod)(a, b, out=out)
+    rest = xp.mod(a, b) if is_integer else xp.fmod(a, b)
+    differs = (rest != 0) & ((a < 0) != (b < 0))
+    if is_integer:
+        return xp.where(differs, rest - b, rest)
+    return xp.copysign(xp.where(differs, rest + b, rest), b)
 
 
 def _power(call: Call, out: Array, base: Array, exponent: Array) -> Array:
@@ -196,6 +212,8 @@ def _power(call: Call, out: Array, base: Array, exponent: Array) -> Array:
     if base.dtype.kind not in "iu":
         return xp.power(base, exponent.astype(base.dtype, copy=False), out=out)
     if exponent.dtype.kind not in "iu":
+        if xp is not np:  # CUDA's pow may fall just short of a whole number.
+            raise NeedsHost
         return xp.power(base.astype(np.float64), exponent)
     whole = xp.power(base, abs(exponent).astype(base.dtype))
     return xp.where((exponent < 0) & (abs(base) != 1), 0, whole)
@@ -227,8 +245,13 @@ def _is_infinite(call: Call, out: Array, x: Array) -> Array:
 
 
 def _shift(call: Call, out: Array, x: Array, by: Array) -> Array:
-    shift = call.xp.left_shift if call.attr("direction") == "LEFT" else call.xp.right_shift
-    return shift(x, by, out=out)
+    """A shift by the type's width or more is undefined in CUDA. In two steps, it is numpy's."""
+    xp, most = call.xp, 8 * out.itemsize - 1
+    shift = xp.left_shift if call.attr("direction") == "LEFT" else xp.right_shift
+    if xp is np:
+        return shift(x, by, out=out)
+    is_beyond = (by < 0) | (by > most)
+    return shift(shift(x, xp.where(is_beyond, most, by)), is_beyond.astype(x.dtype), out=out)
 
 
 def _looped(loop: Callable[..., None], out: Array, x: Array, *limits: float) -> Array:
@@ -240,7 +263,8 @@ def _looped(loop: Callable[..., None], out: Array, x: Array, *limits: float) -> 
 
 def _erf(call: Call, out: Array, x: Array) -> Array:
     if call.xp is not np:
-        return importlib.import_module("cupyx.scipy.special").erf(x, out=out)
+        erf = importlib.import_module("cupyx.scipy.special").erf
+        return erf(x, out=out) if out.dtype.kind == "f" else erf(x)
     if is_tuned(out):
         return _looped(rows.erf_of, out, x)
     doubles = call.scratch(x.shape, np.float64)
@@ -286,7 +310,7 @@ FORMULAS: dict[str, Formula] = {
     "Mean": _mean,
     "Min": _folded("minimum"),
     "Mish": _mish,
-    "Mod": lambda c, out, a, b: (c.xp.fmod if c.attr("fmod") else c.xp.mod)(a, b, out=out),
+    "Mod": lambda c, out, a, b: _remainder(c, out, a, b, bool(c.attr("fmod"))),
     "Pow": _power,
     "PRelu": _sloped,
     "Relu": _relu,

@@ -40,7 +40,7 @@ def _constant(call: Call) -> Array:
 def _constant_of_shape(call: Call) -> Array:
     value = call.attr("value", np.zeros(1, np.float32))
     out = call.out(0, tuple(call.integers(0) or ()), value.dtype)
-    out.fill(value.flat[0])
+    out[...] = to_device(call.xp, value.flat[0])
     return out
 
 

@@ -39,8 +39,8 @@ def as_matrices(
 
 
 def _multiply(call: Call, a: Array, b: Array, out: Array) -> None:
-    """numpy has no BLAS for 16-bit floats, so blocks of those are widened."""
-    if call.xp is not np or working_type(out.dtype) == out.dtype:
+    """numpy has no BLAS for 16-bit floats, nor CuPy for batches of bfloat16: they are widened."""
+    if working_type(out.dtype) == out.dtype or (call.xp is not np and out.dtype == np.float16):
         call.xp.matmul(a, b, out=out)
         return
     side = max(1, min(math.isqrt(BLOCK_ELEMENTS), BLOCK_ELEMENTS // max(1, a.shape[-1])))

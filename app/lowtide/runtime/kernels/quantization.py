@@ -155,6 +155,8 @@ def _parameter(call: Call, parameter: Array | None, tile: Tile) -> Array:
         return None if parameter is None else parameter.reshape(())
     axis = call.axis(1)
     if block := call.attr("block_size"):
+        if call.operand(0).shape[axis] > block * parameter.shape[axis]:
+            raise ValueError(f"{parameter.shape[axis]} blocks of {block} don't cover axis {axis}")
         blocks = call.xp.arange(tile[axis].start, tile[axis].stop) // block
         return parameter[*tile[:axis], WHOLE, *tile[axis + 1 :]].take(blocks, axis)
     return parameter[tile[axis]].reshape(-1, *(1,) * (len(tile) - axis - 1))
