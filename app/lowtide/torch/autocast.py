@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from lowtide.torch.operators import traced
+from lowtide.torch.operators import PASS, traced
 from lowtide.torch.private import (
     DisableAutocast,
     OpOverload,
@@ -97,7 +97,7 @@ def _as_traced(result: object, like: object) -> object:
 def _follows_caller(node: fx.Node) -> bool:
     return (
         isinstance(node.target, OpOverload)
-        and node.meta.get("partitioner_tag", "").endswith("backward")
+        and node.meta.get(PASS, "").endswith("backward")
         and _OWN_STATE not in node.meta.get("custom", {})
     )
 

@@ -12,12 +12,12 @@ from torch import fx
 from lowtide.contract.errors import BadOption
 from lowtide.contract.options import Options, parse_options
 from lowtide.torch.autocast import BoxedCall, autocast_inlined, with_eager_types
-from lowtide.torch.joint import Unschedulable, read_joint
-from lowtide.torch.lowering import lower
+from lowtide.torch.decompositions import DECOMPOSITIONS
+from lowtide.torch.joint import Unschedulable
 from lowtide.torch.partition import split
-from lowtide.torch.planner import Plan, Server, solve
+from lowtide.torch.planner import Plan, best_plan
 from lowtide.torch.private import TracingContext, aot_autograd, boxed_nop, default_partition
-from lowtide.torch.snapshots import plan_snapshots
+from lowtide.torch.solver import Server
 
 # Paid for each graph that is compiled, while the user waits for the first step.
 _TIME_LIMIT_SECONDS = 10
@@ -52,7 +52,9 @@ class Backend:
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         runner = partial(_runner, torch.get_default_dtype())
-        compiler = aot_autograd(fw_compiler=runner, partition_fn=self._partition)
+        compiler = aot_autograd(
+            fw_compiler=runner, partition_fn=self._partition, decompositions=DECOMPOSITIONS
+        )
         with autocast_inlined(module):
             return compiler(module, inputs)
 
@@ -65,17 +67,15 @@ class Backend:
         **_: object,
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         try:
-            joint = read_joint(module, num_fwd_outputs)
+            planned = best_plan(module, num_fwd_outputs, self._options, self._server)
         except Unschedulable as cause:
             _warn(f"A graph will train with nothing recomputed, because {cause}.")
             return default_partition(module, inputs, num_fwd_outputs=num_fwd_outputs)
-        snapshots = plan_snapshots(joint)
-        plan = solve(lower(joint, snapshots), self._options, self._server)
-        self.plans.append(plan)
+        self.plans.append(plan := planned.plan)
         _log.info("%s", plan)
         if plan.budget_met is False:
             _warn(f"{plan} Raise the budget or time_limit, or use a smaller batch.")
-        return split(joint, snapshots, plan.schedule)
+        return split(planned.joint, planned.snapshots, plan.schedule)
 
 
 def backend(*, server: str | None = None, api_key: str | None = None, **options: object) -> Backend:

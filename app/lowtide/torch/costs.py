@@ -14,7 +14,8 @@ from torch import Tensor, fx
 from torch.utils.flop_counter import flop_registry
 
 from lowtide.graph.costs import Roofline
-from lowtide.torch.operators import concrete, family, size_bytes, tensors_in, traced
+from lowtide.torch.decompositions import DROPOUT_MASK
+from lowtide.torch.operators import Composite, concrete, family, size_bytes, tensors_in, traced
 
 aten = torch.ops.aten
 
@@ -32,7 +33,7 @@ _SLOWDOWNS: dict[object, int] = {
     aten.gelu_backward: 5,
     aten.max_pool2d_with_indices: 10,
     aten.native_batch_norm_backward: 2,
-    aten.native_dropout: 15,
+    DROPOUT_MASK: 100,
     aten.native_dropout_backward: 2,
     aten.native_group_norm: 3,
     aten.native_layer_norm: 3,
@@ -74,23 +75,36 @@ def _dropout_scratch(_: object, operand: Tensor, *__: object) -> int:
 _CPU_SCRATCH: dict[object, Callable[..., int]] = {
     aten.convolution: _convolution_scratch,
     aten.convolution_backward: _convolution_backward_scratch,
-    aten.native_dropout: _dropout_scratch,
     aten.native_dropout_backward: _dropout_scratch,
 }
 
 
-def seconds(node: fx.Node) -> float:
-    operands = tensors_in([traced(source) for source in node.all_input_nodes])
-    results = tensors_in(traced(node))
+def _mask_scratch(mask: Tensor, _: object, __: object, dtype: torch.dtype, *___: object) -> int:
+    """The fused kernel's operand and product."""
+    return 2 * size_bytes(mask) * dtype.itemsize
+
+
+_ACCELERATOR_SCRATCH: dict[object, Callable[..., int]] = {DROPOUT_MASK: _mask_scratch}
+
+
+def device_of(node: fx.Node) -> Roofline:
     full, half = (_CPU, _CPU_HALF) if _on_cpu(node) else (_ACCELERATOR, _ACCELERATOR_HALF)
-    device = half if any(tensor.element_size() <= 2 for tensor in results) else full
-    moved_bytes = sum(map(_distinct_bytes, operands + results))
-    return device.time(_flops(node), moved_bytes * _SLOWDOWNS.get(family(node), 1))
+    return half if any(tensor.element_size() <= 2 for tensor in tensors_in(traced(node))) else full
+
+
+def seconds(node: fx.Node) -> float:
+    if isinstance(node.target, Composite):
+        return node.target.seconds
+    tensors = tensors_in([traced(each) for each in (*node.all_input_nodes, node)])
+    moved_bytes = sum(map(_distinct_bytes, tensors))
+    return device_of(node).time(_flops(node), moved_bytes * _SLOWDOWNS.get(family(node), 1))
 
 
 def scratch_bytes(node: fx.Node) -> int:
     """What the kernel holds at its own peak, besides its operands and results."""
-    if not _on_cpu(node) or not (rule := _CPU_SCRATCH.get(family(node))):
+    if isinstance(node.target, Composite):
+        return node.target.scratch_bytes
+    if not (rule := (_CPU_SCRATCH if _on_cpu(node) else _ACCELERATOR_SCRATCH).get(family(node))):
         return 0
     return rule(traced(node), *fx.map_arg(node.args, traced))
 

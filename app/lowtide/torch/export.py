@@ -8,6 +8,8 @@ from torch import fx
 
 from lowtide.contract.errors import BadInput
 from lowtide.torch.autocast import autocast_inlined
+from lowtide.torch.canonical import canonicalized
+from lowtide.torch.decompositions import DECOMPOSITIONS
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import Document, lower
 from lowtide.torch.private import (
@@ -65,11 +67,13 @@ def cost_graph(model: Callable[..., object], /, *inputs: object, **keywords: obj
 
 def _trace(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
     with autocast_inlined(module):
-        return aot_autograd(fw_compiler=_refuse, partition_fn=_capture)(module, inputs)
+        return aot_autograd(
+            fw_compiler=_refuse, partition_fn=_capture, decompositions=DECOMPOSITIONS
+        )(module, inputs)
 
 
 def _capture(module: fx.GraphModule, _: object, *, num_fwd_outputs: int, **__: object) -> NoReturn:
-    joint = read_joint(module, num_fwd_outputs)
+    joint = read_joint(canonicalized(module), num_fwd_outputs)
     raise _Traced(lower(joint, plan_snapshots(joint)))
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, fx
 from torch.types import py_sym_types
 
 from lowtide.torch.operators import (
+    PASS,
     is_in_place,
     is_repeatable,
     is_replayable,
@@ -168,7 +169,7 @@ def _forward_nodes(nodes: Sequence[fx.Node], results: Iterable[object]) -> set[f
     forward = {node for node in results if isinstance(node, fx.Node)}
     forward.update(node for node in nodes if node.op == "placeholder" and not _is_tangent(node))
     for node in reversed(nodes[:-1]):
-        if node in forward or node.meta.get("partitioner_tag", "").endswith("forward"):
+        if node in forward or node.meta.get(PASS, "").endswith("forward"):
             forward.update((node, *node.all_input_nodes))
     return forward | {n for n in nodes if is_size_query(n) and n.args[0] in forward}
 

@@ -1,6 +1,7 @@
 """Facts about a traced node: its tensors' sizes, whether it is a view, and if it may run again."""
 
 import operator
+from abc import ABC, abstractmethod
 from typing import Any
 
 import torch
@@ -10,6 +11,9 @@ from lowtide.torch.private import OpOverload, optimization_hint, schema, tree_le
 
 # For a size that depends on data. Any guess gives a valid schedule.
 _UNKNOWN_SIZE = 1024
+
+PASS, FORWARD, BACKWARD = "partitioner_tag", "is_forward", "is_backward"
+"""The key in a node's `meta` for the pass that it was traced in, and its values."""
 
 aten = torch.ops.aten
 
@@ -31,6 +35,16 @@ _WHOLE_VIEWS = (
 # Their dropout draws from a state of their own, which no generator holds.
 _RECURRENT_KERNELS = (aten._cudnn_init_dropout_state, aten._cudnn_rnn, aten.miopen_rnn)
 _SIZE_QUERIES = (aten.sym_numel, aten.sym_size, aten.sym_storage_offset, aten.sym_stride)
+
+
+class Composite(ABC):
+    """Several kernels as one operator, which has no effect and knows its own costs."""
+
+    seconds: float
+    scratch_bytes: int
+
+    @abstractmethod
+    def __call__(self, *args: Any) -> Any: ...
 
 
 def traced(node: fx.Node) -> Any:
@@ -92,6 +106,8 @@ def is_in_place(node: fx.Node) -> bool:
 
 def is_repeatable(node: fx.Node) -> bool:
     """A plain rerun gives the same result and has no effect. Foreign operators promise neither."""
+    if isinstance(node.target, Composite):
+        return True
     if not isinstance(node.target, OpOverload):
         return isinstance(traced(node), torch.SymInt | torch.SymFloat | torch.SymBool)
     return (

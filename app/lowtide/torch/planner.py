@@ -1,18 +1,46 @@
-"""Schedules a cost graph, in this process or on a server."""
+"""Meets one budget by chunking and recomputation together.
+
+Each size policy gives a variant of the joint graph, and the graph as it was traced is one too. All
+are screened with the solver's first schedules, under one measure. The best then gets the time that
+is left.
+"""
 
 import json
-from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
+import math
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
-from lowtide.client import Client
-from lowtide.contract.options import Options
+from torch import fx
+
+from lowtide.contract.options import Options, allowed_overhead, budget_bytes
 from lowtide.contract.quantities import format_bytes
-from lowtide.contract.results import Result
-from lowtide.torch.lowering import Document
+from lowtide.graph.buffers import peak_bytes
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.formats.cost_json import read_cost_graph
+from lowtide.graph.lifetimes import Schedule, buffers_of, floor, listed
+from lowtide.solvers.effort import NEVER, Deadline
+from lowtide.solvers.tiling import SizePolicy
+from lowtide.torch.canonical import canonicalized
+from lowtide.torch.chunk.planner import ChunkPlanner
+from lowtide.torch.chunk.rewrite import with_loops
+from lowtide.torch.chunk.scope import Scope
+from lowtide.torch.joint import Joint, read_joint
+from lowtide.torch.lowering import Document, lower
+from lowtide.torch.snapshots import Snapshots, plan_snapshots
+from lowtide.torch.solver import Server, load_solvers, solve
 
-_PLAN = "plan.json"
+_SCREENING_SHARE = 0.6
+"""Of the time limit, after which no further policy is tried."""
+_SCREENING_SECONDS = 1.0
+_LEAST_SECONDS = 0.1
+
+_TRIP_SHARE = 1 / 3
+"""Of the peak that is aimed at, what a loop's trip gets at first."""
+_TRIP_SCALES = (1 / 2, 3 / 2)
+_LEAST_GAIN = 0.02
+"""Trips stop shrinking when that lowers the peak by less."""
 
 
 @dataclass(frozen=True)
@@ -20,10 +48,10 @@ class Plan:
     """What was planned for one compiled graph. Parameters and inputs are not counted."""
 
     baseline_bytes: int
-    """The predicted peak of a training step with nothing recomputed."""
+    """The predicted peak of a training step with nothing chunked or recomputed."""
     peak_bytes: int
     overhead: float
-    """The predicted time of the reruns, as a share of a plain step's."""
+    """The predicted time that loops and reruns add, as a share of a plain step's."""
     budget_bytes: int | None
     budget_met: bool | None
     schedule: tuple[str, ...] = field(repr=False)
@@ -40,39 +68,164 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Server:
-    url: str
-    api_key: str | None = field(repr=False)
-
-    def connect(self) -> Client:
-        return Client(self.url, api_key=self.api_key)
+class Planned:
+    joint: Joint
+    snapshots: Snapshots
+    plan: Plan
 
 
-def solve(graph: Document, options: Options, server: Server | None) -> Plan:
-    with TemporaryDirectory(prefix="lowtide-") as folder:
-        file, output = Path(folder, "training-step.json"), Path(folder, "output")
-        file.write_text(json.dumps(graph))
-        result = (partial(_on_server, server) if server else _here)(file, output, options)
-        plan = (output / _PLAN).read_bytes()
-    return Plan(
-        baseline_bytes=result.planned.before.peak_bytes,
-        peak_bytes=result.planned.after.peak_bytes,
-        overhead=result.planned.after.overhead,
-        budget_bytes=result.budget_bytes,
-        budget_met=result.budget_met,
-        schedule=tuple(json.loads(plan)["schedule"]),
+@dataclass(frozen=True)
+class _Variant:
+    joint: Joint
+    snapshots: Snapshots
+    document: Document
+    graph: CostGraph
+
+    @classmethod
+    def of(cls, module: fx.GraphModule, result_count: int) -> Self:
+        joint = read_joint(module, result_count)
+        snapshots = plan_snapshots(joint)
+        document = lower(joint, snapshots)
+        return cls(joint, snapshots, document, read_cost_graph(json.dumps(document))[0])
+
+    @cached_property
+    def as_listed(self) -> "_Candidate":
+        return _Candidate(self, listed(self.graph))
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    variant: _Variant
+    schedule: Schedule
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        return peak_bytes(buffers_of(self.variant.graph, self.schedule))
+
+    @cached_property
+    def seconds(self) -> float:
+        runs = Counter(self.schedule)
+        return math.fsum(runs[node.name] * node.cost for node in self.variant.graph.nodes)
+
+
+def best_plan(
+    module: fx.GraphModule, result_count: int, options: Options, server: Server | None
+) -> Planned:
+    """Raises `Unschedulable`, with the module as it was, if nothing in it can be moved."""
+    search = _Search(module, result_count, options, server)
+    best, reference = search.best(), search.reference
+    plan = Plan(
+        baseline_bytes=reference.peak_bytes,
+        peak_bytes=best.peak_bytes,
+        overhead=best.seconds / reference.seconds - 1 if reference.seconds else 0.0,
+        budget_bytes=search.budget_bytes,
+        budget_met=None if search.budget_bytes is None else best.peak_bytes <= search.budget_bytes,
+        schedule=best.schedule,
     )
+    return Planned(best.variant.joint, best.variant.snapshots, plan)
 
 
-def _here(file: Path, output: Path, options: Options) -> Result:
-    # Imported late: a process that solves on a server never loads the engine.
-    from lowtide.pipeline import optimize
+class _Search:
+    def __init__(
+        self, module: fx.GraphModule, result_count: int, options: Options, server: Server | None
+    ) -> None:
+        self._result_count, self._options, self._server = result_count, options, server
+        read_joint(module, result_count)
+        self._plain = _Variant.of(canonicalized(module), result_count)
+        self.reference = self._plain.as_listed
+        self.budget_bytes = budget_bytes(options, self.reference.peak_bytes)
+        self._most_seconds = (1 + allowed_overhead(options)) * self.reference.seconds
+        self._candidates = [self.reference]
+        self._screened: dict[object, _Candidate | None] = {}
 
-    return Result.model_validate(optimize(file, output, options))
+    def best(self) -> _Candidate:
+        if self._fits(self.reference):
+            return self.reference
+        load_solvers(self._server)
+        # Work that is counted is not cut short by the clock.
+        seconds = math.inf if self._options.iterations else self._options.time_limit
+        deadline = NEVER.within(seconds)
+        if "chunk" not in self._options.disabled:
+            self._screen_policies(NEVER.within(_SCREENING_SHARE * seconds))
+        if len(self._candidates) > 1:
+            self._screen(self._plain)
+        seconds = min(deadline.seconds_left, self._options.time_limit)
+        self._solve(self._leader.variant, time_limit=max(seconds, _LEAST_SECONDS))
+        return self._leader
 
+    @property
+    def _leader(self) -> _Candidate:
+        return min(self._candidates, key=self._rank)
 
-def _on_server(server: Server, file: Path, output: Path, options: Options) -> Result:
-    with server.connect() as client:
-        job = client.optimize(file, **options.model_dump(exclude_unset=True))
-        client.download(job, output, _PLAN)
-    return Result.model_validate(job.result)
+    def _rank(self, candidate: _Candidate) -> tuple[bool, int, float]:
+        is_slow = candidate.seconds > self._most_seconds
+        return is_slow, max(candidate.peak_bytes, self.budget_bytes or 0), candidate.seconds
+
+    def _fits(self, candidate: _Candidate) -> bool:
+        return self._rank(candidate)[:2] == (False, self.budget_bytes)
+
+    def _screen_policies(self, deadline: Deadline) -> None:
+        """Each size of tensor to keep, and then shorter and longer trips for the best of those."""
+        planner = ChunkPlanner(Scope(self._plain.joint, self._plain.snapshots))
+        graph = self._plain.graph
+        kept_bytes = sum(graph.values[name].size_bytes for name in graph.outputs)
+        found: dict[SizePolicy, _Candidate] = {}
+        for keep_bytes in planner.keep_sizes:
+            aim_bytes = max(self.budget_bytes or 0, kept_bytes, keep_bytes)
+            policy = SizePolicy(keep_bytes, int(_TRIP_SHARE * aim_bytes))
+            if found and deadline.has_passed:
+                break
+            if candidate := self._screen_policy(planner, policy):
+                found[policy] = candidate
+        if not found:
+            return
+        policy, best = min(found.items(), key=lambda item: self._rank(item[1]))
+        for scale in _TRIP_SCALES:
+            while not deadline.has_passed:
+                scaled = replace(policy, chunk_bytes=int(scale * policy.chunk_bytes))
+                candidate = self._screen_policy(planner, scaled)
+                if candidate is None or not self._gains(candidate, best):
+                    break
+                policy, best = scaled, candidate
+
+    def _gains(self, new: _Candidate, old: _Candidate) -> bool:
+        if self._fits(new) or old.seconds > self._most_seconds:
+            return self._rank(new) < self._rank(old) or (
+                not self._fits(old) and new.seconds < old.seconds
+            )
+        return (
+            self._rank(new) < self._rank(old)
+            and new.peak_bytes < (1 - _LEAST_GAIN) * old.peak_bytes
+        )
+
+    def _screen_policy(self, planner: ChunkPlanner, policy: SizePolicy) -> _Candidate | None:
+        """Policies that lead to the same loops share one candidate."""
+        tilings = planner.tilings(policy)
+        key = tuple((*it.cost.stage.nodes, it.cost.rows, it.step) for it in tilings)
+        if tilings and key not in self._screened:
+            variant = _Variant.of(with_loops(planner.scope, tilings), self._result_count)
+            self._screened[key] = self._screen(variant)
+        return self._screened.get(key)
+
+    def _screen(self, variant: _Variant) -> _Candidate:
+        """A variant that can't beat the leader is not solved."""
+        self._candidates.append(unsolved := variant.as_listed)
+        least_bytes = max(floor(variant.graph)[0], self.budget_bytes or 0)
+        bound = unsolved.seconds > self._most_seconds, least_bytes, unsolved.seconds
+        if bound >= self._rank(self._leader):
+            return unsolved
+        # Without `order`, the solver stops at its first schedules.
+        return self._solve(variant, "order", time_limit=_SCREENING_SECONDS)
+
+    def _solve(self, variant: _Variant, *disabled: str, time_limit: float) -> _Candidate:
+        options, limit = self._options, self._most_seconds / (variant.as_listed.seconds or 1) - 1
+        changes = {
+            "budget": self.budget_bytes,
+            "max_overhead": f"{100 * max(limit, 0):.6f}%" if math.isfinite(limit) else None,
+            "time_limit": time_limit,
+            "enable": tuple(name for name in options.enable if name not in (*disabled, "chunk")),
+            "disable": tuple(dict.fromkeys((*options.disable, *disabled))),
+        }
+        schedule = solve(variant.document, options.model_copy(update=changes), self._server)
+        self._candidates.append(candidate := _Candidate(variant, schedule))
+        return candidate

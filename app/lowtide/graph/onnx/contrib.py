@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import MICROSOFT, Trait
+from lowtide.graph.rule_table import RuleTable
 
 if TYPE_CHECKING:
     from lowtide.graph.onnx.symbolic.dims import Dim

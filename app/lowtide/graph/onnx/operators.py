@@ -3,7 +3,6 @@
 import string
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -32,7 +31,6 @@ _LITERAL_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
-_Rule = TypeVar("_Rule")
 
 
 def is_standard(node: ir.Node) -> bool:
@@ -207,17 +205,6 @@ def spelled_out(equation: str, ranks: Sequence[int]) -> tuple[list[str], str]:
         return term.replace("...", spare[:count][::-1])
 
     return list(map(spelled, terms, hidden)), spelled(result, max(hidden))
-
-
-class RuleTable(dict[str, _Rule]):
-    """Rules by operator. `rule` is the decorator that enters one."""
-
-    def rule(self, *op_types: str) -> Callable[[_Rule], _Rule]:
-        def enter(function: _Rule) -> _Rule:
-            self.update(dict.fromkeys(op_types, function))
-            return function
-
-        return enter
 
 
 def resize_sizes(graph: ir.Graph) -> list[tuple[ir.Node, ir.Value]]:

@@ -24,6 +24,7 @@ from lowtide.passes.chunk.scope import Scope
 from lowtide.passes.chunk.sizes import Sizes
 from lowtide.passes.onnx_program import LoopSummary
 from lowtide.solvers.effort import Deadline
+from lowtide.solvers.tiling import NEGLIGIBLE_SHARE, size_classes
 
 _MOST_EFFORT = 1_000_000
 """About two seconds. A search that has found nothing yet may spend `_PATIENCE` times as much."""
@@ -50,9 +51,6 @@ _HALO_HANDICAPS = {0.1: 1.05, 1.0: 1.25}
 
 _SIZE_CLASSES = 8
 _CLASS_RATIO = 1.2
-"""Tensors within this ratio of each other are of one class."""
-_NEGLIGIBLE_SHARE = 1 / 1024
-"""Tensors below this share of the largest have no class."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +107,7 @@ class _Variant:
         tensors = filter(None, map(self._scope.sizes.get, self._scope.graph.inputs))
         batches = (tensor.shape[0] for tensor in tensors if tensor.shape)
         examples = next((batch.size for batch in batches if batch.varies), 0)
-        keep_bytes = min(self._classes[-1], int(_NEGLIGIBLE_SHARE * self._classes[0]))
+        keep_bytes = min(self._classes[-1], int(NEGLIGIBLE_SHARE * self._classes[0]))
         if examples < 2 or not keep_bytes:
             return []
         return [Policy(keep_bytes, -(-self._classes[0] // examples))]
@@ -252,16 +250,10 @@ def _distance_to_frontier(cost: Estimate, costs: Set[Estimate]) -> float:
 
 
 def _size_classes(scope: Scope) -> list[int]:
-    """The largest sizes that tensors come in, falling. The last lies below all that matter."""
     real = (node for node in scope.graph.all_nodes() if node not in scope.units.on_integers)
     outputs = (value for node in real for value in node.outputs)
     sizes = {*map(scope.sizes.activation_bytes, outputs), *scope.scratch_bytes.values()}
-    classes = [max(sizes, default=0)]
-    for size in sorted(sizes, reverse=True):
-        is_new = size * _CLASS_RATIO < classes[-1] and size > _NEGLIGIBLE_SHARE * classes[0]
-        if is_new and len(classes) < _SIZE_CLASSES:
-            classes.append(size)
-    return [*classes, classes[-1] // 2]
+    return size_classes(sizes, _CLASS_RATIO, _SIZE_CLASSES)
 
 
 def _captured_bytes(scope: Scope, loop: Loop) -> int:

@@ -1,7 +1,5 @@
 """Turns a region into a loop under a policy: chooses its step, and estimates its cost."""
 
-import math
-from bisect import bisect_left
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -11,6 +9,7 @@ from lowtide.graph.onnx.costs import FLOPS_PER_BYTE
 from lowtide.passes.chunk.cost import DISPATCH_WORK
 from lowtide.passes.chunk.region import Region
 from lowtide.passes.chunk.scope import Scope
+from lowtide.solvers.tiling import SizePolicy, balanced_step, longest_step, shortest_step
 
 _PADDABLE = frozenset(
     ir.DataType[name]
@@ -31,11 +30,7 @@ _GROWTH_HANDICAP = 2
 
 
 @dataclass(frozen=True)
-class Policy:
-    keep_bytes: int
-    """The largest tensor that is kept whole."""
-    chunk_bytes: int
-    """The largest piece that a loop should make."""
+class Policy(SizePolicy):
     bridging: float = 2.0
     """A virtual value with distant readers can be made again for each, or one loop can span them
     all. The loop spans them if the work between is at most this times the work of making it."""
@@ -90,7 +85,9 @@ def loop_for(scope: Scope, policy: Policy, region: Region) -> Loop | None:
         return None
     least = _least_step(scope, policy, region, steps)
     longest = max(least, _longest_step(policy, region, made_bytes, steps))
-    loop = Loop(region, _balanced(region, longest), least, widest)
+    rows = region.lead + region.extent.size
+    step = balanced_step(rows, longest, region.granule, seeks_divisor=region.extent.fixed)
+    loop = Loop(region, step, least, widest)
     dtypes = {scope.sizes[value].dtype for value in region.root.outputs if scope.sizes.get(value)}
     return loop if loop.is_even or region.reduction or dtypes <= _PADDABLE else None
 
@@ -103,8 +100,7 @@ def _least_step(scope: Scope, policy: Policy, region: Region, steps: range) -> i
     def is_allowed(step: int) -> bool:
         return step >= _LEAST_WINDOWS * window and _halo_work(scope, region, step) <= allowed_work
 
-    at = bisect_left(steps, True, key=is_allowed)
-    return steps[min(at, len(steps) - 1)]
+    return shortest_step(steps, is_allowed)
 
 
 def _longest_step(
@@ -118,15 +114,7 @@ def _longest_step(
         pieces = (size * member.share(step) for (size, _), member in unlike.items())
         return max(pieces) > policy.chunk_bytes
 
-    return steps[max(bisect_left(steps, True, key=too_wide) - 1, 0)]
-
-
-def _balanced(region: Region, longest: int) -> int:
-    """A step that divides the axis if one is near, else the shortest with as many trips."""
-    rows, granule = region.lead + region.extent.size, region.granule
-    shortest = math.ceil(rows / math.ceil(rows / longest) / granule) * granule
-    near = range(shortest, shortest * 3 // 4, -granule) if region.extent.fixed else ()
-    return next((step for step in near if rows % step == 0), shortest)
+    return longest_step(steps, too_wide)
 
 
 def _halo_work(scope: Scope, region: Region, step: int) -> float:

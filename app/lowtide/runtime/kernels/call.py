@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.lib.array_utils import normalize_axis_index
 
-from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.rule_table import RuleTable
 from lowtide.runtime.devices import address, holds
 
 Array: TypeAlias = Any

@@ -17,7 +17,7 @@ import onnx_ir as ir
 
 from lowtide.graph.onnx.contrib import contrib_rule
 from lowtide.graph.onnx.inference import MALFORMED
-from lowtide.graph.onnx.operators import LEAST_FAR, RuleTable, is_operator, is_standard, spelled_out
+from lowtide.graph.onnx.operators import LEAST_FAR, is_operator, is_standard, spelled_out
 from lowtide.graph.onnx.schemas import Operand, find_schema, named_shapes_by_onnx, signature_of
 from lowtide.graph.onnx.symbolic.dims import (
     Dim,
@@ -29,6 +29,7 @@ from lowtide.graph.onnx.symbolic.dims import (
 from lowtide.graph.onnx.symbolic.solver import Solver
 from lowtide.graph.onnx.symbolic.tensors import MOST_ENTRIES, Call, Partial, Shape
 from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.rule_table import RuleTable
 
 RULES = RuleTable[Callable[[Call], Sequence[Partial]]]()
 """Each gives a shape for each output."""

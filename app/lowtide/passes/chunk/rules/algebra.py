@@ -1,6 +1,7 @@
 """Matrix products."""
 
-from lowtide.graph.onnx.operators import RuleTable, spelled_out
+from lowtide.graph.onnx.operators import spelled_out
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Link, Op, Rule, Split, broadcast, is_cut, require
 from lowtide.passes.chunk.sizes import ONE
 

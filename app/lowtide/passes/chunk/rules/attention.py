@@ -1,6 +1,6 @@
 """Attention and its position embedding. `decompositions` makes more such nodes splittable."""
 
-from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Link, Op, Rule, Split, is_cut, require
 
 RULES = RuleTable[Rule]()

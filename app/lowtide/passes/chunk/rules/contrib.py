@@ -7,8 +7,8 @@ from dataclasses import replace
 from functools import partial
 
 from lowtide.graph.onnx.contrib import BROADCAST_OPERANDS, concatenated, matmul_axes
-from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules import algebra, pointwise, windows
 from lowtide.passes.chunk.rules.op import Link, Op, Piece, Rule, Split, broadcast, is_cut, require
 from lowtide.passes.chunk.sizes import ONE

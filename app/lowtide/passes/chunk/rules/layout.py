@@ -3,8 +3,8 @@
 from fractions import Fraction
 from functools import partial
 
-from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.symbolic.dims import hint
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Blocked, Link, Op, Piece, Rule, Split, broadcast, require
 
 RULES = RuleTable[Rule]()

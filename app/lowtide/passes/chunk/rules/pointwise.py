@@ -1,7 +1,7 @@
 """Operators that work on each element alone."""
 
-from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Link, Op, Piece, Rule, Split, broadcast, is_cut, require
 
 RULES = RuleTable[Rule]()

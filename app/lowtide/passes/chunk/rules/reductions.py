@@ -11,8 +11,8 @@ from typing import Literal
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Link, Op, Rule, Split, broadcast, require
 from lowtide.passes.chunk.sizes import Extent
 

@@ -14,8 +14,9 @@ from functools import partial
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import RuleTable, is_operator
+from lowtide.graph.onnx.operators import is_operator
 from lowtide.graph.onnx.symbolic.dims import degree, slope
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Link, Op, Piece, Rule, Split, Strip, require
 from lowtide.passes.chunk.sizes import ONE, Extent, Tensor
 

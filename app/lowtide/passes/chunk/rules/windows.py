@@ -6,10 +6,11 @@ from functools import partial
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR, RuleTable
+from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.symbolic import Dim
 from lowtide.graph.onnx.symbolic.dims import symbols
 from lowtide.graph.onnx.symbolic.rules import is_past_the_end
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.chunk.rules.op import Link, Op, Piece, Rule, Split, require
 from lowtide.passes.chunk.sizes import Extent
 

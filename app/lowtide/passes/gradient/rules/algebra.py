@@ -3,7 +3,8 @@
 from string import ascii_letters
 from typing import NamedTuple
 
-from lowtide.graph.onnx.operators import RuleTable, spelled_out
+from lowtide.graph.onnx.operators import spelled_out
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.builder import Term
 from lowtide.passes.gradient.step import Rule, Step, summed_at_run_time
 

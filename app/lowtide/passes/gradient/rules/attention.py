@@ -5,7 +5,8 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR, RuleTable
+from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.rules.indexing import added_at
 from lowtide.passes.gradient.step import (

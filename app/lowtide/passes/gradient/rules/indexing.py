@@ -9,7 +9,8 @@ from functools import wraps
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import FAR, RuleTable
+from lowtide.graph.onnx.operators import FAR
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.step import Rule, Step, Unproven
 

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.builder import Term
 from lowtide.passes.gradient.step import Rule, Step, total
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.step import Rule, Step, total
 

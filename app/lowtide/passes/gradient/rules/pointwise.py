@@ -6,7 +6,7 @@ from functools import reduce
 
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import RuleTable
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.builder import Term
 from lowtide.passes.gradient.step import NoRule, Rule, Step
 

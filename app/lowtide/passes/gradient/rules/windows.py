@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx_ir as ir
 
-from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.tensor_info import Array
+from lowtide.graph.rule_table import RuleTable
 from lowtide.passes.builder import Ints, Term
 from lowtide.passes.gradient.rules.indexing import added_by_number
 from lowtide.passes.gradient.step import NoRule, Rule, Step
