@@ -23,10 +23,10 @@ install: $(VENV)/.compiled ## Set up .venv, with the command at .venv/bin/lowtid
 run: install ## Start the service (PORT=8000), and try it on a small transformer.
 	@exec $(BIN)/python examples/first_run.py --port $(PORT)
 
-test: lint ## Run lint, types and every test.
+test: lint $(VENV)/.trainer ## Run lint, types and every test.
 	$(PYTEST)
 
-quick: lint ## The same, without the slow tests.
+quick: lint $(VENV)/.trainer ## The same, without the slow tests.
 	$(PYTEST) -m "not slow"
 
 lint: install $(VENV)/.torch ## Check style, types and the direction of imports.
@@ -62,6 +62,12 @@ $(VENV)/.dependencies: requirements.lock | $(BIN)/pip
 $(VENV)/.torch: | $(VENV)/.dependencies
 	@echo "Installing PyTorch, to check lowtide.torch."
 	$(PIP) install --quiet torch==2.13.0
+	@touch $@
+
+# Not in requirements.lock either: accelerate would bring its own choice of PyTorch.
+$(VENV)/.trainer: requirements.lock | $(VENV)/.torch
+	@echo "Installing the Hugging Face Trainer, to check lowtide.torch in it."
+	$(PIP) install --quiet --constraint requirements.lock transformers==5.27.1 accelerate==1.16.0
 	@touch $@
 
 $(VENV)/.installed: pyproject.toml $(VENV)/.dependencies

@@ -1,6 +1,6 @@
 """Trains PyTorch models within a memory budget.
 
-model = torch.compile(model, backend=lowtide.torch.backend(budget="40%"))
+model = lowtide.torch.compile(model, budget="2GiB")
 """
 
 from importlib.util import find_spec
@@ -10,8 +10,10 @@ if find_spec("torch") is None:
         "lowtide.torch needs PyTorch. Install it with: pip install 'lowtide[torch]'", name="torch"
     )
 
-from lowtide.torch.compiler import BudgetWarning, backend
+from lowtide.torch.advice import BudgetWarning
+from lowtide.torch.compiler import backend
 from lowtide.torch.export import cost_graph
+from lowtide.torch.frontend import compile
 from lowtide.torch.planner import Plan
 
-__all__ = ["BudgetWarning", "Plan", "backend", "cost_graph"]
+__all__ = ["BudgetWarning", "Plan", "backend", "compile", "cost_graph"]

@@ -1,25 +1,34 @@
 """The backend for `torch.compile`."""
 
-import logging
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
 import torch
-from torch import fx
+from torch import fx, nn
 
 from lowtide.contract.errors import BadOption
 from lowtide.contract.options import Options, parse_options
+from lowtide.contract.wording import suggestion
+from lowtide.torch.advice import warn
 from lowtide.torch.autocast import BoxedCall, autocast_inlined, with_eager_types
 from lowtide.torch.decompositions import DECOMPOSITIONS
+from lowtide.torch.footprint import Allowance
 from lowtide.torch.joint import Unschedulable
+from lowtide.torch.ledger import Ledger
+from lowtide.torch.origin import Origin, origin_of
 from lowtide.torch.partition import split
-from lowtide.torch.planner import Plan, best_plan
-from lowtide.torch.private import TracingContext, aot_autograd, boxed_nop, default_partition
+from lowtide.torch.planner import Planned, best_plan
+from lowtide.torch.private import (
+    TracingContext,
+    aot_autograd,
+    boxed_nop,
+    default_partition,
+    trace_when_called_uncompiled,
+)
 from lowtide.torch.solver import Server
 
-# Paid for each graph that is compiled, while the user waits for the first step.
+# Paid while the user waits for the first step.
 _TIME_LIMIT_SECONDS = 10
 _OPTIONS = (
     "budget",
@@ -32,50 +41,47 @@ _OPTIONS = (
     "enable",
     "disable",
 )
-
-_log = logging.getLogger("lowtide.torch")
-
-
-class BudgetWarning(UserWarning):
-    """A graph will train, but in more memory than was asked for."""
+_FRONTEND_OPTIONS = ("outputs", "dynamic", "fullgraph")
 
 
 class Backend:
-    """Made by `backend`. `plans` gains an entry for each training graph that is compiled."""
+    """Made by `backend`. `plans` has an entry for each training graph that was compiled."""
 
     __name__ = "lowtide"
 
     def __init__(self, options: Options, server: Server | None) -> None:
-        self.plans: list[Plan] = []
-        self._options = options
+        self.ledger = Ledger(options)
+        self.plans = self.ledger.plans
         self._server = server
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
-        runner = partial(_runner, torch.get_default_dtype())
+        origin = origin_of(module)
         compiler = aot_autograd(
-            fw_compiler=runner, partition_fn=self._partition, decompositions=DECOMPOSITIONS
+            fw_compiler=partial(_runner, torch.get_default_dtype()),
+            partition_fn=partial(self._partition, origin),
+            decompositions=DECOMPOSITIONS,
         )
         with autocast_inlined(module):
-            return compiler(module, inputs)
+            return self.ledger.recorded(origin, compiler(module, inputs))
 
     def _partition(
         self,
+        origin: Origin,
         module: fx.GraphModule,
         inputs: object,
         *,
         num_fwd_outputs: int,
         **_: object,
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        def search(options: Options, allowance: Allowance | None) -> Planned:
+            return best_plan(module, num_fwd_outputs, options, self._server, allowance)
+
         try:
-            planned = best_plan(module, num_fwd_outputs, self._options, self._server)
+            planned = self.ledger.plan(origin, search)
         except Unschedulable as cause:
-            _warn(f"A graph will train with nothing recomputed, because {cause}.")
+            warn(f"A graph will train with nothing recomputed, because {cause}.")
             return default_partition(module, inputs, num_fwd_outputs=num_fwd_outputs)
-        self.plans.append(plan := planned.plan)
-        _log.info("%s", plan)
-        if plan.budget_met is False:
-            _warn(f"{plan} Raise the budget or time_limit, or use a smaller batch.")
-        return split(planned.joint, planned.snapshots, plan.schedule)
+        return split(planned.joint, planned.snapshots, planned.plan.schedule)
 
 
 def backend(*, server: str | None = None, api_key: str | None = None, **options: object) -> Backend:
@@ -86,6 +92,8 @@ def backend(*, server: str | None = None, api_key: str | None = None, **options:
     solving, and is sent only the cost graph. Its key is `api_key`, or else LOWTIDE_API_KEY.
     """
     parsed = _parsed(options)
+    # Called by DistributedDataParallel or beside a graph break, these would never reach a backend.
+    trace_when_called_uncompiled(nn.Sequential.forward, nn.Transformer.forward)
     if server is None:
         if api_key is not None:
             raise BadOption("An api_key is for a server. Give server= too, or leave the key out.")
@@ -97,7 +105,12 @@ def backend(*, server: str | None = None, api_key: str | None = None, **options:
 
 def _parsed(options: Mapping[str, object]) -> Options:
     for name in options:
-        if name in Options.model_fields and name not in _OPTIONS:
+        if name in _FRONTEND_OPTIONS:
+            raise BadOption(f"A backend can't take {name}. Pass it to lowtide.torch.compile.")
+        if name not in Options.model_fields:
+            hint = suggestion(name, (*_OPTIONS, *_FRONTEND_OPTIONS, "server", "api_key"))
+            raise BadOption(f"There is no option {name!r}. {hint}")
+        if name not in _OPTIONS:
             raise BadOption(f"The option {name} does not apply to PyTorch. Leave it out.")
     parsed = parse_options({"time_limit": _TIME_LIMIT_SECONDS, **options})
     if "pack" in (*parsed.enable, *parsed.disable):
@@ -113,7 +126,3 @@ def _runner(default_dtype: torch.dtype, module: fx.GraphModule, inputs: list[Any
         # Nothing here overwrites a saved tensor. Unless told so, PyTorch refuses `retain_graph`.
         context.fw_metadata.bw_donated_idxs = []
     return with_eager_types(module, boxed_nop(module, inputs), default_dtype)
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, BudgetWarning, stacklevel=2)

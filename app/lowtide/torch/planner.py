@@ -26,6 +26,7 @@ from lowtide.torch.canonical import canonicalized
 from lowtide.torch.chunk.planner import ChunkPlanner
 from lowtide.torch.chunk.rewrite import with_loops
 from lowtide.torch.chunk.scope import Scope
+from lowtide.torch.footprint import Allowance, Usage, constrained, usage
 from lowtide.torch.joint import Joint, read_joint
 from lowtide.torch.lowering import Document, lower
 from lowtide.torch.snapshots import Snapshots, plan_snapshots
@@ -45,7 +46,10 @@ _LEAST_GAIN = 0.02
 
 @dataclass(frozen=True)
 class Plan:
-    """What was planned for one compiled graph. Parameters and inputs are not counted."""
+    """What was planned for one compiled graph. Parameters and inputs are not counted.
+
+    The bytes and the verdict are the whole step's, once a backward pass has shown its graphs.
+    """
 
     baseline_bytes: int
     """The predicted peak of a training step with nothing chunked or recomputed."""
@@ -56,15 +60,19 @@ class Plan:
     budget_met: bool | None
     schedule: tuple[str, ...] = field(repr=False)
 
-    def __str__(self) -> str:
-        text = (
-            f"Planned a peak of {format_bytes(self.peak_bytes)} in place of "
-            f"{format_bytes(self.baseline_bytes)}, for {self.overhead:.1%} more time."
-        )
+    @property
+    def verdict(self) -> str:
         if self.budget_bytes is None:
-            return text
-        verdict = "met" if self.budget_met else "not met"
-        return f"{text} The budget of {format_bytes(self.budget_bytes)} is {verdict}."
+            return ""
+        words = {True: "met", False: "not met", None: "judged after the first backward pass"}
+        return f"The budget of {format_bytes(self.budget_bytes)} is {words[self.budget_met]}."
+
+    def __str__(self) -> str:
+        return (
+            f"Planned a peak of {format_bytes(self.peak_bytes)} in place of "
+            f"{format_bytes(self.baseline_bytes)}, for {self.overhead:.1%} more time. "
+            f"{self.verdict}"
+        ).rstrip()
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ class Planned:
     joint: Joint
     snapshots: Snapshots
     plan: Plan
+    usage: Usage
 
 
 @dataclass(frozen=True)
@@ -82,10 +91,10 @@ class _Variant:
     graph: CostGraph
 
     @classmethod
-    def of(cls, module: fx.GraphModule, result_count: int) -> Self:
+    def of(cls, module: fx.GraphModule, result_count: int, allowance: Allowance | None) -> Self:
         joint = read_joint(module, result_count)
         snapshots = plan_snapshots(joint)
-        document = lower(joint, snapshots)
+        document = constrained(lower(joint, snapshots), allowance)
         return cls(joint, snapshots, document, read_cost_graph(json.dumps(document))[0])
 
     @cached_property
@@ -109,10 +118,19 @@ class _Candidate:
 
 
 def best_plan(
-    module: fx.GraphModule, result_count: int, options: Options, server: Server | None
+    module: fx.GraphModule,
+    result_count: int,
+    options: Options,
+    server: Server | None,
+    allowance: Allowance | None = None,
 ) -> Planned:
-    """Raises `Unschedulable`, with the module as it was, if nothing in it can be moved."""
-    search = _Search(module, result_count, options, server)
+    """Raises `Unschedulable`, with the module as it was, if nothing in it can be moved.
+
+    An `allowance` is the graph's part of the step's budget, and takes the place of that.
+    """
+    if allowance:
+        options = options.model_copy(update={"budget": allowance.peak_bytes})
+    search = _Search(module, result_count, options, server, allowance)
     best, reference = search.best(), search.reference
     plan = Plan(
         baseline_bytes=reference.peak_bytes,
@@ -122,16 +140,23 @@ def best_plan(
         budget_met=None if search.budget_bytes is None else best.peak_bytes <= search.budget_bytes,
         schedule=best.schedule,
     )
-    return Planned(best.variant.joint, best.variant.snapshots, plan)
+    used = usage(best.variant.document, best.schedule, reference.variant.document)
+    return Planned(best.variant.joint, best.variant.snapshots, plan, used)
 
 
 class _Search:
     def __init__(
-        self, module: fx.GraphModule, result_count: int, options: Options, server: Server | None
+        self,
+        module: fx.GraphModule,
+        result_count: int,
+        options: Options,
+        server: Server | None,
+        allowance: Allowance | None,
     ) -> None:
         self._result_count, self._options, self._server = result_count, options, server
+        self._allowance = allowance
         read_joint(module, result_count)
-        self._plain = _Variant.of(canonicalized(module), result_count)
+        self._plain = _Variant.of(canonicalized(module), result_count, allowance)
         self.reference = self._plain.as_listed
         self.budget_bytes = budget_bytes(options, self.reference.peak_bytes)
         self._most_seconds = (1 + allowed_overhead(options)) * self.reference.seconds
@@ -203,7 +228,8 @@ class _Search:
         tilings = planner.tilings(policy)
         key = tuple((*it.cost.stage.nodes, it.cost.rows, it.step) for it in tilings)
         if tilings and key not in self._screened:
-            variant = _Variant.of(with_loops(planner.scope, tilings), self._result_count)
+            looped = with_loops(planner.scope, tilings)
+            variant = _Variant.of(looped, self._result_count, self._allowance)
             self._screened[key] = self._screen(variant)
         return self._screened.get(key)
 

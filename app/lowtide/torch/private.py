@@ -3,19 +3,32 @@
 A release of PyTorch may move any of them. That then fails here, on import, and not in a first step.
 """
 
-from typing import TYPE_CHECKING
+import math
+import sys
+from collections.abc import Callable, Iterator
+from functools import cache
+from itertools import takewhile
+from traceback import FrameSummary, walk_stack
+from types import CodeType
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
+from torch import Tensor, fx
+from torch.autograd.graph import Node
 
 try:
     from torch._C import _autocast_supported_devices as autocast_devices
     from torch._C import _DisableAutocast as DisableAutocast
     from torch._C import _is_any_autocast_enabled as is_any_autocast_enabled
     from torch._decomp import get_decompositions
+    from torch._dynamo import config as dynamo_config
+    from torch._dynamo import convert_frame, trace_rules
     from torch._dynamo.backends.common import aot_autograd
     from torch._dynamo.backends.debugging import boxed_nop
     from torch._dynamo.eval_frame import remove_from_cache
     from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
+    from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
+    from torch._dynamo.variables import UserFunctionVariable
     from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
     from torch._functorch.partitioners import default_partition
     from torch._guards import TracingContext
@@ -50,6 +63,7 @@ __all__ = [
     "autocast_devices",
     "boxed_nop",
     "default_partition",
+    "dynamo_config",
     "enter_autocast",
     "exit_autocast",
     "get_decompositions",
@@ -62,6 +76,94 @@ __all__ = [
     "tree_map",
 ]
 
+_Function = TypeVar("_Function", bound=Callable[..., object])
+
+_PASSING_MODULES = ("torch._dynamo.", "torch.nn.modules.module", "torch.nn.parallel.distributed")
+
 
 def schema(operator: OpOverload) -> torch.FunctionSchema:
     return operator._schema
+
+
+@cache
+def trace_when_called_uncompiled(*functions: Callable[..., object]) -> None:
+    """Dynamo traces PyTorch's own functions only if it traces their caller. This lifts that rule.
+
+    It holds for the process, and for all functions of the same name in the same file.
+    """
+    for function in functions:
+        name = f"{function.__module__.replace('.', '/')}.py#{function.__name__}"
+        trace_rules.manual_torch_name_rule_map[name] = UserFunctionVariable
+        remove_from_cache(function)  # Dynamo remembers that it skipped a function.
+    trace_rules.get_torch_obj_rule_map.cache_clear()
+
+
+def uncompiled(function: _Function) -> _Function:
+    """`torch.compiler.disable`, with the types that it lacks."""
+    return cast(_Function, torch.compiler.disable(function))
+
+
+def compiling_code() -> CodeType:
+    """The function whose frame Dynamo is compiling. Those that it inlined come after it."""
+    return TracingContext.get().traced_code[0]
+
+
+def is_resumed(code: CodeType) -> bool:
+    """It is what Dynamo made of the rest of a function, after a graph break."""
+    return code.co_name.startswith(TORCH_DYNAMO_RESUME_IN_PREFIX)
+
+
+def graph_break(module: fx.GraphModule) -> tuple[FrameSummary, str] | None:
+    """The line at which Dynamo ended its graph, and why. None if that is at a `return`."""
+    ending: Any = module.compile_subgraph_reason
+    if not ending.graph_break:
+        return None
+    code = compiling_code()
+    stack = ending.user_stack or [FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
+    return stack[-1], ending.reason
+
+
+def innermost_caller() -> FrameSummary | None:
+    """The last frame between `torch.compile`'s wrapper and Dynamo that does more than call on."""
+    stack = walk_stack(sys._getframe())
+    inside = [*takewhile(lambda each: each[0].f_code.co_name != "compile_wrapper", stack)]
+    outside = takewhile(lambda each: each[0].f_globals is not vars(convert_frame), inside[::-1])
+    callers = [
+        FrameSummary(frame.f_code.co_filename, line, frame.f_code.co_name)
+        for frame, line in outside
+        if not frame.f_globals.get("__name__", "").startswith(_PASSING_MODULES)
+    ]
+    return callers[-1] if callers else None
+
+
+def traced_inputs(module: fx.GraphModule) -> list[object]:
+    """What Dynamo's graph takes, as tensors without data and symbolic numbers."""
+    return [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Calls back when the backward pass that is running ends."""
+    torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+
+def view_base(tensor: Tensor) -> Tensor:
+    return tensor if tensor._base is None else tensor._base
+
+
+def gradient_bytes(node: Node, index: int) -> int:
+    """The size of one of the gradients that a node of autograd's takes."""
+    taken = node._input_metadata[index]
+    return 0 if taken.is_nested_tensor else int(math.prod(taken.shape) * taken.dtype.itemsize)
+
+
+def saved_tensors(node: Node) -> Iterator[Tensor]:
+    """Does not unpack them, which would rerun a checkpoint or fetch what was offloaded."""
+    for name in _saved_names(type(node)):
+        for saved in tree_leaves(getattr(node, name)):
+            if saved is not None and isinstance(saved.data, Tensor):
+                yield saved.data
+
+
+@cache
+def _saved_names(kind: type) -> list[str]:
+    return [name for name in dir(kind) if name.startswith("_raw_saved_")]
