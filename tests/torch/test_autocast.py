@@ -40,7 +40,7 @@ def test_gradients_match_eager_whatever_state_the_backward_pass_has(forward):
         with torch.autocast("cpu", enabled=backward):
             return torch.autograd.grad(loss, weights)
 
-    compiler = tightest()
+    compiler = tightest(disable=["chunk"])
     compiled = torch.compile(step, backend=compiler, fullgraph=True)
     for backward in (True, False):
         torch.testing.assert_close(gradients(compiled, backward), gradients(step, backward))

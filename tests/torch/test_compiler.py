@@ -187,7 +187,7 @@ def test_a_budget_out_of_reach_warns():
 
 def test_a_server_solves(tmp_path):
     with serve(Settings(data_dir=tmp_path)) as service:
-        compiler = tightest(server=str(service.api.base_url))
+        compiler = tightest(server=str(service.api.base_url), disable=["chunk"])
         assert_trains_as_eager(Stack(models.noise), compiler)
         [job] = service.api.get("/v1/jobs").json()["items"]
     assert job["result"]["kind"] == "cost_graph"

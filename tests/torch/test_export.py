@@ -35,7 +35,7 @@ def test_only_what_is_foreign_or_returned_runs_once():
     model = Stack(lambda x: models.noise(models.attention(x)) * models.jitter(x.detach()))
     graph = cost_graph(model, torch.randn(8, 32))
     once = {node["op"].split(".")[0] for node in graph["nodes"] if not node["recompute"]}
-    assert once == {"jitter", "mean", "snapshot", "barrier"}
+    assert once == {"jitter", "div", "snapshot", "barrier"}
 
 
 def test_an_elementwise_operator_costs_its_memory_traffic():

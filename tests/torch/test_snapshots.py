@@ -30,9 +30,9 @@ def fresh_weight():
     return (torch.randn(WIDTH, WIDTH) / 4).requires_grad_()
 
 
-def assert_same_gradients(step, scenarios, **settings):
+def assert_same_gradients(step, scenarios, disable=(), **settings):
     """A scenario runs a step, and returns gradients. One compilation serves them all."""
-    compiler = tightest()
+    compiler = tightest(disable=disable)
     compiled = torch.compile(step, backend=compiler, **settings)
     for scenario in scenarios:
         outcomes = []
@@ -104,7 +104,8 @@ def test_what_autograd_saved_fails_or_is_read_as_in_eager():
 
         return scenario
 
-    assert_same_gradients(step, map(changing, CHANGES))
+    # A loop that takes gradients in the forward pass saves nothing, and so has nothing to refuse.
+    assert_same_gradients(step, map(changing, CHANGES), disable=["chunk"])
 
 
 def test_offsets_into_an_inputs_storage_survive_a_snapshot():

@@ -1,4 +1,4 @@
-"""How long an operator takes, and what it allocates for itself while it runs.
+"""How long an operator takes.
 
 Time is dispatch, plus arithmetic, plus memory traffic. By FLOPs alone everything but a matrix
 product looks free, and a solver reruns it without end. Only the ratios matter, and they come from
@@ -15,7 +15,14 @@ from torch.utils.flop_counter import flop_registry
 
 from lowtide.graph.costs import Roofline
 from lowtide.torch.decompositions import DROPOUT_MASK
-from lowtide.torch.operators import Composite, concrete, family, size_bytes, tensors_in, traced
+from lowtide.torch.operators import (
+    Composite,
+    concrete,
+    family,
+    is_on_cpu,
+    tensors_in,
+    traced,
+)
 
 aten = torch.ops.aten
 
@@ -56,39 +63,8 @@ _FLOPS: dict[object, Callable[..., int]] = {
 }
 
 
-def _convolution_scratch(result: Tensor, image: Tensor, weight: Tensor, *_: object) -> int:
-    """oneDNN works on blocked copies, and frees the operands' before it converts the result."""
-    return max(size_bytes((image, weight)), size_bytes(result))
-
-
-def _convolution_backward_scratch(
-    _: object, gradient: Tensor, image: Tensor, weight: Tensor, *__: object
-) -> int:
-    return size_bytes((gradient, image, weight))
-
-
-def _dropout_scratch(_: object, operand: Tensor, *__: object) -> int:
-    """The mask, converted to the operand's type."""
-    return size_bytes(operand)
-
-
-_CPU_SCRATCH: dict[object, Callable[..., int]] = {
-    aten.convolution: _convolution_scratch,
-    aten.convolution_backward: _convolution_backward_scratch,
-    aten.native_dropout_backward: _dropout_scratch,
-}
-
-
-def _mask_scratch(mask: Tensor, _: object, __: object, dtype: torch.dtype, *___: object) -> int:
-    """The fused kernel's operand and product."""
-    return 2 * size_bytes(mask) * dtype.itemsize
-
-
-_ACCELERATOR_SCRATCH: dict[object, Callable[..., int]] = {DROPOUT_MASK: _mask_scratch}
-
-
 def device_of(node: fx.Node) -> Roofline:
-    full, half = (_CPU, _CPU_HALF) if _on_cpu(node) else (_ACCELERATOR, _ACCELERATOR_HALF)
+    full, half = (_CPU, _CPU_HALF) if is_on_cpu(node) else (_ACCELERATOR, _ACCELERATOR_HALF)
     return half if any(tensor.element_size() <= 2 for tensor in tensors_in(traced(node))) else full
 
 
@@ -98,15 +74,6 @@ def seconds(node: fx.Node) -> float:
     tensors = tensors_in([traced(each) for each in (*node.all_input_nodes, node)])
     moved_bytes = sum(map(_distinct_bytes, tensors))
     return device_of(node).time(_flops(node), moved_bytes * _SLOWDOWNS.get(family(node), 1))
-
-
-def scratch_bytes(node: fx.Node) -> int:
-    """What the kernel holds at its own peak, besides its operands and results."""
-    if isinstance(node.target, Composite):
-        return node.target.scratch_bytes
-    if not (rule := (_CPU_SCRATCH if _on_cpu(node) else _ACCELERATOR_SCRATCH).get(family(node))):
-        return 0
-    return rule(traced(node), *fx.map_arg(node.args, traced))
 
 
 def _flops(node: fx.Node) -> int:
@@ -122,7 +89,3 @@ def _distinct_bytes(tensor: Tensor) -> int:
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):
         total *= concrete(size) if concrete(stride) else 1
     return total
-
-
-def _on_cpu(node: fx.Node) -> bool:
-    return all(tensor.device.type == "cpu" for tensor in tensors_in(traced(node)))

@@ -16,6 +16,7 @@ from torch.types import py_sym_types
 
 from lowtide.torch.operators import (
     PASS,
+    Composite,
     is_in_place,
     is_repeatable,
     is_replayable,
@@ -64,6 +65,8 @@ class Joint:
 
     def can_rerun(self, operator: Operator) -> bool:
         """The caller keeps the first copy of an output, so a second would free nothing."""
+        if isinstance(target := operator.node.target, Composite) and not target.is_worth_rerunning:
+            return False
         gives_the_same = is_repeatable(operator.node) or is_replayable(operator.node)
         return gives_the_same and self.exposed.keys().isdisjoint(operator.makes)
 

@@ -4,10 +4,11 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from lowtide.torch.costs import scratch_bytes, seconds
+from lowtide.torch.costs import seconds
 from lowtide.torch.generators import state_bytes, state_name
 from lowtide.torch.joint import Joint, Operator
 from lowtide.torch.operators import is_repeatable, is_replayable, size_bytes, traced
+from lowtide.torch.scratch import scratch_bytes
 from lowtide.torch.snapshots import Snapshots
 
 Document = dict[str, Any]

@@ -42,6 +42,7 @@ class Composite(ABC):
 
     seconds: float
     scratch_bytes: int
+    is_worth_rerunning: bool = True
 
     @abstractmethod
     def __call__(self, *args: Any) -> Any: ...
@@ -151,3 +152,7 @@ def _has_generator(result: object) -> bool:
         first.is_cpu or hasattr(getattr(torch, first.device.type, None), "get_rng_state")
         for first in tensors_in(result)[:1]
     )
+
+
+def is_on_cpu(node: fx.Node) -> bool:
+    return all(tensor.device.type == "cpu" for tensor in tensors_in(traced(node)))

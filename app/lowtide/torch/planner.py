@@ -39,7 +39,8 @@ _LEAST_SECONDS = 0.1
 
 _TRIP_SHARE = 1 / 3
 """Of the peak that is aimed at, what a loop's trip gets at first."""
-_TRIP_SCALES = (1 / 2, 3 / 2)
+_TRIP_SCALES = (3 / 2, 1 / 2)
+_REFINED_POLICIES = 2
 _LEAST_GAIN = 0.02
 """Trips stop shrinking when that lowers the peak by less."""
 
@@ -202,26 +203,27 @@ class _Search:
                 break
             if candidate := self._screen_policy(planner, policy):
                 found[policy] = candidate
-        if not found:
-            return
-        policy, best = min(found.items(), key=lambda item: self._rank(item[1]))
+        for policy in sorted(found, key=lambda each: self._rank(found[each]))[:_REFINED_POLICIES]:
+            self._refine(planner, policy, found[policy], deadline)
+
+    def _refine(
+        self, planner: ChunkPlanner, policy: SizePolicy, best: _Candidate, deadline: Deadline
+    ) -> None:
         for scale in _TRIP_SCALES:
-            while not deadline.has_passed:
-                scaled = replace(policy, chunk_bytes=int(scale * policy.chunk_bytes))
+            scaled = policy
+            while 1 < scaled.chunk_bytes < self.reference.peak_bytes and not deadline.has_passed:
+                scaled = replace(scaled, chunk_bytes=int(scale * scaled.chunk_bytes))
                 candidate = self._screen_policy(planner, scaled)
-                if candidate is None or not self._gains(candidate, best):
+                if candidate and self._gains(candidate, best):
+                    policy, best = scaled, candidate
+                elif candidate is not best:
                     break
-                policy, best = scaled, candidate
 
     def _gains(self, new: _Candidate, old: _Candidate) -> bool:
-        if self._fits(new) or old.seconds > self._most_seconds:
-            return self._rank(new) < self._rank(old) or (
-                not self._fits(old) and new.seconds < old.seconds
-            )
-        return (
-            self._rank(new) < self._rank(old)
-            and new.peak_bytes < (1 - _LEAST_GAIN) * old.peak_bytes
-        )
+        if old.seconds > self._most_seconds:
+            return new.seconds < old.seconds
+        is_lower = new.peak_bytes < (1 - _LEAST_GAIN) * old.peak_bytes
+        return self._rank(new) < self._rank(old) and (is_lower or self._fits(new))
 
     def _screen_policy(self, planner: ChunkPlanner, policy: SizePolicy) -> _Candidate | None:
         """Policies that lead to the same loops share one candidate."""

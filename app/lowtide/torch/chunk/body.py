@@ -50,6 +50,7 @@ def loop_of(cost: LoopCost, step: int) -> Loop:
         step=_at_any_size(stage, step),
         seconds=cost.seconds(step),
         scratch_bytes=cost.trip_bytes(step),
+        is_worth_rerunning=stage.factor is None,
     )
 
 

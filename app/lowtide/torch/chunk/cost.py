@@ -11,9 +11,10 @@ from lowtide.solvers.tiling import balanced_step, longest_step, shortest_step
 from lowtide.torch.chunk.cuts import Cut, Uncut, evaluated
 from lowtide.torch.chunk.scope import Value
 from lowtide.torch.chunk.stages import Stage
-from lowtide.torch.costs import device_of, scratch_bytes
+from lowtide.torch.costs import device_of
 from lowtide.torch.decompositions import accumulator_type
 from lowtide.torch.operators import concrete, size_bytes, traced
+from lowtide.torch.scratch import scratch_bytes
 
 _MOST_SLOWDOWN = 2
 """Steps stop shrinking where a loop would take this many times as long as its operators whole."""

@@ -79,6 +79,7 @@ class Loop(Composite):
     step: Size
     seconds: float
     scratch_bytes: int
+    is_worth_rerunning: bool = True
     trips: Callable[[tuple[int, ...]], list[_Trip]] = field(init=False, repr=False)
 
     __name__ = "loop"
