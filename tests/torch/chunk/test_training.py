@@ -25,7 +25,9 @@ class LanguageModel(nn.Module):
 
     def forward(self, words):
         hidden = self.table(words)
-        logits = f.linear(hidden + self.block(hidden), self.table.weight)[:, :-1].float()
+        hidden = hidden + self.block(hidden)
+        hidden = hidden - hidden.mean((0, 1))  # So that no one loop can hold the whole step.
+        logits = f.linear(hidden, self.table.weight)[:, :-1].float()
         labels = words.where(words % 7 > 0, -100)[:, 1:]
         return f.cross_entropy(logits.reshape(-1, WORDS), labels.flatten(), label_smoothing=0.1)
 
