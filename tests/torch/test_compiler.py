@@ -61,7 +61,7 @@ CASES = {
     "attention": lambda: Stack(models.attention),
     "checkpoint": lambda: Stack(models.checkpointed),
     "cond": lambda: Stack(models.branch, depth=2),
-    "custom function": lambda: Stack(models.Clipped.apply),
+    "custom function": lambda: Stack(lambda x: models.Clipped.apply(x)),
     "custom operator": lambda: Stack(lambda x: x * models.jitter(x.detach())),
     "encoder layer": models.Encoder,
     "batch norm": models.Normed,

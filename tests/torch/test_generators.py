@@ -8,8 +8,6 @@ from tests.torch.models import Stack, functional, torch
 from tests.torch.test_compiler import assert_trains_as_eager, reruns, tightest
 
 # isort: split
-from torch.fx.experimental.proxy_tensor import make_fx
-
 from lowtide.torch import backend
 from lowtide.torch.generators import generator_state, replay
 from lowtide.torch.operators import is_repeatable, is_replayable
@@ -76,8 +74,9 @@ def test_no_state_is_saved_without_a_rerun():
     ],
 )
 def test_a_generator_of_the_callers_is_never_replayed(target, args, kwargs, expected):
-    graph = make_fx(lambda x: target(x, *args, **kwargs))(torch.ones(3)).graph
-    [node] = graph.find_nodes(op="call_function", target=target)
+    graph = torch.fx.Graph()
+    node = graph.call_function(target, (graph.placeholder("x"), *args), kwargs)
+    node.meta["val"] = torch.ones(3)
     assert (is_replayable(node), is_repeatable(node)) == (expected, False)
 
 

@@ -12,6 +12,7 @@ from lowtide.contract.options import Options, parse_options
 from lowtide.contract.wording import suggestion
 from lowtide.torch.advice import warn
 from lowtide.torch.autocast import BoxedCall, autocast_inlined, with_eager_types
+from lowtide.torch.checkpoints import mark_regions
 from lowtide.torch.decompositions import DECOMPOSITIONS
 from lowtide.torch.footprint import Allowance
 from lowtide.torch.joint import Unschedulable
@@ -61,6 +62,7 @@ class Backend:
             partition_fn=partial(self._partition, origin),
             decompositions=DECOMPOSITIONS,
         )
+        mark_regions(module)
         with autocast_inlined(module):
             return self.ledger.recorded(origin, compiler(module, inputs))
 

@@ -9,6 +9,7 @@ from torch import fx
 from lowtide.contract.errors import BadInput
 from lowtide.torch.autocast import autocast_inlined
 from lowtide.torch.canonical import canonicalized
+from lowtide.torch.checkpoints import mark_regions
 from lowtide.torch.decompositions import DECOMPOSITIONS
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import Document, lower
@@ -66,6 +67,7 @@ def cost_graph(model: Callable[..., object], /, *inputs: object, **keywords: obj
 
 
 def _trace(module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
+    mark_regions(module)
     with autocast_inlined(module):
         return aot_autograd(
             fw_compiler=_refuse, partition_fn=_capture, decompositions=DECOMPOSITIONS

@@ -129,6 +129,8 @@ def _one_graph_settings() -> dict[str, object]:
         "optimize_ddp": False,
         "ignore_logger_methods": {*dynamo_config.ignore_logger_methods, *logs},
         "reorderable_logging_functions": reordered,
+        # A side effect in a checkpoint, as in Hugging Face's layers, happens once and is no break.
+        "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
         "recompile_limit": max(dynamo_config.recompile_limit, _RECOMPILE_LIMIT),
     }
 

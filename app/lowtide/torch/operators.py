@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import SymInt, Tensor, fx
+from torch.utils.checkpoint import CheckpointPolicy
 
 from lowtide.torch.private import OpOverload, optimization_hint, schema, tree_leaves
 
@@ -34,6 +35,7 @@ _WHOLE_VIEWS = (
 )
 # Their dropout draws from a state of their own, which no generator holds.
 _RECURRENT_KERNELS = (aten._cudnn_init_dropout_state, aten._cudnn_rnn, aten.miopen_rnn)
+_RECOMPUTING_POLICIES = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
 _SIZE_QUERIES = (aten.sym_numel, aten.sym_size, aten.sym_storage_offset, aten.sym_stride)
 
 
@@ -103,6 +105,11 @@ def addresses_storage(node: fx.Node) -> bool:
 
 def is_in_place(node: fx.Node) -> bool:
     return isinstance(node.target, OpOverload) and schema(node.target).is_mutable
+
+
+def is_checkpointed(node: fx.Node) -> bool:
+    """The model's own `checkpoint` call reruns the node: no selective policy saves its results."""
+    return node.meta.get("recompute") in _RECOMPUTING_POLICIES
 
 
 def is_repeatable(node: fx.Node) -> bool:

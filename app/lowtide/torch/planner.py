@@ -2,7 +2,7 @@
 
 Each size policy gives a variant of the joint graph, and the graph as it was traced is one too. All
 are screened with the solver's first schedules, under one measure. The best then gets the time that
-is left.
+is left. Each variant also competes under the model's own checkpoints, if it has any.
 """
 
 import json
@@ -23,6 +23,7 @@ from lowtide.graph.lifetimes import Schedule, buffers_of, floor, listed
 from lowtide.solvers.effort import NEVER, Deadline
 from lowtide.solvers.tiling import SizePolicy
 from lowtide.torch.canonical import canonicalized
+from lowtide.torch.checkpoints import schedule_as_written
 from lowtide.torch.chunk.planner import ChunkPlanner
 from lowtide.torch.chunk.rewrite import with_loops
 from lowtide.torch.chunk.scope import Scope
@@ -56,10 +57,15 @@ class Plan:
     """The predicted peak of a training step with nothing chunked or recomputed."""
     peak_bytes: int
     overhead: float
-    """The predicted time that loops and reruns add, as a share of a plain step's."""
+    """The predicted time that loops and reruns add, as a share of the step's as it was written.
+
+    It is negative if the plan reruns less than the model's own checkpoints do.
+    """
     budget_bytes: int | None
     budget_met: bool | None
     schedule: tuple[str, ...] = field(repr=False)
+    checkpointed_bytes: int | None = None
+    """The predicted peak under the model's own checkpoints, if it has any."""
 
     @property
     def verdict(self) -> str:
@@ -69,9 +75,12 @@ class Plan:
         return f"The budget of {format_bytes(self.budget_bytes)} is {words[self.budget_met]}."
 
     def __str__(self) -> str:
+        before = format_bytes(self.checkpointed_bytes or self.baseline_bytes)
+        if self.checkpointed_bytes:
+            before += " with the model's own checkpoints"
         return (
-            f"Planned a peak of {format_bytes(self.peak_bytes)} in place of "
-            f"{format_bytes(self.baseline_bytes)}, for {self.overhead:.1%} more time. "
+            f"Planned a peak of {format_bytes(self.peak_bytes)} in place of {before}, for "
+            f"{abs(self.overhead):.1%} {'less' if self.overhead < 0 else 'more'} time. "
             f"{self.verdict}"
         ).rstrip()
 
@@ -101,6 +110,11 @@ class _Variant:
     @cached_property
     def as_listed(self) -> "_Candidate":
         return _Candidate(self, listed(self.graph))
+
+    @cached_property
+    def as_written(self) -> "_Candidate":
+        schedule = schedule_as_written(self.joint, self.graph)
+        return self.as_listed if schedule == self.as_listed.schedule else _Candidate(self, schedule)
 
 
 @dataclass(frozen=True)
@@ -132,16 +146,17 @@ def best_plan(
     if allowance:
         options = options.model_copy(update={"budget": allowance.peak_bytes})
     search = _Search(module, result_count, options, server, allowance)
-    best, reference = search.best(), search.reference
+    best, baseline, reference = search.best(), search.baseline, search.reference
     plan = Plan(
-        baseline_bytes=reference.peak_bytes,
+        baseline_bytes=baseline.peak_bytes,
         peak_bytes=best.peak_bytes,
         overhead=best.seconds / reference.seconds - 1 if reference.seconds else 0.0,
         budget_bytes=search.budget_bytes,
         budget_met=None if search.budget_bytes is None else best.peak_bytes <= search.budget_bytes,
         schedule=best.schedule,
+        checkpointed_bytes=None if reference is baseline else reference.peak_bytes,
     )
-    used = usage(best.variant.document, best.schedule, reference.variant.document)
+    used = usage(best.variant.document, best.schedule, baseline.variant.document)
     return Planned(best.variant.joint, best.variant.snapshots, plan, used)
 
 
@@ -158,22 +173,22 @@ class _Search:
         self._allowance = allowance
         read_joint(module, result_count)
         self._plain = _Variant.of(canonicalized(module), result_count, allowance)
-        self.reference = self._plain.as_listed
-        self.budget_bytes = budget_bytes(options, self.reference.peak_bytes)
+        self.baseline, self.reference = self._plain.as_listed, self._plain.as_written
+        self.budget_bytes = budget_bytes(options, self.baseline.peak_bytes)
         self._most_seconds = (1 + allowed_overhead(options)) * self.reference.seconds
-        self._candidates = [self.reference]
+        self._candidates = [self.baseline, self.reference]
         self._screened: dict[object, _Candidate | None] = {}
 
     def best(self) -> _Candidate:
-        if self._fits(self.reference):
-            return self.reference
+        if self._fits(self.baseline):
+            return self.baseline
         load_solvers(self._server)
         # Work that is counted is not cut short by the clock.
         seconds = math.inf if self._options.iterations else self._options.time_limit
         deadline = NEVER.within(seconds)
         if "chunk" not in self._options.disabled:
             self._screen_policies(NEVER.within(_SCREENING_SHARE * seconds))
-        if len(self._candidates) > 1:
+        if self._screened:
             self._screen(self._plain)
         seconds = min(deadline.seconds_left, self._options.time_limit)
         self._solve(self._leader.variant, time_limit=max(seconds, _LEAST_SECONDS))
@@ -237,13 +252,14 @@ class _Search:
 
     def _screen(self, variant: _Variant) -> _Candidate:
         """A variant that can't beat the leader is not solved."""
-        self._candidates.append(unsolved := variant.as_listed)
+        found = [unsolved := variant.as_listed, variant.as_written]
+        self._candidates += found
         least_bytes = max(floor(variant.graph)[0], self.budget_bytes or 0)
         bound = unsolved.seconds > self._most_seconds, least_bytes, unsolved.seconds
-        if bound >= self._rank(self._leader):
-            return unsolved
-        # Without `order`, the solver stops at its first schedules.
-        return self._solve(variant, "order", time_limit=_SCREENING_SECONDS)
+        if bound < self._rank(self._leader):
+            # Without `order`, the solver stops at its first schedules.
+            found.append(self._solve(variant, "order", time_limit=_SCREENING_SECONDS))
+        return min(found, key=self._rank)
 
     def _solve(self, variant: _Variant, *disabled: str, time_limit: float) -> _Candidate:
         options, limit = self._options, self._most_seconds / (variant.as_listed.seconds or 1) - 1

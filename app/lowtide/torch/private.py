@@ -32,6 +32,7 @@ try:
     from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
     from torch._functorch.partitioners import default_partition
     from torch._guards import TracingContext
+    from torch._higher_order_ops.wrap import tag_activation_checkpoint
     from torch._ops import OpOverload
     from torch.amp.autocast_mode import _enter_autocast as enter_autocast
     from torch.amp.autocast_mode import _exit_autocast as exit_autocast
@@ -72,6 +73,7 @@ __all__ = [
     "remove_from_cache",
     "schema",
     "sympy_interp",
+    "tag_activation_checkpoint",
     "tree_leaves",
     "tree_map",
 ]

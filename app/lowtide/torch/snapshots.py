@@ -8,6 +8,9 @@ the copy is made only if the schedule has a rerun that reads it.
 What autograd did save is guarded by its version counter. Reruns read that in place, unless it is
 small, because copies of all the weights would cost more than most schedules save.
 
+In eager, the reruns of a model's own `checkpoint` calls read in place. So they do here, under the
+version counter. Only a small tensor that autograd did not save is still copied for them.
+
 PyTorch's copy-on-write storage is no way out. In 2.13, a tensor that was ever shared so fails an
 internal assertion after `resize_`.
 """
@@ -18,6 +21,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, fx
 
+from lowtide.torch.checkpoints import rerun_as_written
 from lowtide.torch.joint import Joint, Operator, value_name
 from lowtide.torch.operators import (
     addresses_storage,
@@ -44,16 +48,21 @@ class Snapshots:
 def plan_snapshots(joint: Joint) -> Snapshots:
     whole_storage = any(map(addresses_storage, joint.module.graph.nodes))
     readers = _readers_of_unsaved(joint)
+    checkpointed = rerun_as_written(joint)
+    reread = {name for each in joint.forward if each.node in checkpointed for name in each.reads}
     copied_bytes: dict[str, int] = {}
     pinned: set[fx.Node] = set()
     for name, tensor in joint.exposed.items():
         _, count = _extent(tensor, whole_storage)
         copy_bytes = count * tensor.element_size()
-        result_bytes = size_bytes([traced(reader) for reader in readers[name]])
-        if copy_bytes <= _SMALL_BYTES or copy_bytes < result_bytes:
+        is_small = copy_bytes <= _SMALL_BYTES
+        if is_small and name in reread and not readers[name]:
+            continue
+        at_risk = readers[name] if name in joint.mutated else readers[name] - checkpointed
+        if is_small or copy_bytes < size_bytes([traced(reader) for reader in at_risk]):
             copied_bytes[name] = copy_bytes
         else:
-            pinned |= readers[name]
+            pinned |= at_risk
     return Snapshots(copied_bytes, frozenset(pinned), whole_storage)
 
 
