@@ -106,10 +106,10 @@ class _Search:
 
         def rank(option: _Option) -> tuple[bool, int, int, int, float]:
             excess_bytes = max(option.trip_bytes - chunk_bytes, 0)
-            lowers_nothing = option.whole_bytes >= seed_bytes
+            lowers_little = _CLASS_RATIO * option.whole_bytes > seed_bytes
             keep_bytes = option.region.keep_bytes
             return (
-                lowers_nothing,
+                lowers_little,
                 excess_bytes,
                 keep_bytes,
                 option.whole_bytes,
