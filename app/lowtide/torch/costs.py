@@ -72,7 +72,7 @@ def seconds(node: fx.Node) -> float:
     if isinstance(node.target, Composite):
         return node.target.seconds
     tensors = tensors_in([traced(each) for each in (*node.all_input_nodes, node)])
-    moved_bytes = sum(map(_distinct_bytes, tensors))
+    moved_bytes = sum(map(distinct_bytes, tensors))
     return device_of(node).time(_flops(node), moved_bytes * _SLOWDOWNS.get(family(node), 1))
 
 
@@ -83,7 +83,7 @@ def _flops(node: fx.Node) -> int:
     return concrete(rule(*args, **kwargs, out_val=traced(node)))
 
 
-def _distinct_bytes(tensor: Tensor) -> int:
+def distinct_bytes(tensor: Tensor) -> int:
     """A broadcast operand is read from cache."""
     total = tensor.element_size()
     for size, stride in zip(tensor.shape, tensor.stride(), strict=True):

@@ -11,9 +11,9 @@ from lowtide.solvers.tiling import balanced_step, longest_step, shortest_step
 from lowtide.torch.chunk.cuts import Cut, Uncut, evaluated
 from lowtide.torch.chunk.scope import Value
 from lowtide.torch.chunk.stages import Stage
-from lowtide.torch.costs import device_of
+from lowtide.torch.costs import device_of, distinct_bytes
 from lowtide.torch.decompositions import accumulator_type
-from lowtide.torch.operators import concrete, size_bytes, traced
+from lowtide.torch.operators import concrete, traced
 from lowtide.torch.scratch import scratch_bytes
 
 _MOST_SLOWDOWN = 2
@@ -31,10 +31,13 @@ def accumulates(stage: Stage, node: fx.Node) -> bool:
 
 
 def has_gaps(tensor: Tensor, cut: Cut) -> bool:
-    """Whether a piece is no single run of memory. That of a broadcast is left as it is."""
+    """Whether a piece is no single run of memory."""
     axes = zip(map(concrete, tensor.shape), map(concrete, tensor.stride()), strict=True)
-    strides = [stride for size, stride in axes if size > 1]
-    return all(strides) and (cut.outer != 1 or concrete(tensor.stride(cut.axis)) < max(strides))
+    longest, own = (
+        max(stride for size, stride in axes if size > 1),
+        concrete(tensor.stride(cut.axis)),
+    )
+    return own > 0 and (cut.outer != 1 or own < longest)
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ class LoopCost:
         gathered = sum(region.scope.size_bytes(it) for it in stage.outputs if self._is_cut(it))
         once = sum(map(region.scope.seconds, stage.nodes))
         once += device.time(0, 2 * (gathered + self._copied_bytes))
-        reread = sum(size_bytes(traced(operand)) for operand, cut in stage.borders if not cut)
+        reread = sum(distinct_bytes(traced(operand)) for operand, cut in stage.borders if not cut)
         summed = sum(
             region.scope.size_bytes(value) * (2 if accumulates(stage, value[0]) else 4)
             for value in stage.outputs
@@ -87,7 +90,9 @@ class LoopCost:
     @cached_property
     def _copied_bytes(self) -> int:
         tensors = ((traced(operand), cut) for operand, cut in self.stage.borders)
-        return sum(size_bytes(tensor) for tensor, cut in tensors if cut and has_gaps(tensor, cut))
+        return sum(
+            distinct_bytes(tensor) for tensor, cut in tensors if cut and has_gaps(tensor, cut)
+        )
 
     @cached_property
     def _live_bytes(self) -> set[tuple[int, int]]:

@@ -59,6 +59,16 @@ class _Rows:
         unflattened = torch.unflatten(tensor, self.axis, self.factors)
         return unflattened.narrow(self.axis + 1, self.start, self.count)
 
+    def merged(self, piece: Tensor) -> Tensor:
+        return piece.flatten(self.axis, self.axis + 2)
+
+    def copy_of(self, tensor: Tensor) -> Tensor:
+        """Axes that the tensor is broadcast along stay so."""
+        axes = zip(tensor.shape, tensor.stride(), strict=True)
+        distinct = tensor.as_strided([size if step else 1 for size, step in axes], tensor.stride())
+        shape = [-1 if axis == self.axis else size for axis, size in enumerate(tensor.shape)]
+        return self.merged(self.of(distinct).clone()).expand(shape)
+
 
 @dataclass(frozen=True)
 class _Trip:
@@ -99,8 +109,7 @@ class Loop(Composite):
             if operand.cut is None:
                 return tensor
             rows = trip.rows[operand.cut]
-            taken = rows.of(tensor).clone() if operand.is_copied else rows.of(tensor)
-            return taken.flatten(rows.axis, rows.axis + 2)
+            return rows.copy_of(tensor) if operand.is_copied else rows.merged(rows.of(tensor))
 
         cuts = [result.cut for result in self.results]
         sums = (tensor for tensor, cut in zip(results, cuts, strict=True) if not cut)
