@@ -141,6 +141,18 @@ def test_other_shapes_and_discarded_results_are_not_more_graphs_of_the_step():
     assert all(plan.peak_bytes > budget / 2 for plan in compiled.plans)
 
 
+def test_a_dynamic_size_that_outgrows_the_plan_gets_a_new_one():
+    model, budget = layers(4), 7 * ACTIVATION
+    compiled = lowtide.torch.compile(
+        lambda x: model(x).square().mean(), budget=budget, dynamic=True, **QUICK
+    )
+    small, large = torch.randn(ROWS // 2, WIDTH), torch.randn(ROWS, WIDTH)
+    compiled(small).backward()
+    assert peaks(model, lambda: compiled(large), steps=1)[0] <= budget
+    with torch.compiler.set_stance("fail_on_recompile"):
+        compiled(large[:-9].clone()).backward()
+
+
 def test_a_step_out_of_reach_names_the_break_and_is_planned_again_only_once():
     def step(x):
         x = first(x)

@@ -13,15 +13,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from time import monotonic
+from types import CodeType
 from typing import Any
 
 from lowtide.contract.options import Options, budget_bytes
 from lowtide.contract.quantities import format_bytes
 from lowtide.torch.advice import report_graph, report_step, warn
 from lowtide.torch.footprint import Allowance, Usage
+from lowtide.torch.operators import concrete
 from lowtide.torch.origin import Origin
 from lowtide.torch.planner import Plan, Planned
-from lowtide.torch.private import remove_from_cache
+from lowtide.torch.private import dynamo_config, guard, remove_from_cache
 from lowtide.torch.steps import Part, Step
 from lowtide.torch.tape import Tape
 
@@ -38,6 +40,9 @@ _TIME_LIMITS_A_STEP = 2
 _LARGE_GRAPH_NODES = 200
 _LEAST_SECONDS = 0.05
 
+# Of the recompiles that Dynamo allows, those that growing sizes may cause.
+_RECOMPILES_SHARE = 1 / 4
+
 
 @dataclass(eq=False, kw_only=True)
 class Graph(Part):
@@ -46,7 +51,11 @@ class Graph(Part):
     """As if the graph were the whole step."""
     allowance: Allowance | None
     """None if it was planned under the user's own options."""
-    is_reported: bool
+    codes: list[CodeType] = field(default_factory=list)
+    """The function that it was compiled for, once for each time."""
+    is_reported: bool = False
+    has_grown: bool = False
+    """Since its last step, it was compiled for larger sizes."""
     is_stale: bool = False
     """It waits to be planned again."""
     steps: list[Step] = field(default_factory=list)
@@ -60,6 +69,7 @@ class Ledger:
         self._graphs: dict[str, Graph] = {}
         self.tape = Tape(self._settle)
         self._options = options
+        self._fixed_budget_bytes = budget_bytes(options, baseline_bytes=0) or None
         self._searched_seconds = 0.0
 
     def plan(self, origin: Origin, search: Search) -> Planned:
@@ -70,20 +80,19 @@ class Ledger:
         planned = self._search(search, allowance, None if is_alone else node_count)
         if allowance and (relaxed := _relaxed(allowance, planned.usage, known)):
             planned = min(planned, self._search(search, relaxed, node_count), key=_burden_bytes)
-        if known is None:
-            self._graphs[origin.key] = Graph(
-                planned.usage,
-                origin=origin,
-                plan=planned.plan,
-                allowance=allowance,
-                is_reported=is_alone,
-            )
-            if is_alone:
-                report_graph(planned.plan, planned.usage)
-        elif known.is_stale or _burden_bytes(planned) > _burden_bytes(known):
+        graph = known or Graph(planned.usage, origin=origin, plan=planned.plan, allowance=allowance)
+        if known is None and is_alone:
+            report_graph(planned.plan, planned.usage)
+            graph.is_reported = True
+        elif graph.is_stale or _burden_bytes(planned) > _burden_bytes(graph):
             # Unless it was stale, its earlier compilation may still run, and the worse one counts.
-            known.usage, known.plan, known.allowance = planned.usage, planned.plan, allowance
-            known.is_stale = known.is_reported = False
+            graph.usage, graph.plan, graph.allowance = planned.usage, planned.plan, allowance
+            graph.has_grown, graph.is_stale, graph.is_reported = not graph.is_stale, False, False
+        self._graphs[origin.key] = graph
+        graph.codes.append(origin.code)
+        # Past its limit, Dynamo would run the function uncompiled.
+        if len(graph.codes) <= _RECOMPILES_SHARE * dynamo_config.recompile_limit:
+            self._guard_sizes(origin, planned, allowance)
         self._publish()
         return planned
 
@@ -105,7 +114,7 @@ class Ledger:
 
     def _cautious(self) -> Allowance | None:
         """None without a budget in bytes. A share is then each graph's, until the step is known."""
-        if not (budget := budget_bytes(self._options, baseline_bytes=0)):
+        if not (budget := self._fixed_budget_bytes):
             return None
         # DistributedDataParallel's graphs are all compiled before the first one runs.
         compiled = (graph for graph in self._graphs.values() if not graph.has_run)
@@ -126,33 +135,54 @@ class Ledger:
         held = (each.held_bytes for each in found if each.held_bytes is not None)
         return Allowance(min(each.peak_bytes for each in found), min(held, default=None))
 
+    def _guard_sizes(self, origin: Origin, planned: Planned, allowance: Allowance | None) -> None:
+        """Has Dynamo compile again for dynamic sizes at which the plan may miss a budget in bytes.
+
+        Memory is taken to grow at most with the square of each size, as attention's does.
+        """
+        if not (origin.dynamic_sizes and self._fixed_budget_bytes and planned.plan.budget_met):
+            return
+        limits, used = allowance or Allowance(self._fixed_budget_bytes), planned.usage.planned
+        headroom = limits.peak_bytes / max(1, used.peak_bytes)
+        if limits.held_bytes is not None:
+            headroom = min(headroom, limits.held_bytes / max(1, used.held_bytes))
+        growth = max(1, headroom) ** (1 / (2 * len(origin.dynamic_sizes)))
+        for size in origin.dynamic_sizes:
+            guard(size <= int(growth * concrete(size)))
+
     def _settle(self, step: Step) -> None:
         """Called when a backward pass has ended. Most steps are like an earlier one."""
         self._searched_seconds = 0.0
         graphs = [part for part in dict.fromkeys(step.graphs) if isinstance(part, Graph)]
-        peak_bytes = step.peak_bytes
         if not graphs:
-            return self._warn_of_no_graph(peak_bytes)
-        outgrown = [graph for graph in graphs if not graph.steps or peak_bytes > graph.worst_bytes]
+            self._warn_of_no_graph(step.peak_bytes)
+            return
         is_cautious = any(graph.allowance and not graph.steps for graph in graphs)
+        has_grown = self._remember(step, graphs) or any(graph.has_grown for graph in graphs)
+        is_news = has_grown and not _is_as_planned(graphs[0], step)
+        if not is_news and all(graph.is_reported for graph in graphs):
+            return
+        plan = self._within(step, graphs[0])
+        is_slow = any(graph.plan.overhead > _NEGLIGIBLE_OVERHEAD for graph in graphs)
+        replans = is_news and (plan.budget_met is False or (is_cautious and is_slow))
+        for graph in graphs:
+            graph.is_reported, graph.has_grown = True, False
+            graph.is_stale |= replans
+            for code in graph.codes if replans else ():
+                remove_from_cache(code)
+        report_step(plan, step, replans=replans)
+
+    def _remember(self, step: Step, graphs: list[Graph]) -> bool:
+        """Whether the step was the first for one of its graphs, or the largest so far."""
+        peak_bytes = step.peak_bytes
+        outgrown = [graph for graph in graphs if not graph.steps or peak_bytes > graph.worst_bytes]
         for graph in outgrown:
             graph.steps.append(step)
         if outgrown:
             # Dynamo may abandon a compilation after some of its graphs were planned.
             self._graphs = {key: graph for key, graph in self._graphs.items() if graph.has_run}
             self._publish()
-        is_news = bool(outgrown) and not _is_as_planned(graphs[0], step)
-        if is_news or not all(graph.is_reported for graph in graphs):
-            plan = self._within(step, graphs[0])
-            is_slow = any(graph.plan.overhead > _NEGLIGIBLE_OVERHEAD for graph in graphs)
-            replans = is_news and (plan.budget_met is False or (is_cautious and is_slow))
-            for graph in graphs:
-                graph.is_reported = True
-                graph.is_stale |= replans
-                if replans:
-                    remove_from_cache(graph.origin.code)
-            report_step(plan, step, replans=replans)
-        return None
+        return bool(outgrown)
 
     def _warn_of_no_graph(self, peak_bytes: int) -> None:
         budget = budget_bytes(self._options, peak_bytes)

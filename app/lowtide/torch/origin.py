@@ -7,8 +7,10 @@ from types import CodeType
 import torch
 from torch import SymInt, Tensor, fx
 
+from lowtide.torch.operators import tensors_in
 from lowtide.torch.private import (
     autocast_devices,
+    can_guard,
     compiling_code,
     graph_break,
     innermost_caller,
@@ -36,6 +38,7 @@ class Origin:
     key: str
     """Equal for a graph and what Dynamo makes of it when it compiles the same call again."""
     node_count: int
+    dynamic_sizes: tuple[int | SymInt, ...]
     code: CodeType
     """The function that Dynamo made the graph from."""
     ends_at: Break | None
@@ -54,20 +57,14 @@ class Origin:
 
 def origin_of(module: fx.GraphModule) -> Origin:
     """Call it while Dynamo compiles `module`."""
-    ending, caller = graph_break(module), innermost_caller()
-    autocast = [
-        torch.get_autocast_dtype(it) for it in autocast_devices() if torch.is_autocast_enabled(it)
-    ]
+    ending, caller, inputs = graph_break(module), innermost_caller(), traced_inputs(module)
+    casting = filter(torch.is_autocast_enabled, autocast_devices())
+    state = [*map(torch.get_autocast_dtype, casting), torch.is_grad_enabled()]
+    sizes = (size for tensor in tensors_in(inputs) for size in tensor.shape)
     return Origin(
-        key=repr(
-            (
-                module.code,
-                [*map(_signature, traced_inputs(module))],
-                autocast,
-                torch.is_grad_enabled(),
-            )
-        ),
+        key=repr((module.code, [*map(_signature, inputs)], state)),
         node_count=len(module.graph.nodes),
+        dynamic_sizes=tuple({str(size): size for size in sizes if can_guard(size)}.values()),
         code=compiling_code(),
         ends_at=_break(*ending) if ending else None,
         caller=_break(caller, _UNCOMPILED) if caller else None,

@@ -143,6 +143,16 @@ def traced_inputs(module: fx.GraphModule) -> list[object]:
     return [node.meta.get("example_value") for node in module.graph.find_nodes(op="placeholder")]
 
 
+def can_guard(size: object) -> bool:
+    """It is dynamic, and not one that the graph must treat as unknown."""
+    return isinstance(size, torch.SymInt) and bool(size.node.has_hint())
+
+
+def guard(holds: object) -> None:
+    """The graph that is being compiled will run only where this symbolic condition is as now."""
+    bool(holds)
+
+
 def after_backward(callback: Callable[[], None]) -> None:
     """Calls back when the backward pass that is running ends."""
     torch.autograd.Variable._execution_engine.queue_callback(callback)
