@@ -143,10 +143,10 @@ def test_a_copy_is_compiled_and_has_its_own_weights_and_a_pickle_is_plain():
 class Head(nn.Linear):
     def __init__(self, pack):
         super().__init__(4, 512)
-        self.pack = pack
+        self.pack, self.stem = pack, nn.Identity()
 
     def forward(self, x):
-        logits = super().forward(x)
+        logits = super().forward(self.stem(x))
         return self.pack(loss=logits.logsumexp(1).mean(), logits=logits)
 
 
@@ -176,6 +176,20 @@ def test_outputs_are_dropped_in_training_and_whole_in_evaluation(pack, loss, log
 def test_an_output_that_is_not_there_is_named(pack, message):
     with pytest.raises(BadInput, match=message):
         lowtide.torch.compile(Head(pack), outputs=["los"], fullgraph=True)(torch.randn(8, 4))
+
+
+def test_a_graph_break_deep_inside_does_not_bring_dropped_outputs_back(graphs):
+    def interrupt(_, inputs):
+        with torch.no_grad(), torch.autocast("cpu"):
+            torch._dynamo.graph_break()
+            gram = inputs[0].T @ inputs[0]
+        return inputs[0] @ gram.float()
+
+    model, x = Head(dict), torch.randn(8, 4, requires_grad=True)
+    model.stem.register_forward_pre_hook(interrupt)
+    loss, expected = lowtide.torch.compile(model, outputs="loss")(x)["loss"], model(x)["loss"]
+    torch.testing.assert_close(torch.autograd.grad(loss, x), torch.autograd.grad(expected, x))
+    assert output_count(graphs[-1]) == 1
 
 
 def test_large_outputs_that_hold_the_peak_point_to_the_option():

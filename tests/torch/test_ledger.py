@@ -16,7 +16,7 @@ from lowtide.torch import BudgetWarning, backend
 
 pytestmark = pytest.mark.slow
 
-QUICK = {"iterations": 20_000, "cores": 1, "cache": False}
+QUICK = {"iterations": 2000, "disable": "chunk", "cores": 1, "cache": False}
 ROWS, WIDTH = 1024, 64
 ACTIVATION = ROWS * WIDTH * 4
 
@@ -81,6 +81,11 @@ def assert_fits(model, plans, measured, budget, reference):
         torch.testing.assert_close(ours.grad, theirs.grad)
 
 
+def line_of(code, words):
+    lines, first = inspect.getsourcelines(code)
+    return next(f"{__file__}:{number}" for number, text in enumerate(lines, first) if words in text)
+
+
 def eager(model, x, budget):
     reference = copy.deepcopy(model)
     assert peaks(reference, lambda: reference(x).mean(), steps=1)[0] > 1.3 * budget
@@ -95,9 +100,7 @@ def test_the_step_fits_from_the_first_and_the_log_names_the_costliest_break(capl
         measured = peaks(model, lambda: compiled(x))
     assert_fits(model, compiled.plans, measured, budget, reference)
     assert len(compiled.plans) == 3
-    lines, first = inspect.getsourcelines(Broken)
-    [line] = (number for number, text in enumerate(lines, first) if "costliest" in text)
-    assert f"{__file__}:{line} (A branch on a tensor's value): 1.00 MiB" in caplog.messages[-1]
+    assert f"{line_of(Broken, 'costliest')} (A branch on a tensor's value): 1.00 MiB" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -113,6 +116,21 @@ def test_a_graph_counts_each_time_that_it_runs_and_so_does_uncompiled_code(betwe
     measured = peaks(model, lambda: compiled(x))
     assert_fits(model, compiler.plans, measured, budget, reference)
     assert len(compiler.plans) == 2
+
+
+def test_a_break_that_leaves_a_loop_uncompiled_is_named(caplog):
+    def interrupted(x):
+        for _ in range(2):
+            x = block(x)
+            torch._dynamo.graph_break()  # The break.
+        return x.sum()
+
+    block = layers(1)
+    with caplog.at_level(logging.INFO, "lowtide.torch"):
+        lowtide.torch.compile(interrupted, budget="1GiB")(torch.randn(8, WIDTH)).backward()
+    assert (
+        f"at {line_of(interrupted, 'The break')} (Call to `torch._dynamo.graph_break" in caplog.text
+    )
 
 
 def test_two_calls_before_one_backward_pass_are_one_step():

@@ -127,6 +127,9 @@ def _one_graph_settings() -> dict[str, object]:
     reordered = {*dynamo_config.reorderable_logging_functions, warnings.warn}
     return {
         "optimize_ddp": False,
+        # Otherwise a function with a break inside ends a graph too, with all that it returns.
+        # Dynamo's own tests run with this since 2.13.
+        "nested_graph_breaks": torch.__version__ >= "2.13",
         "ignore_logger_methods": {*dynamo_config.ignore_logger_methods, *logs},
         "reorderable_logging_functions": reordered,
         # A side effect in a checkpoint, as in Hugging Face's layers, happens once and is no break.

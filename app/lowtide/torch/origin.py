@@ -13,6 +13,7 @@ from lowtide.torch.private import (
     can_guard,
     compiling_code,
     graph_break,
+    graph_break_within,
     innermost_caller,
     is_resumed,
     traced_inputs,
@@ -43,16 +44,16 @@ class Origin:
     """The function that Dynamo made the graph from."""
     ends_at: Break | None
     """None if the graph runs until that function returns."""
-    caller: Break | None
-    """The line that called the function, if that too is inside what the user compiled."""
+    outer: Break | None
+    """What kept the function from being traced with its caller, if the user compiled that too."""
 
     @property
     def is_whole(self) -> bool:
-        return not (self.ends_at or self.caller or is_resumed(self.code))
+        return not (self.ends_at or self.outer or is_resumed(self.code))
 
     def cut_by(self, previous: Break | None) -> Break | None:
         """Why the graph ends where it does. A function that resumed ends by its earlier break."""
-        return self.ends_at or (previous if is_resumed(self.code) else None) or self.caller
+        return self.ends_at or (previous if is_resumed(self.code) else None) or self.outer
 
 
 def origin_of(module: fx.GraphModule) -> Origin:
@@ -67,7 +68,7 @@ def origin_of(module: fx.GraphModule) -> Origin:
         dynamic_sizes=tuple({str(size): size for size in sizes if can_guard(size)}.values()),
         code=compiling_code(),
         ends_at=_break(*ending) if ending else None,
-        caller=_break(caller, _UNCOMPILED) if caller else None,
+        outer=_break(*graph_break_within(caller) or (caller, _UNCOMPILED)) if caller else None,
     )
 
 

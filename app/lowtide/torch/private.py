@@ -28,6 +28,7 @@ try:
     from torch._dynamo.eval_frame import remove_from_cache
     from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
     from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
+    from torch._dynamo.utils import graph_break_reasons
     from torch._dynamo.variables import UserFunctionVariable
     from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
     from torch._functorch.partitioners import default_partition
@@ -123,6 +124,16 @@ def graph_break(module: fx.GraphModule) -> tuple[FrameSummary, str] | None:
     code = compiling_code()
     stack = ending.user_stack or [FrameSummary(code.co_filename, code.co_firstlineno, code.co_name)]
     return stack[-1], ending.reason
+
+
+def graph_break_within(caller: FrameSummary) -> tuple[FrameSummary, str] | None:
+    """The latest break that Dynamo met in the function of `caller`, or in one that it calls."""
+    for met in reversed(graph_break_reasons):
+        if any(
+            (it.filename, it.name) == (caller.filename, caller.name) for it in met.user_stack or ()
+        ):
+            return met.user_stack[-1], met.reason
+    return None
 
 
 def innermost_caller() -> FrameSummary | None:
