@@ -57,7 +57,7 @@ def finetune(given: argparse.Namespace) -> list[float]:
 def parse(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("text", nargs="?", type=Path, help="by default, Python's help topics")
-    parser.add_argument("--budget", default="800MiB", help="for activations and new gradients")
+    parser.add_argument("--budget", default="600MiB", help="for activations and new gradients")
     parser.add_argument("--plain", action="store_true", help="train without lowtide")
     parser.add_argument("--steps", type=int, default=10)
     parser.add_argument("--batch", type=int, default=4, help="rows in a batch")

@@ -15,8 +15,7 @@ def main(steps: int = 41) -> None:
     model = nn.Sequential(nn.Linear(8, 128), *(block(128) for _ in range(10)), nn.Linear(128, 1))
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
 
-    backend = lowtide.torch.backend(budget="50%")
-    compiled = torch.compile(model, backend=backend)
+    compiled = lowtide.torch.compile(model, budget="50%")
 
     for step in range(steps):
         points = torch.randn(4096, 8)
@@ -26,7 +25,7 @@ def main(steps: int = 41) -> None:
         optimizer.zero_grad()
         if step % 10 == 0:
             print(f"step {step:2}: loss {loss.item():.3f}")
-    print(*backend.plans, sep="\n")
+    print(*compiled.plans, sep="\n")
 
 
 if __name__ == "__main__":
