@@ -199,6 +199,7 @@ def test_a_server_solves(tmp_path):
     [
         ({"budget": "lots"}, "no budget"),
         ({"budgte": "5%"}, "budget"),
+        ({"compiler": "triton"}, "compiler='inductor'"),
         ({"dry_run": True}, "does not apply"),
         ({"gradient": "loss"}, "does not apply"),
         ({"server": "localhost:8000"}, "http://"),

@@ -58,7 +58,7 @@ def with_eager_types(
     """
     has_gradients = any(map(_follows_caller, module.graph.nodes))
 
-    @_defaulting_to(default_dtype)
+    @defaulting_to(default_dtype)
     def call(arguments: list[Any]) -> Any:
         if has_gradients and is_any_autocast_enabled():
             return _BackwardUnderAutocast(module).boxed_run(arguments)
@@ -70,7 +70,7 @@ def with_eager_types(
 
 
 @contextmanager
-def _defaulting_to(dtype: torch.dtype) -> Iterator[None]:
+def defaulting_to(dtype: torch.dtype) -> Iterator[None]:
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:

@@ -26,7 +26,7 @@ def canonicalized(module: fx.GraphModule) -> fx.GraphModule:
     for node in list(graph.nodes):
         if node.target in (aten.index.Tensor, aten.index_put.default):
             _index_within_rows(Call(node))
-        elif node.target is aten.add.Tensor:
+        elif node.target is aten.add.Tensor and not _scatter_onto_addend(Call(node)):
             _accumulate_in_place(Call(node))
     return fx.GraphModule(module, graph)
 
@@ -80,11 +80,37 @@ def _picks_one_from_each_row(call: Call) -> bool:
     rows, width = shape_of(source)
     others = [traced(operand) for _, operand in call.operands[1:]]
     return (
-        indices[0].target is aten.arange.default
+        _counts_from_zero(indices[0])
         and traced(indices[1]).dtype == torch.int64
         and isinstance(width, int)
         and all(shape_of(each) == [rows] and each.device == source.device for each in others)
     )
+
+
+def _counts_from_zero(node: fx.Node) -> bool:
+    if node.target is torch.ops.prims.iota.default:
+        return (node.kwargs["start"], node.kwargs["step"]) == (0, 1)
+    return node.target is aten.arange.default
+
+
+def _scatter_onto_addend(call: Call) -> bool:
+    """Like `_accumulate_in_place`, for an embedding's gradient as Inductor writes it."""
+    node = call.node
+    for table, addend in permutations((operand for _, operand in call.operands), 2):
+        if table.target is not aten.index_put.default or len(table.users) > 1 or table is addend:
+            continue
+        scatter = Call(table).arguments
+        zeros = scatter["self"]
+        is_sum = scatter["accumulate"] and zeros.target is aten.full.default and zeros.args[1] == 0
+        is_alike = _layout(table) == _layout(addend) == _layout(node)
+        if is_sum and is_alike and call.arguments["alpha"] == 1:
+            node.target, node.kwargs = table.target, {}
+            node.args = (addend, scatter["indices"], scatter["values"], True)
+            node.graph.erase_node(table)
+            if not zeros.users:
+                node.graph.erase_node(zeros)
+            return True
+    return False
 
 
 @dataclass(eq=False)

@@ -19,7 +19,7 @@ from lowtide.torch.joint import Unschedulable
 from lowtide.torch.ledger import Ledger
 from lowtide.torch.origin import Origin, origin_of
 from lowtide.torch.partition import split
-from lowtide.torch.planner import Planned, best_plan
+from lowtide.torch.planner import EAGER, Compiler, Planned, Planner, best_plan
 from lowtide.torch.private import (
     TracingContext,
     aot_autograd,
@@ -44,65 +44,66 @@ _OPTIONS = (
 )
 _FRONTEND_OPTIONS = ("outputs", "dynamic", "fullgraph")
 
+_Compile = Callable[[fx.GraphModule, Sequence[Any], Planner], Callable[..., Any]]
+"""Takes Dynamo's graph, its inputs, and the planner of its joint graph."""
+
 
 class Backend:
     """Made by `backend`. `plans` has an entry for each training graph that was compiled."""
 
     __name__ = "lowtide"
 
-    def __init__(self, options: Options, server: Server | None) -> None:
+    def __init__(self, options: Options, server: Server | None, compile_graph: _Compile) -> None:
         self.ledger = Ledger(options)
         self.plans = self.ledger.plans
         self._server = server
+        self._compile = compile_graph
 
     def __call__(self, module: fx.GraphModule, inputs: Sequence[Any]) -> Callable[..., Any]:
         origin = origin_of(module)
-        compiler = aot_autograd(
-            fw_compiler=partial(_runner, torch.get_default_dtype()),
-            partition_fn=partial(self._partition, origin),
-            decompositions=DECOMPOSITIONS,
-        )
         mark_regions(module)
         with autocast_inlined(module):
-            return self.ledger.recorded(origin, compiler(module, inputs))
+            compiled = self._compile(module, inputs, partial(self._plan, origin))
+            return self.ledger.recorded(origin, compiled)
 
-    def _partition(
-        self,
-        origin: Origin,
-        module: fx.GraphModule,
-        inputs: object,
-        *,
-        num_fwd_outputs: int,
-        **_: object,
-    ) -> tuple[fx.GraphModule, fx.GraphModule]:
+    def _plan(
+        self, origin: Origin, module: fx.GraphModule, result_count: int, compiler: Compiler
+    ) -> Planned | None:
         def search(options: Options, allowance: Allowance | None) -> Planned:
-            return best_plan(module, num_fwd_outputs, options, self._server, allowance)
+            return best_plan(module, result_count, options, self._server, allowance, compiler)
 
         try:
-            planned = self.ledger.plan(origin, search)
+            return self.ledger.plan(origin, search)
         except Unschedulable as cause:
             warn(f"A graph will train with nothing recomputed, because {cause}.")
-            return default_partition(module, inputs, num_fwd_outputs=num_fwd_outputs)
-        return split(planned.joint, planned.snapshots, planned.plan.schedule)
+            return None
 
 
-def backend(*, server: str | None = None, api_key: str | None = None, **options: object) -> Backend:
+def backend(
+    *,
+    compiler: str = "eager",
+    server: str | None = None,
+    api_key: str | None = None,
+    **options: object,
+) -> Backend:
     """A backend for `torch.compile` that recomputes activations to fit a memory budget.
 
     `options` are `budget`, `max_overhead`, `time_limit`, `seed`, `iterations`, `cores`, `cache`,
     `enable` and `disable`, as for `lowtide.optimize`. With `server`, that lowtide service does the
     solving, and is sent only the cost graph. Its key is `api_key`, or else LOWTIDE_API_KEY.
+
+    `compiler` is "eager", for PyTorch's own kernels, or "inductor", for fused ones.
     """
-    parsed = _parsed(options)
+    parsed, compile_graph = _parsed(options), _compiler_named(compiler)
     # Called by DistributedDataParallel or beside a graph break, these would never reach a backend.
     trace_when_called_uncompiled(nn.Sequential.forward, nn.Transformer.forward)
     if server is None:
         if api_key is not None:
             raise BadOption("An api_key is for a server. Give server= too, or leave the key out.")
-        return Backend(parsed, None)
+        return Backend(parsed, None, compile_graph)
     remote = Server(server, api_key)
     remote.connect().close()  # Refuses a malformed address now, not in the first step.
-    return Backend(parsed, remote)
+    return Backend(parsed, remote, compile_graph)
 
 
 def _parsed(options: Mapping[str, object]) -> Options:
@@ -110,7 +111,9 @@ def _parsed(options: Mapping[str, object]) -> Options:
         if name in _FRONTEND_OPTIONS:
             raise BadOption(f"A backend can't take {name}. Pass it to lowtide.torch.compile.")
         if name not in Options.model_fields:
-            hint = suggestion(name, (*_OPTIONS, *_FRONTEND_OPTIONS, "server", "api_key"))
+            hint = suggestion(
+                name, (*_OPTIONS, *_FRONTEND_OPTIONS, "compiler", "server", "api_key")
+            )
             raise BadOption(f"There is no option {name!r}. {hint}")
         if name not in _OPTIONS:
             raise BadOption(f"The option {name} does not apply to PyTorch. Leave it out.")
@@ -119,6 +122,34 @@ def _parsed(options: Mapping[str, object]) -> Options:
         return parsed
     # PyTorch's allocator places the tensors.
     return parsed.model_copy(update={"disable": (*parsed.disable, "pack")})
+
+
+def _compiler_named(name: object) -> _Compile:
+    if name == "eager":
+        return _compile_eagerly
+    if name == "inductor":
+        # Imported late: Inductor takes seconds to load.
+        from lowtide.torch.inductor.compiler import compile_with_inductor
+
+        return compile_with_inductor
+    raise BadOption(f"There is no compiler {name!r}. Give compiler='eager' or compiler='inductor'.")
+
+
+def _compile_eagerly(
+    module: fx.GraphModule, inputs: Sequence[Any], planner: Planner
+) -> Callable[..., Any]:
+    def partition(
+        joint: fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **_: object
+    ) -> tuple[fx.GraphModule, fx.GraphModule]:
+        if planned := planner(joint, num_fwd_outputs, EAGER):
+            return split(planned.joint, planned.snapshots, planned.plan.schedule)
+        return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs)
+
+    runner = partial(_runner, torch.get_default_dtype())
+    compiler = aot_autograd(
+        fw_compiler=runner, partition_fn=partition, decompositions=DECOMPOSITIONS
+    )
+    return compiler(module, inputs)
 
 
 def _runner(default_dtype: torch.dtype, module: fx.GraphModule, inputs: list[Any]) -> BoxedCall:

@@ -36,6 +36,8 @@ _WHOLE_VIEWS = (
 # Their dropout draws from a state of their own, which no generator holds.
 _RECURRENT_KERNELS = (aten._cudnn_init_dropout_state, aten._cudnn_rnn, aten.miopen_rnn)
 _RECOMPUTING_POLICIES = (CheckpointPolicy.MUST_RECOMPUTE, CheckpointPolicy.PREFER_RECOMPUTE)
+# Inductor draws these in another way than their kernels, which a replay would call.
+_SEEDS = ("prims::inductor_seed", "prims::inductor_seeds")
 _SIZE_QUERIES = (aten.sym_numel, aten.sym_size, aten.sym_storage_offset, aten.sym_stride)
 
 
@@ -132,6 +134,7 @@ def is_replayable(node: fx.Node) -> bool:
         and node.target.namespace in ("aten", "prims", "lowtide")
         and _is_random(node, node.target)
         and family(node) not in _RECURRENT_KERNELS
+        and node.target.name() not in _SEEDS
         and _argument(node, node.target, "generator") is None
         and _has_generator(traced(node))
     )

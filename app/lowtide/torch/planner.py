@@ -8,6 +8,7 @@ is left. Each variant also competes under the model's own checkpoints, if it has
 import json
 import math
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
@@ -27,7 +28,8 @@ from lowtide.torch.checkpoints import schedule_as_written
 from lowtide.torch.chunk.planner import ChunkPlanner
 from lowtide.torch.chunk.rewrite import with_loops
 from lowtide.torch.chunk.scope import Scope
-from lowtide.torch.footprint import Allowance, Usage, constrained, usage
+from lowtide.torch.footprint import Allowance, Footprint, Usage, constrained, usage
+from lowtide.torch.fusion import Fusion, fuse, no_fusion
 from lowtide.torch.joint import Joint, read_joint
 from lowtide.torch.lowering import Document, lower
 from lowtide.torch.snapshots import Snapshots, plan_snapshots
@@ -44,6 +46,8 @@ _TRIP_SCALES = (3 / 2, 1 / 2)
 _REFINED_POLICIES = 2
 _LEAST_GAIN = 0.02
 """Trips stop shrinking when that lowers the peak by less."""
+
+_BARRIER_OVERHEAD = 0.05
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,7 @@ class Plan:
     budget_bytes: int | None
     budget_met: bool | None
     schedule: tuple[str, ...] = field(repr=False)
+    """Empty if Inductor's own partition is used."""
     checkpointed_bytes: int | None = None
     """The predicted peak under the model's own checkpoints, if it has any."""
 
@@ -94,6 +99,28 @@ class Planned:
 
 
 @dataclass(frozen=True)
+class Rival:
+    """What is predicted of a partition that the compiler would make by itself."""
+
+    footprint: Footprint
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Compiler:
+    """What the planner knows of the compiler that will run its plan."""
+
+    fusion_of: Callable[[Joint], Fusion] = no_fusion
+    rival: Rival | None = None
+
+
+EAGER = Compiler()
+
+Planner = Callable[[fx.GraphModule, int, Compiler], Planned | None]
+"""Takes a joint graph and its number of results. None if nothing in it can be moved."""
+
+
+@dataclass(frozen=True)
 class _Variant:
     joint: Joint
     snapshots: Snapshots
@@ -101,8 +128,16 @@ class _Variant:
     graph: CostGraph
 
     @classmethod
-    def of(cls, module: fx.GraphModule, result_count: int, allowance: Allowance | None) -> Self:
+    def of(
+        cls,
+        module: fx.GraphModule,
+        result_count: int,
+        allowance: Allowance | None,
+        compiler: Compiler,
+    ) -> Self:
         joint = read_joint(module, result_count)
+        if (fusion := compiler.fusion_of(joint)).kernels:
+            joint = read_joint(fuse(module, fusion), result_count)
         snapshots = plan_snapshots(joint)
         document = constrained(lower(joint, snapshots), allowance)
         return cls(joint, snapshots, document, read_cost_graph(json.dumps(document))[0])
@@ -138,6 +173,7 @@ def best_plan(
     options: Options,
     server: Server | None,
     allowance: Allowance | None = None,
+    compiler: Compiler = EAGER,
 ) -> Planned:
     """Raises `Unschedulable`, with the module as it was, if nothing in it can be moved.
 
@@ -145,7 +181,7 @@ def best_plan(
     """
     if allowance:
         options = options.model_copy(update={"budget": allowance.peak_bytes})
-    search = _Search(module, result_count, options, server, allowance)
+    search = _Search(module, result_count, options, server, allowance, compiler)
     best, baseline, reference = search.best(), search.baseline, search.reference
     plan = Plan(
         baseline_bytes=baseline.peak_bytes,
@@ -157,6 +193,16 @@ def best_plan(
         checkpointed_bytes=None if reference is baseline else reference.peak_bytes,
     )
     used = usage(best.variant.document, best.schedule, baseline.variant.document)
+    if (rival := compiler.rival) and search.is_beaten_by(rival, used.planned):
+        peak = rival.footprint.peak_bytes
+        plan = replace(
+            plan,
+            peak_bytes=peak,
+            overhead=rival.seconds / reference.seconds - 1 if reference.seconds else 0.0,
+            budget_met=None if plan.budget_bytes is None else peak <= plan.budget_bytes,
+            schedule=(),
+        )
+        used = replace(used, planned=rival.footprint)
     return Planned(best.variant.joint, best.variant.snapshots, plan, used)
 
 
@@ -168,11 +214,13 @@ class _Search:
         options: Options,
         server: Server | None,
         allowance: Allowance | None,
+        compiler: Compiler,
     ) -> None:
         self._result_count, self._options, self._server = result_count, options, server
         self._allowance = allowance
         read_joint(module, result_count)
-        self._plain = _Variant.of(canonicalized(module), result_count, allowance)
+        self._module, self._compiler = canonicalized(module), compiler
+        self._plain = _Variant.of(self._module, result_count, allowance, compiler)
         self.baseline, self.reference = self._plain.as_listed, self._plain.as_written
         self.budget_bytes = budget_bytes(options, self.baseline.peak_bytes)
         self._most_seconds = (1 + allowed_overhead(options)) * self.reference.seconds
@@ -194,6 +242,19 @@ class _Search:
         self._solve(self._leader.variant, time_limit=max(seconds, _LEAST_SECONDS))
         return self._leader
 
+    def is_beaten_by(self, rival: Rival, planned: Footprint) -> bool:
+        """The compiler's own partition runs without barriers, so it wins a near tie in time."""
+        limit = self._allowance.held_bytes if self._allowance else None
+        if limit is not None and rival.footprint.held_bytes > max(limit, planned.held_bytes):
+            return False
+
+        def rank(footprint: Footprint, seconds: float) -> tuple[bool, int, float]:
+            peak_bytes = max(footprint.peak_bytes, self.budget_bytes or 0)
+            return seconds > self._most_seconds, peak_bytes, seconds
+
+        own_seconds = rival.seconds / (1 + _BARRIER_OVERHEAD)
+        return rank(rival.footprint, own_seconds) <= rank(planned, self._leader.seconds)
+
     @property
     def _leader(self) -> _Candidate:
         return min(self._candidates, key=self._rank)
@@ -207,7 +268,8 @@ class _Search:
 
     def _screen_policies(self, deadline: Deadline) -> None:
         """Each size of tensor to keep, and then shorter and longer trips for the best of those."""
-        planner = ChunkPlanner(Scope(self._plain.joint, self._plain.snapshots))
+        joint = read_joint(self._module, self._result_count)
+        planner = ChunkPlanner(Scope(joint, plan_snapshots(joint), self._compiler.fusion_of(joint)))
         graph = self._plain.graph
         kept_bytes = sum(graph.values[name].size_bytes for name in graph.outputs)
         found: dict[SizePolicy, _Candidate] = {}
@@ -246,7 +308,7 @@ class _Search:
         key = tuple((*it.cost.stage.nodes, it.cost.rows, it.step) for it in tilings)
         if tilings and key not in self._screened:
             looped = with_loops(planner.scope, tilings)
-            variant = _Variant.of(looped, self._result_count, self._allowance)
+            variant = _Variant.of(looped, self._result_count, self._allowance, self._compiler)
             self._screened[key] = self._screen(variant)
         return self._screened.get(key)
 

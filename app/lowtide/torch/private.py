@@ -9,12 +9,22 @@ from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import takewhile
 from traceback import FrameSummary, walk_stack
-from types import CodeType
+from types import CodeType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
 from torch import Tensor, fx
 from torch.autograd.graph import Node
+
+
+def _unsupported(missing: ImportError) -> ImportError:
+    return ImportError(
+        f"lowtide.torch does not work with PyTorch {torch.__version__}: {missing.msg}. It needs "
+        "2.11 or later. If this PyTorch is newer than lowtide, upgrade lowtide or install the "
+        "PyTorch release before.",
+        name=missing.name,
+    )
+
 
 try:
     from torch._C import _autocast_supported_devices as autocast_devices
@@ -46,12 +56,7 @@ try:
     else:
         from torch.fx.experimental.symbolic_shapes import size_hint as optimization_hint
 except ImportError as missing:
-    raise ImportError(
-        f"lowtide.torch does not work with PyTorch {torch.__version__}: {missing.msg}. It needs "
-        "2.11 or later. If this PyTorch is newer than lowtide, upgrade lowtide or install the "
-        "PyTorch release before.",
-        name=missing.name,
-    ) from None
+    raise _unsupported(missing) from None
 
 __all__ = [
     "BackendCompilerFailed",
@@ -190,3 +195,35 @@ def saved_tensors(node: Node) -> Iterator[Tensor]:
 @cache
 def _saved_names(kind: type) -> list[str]:
     return [name for name in dir(kind) if name.startswith("_raw_saved_")]
+
+
+# ruff: disable[F401]
+@cache
+def inductor() -> SimpleNamespace:
+    """The names that only `compiler="inductor"` needs. They take a second or two to import."""
+    try:
+        from torch._dispatch.python import enable_python_dispatcher
+        from torch._dynamo.convert_frame import compile_lock
+        from torch._dynamo.source import LocalSource
+        from torch._functorch import config as autograd_config
+        from torch._functorch.partitioners import min_cut_rematerialization_partition
+        from torch._guards import tracing
+        from torch._inductor import config
+        from torch._inductor.choices import InductorChoices
+        from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+        from torch._inductor.custom_graph_pass import CustomPartitionerFn
+        from torch._inductor.decomposition import select_decomp_table
+        from torch._inductor.lowering import constrain_to_fx_strides, register_lowering
+        from torch._inductor.virtualized import V
+        from torch._subclasses import FakeTensorMode
+        from torch.fx.experimental.symbolic_shapes import (
+            DimDynamic,
+            ShapeEnv,
+            StatelessSymbolicContext,
+        )
+    except ImportError as missing:
+        raise _unsupported(missing) from None
+    return SimpleNamespace(**locals())
+
+
+# ruff: enable[F401]

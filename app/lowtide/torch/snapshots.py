@@ -84,7 +84,7 @@ def _extent(tensor: Tensor, whole_storage: bool) -> tuple[int, int]:
 
 def _readers_of_unsaved(joint: Joint) -> defaultdict[str, set[fx.Node]]:
     """By value, the operators that could be rerun and read a part that autograd did not save."""
-    saved = {_widest(node) for node in joint.saved}
+    saved = {widest(node) for node in joint.saved}
     readers: defaultdict[str, set[fx.Node]] = defaultdict(set)
     for reader, chain in _rerun_operands(joint):
         if saved.isdisjoint(chain):
@@ -98,6 +98,6 @@ def _rerun_operands(joint: Joint) -> Iterator[tuple[Operator, Sequence[fx.Node]]
             yield operator, view_chain(operand)
 
 
-def _widest(node: fx.Node) -> fx.Node:
+def widest(node: fx.Node) -> fx.Node:
     """Saving a transposed weight saves the weight, but a slice stands only for itself."""
     return next(each for each in view_chain(node) if not is_whole_view(each))

@@ -50,7 +50,7 @@ class Traced:
                     yield [Tiling(LoopCost(it), step) for it in stages_of(region, ancestry, ())]
 
 
-def trace(function, *inputs):
+def trace(function, *inputs, decompositions=DECOMPOSITIONS):
     """Each float input is trained. The function gives one tensor."""
 
     def capture(module, *_, **__):
@@ -58,7 +58,7 @@ def trace(function, *inputs):
 
     inputs = [each.requires_grad_(each.is_floating_point()) for each in inputs]
     try:
-        aot_function(function, None, partition_fn=capture, decompositions=DECOMPOSITIONS)(*inputs)
+        aot_function(function, None, partition_fn=capture, decompositions=decompositions)(*inputs)
     except Captured as captured:
         joint = read_joint(canonicalized(captured.args[0]), 1)
     torch.manual_seed(1)

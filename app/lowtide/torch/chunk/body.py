@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, fx
 
 from lowtide.torch.call import Call, is_tensor
-from lowtide.torch.chunk.cost import ACCUMULATING, LoopCost, accumulates, has_gaps
+from lowtide.torch.chunk.cost import ACCUMULATING, LoopCost, accumulates, has_gaps, is_fused
 from lowtide.torch.chunk.cuts import (
     Cut,
     Placement,
@@ -27,6 +27,7 @@ from lowtide.torch.chunk.rules import RESHAPES, SLICES, Split
 from lowtide.torch.chunk.scope import Value, views_behind
 from lowtide.torch.chunk.stages import Stage
 from lowtide.torch.decompositions import accumulator_type
+from lowtide.torch.fusion import IS_FUSED
 from lowtide.torch.operators import traced
 
 aten = torch.ops.aten
@@ -112,6 +113,7 @@ class _Body:
             self._graph.call_function(kernel, (self._sums[node, 0], *operands))
             return
         self._call(region.call(node), region.members[node], operands)
+        self._pieces[node, 0].meta[IS_FUSED] = is_fused(self._stage, node)
         for value in filter(self._sums.__contains__, self._scope.values_of(node)):
             self._graph.call_function(aten.add_.Tensor, (self._sums[value], self._pieces[value]))
 

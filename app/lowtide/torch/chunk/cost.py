@@ -30,6 +30,10 @@ def accumulates(stage: Stage, node: fx.Node) -> bool:
     return is_sum and accumulator_type(traced(node).dtype) == traced(node).dtype
 
 
+def is_fused(stage: Stage, node: fx.Node) -> bool:
+    return node in stage.region.scope.fusion.fused and (node, 0) not in stage.outputs
+
+
 def has_gaps(tensor: Tensor, cut: Cut) -> bool:
     """Whether a piece is no single run of memory."""
     axes = zip(map(concrete, tensor.shape), map(concrete, tensor.stride()), strict=True)
@@ -109,16 +113,19 @@ class LoopCost:
     def _buffers(self) -> Iterator[tuple[int, int, int, bool]]:
         stage, scope = self.stage, self.stage.region.scope
         borders = set(stage.borders)
-        last_use = {
-            scope.base(read[0]): at
-            for at, node in enumerate(stage.nodes)
-            for read in stage.region.reads(node)
-            if read not in borders
-        }
+        last_use: dict[Value, int] = {}
+        for at, node in reversed(list(enumerate(stage.nodes))):
+            read_at = last_use.get((node, 0), at) if is_fused(stage, node) else at
+            for value in (
+                scope.base(it[0]) for it in stage.region.reads(node) if it not in borders
+            ):
+                last_use[value] = max(read_at, last_use.get(value, 0))
         last_use |= {it: len(stage.nodes) - 1 for it in stage.outputs if self._is_cut(it)}
         for at, node in enumerate(stage.nodes):
-            yield at, at, scratch_bytes(node), True
-            for value in () if accumulates(stage, node) else scope.values_of(node):
+            if node not in scope.fusion.fused and node not in scope.fusion.kernels:
+                yield at, at, scratch_bytes(node), True
+            has_values = not (accumulates(stage, node) or is_fused(stage, node))
+            for value in scope.values_of(node) if has_values else ():
                 yield at, last_use.get(value, at), scope.size_bytes(value), self._is_cut(value)
 
     def _is_cut(self, value: Value) -> bool:

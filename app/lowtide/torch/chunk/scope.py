@@ -14,7 +14,7 @@ from lowtide.torch.call import Call, call_of, is_tensor
 from lowtide.torch.chunk.cuts import Bindings, Cut, size_of
 from lowtide.torch.chunk.linearity import Factors, scalar_factors
 from lowtide.torch.chunk.rules import Split, split_at
-from lowtide.torch.costs import seconds
+from lowtide.torch.fusion import UNFUSED, Fusion, is_draw
 from lowtide.torch.joint import Joint, value_name
 from lowtide.torch.operators import (
     concrete,
@@ -55,8 +55,8 @@ def symbols_of(graph: fx.Graph) -> dict[sympy.Symbol, fx.Node]:
 
 
 class Scope:
-    def __init__(self, joint: Joint, snapshots: Snapshots) -> None:
-        self.joint, self.snapshots = joint, snapshots
+    def __init__(self, joint: Joint, snapshots: Snapshots, fusion: Fusion = UNFUSED) -> None:
+        self.joint, self.snapshots, self.fusion = joint, snapshots, fusion
         self.nodes: list[fx.Node] = list(joint.module.graph.nodes)
         self.position = {node: at for at, node in enumerate(self.nodes)}
         self.backward = frozenset(each.node for each in joint.backward)
@@ -66,7 +66,7 @@ class Scope:
         self.call = cache(self._call)
         self.split = cache(self._split)
         self.base = cache(lambda node: result_of(view_chain(node)[-1]))
-        self.seconds = cache(seconds)
+        self.seconds = cache(fusion.seconds)
         self.size_bytes = cache(self._size_bytes)
 
     @cached_property
@@ -112,6 +112,9 @@ class Scope:
         """None for a node that no loop may hold."""
         call = call_of(node)
         if call is None or not is_repeatable(node):
+            return None
+        # A draw has no pieces. Outside, it is fused into its reader, which is mostly a mask.
+        if any(is_draw(source) and source in self.fusion.fused for source in node.all_input_nodes):
             return None
         read = (traced(source) for source in node.all_input_nodes)
         made = (result for result in call.results if isinstance(result, Tensor))

@@ -1,0 +1,91 @@
+"""Inductor's own partition, which competes with the schedule.
+
+It runs as Inductor would run it: with no barriers, and with kernels that overwrite their operands.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from torch import fx
+
+from lowtide.torch.call import is_tensor
+from lowtide.torch.costs import seconds
+from lowtide.torch.footprint import Footprint
+from lowtide.torch.fusion import Kernel, fuse, fusion_within, is_elementwise
+from lowtide.torch.inductor.liveness import Step, bases, bytes_of, owned_by_backward, steps_of
+from lowtide.torch.joint import Joint, value_name
+from lowtide.torch.operators import concrete, traced, view_chain
+from lowtide.torch.planner import Rival
+from lowtide.torch.private import tree_leaves
+from lowtide.torch.snapshots import Snapshots, snapshot, widest
+
+
+@dataclass(frozen=True)
+class MinCut:
+    forward: fx.GraphModule
+    backward: fx.GraphModule
+    result_count: int
+
+    def with_snapshots(self, joint: Joint, snapshots: Snapshots) -> Self:
+        """It, too, reruns operators, and may save for them what the caller is free to change."""
+        saved = {value_name(widest(node)) for node in joint.saved}
+
+        def may_change(chain: Sequence[fx.Node]) -> bool:
+            is_exposed = chain[-1].name in exposed
+            return is_exposed and saved.isdisjoint(map(value_name, chain))
+
+        results = tree_leaves(self.forward.graph.output_node().args)[: self.result_count]
+        exposed = {node.name for node in (*joint.inputs, *bases(results))}
+        copy_saved(self.forward, self.result_count, may_change, snapshots.whole_storage)
+        return self
+
+    def as_rival(self) -> Rival:
+        forward, backward = (
+            fuse(it, fusion_within(it.graph)).graph for it in (self.forward, self.backward)
+        )
+        inputs = forward.find_nodes(op="placeholder")
+        outputs = tree_leaves(forward.output_node().args)
+        held, returned = (
+            bytes_of(base for base in bases(nodes) if base not in inputs)
+            for nodes in (outputs, outputs[: self.result_count])
+        )
+        tangents = (it for it in backward.find_nodes(op="placeholder") if "tangents" in it.name)
+        owned = owned_by_backward(forward, backward, self.result_count)
+        early, late = steps_of(forward), steps_of(backward, owned)
+        footprint = Footprint(
+            forward_bytes=max(map(_live_bytes, early), default=0),
+            held_bytes=held,
+            backward_bytes=returned + bytes_of(tangents) + max(map(_live_bytes, late), default=0),
+        )
+        return Rival(footprint, sum(seconds(step.node) for step in (*early, *late)))
+
+
+def copy_saved(
+    forward: fx.GraphModule,
+    result_count: int,
+    may_change: Callable[[Sequence[fx.Node]], bool],
+    whole_storage: bool,
+) -> None:
+    """Saves a snapshot in place of each tensor whose chain of views `may_change`."""
+    graph, output = forward.graph, forward.graph.output_node()
+    inputs, outputs = graph.find_nodes(op="placeholder"), tree_leaves(output.args)
+    for at, node in enumerate(outputs[result_count:], result_count):
+        if is_tensor(node) and may_change(view_chain(node)):
+            with graph.inserting_after(max(node, inputs[-1])):
+                outputs[at] = graph.call_function(snapshot, (node, whole_storage))
+            outputs[at].meta = node.meta | {"val": traced(node).detach()}
+    output.args = (tuple(outputs),)
+
+
+def _live_bytes(step: Step) -> int:
+    """An elementwise kernel writes over a dying operand of its result's size and type."""
+    kernel = step.node.target
+    if not (isinstance(kernel, Kernel) and is_elementwise(kernel.nodes[-1])):
+        return step.live_bytes
+    forms = [
+        (concrete(traced(it).numel()), traced(it).dtype)
+        for it in (step.node, *step.last_reads)
+        if is_tensor(it)
+    ]
+    return step.live_bytes - (bytes_of(step.makes) if forms[0] in forms[1:] else 0)
