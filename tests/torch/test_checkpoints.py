@@ -113,6 +113,21 @@ def test_the_overhead_is_on_top_of_the_checkpoints_and_lowers_their_peak():
     assert plan.overhead <= 0.1
 
 
+def test_a_graph_of_one_block_keeps_its_checkpoint_for_the_blocks_after_it():
+    def held_bytes(run):
+        saved = []
+        with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+            run(x)
+        return sum({tensor.data_ptr(): tensor.nbytes for tensor in saved}.values())
+
+    def step(y):
+        return plain(lambda z: block(z).sin(), y)
+
+    block, x = Block(), torch.randn(ROWS, 32, requires_grad=True)
+    compiled = torch.compile(step, backend=backend(disable=["chunk"], **QUICK))
+    assert held_bytes(compiled) < 1.2 * x.nbytes < held_bytes(block)
+
+
 def test_a_budget_that_needs_no_checkpoints_drops_them():
     compiler = backend(budget="100%", **QUICK)
     assert_trains_as_eager(Blocks(partial(each, plain)), compiler, rows=[ROWS])

@@ -45,8 +45,8 @@ def usage(graph: Document, schedule: Sequence[str], traced: Document) -> Usage:
     """`traced` is the graph before it was chunked."""
     barrier = _barrier(graph)
     return Usage(
-        planned=_footprint(graph, schedule),
-        baseline=_footprint(traced, [node["name"] for node in traced["nodes"]]),
+        planned=footprint(graph, schedule),
+        baseline=footprint(traced, [node["name"] for node in traced["nodes"]]),
         least_held_bytes=_least_held_bytes(graph),
         boundary_bytes=_bytes(graph, [*barrier["inputs"], *barrier["outputs"]]),
     )
@@ -71,7 +71,7 @@ def constrained(graph: Document, allowance: Allowance | None) -> Document:
     }
 
 
-def _footprint(graph: Document, schedule: Sequence[str]) -> Footprint:
+def footprint(graph: Document, schedule: Sequence[str]) -> Footprint:
     live_bytes = list(_live_bytes_from_last(graph, schedule))[::-1]
     cut = schedule.index(BARRIER)
     held_bytes = live_bytes[cut] - _bytes(graph, _barrier(graph)["outputs"])

@@ -163,7 +163,7 @@ class Ledger:
         if not is_news and all(graph.is_reported for graph in graphs):
             return
         plan = self._within(step, graphs[0])
-        is_slow = any(graph.plan.overhead > _NEGLIGIBLE_OVERHEAD for graph in graphs)
+        is_slow = any(_may_be_quicker(graph.plan) for graph in graphs)
         replans = is_news and (plan.budget_met is False or (is_cautious and is_slow))
         for graph in graphs:
             graph.is_reported, graph.has_grown = True, False
@@ -209,6 +209,7 @@ class Ledger:
         return replace(
             graph.plan,
             baseline_bytes=baseline_bytes,
+            checkpointed_bytes=None,
             peak_bytes=peak_bytes,
             budget_bytes=budget,
             budget_met=peak_bytes <= budget if step and budget is not None else None,
@@ -219,6 +220,11 @@ def _is_as_planned(graph: Graph, step: Step) -> bool:
     """The graph was planned as a whole step, and is one."""
     is_alone = step.graphs == [graph] and step.peak_bytes == graph.usage.planned.peak_bytes
     return is_alone and graph.allowance is None
+
+
+def _may_be_quicker(plan: Plan) -> bool:
+    """The overhead leaves out the time of the model's own checkpoints."""
+    return plan.overhead > _NEGLIGIBLE_OVERHEAD or plan.checkpointed_bytes is not None
 
 
 def _relaxed(asked: Allowance, usage: Usage, graph: Graph | None) -> Allowance | None:

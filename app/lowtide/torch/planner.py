@@ -28,10 +28,11 @@ from lowtide.torch.checkpoints import schedule_as_written
 from lowtide.torch.chunk.planner import ChunkPlanner
 from lowtide.torch.chunk.rewrite import with_loops
 from lowtide.torch.chunk.scope import Scope
-from lowtide.torch.footprint import Allowance, Footprint, Usage, constrained, usage
+from lowtide.torch.footprint import Allowance, Footprint, Usage, constrained, footprint, usage
 from lowtide.torch.fusion import Fusion, fuse, no_fusion
 from lowtide.torch.joint import Joint, read_joint
 from lowtide.torch.lowering import Document, lower
+from lowtide.torch.operators import traced
 from lowtide.torch.snapshots import Snapshots, plan_snapshots
 from lowtide.torch.solver import Server, load_solvers, solve
 
@@ -46,6 +47,8 @@ _TRIP_SCALES = (3 / 2, 1 / 2)
 _REFINED_POLICIES = 2
 _LEAST_GAIN = 0.02
 """Trips stop shrinking when that lowers the peak by less."""
+_CONCEDED_SHARES = (0, 1 / 4, 1 / 2)
+"""Of the gain in the peak, what is given up in turn in order to hold less between the passes."""
 
 _BARRIER_OVERHEAD = 0.05
 
@@ -70,7 +73,7 @@ class Plan:
     schedule: tuple[str, ...] = field(repr=False)
     """Empty if Inductor's own partition is used."""
     checkpointed_bytes: int | None = None
-    """The predicted peak under the model's own checkpoints, if it has any."""
+    """The predicted peak under the model's own checkpoints, if it has any and is one graph."""
 
     @property
     def verdict(self) -> str:
@@ -162,6 +165,10 @@ class _Candidate:
         return peak_bytes(buffers_of(self.variant.graph, self.schedule))
 
     @cached_property
+    def held_bytes(self) -> int:
+        return footprint(self.variant.document, self.schedule).held_bytes
+
+    @cached_property
     def seconds(self) -> float:
         runs = Counter(self.schedule)
         return math.fsum(runs[node.name] * node.cost for node in self.variant.graph.nodes)
@@ -225,6 +232,7 @@ class _Search:
         self.budget_bytes = budget_bytes(options, self.baseline.peak_bytes)
         self._most_seconds = (1 + allowed_overhead(options)) * self.reference.seconds
         self._candidates = [self.baseline, self.reference]
+        self._most_held_bytes: int | None = None
         self._screened: dict[object, _Candidate | None] = {}
 
     def best(self) -> _Candidate:
@@ -240,11 +248,14 @@ class _Search:
             self._screen(self._plain)
         seconds = min(deadline.seconds_left, self._options.time_limit)
         self._solve(self._leader.variant, time_limit=max(seconds, _LEAST_SECONDS))
+        ends_in_a_loss = not any(traced(each).dim() for each in self._plain.joint.tangents)
+        if self.budget_bytes is None and self.reference is not self.baseline and not ends_in_a_loss:
+            self._hold_at_most(self.reference.held_bytes)
         return self._leader
 
     def is_beaten_by(self, rival: Rival, planned: Footprint) -> bool:
         """The compiler's own partition runs without barriers, so it wins a near tie in time."""
-        limit = self._allowance.held_bytes if self._allowance else None
+        limit = self._allowance.held_bytes if self._allowance else self._most_held_bytes
         if limit is not None and rival.footprint.held_bytes > max(limit, planned.held_bytes):
             return False
 
@@ -255,9 +266,26 @@ class _Search:
         own_seconds = rival.seconds / (1 + _BARRIER_OVERHEAD)
         return rank(rival.footprint, own_seconds) <= rank(planned, self._leader.seconds)
 
+    def _hold_at_most(self, held_bytes: int) -> None:
+        """Rules out the plans that hold more between the passes, and looks for others.
+
+        The rest of the step runs there. A graph of one checkpointed block peaks no lower for its
+        checkpoint, which pays only when the blocks after it run.
+        """
+        lowest, self._most_held_bytes = self._leader, held_bytes
+        seconds = min(_SCREENING_SECONDS, self._options.time_limit)
+        for share in _CONCEDED_SHARES:
+            aim_bytes = lowest.peak_bytes + share * (self.reference.peak_bytes - lowest.peak_bytes)
+            if self._leader.peak_bytes > aim_bytes:
+                allowance = Allowance(int(aim_bytes), held_bytes)
+                document = constrained(lowest.variant.document, allowance)
+                self._solve(replace(lowest.variant, document=document), "order", time_limit=seconds)
+
     @property
     def _leader(self) -> _Candidate:
-        return min(self._candidates, key=self._rank)
+        limit = self._most_held_bytes
+        allowed = (each for each in self._candidates if limit is None or each.held_bytes <= limit)
+        return min(allowed, key=self._rank)
 
     def _rank(self, candidate: _Candidate) -> tuple[bool, int, float]:
         is_slow = candidate.seconds > self._most_seconds
