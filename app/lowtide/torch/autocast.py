@@ -19,6 +19,7 @@ from lowtide.torch.private import (
     DisableAutocast,
     OpOverload,
     autocast_devices,
+    boxed,
     enter_autocast,
     exit_autocast,
     is_any_autocast_enabled,
@@ -65,8 +66,7 @@ def with_eager_types(
         with DisableAutocast():
             return run(arguments)
 
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
+    return boxed(call)
 
 
 @contextmanager

@@ -21,10 +21,10 @@ from lowtide.torch.origin import Origin, origin_of
 from lowtide.torch.partition import split
 from lowtide.torch.planner import EAGER, Compiler, Planned, Planner, best_plan
 from lowtide.torch.private import (
-    TracingContext,
     aot_autograd,
     boxed_nop,
     default_partition,
+    donate_no_buffers,
     trace_when_called_uncompiled,
 )
 from lowtide.torch.solver import Server
@@ -154,8 +154,5 @@ def _compile_eagerly(
 
 def _runner(default_dtype: torch.dtype, module: fx.GraphModule, inputs: list[Any]) -> BoxedCall:
     """Takes its arguments in a list that it empties, so each saved tensor dies at its last use."""
-    context = TracingContext.try_get()
-    if context and context.fw_metadata:
-        # Nothing here overwrites a saved tensor. Unless told so, PyTorch refuses `retain_graph`.
-        context.fw_metadata.bw_donated_idxs = []
+    donate_no_buffers()
     return with_eager_types(module, boxed_nop(module, inputs), default_dtype)

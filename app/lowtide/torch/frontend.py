@@ -130,7 +130,7 @@ def _one_graph_settings() -> dict[str, object]:
         # Otherwise a function with a break inside ends a graph too, with all that it returns.
         # Dynamo's own tests run with this since 2.13.
         "nested_graph_breaks": torch.__version__ >= "2.13",
-        "ignore_logger_methods": {*dynamo_config.ignore_logger_methods, *logs},
+        "ignore_logging_functions": {*dynamo_config.ignore_logging_functions, *logs},
         "reorderable_logging_functions": reordered,
         # A side effect in a checkpoint, as in Hugging Face's layers, happens once and is no break.
         "skip_fwd_side_effects_in_bwd_under_checkpoint": True,

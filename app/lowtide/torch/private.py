@@ -5,9 +5,10 @@ A release of PyTorch may move any of them. That then fails here, on import, and 
 
 import math
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import takewhile
+from operator import attrgetter
 from traceback import FrameSummary, walk_stack
 from types import CodeType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -17,13 +18,19 @@ from torch import Tensor, fx
 from torch.autograd.graph import Node
 
 
-def _unsupported(missing: ImportError) -> ImportError:
+def _unsupported(missing: ImportError | AttributeError) -> ImportError:
     return ImportError(
-        f"lowtide.torch does not work with PyTorch {torch.__version__}: {missing.msg}. It needs "
+        f"lowtide.torch does not work with PyTorch {torch.__version__}: {missing}. It needs "
         "2.11 or later. If this PyTorch is newer than lowtide, upgrade lowtide or install the "
         "PyTorch release before.",
         name=missing.name,
     )
+
+
+def _require(attributes: Mapping[object, tuple[str, ...]]) -> None:
+    """Looks up now the attributes and config flags that are used only while compiling."""
+    for owner, names in attributes.items():
+        attrgetter(*names)(owner)
 
 
 try:
@@ -41,12 +48,14 @@ try:
     from torch._dynamo.utils import graph_break_reasons
     from torch._dynamo.variables import UserFunctionVariable
     from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
+    from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
     from torch._functorch.partitioners import default_partition
     from torch._guards import TracingContext
     from torch._higher_order_ops.wrap import tag_activation_checkpoint
     from torch._ops import OpOverload
     from torch.amp.autocast_mode import _enter_autocast as enter_autocast
     from torch.amp.autocast_mode import _exit_autocast as exit_autocast
+    from torch.fx.experimental.sym_node import SymNode
     from torch.utils._pytree import tree_leaves, tree_map
     from torch.utils._sympy.interp import sympy_interp
     from torch.utils._sympy.reference import PythonReferenceAnalysis
@@ -55,7 +64,30 @@ try:
         from torch.fx.experimental.symbolic_shapes import optimization_hint
     else:
         from torch.fx.experimental.symbolic_shapes import size_hint as optimization_hint
-except ImportError as missing:
+
+    _require(
+        {
+            Node: ("_input_metadata",),
+            SymNode: ("expr", "has_hint"),
+            Tensor: ("_base",),
+            TracingContext: ("get", "try_get"),
+            ViewAndMutationMeta: ("bw_donated_idxs",),
+            torch: (
+                "autograd.Variable._execution_engine.queue_callback",
+                "ops.aten.t.default._schema",
+            ),
+            trace_rules: ("get_torch_obj_rule_map.cache_clear", "manual_torch_name_rule_map"),
+            dynamo_config: (
+                "ignore_logging_functions",
+                "nested_graph_breaks",
+                "optimize_ddp",
+                "recompile_limit",
+                "reorderable_logging_functions",
+                "skip_fwd_side_effects_in_bwd_under_checkpoint",
+            ),
+        }
+    )
+except (ImportError, AttributeError) as missing:
     raise _unsupported(missing) from None
 
 __all__ = [
@@ -91,6 +123,24 @@ _PASSING_MODULES = ("torch._dynamo.", "torch.nn.modules.module", "torch.nn.paral
 
 def schema(operator: OpOverload) -> torch.FunctionSchema:
     return operator._schema
+
+
+def expression(number: torch.SymInt) -> Any:
+    """In sympy's terms."""
+    return number.node.expr
+
+
+def boxed(function: _Function) -> _Function:
+    """Tells AOTAutograd that the function takes its arguments in one list, which it may empty."""
+    function._boxed_call = True  # type: ignore[attr-defined]
+    return function
+
+
+def donate_no_buffers() -> None:
+    """Says that nothing overwrites a saved tensor. Until then, PyTorch refuses `retain_graph`."""
+    context = TracingContext.try_get()
+    if context and context.fw_metadata:
+        context.fw_metadata.bw_donated_idxs = []
 
 
 @cache
@@ -221,7 +271,27 @@ def inductor() -> SimpleNamespace:
             ShapeEnv,
             StatelessSymbolicContext,
         )
-    except ImportError as missing:
+
+        _require(
+            {
+                InductorChoices: ("can_fuse",),
+                V: ("set_choices_handler", "set_fake_mode"),
+                autograd_config: ("enable_autograd_cache", "enable_remote_autograd_cache"),
+                config: (
+                    "allow_buffer_reuse",
+                    "combo_kernels",
+                    "comprehensive_padding",
+                    "custom_partitioner_fn",
+                    "inplace_buffers",
+                    "layout_optimization",
+                    "reorder_for_compute_comm_overlap",
+                    "reorder_for_locality",
+                    "reorder_for_peak_memory",
+                    "triton.cudagraphs",
+                ),
+            }
+        )
+    except (ImportError, AttributeError) as missing:
         raise _unsupported(missing) from None
     return SimpleNamespace(**locals())
 

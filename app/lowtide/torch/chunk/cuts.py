@@ -8,6 +8,8 @@ from typing import TypeAlias
 import sympy
 from torch import SymInt, Tensor
 
+from lowtide.torch.private import expression
+
 Size: TypeAlias = int | sympy.Expr
 """Expanded, so that equal polynomials compare equal."""
 
@@ -46,7 +48,7 @@ Placement = Cut | Uncut
 
 
 def size_of(number: int | SymInt) -> Size:
-    return number if isinstance(number, int) else expanded(number.node.expr)
+    return number if isinstance(number, int) else expanded(expression(number))
 
 
 def shape_of(tensor: Tensor) -> list[Size]:

@@ -93,10 +93,8 @@ class _Compilation(inductor.CustomPartitionerFn):  # type: ignore[misc,name-defi
         self, module: fx.GraphModule, inputs: Sequence[Any], **settings: Any
     ) -> BoxedCall:
         """The backward pass is compiled when it first runs, whatever the caller's state then."""
-        context = private.TracingContext.try_get()
-        if self._is_scheduled and context and context.fw_metadata:
-            # Nothing overwrites a saved tensor. Unless told so, PyTorch refuses `retain_graph`.
-            context.fw_metadata.bw_donated_idxs = []
+        if self._is_scheduled:
+            private.donate_no_buffers()
         # Neither this nor the partitioner bears on the code, and each would spoil the cache's key.
         settings.pop("get_decomp_fn", None)
         generate = compile_as_scheduled if self._is_scheduled else inductor.compile_fx_inner
