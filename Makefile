@@ -8,11 +8,15 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 
+# The newest CUDA that the driver runs, of those that CuPy is built for.
+CUDA_MAJOR ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: *12'),12,13)
+GPU_VENV = $(VENV)/cuda$(CUDA_MAJOR)
+
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 SOLVERS := $(shell find app/lowtide/solvers -name '*.py')
 
-.PHONY: help install run test quick lint lock migration benchmarks
+.PHONY: help install run test quick gpu lint lock migration benchmarks
 .DELETE_ON_ERROR:
 
 help: ## List the targets.
@@ -29,6 +33,13 @@ test: lint $(VENV)/.trainer ## Run lint, types and every test.
 quick: lint $(VENV)/.trainer ## The same, without the slow tests.
 	$(PYTEST) -m "not slow"
 
+gpu: ## Check the executor and training on a GPU (GPU_PYTHON= for an environment of your own).
+	@nvidia-smi --list-gpus 2>/dev/null | grep -q '^GPU' || { echo "make gpu needs an NVIDIA GPU" \
+		"and its driver, and nvidia-smi finds none. Nothing was checked." >&2; exit 1; }
+	@test -n "$(GPU_PYTHON)" || $(MAKE) --no-print-directory $(GPU_VENV)/.installed
+	PYTHONPATH=$(CURDIR)/app:$(CURDIR)/workers:$(CURDIR)/migrations \
+		$(or $(GPU_PYTHON),$(GPU_VENV)/bin/python) -m tests.gpu
+
 lint: install $(VENV)/.torch ## Check style, types and the direction of imports.
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -39,8 +50,7 @@ benchmarks: install $(VENV)/.bench ## Regenerate docs/benchmarks.md (SUITES=, RO
 	set -f; $(BIN)/python -m benchmarks $(SUITES) $(if $(ROWS),--rows $(ROWS)) \
 		$(if $(MODELS),--models "$(MODELS)") $(if $(GRAPHS),--graphs "$(GRAPHS)")
 
-lock: | $(BIN)/pip ## Pin pyproject.toml's dependencies in requirements.lock.
-	test -x $(BIN)/uv || $(PIP) install --quiet uv
+lock: | $(BIN)/uv ## Pin pyproject.toml's dependencies in requirements.lock.
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate --quiet --output-file requirements.lock
 
@@ -51,6 +61,17 @@ migration: install ## Draft a migration for changed tables (NAME="Add a priority
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "lowtide needs Python 3.11 or later on the path." >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
+
+$(BIN)/uv: | $(BIN)/pip
+	$(PIP) install --quiet uv
+
+# An environment apart, since .venv may have PyTorch's CPU build. The default build needs CUDA 13.
+$(VENV)/cuda%/.installed: pyproject.toml requirements.lock | $(BIN)/uv
+	@echo "Installing CuPy and PyTorch for CUDA $*, which are several gigabytes."
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) $(if $(filter 12,$*),--torch-backend auto) \
+		--constraint requirements.lock --editable '.[cuda$*,dev]' torch==2.13.0 transformers==5.27.1
+	@touch $@
 
 $(VENV)/.dependencies: requirements.lock | $(BIN)/pip
 	@echo "Installing the dependencies. The first time takes a minute or two."

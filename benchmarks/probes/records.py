@@ -8,9 +8,10 @@ from benchmarks.suite import MIB
 
 # The methods of training that are compared, by the titles of their columns.
 EAGER = "eager, MiB"
+INDUCTOR = "Inductor"
 CHECKPOINT = "`checkpoint`"
-PARTITIONER_SHARES = {f"partitioner, {share}": share for share in (0.5, 0.3)}
-BUDGETS = {f"lowtide, {budget}": budget for budget in ("50%", "40%")}
+CHUNKED = "the same, loss chunked by hand"
+LOWTIDE = {"eager": "lowtide", "inductor": "lowtide on Inductor"}
 
 Index = tuple[slice | int, ...]
 
@@ -54,8 +55,9 @@ class Step:
     peak_bytes: int
     predicted_bytes: int | None
     time_ratio: float
+    first_seconds: float
     gradient_error: float
-    """The largest difference from eager's under one seed, over the largest gradient."""
+    """The gradients' distance from eager's, over their length."""
 
 
 @dataclass(frozen=True)
