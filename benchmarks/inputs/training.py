@@ -56,7 +56,7 @@ class Workload:
         if isinstance(other.model, classifiers.Classifier):
             other.model.checkpointed = True
         else:
-            other.model.gradient_checkpointing_enable()
+            other.model.activation_checkpointing_enable()
         return other
 
 
