@@ -36,10 +36,10 @@ from lowtide.torch.operators import traced
 from lowtide.torch.snapshots import Snapshots, plan_snapshots
 from lowtide.torch.solver import Server, load_solvers, solve
 
-_SCREENING_SHARE = 0.6
-"""Of the time limit, after which no further policy is tried."""
+_SOLVING_SHARE = 0.4
 _SCREENING_SECONDS = 1.0
-_LEAST_SECONDS = 0.1
+_LEAST_SHARE = 0.1
+"""Of the time limit, what the best variant gets however long the screening took."""
 
 _TRIP_SHARE = 1 / 3
 """Of the peak that is aimed at, what a loop's trip gets at first."""
@@ -243,11 +243,11 @@ class _Search:
         seconds = math.inf if self._options.iterations else self._options.time_limit
         deadline = NEVER.within(seconds)
         if "chunk" not in self._options.disabled:
-            self._screen_policies(NEVER.within(_SCREENING_SHARE * seconds))
+            self._screen_policies(deadline)
         if self._screened:
             self._screen(self._plain)
-        seconds = min(deadline.seconds_left, self._options.time_limit)
-        self._solve(self._leader.variant, time_limit=max(seconds, _LEAST_SECONDS))
+        share = min(max(deadline.seconds_left / self._options.time_limit, _LEAST_SHARE), 1)
+        self._solve(self._leader.variant, time_limit=share * self._options.time_limit)
         ends_in_a_loss = not any(traced(each).dim() for each in self._plain.joint.tangents)
         if self.budget_bytes is None and self.reference is not self.baseline and not ends_in_a_loss:
             self._hold_at_most(self.reference.held_bytes)
@@ -304,7 +304,7 @@ class _Search:
         for keep_bytes in planner.keep_sizes:
             aim_bytes = max(self.budget_bytes or 0, kept_bytes, keep_bytes)
             policy = SizePolicy(keep_bytes, int(_TRIP_SHARE * aim_bytes))
-            if found and deadline.has_passed:
+            if found and self._is_late(deadline):
                 break
             if candidate := self._screen_policy(planner, policy):
                 found[policy] = candidate
@@ -316,13 +316,22 @@ class _Search:
     ) -> None:
         for scale in _TRIP_SCALES:
             scaled = policy
-            while 1 < scaled.chunk_bytes < self.reference.peak_bytes and not deadline.has_passed:
+            while 1 < scaled.chunk_bytes < self.reference.peak_bytes and not self._is_late(
+                deadline
+            ):
                 scaled = replace(scaled, chunk_bytes=int(scale * scaled.chunk_bytes))
                 candidate = self._screen_policy(planner, scaled)
                 if candidate and self._gains(candidate, best):
                     policy, best = scaled, candidate
                 elif candidate is not best:
                     break
+
+    def _is_late(self, deadline: Deadline) -> bool:
+        """Screening leaves time for the solver, unless a budget is yet to be met."""
+        is_short = self.budget_bytes is not None and not self._fits(self._leader)
+        return deadline.seconds_left <= (
+            0 if is_short else _SOLVING_SHARE * self._options.time_limit
+        )
 
     def _gains(self, new: _Candidate, old: _Candidate) -> bool:
         if old.seconds > self._most_seconds:

@@ -16,7 +16,7 @@ from typing import Self
 
 from torch import fx
 
-from lowtide.torch.chunk.cuts import Uncut
+from lowtide.torch.chunk.cuts import Cut, Uncut
 from lowtide.torch.chunk.regions import Read, Region
 from lowtide.torch.chunk.scope import Scope, Value
 
@@ -87,31 +87,40 @@ def stages_of(region: Region, ancestry: Ancestry, taken: Container[fx.Node]) -> 
     scope = region.scope
     forward = [node for node in region.members if node not in scope.backward]
     backward = [node for node in region.members if node in scope.backward]
-    if backward and (
-        stage := _hoisted(_bridged(region, ancestry, taken, region.members), ancestry)
-    ):
+    closed = _bridged(region, [*forward, *backward], ancestry, taken, wholly=True)
+    if closed and (stage := _hoisted(closed, ancestry)):
         return [stage]
     for members in (forward, backward):
-        region = _bridged(region, ancestry, taken, members)
+        region = _bridged(region, members, ancestry, taken, wholly=False) or region
     return _staged(region, _levels(region, ancestry))
 
 
 def _bridged(
-    region: Region, ancestry: Ancestry, taken: Container[fx.Node], members: Iterable[fx.Node]
-) -> Region:
-    """With the operators on small values, such as a row's maximum, that lie between `members`."""
+    region: Region,
+    members: Sequence[fx.Node],
+    ancestry: Ancestry,
+    taken: Container[fx.Node],
+    *,
+    wholly: bool,
+) -> Region | None:
+    """With the operators on small values, such as a row's maximum, that lie between `members`.
+
+    `wholly` gives up at the first that reads a piece and can't be taken in.
+    """
     scope, bridged = region.scope, replace(region, members=dict(region.members))
-    pending = list(members)
-    before = ancestry.up_to(pending)
+    pending, before = list(members), ancestry.up_to(members)
     for member in pending:
-        for value in scope.values_of(member):
-            for reader, _ in scope.readers[value]:
-                is_free = reader not in bridged.members and reader not in taken
-                if is_free and before >> scope.position[reader] & 1:
-                    split = bridged.split_to_read(reader)
-                    if split and not any(map(region.is_large, scope.values_of(reader))):
-                        bridged.members[reader] = split
-                        pending.append(reader)
+        results = zip(scope.values_of(member), bridged.members[member].results, strict=True)
+        pieces = (value for value, placement in results if isinstance(placement, Cut))
+        for reader in (reader for value in pieces for reader, _ in scope.readers[value]):
+            if reader in bridged.members or not before >> scope.position[reader] & 1:
+                continue
+            is_small = not any(map(region.is_large, scope.values_of(reader)))
+            if is_small and reader not in taken and (split := bridged.split_to_read(reader)):
+                bridged.members[reader] = split
+                pending.append(reader)
+            elif wholly:
+                return None
     return bridged
 
 
