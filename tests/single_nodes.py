@@ -15,8 +15,8 @@ import onnx
 import onnx_ir as ir
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from lowtide.graph.onnx.operators import RuleTable
 from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.rule_table import RuleTable
 from lowtide.runtime.ort.session import loadable_opset
 from tests.onnx_models import session
 
