@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowtide.graph.onnx.operators import FAR, RuleTable
+from lowtide.graph.onnx.operators import FAR
 from lowtide.graph.onnx.traits import Trait
+from lowtide.graph.rule_table import RuleTable
 
 _FLAGS = """
     allowzero antialias ceil_mode count_include_pad exclude_outside exclusive interleaved is_causal
