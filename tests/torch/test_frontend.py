@@ -22,6 +22,7 @@ pytestmark = pytest.mark.slow
 
 SIZES = {"hidden_size": 16, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 50}
 ROOMY = {"budget": "1GiB"}
+RECENT = pytest.mark.skipif(torch.__version__ < "2.13", reason="an older Dynamo breaks the graph")
 
 
 def gpt2(**changes):
@@ -57,7 +58,7 @@ def output_count(graph):
     return len(graph.graph.output_node().args[0])
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["qwen2", "bert", pytest.param("t5", marks=RECENT)])
 def test_a_stock_call_is_one_graph_that_returns_only_the_loss(name, graphs):
     model, inputs = MODELS[name]().eval(), batch()
     loss = lowtide.torch.compile(lambda: model(**inputs).loss)()
@@ -178,6 +179,7 @@ def test_an_output_that_is_not_there_is_named(pack, message):
         lowtide.torch.compile(Head(pack), outputs=["los"], fullgraph=True)(torch.randn(8, 4))
 
 
+@RECENT
 def test_a_graph_break_deep_inside_does_not_bring_dropped_outputs_back(graphs):
     def interrupt(_, inputs):
         with torch.no_grad(), torch.autocast("cpu"):

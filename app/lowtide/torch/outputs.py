@@ -64,6 +64,8 @@ def _parts(result: Any) -> dict[Name, Any]:
 
 def _fields(result: Any) -> Sequence[str]:
     """Those of a dataclass or a named tuple."""
+    if isinstance(result, tuple):
+        return getattr(result, "_fields", ())
     if dataclasses.is_dataclass(result):
         return [field.name for field in dataclasses.fields(result) if field.init]
-    return getattr(result, "_fields", ()) if isinstance(result, tuple) else ()
+    return ()

@@ -3,6 +3,7 @@
 A release of PyTorch may move any of them. That then fails here, on import, and not in a first step.
 """
 
+import logging
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -115,6 +116,12 @@ __all__ = [
     "tree_leaves",
     "tree_map",
 ]
+
+if torch.__version__ < "2.13":
+    # Dynamo tries to put `ignore_logging_functions` into its metrics as JSON, and logs a traceback.
+    logging.getLogger("torch._dynamo.metrics_context").addFilter(
+        lambda record: not (record.exc_info and record.exc_info[0] is TypeError)
+    )
 
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
