@@ -91,6 +91,22 @@ CASES = {
     ),
     "products": (lambda x, w, b: f.linear(x, w, b) @ w, CUBE, (5, 5), (5,)),
     "batched products": (lambda a, b, c: torch.baddbmm(c, a, b) @ a, CUBE, CUBE, (5, 1)),
+    "more reductions": (lambda x: x.prod(1) + torch.std_mean(x, 1)[0] + x.cumprod(1)[:, 2], CUBE),
+    "largest of each": (
+        lambda x, y: x.scatter_reduce(2, labels(5, 5, 5) // 2, y, "amax"),
+        CUBE,
+        CUBE,
+    ),
+    "copies": (
+        lambda x, y: x.clone().copy_(y) * torch.full_like(x, 2) * x.clone().fill_(3) + x,
+        CUBE,
+        (5, 1),
+    ),
+    "picks": (lambda x: x.index_select(1, labels(5) // 2)[:, :, labels(5, 5)], CUBE),
+    "attention with dropout": (
+        lambda q: f.scaled_dot_product_attention(q, q, q, dropout_p=0.3),
+        (4, 4, 4, 4),
+    ),
     "square": (lambda x: x @ x, (5, 5)),
     "embedding": (lambda w: f.embedding(labels(5, 5), w) @ w.t(), (5, 5)),
     "index": (

@@ -32,7 +32,7 @@ from lowtide.torch.operators import traced
 
 aten = torch.ops.aten
 
-_SHAPE_ARGUMENTS = ("size", "input_size", "input_sizes")
+_SHAPE_ARGUMENTS = ("size", "input_sizes")
 """These give the result's shape."""
 
 

@@ -33,7 +33,7 @@ _ADDENDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("slice_scatter", "select_scatter"), ("self", "src")),
     "copy": ("src",),
     "index_add": ("self", "source"),
-    "index_put": ("self", "values"),
+    **dict.fromkeys(("index_put", "_unsafe_index_put"), ("self", "values")),
     "prims::convert_element_type": ("a",),
 }
 

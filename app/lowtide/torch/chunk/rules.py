@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
 from lowtide.graph.rule_table import RuleTable
 from lowtide.torch.call import Call
@@ -226,18 +226,38 @@ def _embedding(call: Call) -> Iterator[_Axes]:
     return (_axes(call, axis, weight=None) for axis in range(call.results[0].dim() - 1))
 
 
-@RULES.rule("index")
-def _index(call: Call) -> Iterator[_Axes]:
-    """Indices that stand together give the result's middle axes, and the rest are the operand's."""
-    indices, rank = call.arguments["indices"], call.results[0].dim()
+def _indexed_axes(call: Call) -> tuple[int, int, int] | None:
+    """Where the indices' axes start and end in what they pick, and its rank.
+
+    None for masks, and for indices that stand apart, whose axes move to the front.
+    """
+    indices = call.arguments["indices"]
     front = next(at for at, index in enumerate(indices) if index is not None)
-    picks = [traced(index) for index in indices[front:] if isinstance(index, fx.Node)]
+    picks = [traced(index) for index in indices[front:] if index is not None]
     if len(picks) < len(indices) - front or any(it.element_size() == 1 for it in picks):
-        return
+        return None
     back = front + max(index.dim() for index in picks)
+    return front, back, back + call.first.dim() - len(indices)
+
+
+@RULES.rule("index", "_unsafe_index")
+def _index(call: Call) -> Iterator[_Axes]:
+    front, back, rank = _indexed_axes(call) or (0, 0, 0)
     yield from (_axes(call, axis, indices=None) for axis in range(front))
     yield from (_axes(call, None, axis, indices=axis - back) for axis in range(front, back))
     yield from (_axes(call, axis - rank, indices=None) for axis in range(back, rank))
+
+
+@RULES.rule("index_put", "_unsafe_index_put")
+def _index_put(call: Call) -> Iterator[_Axes]:
+    front, _, rank = _indexed_axes(call) or (0, 0, 0)
+    return (_axes(call, axis, indices=None, values=axis - rank) for axis in range(front))
+
+
+@RULES.rule("index_select", "index_add")
+def _index_one_axis(call: Call) -> Iterator[_Axes]:
+    rank = call.first.dim()
+    return (_axes(call, axis, index=None) for axis in _other_axes(rank, call.dims("dim", rank)))
 
 
 @RULES.rule("nll_loss_forward", "nll_loss_backward", "nll_loss2d_forward", "nll_loss2d_backward")
@@ -278,7 +298,7 @@ def _frozen_batch_norm(call: Call) -> Iterator[_Axes]:
 _WINDOWS = (
     *("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
     *("max_pool2d_with_indices", "max_pool3d_with_indices", "adaptive_max_pool2d"),
-    *("reflection_pad2d", "replication_pad2d", "upsample_nearest2d", "upsample_bilinear2d"),
+    *("reflection_pad2d", "replication_pad2d"),
 )
 
 
