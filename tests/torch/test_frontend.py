@@ -4,7 +4,7 @@ import copy
 import inspect
 import logging
 import pickle
-from collections import namedtuple
+from collections import OrderedDict, namedtuple
 
 import pytest
 
@@ -155,10 +155,11 @@ class Head(nn.Linear):
     ("pack", "loss", "logits"),
     [
         (dict, "loss", lambda result: result["logits"]),
+        (OrderedDict, "loss", lambda result: result["logits"]),
         (namedtuple("Result", "loss logits"), "loss", lambda result: result.logits),
         (lambda **parts: tuple(parts.values()), 0, lambda result: result[1]),
     ],
-    ids=["dict", "named tuple", "tuple"],
+    ids=["dict", "ordered dict", "named tuple", "tuple"],
 )
 def test_outputs_are_dropped_in_training_and_whole_in_evaluation(pack, loss, logits, graphs):
     compiled, x = lowtide.torch.compile(Head(pack), outputs=[loss]), torch.randn(8, 4)

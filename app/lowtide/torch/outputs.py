@@ -5,6 +5,7 @@ it leaves out is no result of the graph, and can be chunked or freed like any ot
 """
 
 import dataclasses
+from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -66,6 +67,7 @@ def _fields(result: Any) -> Sequence[str]:
     """Those of a dataclass or a named tuple."""
     if isinstance(result, tuple):
         return getattr(result, "_fields", ())
-    if dataclasses.is_dataclass(result):
+    # PyTorch 2.11 can't trace `is_dataclass` for all types, nor `hasattr` for an OrderedDict.
+    if type(result) is not OrderedDict and hasattr(result, "__dataclass_fields__"):
         return [field.name for field in dataclasses.fields(result) if field.init]
     return ()
