@@ -143,6 +143,12 @@ def boxed(function: _Function) -> _Function:
     return function
 
 
+def donated_buffers() -> list[int] | None:
+    """The inputs that the backward pass now being compiled may overwrite."""
+    context = TracingContext.try_get()
+    return context.fw_metadata.bw_donated_idxs if context and context.fw_metadata else None
+
+
 def donate_no_buffers() -> None:
     """Says that nothing overwrites a saved tensor. Until then, PyTorch refuses `retain_graph`."""
     context = TracingContext.try_get()

@@ -1,6 +1,7 @@
 """Compiles Dynamo's graph with Inductor, around a partition that lowtide plans."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import Any
 from uuid import uuid4
 
@@ -21,7 +22,7 @@ from lowtide.torch.inductor.min_cut import MinCut, copy_saved
 from lowtide.torch.inductor.mutations import Functional
 from lowtide.torch.inductor.opaque import Callee, make_opaque
 from lowtide.torch.joint import Unschedulable, read_joint
-from lowtide.torch.operators import Composite
+from lowtide.torch.operators import Composite, is_replayable
 from lowtide.torch.partition import split
 from lowtide.torch.planner import Compiler, Planned, Planner
 from lowtide.torch.snapshots import plan_snapshots, snapshot
@@ -95,11 +96,15 @@ class _Compilation(inductor.CustomPartitionerFn):  # type: ignore[misc,name-defi
         """The backward pass is compiled when it first runs, whatever the caller's state then."""
         if self._is_scheduled:
             private.donate_no_buffers()
+        # Inductor's cache would serve code that overwrites saved tensors to a retained graph.
+        donated = private.donated_buffers() if settings.get("is_backward") else None
+        tag = f"{torch.compiler.config.cache_key_tag}, donating {donated}"
         # Neither this nor the partitioner bears on the code, and each would spoil the cache's key.
         settings.pop("get_decomp_fn", None)
         generate = compile_as_scheduled if self._is_scheduled else inductor.compile_fx_inner
         with (
             inductor.config.patch(custom_partitioner_fn=None),
+            torch.compiler.config.patch(cache_key_tag=tag),
             defaulting_to(self._default_dtype),
             private.DisableAutocast(),
         ):
@@ -108,7 +113,8 @@ class _Compilation(inductor.CustomPartitionerFn):  # type: ignore[misc,name-defi
     def _hide_python(self, module: fx.GraphModule) -> None:
         """A draw that is replayed is first made by the very kernel that the replay calls."""
         nodes = list(module.graph.nodes)
-        draws = {node.next for node in nodes if node.target is generator_state}
+        random = [node for node in nodes if node.target is generator_state or is_replayable(node)]
+        draws = {draw for before, draw in pairwise(random) if before.target is generator_state}
         loops = {node.target for node in nodes if isinstance(node.target, Loop)}
         for loop in loops:
             if isinstance(loop.body, fx.GraphModule):
