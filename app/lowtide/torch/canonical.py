@@ -17,6 +17,8 @@ from lowtide.torch.private import OpOverload, PythonReferenceAnalysis, sympy_int
 
 aten = torch.ops.aten
 
+_INDEX_PUTS = (aten.index_put.default, aten._unsafe_masked_index_put_accumulate.default)
+
 
 def canonicalized(module: fx.GraphModule) -> fx.GraphModule:
     graph, copies = fx.Graph(), dict[fx.Node, fx.Node]()
@@ -97,15 +99,16 @@ def _scatter_onto_addend(call: Call) -> bool:
     """Like `_accumulate_in_place`, for an embedding's gradient as Inductor writes it."""
     node = call.node
     for table, addend in permutations((operand for _, operand in call.operands), 2):
-        if table.target is not aten.index_put.default or len(table.users) > 1 or table is addend:
+        if table.target not in _INDEX_PUTS or len(table.users) > 1 or table is addend:
             continue
         scatter = Call(table).arguments
         zeros = scatter["self"]
-        is_sum = scatter["accumulate"] and zeros.target is aten.full.default and zeros.args[1] == 0
+        is_zero = zeros.target is aten.full.default and zeros.args[1] == 0
+        is_sum = is_zero and scatter.get("accumulate", True)
         is_alike = _layout(table) == _layout(addend) == _layout(node)
         if is_sum and is_alike and call.arguments["alpha"] == 1:
-            node.target, node.kwargs = table.target, {}
-            node.args = (addend, scatter["indices"], scatter["values"], True)
+            node.target, node.kwargs = table.target, table.kwargs
+            node.args = (addend, *table.args[1:])
             node.graph.erase_node(table)
             if not zeros.users:
                 node.graph.erase_node(zeros)

@@ -46,7 +46,10 @@ _ROOTS = (
     *("var_mean", "cat", "avg_pool2d", "prims::_low_memory_max_pool_with_offsets"),
 )
 # These start from a copy of their first operand. The others may go to an ATen kernel.
-_SCATTERS = ("index_put", "_unsafe_index_put", "scatter", "scatter_add", "scatter_reduce")
+_SCATTERS = (
+    *("index_put", "_unsafe_index_put", "_unsafe_masked_index_put_accumulate"),
+    *("scatter", "scatter_add", "scatter_reduce"),
+)
 
 # An expression can be read through these. Other views take an address.
 _PLAIN_VIEWS = (

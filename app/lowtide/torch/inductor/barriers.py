@@ -26,20 +26,21 @@ inductor = private.inductor()
 
 _LIBRARY = torch.library.Library("lowtide", "FRAGMENT")
 for _name in ("store", "barrier"):
-    _LIBRARY.define(f"{_name}(Tensor[] values) -> ()", tags=(torch.Tag.needs_fixed_stride_order,))
+    _LIBRARY.define(f"{_name}(Tensor[] values) -> ()", tags=(torch.Tag.flexible_layout,))
     _LIBRARY.impl(_name, lambda values: None, "CompositeExplicitAutograd")
 
 STORE = fx.node.has_side_effect(torch.ops.lowtide.store.default)
 """Gives each value a buffer here, with its traced layout. It generates no code."""
 BARRIER = fx.node.has_side_effect(torch.ops.lowtide.barrier.default)
-"""The same, but a call, so that the kernels before it have ended and freed their operands."""
+"""A call, so that the kernels before it have ended and freed their operands."""
 
 
 @inductor.register_lowering(STORE, type_promotion_kind=None)  # type: ignore[untyped-decorator]
 def _store(values: Sequence[Any]) -> None:
-    (values,), _ = inductor.constrain_to_fx_strides(inductor.V.graph.current_node, values)
+    """Asked for a layout first, Inductor would store a copy, and go on inlining the original."""
     for value in values:
         value.realize()
+    inductor.constrain_to_fx_strides(inductor.V.graph.current_node, values)
 
 
 class NearbyFusion(inductor.InductorChoices):  # type: ignore[misc,name-defined]
@@ -70,8 +71,9 @@ def with_barriers(module: fx.GraphModule, owned: Container[fx.Node] = ()) -> fx.
         else:
             copies[node] = graph.node_copy(node, copies.__getitem__)
         if node in ends:
-            target, values = ends[node]
-            graph.call_function(target, ([copies[value] for value in values],)).meta["val"] = None
+            targets, values = ends[node]
+            for target in targets:
+                graph.call_function(target, ([copies[it] for it in values],)).meta["val"] = None
     return fx.GraphModule(module, graph)
 
 
@@ -90,14 +92,17 @@ _CAST = {"self", "dtype"}
 
 
 def _group_ends(steps: Sequence[Step]) -> Iterator[tuple[fx.Node, tuple[Any, list[fx.Node]]]]:
-    """The last node of each group, with the call that follows it and the values that outlive it."""
+    """The last node of each group, with the calls that follow it and the values that outlive it."""
     groups = list(_groups(steps))
     for group, following in zip(groups, [*groups[1:], []], strict=True):
         made = [value for step in group for value in step.makes]
         dead = {value for step in group for value in step.last_reads}
         if values := [it for it in made if it not in dead and it.users and is_tensor(it)]:
             is_fusible = following and _is_kernel(group[-1]) and _is_kernel(following[0])
-            yield max([group[-1].node, *made]), (BARRIER if is_fusible else STORE, values)
+            yield (
+                max([group[-1].node, *made]),
+                ([STORE, BARRIER] if is_fusible else [STORE], values),
+            )
 
 
 def _groups(steps: Sequence[Step]) -> Iterator[list[Step]]:
