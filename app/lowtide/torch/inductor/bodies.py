@@ -11,11 +11,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import sympy
 import torch
 from torch import SymInt, Tensor, fx
 
 from lowtide.torch import private
 from lowtide.torch.autocast import defaulting_to
+from lowtide.torch.chunk.cuts import size_of
 from lowtide.torch.fusion import fuse, fusion_within
 from lowtide.torch.inductor.barriers import with_barriers
 from lowtide.torch.inductor.codegen import compile_as_scheduled
@@ -33,6 +35,8 @@ _Signature = tuple[int, ...]
 class _Specialization:
     run: Callable[[list[Any]], Any]
     accepts: Callable[[_Signature], bool]
+    symbols: Sequence[int]
+    """Their places in the signature. Inductor's cache guards only symbols that are arguments."""
 
 
 class CompiledBody:
@@ -51,7 +55,7 @@ class CompiledBody:
                 self.specializations.append(chosen := self._compile(arguments))
             if len(self._chosen) < _MOST_SIGNATURES:
                 self._chosen[signature] = chosen
-        return chosen.run(list(arguments))
+        return chosen.run([*(signature[at] for at in chosen.symbols), *arguments])
 
     @private.uncompiled
     def _compile(self, arguments: Sequence[Tensor | int]) -> _Specialization:
@@ -65,13 +69,16 @@ class CompiledBody:
             inductor.enable_python_dispatcher(),
         ):
             inputs = [self._stand_in(mode, at, each) for at, each in enumerate(arguments)]
+            numbers = _signature(inputs)
+            symbols = _places_of_symbols(numbers)
+            sizes = [numbers[at] for at in symbols]
             with mode:
-                module = _traced(self._body, inputs)
+                module = _traced(self._body, sizes, inputs)
             module = with_barriers(fuse(module, fusion_within(module.graph)))
             outputs = module.graph.output_node()
             outputs.meta["user_visible_output_idxs"] = list(range(len(outputs.args[0])))  # type: ignore[arg-type]
-            run = compile_as_scheduled(module, inputs, is_inference=True)
-        return _Specialization(run, _guard(shapes, _signature(inputs)))
+            run = compile_as_scheduled(module, [*sizes, *inputs], is_inference=True)
+        return _Specialization(run, _guard(shapes, numbers), symbols)
 
     def _stand_in(self, mode: Any, position: int, argument: Tensor | int) -> Tensor | int | SymInt:
         shapes, source = mode.shape_env, inductor.LocalSource(f"argument_{position}")
@@ -101,9 +108,16 @@ def _signature(arguments: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(number for part in parts for number in part)
 
 
-def _traced(body: fx.GraphModule, inputs: Sequence[Any]) -> fx.GraphModule:
-    """A copy, in which each node has the result that it gives for these inputs."""
+def _places_of_symbols(numbers: Sequence[int | SymInt]) -> list[int]:
+    places = {size_of(number): at for at, number in enumerate(numbers)}
+    return [at for size, at in places.items() if isinstance(size, sympy.Symbol)]
+
+
+def _traced(body: fx.GraphModule, sizes: Sequence[SymInt], inputs: Sequence[Any]) -> fx.GraphModule:
+    """A copy that takes `sizes` first, and whose nodes have their results for these inputs."""
     graph, copies, given = fx.Graph(), dict[fx.Node, fx.Node](), iter(inputs)
+    for at, size in enumerate(sizes):
+        graph.placeholder(f"symbol_{at}").meta["val"] = size
     for original in body.graph.nodes:
         node = copies[original] = graph.node_copy(original, copies.__getitem__)
         args, kwargs = fx.map_arg((node.args, node.kwargs), traced)

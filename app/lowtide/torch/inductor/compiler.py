@@ -104,7 +104,7 @@ class _Compilation(inductor.CustomPartitionerFn):  # type: ignore[misc,name-defi
         generate = compile_as_scheduled if self._is_scheduled else inductor.compile_fx_inner
         with (
             inductor.config.patch(custom_partitioner_fn=None),
-            torch.compiler.config.patch(cache_key_tag=tag),
+            torch.compiler.config.patch(cache_key_tag=tag),  # type: ignore[attr-defined]
             defaulting_to(self._default_dtype),
             private.DisableAutocast(),
         ):
