@@ -10,10 +10,10 @@ if find_spec("torch") is None:
         "lowtide.torch needs PyTorch. Install it with: pip install 'lowtide[torch]'", name="torch"
     )
 
-from lowtide.torch.advice import BudgetWarning
 from lowtide.torch.compiler import backend
 from lowtide.torch.export import cost_graph
 from lowtide.torch.frontend import compile
-from lowtide.torch.planner import Plan
+from lowtide.torch.plan import Plan
+from lowtide.torch.step.advice import BudgetWarning
 
 __all__ = ["BudgetWarning", "Plan", "backend", "compile", "cost_graph"]

@@ -10,16 +10,14 @@ from torch import fx, nn
 from lowtide.contract.errors import BadOption
 from lowtide.contract.options import Options, parse_options
 from lowtide.contract.wording import suggestion
-from lowtide.torch.advice import warn
 from lowtide.torch.autocast import BoxedCall, autocast_inlined, with_eager_types
+from lowtide.torch.candidates import EAGER, Compiler
 from lowtide.torch.checkpoints import mark_regions
 from lowtide.torch.decompositions import DECOMPOSITIONS
 from lowtide.torch.footprint import Allowance
 from lowtide.torch.joint import Unschedulable
-from lowtide.torch.ledger import Ledger
-from lowtide.torch.origin import Origin, origin_of
 from lowtide.torch.partition import split
-from lowtide.torch.planner import EAGER, Compiler, Planned, Planner, best_plan
+from lowtide.torch.planner import Planned, Planner, best_plan
 from lowtide.torch.private import (
     aot_autograd,
     boxed_nop,
@@ -28,6 +26,9 @@ from lowtide.torch.private import (
     trace_when_called_uncompiled,
 )
 from lowtide.torch.solver import Server
+from lowtide.torch.step.advice import warn
+from lowtide.torch.step.ledger import Ledger
+from lowtide.torch.step.origin import Origin, origin_of
 
 # Paid while the user waits for the first step.
 _TIME_LIMIT_SECONDS = 10

@@ -7,12 +7,14 @@ import torch
 from torch import fx
 
 from lowtide.contract.errors import BadInput
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.formats.cost_json import cost_document
 from lowtide.torch.autocast import autocast_inlined
 from lowtide.torch.canonical import canonicalized
 from lowtide.torch.checkpoints import mark_regions
 from lowtide.torch.decompositions import DECOMPOSITIONS
 from lowtide.torch.joint import Unschedulable, read_joint
-from lowtide.torch.lowering import Document, lower
+from lowtide.torch.lowering import lower
 from lowtide.torch.private import (
     BackendCompilerFailed,
     TorchDynamoException,
@@ -30,11 +32,13 @@ _NO_GRADIENTS = (
 class _Traced(Exception):
     """Ends the compilation once the graph is known, so that the model never runs."""
 
-    def __init__(self, graph: Document) -> None:
+    def __init__(self, graph: CostGraph) -> None:
         self.graph = graph
 
 
-def cost_graph(model: Callable[..., object], /, *inputs: object, **keywords: object) -> Document:
+def cost_graph(
+    model: Callable[..., object], /, *inputs: object, **keywords: object
+) -> dict[str, Any]:
     """The cost graph of `model(*inputs, **keywords)` and its backward pass, ready for `json.dump`.
 
     The model is traced, not run: it needs no memory for activations, and its buffers stay as
@@ -50,7 +54,7 @@ def cost_graph(model: Callable[..., object], /, *inputs: object, **keywords: obj
     except BackendCompilerFailed as failure:
         match failure.inner_exception:
             case _Traced(graph=graph):
-                return graph
+                return cost_document(graph)
             case BadInput() as fault:
                 raise fault from None
             case Unschedulable() as cause:

@@ -4,10 +4,13 @@ The rest of a step runs between a graph's two passes, so what counts besides its
 holds there.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
-from lowtide.torch.lowering import BARRIER, Document
+from lowtide.graph.buffers import live_profile
+from lowtide.graph.costs import CostGraph, Node, Value
+from lowtide.graph.lifetimes import Schedule, buffers_of
+from lowtide.torch.lowering import BARRIER
 
 _REST = "backward().scratch"
 
@@ -41,18 +44,24 @@ class Allowance:
     held_bytes: int | None = None
 
 
-def usage(graph: Document, schedule: Sequence[str], traced: Document) -> Usage:
-    """`traced` is the graph before it was chunked."""
-    barrier = _barrier(graph)
-    return Usage(
-        planned=footprint(graph, schedule),
-        baseline=footprint(traced, [node["name"] for node in traced["nodes"]]),
-        least_held_bytes=_least_held_bytes(graph),
-        boundary_bytes=_bytes(graph, [*barrier["inputs"], *barrier["outputs"]]),
+def footprint(graph: CostGraph, schedule: Schedule) -> Footprint:
+    steps, live_bytes = live_profile(buffers_of(graph, schedule))
+    cut = schedule.index(BARRIER)
+    since_cut = live_bytes[max(int(steps.searchsorted(cut, side="right")) - 1, 0) :]
+    return Footprint(
+        forward_bytes=int(live_bytes[steps < cut].max(initial=0)),
+        held_bytes=int(since_cut[:1].sum()) - _bytes(graph, _barrier(graph).outputs),
+        backward_bytes=int(since_cut.max(initial=0)),
     )
 
 
-def constrained(graph: Document, allowance: Allowance | None) -> Document:
+def usage(graph: CostGraph, planned: Footprint, baseline: Footprint) -> Usage:
+    barrier = _barrier(graph)
+    boundary_bytes = _bytes(graph, (*barrier.inputs, *barrier.outputs))
+    return Usage(planned, baseline, _least_held_bytes(graph), boundary_bytes)
+
+
+def constrained(graph: CostGraph, allowance: Allowance | None) -> CostGraph:
     """The graph, such that a schedule within the allowed peak also holds no more than is allowed.
 
     The barrier gets scratch space that fills the rest of the peak. A limit that may be out of reach
@@ -62,57 +71,29 @@ def constrained(graph: Document, allowance: Allowance | None) -> Document:
         return graph
     barrier = _barrier(graph)
     held_bytes = max(allowance.held_bytes, _least_held_bytes(graph))
-    rest_bytes = max(0, allowance.peak_bytes - held_bytes - _bytes(graph, barrier["outputs"]))
-    widened = {**barrier, "outputs": [*barrier["outputs"], _REST]}
-    return {
-        **graph,
-        "values": {**graph["values"], _REST: {"bytes": rest_bytes}},
-        "nodes": [widened if node is barrier else node for node in graph["nodes"]],
-    }
+    rest = Value(max(0, allowance.peak_bytes - held_bytes - _bytes(graph, barrier.outputs)))
+    widened = replace(barrier, outputs=(*barrier.outputs, _REST))
+    nodes = tuple(widened if node is barrier else node for node in graph.nodes)
+    return replace(graph, values={**graph.values, _REST: rest}, nodes=nodes)
 
 
-def footprint(graph: Document, schedule: Sequence[str]) -> Footprint:
-    live_bytes = list(_live_bytes_from_last(graph, schedule))[::-1]
-    cut = schedule.index(BARRIER)
-    held_bytes = live_bytes[cut] - _bytes(graph, _barrier(graph)["outputs"])
-    return Footprint(max(live_bytes[:cut], default=0), held_bytes, max(live_bytes[cut:]))
+def _least_held_bytes(graph: CostGraph) -> int:
+    barrier = _barrier(graph)
+    cut = graph.nodes.index(barrier)
+    needed = {*graph.outputs, *(name for node in graph.nodes[cut:] for name in node.inputs)}
+    held = set(barrier.inputs)
+    for node in reversed(graph.nodes[:cut]):
+        if not node.recompute:
+            held |= needed.intersection(node.outputs)
+        elif not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+    return _bytes(graph, held)
 
 
-def _live_bytes_from_last(graph: Document, schedule: Sequence[str]) -> Iterator[int]:
-    nodes = {node["name"]: node for node in graph["nodes"]}
-    live = set(graph["outputs"])
-    total_bytes = _bytes(graph, live)
-    for node in map(nodes.__getitem__, reversed(schedule)):
-        touched = {*node["inputs"], *node["outputs"]}
-        total_bytes += _bytes(graph, touched - live)
-        yield total_bytes
-        total_bytes -= _bytes(graph, node["outputs"])
-        live |= touched
-        live.difference_update(node["outputs"])
+def _barrier(graph: CostGraph) -> Node:
+    return next(node for node in graph.nodes if node.name == BARRIER)
 
 
-def _least_held_bytes(graph: Document) -> int:
-    nodes = graph["nodes"]
-    cut = nodes.index(_barrier(graph))
-    needed = {*graph["outputs"], *(name for node in nodes[cut:] for name in node["inputs"])}
-    held: list[str] = []
-    for node in reversed(nodes[:cut]):
-        if not node["recompute"]:
-            held += needed.intersection(node["outputs"])
-        elif not needed.isdisjoint(node["outputs"]):
-            needed.update(node["inputs"])
-    return _bytes(graph, {*held, *nodes[cut]["inputs"]})
-
-
-def _barrier(graph: Document) -> Document:
-    nodes: list[Document] = graph["nodes"]
-    return next(node for node in nodes if node["name"] == BARRIER)
-
-
-def _bytes(graph: Document, names: Iterable[str]) -> int:
-    """The graph's inputs have no size: they are the caller's, or another graph's outputs.
-
-    Nor does the stand-in for the rest of the step count as the graph's own.
-    """
-    values = graph["values"]
-    return sum(values[name]["bytes"] for name in names if name in values and name != _REST)
+def _bytes(graph: CostGraph, names: Iterable[str]) -> int:
+    """The graph's inputs have no size: they are the caller's, or another graph's outputs."""
+    return sum(graph.values[name].size_bytes for name in names if name in graph.values)

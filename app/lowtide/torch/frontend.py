@@ -18,7 +18,7 @@ from lowtide.contract.errors import BadInput, BadOption
 from lowtide.torch.compiler import backend
 from lowtide.torch.operators import tensors_in
 from lowtide.torch.outputs import Name, check_present, parse_outputs, selected
-from lowtide.torch.planner import Plan
+from lowtide.torch.plan import Plan
 from lowtide.torch.private import dynamo_config, uncompiled
 
 # Past its limit, 8 by default, Dynamo runs a function uncompiled, and so outside any budget.

@@ -2,16 +2,14 @@
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from lowtide.graph.costs import CostGraph, Node, Value
 from lowtide.torch.costs import seconds
 from lowtide.torch.generators import state_bytes, state_name
 from lowtide.torch.joint import Joint, Operator
 from lowtide.torch.operators import is_repeatable, is_replayable, size_bytes, traced
 from lowtide.torch.scratch import scratch_bytes
 from lowtide.torch.snapshots import Snapshots
-
-Document = dict[str, Any]
 
 # Runs once, between the passes: it takes the results and gives their gradients. No node of
 # PyTorch's can have this name.
@@ -26,48 +24,41 @@ class _Copy:
     size_bytes: int
 
 
-def lower(joint: Joint, snapshots: Snapshots) -> Document:
+def lower(joint: Joint, snapshots: Snapshots) -> CostGraph:
     nodes = [*_forward(joint, snapshots), _barrier(joint), *_backward(joint, snapshots)]
     sizes = {tangent.name: size_bytes(traced(tangent)) for tangent in joint.tangents}
     for operator in (*joint.forward, *joint.backward):
         sizes |= _sizes(operator)
     copies = _copies(joint, snapshots)
-    read = {name for node in nodes for name in node["inputs"]}
+    read = {name for node in nodes for name in node.inputs}
     sizes |= {name: copy.size_bytes for name, copy in copies.items() if name in read}
     # Autograd holds the tangents until the backward pass returns.
     kept = (*joint.returned, *joint.values_behind([*joint.tangents, *joint.gradients]))
-    return {
-        "version": 1,
-        "inputs": [node.name for node in joint.inputs],
-        "outputs": [name for name in dict.fromkeys(kept) if name in sizes],
-        "values": {name: {"bytes": size} for name, size in sizes.items()},
-        "nodes": list(_with_copies(nodes, copies)),
-    }
+    return CostGraph(
+        inputs=tuple(node.name for node in joint.inputs),
+        outputs=tuple(name for name in dict.fromkeys(kept) if name in sizes),
+        values={name: Value(size) for name, size in sizes.items()},
+        nodes=tuple(_with_copies(nodes, copies)),
+    )
 
 
-def _forward(joint: Joint, snapshots: Snapshots) -> Iterator[Document]:
+def _forward(joint: Joint, snapshots: Snapshots) -> Iterator[Node]:
     for operator, after in _effects_in_order(joint.forward):
         can_rerun = joint.can_rerun(operator) and operator.node not in snapshots.pinned
         copied = snapshots.copied_bytes if can_rerun else {}
         yield _node(operator, after, copied, can_rerun=can_rerun)
 
 
-def _barrier(joint: Joint) -> Document:
+def _barrier(joint: Joint) -> Node:
     """Follows every forward operator. `after` need only name those that nothing reads."""
     results = joint.values_behind(joint.results)
     read = {name for operator in joint.forward for name in operator.reads}.union(results)
-    return {
-        "name": BARRIER,
-        "op": "barrier",
-        "inputs": list(results),
-        "outputs": [tangent.name for tangent in joint.tangents],
-        "cost": 0,
-        "recompute": False,
-        "after": [each.node.name for each in joint.forward if read.isdisjoint(each.makes)],
-    }
+    tangents = tuple(tangent.name for tangent in joint.tangents)
+    after = tuple(each.node.name for each in joint.forward if read.isdisjoint(each.makes))
+    return Node(BARRIER, "barrier", results, tangents, cost=0, recompute=False, after=after)
 
 
-def _backward(joint: Joint, snapshots: Snapshots) -> Iterator[Document]:
+def _backward(joint: Joint, snapshots: Snapshots) -> Iterator[Node]:
     """An operator that no tangent reaches is held behind the barrier by name."""
     late = {tangent.name for tangent in joint.tangents}
     copied = joint.mutated.intersection(snapshots.copied_bytes)
@@ -94,22 +85,15 @@ def _copies(joint: Joint, snapshots: Snapshots) -> dict[str, _Copy]:
     return values | {state_name(node): _Copy((), state_bytes(node)) for node in random}
 
 
-def _with_copies(nodes: Iterable[Document], copies: Mapping[str, _Copy]) -> Iterator[Document]:
+def _with_copies(nodes: Iterable[Node], copies: Mapping[str, _Copy]) -> Iterator[Node]:
     """Lists each copy before its first reader.
 
     A copy that no rerun reads is never made, so it is given no cost.
     """
     pending = dict(copies)
     for node in nodes:
-        for copy in filter(pending.__contains__, node["inputs"]):
-            yield {
-                "name": copy,
-                "op": "snapshot",
-                "inputs": list(pending.pop(copy).reads),
-                "outputs": [copy],
-                "cost": 0,
-                "recompute": False,
-            }
+        for copy in filter(pending.__contains__, node.inputs):
+            yield Node(copy, "snapshot", pending.pop(copy).reads, (copy,), cost=0, recompute=False)
         yield node
 
 
@@ -117,20 +101,18 @@ def _copy_of(name: str) -> str:
     return f"{name}.snapshot"
 
 
-def _node(
-    operator: Operator, after: list[str], copied: Container[str], *, can_rerun: bool
-) -> Document:
+def _node(operator: Operator, after: list[str], copied: Container[str], *, can_rerun: bool) -> Node:
     node = operator.node
     state = [state_name(node)] if can_rerun and is_replayable(node) else []
-    return {
-        "name": node.name,
-        "op": getattr(node.target, "__name__", str(node.target)),
-        "inputs": [_copy_of(name) if name in copied else name for name in operator.reads] + state,
-        "outputs": list(_sizes(operator)),
-        "cost": seconds(node),
-        "recompute": can_rerun,
-        "after": after,
-    }
+    return Node(
+        name=node.name,
+        op=getattr(node.target, "__name__", str(node.target)),
+        inputs=(*(_copy_of(name) if name in copied else name for name in operator.reads), *state),
+        outputs=tuple(_sizes(operator)),
+        cost=seconds(node),
+        recompute=can_rerun,
+        after=tuple(after),
+    )
 
 
 def _sizes(operator: Operator) -> dict[str, int]:

@@ -9,8 +9,9 @@ from tempfile import TemporaryDirectory
 
 from lowtide.client import Client
 from lowtide.contract.options import Options
+from lowtide.graph.costs import CostGraph
+from lowtide.graph.formats.cost_json import cost_document
 from lowtide.graph.lifetimes import Schedule
-from lowtide.torch.lowering import Document
 
 _PLAN = "plan.json"
 
@@ -35,10 +36,10 @@ def load_solvers(server: Server | None) -> None:
         warm_up_recomputation()
 
 
-def solve(graph: Document, options: Options, server: Server | None) -> Schedule:
+def solve(graph: CostGraph, options: Options, server: Server | None) -> Schedule:
     with TemporaryDirectory(prefix="lowtide-") as folder:
         file, output = Path(folder, "training-step.json"), Path(folder, "output")
-        file.write_text(json.dumps(graph))
+        file.write_text(json.dumps(cost_document(graph)))
         (partial(_on_server, server) if server else _here)(file, output, options)
         return tuple(json.loads((output / _PLAN).read_bytes())["schedule"])
 

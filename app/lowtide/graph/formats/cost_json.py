@@ -98,20 +98,28 @@ def read_cost_graph(text: str) -> tuple[CostGraph, tuple[str, ...]]:
     return graph, tuple(warnings)
 
 
-def write_cost_graph(graph: CostGraph, schedule: Sequence[str], path: Path) -> None:
-    """With one field more than the format has: the `schedule` to run its nodes in."""
+def cost_document(graph: CostGraph) -> dict[str, Any]:
+    """The graph in the format, ready for `json.dump`."""
     values = {
         name: {"alias_of": value.alias_of} if value.alias_of else {"bytes": value.size_bytes}
         for name, value in graph.values.items()
     }
-    document = {
+    nodes = (
+        {key: list(it) if isinstance(it, tuple) else it for key, it in asdict(node).items()}
+        for node in graph.nodes
+    )
+    return {
         "version": COST_GRAPH_VERSION,
-        "inputs": graph.inputs,
-        "outputs": graph.outputs,
+        "inputs": list(graph.inputs),
+        "outputs": list(graph.outputs),
         "values": values,
-        "nodes": list(map(asdict, graph.nodes)),
-        "schedule": schedule,
+        "nodes": list(nodes),
     }
+
+
+def write_cost_graph(graph: CostGraph, schedule: Sequence[str], path: Path) -> None:
+    """With one field more than the format has: the `schedule` to run its nodes in."""
+    document = cost_document(graph) | {"schedule": schedule}
     path.write_text(json.dumps(document) + "\n", encoding="utf-8")
 
 

@@ -10,6 +10,7 @@ from torch import fx
 
 from lowtide.torch import private
 from lowtide.torch.autocast import BoxedCall, defaulting_to
+from lowtide.torch.candidates import Compiler
 from lowtide.torch.chunk.loop import Loop
 from lowtide.torch.decompositions import REDUCTIONS
 from lowtide.torch.fusion import fusion_of
@@ -24,7 +25,7 @@ from lowtide.torch.inductor.opaque import Callee, make_opaque
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.operators import Composite, is_replayable
 from lowtide.torch.partition import split
-from lowtide.torch.planner import Compiler, Planned, Planner
+from lowtide.torch.planner import Planned, Planner
 from lowtide.torch.snapshots import plan_snapshots, snapshot
 
 inductor = private.inductor()

@@ -10,13 +10,13 @@ from typing import Self
 from torch import fx
 
 from lowtide.torch.call import is_tensor
+from lowtide.torch.candidates import Rival
 from lowtide.torch.costs import seconds
 from lowtide.torch.footprint import Footprint
 from lowtide.torch.fusion import Kernel, fuse, fusion_within, is_elementwise
 from lowtide.torch.inductor.liveness import Step, bases, bytes_of, owned_by_backward, steps_of
 from lowtide.torch.joint import Joint, value_name
 from lowtide.torch.operators import concrete, traced, view_chain
-from lowtide.torch.planner import Rival
 from lowtide.torch.private import tree_leaves
 from lowtide.torch.snapshots import Snapshots, snapshot, widest
 

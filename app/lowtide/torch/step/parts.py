@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from lowtide.torch.footprint import Allowance, Usage
-from lowtide.torch.origin import Break, Origin
+from lowtide.torch.step.origin import Break, Origin
 
 
 @dataclass(eq=False)

@@ -26,7 +26,7 @@ from lowtide.torch.private import (
     uncompiled,
     view_base,
 )
-from lowtide.torch.steps import Part, Run, Step
+from lowtide.torch.step.parts import Part, Run, Step
 
 
 @dataclass(eq=False)

@@ -18,14 +18,15 @@ from typing import Any
 
 from lowtide.contract.options import Options, budget_bytes
 from lowtide.contract.quantities import format_bytes
-from lowtide.torch.advice import report_graph, report_step, warn
 from lowtide.torch.footprint import Allowance, Usage
 from lowtide.torch.operators import concrete
-from lowtide.torch.origin import Origin
-from lowtide.torch.planner import Plan, Planned
+from lowtide.torch.plan import Plan
+from lowtide.torch.planner import Planned
 from lowtide.torch.private import dynamo_config, guard, remove_from_cache
-from lowtide.torch.steps import Part, Step
-from lowtide.torch.tape import Tape
+from lowtide.torch.step.advice import report_graph, report_step, warn
+from lowtide.torch.step.origin import Origin
+from lowtide.torch.step.parts import Part, Step
+from lowtide.torch.step.tape import Tape
 
 Search = Callable[[Options, Allowance | None], Planned]
 """Plans one graph."""

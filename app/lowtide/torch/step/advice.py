@@ -5,8 +5,8 @@ import warnings
 
 from lowtide.contract.quantities import format_bytes
 from lowtide.torch.footprint import Usage
-from lowtide.torch.planner import Plan
-from lowtide.torch.steps import Step
+from lowtide.torch.plan import Plan
+from lowtide.torch.step.parts import Step
 
 _LARGE_OUTPUT_SHARE = 0.2
 _REMEDY = "Raise the budget or time_limit, or use a smaller batch."
