@@ -19,6 +19,7 @@ from lowtide.torch.operators import (
 aten = torch.ops.aten
 
 _CHANNEL_BLOCK = 16
+_FEW_CHANNELS = 4
 
 
 def scratch_bytes(node: fx.Node) -> int:
@@ -31,25 +32,41 @@ def scratch_bytes(node: fx.Node) -> int:
 
 
 def _blocked_bytes(image: Tensor) -> int:
-    """oneDNN fills up the last block of channels, except in an image of only a few."""
+    """oneDNN's copy in whole blocks of channels. It makes none of few channels, or of last ones."""
     channels = concrete(image.shape[1])
-    blocked = -(-channels // _CHANNEL_BLOCK) * _CHANNEL_BLOCK if channels > 4 else channels
-    return size_bytes(image) * blocked // max(channels, 1)
+    if channels <= _FEW_CHANNELS or concrete(image.stride(1)) == 1:
+        return 0
+    return size_bytes(image) // channels * -(-channels // _CHANNEL_BLOCK) * _CHANNEL_BLOCK
 
 
 def _convolution_scratch(result: Tensor, image: Tensor, weight: Tensor, *_: object) -> int:
-    """oneDNN works on blocked copies, and frees the operands' before it converts the result."""
-    operands_bytes = _blocked_bytes(image) + size_bytes(weight)
-    return max(operands_bytes - size_bytes(result), 0) + _blocked_bytes(result)
+    """The operands' copies are freed before the result is converted."""
+    operands_bytes, blocked_bytes = (
+        _blocked_bytes(image) + size_bytes(weight),
+        _blocked_bytes(result),
+    )
+    return max(operands_bytes - min(blocked_bytes, size_bytes(result)), 0) + blocked_bytes
 
 
 def _convolution_backward_scratch(
-    results: list[Tensor | None], gradient: Tensor, image: Tensor, weight: Tensor, *_: object
+    results: list[Tensor | None],
+    gradient: Tensor,
+    image: Tensor,
+    weight: Tensor,
+    _: object,
+    strides: list[int],
+    *__: object,
 ) -> int:
-    converting_bytes = 2 * _blocked_bytes(image) if results[0] is not None else 0
-    return max(
-        _blocked_bytes(gradient) + _blocked_bytes(image) + size_bytes(weight), converting_bytes
-    )
+    """With strides, the image's gradient is converted twice."""
+    operands_bytes = _blocked_bytes(gradient) + _blocked_bytes(image) + size_bytes(weight)
+    is_strided = results[0] is not None and max(strides) > 1
+    return max(operands_bytes, 2 * _blocked_bytes(image) * is_strided)
+
+
+def _layer_norm_scratch(_: object, *arguments: object) -> int:
+    """It copies an operand whose elements are not in order."""
+    rows = (each for each in tensors_in(arguments) if concrete(each.shape[-1]) > 1)
+    return size_bytes([each for each in rows if concrete(each.stride(-1)) != 1])
 
 
 def _batch_norm_backward_scratch(_: object, gradient: Tensor, *__: object) -> int:
@@ -83,6 +100,8 @@ _CPU_SCRATCH: dict[object, Callable[..., int]] = {
     aten.convolution: _convolution_scratch,
     aten.convolution_backward: _convolution_backward_scratch,
     aten.native_batch_norm_backward: _batch_norm_backward_scratch,
+    aten.native_layer_norm: _layer_norm_scratch,
+    aten.native_layer_norm_backward: _layer_norm_scratch,
     aten._safe_softmax: _safe_softmax_scratch,
     aten._scaled_dot_product_flash_attention_for_cpu: _attention_scratch,
     aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward_scratch,
