@@ -43,6 +43,11 @@ class Call:
         result = traced(self.node)
         return list(result) if isinstance(result, tuple | list) else [result]
 
+    @cached_property
+    def ports(self) -> list[Any]:
+        """What was traced for each operand, and then for each result."""
+        return [*(traced(node) for _, node in self.operands), *self.results]
+
     @property
     def first(self) -> Tensor:
         """Its first operand."""
@@ -55,8 +60,8 @@ class Call:
         named = [given] if isinstance(given, int) else given or range(rank)
         return [axis % max(rank, 1) for axis in named]
 
-    def split(self, values: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Arguments by name as `args` and `kwargs`, passed the way that this call passes them."""
+    def args_and_kwargs(self, values: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """Arguments by name, passed the way that this call passes its own."""
         positional = list(self.given)[: len(self.node.args)]
         keywords = {name: value for name, value in values.items() if name not in positional}
         return tuple(values[name] for name in positional), keywords

@@ -92,6 +92,9 @@ def _picks_one_from_each_row(call: Call) -> bool:
 def _counts_from_zero(node: fx.Node) -> bool:
     if node.target is torch.ops.prims.iota.default:
         return (node.kwargs["start"], node.kwargs["step"]) == (0, 1)
+    if node.target in (aten.arange.start, aten.arange.start_step):
+        arguments = Call(node).arguments
+        return (arguments["start"], arguments.get("step", 1)) == (0, 1)
     return node.target is aten.arange.default
 
 

@@ -16,7 +16,7 @@ from lowtide.torch.checkpoints import mark_regions
 from lowtide.torch.decompositions import DECOMPOSITIONS
 from lowtide.torch.footprint import Allowance
 from lowtide.torch.joint import Unschedulable
-from lowtide.torch.partition import split
+from lowtide.torch.partition import split_passes
 from lowtide.torch.planner import Planned, Planner, best_plan
 from lowtide.torch.private import (
     aot_autograd,
@@ -143,7 +143,7 @@ def _compile_eagerly(
         joint: fx.GraphModule, inputs: object, *, num_fwd_outputs: int, **_: object
     ) -> tuple[fx.GraphModule, fx.GraphModule]:
         if planned := planner(joint, num_fwd_outputs, EAGER):
-            return split(planned.joint, planned.snapshots, planned.plan.schedule)
+            return split_passes(planned.joint, planned.snapshots, planned.plan.schedule)
         return default_partition(joint, inputs, num_fwd_outputs=num_fwd_outputs)
 
     runner = partial(_runner, torch.get_default_dtype())

@@ -33,6 +33,11 @@ def _mean(
     return (aten.sum(tensor, dim or [], keepdim, dtype=accumulator_type(dtype)) / count).to(dtype)
 
 
+def _extreme(operator: OpOverload, tensor: Tensor) -> Any:
+    """First of each row, which can be taken in pieces."""
+    return operator(operator(tensor, [-1])) if tensor.dim() > 1 else NotImplemented
+
+
 def _likelihood(
     operator: OpOverload,
     scores: Tensor,
@@ -45,8 +50,9 @@ def _likelihood(
     if reduction == _NO_REDUCTION or scores.dim() < 2:
         return NotImplemented
     losses, _ = operator(scores, labels, weight, _NO_REDUCTION, ignore_index)
-    counts = labels != ignore_index
-    weights = counts if weight is None else weight[labels.long() * counts] * counts
+    classes = labels.long()  # Compared with bytes, -100 would be 156.
+    counts = classes != ignore_index
+    weights = counts if weight is None else weight[classes * counts].where(counts, 0)
     wide = accumulator_type(scores.dtype)
     loss, total = losses.sum(dtype=wide), weights.sum(dtype=wide)
     return (loss / total if reduction == _MEAN else loss).to(scores.dtype), total.to(scores.dtype)
@@ -85,21 +91,27 @@ def _dropout(operand: Tensor, p: float, train: bool | None) -> Any:
     return aten.native_dropout_backward(operand, mask, 1 / (1 - p)), mask
 
 
-def _zeros(like: Tensor, size: Sequence[int], **options: Any) -> Tensor:
-    """`new_zeros` reads nothing of its operand, and should not wait for it."""
+def _full(like: Tensor, size: Sequence[int], fill_value: complex, **options: Any) -> Any:
+    """`new_full` and its kin read nothing of their operand, and should not need it."""
+    if (options.get("layout") or like.layout) != torch.strided or options.get("pin_memory"):
+        return NotImplemented
     dtype, device = options.get("dtype") or like.dtype, options.get("device") or like.device
-    return torch.zeros(size, dtype=dtype, device=device)
+    return torch.full(size, fill_value, dtype=dtype, device=device)
 
 
 REDUCTIONS: dict[OpOverload, Callable[..., Any]] = {
     aten.mean.default: _mean,
     aten.mean.dim: _mean,
+    aten.max.default: partial(_extreme, aten.amax.default),
+    aten.min.default: partial(_extreme, aten.amin.default),
 }
 
 DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {
     **REDUCTIONS,
     aten.native_dropout.default: _dropout,
-    aten.new_zeros.default: _zeros,
+    aten.new_full.default: _full,
+    aten.new_ones.default: partial(_full, fill_value=1),
+    aten.new_zeros.default: partial(_full, fill_value=0),
     aten.nll_loss_forward.default: partial(_likelihood, aten.nll_loss_forward.default),
     aten.nll_loss2d_forward.default: partial(_likelihood, aten.nll_loss2d_forward.default),
     # These divide by their operand's size, which would be a piece's.

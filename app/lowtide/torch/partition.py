@@ -30,7 +30,7 @@ _Given = Mapping[fx.Node, fx.Node]
 _NOTHING: _Given = {}
 
 
-def split(
+def split_passes(
     joint: Joint, snapshots: Snapshots, schedule: Sequence[str]
 ) -> tuple[fx.GraphModule, fx.GraphModule]:
     operators = {each.node.name: each for each in (*joint.forward, *joint.backward)}

@@ -65,6 +65,10 @@ ONE_LOOP = {
     "gathered": lambda logits: (log_likelihoods(logits)[..., 0] * (labels() >= 0)).sum(),
     "indexed": by_index,
     "regression": lambda logits: f.mse_loss(logits, torch.ones_like(logits)),
+    "many labels": lambda logits: f.binary_cross_entropy(
+        logits.sigmoid(), logits.detach().cos().abs()
+    ),
+    "the largest logit": lambda logits: -f.logsigmoid(logits).mean() + logits.detach().max(),
     "a linear custom gradient": lambda logits: plain(Clipped.apply(logits)),
 }
 TWO_LOOPS = {
@@ -94,6 +98,25 @@ def test_the_logits_exist_only_in_pieces(loss):
         if joint.scope.size_bytes(value) > LOGITS_BYTES // 2:
             assert value[0] in in_loops
             assert value not in outputs
+
+
+def test_one_image_is_cut_along_its_pixels():
+    def step(image, weight):
+        return f.cross_entropy(f.conv2d(image, weight), torch.arange(32 * 32).view(1, 32, 32) % 200)
+
+    joint = trace(step, torch.randn(1, 2, 32, 32).double(), torch.randn(200, 2, 1, 1).double())
+    planner = ChunkPlanner(joint.scope)
+    [tiling] = planner.tilings(SizePolicy(planner.keep_sizes[0], 500_000))
+    joint.assert_matches_autograd([tiling])
+    assert max(map(joint.scope.size_bytes, tiling.cost.stage.outputs)) == 2 * 32 * 32 * 8
+
+
+def test_a_scalars_gradient_keeps_its_type_under_a_wider_loss():
+    joint = trace(lambda x, t: (x * t).sin().double().sum(), torch.randn(5, 3), torch.randn(()))
+    regions = list(joint.every_region(keep_bytes=8))
+    assert any(tiling.cost.stage.factor for tilings in regions for tiling in tilings)
+    for tilings in regions:
+        joint.assert_matches_autograd(tilings)
 
 
 def test_float16_gradients_wait_for_the_loss_scale():

@@ -46,6 +46,7 @@ CASES = {
         chain(f.gelu, f.elu, f.hardswish, f.leaky_relu, f.mish, f.softplus, f.hardtanh, f.silu),
         (5, 5),
     ),
+    "log sigmoid": (f.logsigmoid, (5, 5)),
     "gates": (lambda x: f.glu(f.hardsigmoid(x), 1), (4, 4, 4)),
     "fills": (
         lambda x: (1 - x).masked_fill(x > 0, 2) + torch.ones_like(x) + torch.ones(5, 5),
@@ -103,6 +104,10 @@ CASES = {
         (5, 1),
     ),
     "picks": (lambda x: x.index_select(1, labels(5) // 2)[:, :, labels(5, 5)], CUBE),
+    "index writes": (
+        lambda x, y: x.index_fill(1, labels(2), 3).index_copy(1, labels(3)[1:], y),
+        *(CUBE, (5, 2, 5)),
+    ),
     "attention with dropout": (
         lambda q: f.scaled_dot_product_attention(q, q, q, dropout_p=0.3),
         (4, 4, 4, 4),
@@ -133,6 +138,10 @@ CASES = {
     ),
     "batch statistics": (lambda x: f.batch_norm(x, None, None, training=True), IMAGES),
     "convolution": (lambda x, w, b: f.conv2d(x, w, b, padding=1), IMAGES, (4, 4, 3, 3), (4,)),
+    "convolution one pixel high": (
+        lambda x, w, b: f.conv2d(x, w, b, padding=(0, 1)),
+        *(IMAGES, (4, 4, 1, 3), (4,)),
+    ),
     "pools": (
         side_by_side(
             *(lambda x: f.avg_pool2d(x, 2), lambda x: f.max_pool2d(x, 2)),
@@ -175,6 +184,34 @@ def test_every_loop_gives_autograds_answers(case):
     assert any(regions)
     for tilings in regions:
         joint.assert_matches_autograd(tilings)
+
+
+@pytest.mark.parametrize("case", ["attention", "frozen batch norm", "layer norm"])
+def test_a_trip_may_miss_a_slice_of_the_batch(case):
+    """Some kernels divide by the number of rows, which would end the process."""
+    function, (rows, *rest), *shapes = CASES[case]
+    inputs = [torch.randn(shape, dtype=torch.float64) for shape in ((rows + 2, *rest), *shapes)]
+    joint = trace(lambda x, *others: function(x.cos()[2:].sin(), *others).sin(), *inputs)
+    for tilings in joint.every_region():
+        joint.assert_matches_autograd(tilings)
+
+
+def test_single_images_keep_a_layout_that_kernels_take():
+    def norms(x):
+        reshaped = x.sin().flatten(2).cos().view(IMAGES)
+        return f.group_norm(x, 2).sin() + f.group_norm(reshaped, 2).sin()
+
+    images = torch.randn(IMAGES, dtype=torch.float64).to(memory_format=torch.channels_last)
+    joint = trace(norms, images)
+    for tilings in joint.every_region(step=1):
+        joint.assert_matches_autograd(tilings)
+
+
+def test_an_ignored_label_has_no_weight():
+    def loss(x):
+        return f.cross_entropy(x, torch.tensor([-100, 1, 2]), torch.tensor([torch.inf, 1, 2]))
+
+    trace(loss, torch.randn(3, 3)).assert_matches_autograd()
 
 
 @pytest.mark.parametrize("kernel", ["flash", "efficient", "cudnn"])

@@ -23,7 +23,13 @@ from lowtide.torch.chunk.cuts import (
 )
 from lowtide.torch.chunk.loop import Loop, Operand, Result, Span
 from lowtide.torch.chunk.regions import Read
-from lowtide.torch.chunk.rules import RESHAPES, SLICES, Split
+from lowtide.torch.chunk.rules import (
+    RESHAPES,
+    Split,
+    is_sliced_along,
+    narrow_port,
+    needs_contiguous,
+)
 from lowtide.torch.chunk.scope import Value, views_behind
 from lowtide.torch.chunk.stages import Stage
 from lowtide.torch.decompositions import accumulator_type
@@ -55,24 +61,18 @@ def loop_of(cost: LoopCost, step: int) -> Loop:
     )
 
 
-def _placement(stage: Stage, value: Value) -> Placement:
-    maker, index = value
-    return stage.region.members[maker].results[index]
-
-
 def _result(stage: Stage, value: Value) -> Result:
-    tensor, cut = stage.region.scope.tensor(value), _placement(stage, value)
+    tensor, cut = stage.region.scope.tensor(value), stage.region.cut(value)
     layout = tuple(shape_of(tensor)), tuple(map(size_of, tensor.stride()))
-    if isinstance(cut, Cut):
-        return Result(cut, *layout, tensor.dtype, tensor.device)
-    return Result(None, *layout, accumulator_type(tensor.dtype), tensor.device)
+    dtype = tensor.dtype if cut else accumulator_type(tensor.dtype)
+    return Result(cut, *layout, dtype, tensor.device)
 
 
 def _at_any_size(stage: Stage, step: int) -> Size:
     """The step that keeps the largest piece as large as it is at the traced sizes."""
     scope = stage.region.scope
     values = chain.from_iterable(map(scope.values_of, stage.nodes))
-    cuts = {it: cut for it in values if isinstance(cut := _placement(stage, it), Cut)}
+    cuts = {it: cut for it in values if (cut := stage.region.cut(it))}
     if (widest := max(cuts, key=scope.size_bytes, default=None)) is None:
         return step
     shape, cut = shape_of(scope.tensor(widest)), cuts[widest]
@@ -90,7 +90,7 @@ class _Body:
         self._borders = {
             read: self._graph.placeholder(f"operand_{at}") for at, read in enumerate(stage.borders)
         }
-        sums = (it for it in stage.outputs if not isinstance(_placement(stage, it), Cut))
+        sums = (it for it in stage.outputs if not stage.region.cut(it))
         self._sums = {it: self._graph.placeholder(f"sum_{at}") for at, it in enumerate(sums)}
         self._pieces: dict[Value, fx.Node] = {}
 
@@ -107,6 +107,10 @@ class _Body:
     def _run(self, node: fx.Node) -> None:
         region = self._stage.region
         operands = [self._read(read) for read in region.reads(node)]
+        if needs_contiguous(region.call(node)):
+            operands = [
+                self._graph.call_function(aten.contiguous.default, (it,)) for it in operands
+            ]
         if accumulates(self._stage, node):
             kernel = getattr(aten, ACCUMULATING[region.call(node).name]).default
             self._enter_windows(region.members[node])
@@ -122,7 +126,7 @@ class _Body:
         if read in self._borders:
             return self._borders[read]
         value = self._scope.base(read[0])
-        cut = _placement(self._stage, value)
+        cut = self._stage.region.placement(value)
         for view, index in reversed(views_behind(read[0])):
             assert isinstance(cut, Cut)
             call, split = self._scope.call(view), self._scope.split(view, 0, cut)
@@ -144,7 +148,7 @@ class _Body:
                 call.given, lambda it: next(pieces) if is_tensor(it) else self._number(it)
             )
             made = self._graph.call_function(
-                call.target, *call.split(dict(given) | self._piece_arguments(call, split))
+                call.target, *call.args_and_kwargs(dict(given) | self._piece_arguments(call, split))
             )
         for index in range(len(call.results)):
             is_one = not isinstance(traced(call.node), tuple | list)
@@ -158,11 +162,11 @@ class _Body:
             for name in _SHAPE_ARGUMENTS
             if name in call.arguments
         }
-        cuts = [each for each in (*split.operands, *split.results) if isinstance(each, Cut)]
+        cuts = split.cuts
         if "N" in call.arguments:
             arguments["N"] = self._shape(call.first, cuts[0])[0]
-        if call.name in SLICES and [cuts[0].axis] == call.dims("dim", call.first.dim()):
-            part = int(call.name != "slice_backward")
+        if is_sliced_along(call, cuts[0]):
+            part = narrow_port(call)
             narrow, wide = self.spans[cuts[part].window], self.spans[cuts[1 - part].window]
             start = narrow.start - wide.start
             end = start + cuts[part].outer * narrow.rows * cuts[part].inner
@@ -170,8 +174,8 @@ class _Body:
         return arguments
 
     def _enter_windows(self, split: Split) -> None:
-        for cut in (*split.operands, *split.results):
-            if isinstance(cut, Cut) and cut.window not in self.spans:
+        for cut in split.cuts:
+            if cut.window not in self.spans:
                 start, rows = (sympy.Symbol(f"{it}{len(self.spans)}") for it in ("start", "rows"))
                 self.spans[cut.window] = Span(start, rows)
 

@@ -24,10 +24,9 @@ ACCUMULATING = {"mm": "addmm_", "bmm": "baddbmm_"}
 
 
 def accumulates(stage: Stage, node: fx.Node) -> bool:
-    if stage.region.call(node).name not in ACCUMULATING:
-        return False
-    is_sum = stage.region.members[node].results[0] is Uncut.PARTIAL
-    return is_sum and accumulator_type(traced(node).dtype) == traced(node).dtype
+    call = stage.region.call(node)
+    is_sum = call.name in ACCUMULATING and stage.region.placement((node, 0)) is Uncut.PARTIAL
+    return is_sum and accumulator_type(traced(node).dtype) == call.first.dtype
 
 
 def is_fused(stage: Stage, node: fx.Node) -> bool:
@@ -37,10 +36,8 @@ def is_fused(stage: Stage, node: fx.Node) -> bool:
 def has_gaps(tensor: Tensor, cut: Cut) -> bool:
     """Whether a piece is no single run of memory."""
     axes = zip(map(concrete, tensor.shape), map(concrete, tensor.stride()), strict=True)
-    longest, own = (
-        max(stride for size, stride in axes if size > 1),
-        concrete(tensor.stride(cut.axis)),
-    )
+    longest = max((stride for size, stride in axes if size > 1), default=0)
+    own = concrete(tensor.stride(cut.axis))
     return own > 0 and (cut.outer != 1 or own < longest)
 
 
@@ -50,11 +47,8 @@ class LoopCost:
 
     @cached_property
     def rows(self) -> int:
-        region = self.stage.region
-        splits = (region.members[node] for node in self.stage.nodes)
-        placements = (each for split in splits for each in (*split.operands, *split.results))
-        lengths = {each.window.rows for each in placements if isinstance(each, Cut)}
-        return max(evaluated(length, region.scope.hints) for length in lengths)
+        hints = self.stage.region.scope.hints
+        return max(evaluated(window.rows, hints) for window in self.stage.windows)
 
     def step_within(self, chunk_bytes: int) -> int:
         steps = range(1, self.rows + 1)
@@ -129,5 +123,4 @@ class LoopCost:
                 yield at, last_use.get(value, at), scope.size_bytes(value), self._is_cut(value)
 
     def _is_cut(self, value: Value) -> bool:
-        maker, index = value
-        return isinstance(self.stage.region.members[maker].results[index], Cut)
+        return self.stage.region.cut(value) is not None

@@ -13,7 +13,7 @@ from torch import fx
 
 from lowtide.torch.call import Call, call_of, is_tensor
 from lowtide.torch.chunk.cuts import shape_of
-from lowtide.torch.operators import is_repeatable, is_view, traced
+from lowtide.torch.operators import is_repeatable, is_view, tensors_in, traced
 
 Factors = Mapping[fx.Node, tuple[fx.Node, ...]]
 """For each value that must wait for the backward pass, the scalars that it is a multiple of and
@@ -28,11 +28,11 @@ _ADDENDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("tril", "triu", "zeros_like"), ("self",)),
     **dict.fromkeys(("add", "sub", "where"), ("self", "other")),
     **dict.fromkeys(("cat", "stack"), ("tensors",)),
-    **dict.fromkeys(("masked_fill", "constant_pad_nd"), ("self", "value")),
+    **dict.fromkeys(("masked_fill", "index_fill", "constant_pad_nd"), ("self", "value")),
     **dict.fromkeys(("scatter", "scatter_add"), ("self", "src", "value")),
     **dict.fromkeys(("slice_scatter", "select_scatter"), ("self", "src")),
     "copy": ("src",),
-    "index_add": ("self", "source"),
+    **dict.fromkeys(("index_add", "index_copy"), ("self", "source")),
     **dict.fromkeys(("index_put", "_unsafe_index_put"), ("self", "values")),
     "prims::convert_element_type": ("a",),
 }
@@ -51,7 +51,9 @@ def scalar_factors(
         if late or node in tangents or (node in backward and not is_repeatable(node)):
             shared = late[0] if late and _is_linear(node, factors) else ()
             kept = (scalar for scalar in shared if all(scalar in others for others in late))
-            factors[node] = (*kept, node) if _is_real_scalar(node) else tuple(kept)
+            devices = {tensor.device for tensor in tensors_in(traced(node))}
+            local = tuple(scalar for scalar in kept if devices == {traced(scalar).device})
+            factors[node] = (*local, node) if _is_real_scalar(node) else local
     return factors
 
 
@@ -81,10 +83,12 @@ def _is_linear(node: fx.Node, late: Factors) -> bool:
 
 
 def _addends(call: Call) -> tuple[str, ...]:
+    """A backward operator is linear in its results' gradients, of which it may take several."""
     first = next(iter(call.arguments))
-    is_gradient = "_backward" in call.name and first.startswith("grad")
+    if "_backward" in call.name and first.startswith("grad"):
+        return tuple(name for name, _ in call.operands if name.startswith("grad"))
     is_plain_view = is_view(call.node) and "dtype" not in call.arguments
-    return (first,) if is_gradient or is_plain_view else _ADDENDS.get(call.name, ())
+    return (first,) if is_plain_view else _ADDENDS.get(call.name, ())
 
 
 def _is_zero(argument: object) -> bool:

@@ -54,20 +54,23 @@ class _Rows:
     start: int
     count: int
 
-    def of(self, tensor: Tensor) -> Tensor:
+    def view_of(self, tensor: Tensor) -> Tensor:
         """A view, with the cut axis as its three factors."""
         unflattened = torch.unflatten(tensor, self.axis, self.factors)
         return unflattened.narrow(self.axis + 1, self.start, self.count)
 
-    def merged(self, piece: Tensor) -> Tensor:
-        return piece.flatten(self.axis, self.axis + 2)
+    def piece_of(self, tensor: Tensor) -> Tensor:
+        """Flattening would change a single row's stride, and so hide its memory format."""
+        if self.factors[0] == self.factors[2] == 1:
+            return tensor.narrow(self.axis, self.start, self.count)
+        return self.view_of(tensor).flatten(self.axis, self.axis + 2)
 
     def copy_of(self, tensor: Tensor) -> Tensor:
         """Axes that the tensor is broadcast along stay so."""
         axes = zip(tensor.shape, tensor.stride(), strict=True)
         distinct = tensor.as_strided([size if step else 1 for size, step in axes], tensor.stride())
         shape = [-1 if axis == self.axis else size for axis, size in enumerate(tensor.shape)]
-        return self.merged(self.of(distinct).clone()).expand(shape)
+        return self.view_of(distinct).clone().flatten(self.axis, self.axis + 2).expand(shape)
 
 
 @dataclass(frozen=True)
@@ -109,16 +112,17 @@ class Loop(Composite):
             if operand.cut is None:
                 return tensor
             rows = trip.rows[operand.cut]
-            return rows.copy_of(tensor) if operand.is_copied else rows.merged(rows.of(tensor))
+            return rows.copy_of(tensor) if operand.is_copied else rows.piece_of(tensor)
 
         cuts = [result.cut for result in self.results]
         sums = (tensor for tensor, cut in zip(results, cuts, strict=True) if not cut)
-        places = [trip.rows[cut].of(it) for it, cut in zip(results, cuts, strict=True) if cut]
+        places = [trip.rows[cut].view_of(it) for it, cut in zip(results, cuts, strict=True) if cut]
         made = self.body(*map(piece, tensors, self.operands), *sums, *trip.sizes)
         for place, each in zip(places, made, strict=True):
             place.copy_(each.view(place.shape))
 
     def _trips(self, numbers: tuple[int, ...]) -> list[_Trip]:
+        """They cover all the windows, so a trip may have no rows of some."""
         bindings = dict(zip(self.symbols, numbers, strict=True))
         ranges = {}
         for window in self.spans:

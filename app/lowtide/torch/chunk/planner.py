@@ -12,7 +12,7 @@ from torch import Tensor, fx
 
 from lowtide.solvers.tiling import SizePolicy, size_classes
 from lowtide.torch.chunk.cost import LoopCost
-from lowtide.torch.chunk.cuts import Cut, Placement
+from lowtide.torch.chunk.cuts import Placement
 from lowtide.torch.chunk.regions import Region, cuts_of, grow
 from lowtide.torch.chunk.scope import Scope, Value
 from lowtide.torch.chunk.stages import Ancestry, stages_of
@@ -45,8 +45,7 @@ class _Option:
     def whole_bytes(self) -> int:
         """The largest tensor that its loops put together from pieces."""
         outputs = (value for it in self.tilings for value in it.cost.stage.outputs)
-        cut = (it for it in outputs if isinstance(self.region.members[it[0]].results[it[1]], Cut))
-        return max(map(self.region.scope.size_bytes, cut), default=0)
+        return max(map(self.region.scope.size_bytes, filter(self.region.cut, outputs)), default=0)
 
     @cached_property
     def trip_bytes(self) -> int:
@@ -146,7 +145,7 @@ class _Search:
             if (merged := ancestry.merging(stage)) is None:
                 return False
             if stage.factor:
-                early = ancestry.up_to(stage.sources) | ancestry.among(stage.seeded)
+                early = ancestry.up_to(stage.sources) | ancestry.among(stage.factor_slice)
                 needed = {n for n in self._scope.backward if early >> self._scope.position[n] & 1}
             ancestry = merged
         if not needed.isdisjoint(self.taken):

@@ -37,12 +37,17 @@ class Region:
         operands = (operand for _, operand in self.call(member).operands)
         return zip(operands, self.members[member].operands, strict=True)
 
-    def placement(self, operand: fx.Node) -> Placement | None:
-        """How the region makes a tensor, or a view of one. None if it does not."""
-        maker, index = self.scope.base(operand)
-        if maker not in self.members:
-            return None
-        placement = self.members[maker].results[index]
+    def placement(self, value: Value) -> Placement | None:
+        """How the region makes a value. None if it does not."""
+        maker, index = value
+        return self.members[maker].results[index] if maker in self.members else None
+
+    def cut(self, value: Value) -> Cut | None:
+        placement = self.placement(value)
+        return placement if isinstance(placement, Cut) else None
+
+    def placement_through_views(self, operand: fx.Node) -> Placement | None:
+        placement = self.placement(self.scope.base(operand))
         for view, index in reversed(views_behind(operand)):
             split = isinstance(placement, Cut) and self.scope.split(view, 0, placement)
             if not split:
@@ -53,13 +58,13 @@ class Region:
     def is_internal(self, read: Read) -> bool:
         """The reader can take the very piece that the same trip makes."""
         operand, cut = read
-        return self.placement(operand) == (cut or Uncut.PRIVATE)
+        return self.placement_through_views(operand) == (cut or Uncut.PRIVATE)
 
     def split_to_read(self, node: fx.Node) -> Split | None:
         """The way for an operator to read, in pieces, something that the region makes."""
         call = self.scope.call(node)
         for port, (_, operand) in enumerate(call.operands if call else ()):
-            cut = self.placement(operand)
+            cut = self.placement_through_views(operand)
             if isinstance(cut, Cut) and (split := self.scope.split(node, port, cut)):
                 return split
         return None

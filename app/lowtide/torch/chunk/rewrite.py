@@ -78,7 +78,8 @@ class _Writer:
         result = self._results[result_of(node)]
         if factor := self._factor(node, tiling):
             operands = (result, self._copies[factor])
-            result = self._node(aten.mul.Tensor, operands, _like(result), BACKWARD)
+            product = traced(result) * traced(factor)
+            result = self._node(aten.mul.Tensor, operands, product, BACKWARD)
         if (dtype := traced(node).dtype) != traced(result).dtype:
             cast = aten._to_copy.default
             result = self._node(cast, (result,), traced(node), result.meta[PASS], dtype=dtype)
@@ -96,19 +97,19 @@ class _Writer:
             self._results[value] = self._node(operator.getitem, (call, index), made[index], tag)
 
     def _operands(self, stage: Stage) -> Iterator[fx.Node]:
-        scope, seeded = self._scope, dict[fx.Node, fx.Node]()
-        for node in sorted(stage.seeded, key=scope.position.__getitem__):
+        scope, with_one = self._scope, dict[fx.Node, fx.Node]()
+        for node in sorted(stage.factor_slice, key=scope.position.__getitem__):
             if node is stage.factor:
                 one = {"dtype": traced(node).dtype, "device": traced(node).device}
-                seeded[node] = self._node(aten.full.default, ([], 1), _like(node), FORWARD, **one)
+                with_one[node] = self._node(aten.full.default, ([], 1), _like(node), FORWARD, **one)
             else:
-                seeded[node] = self.graph.node_copy(
-                    node, lambda n: seeded.get(n, self._copies.get(n))
+                with_one[node] = self.graph.node_copy(
+                    node, lambda n: with_one.get(n, self._copies.get(n))
                 )
         reruns = (node for node in stage.nodes if not (stage.is_forward or node in scope.backward))
         reread = {read for node in reruns for read in stage.region.reads(node)}
         for read in stage.borders:
-            operand = seeded.get(read[0]) or self._copies[read[0]]
+            operand = with_one.get(read[0]) or self._copies[read[0]]
             if read in reread and scope.has_snapshot(read[0]):
                 operand = self._node(aten.clone.default, (operand,), _like(operand), FORWARD)
             yield operand

@@ -29,7 +29,7 @@ from lowtide.torch.operators import traced
 PARTIAL, PRIVATE = Uncut.PARTIAL, Uncut.PRIVATE
 
 RESHAPES = ("view", "_unsafe_view", "reshape", "squeeze", "unsqueeze")
-SLICES = ("slice", "slice_backward", "slice_scatter")
+_SLICES = ("slice", "slice_backward", "slice_scatter")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,10 @@ class Split:
     operands: tuple[Cut | None, ...]
     results: tuple[Placement, ...]
 
+    @property
+    def cuts(self) -> list[Cut]:
+        return [each for each in (*self.operands, *self.results) if isinstance(each, Cut)]
+
 
 _Axes = tuple[int | Uncut | None, ...]
 """An entry for each operand, and then for each result."""
@@ -47,7 +51,7 @@ RULES = RuleTable[Callable[[Call], Iterable[_Axes]]]()
 
 
 def split_at(call: Call, port: int, cut: Cut) -> Split | None:
-    """The split in which one tensor has this cut. `port` counts the operands, then the results."""
+    """The split in which one of the call's `ports` has this cut."""
     count = len(call.operands)
     placements = _placements(call, port, cut)
     if placements is None:
@@ -56,13 +60,38 @@ def split_at(call: Call, port: int, cut: Cut) -> Split | None:
     return Split(operands, tuple(each or PRIVATE for each in placements[count:]))
 
 
+def needs_rows(call: Call) -> bool:
+    """Its kernel may refuse an empty piece, or crash on one."""
+    return RULES.get(call.name) in (
+        _attention,
+        _convolution,
+        _each_image,
+        _frozen_batch_norm,
+        _group_norm,
+    )
+
+
+def needs_contiguous(call: Call) -> bool:
+    """Its kernel guesses a memory format from strides, which are ambiguous for a single row."""
+    return RULES.get(call.name) is _group_norm
+
+
+def is_sliced_along(call: Call, cut: Cut) -> bool:
+    return call.name in _SLICES and [cut.axis] == call.dims("dim", call.first.dim())
+
+
+def narrow_port(slicing: Call) -> int:
+    """Which of its first two ports is the slice. The other is the tensor that it lies in."""
+    return int(slicing.name != "slice_backward")
+
+
 def _placements(call: Call, port: int, cut: Cut) -> Sequence[Placement | None] | None:
-    tensors = [*(traced(node) for _, node in call.operands), *call.results]
+    tensors = call.ports
     if call.name in RESHAPES:
         other = _reshaped(cut, shape_of(tensors[port]), shape_of(tensors[1 - port]))
         return [cut if at == port else other for at in range(2)] if other else None
-    if call.name in SLICES and [cut.axis] == call.dims("dim", call.first.dim()):
-        return _sliced(call, tensors, port, cut)
+    if is_sliced_along(call, cut):
+        return _sliced(call, port, cut)
     rule = _elementwise if torch.Tag.pointwise in call.target.tags else RULES.get(call.name)
     for axes in rule(call) if rule else ():
         if axes[port] == cut.axis:
@@ -85,9 +114,9 @@ def _reshaped(cut: Cut, source: Sequence[Size], target: Sequence[Size]) -> Cut |
     return None
 
 
-def _sliced(call: Call, tensors: Sequence[Tensor], port: int, cut: Cut) -> list[Cut] | None:
+def _sliced(call: Call, port: int, cut: Cut) -> list[Cut] | None:
     """A slice along the loop's axis, as of logits against shifted labels, narrows the window."""
-    part = int(call.name != "slice_backward")
+    part, tensors = narrow_port(call), call.ports
     lengths = [size_of(tensor.shape[cut.axis]) for tensor in tensors]
     rows, all_rows = lengths[part], lengths[1 - part]
     start = _start(call, rows, all_rows)
@@ -146,11 +175,19 @@ def _elementwise(call: Call) -> Iterator[_Axes]:
     return (_axes(call, axis) for axis in range(-call.results[0].dim(), 0))
 
 
+@RULES.rule("log_sigmoid_forward", "log_sigmoid_backward")
+def _log_sigmoid(call: Call) -> Iterable[_Axes]:
+    """Its buffer is as large as the operand on the CPU, and empty on a GPU."""
+    if call.first.is_cpu:
+        return _elementwise(call)
+    return (_axes(call, axis, axis, buffer=None) for axis in range(call.first.dim()))
+
+
 @RULES.rule(
     *("_softmax", "_safe_softmax", "_softmax_backward_data"),
     *("_log_softmax", "_log_softmax_backward_data"),
     *("cat", "split", "split_with_sizes", "cumsum", "cumprod", "logcumsumexp", "sort", "topk"),
-    *("glu", "glu_backward", "flip", "roll", "gather", *SLICES),
+    *("glu", "glu_backward", "flip", "roll", "gather", *_SLICES),
 )
 def _along_other_axes(call: Call) -> Iterator[_Axes]:
     rank = call.results[0].dim()
@@ -190,10 +227,9 @@ def _permute(call: Call) -> Iterator[_Axes]:
 
 @RULES.rule("select", "unbind", "select_backward", "select_scatter", "stack")
 def _with_one_more_axis(call: Call) -> Iterator[_Axes]:
-    tensors = [*(traced(node) for _, node in call.operands), *call.results]
-    rank = max(tensor.dim() for tensor in tensors)
+    rank = max(tensor.dim() for tensor in call.ports)
     for fewer, axis in enumerate(_other_axes(rank, call.dims("dim", rank))):
-        yield tuple(axis if tensor.dim() == rank else fewer for tensor in tensors)
+        yield tuple(axis if tensor.dim() == rank else fewer for tensor in call.ports)
 
 
 @RULES.rule(
@@ -254,7 +290,7 @@ def _index_put(call: Call) -> Iterator[_Axes]:
     return (_axes(call, axis, indices=None, values=axis - rank) for axis in range(front))
 
 
-@RULES.rule("index_select", "index_add")
+@RULES.rule("index_select", "index_add", "index_fill", "index_copy")
 def _index_one_axis(call: Call) -> Iterator[_Axes]:
     rank = call.first.dim()
     return (_axes(call, axis, index=None) for axis in _other_axes(rank, call.dims("dim", rank)))
@@ -270,29 +306,43 @@ def _likelihood(call: Call) -> Iterator[_Axes]:
             yield _axes(call, axis, axis if is_forward else scores, self=scores, weight=None)
 
 
+def _with_whole_weights(call: Call, axis: int) -> _Axes:
+    """A backward operator gives the gradients of the operand, the weight and the bias."""
+    results = (axis, PARTIAL, PARTIAL) if call.name.endswith("backward") else ()
+    return _axes(call, axis, *results, weight=None, bias=None)
+
+
 @RULES.rule(
     *("native_layer_norm", "native_layer_norm_backward"),
     *("_fused_rms_norm", "_fused_rms_norm_backward"),
 )
 def _layer_norm(call: Call) -> Iterator[_Axes]:
-    for axis in range(call.first.dim() - len(call.arguments["normalized_shape"])):
-        results = (axis, PARTIAL, PARTIAL) if call.name.endswith("backward") else ()
-        yield _axes(call, axis, *results, weight=None, bias=None)
+    leading = call.first.dim() - len(call.arguments["normalized_shape"])
+    return (_with_whole_weights(call, axis) for axis in range(leading))
 
 
-@RULES.rule(
-    *("convolution", "convolution_backward", "native_group_norm", "native_group_norm_backward")
-)
-def _each_image_with_weights(call: Call) -> Iterator[_Axes]:
-    results = (0, PARTIAL, PARTIAL) if call.name.endswith("backward") else ()
-    yield _axes(call, 0, *results, weight=None, bias=None)
+@RULES.rule("native_group_norm", "native_group_norm_backward")
+def _group_norm(call: Call) -> Iterator[_Axes]:
+    yield _with_whole_weights(call, 0)
+
+
+@RULES.rule("convolution", "convolution_backward")
+def _convolution(call: Call) -> Iterator[_Axes]:
+    """Along the batch, and along any axis in which each pixel is read on its own."""
+    yield _with_whole_weights(call, 0)
+    for at, width in enumerate(shape_of(traced(call.arguments["weight"]))[2:]):
+        settings = (call.arguments[name] for name in ("stride", "padding", "output_padding"))
+        # A single number stands for all axes.
+        if [width, *(each[at % len(each)] for each in settings)] == [1, 1, 0, 0]:
+            yield _with_whole_weights(call, 2 + at)
 
 
 @RULES.rule("_native_batch_norm_legit_no_training", "native_batch_norm_backward")
 def _frozen_batch_norm(call: Call) -> Iterator[_Axes]:
     if not call.arguments.get("train"):
         results = (PARTIAL, PARTIAL) if call.name.endswith("backward") else ()
-        yield _axes(call, None, 0, *results, input=0, grad_out=0)
+        for axis in _other_axes(call.first.dim(), [1]):
+            yield _axes(call, None, axis, *results, input=axis, grad_out=axis)
 
 
 _WINDOWS = (

@@ -16,8 +16,9 @@ from typing import Self
 
 from torch import fx
 
-from lowtide.torch.chunk.cuts import Cut, Uncut
+from lowtide.torch.chunk.cuts import Uncut, Window
 from lowtide.torch.chunk.regions import Read, Region
+from lowtide.torch.chunk.rules import needs_rows
 from lowtide.torch.chunk.scope import Scope, Value
 
 
@@ -58,14 +59,20 @@ class Stage:
     nodes: Sequence[fx.Node]
     """What a trip runs, in order."""
     borders: Sequence[Read]
+    """What it reads from outside the loop."""
     outputs: Sequence[Value]
     is_forward: bool
     factor: fx.Node | None = None
     """The scalar that is taken to be 1, so that backward operators can run in the forward pass."""
 
     @cached_property
-    def seeded(self) -> set[fx.Node]:
-        """The nodes outside that lead from the factor to the borders. They, too, run with 1."""
+    def windows(self) -> list[Window]:
+        cuts = (cut for node in self.nodes for cut in self.region.members[node].cuts)
+        return list(dict.fromkeys(cut.window for cut in cuts))
+
+    @cached_property
+    def factor_slice(self) -> set[fx.Node]:
+        """The nodes outside the loop on a path from the factor to a border. They run with 1 too."""
         factors, found = self.region.scope.factors, set()
         pending = [operand for operand, _ in self.borders] if self.factor else []
         for node in pending:
@@ -78,12 +85,12 @@ class Stage:
     def sources(self) -> set[fx.Node]:
         """What must exist before the loop can start."""
         read = {operand for operand, _ in self.borders}
-        read.update(*(node.all_input_nodes for node in self.seeded - {self.factor}))
-        return read - self.seeded
+        read.update(*(node.all_input_nodes for node in self.factor_slice - {self.factor}))
+        return read - self.factor_slice
 
 
 def stages_of(region: Region, ancestry: Ancestry, taken: Container[fx.Node]) -> list[Stage]:
-    """None at all if some member can't be placed."""
+    """Empty if some member can't be placed."""
     scope = region.scope
     forward = [node for node in region.members if node not in scope.backward]
     backward = [node for node in region.members if node in scope.backward]
@@ -110,8 +117,7 @@ def _bridged(
     scope, bridged = region.scope, replace(region, members=dict(region.members))
     pending, before = list(members), ancestry.up_to(members)
     for member in pending:
-        results = zip(scope.values_of(member), bridged.members[member].results, strict=True)
-        pieces = (value for value, placement in results if isinstance(placement, Cut))
+        pieces = filter(bridged.cut, scope.values_of(member))
         for reader in (reader for value in pieces for reader, _ in scope.readers[value]):
             if reader in bridged.members or not before >> scope.position[reader] & 1:
                 continue
@@ -132,7 +138,7 @@ def _hoisted(region: Region, ancestry: Ancestry) -> Stage | None:
     stages = _staged(region, dict.fromkeys(_in_order(region), 0)) if shared else []
     for stage in (replace(it, is_forward=True, factor=each) for it in stages for each in shared):
         is_early = factors.keys().isdisjoint(stage.sources)
-        is_apart = region.members.keys().isdisjoint(stage.seeded)
+        is_apart = region.members.keys().isdisjoint(stage.factor_slice)
         if is_early and is_apart and not ancestry.up_to(stage.sources) & members:
             return stage
     return None
@@ -171,7 +177,7 @@ def _staged(region: Region, levels: Mapping[fx.Node, int]) -> list[Stage]:
     stages = []
 
     def is_rerun(value: Value) -> bool:
-        is_virtual = region.is_large(value) or _is_private(region, value)
+        is_virtual = region.is_large(value) or region.placement(value) is Uncut.PRIVATE
         return is_virtual and value not in whole and value[0] not in scope.snapshots.pinned
 
     for level in sorted({*levels.values()}, reverse=True):
@@ -192,7 +198,7 @@ def _staged(region: Region, levels: Mapping[fx.Node, int]) -> list[Stage]:
         ordered = [member for member in levels if member in nodes]
         is_forward = own[0] not in scope.backward
         stages.append(Stage(region, own, ordered, [*dict.fromkeys(borders)], outputs, is_forward))
-    if any(_is_private(region, value) for value in whole):
+    if Uncut.PRIVATE in map(region.placement, whole) or any(map(_has_unsafe_empty_pieces, stages)):
         return []
     return [stage for stage in reversed(stages) if stage.outputs]
 
@@ -208,6 +214,6 @@ def _needed_outside(region: Region) -> Iterator[Value]:
                 yield value
 
 
-def _is_private(region: Region, value: Value) -> bool:
-    maker, index = value
-    return region.members[maker].results[index] is Uncut.PRIVATE
+def _has_unsafe_empty_pieces(stage: Stage) -> bool:
+    """Some trips miss a narrow window altogether, and not every kernel can run on no rows."""
+    return len(stage.windows) > 1 and any(needs_rows(stage.region.call(it)) for it in stage.nodes)

@@ -24,7 +24,7 @@ from lowtide.torch.inductor.mutations import Functional
 from lowtide.torch.inductor.opaque import Callee, make_opaque
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.operators import Composite, is_replayable
-from lowtide.torch.partition import split
+from lowtide.torch.partition import split_passes
 from lowtide.torch.planner import Planned, Planner
 from lowtide.torch.snapshots import plan_snapshots, snapshot
 
@@ -142,7 +142,7 @@ class _Pass:
 
 
 def _scheduled(planned: Planned, functional: Functional, result_count: int) -> _Passes:
-    forward, backward = split(planned.joint, planned.snapshots, planned.plan.schedule)
+    forward, backward = split_passes(planned.joint, planned.snapshots, planned.plan.schedule)
     functional.write_back(forward)
     # No version counter notices a write that the graph makes itself.
     written = {write.all_input_nodes[0].name for write in functional.writes}
