@@ -59,6 +59,7 @@ ONE_LOOP = {
     "ignored labels": plain,
     "label smoothing": lambda logits: plain(logits, label_smoothing=0.1),
     "shifted": shifted,
+    "the last tokens": lambda logits: logits[:, -41:-1].logsumexp(-1).mean(),
     "capped": lambda logits: plain(3 * (logits / 3).tanh()),
     "two terms": lambda logits: plain(logits) + 0.1 * logits.logsumexp(-1).square().mean(),
     "a function of the mean": lambda logits: plain(logits).sqrt(),

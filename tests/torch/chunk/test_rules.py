@@ -73,6 +73,7 @@ CASES = {
     "uneven reshape": (lambda x: x.view(6, 4).sin().view(3, 8), (4, 6)),
     "shifts": (lambda x: x[:, :-1].exp() * x[:, 1:].sin(), CUBE),
     "slices": (lambda x: x[1:4, -2:, ::2].exp()[1:], CUBE),
+    "from the end": (lambda x: x[-4:-1, -9:-2, -4:4].exp(), CUBE),
     "one row": (lambda x: x[:, 2:3].exp() * x, CUBE),
     "slice of merged axes": (lambda x: x.flatten(0, 1)[3:].exp(), CUBE),
     "writes": (

@@ -8,8 +8,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import sympy
 import torch
-from torch import Tensor
+from torch import Tensor, fx
 
 from lowtide.graph.rule_table import RuleTable
 from lowtide.torch.call import Call
@@ -131,12 +132,16 @@ def _sliced(call: Call, port: int, cut: Cut) -> list[Cut] | None:
 
 
 def _start(call: Call, rows: Size, all_rows: Size) -> Size | None:
-    start, end = call.arguments["start"] or 0, call.arguments["end"]
+    """A slice's first row. Bounds are clamped, so it follows only from one whose sign is known."""
+    start, end = fx.map_arg((call.arguments["start"] or 0, call.arguments["end"]), traced)
     if call.arguments["step"] != 1:
         return None
-    if end is None or end == torch.iinfo(torch.int64).max:
+    if end is None or size_of(end) == torch.iinfo(torch.int64).max:
         return expanded(all_rows - rows)
-    return start if isinstance(start, int) and start >= 0 else None
+    if sympy.sympify(size_of(start)).is_nonnegative:
+        return size_of(start)
+    is_from_end = sympy.sympify(size_of(end)).is_negative
+    return expanded(all_rows + size_of(end) - rows) if is_from_end else None
 
 
 def _axes(call: Call, axis: int | None, *results: int | Uncut | None, **named: int | None) -> _Axes:
