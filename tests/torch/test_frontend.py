@@ -195,6 +195,20 @@ def test_a_graph_break_deep_inside_does_not_bring_dropped_outputs_back(graphs):
     assert output_count(graphs[-1]) == 1
 
 
+@pytest.mark.usefixtures("graphs")
+def test_a_step_may_register_a_hook():
+    """Hugging Face models do, in the first call that collects router logits or hidden states."""
+
+    def step(x):
+        handle = layer.register_forward_hook(lambda _, __, result: 2 * result)
+        result = layer(x)
+        handle.remove()
+        return result
+
+    layer, x = nn.Linear(2, 2), torch.randn(2)
+    torch.testing.assert_close(lowtide.torch.compile(step)(x), 2 * layer(x))
+
+
 def test_large_outputs_that_hold_the_peak_point_to_the_option():
     compiled = lowtide.torch.compile(Head(dict), budget="10%", iterations=1000, cores=1)
     with pytest.warns(BudgetWarning, match=r'outputs=\["loss"\]'):

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from copy import copy, deepcopy
 from dataclasses import dataclass
+from fnmatch import fnmatch
 from functools import partial, wraps
 from itertools import count
 from types import new_class
@@ -19,12 +20,15 @@ from lowtide.torch.compiler import backend
 from lowtide.torch.operators import tensors_in
 from lowtide.torch.outputs import Name, check_present, parse_outputs, selected
 from lowtide.torch.plan import Plan
-from lowtide.torch.private import dynamo_config, uncompiled
+from lowtide.torch.private import dynamo_config, never_trace, uncompiled
 
 # Past its limit, 8 by default, Dynamo runs a function uncompiled, and so outside any budget.
 _RECOMPILE_LIMIT = 64
 # Libraries add methods such as `warning_once` to Logger. An error stays a graph break.
 _SKIPPED_LOG_METHODS = ("debug", "info", "warn")
+_HOOK_REGISTRARS = [
+    method for name, method in vars(nn.Module).items() if fnmatch(name, "register_*_hook")
+]
 
 _Module = TypeVar("_Module", bound=nn.Module)
 _Arguments = ParamSpec("_Arguments")
@@ -90,6 +94,8 @@ class _Calls:
     def __init__(self, function: Callable[..., Any], settings: _Settings) -> None:
         self.settings = settings
         self.backend = backend(**settings.backend_options)
+        # These break the graph anyway. A nested break inside one loses the module's dict of hooks.
+        never_trace(*_HOOK_REGISTRARS)
         self._function = function
         self._traced = torch.compile(
             _root_frame(function),

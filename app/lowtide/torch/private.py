@@ -47,7 +47,7 @@ try:
     from torch._dynamo.exc import BackendCompilerFailed, TorchDynamoException
     from torch._dynamo.resume_execution import TORCH_DYNAMO_RESUME_IN_PREFIX
     from torch._dynamo.utils import graph_break_reasons
-    from torch._dynamo.variables import UserFunctionVariable
+    from torch._dynamo.variables import SkipFunctionVariable, UserFunctionVariable
     from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
     from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
     from torch._functorch.partitioners import default_partition
@@ -166,6 +166,15 @@ def trace_when_called_uncompiled(*functions: Callable[..., object]) -> None:
         name = f"{function.__module__.replace('.', '/')}.py#{function.__name__}"
         trace_rules.manual_torch_name_rule_map[name] = UserFunctionVariable
         remove_from_cache(function)  # Dynamo remembers that it skipped a function.
+    trace_rules.get_torch_obj_rule_map.cache_clear()
+
+
+@cache
+def never_trace(*methods: Callable[..., object]) -> None:
+    """Each call of these methods of PyTorch's is a graph break in its caller, for the process."""
+    for method in methods:
+        name = f"{method.__module__}.{method.__qualname__.replace('.', '#')}"
+        trace_rules.manual_torch_name_rule_map[name] = SkipFunctionVariable
     trace_rules.get_torch_obj_rule_map.cache_clear()
 
 
