@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -44,7 +44,13 @@ class Rival:
     """What is predicted of a partition that the compiler would make by itself."""
 
     footprint: Footprint
+    """At first a hopeful guess."""
     seconds: float
+    find_footprint: Callable[[], Footprint]
+    """Asks the compiler, which takes a while."""
+
+    def checked(self) -> Self:
+        return replace(self, footprint=self.find_footprint())
 
 
 @dataclass(frozen=True)

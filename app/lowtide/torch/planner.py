@@ -76,7 +76,9 @@ def best_plan(
     read_joint(module, result_count)
     search = _Search(canonicalized(module), result_count, options, server, allowance, compiler)
     best, baseline, reference = search.best(), search.baseline, search.reference
-    rival = compiler.rival if compiler.rival and search.is_beaten_by(compiler.rival) else None
+    rival = compiler.rival
+    if not (rival and search.is_beaten_by(rival) and search.is_beaten_by(rival := rival.checked())):
+        rival = None
     winner, budget = rival or best, search.goal.budget_bytes
     peak_bytes = rival.footprint.peak_bytes if rival else best.peak_bytes
     plan = Plan(

@@ -7,6 +7,7 @@ import logging
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from itertools import takewhile
 from operator import attrgetter
@@ -51,7 +52,7 @@ try:
     from torch._functorch._aot_autograd.descriptors import InputMutationAOTOutput
     from torch._functorch._aot_autograd.schemas import ViewAndMutationMeta
     from torch._functorch.partitioners import default_partition
-    from torch._guards import TracingContext
+    from torch._guards import TracingContext, tracing
     from torch._higher_order_ops.wrap import tag_activation_checkpoint
     from torch._ops import OpOverload
     from torch.amp.autocast_mode import _enter_autocast as enter_autocast
@@ -113,6 +114,7 @@ __all__ = [
     "schema",
     "sympy_interp",
     "tag_activation_checkpoint",
+    "tracing",
     "tree_leaves",
     "tree_map",
 ]
@@ -154,6 +156,16 @@ def donate_no_buffers() -> None:
     context = TracingContext.try_get()
     if context and context.fw_metadata:
         context.fw_metadata.bw_donated_idxs = []
+
+
+@contextmanager
+def in_trial(donated: list[int] | None) -> Iterator[None]:
+    """For a compilation that is thrown away, and so must leave no guard and no output's strides."""
+    mode: Any = TracingContext.get().fake_mode
+    context: Any = TracingContext(mode)
+    context.fw_metadata = SimpleNamespace(bw_donated_idxs=donated, static_input_indices=[])
+    with tracing(context), mode.shape_env.suppress_guards():
+        yield
 
 
 @cache
@@ -279,12 +291,13 @@ def inductor() -> SimpleNamespace:
         from torch._dynamo.source import LocalSource
         from torch._functorch import config as autograd_config
         from torch._functorch.partitioners import min_cut_rematerialization_partition
-        from torch._guards import tracing
         from torch._inductor import config
         from torch._inductor.choices import InductorChoices
         from torch._inductor.compile_fx import compile_fx, compile_fx_inner
         from torch._inductor.custom_graph_pass import CustomPartitionerFn
         from torch._inductor.decomposition import select_decomp_table
+        from torch._inductor.graph import GraphLowering
+        from torch._inductor.ir import Buffer
         from torch._inductor.lowering import constrain_to_fx_strides, register_lowering
         from torch._inductor.virtualized import V
         from torch._subclasses import FakeTensorMode
@@ -296,6 +309,7 @@ def inductor() -> SimpleNamespace:
 
         _require(
             {
+                GraphLowering: ("get_allocation_storage_size", "save_output_code"),
                 InductorChoices: ("can_fuse",),
                 V: ("set_choices_handler", "set_fake_mode"),
                 autograd_config: ("enable_autograd_cache", "enable_remote_autograd_cache"),
@@ -304,6 +318,8 @@ def inductor() -> SimpleNamespace:
                     "combo_kernels",
                     "comprehensive_padding",
                     "custom_partitioner_fn",
+                    "fx_graph_cache",
+                    "fx_graph_remote_cache",
                     "inplace_buffers",
                     "layout_optimization",
                     "reorder_for_compute_comm_overlap",

@@ -90,6 +90,18 @@ def _attention_backward_scratch(_: object, gradient: Tensor, *operands: Tensor) 
     return 2 * _attention_scratch(_, *operands)
 
 
+def _product_scratch(result: Tensor, *operands: Tensor) -> int:
+    """In bfloat16, each of oneDNN's threads packs its tiles, and sums one in float32."""
+    if result.dtype != torch.bfloat16:
+        return 0
+    left = operands[-2]
+    rows, depth = min(concrete(left.shape[-2]), 256), concrete(left.shape[-1])
+    columns = min(concrete(result.shape[-1]), 64)
+    transposed = rows * min(depth, 512) if concrete(left.stride(-1)) != 1 else 0
+    packed = transposed + min(depth, 1024) * columns
+    return torch.get_num_threads() * (2 * packed + 4 * rows * columns)
+
+
 def _promotion_scratch(result: Tensor, *operands: object) -> int:
     """An elementwise kernel first converts each operand to the result's type."""
     others = (each for each in tensors_in(operands) if each.dtype != result.dtype)
@@ -105,6 +117,7 @@ _CPU_SCRATCH: dict[object, Callable[..., int]] = {
     aten._safe_softmax: _safe_softmax_scratch,
     aten._scaled_dot_product_flash_attention_for_cpu: _attention_scratch,
     aten._scaled_dot_product_flash_attention_for_cpu_backward: _attention_backward_scratch,
+    **dict.fromkeys((aten.mm, aten.addmm, aten.bmm, aten.baddbmm), _product_scratch),
     **dict.fromkeys(
         (aten.add, aten.sub, aten.mul, aten.div, aten.native_dropout_backward), _promotion_scratch
     ),

@@ -64,7 +64,7 @@ class CompiledBody:
         with (
             inductor.compile_lock,
             defaulting_to(self._default_dtype),
-            inductor.tracing(private.TracingContext(mode)),
+            private.tracing(private.TracingContext(mode)),
             inductor.V.set_fake_mode(mode),
             inductor.enable_python_dispatcher(),
         ):

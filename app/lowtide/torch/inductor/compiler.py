@@ -80,7 +80,7 @@ class _Compilation(inductor.CustomPartitionerFn):  # type: ignore[misc,name-defi
         except Unschedulable:
             rival = None
         else:
-            rival = own.with_snapshots(joint, plan_snapshots(joint)).as_rival()
+            rival = own.with_snapshots(joint, plan_snapshots(joint)).as_rival(self._hide_python)
         planned = self._planner(functional.module, result_count, Compiler(fusion_of, rival))
         if planned and planned.plan.schedule:
             self._is_scheduled = True

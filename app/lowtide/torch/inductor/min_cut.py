@@ -13,11 +13,13 @@ from lowtide.torch.call import is_tensor
 from lowtide.torch.candidates import Rival
 from lowtide.torch.costs import seconds
 from lowtide.torch.footprint import Footprint
-from lowtide.torch.fusion import Kernel, fuse, fusion_within, is_elementwise
+from lowtide.torch.fusion import fuse, fusion_within
+from lowtide.torch.inductor.dry_run import generated_footprint
 from lowtide.torch.inductor.liveness import Step, bases, bytes_of, owned_by_backward, steps_of
 from lowtide.torch.joint import Joint, value_name
-from lowtide.torch.operators import concrete, traced, view_chain
+from lowtide.torch.operators import traced, view_chain
 from lowtide.torch.private import tree_leaves
+from lowtide.torch.scratch import scratch_bytes
 from lowtide.torch.snapshots import Snapshots, snapshot, widest
 
 
@@ -40,25 +42,26 @@ class MinCut:
         copy_saved(self.forward, self.result_count, may_change, snapshots.whole_storage)
         return self
 
-    def as_rival(self) -> Rival:
+    def as_rival(self, hide_python: Callable[[fx.GraphModule], None]) -> Rival:
+        """The guess leaves out all that a kernel could write over an operand, and scratch space."""
         forward, backward = (
             fuse(it, fusion_within(it.graph)).graph for it in (self.forward, self.backward)
         )
         inputs = forward.find_nodes(op="placeholder")
-        outputs = tree_leaves(forward.output_node().args)
-        held, returned = (
-            bytes_of(base for base in bases(nodes) if base not in inputs)
-            for nodes in (outputs, outputs[: self.result_count])
-        )
-        tangents = (it for it in backward.find_nodes(op="placeholder") if "tangents" in it.name)
+        outputs = bases(tree_leaves(forward.output_node().args))
         owned = owned_by_backward(forward, backward, self.result_count)
         early, late = steps_of(forward), steps_of(backward, owned)
-        footprint = Footprint(
-            forward_bytes=max(map(_live_bytes, early), default=0),
-            held_bytes=held,
-            backward_bytes=returned + bytes_of(tangents) + max(map(_live_bytes, late), default=0),
+        guess = Footprint(
+            forward_bytes=_least_peak_bytes(early),
+            held_bytes=bytes_of(base for base in outputs if base not in inputs),
+            backward_bytes=_least_peak_bytes(late),
         )
-        return Rival(footprint, sum(seconds(step.node) for step in (*early, *late)))
+
+        def find_footprint() -> Footprint:
+            hide_python(self.forward)
+            return generated_footprint(self.forward, self.backward, self.result_count)
+
+        return Rival(guess, sum(seconds(step.node) for step in (*early, *late)), find_footprint)
 
 
 def copy_saved(
@@ -78,14 +81,6 @@ def copy_saved(
     output.args = (tuple(outputs),)
 
 
-def _live_bytes(step: Step) -> int:
-    """An elementwise kernel writes over a dying operand of its result's size and type."""
-    kernel = step.node.target
-    if not (isinstance(kernel, Kernel) and is_elementwise(kernel.nodes[-1])):
-        return step.live_bytes
-    forms = [
-        (concrete(traced(it).numel()), traced(it).dtype)
-        for it in (step.node, *step.last_reads)
-        if is_tensor(it)
-    ]
-    return step.live_bytes - (bytes_of(step.makes) if forms[0] in forms[1:] else 0)
+def _least_peak_bytes(steps: Sequence[Step]) -> int:
+    kept = (step.live_bytes - bytes_of(step.makes) - scratch_bytes(step.node) for step in steps)
+    return max(kept, default=0)
