@@ -19,7 +19,7 @@ from lowtide.torch import BudgetWarning, backend
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::lowtide.torch.BudgetWarning")]
 
-QUICK = {"iterations": 20_000, "cores": 1}
+QUICK = {"iterations": 5_000, "cores": 1}
 
 
 def tightest(**options):

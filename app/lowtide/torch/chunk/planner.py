@@ -4,18 +4,19 @@ Each seed takes the widest region that the policy allows and whose trips fit. So
 gets a loop over tokens, and what is left may share one over the batch.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Self
 
 from torch import Tensor, fx
 
 from lowtide.solvers.tiling import SizePolicy, size_classes
 from lowtide.torch.chunk.cost import LoopCost
-from lowtide.torch.chunk.cuts import Placement
+from lowtide.torch.chunk.cuts import Cut, Placement
 from lowtide.torch.chunk.regions import Region, cuts_of, grow
 from lowtide.torch.chunk.scope import Scope, Value
-from lowtide.torch.chunk.stages import Ancestry, stages_of
+from lowtide.torch.chunk.stages import Ancestry, Stage, stages_of
 
 _SIZE_CLASSES = 4
 _CLASS_RATIO = 2.5
@@ -71,10 +72,44 @@ class _Option:
         return has_virtual and has_trips and seconds <= _MOST_RERUNS * self.plain_seconds
 
 
+@dataclass(frozen=True)
+class _State:
+    """The graph once some regions have their loops."""
+
+    scope: Scope
+    ancestry: Ancestry
+    stages: tuple[Stage, ...] = ()
+    taken: frozenset[fx.Node] = frozenset()
+    memo: dict[Hashable, tuple[Region, list[LoopCost]]] = field(default_factory=dict)
+    """Shared by all states, so that policies which choose alike grow each region once."""
+
+    def grown(self, seed: Value, cut: Cut, keep_bytes: int) -> tuple[Region, list[LoopCost]]:
+        if (key := (self.stages, seed, cut, keep_bytes)) not in self.memo:
+            region = grow(self.scope, seed, cut, keep_bytes, self.taken)
+            stages = stages_of(region, self.ancestry, self.taken)
+            self.memo[key] = region, list(map(LoopCost, stages))
+        return self.memo[key]
+
+    def after(self, *stages: Stage) -> Self | None:
+        """A hoisted loop takes the backward operators that it needs into the forward pass."""
+        scope, ancestry, needed = self.scope, self.ancestry, set()
+        for stage in stages:
+            if (merged := ancestry.merging(stage)) is None:
+                return None
+            if stage.factor:
+                early = ancestry.up_to(stage.sources) | ancestry.among(stage.factor_slice)
+                needed = {node for node in scope.backward if early >> scope.position[node] & 1}
+            ancestry = merged
+        if not needed.isdisjoint(self.taken):
+            return None
+        taken = self.taken.union(stages[0].region.members, needed)
+        return replace(self, ancestry=ancestry, stages=self.stages + stages, taken=taken)
+
+
 class ChunkPlanner:
     def __init__(self, scope: Scope) -> None:
         self.scope = scope
-        self._ancestry = Ancestry.of(scope)
+        self._start = _State(scope, Ancestry.of(scope))
         made = (it for each in scope.joint.forward for it in scope.values_of(each.node))
         tensors = (value for value in made if isinstance(scope.tensor(value), Tensor))
         self._seeds = sorted(tensors, key=scope.size_bytes, reverse=True)
@@ -83,20 +118,20 @@ class ChunkPlanner:
         """The values of `keep_bytes` that are worth a try, falling."""
 
     def tilings(self, policy: SizePolicy) -> list[Tiling]:
-        search = _Search(self.scope, policy, self._ancestry)
+        search = _Search(self._start, policy)
         for seed in self._seeds:
             size = self.scope.size_bytes(seed)
-            if size > policy.keep_bytes and seed[0] not in search.taken:
+            if size > policy.keep_bytes and seed[0] not in search.state.taken:
                 keeps = [it for it in reversed(self.keep_sizes) if policy.keep_bytes <= it < size]
                 search.place(seed, keeps)
         return search.tilings
 
 
 class _Search:
-    def __init__(self, scope: Scope, policy: SizePolicy, ancestry: Ancestry) -> None:
+    def __init__(self, state: _State, policy: SizePolicy) -> None:
+        self.state = state
         self.tilings: list[Tiling] = []
-        self.taken: set[fx.Node] = set()
-        self._scope, self._policy, self._ancestry = scope, policy, ancestry
+        self._scope, self._policy = state.scope, policy
         self._refused: set[tuple[Value, Placement, int]] = set()
 
     def place(self, seed: Value, keep_sizes: Sequence[int]) -> None:
@@ -120,16 +155,18 @@ class _Search:
             options += self._options(seed, keep_bytes)
             if any(rank(option)[:2] == (False, 0) for option in options):
                 break
-        next(filter(self._accept, sorted(options, key=rank)), None)
+        for option in sorted(options, key=rank):
+            if state := self.state.after(*(tiling.cost.stage for tiling in option.tilings)):
+                self.state = state
+                self.tilings += option.tilings
+                return
 
     def _options(self, seed: Value, keep_bytes: int) -> Iterator[_Option]:
         """A region that is refused is not grown again from each of its other values."""
-        scope = self._scope
-        for cut in cuts_of(scope, seed):
+        for cut in cuts_of(self._scope, seed):
             if (seed, cut, keep_bytes) in self._refused:
                 continue
-            region = grow(scope, seed, cut, keep_bytes, self.taken)
-            costs = map(LoopCost, stages_of(region, self._ancestry, self.taken))
+            region, costs = self.state.grown(seed, cut, keep_bytes)
             tilings = [Tiling(it, it.step_within(self._policy.chunk_bytes)) for it in costs]
             if tilings and (option := _Option(tilings[0].cost.stage.region, tilings)).gains:
                 yield option
@@ -137,20 +174,3 @@ class _Search:
             for node, split in region.members.items():
                 results = enumerate(split.results)
                 self._refused.update(((node, at), each, keep_bytes) for at, each in results)
-
-    def _accept(self, option: _Option) -> bool:
-        """A hoisted loop takes the backward operators that it needs into the forward pass."""
-        ancestry, needed = self._ancestry, set()
-        for stage in (tiling.cost.stage for tiling in option.tilings):
-            if (merged := ancestry.merging(stage)) is None:
-                return False
-            if stage.factor:
-                early = ancestry.up_to(stage.sources) | ancestry.among(stage.factor_slice)
-                needed = {n for n in self._scope.backward if early >> self._scope.position[n] & 1}
-            ancestry = merged
-        if not needed.isdisjoint(self.taken):
-            return False
-        self._ancestry = ancestry
-        self.taken.update(option.region.members, needed)
-        self.tilings += option.tilings
-        return True
