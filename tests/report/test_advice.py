@@ -1,7 +1,6 @@
-import shlex
-
 import pytest
 
+from lowtide.contract.options import Options
 from lowtide.contract.results import LowerBound, Stage, Verification
 from lowtide.report.advice import advice_for
 from tests.pipeline.graphs import branches, training
@@ -79,6 +78,14 @@ def test_packing_is_advised_only_if_the_pool_wastes_bytes(tmp_path, rows, helps)
     assert ("Let pack run" in said(pooled)) == helps
 
 
+def test_a_pass_is_let_run_whichever_option_ruled_it_out(job):
+    strategy = {"applied": [], "disabled": [{"name": "chunk", "reason": ""}]}
+    for options in ({"disable": "chunk,fuse"}, {"strategy": strategy, "disable": "fuse"}):
+        advice = advice_for(as_measured(job, options))
+        (change,) = (each.options for each in advice if each.title == "Let chunk run")
+        assert Options(**options | change).disabled == {"fuse"}
+
+
 def test_a_node_that_no_schedule_gets_below_is_named(job):
     assert "Split make_" in said(job)
 
@@ -86,6 +93,6 @@ def test_a_node_that_no_schedule_gets_below_is_named(job):
 @pytest.mark.slow
 def test_following_the_advice_lowers_the_peak(tmp_path):
     first = reported(tmp_path, training(), max_overhead="5%")
-    (advice,) = (each for each in advice_for(first) if each.flags.startswith("--max-overhead"))
-    second = reported(tmp_path, training(), max_overhead=shlex.split(advice.flags)[1])
+    (advice,) = (each for each in first.result.advice if "max_overhead" in each.options)
+    second = reported(tmp_path, training(), **advice.options)
     assert second.after.plan.peak_bytes <= 0.9 * first.after.plan.peak_bytes

@@ -110,7 +110,7 @@ def test_the_command_has_a_status_for_it(run, tmp_path, device):  # noqa: F811
     path = too_large(tmp_path, TOO_LARGE["the arena"])
     status, out, err = run(f"run {path} --inputs x.npz -o y.npz --device {device} --json")
     assert (status, json.loads(out)["type"]) == (4, "urn:lowtide:memory-limit")
-    assert "--budget" in err
+    assert "a budget" in err
 
 
 @pytest.mark.parametrize(

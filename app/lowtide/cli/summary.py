@@ -6,6 +6,7 @@ from pathlib import Path
 from rich.table import Column, Table
 
 from lowtide.cli.terminal import Terminal
+from lowtide.contract.changes import Advice
 from lowtide.contract.options import Options
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import (
@@ -57,7 +58,7 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
         _split(terminal, result.split)
     for sentence in result.weights.sentences() if result.weights else ():
         terminal.say(sentence)
-    _what_to_try(terminal, result)
+    _what_to_try(terminal, result.advice)
     if result.plan_reused:
         terminal.say("Reused an earlier search on this structure. To search again: --no-cache")
     terminal.warn(result.warnings)
@@ -102,14 +103,13 @@ def _causes(terminal: Terminal, causes: Sequence[Cause]) -> None:
         terminal.say(f"  {cause.name}: {cause.purpose} {cause.effect}".rstrip())
 
 
-def _what_to_try(terminal: Terminal, result: Result) -> None:
-    if result.alternatives or result.suggested_slice:
+def _what_to_try(terminal: Terminal, advice: Sequence[Advice]) -> None:
+    """What other options would do. The report also has what takes another input."""
+    if changes := [each for each in advice if each.options]:
         terminal.say("What to try:", "bold")
-    for each in result.alternatives:
-        figures = f"About {format_bytes(each.memory_bytes)}, at {each.overhead:+z.0%} time,"
-        terminal.say(f"  {figures} with {each.flags}")
-    if suggested := result.suggested_slice:
-        terminal.say(f"  {suggested.sentence()}: {suggested.flags}")
+    for each in changes:
+        terminal.say(f"  {each.title}: {each.flags}" if each.flags else f"  {each.title}.")
+        terminal.say(f"    {each.reason}", "dim")
 
 
 def _recomputed(terminal: Terminal, edges: Sequence[RecomputedEdge]) -> None:

@@ -232,7 +232,7 @@ class Options(NamedOptions):
             )
         if self.gradient is None and (self.gradient_weights or self.learning_rate):
             given = "gradient_weights" if self.gradient_weights else "learning_rate"
-            raise ValueError(f"{given} needs the option gradient. Name the loss: --gradient loss")
+            raise ValueError(f"{given} needs the option gradient. Set that to the name of the loss")
         return self
 
 

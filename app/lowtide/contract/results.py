@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from lowtide.contract.changes import Advice, Change
 from lowtide.contract.passes import Kind
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.record import Record
@@ -50,18 +51,16 @@ class MeasuredPoint(Record):
     verified: bool = Field(description="If not, its latency is rough.")
 
 
-class Alternative(Record):
+class Alternative(Change):
     """What the search estimates that a job with other options would give."""
 
-    flags: str = Field(description="To add to the job's own, or to put in their place.")
     memory_bytes: int = Field(description="Of the figure that the job lowers.")
     overhead: float
 
 
-class SuggestedSlice(Record):
+class SuggestedSlice(Change):
     """For a caller that reads only this part of an output that holds the peak."""
 
-    flags: str
     output: str
     part: str = Field(description="In words: `last token`.")
     saved_bytes: int = Field(description="Of the planned peak.")
@@ -249,6 +248,7 @@ class Result(Record):
     )
     alternatives: list[Alternative] = Field(default_factory=list)
     suggested_slice: SuggestedSlice | None = None
+    advice: list[Advice] = Field(default_factory=list, description="What to try next.")
     weight_bytes: int = 0
     estimated_process_bytes: int | None = Field(
         default=None,

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ from lowtide.pipeline.job import Job
 from lowtide.pipeline.peaks import peak_of, weight_warnings
 from lowtide.pipeline.solve import Solution
 from lowtide.pipeline.stages import dump, stages_of
+from lowtide.report.advice import advice_for
 from lowtide.report.material import Material, Run
 from lowtide.report.page import render_page
 from lowtide.solvers.buffer_reuse import Reuses, find_reuses
@@ -88,7 +89,9 @@ def write_outcome(job: Job, outcome: Outcome, graph: Path) -> Result:
         modules=outcome.modules,
         has_sample=job.inputs is not None,
     )
-    (job.output / REPORT).write_text(render_page(material), encoding="utf-8")
+    result = result.model_copy(update={"advice": advice_for(material)})
+    page = render_page(replace(material, result=result))
+    (job.output / REPORT).write_text(page, encoding="utf-8")
     return result
 
 

@@ -84,7 +84,7 @@ def weight_warnings(weight_bytes: int, activation_bytes: int) -> list[str]:
     return [
         f"Weights ({format_bytes(weight_bytes)}), not activations "
         f"({format_bytes(activation_bytes)}), are what fills this model's memory at these sizes. "
-        "Optimizing with --memory process takes them off the heap."
+        "Optimizing the whole process (memory=process) takes them off the heap."
     ]
 
 

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from pydantic import JsonValue
+
+from lowtide.contract.changes import Advice, OptionValues
 from lowtide.contract.options import allowed_overhead
 from lowtide.contract.passes import PASSES
 from lowtide.contract.quantities import format_bytes
@@ -32,20 +34,17 @@ _LOWERING = (
 _BLIND_TO_LOOPS = ("chunk", "order", "recompute", "pin")
 
 
-@dataclass(frozen=True)
-class Advice:
-    title: str
-    reason: str
-    flags: str = ""
-
-
 def advice_for(job: Material) -> list[Advice]:
     return [advice for rule in _RULES for advice in rule(job)]
 
 
+def _advice(title: str, reason: str, **options: JsonValue) -> Advice:
+    return Advice(title=title, reason=reason, options=options)
+
+
 def _unverified(job: Material) -> Iterator[Advice]:
     if job.result.verification.status == "skipped":
-        yield Advice(
+        yield _advice(
             "Compare the outputs yourself",
             "This result was not verified. Run it beside the original where both can run.",
         )
@@ -54,34 +53,39 @@ def _unverified(job: Material) -> Iterator[Advice]:
 def _weights(job: Material) -> Iterator[Advice]:
     result, options = job.result, job.options
     if result.estimated_process_bytes is not None:
-        yield Advice(
+        yield _advice(
             f"Take the whole process to about {format_bytes(result.estimated_process_bytes)}",
             "Weights are the larger part of it, and onnxruntime can map them from a file instead.",
-            "--memory process",
+            memory="process",
         )
     elif options.memory == "activations" and result.weight_bytes > _memory_bytes(job):
         can_cut = options.stages == options.accumulate == 1
-        yield Advice(
+        yield _advice(
             "Weights are what fills memory now",
             f"They take {format_bytes(result.weight_bytes)}, against "
             f"{format_bytes(_memory_bytes(job))}. Quantizing shrinks float weights: do that first, "
             "and run lowtide last." + " A pipeline spreads them over several devices." * can_cut,
-            "--stages 2" if can_cut else "",
+            **({"stages": 2} if can_cut else {}),
         )
 
 
 def _disabled_passes(job: Material) -> Iterator[Advice]:
     if not job.result.budget_met and (names := [n for n in _LOWERING if _could_help(n, job)]):
         purposes = " ".join(PASSES[name].summary for name in names)
-        where = "--disable" if set(names) & {*job.options.disable} else "--strategy"
-        yield Advice(f"Let {listing(names)} run", f"This job's {where} rules that out. {purposes}")
+        disabled, change = job.options.disable, OptionValues()
+        if {*names} & {*disabled}:
+            change["disable"] = [name for name in disabled if name not in names]
+        if job.options.strategy:
+            change["enable"] = [*job.options.enable, *names]
+        cause = f"This job's option {'disable' if 'disable' in change else 'strategy'}"
+        yield _advice(f"Let {listing(names)} run", f"{cause} rules that out. {purposes}", **change)
 
 
 def _other_options(job: Material) -> Iterator[Advice]:
     for each in job.result.alternatives:
         title = f"Go down to about {format_bytes(each.memory_bytes)}"
-        yield Advice(
-            title, f"The search estimates {each.overhead:+z.0%} time for that.", each.flags
+        yield _advice(
+            title, f"The search estimates {each.overhead:+z.0%} time for that.", **each.options
         )
 
 
@@ -93,13 +97,13 @@ def _less_memory(job: Material) -> Iterator[Advice]:
     fitting = [p for p in beyond if p.memory_bytes <= (result.budget_bytes or 0) < memory_bytes]
     lower = [p for p in beyond if p.memory_bytes <= _WORTHWHILE * memory_bytes]
     if point := next(iter(fitting or lower), None):
-        flags = [budget_flag(point.memory_bytes)] if result.budget_met else []
+        change = {"budget": budget_above(point.memory_bytes)} if result.budget_met else {}
         if point.overhead > limit:
-            flags.append(f"--max-overhead {math.ceil(110 * point.overhead)}%")
+            change["max_overhead"] = f"{math.ceil(110 * point.overhead)}%"
         title = (
             "Allow more overhead to meet the budget" if fitting else "Trade time for less memory"
         )
-        yield Advice(title, _found(point), " ".join(flags))
+        yield _advice(title, _found(point), **change)
 
 
 def _less_overhead(job: Material) -> Iterator[Advice]:
@@ -109,8 +113,10 @@ def _less_overhead(job: Material) -> Iterator[Advice]:
         most_bytes = (chosen.memory_bytes + max(point.memory_bytes for point in points)) / 2
         cheaper = [p for p in points if p.overhead <= chosen.overhead / 2]
         if cheaper and (point := cheaper[-1]).memory_bytes < most_bytes:
-            yield Advice(
-                "Spend memory you have on speed", _found(point), budget_flag(point.memory_bytes)
+            yield _advice(
+                "Spend memory you have on speed",
+                _found(point),
+                budget=budget_above(point.memory_bytes),
             )
 
 
@@ -125,11 +131,11 @@ def _more_time(job: Material) -> Iterator[Advice]:
     if proven_bytes and ran_out and not result.budget_met:
         gap = 1 - proven_bytes / max(_memory_bytes(job), 1)
         if gap >= 0.01:
-            yield Advice(
+            yield _advice(
                 "Search for longer",
                 f"The search used its {options.time_limit:g} s. It can gain at most {gap:.0%}: "
                 f"nothing goes below {format_bytes(proven_bytes)}.",
-                f"--time-limit {min(math.ceil(4 * options.time_limit), 86_400)}",
+                time_limit=min(math.ceil(4 * options.time_limit), 86_400),
             )
 
 
@@ -140,11 +146,11 @@ def _micro_batches(job: Material) -> Iterator[Advice]:
     has_statistics = any(node.op == "BatchNormalization" for node in job.before.nodes)
     # Gradients and their running sums are each as large as the weights, and do not shrink.
     if not has_statistics and result.planned.after.peak_bytes > 6 * result.weight_bytes:
-        yield Advice(
+        yield _advice(
             "Run smaller micro-batches",
             "Activations outweigh the gradients. If the batch has enough examples to divide, "
             "only one part's activations need exist at a time.",
-            f"--accumulate {2 * options.accumulate}",
+            accumulate=2 * options.accumulate,
         )
 
 
@@ -154,10 +160,10 @@ def _half_precision(job: Material) -> Iterator[Advice]:
         floats = {name for name, form in graph.forms.items() if form.startswith("FLOAT[")}
         has_products = any(node.op in ("MatMul", "Gemm", "Conv") for node in job.before.nodes)
         if has_products and not job.result.budget_met and _hold_the_peak(floats, job):
-            yield Advice(
+            yield _advice(
                 "Compute in half precision",
                 "fp32 tensors hold most of the peak. Answers then agree to 1e-2, not 1e-4.",
-                "--precision fp16",
+                precision="fp16",
             )
 
 
@@ -168,29 +174,29 @@ def _floor(job: Material) -> Iterator[Advice]:
         return
     if graph is None:
         if result.peak.live_bytes >= _WORTHWHILE * result.planned.after.arena_bytes:
-            yield Advice(
+            yield _advice(
                 f"Shorten the lifetimes at step {result.peak.step:,}",
                 f"{format_bytes(result.peak.live_bytes)} are live there, and no offsets can share "
                 "those bytes. A cost graph would let lowtide reorder and recompute.",
             )
     elif suggested := result.suggested_slice:
         reason = f"{suggested.sentence()}. Any index of numpy's integers and ranges will do."
-        yield Advice(f"Return only part of {suggested.output}", reason, suggested.flags)
+        yield _advice(f"Return only part of {suggested.output}", reason, **suggested.options)
     elif not job.options.gradient and _hold_the_peak(set(graph.outputs), job):
-        yield Advice("Return less", "Outputs hold most of the peak, and must exist whole.")
+        yield _advice("Return less", "Outputs hold most of the peak, and must exist whole.")
     elif result.kind == "cost_graph":
         floor_bytes, node = floor(graph)
         if node and floor_bytes >= _WORTHWHILE * result.peak.live_bytes:
             needs = f"It alone needs {format_bytes(floor_bytes)}, under any schedule."
-            yield Advice(f"Split {node.name}", needs)
+            yield _advice(f"Split {node.name}", needs)
 
 
 def _real_inputs(job: Material) -> Iterator[Advice]:
     if job.result.kind == "onnx" and job.result.measured and not job.has_sample:
         yield Advice(
-            "Verify on your own data",
-            "The inputs were generated. Real ones take the model's usual paths and sizes.",
-            "--inputs sample.npz",
+            title="Verify on your own data",
+            reason="The inputs were generated. Real ones take the model's usual paths and sizes.",
+            needs_inputs=True,
         )
 
 
@@ -249,13 +255,13 @@ def _found(point: Point) -> str:
     return f"The search also found {size}, at {point.overhead:+z.1%} overhead."
 
 
-def budget_flag(memory_bytes: float) -> str:
+def budget_above(memory_bytes: float) -> str:
     """A little above the figure, since a measurement does not repeat to the byte."""
     size_bytes = math.ceil(1.02 * memory_bytes)
     for unit, shift in (("GiB", 30), ("MiB", 20), ("KiB", 10)):
         if size_bytes >= 10 << shift:
-            return f"--budget {math.ceil(size_bytes / (1 << shift))}{unit}"
-    return f"--budget {size_bytes}"
+            return f"{math.ceil(size_bytes / (1 << shift))}{unit}"
+    return str(size_bytes)
 
 
 def _hold_the_peak(names: set[str], job: Material) -> bool:

@@ -98,7 +98,7 @@ def process_note(result: Result) -> str | None:
     if result.estimated_process_bytes is None:
         return note
     lower = format_bytes(result.estimated_process_bytes)
-    return f"{note} Most is weights, and --memory process would leave about {lower} or less."
+    return f"{note} Most is weights, and memory=process would leave about {lower} or less."
 
 
 def free_alternatives(result: Result) -> list[tuple[str, str, str]]:

@@ -85,7 +85,7 @@ def why_no_frontier(result: Result, options: Options) -> str:
     if result.kind == "buffers":
         return "A buffer list has no costs to trade: only its offsets are chosen."
     if result.plan_reused:
-        return "An earlier search's choice was reused. To search again, add --no-cache."
+        return "An earlier search's choice was reused. To search again, turn the option cache off."
     if result.kind == "onnx" and options.target == "onnxruntime":
         return "Only the winner is measured. The advice has estimates for other options."
     reasons = {each.name: each.reason for each in result.strategy.disabled}

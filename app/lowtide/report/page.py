@@ -12,7 +12,6 @@ from lowtide.contract.passes import KIND_NAMES
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.version import VERSION
 from lowtide.contract.wording import counted, printable
-from lowtide.report.advice import advice_for
 from lowtide.report.arena import drawn_pieces, packed
 from lowtide.report.figures import (
     basis_note,
@@ -71,7 +70,6 @@ def render_page(material: Material) -> str:
         why_no_frontier=why_no_frontier(result, options),
         summaries=summaries_of(result),
         left_out=left_out(result),
-        advice=advice_for(material),
     )
 
 

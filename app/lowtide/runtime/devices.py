@@ -108,7 +108,7 @@ def failures_explained(device: str) -> Iterator[None]:
         place = "machine" if type(error).__module__.startswith("numpy") else "GPU"
         raise OutOfMemory(
             f"The {place} ran out of memory ({_cause(error)}). Give smaller inputs, optimize with "
-            "--target arena and a --budget first, or end what else runs on it."
+            "target=arena and a budget first, or end what else runs on it."
         ) from error
 
 

@@ -47,7 +47,7 @@ NAMED = {
     "GraphDef.*--graphdef": b"\n\x32\n\x05input\x12\x0bPlaceholder*\x0b",
     r"\.ort format": b"\x14\0\0\0ORTM\0\0",
     "ONNX model as text": onnx.printer.to_text(model(NEGATE)).encode(),
-    "NumPy.*--inputs": with_members("x.npy"),
+    "NumPy.*sample inputs": with_members("x.npy"),
     "Excel workbook.*CSV": with_members("[Content_Types].xml", "xl/workbook.xml"),
     "tar archive": tarred(),
     "Git LFS.*git lfs pull": LFS,

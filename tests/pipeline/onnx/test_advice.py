@@ -1,7 +1,6 @@
 """Following the advice gives what it says, and no floor is claimed without a bound."""
 
 import math
-import shlex
 
 import numpy as np
 import pytest
@@ -39,15 +38,8 @@ def convolutions():
     return s.model(y)
 
 
-def followed(flags):
-    options, words = {}, iter(shlex.split(flags))
-    for flag in words:
-        options[flag[2:].replace("-", "_")] = True if flag == "--freeze-shapes" else next(words)
-    return options
-
-
 def assert_true(advice, first, path, **options):
-    second = lowtide.optimize(path, path.with_name("second"), **options | followed(advice.flags))
+    second = lowtide.optimize(path, path.with_name("second"), **options | advice.options)
     held_bytes = second.measured.after.activation_bytes
     assert held_bytes < first.measured.after.activation_bytes
     assert held_bytes <= 1.1 * advice.memory_bytes + (1 << 19)

@@ -185,7 +185,7 @@ def test_a_size_of_zero_is_empty_unless_a_shape_says_otherwise(tmp_path):
     path = saved(with_quirks(attention, "dims_zero").model, tmp_path)
     empty = lowtide.inspect(path)
     assert empty.peak_bytes == 0
-    assert "give its shape with --shape" in empty.warnings[0]
+    assert "give its shape with the option shapes" in empty.warnings[0]
 
 
 def test_sequences_and_maps_are_stored_as_arrays(tmp_path):

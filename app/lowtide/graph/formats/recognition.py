@@ -49,7 +49,7 @@ _AS_CSV = "Save the buffer list as CSV, with the columns id, lower, upper and si
 
 SAVED_MODEL = LookAlike("a TensorFlow SavedModel", _tf2onnx("--saved-model FOLDER"))
 _PYTORCH = LookAlike("a PyTorch checkpoint", _LOAD)
-_NUMPY = LookAlike("NumPy data, not a graph", f"Give sample inputs with --inputs. {SEND}")
+_NUMPY = LookAlike("NumPy data, not a graph", f"Give it as sample inputs, beside a model. {SEND}")
 _KERAS_FIX = 'Export it to ONNX: keras.models.load_model(PATH).export("model.onnx", format="onnx")'
 _PT2 = LookAlike(
     "a PyTorch exported program (.pt2)",

@@ -134,7 +134,7 @@ def open_zero_dimensions(model: ir.Model, shapes: Mapping[str, tuple[int, ...]])
         elif name not in shapes and len(real_inputs(model)) == 1:
             warnings.append(
                 f"{name} is declared with a size of 0, so it is empty. If that stands for any "
-                "size, give its shape with --shape or --inputs."
+                "size, give its shape with the option shapes, or send sample inputs."
             )
             return warnings
     for value in model.graph.outputs if warnings else ():

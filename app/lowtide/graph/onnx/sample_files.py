@@ -78,7 +78,7 @@ def _check_size(size_bytes: int) -> None:
     if size_bytes > limits.MOST_SAMPLE_BYTES:
         raise BadInput(
             f"The sample unpacks to more than {limits.MOST_SAMPLE_BYTES >> 30} GiB. "
-            "Give sizes with --dim or --shape in its place."
+            "Give sizes with the option dims or shapes in its place."
         )
 
 

@@ -183,7 +183,7 @@ def _with_full_names(dims: _Ranges, inputs: list[DeclaredInput]) -> _Ranges:
     for given, sizes in dims.items():
         longer = [n for n in names if n.startswith(f"{given}_") and n.isidentifier()]
         if given not in names and (len(longer) != 1 or longer[0] in (*dims, *found)):
-            fix = suggestion(given, names) if names else "It has none: leave out --dim."
+            fix = suggestion(given, names) if names else "It has none: leave out the option dims."
             raise BadOption(f"The model has no dynamic dimension {given!r}. {fix}")
         found[given if given in names else longer[0]] = sizes
     return found

@@ -56,7 +56,7 @@ def default_weights(model: OnnxModel, env: ShapeEnv, output: str) -> TrainedWeig
         fixed = f" but {listing(list(weights.left_out))}, taken as fixed" * bool(weights.left_out)
         raise BadInput(
             f"{output} depends on no float weight{fixed}, so there is nothing to take a gradient "
-            "for. Name initializers or inputs in the option gradient_weights (--gradient-weight)."
+            "for. Name initializers or inputs in the option gradient_weights."
         )
     return weights
 

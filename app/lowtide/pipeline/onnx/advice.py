@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+from lowtide.contract.changes import OptionValues
 from lowtide.contract.quantities import format_bytes
 from lowtide.contract.results import Alternative
 from lowtide.contract.wording import counted, listing
@@ -20,7 +21,7 @@ from lowtide.pipeline.onnx.delivery import Delivery
 from lowtide.pipeline.onnx.reference import Reference
 from lowtide.pipeline.search import Search
 from lowtide.pipeline.solve import Solution
-from lowtide.report.advice import budget_flag
+from lowtide.report.advice import budget_above
 from lowtide.runtime.ort.failures import RunFailed
 from lowtide.solvers.effort import Deadline
 from lowtide.targets.base import Goal, Metrics
@@ -110,13 +111,13 @@ def explain_limits(
 
 
 def _if_frozen(search: Search[OnnxProgram], memory_bytes: float) -> Iterator[Alternative]:
-    sized = search.start.sized
-    if search.job.options.freeze_shapes or not is_dynamic(sized.model):
+    sized, options = search.start.sized, search.job.options
+    if options.freeze_shapes or options.ranges or not is_dynamic(sized.model):
         return
     start = search.start.rewritten(freeze(sized.model, sized.inputs))
     frozen = _Untimed(search.job.aside(), search.target, search.goal, start)
     if (estimate := frozen.estimate(frozen.best())).memory_bytes <= _WORTHWHILE * memory_bytes:
-        yield _alternative("--freeze-shapes", estimate)
+        yield _alternative({"freeze_shapes": True}, estimate)
 
 
 def _with_more_overhead(
@@ -138,28 +139,29 @@ def _with_more_overhead(
             continue
         if (timed := search.target.overhead(best.program, estimate.overhead)) > estimate.overhead:
             estimate = replace(estimate, overhead=(1 + timed) * (1 + _TIMING_MARGIN) - 1)
-        if flags := _flags_for(search, estimate):
-            yield _alternative(flags, estimate)
+        if options := _options_for(search, estimate):
+            yield _alternative(options, estimate)
             most_bytes = 0 if budget_bytes else _NEXT_OFFER * estimate.memory_bytes
             offered += 1
 
 
-def _alternative(flags: str, estimate: Metrics) -> Alternative:
+def _alternative(options: OptionValues, estimate: Metrics) -> Alternative:
     memory_bytes = int(estimate.memory_bytes)
-    return Alternative(flags=flags, memory_bytes=memory_bytes, overhead=estimate.overhead)
+    return Alternative(options=options, memory_bytes=memory_bytes, overhead=estimate.overhead)
 
 
-def _flags_for(search: Search[OnnxProgram], estimate: Metrics) -> str | None:
+def _options_for(search: Search[OnnxProgram], estimate: Metrics) -> OptionValues:
     """The least limit, in steps of 5%, that admits it."""
     goal, needed = search.goal, estimate.overhead
     percent = 5 * max(math.floor(20 * needed), 0)
     while search.target.aim(Goal(None, percent / 100)).max_overhead < needed:
         percent += 5
-    flags = [f"--max-overhead {percent}%"] * (percent / 100 > goal.max_overhead)
-    if goal.budget_bytes is None and not flags:
+    if percent / 100 > goal.max_overhead:
+        return {"max_overhead": f"{percent}%"}
+    if goal.budget_bytes is None:
         share = search.target.aim(Goal(1, 0)).budget_bytes or 1
-        flags.append(budget_flag(estimate.memory_bytes / share))
-    return " ".join(flags) or None
+        return {"budget": budget_above(estimate.memory_bytes / share)}
+    return {}
 
 
 def _output_bound(reference: Reference, least_bytes: float) -> str | None:
@@ -171,7 +173,7 @@ def _output_bound(reference: Reference, least_bytes: float) -> str | None:
     names = listing(sorted(outputs, key=outputs.__getitem__, reverse=True))
     return (
         f"The floor is the model's output, {names}, at {format_bytes(size_bytes)}: it must exist "
-        "whole. To go lower, return only the part that you read, with --slice."
+        "whole. To go lower, return only the part that you read, with the option slices."
     )
 
 

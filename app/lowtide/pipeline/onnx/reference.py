@@ -192,7 +192,7 @@ def does_not_run(reference: Reference, failure: RunFailed) -> BadInput:
     if reference.given_sample:
         fix = "Check the model, and that the sample's sizes and values suit it."
         return BadInput(f"onnxruntime can't run the model on the sample inputs: {failure} {fix}")
-    fix = "Check the model and the sizes, or send real inputs with --inputs sample.npz."
+    fix = "Check the model and the sizes, or send sample inputs as an .npz."
     return BadInput(f"onnxruntime can't run the model on generated inputs: {failure} {fix}")
 
 

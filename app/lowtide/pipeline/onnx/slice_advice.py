@@ -3,11 +3,11 @@
 Only the caller knows which part it reads, so the suggestion is the usual one for such an output.
 """
 
-import shlex
 from dataclasses import replace
 
 import onnx_ir as ir
 
+from lowtide.contract.changes import OptionValues
 from lowtide.contract.results import SuggestedSlice
 from lowtide.graph.buffers import peak_bytes
 from lowtide.graph.costs import CostGraph, Value
@@ -40,8 +40,8 @@ def suggested_slice(reference: Reference, program: OnnxProgram) -> SuggestedSlic
     )
     if before - after < max(_LEAST_SHARE * before, _LEAST_BYTES):
         return None
-    flags = f"--slice {shlex.quote(f'{name}[{index}]')}"
-    return SuggestedSlice(flags=flags, output=name, part=part, saved_bytes=before - after)
+    options: OptionValues = {"slices": [*map(str, reference.slices), f"{name}[{index}]"]}
+    return SuggestedSlice(options=options, output=name, part=part, saved_bytes=before - after)
 
 
 def _usual_part(reference: Reference, output: ir.Value) -> tuple[str, str] | None:

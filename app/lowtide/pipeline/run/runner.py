@@ -123,7 +123,7 @@ def _refuse_too_large(arena_bytes: int, options: RunOptions) -> None:
     if options.device == "cpu" and arena_bytes > (available_bytes := room_bytes()):
         raise BadInput(
             f"The arena needs {format_bytes(arena_bytes)}, and {format_bytes(available_bytes)} is "
-            "available. Give smaller inputs, or optimize with --target arena and a --budget first."
+            "available. Give smaller inputs, or optimize with target=arena and a budget first."
         )
 
 
@@ -176,7 +176,7 @@ def _warnings(executor: Executor, outside: list[OutsideValue]) -> list[str]:
         warnings.append(
             f"Kept {counted(len(outside), 'value')} outside the arena, for want of a planned size. "
             f"The largest is {outside[0].name}, of {format_bytes(outside[0].size_bytes)}. Where "
-            "sizes depend on data, optimize with --target arena and a sample as --inputs, and run "
+            "sizes depend on data, optimize with target=arena and sample inputs, and run "
             "the folder."
         )
     return warnings

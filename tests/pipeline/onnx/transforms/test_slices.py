@@ -86,7 +86,7 @@ def test_the_slice_that_is_suggested_saves_what_was_said(tmp_path, capsys):
     flag, suggested = shlex.split(whole.suggested_slice.flags)
 
     assert (flag, suggested) == ("--slice", LAST_TOKEN)
-    assert f"of the planned peak: --slice '{LAST_TOKEN}'" in capsys.readouterr().out
+    assert f"Return only part of logits: --slice '{LAST_TOKEN}'" in capsys.readouterr().out
     assert "Return only part of logits" in (tmp_path / "out" / "report.html").read_text()
     result, _, _ = optimized(tmp_path, slices=suggested, **PLAIN)
     saved_bytes = whole.planned.after.peak_bytes - result.planned.after.peak_bytes

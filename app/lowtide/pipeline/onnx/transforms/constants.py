@@ -51,7 +51,7 @@ def _array(value: ir.Value, given: object, sample: Feeds) -> Array:
     if value.const_value is None:
         raise BadOption(
             f"Option constants takes {name} from the sample, which has no such array. "
-            f"Give its value, as in --constant {name}=1, or send it with --inputs sample.npz."
+            f"Give {name} a value in that option, or send it in the sample inputs."
         )
     return value.const_value.numpy()
 

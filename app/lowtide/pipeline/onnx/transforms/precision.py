@@ -146,8 +146,8 @@ def _most_that_pass(wanted: list[str], full: _Full, verifier: Verifier) -> tuple
         raise BadInput(
             f"No part of the model can be in fp16 and keep its outputs within "
             f"{HALF_PRECISION_TOLERANCE:g} of their magnitude: its values are out of fp16's range, "
-            "or need more digits. Leave out the option precision, or send real inputs with "
-            "--inputs sample.npz."
+            "or need more digits. Leave out the option precision, or send sample inputs as "
+            "an .npz."
         )
     return chosen, error
 

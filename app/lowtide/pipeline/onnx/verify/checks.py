@@ -67,8 +67,7 @@ def passed(job: Job, verifier: Verifier, max_error: float, *, smaller: bool) -> 
     if blank := verifier.blank_outputs:
         job.warn(
             f"The model gives only NaN or infinity for {listing(blank)} on the inputs tried, "
-            "so agreeing there proves little. Send inputs that give numbers, with --inputs "
-            "sample.npz."
+            "so agreeing there proves little. Send sample inputs that give numbers, as an .npz."
         )
     sizes = ", at smaller sizes than those asked for," * smaller
     method = (
