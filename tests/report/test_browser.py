@@ -2,13 +2,15 @@
 
 import html
 import random
+from itertools import combinations
 
 import pytest
 from playwright.sync_api import expect
 
+from lowtide.report.page import render_page
 from tests.browser import chromium, tab  # noqa: F401
 from tests.pipeline.graphs import BUFFERS, training
-from tests.report.jobs import planned_buffers, reported, wide_model
+from tests.report.jobs import MIB, planned_buffers, reported, wide_model, with_frontier
 
 pytestmark = pytest.mark.slow
 
@@ -100,6 +102,31 @@ def test_it_works_by_keyboard_in_a_narrow_sandboxed_frame(page, tmp_path):
     body = frame.locator("body")
     expect(body).to_have_css("background-color", "rgb(17, 24, 28)")
     assert body.evaluate("body => body.parentNode.scrollWidth") <= 380
+
+
+def test_on_a_phone_a_dot_can_be_tapped_and_no_labels_overlap(chromium, tmp_path):  # noqa: F811
+    job = reported(tmp_path, BUFFERS)
+    options = {"budget": 49 * MIB, "max_overhead": "10%"}
+    points = [(30, 0.115), (90, 0.04)]
+    job = with_frontier(job, options, points, kind="cost_graph", budget_bytes=49 * MIB)
+    with tab(chromium, viewport={"width": 320, "height": 740}, has_touch=True) as phone:
+        phone.set_content(render_page(job))
+        plot, tip = phone.locator("#frontier .plot"), phone.locator("#tip")
+        plot.scroll_into_view_if_needed()
+        boxes = [each.bounding_box() for each in plot.locator(":is(text, li):visible").all()]
+        for a, b in combinations(boxes, 2):
+            gaps = (
+                max(a[at] - b[at] - b[size], b[at] - a[at] - a[size])
+                for at, size in (("x", "width"), ("y", "height"))
+            )
+            assert max(gaps) > -0.1
+        for dot in plot.locator("circle").all():
+            box = dot.bounding_box()
+            phone.touchscreen.tap(box["x"] + box["width"] / 2, box["y"] - 10)
+            expect(tip).to_be_visible()
+            expect(tip).to_have_text(dot.get_attribute("data-tip"))
+        plot.locator("figcaption").tap()
+        expect(tip).to_be_hidden()
 
 
 def test_a_chunked_model_is_explained_with_and_without_scripts(page, chromium, tmp_path):  # noqa: F811
