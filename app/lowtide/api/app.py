@@ -13,6 +13,7 @@ from lowtide.api import (
     jobs,
     metrics,
     optimize,
+    options,
     page,
     passes,
     sessions,
@@ -47,6 +48,7 @@ _ROUTERS = (
     events.router,
     artifacts.router,
     sessions.router,
+    options.router,
     passes.router,
     webhooks.router,
 )

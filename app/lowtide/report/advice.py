@@ -52,7 +52,7 @@ def _unverified(job: Material) -> Iterator[Advice]:
 
 def _weights(job: Material) -> Iterator[Advice]:
     result, options = job.result, job.options
-    if result.estimated_process_bytes is not None:
+    if result.estimated_process_bytes is not None and options.stages == 1:
         yield _advice(
             f"Take the whole process to about {format_bytes(result.estimated_process_bytes)}",
             "Weights are the larger part of it, and onnxruntime can map them from a file instead.",

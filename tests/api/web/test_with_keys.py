@@ -100,9 +100,10 @@ def test_a_model_is_sized_optimized_and_repeated_as_code(page, service, key, tmp
     press(page, "Optimize")
     expect(sizes.first).to_be_focused()
 
-    drop(page, files)
+    sizes.first.fill("4")
+    drop(page, dict([*files.items()][1:]))
     expect(page.locator("#findings .figure")).to_have_text("8.00 KiB")
-    expect(sizes).to_have_count(0)
+    expect(sizes).to_have_value("4")
     page.get_by_label("Memory budget").fill("1 GiB")
     page.get_by_label("Max overhead").fill("25")
     page.get_by_label("Time limit").fill("2.5")
@@ -189,11 +190,24 @@ def test_a_key_is_asked_for_kept_and_forgotten(page, service, key):
     expect(other.get_by_text("No jobs here")).to_be_visible()
 
 
+def test_a_refusal_goes_once_there_is_a_key(page, service, key):
+    page.goto(str(service.api.base_url))
+    press(page, "Not now")
+    expect(page.get_by_text("Unauthorized")).to_be_visible()
+    choose(page, "buffers.csv", BUFFERS)
+    expect(page.get_by_role("dialog")).to_be_visible()
+    enter(page, key)
+    expect(page.get_by_text("uploaded", exact=False).first).to_be_visible()
+    expect(page.get_by_text("Unauthorized")).to_have_count(0)
+
+
 def test_a_job_that_lacked_sizes_leads_back_to_the_form(page, service, key):
     job = service.optimize(dynamic_model(), '{"budget": "50%", "seed": 7}')
     sign_in(page, service, key, f"#/jobs/{job['id']}")
     expect_status(page, "Failed")
-    assert page.locator("#job-state p").text_content() == job["error"]["detail"]
+    said = page.locator("#job-state p").text_content()
+    assert DIMENSION in said
+    assert said.endswith("x[1]. Give the sizes to optimize for, or add sample inputs.")
     visit(page, "Give the sizes")
     page.locator("#size-fields input").first.fill("2")
     page.get_by_label("x[1]").fill("128")

@@ -33,6 +33,11 @@ export function submitJob(work, signal) {
   return json("v1/jobs", { method: "POST", headers, body: JSON.stringify(work), signal });
 }
 
+export function parseOptions(options, signal) {
+  const headers = { "Content-Type": "application/json" };
+  return json("v1/options", { method: "POST", headers, body: JSON.stringify({ options }), signal });
+}
+
 async function json(path, init) {
   return (await request(path, init)).json();
 }

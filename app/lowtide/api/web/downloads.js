@@ -2,9 +2,9 @@
 
 import { artifactPath } from "./api.js";
 import { element, fill } from "./dom.js";
-import { Problem, request } from "./http.js";
+import { request } from "./http.js";
 import { currentKey } from "./key.js";
-import { announce, showFault } from "./notices.js";
+import { announce, problemNotice } from "./notices.js";
 import { bytes } from "./words.js";
 
 const [MODEL, WEIGHTS] = ["model.onnx", "model.onnx.data"];
@@ -41,24 +41,38 @@ function bothFilesNotice() {
 function row(job, name) {
   const path = artifactPath(job, name);
   const note = element("span.hint", {}, PURPOSES.get(name));
-  // A link can't carry a key. Without one, the browser streams the file to the disk by itself.
+  const failure = element("div", { role: "alert" });
   const onclick = async (event) => {
-    if (!currentKey()) return;
     event.preventDefault();
     if (link.ariaBusy) return;
     link.ariaBusy = true;
     announce(`Downloading ${name}.`);
-    await fetched(path, (text) => fill(note, text)).then((blob) => save(blob, name), showFault);
+    fill(failure);
+    await download(path, name, (text) => fill(note, text)).catch(({ detail, message, status }) =>
+      fill(failure, problemNotice({ title: "The download failed", detail, message, status })),
+    );
     fill(note, PURPOSES.get(name));
     link.ariaBusy = null;
   };
   const text = element("span.name", {}, name);
   const link = element("a", { href: path, download: name, onclick }, text, note);
-  return element("li", {}, link);
+  return element("li", {}, link, failure);
 }
 
-async function fetched(path, say) {
+/** A link can't carry a key, and tells the page nothing if it fails. So the page asks first. */
+async function download(path, name, say) {
   const response = await request(path);
+  if (currentKey()) {
+    const href = URL.createObjectURL(await blobOf(response, say));
+    save(href, name);
+    setTimeout(() => URL.revokeObjectURL(href), KEEP_SECONDS * 1000);
+  } else {
+    await response.body.cancel(); // The browser streams it to the disk, however large it is.
+    save(path, name);
+  }
+}
+
+async function blobOf(response, say) {
   let received = 0;
   const counter = new TransformStream({
     transform(chunk, output) {
@@ -71,13 +85,10 @@ async function fetched(path, say) {
   try {
     return await new Response(response.body.pipeThrough(counter), { headers }).blob();
   } catch {
-    const detail = "The server went away, or the browser has no room for the file. Try it again.";
-    throw new Problem({ title: "The download was cut off", detail });
+    throw new Error("The server went away, or the browser has no room for the file. Try it again.");
   }
 }
 
-function save(blob, name) {
-  const href = URL.createObjectURL(blob);
+function save(href, name) {
   element("a", { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), KEEP_SECONDS * 1000);
 }

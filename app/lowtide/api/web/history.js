@@ -6,7 +6,7 @@ import { pause } from "./http.js";
 import { endingButton, statusBadge } from "./job-controls.js";
 import { showFault } from "./notices.js";
 import { headline } from "./outcome.js";
-import { capitalized, moment } from "./words.js";
+import { bytes, capitalized, moment } from "./words.js";
 
 const PAGE_SIZE = 20;
 const REFRESH_SECONDS = { live: 2, settled: 15 };
@@ -55,10 +55,18 @@ function cells(job, onChange) {
       element("a.name", { href: `#/jobs/${job.id}` }, job.graph_name),
       element("span.hint", {}, kind, moment(job.created_at)),
     ),
-    element("span.gist", {}, headline(job) || job.error?.title),
+    element("div.gist", {}, headline(job) || job.error?.title, budgetView(job)),
     statusBadge(job),
     endingButton(job, onChange),
   ];
+}
+
+/** A share has a size only once the job has its result. */
+function budgetView({ type, options: { budget }, result }) {
+  if (type !== "optimize" || !budget) return null;
+  const [size, share] = typeof budget === "string" ? [result?.budget_bytes, budget] : [budget];
+  const amounts = [typeof size === "number" && bytes(size), share].filter(Boolean);
+  return element("span.hint", {}, `Budget ${amounts.join(" · ")}`);
 }
 
 function showPaging(status, cursor, nextCursor) {

@@ -5,8 +5,13 @@ import { agreed, button, byId, element } from "./dom.js";
 import { announce, clearFault, showFault } from "./notices.js";
 import { capitalized } from "./words.js";
 
-export function statusBadge({ status }) {
-  return element("span.status", { "data-status": status }, capitalized(status));
+/** A job that misses its budget succeeds, since it has a result. To its owner that is no success. */
+export function statusOf({ status, result }) {
+  return result?.budget_met === false ? "over budget" : status;
+}
+
+export function statusBadge(job) {
+  return element("span.status", { "data-status": statusOf(job) }, capitalized(statusOf(job)));
 }
 
 export function endingButton(job, onDone) {

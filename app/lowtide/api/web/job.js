@@ -1,13 +1,14 @@
 // One job: its progress while it runs, and then what came of it.
 
+import { adviceView } from "./advice.js";
 import { findUpload, getJob, isLive } from "./api.js";
 import { codePanel } from "./code-panel.js";
 import { byId, element, fill, keepingFocus } from "./dom.js";
 import { downloadsView } from "./downloads.js";
 import { follow } from "./events.js";
 import { findingsView } from "./inspection.js";
-import { endingButton, statusBadge } from "./job-controls.js";
-import { announce, problemNotice } from "./notices.js";
+import { endingButton, statusBadge, statusOf } from "./job-controls.js";
+import { announce, detailOf, problemNotice } from "./notices.js";
 import { chosen } from "./options.js";
 import { headline, outcomeView } from "./outcome.js";
 import { progressView } from "./progress.js";
@@ -25,7 +26,8 @@ export async function showJob({ id }, signal) {
   if (job.type === "optimize") await showCode(job, signal);
   if (isLive(job)) job = await watch(job, signal);
   fill(byId("job-state"), endView(job));
-  announce([`${capitalized(job.status)}.`, headline(job), job.error?.detail].join(" "));
+  const cause = job.error && detailOf(job.error);
+  announce([`${capitalized(statusOf(job))}.`, headline(job), cause].join(" "));
   if ("report.html" in job.artifacts) await showReport(job, signal);
 }
 
@@ -46,7 +48,7 @@ async function watch(job, signal) {
 }
 
 function showHeading(job) {
-  document.title = `${capitalized(job.status)}: ${job.graph_name} · lowtide`;
+  document.title = `${capitalized(statusOf(job))}: ${job.graph_name} · lowtide`;
   fill(byId("job-name"), job.graph_name);
   const seconds = (new Date(job.finished_at) - new Date(job.started_at)) / 1000;
   const facts = [
@@ -93,7 +95,7 @@ function endView(job) {
   }
   const result = element("div.card", {}, element("h2", {}, "Result"), resultView(job));
   if (!Object.keys(job.artifacts).length) return result;
-  return element("div.columns", {}, result, downloadsView(job));
+  return [element("div.columns", {}, result, downloadsView(job)), adviceView(job)];
 }
 
 function resultView(job) {

@@ -1,6 +1,7 @@
 // The API key: asking for it, keeping it and forgetting it.
 
 import { agreed, byId, element, fill } from "./dom.js";
+import { clearUnauthorized } from "./notices.js";
 
 // Services behind one proxy share an origin, and so its storage.
 const ENTRY = `lowtide-key:${location.pathname}`;
@@ -25,7 +26,10 @@ async function ask(refusal) {
   fill(byId("key-refusal"), refusal && element("p.notice.bad", {}, refusal));
   const given = await agreed(byId("key-dialog"));
   const store = byId("remember-key").checked ? "localStorage" : "sessionStorage";
-  if (given) keep(byId("key").value.trim(), store);
+  if (given) {
+    keep(byId("key").value.trim(), store);
+    clearUnauthorized();
+  }
   byId("key").value = "";
   return given;
 }

@@ -7,8 +7,9 @@ import { acceptDrops } from "./dropping.js";
 import { FileSlot } from "./file-slot.js";
 import { pause, request } from "./http.js";
 import { findingsView, inspect } from "./inspection.js";
-import { announce, problemNotice, showFault } from "./notices.js";
+import { announce, detailOf, problemNotice, showFault } from "./notices.js";
 import * as options from "./options.js";
+import { showReadings } from "./readings.js";
 import { bytes, counted } from "./words.js";
 
 const EXAMPLE = {
@@ -20,12 +21,10 @@ const NO_MODEL = /\.(csv|json)(\.gz)?$/i;
 const TYPING_SECONDS = 0.8;
 // An inspection may be queued behind long jobs, and must not hold a submit up for as long.
 const MOST_DISCOVERY_SECONDS = 8;
-const SHAPES_HINT =
-  'Here, add sample inputs, or give shapes under Advanced: {"shapes": {"x": [8, 512]}}';
 
 const form = byId("request");
-const graph = new FileSlot(byId("graph-slot"), "graphs", () => startOver({}));
-const inputs = new FileSlot(byId("inputs-slot"), "tensors", () => startOver({}));
+const graph = new FileSlot(byId("graph-slot"), "graphs", changeGraph);
+const inputs = new FileSlot(byId("inputs-slot"), "tensors", changeInputs);
 const code = codePanel(() => ({
   graphName: graph.name ?? "model.onnx",
   inputsName: inputs.name,
@@ -35,6 +34,10 @@ const code = codePanel(() => ({
 let inspecting = new AbortController();
 /** Resolves once the graph's dynamic dimensions are known. */
 let discovery = Promise.resolve();
+/** What the last inspection found, or null if the form has changed since. */
+let findings = null;
+/** The example's budget is for the example alone. One that the user typed is for any file. */
+let hasExampleBudget = false;
 let typing;
 let isSubmitting = false;
 
@@ -63,8 +66,19 @@ async function tryExample() {
   inputs.hold(null);
   graph.send(new File([content], EXAMPLE.name));
   options.writeOptions(EXAMPLE.options);
+  hasExampleBudget = true;
   graph.focus();
   refresh();
+}
+
+function changeGraph() {
+  if (hasExampleBudget) byId("budget").value = "";
+  hasExampleBudget = false;
+  startOver({});
+}
+
+function changeInputs() {
+  startOver(options.typedSizes());
 }
 
 function startOver(dims) {
@@ -73,12 +87,12 @@ function startOver(dims) {
   fill(byId("refusal"));
   showFindings();
   discovery = inspectAgain();
-  refresh();
 }
 
 function refresh() {
   byId("example").hidden = graph.name !== null;
-  options.adaptFields();
+  options.adaptFields(inputs.name !== null);
+  showReadings(options.readFields(), options.readAdvanced(), findings);
   code.refresh();
 }
 
@@ -90,6 +104,8 @@ async function uploads() {
 async function inspectAgain() {
   inspecting.abort();
   const { signal } = (inspecting = new AbortController());
+  findings = null;
+  refresh();
   // Earlier findings stay, dimmed, so that nothing moves under the pointer.
   byId("findings").ariaBusy = true;
   const say = (text) =>
@@ -100,7 +116,7 @@ async function inspectAgain() {
   if (!files || signal.aborted || !options.isSizingValid()) return;
   try {
     say("Reading the file…");
-    const findings = await inspect(
+    findings = await inspect(
       { ...files, options: options.readSizing() },
       { signal, onStatus },
     );
@@ -124,8 +140,8 @@ function showObstacle(problem) {
     showFindings();
     announce(`The model has ${counted(dimensions.length, "dynamic dimension")} to give sizes for.`);
   } else {
-    showFindings(problemNotice(problem, dimensions && element("p", {}, SHAPES_HINT)));
-    announce(problem.detail);
+    showFindings(problemNotice(problem));
+    announce(detailOf(problem));
   }
 }
 
@@ -160,6 +176,7 @@ form.onsubmit = async (event) => {
   showSubmitting(false);
 };
 form.oninput = refresh;
+byId("budget").oninput = () => (hasExampleBudget = false);
 byId("sizes").oninput = byId("more-options").oninput = () => {
   clearTimeout(typing);
   typing = setTimeout(inspectAgain, TYPING_SECONDS * 1000);

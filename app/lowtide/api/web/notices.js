@@ -12,11 +12,27 @@ export function announce(text) {
 export function problemNotice(problem, ...remedies) {
   return element(
     "div.notice.bad",
-    {},
+    { "data-status": problem.status },
     element("strong", {}, problem.title ?? "Something went wrong"),
-    element("p", {}, problem.detail ?? problem.message),
+    element("p", {}, detailOf(problem)),
     ...remedies,
   );
+}
+
+/** The server words two fixes for programs and terminals. The page has controls for both. */
+export function detailOf({ status, detail, message, dimensions }) {
+  if (status === 401) return "This service asks for an API key. Try again to enter yours.";
+  if (!dimensions) return detail ?? message;
+  const [cause] = detail.split(" Give the sizes to optimize for:");
+  const fix = dimensions.length
+    ? "Give the sizes to optimize for"
+    : 'Give shapes under Advanced, as in {"shapes": {"x": [8, 512]}}';
+  return `${cause} ${fix}, or add sample inputs.`;
+}
+
+/** They are out of date once there is a new key, wherever they are. */
+export function clearUnauthorized() {
+  for (const notice of document.querySelectorAll('.notice[data-status="401"]')) notice.remove();
 }
 
 export function warningNotices(warnings = []) {

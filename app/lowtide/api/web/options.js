@@ -40,13 +40,16 @@ export function chosen(options) {
   return Object.fromEntries(Object.entries(options).filter((entry) => !isDefault(...entry)));
 }
 
-export function readOptions() {
+export const readOptions = () => chosen(readFields());
+
+/** All that is filled in, even with its default. */
+export function readFields() {
   const everyday = Object.entries(FIELDS)
     .filter(([name]) => !byId(name).matches(":disabled"))
     .map(([name, { read }]) => [name, read(byId(name))])
     .filter(([, value]) => value !== "");
   const objective = byId("objective").matches(":enabled") && OBJECTIVES[readObjective()].options;
-  return chosen({ ...objective, ...Object.fromEntries(everyday), ...readSizing() });
+  return { ...objective, ...Object.fromEntries(everyday), ...readSizing() };
 }
 
 /** The chosen one, unless the advanced options name another or rule it out. */
@@ -82,6 +85,12 @@ export function writeOptions(options) {
   writeSizes(dims);
 }
 
+/** As they stand in their fields, right or wrong. */
+export function typedSizes() {
+  const sizes = [...sizeFields].map(([name, field]) => [name, field.value]);
+  return Object.fromEntries(sizes.filter(([, text]) => text));
+}
+
 export function writeSizes(dims) {
   sizeFields.clear();
   fill(byId("size-fields"));
@@ -110,9 +119,10 @@ export function offerOptionsFor(kind) {
 }
 
 /** What an empty field means depends on the other fields. */
-export function adaptFields() {
+export function adaptFields(hasSample) {
   const { dims, shapes, constants } = readAdvanced();
-  for (const field of sizeFields.values()) field.required = !(dims || shapes || constants);
+  const hasOtherSizes = hasSample || dims || shapes || constants;
+  for (const field of sizeFields.values()) field.required = !hasOtherSizes;
   byId("time_limit").placeholder = defaults.time_limit;
   byId("max_overhead").placeholder = byId("budget").value.trim() ? "No limit" : "10%";
   byId("objective-hint").textContent = objectiveHint(byId("objective"), readObjective());
@@ -125,7 +135,7 @@ function objectiveHint(field, objective) {
 }
 
 /** Text that is no JSON object counts as empty, and marks its field as invalid. */
-function readAdvanced() {
+export function readAdvanced() {
   const field = byId("more-options");
   try {
     const options = JSON.parse(field.value.trim() || "{}");
