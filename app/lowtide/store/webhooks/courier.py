@@ -56,10 +56,10 @@ class Courier:
             log.info("The webhook of job %s is %s", claimed.job_id, state.status)
 
     def _attempt(self, claimed: DeliveryRow) -> Failure | None:
-        body = claimed.body.encode()
+        body = claimed.body
         signed = Signer(self._database, claimed.tenant).headers(message_id(claimed.job_id), body)
         try:
-            status = self._sender.post(claimed.url, _HEADERS | signed, body)
+            status = self._sender.post(claimed.url, _HEADERS | signed, body.encode())
         except (NotPublic, Unanswered) as error:
             return Failure(str(error), final=isinstance(error, NotPublic))
         except Exception:

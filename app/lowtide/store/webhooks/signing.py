@@ -1,11 +1,11 @@
 """A tenant's signing secret, and the headers that it signs."""
 
-import hmac
 import secrets
-from base64 import b64decode, b64encode
+from base64 import b64encode
 from datetime import timedelta
 
 from sqlalchemy import select
+from standardwebhooks import Webhook
 
 from lowtide.contract.webhooks import WebhookSecret
 from lowtide.store.database import Database
@@ -40,14 +40,14 @@ class Signer:
         with self._database.transaction() as tx:
             return _view(tx.scalars(statement.returning(WebhookSecretRow)).one())
 
-    def headers(self, message_id: str, body: bytes) -> dict[str, str]:
-        row, timestamp = self._row(), int(now().timestamp())
+    def headers(self, message_id: str, body: str) -> dict[str, str]:
+        row, sent_at = self._row(), now()
         signing = [row.secret, row.previous] if row.previous and _overlaps(row) else [row.secret]
-        content = f"{message_id}.{timestamp}.".encode() + body
+        signatures = (Webhook(secret).sign(message_id, sent_at, body) for secret in signing)
         return {
             "webhook-id": message_id,
-            "webhook-timestamp": str(timestamp),
-            "webhook-signature": " ".join(_signature(secret, content) for secret in signing),
+            "webhook-timestamp": str(int(sent_at.timestamp())),
+            "webhook-signature": " ".join(signatures),
         }
 
     def _row(self) -> WebhookSecretRow:
@@ -63,11 +63,6 @@ class Signer:
 
 def _new_secret() -> str:
     return _PREFIX + b64encode(secrets.token_bytes(_KEY_BYTES)).decode()
-
-
-def _signature(secret: str, content: bytes) -> str:
-    key = b64decode(secret.removeprefix(_PREFIX))
-    return f"v1,{b64encode(hmac.digest(key, content, 'sha256')).decode()}"
 
 
 def _overlaps(row: WebhookSecretRow) -> bool:
