@@ -41,7 +41,8 @@ class Relay(BaseHTTPRequestHandler):
         self.server.seen.append(self)
         if not self.server.fault(self):
             reply = self.forward()
-            self.answer(reply.status_code, reply.content)
+            kind = {"content-type": reply.headers.get("content-type", "text/plain")}
+            self.answer(reply.status_code, reply.content, kind)
 
     do_POST = do_DELETE = do_GET
 

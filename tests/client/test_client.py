@@ -126,7 +126,8 @@ def test_a_broken_event_stream_is_resumed_with_nothing_lost_or_repeated(url):
 
     def cut(request):
         streams.append(stream := request.forward().content)
-        return request.answer(200, stream, sent_bytes=stream.index(b'"pack"'))
+        kind = {"content-type": "text/event-stream"}
+        return request.answer(200, stream, kind, sent_bytes=stream.index(b'"pack"'))
 
     with proxy(url, first("/events", cut)) as (address, seen), Client(address) as client:
         client.wait(client.submit("buffers.csv"), on_progress=progress.append)

@@ -4,12 +4,13 @@ It listens to the event stream. Whenever that stops, for any reason, a plain rea
 whether to go on, so a proxy that can't carry the stream costs only the progress.
 """
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from time import monotonic, sleep
 
 import httpx
+from httpx_sse import EventSource
 from pydantic import ValidationError
 
 from lowtide.client.connection import PATIENCE_SECONDS, TRANSIENT_STATUSES, Connection
@@ -20,7 +21,7 @@ from lowtide.contract.progress import OnProgress, Progress
 _MOST_SILENCE_SECONDS = 45.0  # Three of the server's keep-alive comments.
 _LEAST_SILENCE_SECONDS = 0.25
 _PAUSE_SECONDS = 0.25
-_MODELS: dict[bytes, type[Job | Progress]] = {b"status": Job, b"progress": Progress}
+_MODELS: dict[str, type[Job | Progress]] = {"status": Job, "progress": Progress}
 
 
 @dataclass
@@ -78,35 +79,27 @@ class Follower:
         )
         headers = {"Accept": "text/event-stream", "Last-Event-ID": self.last_event_id}
         route = f"{route_of(job)}/events"
+
+        def while_in_time(chunks: Iterator[bytes]) -> Iterator[bytes]:
+            """Keep-alive comments are no events, so the deadline is checked below the parser."""
+            for chunk in chunks:
+                yield chunk
+                if not job.finished and self._left_seconds() < silence_seconds:
+                    return
+
         with (
             suppress(httpx.RequestError, ValidationError),
             self.connection.stream(route, headers=headers, timeout=silence_seconds) as reply,
         ):
-            for event in _events(reply.iter_bytes() if reply.is_success else ()):
-                if event.get(b"id", b"").isdigit():
-                    self.last_event_id = event[b"id"].decode()
-                if model := _MODELS.get(event.get(b"event", b"")):
-                    yield model.model_validate_json(event.get(b"data", b""))
-                if not job.finished and self._left_seconds() < silence_seconds:
-                    return
+            body = while_in_time(reply.iter_raw())
+            timed = httpx.Response(reply.status_code, headers=reply.headers, content=body)
+            for event in EventSource(timed).iter_sse():
+                if model := _MODELS.get(event.event):
+                    self.last_event_id = event.id or self.last_event_id
+                    yield model.model_validate_json(event.data)
 
     def _left_seconds(self) -> float:
         return self.deadline - monotonic()
-
-
-def _events(chunks: Iterable[bytes]) -> Iterator[dict[bytes, bytes]]:
-    """The fields of each whole event. httpx's own lines would also end at U+2028 in a name."""
-    event: dict[bytes, bytes] = {}
-    rest = b""
-    for chunk in chunks:
-        *lines, rest = (rest + chunk).split(b"\n")
-        for line in lines:
-            if line.strip():
-                name, _, value = line.partition(b":")
-                event[name] = event.get(name, b"") + value.strip()
-            else:
-                yield event
-                event = {}
 
 
 def _late(job: Job | str) -> TimeoutError:
