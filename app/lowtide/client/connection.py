@@ -6,16 +6,23 @@ submit carries an idempotency key.
 
 import os
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
 from http import HTTPStatus
 from math import inf
-from time import monotonic, sleep
-from typing import Any, TypeVar
+from time import monotonic
+from typing import Any, TypeVar, cast
 
 import httpx
 from pydantic import BaseModel, ValidationError
+from tenacity import (
+    RetryCallState,
+    Retrying,
+    retry_if_exception_type,
+    stop_before_delay,
+    wait_exponential,
+)
 
 from lowtide.client.errors import error_of, failure
 from lowtide.contract.errors import BadOption, LowtideError, Problem
@@ -27,9 +34,8 @@ PATIENCE_SECONDS = 60.0
 """How long a server that has answered before may stay away: enough for a restart."""
 
 _UNKNOWN_SERVER_SECONDS = 1.0
-_FIRST_PAUSE_SECONDS = 0.1
-_LONGEST_PAUSE_SECONDS = 4.0
-_JITTER = random.Random()  # Not the module's own, whose sequence the caller may have seeded.
+_BACKOFF_SECONDS = wait_exponential(multiplier=0.1, max=4)
+_JITTER = random.Random()  # tenacity's draws from `random`, which the caller may have seeded.
 _TIMEOUT = httpx.Timeout(60, connect=5)
 _LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
 _MOST_PROBLEM_BYTES = 1 << 20
@@ -76,21 +82,30 @@ class Connection:
         **request: Any,
     ) -> _Answer:
         """What `read` makes of the reply. It is called afresh if the reply breaks off."""
-        backoff, first_failure = _backoff_seconds(), None
-        while True:
-            try:
-                return self._attempt(read, method, route, request)
-            except _TransientError as transient:
-                is_first, first_failure = first_failure is None, first_failure or monotonic()
-                # An address that has never answered as lowtide does is most likely a wrong one.
-                is_known = self._has_answered or transient.asked_seconds > 0
-                most_seconds = min(patience_seconds, inf if is_known else _UNKNOWN_SERVER_SECONDS)
-                pause_seconds = max(transient.asked_seconds, next(backoff))
-                if monotonic() + pause_seconds > first_failure + most_seconds:
-                    raise transient.error from transient.__cause__
-                if on_progress and is_known and is_first:
-                    on_progress(Progress(stage="retry", message=f"Trying again. {transient.error}"))
-            sleep(pause_seconds)
+
+        def is_out_of_patience(state: RetryCallState) -> bool:
+            if state.attempt_number == 1:
+                state.start_time = monotonic()  # An upload may have taken long before it failed.
+            # An address that has never answered as lowtide does is most likely a wrong one.
+            most_seconds = inf if self._has_answered else _UNKNOWN_SERVER_SECONDS
+            return stop_before_delay(min(patience_seconds, most_seconds))(state)
+
+        def announce(state: RetryCallState) -> None:
+            if on_progress and self._has_answered and state.attempt_number == 1:
+                message = f"Trying again. {_failure_in(state).error}"
+                on_progress(Progress(stage="retry", message=message))
+
+        retrying = Retrying(
+            retry=retry_if_exception_type(_TransientError),
+            wait=_pause_seconds,
+            stop=is_out_of_patience,
+            before_sleep=announce,
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: self._attempt(read, method, route, request))
+        except _TransientError as transient:
+            raise transient.error from transient.__cause__
 
     def stream(self, route: str, **request: Any) -> AbstractContextManager[httpx.Response]:
         """One attempt, whose reply is the caller's to judge."""
@@ -113,7 +128,9 @@ class Connection:
         if reply.status_code == HTTPStatus.UNAUTHORIZED:
             error.add_note("Put the key in LOWTIDE_API_KEY or, in Python, pass api_key=.")
         if reply.status_code in TRANSIENT_STATUSES:
-            raise _TransientError(error, reply.headers.get("retry-after", ""))
+            transient = _TransientError(error, reply.headers.get("retry-after", ""))
+            self._has_answered |= transient.asked_seconds > 0
+            raise transient
         raise error
 
     def _parsed(self, model: type[_Model], reply: httpx.Response) -> _Model:
@@ -151,12 +168,13 @@ class Connection:
         )
 
 
-def _backoff_seconds() -> Iterator[float]:
+def _failure_in(state: RetryCallState) -> _TransientError:
+    return cast(_TransientError, state.outcome and state.outcome.exception())
+
+
+def _pause_seconds(state: RetryCallState) -> float:
     """Jittered, so that the clients of a restarted server do not all come back at once."""
-    seconds = _FIRST_PAUSE_SECONDS
-    while True:
-        yield seconds * _JITTER.uniform(0.5, 1)
-        seconds = min(2 * seconds, _LONGEST_PAUSE_SECONDS)
+    return max(_failure_in(state).asked_seconds, _BACKOFF_SECONDS(state) * _JITTER.uniform(0.5, 1))
 
 
 def _address(url: str) -> httpx.URL:
