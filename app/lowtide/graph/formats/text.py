@@ -1,6 +1,5 @@
 """Text in the encodings that editors, shells and spreadsheets save."""
 
-import codecs
 from pathlib import Path
 
 import chardet
@@ -10,6 +9,8 @@ from lowtide.contract.errors import BadInput
 
 _WIDE = ("utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be")
 _ENCODINGS = ("utf-8", "utf-8-sig", *_WIDE, "cp1252")
+_BELIED_MARKS = ("ï»¿", "ÿþ", "þÿ")
+"""Byte-order marks in Windows-1252, which chardet picks if the text after one is damaged."""
 
 HEAD_BYTES = 4096
 
@@ -21,7 +22,7 @@ def head_of(path: Path) -> bytes:
 
 def text_of(head: bytes) -> str:
     """Good enough to tell what a file is."""
-    return head.decode(_encoding_of(head), errors="replace").lstrip("\ufeff").lstrip()
+    return _text_in(head).lstrip()
 
 
 def read_text(path: Path) -> str:
@@ -31,23 +32,19 @@ def read_text(path: Path) -> str:
 
 def decoded(data: bytes) -> str:
     """Without its byte-order mark. What is not Unicode is read as Windows-1252."""
-    # chardet would pass over the mark of a damaged file, and all its names would be misread.
-    encoding = "utf-8" if data.startswith(codecs.BOM_UTF8) else _encoding_of(data)
-    try:
-        text = data.decode(encoding, "replace" if encoding == "cp1252" else "strict")
-    except UnicodeDecodeError as error:
+    text = _text_in(data)
+    if text.startswith(_BELIED_MARKS) or text.endswith("\ufffd"):
         raise BadInput(
-            f"The file is not valid {encoding.upper()} at byte {error.start}: it is damaged or "
-            "cut short. Save it again as UTF-8."
-        ) from error
+            "The file is not valid Unicode: it mixes encodings, or is cut short. "
+            "Save it again as UTF-8."
+        )
+    return text
+
+
+def _text_in(data: bytes) -> str:
+    found = chardet.detect(data, max_bytes=limits.MOST_TEXT_BYTES, include_encodings=_ENCODINGS)
+    text = data.decode(found["encoding"] or "cp1252", errors="replace")
     return text.lstrip("\ufeff").removesuffix("\x1a")
-
-
-def _encoding_of(data: bytes) -> str:
-    found = chardet.detect(
-        data, max_bytes=limits.MOST_TEXT_BYTES, include_encodings=_ENCODINGS, compat_names=False
-    )
-    return found["encoding"] or "utf-8"
 
 
 def check_text_size(size_bytes: int) -> None:
