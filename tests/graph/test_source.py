@@ -63,6 +63,10 @@ def test_names_need_not_look_like_any_language(tmp_path, name, encoding):
     assert read(tmp_path, CSV.replace("é", name).encode(encoding)).graph.ids == (name,)
 
 
+def test_a_dos_end_of_file_mark_does_not_make_a_short_file_binary(tmp_path):
+    assert read(tmp_path, CSV.encode("cp1252") + b"\x1a").graph.ids == ("é",)
+
+
 @pytest.mark.parametrize(
     "title", ["缓冲区", "[export]", "<!-- list -->", '"nodes": 2', "Not found"]
 )
@@ -94,10 +98,10 @@ REFUSED = {
     "binary data": bytes(range(256)),
     "no header": b"Dear reader,\nthis is a letter.",
     "not a cost graph": b'{"hidden_size": 384}',
-    "line 1, column 1, there is a comment": b"// exported today\n" + JSON.encode(),
+    "line 1 column 1.*at '// exported": b"// exported today\n" + JSON.encode(),
     "nested deeper": b"[" * 100_000,
-    "not valid UTF-16": CSV.encode("utf-16")[:-1],
-    "not valid UTF-8": CSV.encode("utf-8-sig") + "è,0,2,8".encode("cp1252"),
+    "not valid Unicode.*cut short": CSV.encode("utf-16")[:-1],
+    "mixes encodings": CSV.encode("utf-8-sig") + "è,0,2,8".encode("cp1252"),
     "cut short": gzipped(CSV.encode())[:-9],
     "damaged": zipped({"a.csv": CSV})[:-9],
     "nested more": gzipped(gzipped(gzipped(gzipped(CSV.encode())))),

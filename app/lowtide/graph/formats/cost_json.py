@@ -129,7 +129,10 @@ def _parse(text: str) -> Any:
     try:
         return load_json(text)
     except ValueError as error:
-        raise BadInput(f"The file is not valid JSON: {error}. Correct it.") from error
+        raise BadInput(
+            f"The file is not valid JSON: {error}. Correct it: JSON has no comments or trailing "
+            "commas, and only straight double quotes."
+        ) from error
 
 
 def _document(data: Any) -> _Graph:
