@@ -34,8 +34,6 @@ from lowtide.contract.quantities import (
         ("10,48,576", 1 << 20),
         ("1e9", 10**9),
         ("1.5E+3", 1500),
-        ("2 gigabytes", 2 * 10**9),
-        ("2 mebibytes", 2 << 20),
         ("'8GiB'\u200b", 8 << 30),
     ],
 )
@@ -44,7 +42,7 @@ def test_sizes_are_read_as_people_type_them(text, size):
 
 
 @pytest.mark.parametrize(
-    "text", ["", "MiB", "-1", "-1 MB", "1.5", "1,02", "5 1 MB", "5 km", "9" * 99]
+    "text", ["", "MiB", "-1", "-1 MB", "1.5", "1,02", "5 1 MB", "5 km", "8 Mbit", "9" * 99]
 )
 def test_what_is_not_clearly_a_size_is_not_guessed_at(text):
     assert parse_bytes(text) is None

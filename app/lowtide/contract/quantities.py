@@ -5,9 +5,11 @@ import unicodedata
 from dataclasses import dataclass
 from decimal import Decimal
 
+from pydantic import ByteSize
+
 MOST_BYTES = 1 << 62
 
-_SIZE = re.compile(r"(.*?[\d.]) ?(?:([kmgt])(?:(i|[ie]bi)|ilo|ega|iga|era)?)? ?(?:b|bytes?)?")
+_SIZE = re.compile(r"(.*?[\d.]) ?([a-z]*?) ?(?:b|bytes?)?")
 _SHARE = re.compile(r"(.*?) ?(?:%|per ?cent)")
 _BRACKETED = re.compile(r"(?:torch\.size)?[\[({ ]*(.*?)[,\])} ]*")
 _MOST_TYPED_CHARACTERS = 400
@@ -108,11 +110,12 @@ def parse_bytes(text: str) -> int | None:
     """
     if not (match := _SIZE.fullmatch(_typed(text))):
         return None
-    digits, prefix, binary = match.groups()
+    digits, prefix = match.groups()
     if prefix:
-        unit: int = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1)
+        # ByteSize gets only the unit, since it would read `0,5 GiB` as 0 and `1,048,576` as 1.
+        unit_bytes = ByteSize.byte_sizes.get(f"{prefix}b")
         number = _amount(digits, text)
-        return None if number is None else int(number * unit)
+        return None if unit_bytes is None or number is None else int(number * int(unit_bytes))
     is_size = any(each >= 0 and each == int(each) for each in readings(digits).values())
     return parse_count(digits) if is_size else None
 
