@@ -186,7 +186,10 @@ def _first_lines(text: str) -> list[str]:
 
 
 def _headers_at(lines: list[str], at: int) -> Iterator[Header]:
-    """A quoted title may go on over several lines. Excel's `sep=` line may name any delimiter."""
+    """A quoted title may go on over several lines. Excel's `sep=` line may name any delimiter.
+
+    The known titles tell the delimiter. A dialect sniffer takes the comma in `id;Size, bytes`.
+    """
     declared = re.match(r'"?sep=([^\w"\r\n\0])', lines[0], re.IGNORECASE)
     for delimiter in (declared[1] if declared else "") + _DELIMITERS:
         if delimiter in lines[at] or '"' in lines[at]:
