@@ -2,7 +2,6 @@
 
 import mmap
 import posixpath
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,18 +9,11 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 
 from lowtide.contract.errors import BadInput
-from lowtide.files.protobuf import Buffer, Field, fields
+from lowtide.files.protobuf import Buffer, Field, fields, tensor_trails
 
 _BLOCK_BYTES = 1 << 20
 
 # Field numbers from onnx.proto, which never change.
-_WAY_TO_TENSORS = {
-    "model": {7: "graph", 25: "function"},
-    "graph": {1: "node", 5: "tensor"},
-    "function": {7: "node"},
-    "node": {5: "attribute"},
-    "attribute": {5: "tensor", 6: "graph", 11: "graph"},
-}
 _EXTERNAL_DATA, _DATA_LOCATION, _IS_EXTERNAL = 13, 14, b"\x01"
 _KEY, _VALUE = 1, 2
 _LOCATION_KEY = b"\x0a\x08location"
@@ -47,9 +39,9 @@ def _all_locations(model: Path) -> list[str]:
         return []
     with model.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
         try:
-            tensors = _tensors(content, "model", 0, len(content))
+            tensors = (trail[-1] for trail in tensor_trails(content, lambda _: True))
             return sorted({name for tensor in tensors for name in _locations(content, tensor)})
-        except (DecodeError, RecursionError, UnicodeError):
+        except (DecodeError, UnicodeError):
             return []
 
 
@@ -62,15 +54,6 @@ def _mentions(path: Path, text: bytes) -> bool:
                 return True
             tail = block[-len(text) :]
     return False
-
-
-def _tensors(content: Buffer, message: str, start: int, end: int) -> Iterator[Field]:
-    for field in fields(content, start, end):
-        inner = _WAY_TO_TENSORS[message].get(field.number) if field.sized else None
-        if inner == "tensor":
-            yield field
-        elif inner:
-            yield from _tensors(content, inner, field.contents, field.end)
 
 
 def _locations(content: Buffer, tensor: Field) -> list[str]:

@@ -1,4 +1,7 @@
-"""Writes a model, streaming its large tensors from wherever they are."""
+"""Writes a model, streaming its large tensors from wherever they are.
+
+`onnx_ir.save` would hold a single-file model in memory, and write a shared tensor for each use.
+"""
 
 from collections.abc import Iterator
 from itertools import count
@@ -13,7 +16,7 @@ from lowtide.graph.onnx.maps import serialize
 from lowtide.graph.onnx.structure import UNLISTED_WEIGHTS_IR_VERSION, is_weight
 from lowtide.graph.onnx.weights import (
     Piece,
-    TensorEdit,
+    edit_tensors,
     replace_tensors,
     sized_field,
     tensors_of,
@@ -161,7 +164,7 @@ def _inlined(skeleton: bytes, data: _DataFile) -> list[Piece]:
         raw_data = sized_field(onnx.TensorProto.RAW_DATA_FIELD_NUMBER, [data.tensors[offset]])
         return [proto.SerializeToString(), *raw_data]
 
-    return TensorEdit(skeleton, may_refer, inline).model()
+    return edit_tensors(skeleton, may_refer, inline)
 
 
 def _write(pieces: list[Piece], path: Path) -> None:

@@ -22,7 +22,7 @@ from lowtide.graph.onnx.loader.validation import (
     check_structure,
 )
 from lowtide.graph.onnx.maps import deserialize
-from lowtide.graph.onnx.weights import MappedTensor, Piece, TensorEdit, map_file, replace_tensors
+from lowtide.graph.onnx.weights import MappedTensor, Piece, edit_tensors, map_file, replace_tensors
 
 PACKING_KEY = "prepacked"
 
@@ -84,9 +84,9 @@ def _open(path: Path) -> mmap.mmap:
 
 
 def _parse(mapping: mmap.mmap) -> onnx.ModelProto:
-    edit = TensorEdit(mapping, _is_large, partial(_refer_to_contents, mapping))
     try:
-        skeleton = b"".join(piece for piece in edit.model() if isinstance(piece, bytes))
+        pieces = edit_tensors(mapping, _is_large, partial(_refer_to_contents, mapping))
+        skeleton = b"".join(piece for piece in pieces if isinstance(piece, bytes))
         return onnx.ModelProto.FromString(skeleton)
     except DecodeError as error:
         raise BadInput(

@@ -11,8 +11,8 @@ from google.protobuf.message import Message
 
 from lowtide.contract import limits
 from lowtide.contract.errors import BadInput
+from lowtide.files.protobuf import WAY_TO_WEIGHTS
 from lowtide.graph.onnx.loader.expansion import bodies_of
-from lowtide.graph.onnx.weights import WAY_TO_WEIGHTS
 
 INVALID_FIX = "Export the model again, and check it with onnx.checker."
 
@@ -52,10 +52,11 @@ def check_fields(model: onnx.ModelProto) -> list[str]:
         message, is_weight = pending.pop()
         if isinstance(message, onnx.TensorProto) and not is_weight:
             _check_stray_tensor(message)
+        way = WAY_TO_WEIGHTS.get(message.DESCRIPTOR.name, {})
         for field, value in message.ListFields():
             entries = value if field.is_repeated else [value]
             if field.type == field.TYPE_MESSAGE:
-                leads_to_weight = is_weight and field.full_name in WAY_TO_WEIGHTS
+                leads_to_weight = is_weight and field.number in way
                 pending += ((entry, leads_to_weight) for entry in entries)
             elif field.type == field.TYPE_STRING and bytes in map(type, entries):
                 texts = list(map(_escaped, entries))
