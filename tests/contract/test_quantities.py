@@ -34,6 +34,8 @@ from lowtide.contract.quantities import (
         ("10,48,576", 1 << 20),
         ("1e9", 10**9),
         ("1.5E+3", 1500),
+        ("2 gigabytes", 2 * 10**9),
+        ("2 mebibytes", 2 << 20),
         ("'8GiB'\u200b", 8 << 30),
     ],
 )

@@ -10,6 +10,7 @@ from pydantic import ByteSize
 MOST_BYTES = 1 << 62
 
 _SIZE = re.compile(r"(.*?[\d.]) ?([a-z]*?) ?(?:b|bytes?)?")
+_SPELT_OUT = re.compile(r"(?<=[kmgt])(?:ilo|ega|iga|era|[ie]b(?=i))")
 _SHARE = re.compile(r"(.*?) ?(?:%|per ?cent)")
 _BRACKETED = re.compile(r"(?:torch\.size)?[\[({ ]*(.*?)[,\])} ]*")
 _MOST_TYPED_CHARACTERS = 400
@@ -113,7 +114,7 @@ def parse_bytes(text: str) -> int | None:
     digits, prefix = match.groups()
     if prefix:
         # ByteSize gets only the unit, since it would read `0,5 GiB` as 0 and `1,048,576` as 1.
-        unit_bytes = ByteSize.byte_sizes.get(f"{prefix}b")
+        unit_bytes = ByteSize.byte_sizes.get(_SPELT_OUT.sub("", prefix) + "b")
         number = _amount(digits, text)
         return None if unit_bytes is None or number is None else int(number * int(unit_bytes))
     is_size = any(each >= 0 and each == int(each) for each in readings(digits).values())
