@@ -12,6 +12,7 @@ from tests.api.keyed import embedded_api
 from tests.api.test_routes import serving
 from tests.api.web.using import MARKUP, choose, drop, expect_status, press, visit
 from tests.browser import chromium, tab  # noqa: F401
+from tests.store.servers import eventually
 
 pytestmark = pytest.mark.slow
 
@@ -111,6 +112,26 @@ def test_a_submit_that_is_refused_or_unanswered_still_makes_one_job(page, api):
     press(page, "Optimize")
     expect_status(page, "Queued")
     assert [job["type"] for job in api.get("/v1/jobs").json()["items"]] == ["optimize"] * 2
+
+
+def test_a_reload_leaves_no_inspection_behind(page, api):
+    def inspections():
+        return [job["status"] for job in api.get("/v1/jobs?type=inspect").json()["items"]]
+
+    page.goto(str(api.base_url))
+    choose(page, "graph", b"graph")
+    expect(page.get_by_text("Waiting for a worker")).to_be_visible()
+    other = page.context.new_page()
+    other.goto(f"{api.base_url}/#/history")
+    expect(other.get_by_text("No jobs here")).to_be_visible()
+    assert inspections() == ["queued"]
+
+    page.context.unroute_all()  # Playwright drops what it has intercepted from a page that leaves.
+    page.reload()
+    eventually(lambda: inspections() != ["queued"])
+    visit(page, "History")
+    expect(page.get_by_text("No jobs here")).to_be_visible()
+    eventually(lambda: not inspections())
 
 
 def test_files_that_cannot_be_taken_are_explained(page, api):

@@ -12,7 +12,8 @@ export const artifactPath = (job, name) =>
 
 export const getJob = (id, signal) => json(jobPath(id), { signal });
 
-export const cancelJob = (id) => json(`${jobPath(id)}/cancel`, { method: "POST" });
+/** The request outlives the page, so a page that is being left can make it. */
+export const cancelJob = (id) => json(`${jobPath(id)}/cancel`, { method: "POST", keepalive: true });
 
 export const deleteJob = (id) => request(jobPath(id), { method: "DELETE" }).catch(nullIfMissing);
 

@@ -3,6 +3,7 @@
 import { isLive, listJobs } from "./api.js";
 import { byId, element, fill, keepingFocus } from "./dom.js";
 import { pause } from "./http.js";
+import { isFormInspection, sweepInspections } from "./inspection.js";
 import { endingButton, statusBadge } from "./job-controls.js";
 import { showFault } from "./notices.js";
 import { headline } from "./outcome.js";
@@ -21,11 +22,13 @@ export async function showHistory({ status = "", cursor }, signal) {
   fill(byId("paging"));
   const refresh = async () => {
     const page = await listJobs({ status, cursor, limit: PAGE_SIZE }, signal);
+    const jobs = page.items.filter((job) => !isFormInspection(job));
+    if (jobs.length < page.items.length) await sweepInspections(signal);
     const place = [...list.children].findIndex((row) => row.contains(document.activeElement));
     const successor = () => (list.children[place] ?? list.lastChild)?.querySelector("a") ?? heading;
-    keepingFocus(() => showRows(page.items, () => refresh().catch(showFault)), successor);
+    keepingFocus(() => showRows(jobs, () => refresh().catch(showFault)), successor);
     showPaging(status, cursor, page.next_cursor);
-    return page.items;
+    return jobs;
   };
   for (let jobs = await refresh(); ;) {
     await pause(REFRESH_SECONDS[jobs.some(isLive) ? "live" : "settled"], signal);

@@ -1,12 +1,12 @@
 // The form for a new job. It keeps its files and fields while other views are shown.
 
-import { findUpload, getJob, listJobs, submitJob } from "./api.js";
+import { findUpload, getJob, submitJob } from "./api.js";
 import { codePanel } from "./code-panel.js";
 import { byId, element, fill } from "./dom.js";
 import { acceptDrops } from "./dropping.js";
 import { FileSlot } from "./file-slot.js";
 import { pause, request } from "./http.js";
-import { findingsView, inspect } from "./inspection.js";
+import { findingsView, inspect, sweepInspections } from "./inspection.js";
 import { announce, detailOf, problemNotice, showFault } from "./notices.js";
 import * as options from "./options.js";
 import { showReadings } from "./readings.js";
@@ -44,7 +44,7 @@ let isSubmitting = false;
 /** With `from`, the form takes that job's files and options. */
 export async function showNewJob({ from }, signal) {
   if (from) await copyJob(await getJob(from, signal), signal);
-  else await listJobs({ limit: 1 }, signal); // Any key is asked for now, not in mid-task.
+  else await sweepInspections(signal); // So any key is asked for now, not in mid-task.
   refresh();
 }
 
