@@ -34,7 +34,10 @@ def test_cancelling_kills_the_job_and_all_that_it_started(service):
 
 def test_only_deaths_of_its_own_count_against_a_job_and_the_third_fails_it(service):
     def with_its_fork_server(process):
-        kill(process, *service.worker().children(recursive=True))
+        """Frozen, the worker can't start an attempt on a spare that is about to be killed."""
+        with frozen(service.worker()):
+            kill(*(tree := service.worker().children(recursive=True)))
+            eventually(lambda: all(map(is_gone, tree)))
 
     def with_the_whole_tree(process):
         """Its supervisor has time to report the job's death, as if that were all."""
