@@ -44,7 +44,7 @@ class Relay(BaseHTTPRequestHandler):
             kind = {"content-type": reply.headers.get("content-type", "text/plain")}
             self.answer(reply.status_code, reply.content, kind)
 
-    do_POST = do_DELETE = do_GET
+    do_POST = do_PUT = do_HEAD = do_DELETE = do_GET
 
     def log_message(self, *_):
         pass

@@ -1,5 +1,6 @@
 """Blobs in a bucket, with an API and a worker that share no disk."""
 
+import asyncio
 import hashlib
 import os
 import random
@@ -7,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -17,13 +19,11 @@ from lowtide.store.errors import BadSetting, Unavailable
 from lowtide.store.settings import Settings
 from lowtide_migrations import migrate
 from tests.api.serving import assert_problem, serving
+from tests.client.servers import proxy
 from tests.service.running import BUFFERS, WAIT, environment
 from tests.store.seaweed import BUCKET, seaweed_server
 from tests.store.servers import eventually, free_port, postgres_server
-from tests.store.steps import (
-    STALLED_UPLOAD,
-    retain,
-)
+from tests.store.steps import retain
 
 pytestmark = pytest.mark.slow
 
@@ -85,18 +85,45 @@ def test_a_large_file_goes_in_parts_and_a_refused_one_leaves_nothing(seaweed, tm
     assert seaweed.unfinished() == []
 
 
-def test_the_parts_of_a_killed_upload_are_swept(seaweed, tmp_path):
-    with service(tmp_path, "killed") as (backends, _):
-        command = [sys.executable, "-c", STALLED_UPLOAD]
-        with subprocess.Popen(command, env=environment(backends.settings)) as process:
-            try:
-                eventually(seaweed.unfinished)
-            finally:
-                process.kill()
-        retain(backends)
-        assert seaweed.unfinished()
-        retain(backends, retention_grace_seconds=0)
-        assert seaweed.unfinished() == []
+def test_slow_requests_that_then_fail_are_sent_again(seaweed, tmp_path, monkeypatch):
+    """A part is refused, and a download breaks off, each later than a quick request is retried."""
+
+    def relay(request):
+        upstream = request.server.upstream
+        reply = upstream.request(
+            request.command, request.path, headers=request.headers.items(), content=request.body
+        )
+        strike = {"PUT": "partNumber=2", "GET": "/slow/old"}.get(request.command)
+        if not (strike and strike in request.path and strike not in struck):
+            return request.answer(reply.status_code, reply.content, reply.headers)
+        struck.append(strike)
+        time.sleep(3.1)
+        if request.command == "PUT":
+            return request.answer(500)
+        return request.answer(reply.status_code, reply.content, reply.headers, sent_bytes=1000)
+
+    content, struck = random.Random(0).randbytes(9 << 20), []
+    (tmp_path / "new").write_bytes(content)
+    seaweed.bucket().put("slow/old", content)
+    monkeypatch.setattr("lowtide.store.blobs.store._RANGE_BYTES", 4 << 20)
+    with proxy(seaweed.endpoint, relay) as (endpoint, _), ThreadPoolExecutor() as pool:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        blobs = Blobs(Settings(blob_url=f"s3://{BUCKET}/slow"))
+        download = pool.submit(blobs.get_file, "old", tmp_path / "old")
+        blobs.put_file("new", tmp_path / "new")
+        download.result()
+    assert len(struck) == 2
+    assert (tmp_path / "old").read_bytes() == seaweed.bucket().get("slow/new").bytes() == content
+
+
+@pytest.mark.parametrize(("limit_bytes", "parts"), [(16 << 30, 3), (10_000 * (9 << 20), 2)])
+def test_ten_thousand_parts_cover_the_limit(seaweed, limit_bytes, parts):
+    async def chunks():
+        yield bytes(18 << 20)
+
+    blobs = Blobs(Settings(blob_url=f"s3://{BUCKET}/parts", max_upload_size=limit_bytes))
+    asyncio.run(blobs.put_stream(str(parts), chunks()))
+    assert seaweed.bucket().head(f"parts/{parts}")["e_tag"].strip('"').endswith(f"-{parts}")
 
 
 def test_a_silent_store_gives_503_and_what_was_deleted_meanwhile_goes_later(seaweed, tmp_path):

@@ -1,6 +1,7 @@
 """Opens an S3 bucket from the standard AWS_* variables, with waits that suit a request."""
 
 import os
+from dataclasses import dataclass
 from datetime import timedelta
 
 from obstore.store import S3Store
@@ -18,10 +19,21 @@ _CREDENTIAL_SETS = (
 _ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 
 
-def open_bucket(url: str, silence_seconds: float) -> S3Store:
-    """A request may last as long as its bytes flow, and fails after that much silence."""
+@dataclass(frozen=True)
+class Patience:
+    """A request may last as long as its bytes flow, and fails after `silence_seconds`."""
+
+    silence_seconds: float
+    retries: int
+    retry_seconds: float
+    """From a request's first byte, so it must be longer than a request that is worth repeating."""
+    first_pause_seconds: float
+
+
+def open_bucket(url: str, patience: Patience) -> S3Store:
     _require_credentials()
-    if not all(endpoint.startswith(("http://", "https://")) for endpoint in endpoints()):
+    endpoints = [os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ]
+    if not all(endpoint.startswith(("http://", "https://")) for endpoint in endpoints):
         raise BadSetting(
             "The S3 endpoint is no URL. Write AWS_ENDPOINT_URL as in https://s3.example.com:9000, "
             "or unset it to use AWS."
@@ -29,26 +41,21 @@ def open_bucket(url: str, silence_seconds: float) -> S3Store:
     return S3Store.from_url(
         url,
         client_options={
-            "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints()),
+            "allow_http": any(endpoint.startswith("http://") for endpoint in endpoints),
             "connect_timeout": timedelta(seconds=3),
-            "read_timeout": timedelta(seconds=silence_seconds),
+            "read_timeout": timedelta(seconds=patience.silence_seconds),
             "timeout": timedelta(days=1),
         },
         retry_config={
-            "max_retries": 3,
-            "retry_timeout": timedelta(seconds=3),
+            "max_retries": patience.retries,
+            "retry_timeout": timedelta(seconds=patience.retry_seconds),
             "backoff": {
-                "init_backoff": timedelta(seconds=0.1),
-                "max_backoff": timedelta(seconds=1),
+                "init_backoff": timedelta(seconds=patience.first_pause_seconds),
+                "max_backoff": timedelta(seconds=10 * patience.first_pause_seconds),
                 "base": 2,
             },
         },
     )
-
-
-def endpoints() -> list[str]:
-    """The endpoint variables' values, in order of precedence."""
-    return [os.environ[name] for name in _ENDPOINT_VARIABLES if name in os.environ]
 
 
 def _require_credentials() -> None:
