@@ -1,4 +1,4 @@
-"""Real Postgres and Redis servers, on loopback and in folders of their own."""
+"""Real Postgres, PgBouncer and Redis servers, on loopback and in folders of their own."""
 
 import os
 import shutil
@@ -10,6 +10,7 @@ import time
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from urllib.parse import urlsplit
 from uuid import uuid4
 
 import psutil
@@ -107,6 +108,25 @@ def new_database(postgres):
     name = f"test_{uuid4().hex}"
     _execute(postgres.url, f"CREATE DATABASE {name}")
     return f"{postgres.url}/{name}"
+
+
+@contextmanager
+def start_pgbouncer(postgres, pool_size):
+    """In transaction mode."""
+    program, port = _program("pgbouncer", "/usr/sbin"), free_port()
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(prefix="lowtide-pgbouncer-") as folder:
+        if user:
+            shutil.chown(folder, user)
+        Path(folder, "pgbouncer.ini").write_text(
+            f"[databases]\n* = host=127.0.0.1 port={urlsplit(postgres.url).port} user=test\n"
+            f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = any\npool_mode = transaction\ndefault_pool_size = {pool_size}\n"
+        )
+        url = f"postgresql://test@127.0.0.1:{port}"
+        command, probe = [program, "pgbouncer.ini"], partial(_execute, url, "SELECT 1")
+        with Server(url, command, probe, signal.SIGKILL, user=user, cwd=folder) as server:
+            yield server
 
 
 @contextmanager

@@ -2,12 +2,16 @@
 
 Each bound is longer than the one before. So a frozen client's locks are gone before those who wait
 for them give up, and only a server that is frozen or cut off can miss the last bound.
+
+Nothing outlasts a transaction: no setting, prepared statement or lock. Under PgBouncer's
+transaction mode the next one may run on another connection, and another client's on this one.
 """
 
 import select
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from functools import partial
+from typing import Any, Self
 
 import psycopg
 from psycopg.abc import PQGen
@@ -32,7 +36,7 @@ class Postgres:
         # A pool of its own, since switching a connection's mode costs as much as a query.
         self.autocommit_engine = create_engine(
             url,
-            creator=self._connect,
+            creator=partial(self._connect, _TimedCursor),
             isolation_level="AUTOCOMMIT",
             skip_autocommit_rollback=True,
             pool_size=8,
@@ -43,27 +47,30 @@ class Postgres:
         self._breaker = Breaker(self._probe, psycopg.OperationalError, REPLY_SECONDS - 0.5)
         for engine in (self.engine, self.autocommit_engine):
             event.listen(engine, "checkout", _drop_if_hung_up)
+        event.listen(self.engine, "begin", _set_timeouts)
 
     def close(self) -> None:
         self.autocommit_engine.dispose()
         self._breaker.close()
 
-    def _connect(self) -> "_Connection":
+    def _connect(self, cursor: type[psycopg.Cursor[Any]] = psycopg.Cursor) -> "_Connection":
         with self._breaker.guard():
-            connection = _Connection.connect(**self._parameters)
-        connection.breaker = self._breaker
-        connection.execute(_timeouts("SESSION", IDLE_TRANSACTION_SECONDS, STATEMENT_SECONDS))
-        connection.commit()
+            connection = _Connection.connect(
+                **self._parameters, prepare_threshold=None, cursor_factory=cursor
+            )
+        connection.guard = self._breaker.guard
         return connection
 
     def _probe(self) -> None:
-        psycopg.connect(**self._parameters).close()
+        """A query, since a pooler takes connections while the server behind it is frozen."""
+        with closing(_Connection.connect(**self._parameters, autocommit=True)) as connection:
+            connection.execute("SELECT 1")
 
 
 @contextmanager
 def patience(connection: Connection) -> Iterator[None]:
     """Lets statements take as long as they need, for the rest of this transaction."""
-    connection.exec_driver_sql(_timeouts("LOCAL", _PATIENT_IDLE_SECONDS, 0))
+    connection.exec_driver_sql(_timeouts(_PATIENT_IDLE_SECONDS, 0))
     driver = connection.connection.driver_connection
     assert isinstance(driver, _Connection)
     driver.reply_seconds = None
@@ -76,12 +83,12 @@ def patience(connection: Connection) -> Iterator[None]:
 class _Connection(psycopg.Connection[Any]):
     """libpq has no timeout for a reply, and a frozen server's kernel keeps its sockets alive."""
 
-    breaker: Breaker
+    guard: Callable[[], AbstractContextManager[None]] = nullcontext
     reply_seconds: float | None = REPLY_SECONDS
 
     def wait(self, gen: PQGen[Any], interval: float = 0.1, timeout: float | None = None) -> Any:
         try:
-            with self.breaker.guard():
+            with self.guard():
                 return super().wait(gen, interval, timeout or self.reply_seconds)
         except psycopg.OperationalError as error:
             # What the server refuses leaves the connection fit for use.
@@ -90,10 +97,26 @@ class _Connection(psycopg.Connection[Any]):
             raise
 
 
-def _timeouts(scope: str, idle_seconds: int, statement_seconds: int) -> str:
+class _TimedCursor(psycopg.ClientCursor[Any]):
+    """For autocommit. Statements that are sent as one text are one transaction, and one trip."""
+
+    def execute(self, query: Any, params: Any = None, **keywords: Any) -> Self:
+        super().execute(f"{_timeouts()}; {query}", params, **keywords)
+        while self.nextset():
+            pass
+        return self
+
+
+def _set_timeouts(connection: Connection) -> None:
+    connection.exec_driver_sql(_timeouts())
+
+
+def _timeouts(
+    idle_seconds: int = IDLE_TRANSACTION_SECONDS, statement_seconds: int = STATEMENT_SECONDS
+) -> str:
     return (
-        f"SET {scope} idle_in_transaction_session_timeout = '{idle_seconds}s'; "
-        f"SET {scope} statement_timeout = '{statement_seconds}s'"
+        f"SET LOCAL idle_in_transaction_session_timeout = '{idle_seconds}s'; "
+        f"SET LOCAL statement_timeout = '{statement_seconds}s'"
     )
 
 
