@@ -8,13 +8,14 @@ from benchmarks.suite import Column, Folders, Suite
 
 
 def _measure(case: str, _: Folders) -> Iterator[Figure]:
-    from benchmarks.probes.service import answers, history, kills, servers, workers
+    from benchmarks.probes.service import answers, history, kills, servers, waiters, workers
 
     probe = {
         "hits": answers.hits,
         "small": answers.small,
         "transfer": answers.transfer,
         "history": history.history,
+        "waiters": waiters.waiters,
         "workers": workers.workers,
         "kills": kills.kills,
     }[case]
@@ -25,7 +26,7 @@ def _measure(case: str, _: Folders) -> Iterator[Figure]:
 SERVICE = Suite[Figure](
     name="service",
     summary="the HTTP service on Postgres and Redis; `kills` takes most of the time",
-    minutes=11,
+    minutes=12,
     case_title="case",
     columns=(
         Column("figure", lambda row: row.name, is_text=True),
@@ -35,7 +36,7 @@ SERVICE = Suite[Figure](
     ),
     cases={
         case: partial(_measure, case)
-        for case in ("hits", "small", "transfer", "history", "workers", "kills")
+        for case in ("hits", "small", "transfer", "history", "waiters", "workers", "kills")
     },
     libraries=("fastapi", "sqlalchemy"),
     targets={"its target": lambda row: row.is_met},

@@ -2,7 +2,8 @@ import pytest
 
 from lowtide.contract.errors import LowtideError
 from lowtide.store.backends import open_backends
-from lowtide.store.settings import load_settings
+from lowtide.store.errors import BadSetting
+from lowtide.store.settings import Settings, load_settings
 from tests.store.servers import free_port
 
 
@@ -36,3 +37,11 @@ def test_a_setting_that_cannot_work_is_named_without_its_password(
     with pytest.raises(LowtideError, match=name) as caught, open_backends(load_settings()):
         pass
     assert "hunter2" not in str(caught.value)
+
+
+def test_an_old_sqlite_is_named_at_the_start(tmp_path, monkeypatch):
+    monkeypatch.setattr("sqlite3.sqlite_version_info", (3, 34, 1))
+    monkeypatch.setattr("sqlite3.sqlite_version", "3.34.1")
+    settings = Settings(data_dir=tmp_path, database_url=None)
+    with pytest.raises(BadSetting, match=r"3\.35 or later.*3\.34\.1"), open_backends(settings):
+        pass

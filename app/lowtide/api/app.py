@@ -25,6 +25,7 @@ from lowtide.api.gate import STATIC_PATH, Gate, is_public
 from lowtide.api.problems import answer_errors_with_problems, problems
 from lowtide.api.readiness import probes
 from lowtide.api.recording import Recorder
+from lowtide.api.watcher import Watcher
 from lowtide.contract.errors import BadInput
 from lowtide.contract.version import VERSION
 from lowtide.store.backends import Backends
@@ -69,7 +70,7 @@ def create_app(backends: Backends, stop: threading.Event, *, guarded: bool = Fal
         generate_unique_id_function=lambda route: route.name,
         swagger_ui_parameters={"tryItOutEnabled": True, "validatorUrl": None},
     )
-    app.state.backends, app.state.stop = backends, stop
+    app.state.backends, app.state.watcher = backends, Watcher(backends, stop)
     app.state.probes = probes(backends)
     answer_errors_with_problems(app)
     # A request meets these from last to first.

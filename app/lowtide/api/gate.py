@@ -1,7 +1,6 @@
 """Decides who is calling, before a request is routed or any of its body is read."""
 
 import logging
-from functools import partial
 
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
@@ -31,6 +30,15 @@ def is_public(path: str) -> bool:
     return path in _PUBLIC_PATHS or path.startswith(_PUBLIC_FOLDERS)
 
 
+def refusal(*, has_key: bool) -> Unauthorized:
+    return Unauthorized(
+        "The API key is unknown or revoked. Ask the service's operator for another."
+        if has_key
+        else "This service asks for an API key. Send the header `Authorization: Bearer KEY`, "
+        "with a key from `lowtide keys create TENANT`."
+    )
+
+
 class Gate:
     """Every path is closed unless it is public, so a new route needs no thought to be safe.
 
@@ -53,8 +61,8 @@ class Gate:
                 # The cause names the database's host and user, and the caller may be anyone.
                 log.warning("%s", error)
                 answer = error_response(Unavailable("The database is unavailable. Try again."))
-            except LowtideError as refusal:
-                answer = error_response(refusal)
+            except LowtideError as error:
+                answer = error_response(error)
         await answer(scope, receive, send)
 
     async def _admit(self, scope: Scope) -> None:
@@ -63,9 +71,8 @@ class Gate:
             if not (self._guarded or is_local_host(headers)):
                 await run_in_threadpool(self._check_public, headers)
             return
-        identify = partial(self._identify, scope["method"], headers)
-        caller = await run_in_threadpool(identify)
-        scope.setdefault("state", {}).update(tenant=caller.tenant, identify=identify)
+        caller = await run_in_threadpool(self._identify, scope["method"], headers)
+        scope.setdefault("state", {}).update(tenant=caller.tenant, caller=caller)
         if path == METRICS_PATH:
             if not caller.operator:
                 raise Forbidden(
@@ -87,14 +94,9 @@ class Gate:
             return _LOCAL_USER
         scheme, _, key = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
-            raise Unauthorized(
-                "This service asks for an API key. Send the header `Authorization: Bearer KEY`, "
-                "with a key from `lowtide keys create TENANT`."
-            )
+            raise refusal(has_key=False)
         if (caller := self._keys.holder(key.strip())) is None:
-            raise Unauthorized(
-                "The API key is unknown or revoked. Ask the service's operator for another."
-            )
+            raise refusal(has_key=True)
         return caller
 
     def _asks_for_keys(self) -> bool:

@@ -1,8 +1,10 @@
 """Serves the application with uvicorn."""
 
 import errno
+import resource
 import socket
 import threading
+from contextlib import suppress
 
 import uvicorn
 
@@ -13,6 +15,9 @@ from lowtide.store.backends import Backends
 from lowtide.store.errors import BadSetting
 from lowtide.store.keys import Keys
 
+_OPEN_FILES = (10_240, 65_536)
+"""Limits to ask for. macOS may refuse more than the first, whatever its hard limit says."""
+
 
 def listen(host: str, port: int, *, guarded: bool = False) -> socket.socket:
     """Only a service that is `guarded` by keys may listen beyond loopback."""
@@ -22,7 +27,7 @@ def listen(host: str, port: int, *, guarded: bool = False) -> socket.socket:
         if not (guarded or is_loopback(str(place[0]))):
             raise BadSetting(
                 f"With no API keys, the service listens only on loopback, not on {place[0]}. "
-                "Run `lowtide keys create TENANT` first, or add --first-key, or leave --host out."
+                "Run `lowtide keys create TENANT` first, add --require-keys, or leave --host out."
             )
         bound = socket.create_server(place, family=family)
     except (OSError, TypeError, UnicodeError) as error:
@@ -51,12 +56,24 @@ def run_server(
     *,
     idle: threading.Event | None = None,
     due: threading.Event | None = None,
+    guarded: bool = False,
 ) -> None:
     """Serve until `stop`. Replies then wait for jobs until `idle`, and others run until `due`."""
+    _allow_more_open_files()
     config = uvicorn.Config(
-        create_app(backends, idle or stop, guarded=Keys(backends.database).ever_made()),
+        create_app(backends, idle or stop, guarded=guarded or Keys(backends.database).ever_made()),
         ws="none",
         access_log=False,
         log_config=None,
     )
     DrainingServer(config, stop, due or stop).run([listener])
+
+
+def _allow_more_open_files() -> None:
+    """Each waiting request holds one, and the soft limit is often 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        if soft != resource.RLIM_INFINITY and soft < allowed:
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))

@@ -1,10 +1,7 @@
-"""Following a job while it runs, for `Prefer: wait` (RFC 7240) and for event streams."""
+"""`Prefer: wait` (RFC 7240), which holds a reply until its job has ended."""
 
 import asyncio
-import math
 import re
-import time
-from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
@@ -14,38 +11,14 @@ from fastapi.concurrency import run_in_threadpool
 
 from lowtide.api.dependencies import tenant_jobs
 from lowtide.api.problems import Relayed, problems
+from lowtide.api.watcher import Watch, Watcher
 from lowtide.contract.jobs import Job, JobRequest
 from lowtide.store.errors import OverLimit, Unavailable
 from lowtide.store.jobs import Jobs
 
-_FIRST_POLL_SECONDS = 0.02
-_LONGEST_POLL_SECONDS = 0.25
 _MOST_WAIT_SECONDS = 3600
 _ANSWER_SECONDS = 60
 _WAIT = re.compile(r'(?:^|[,;])\s*wait\s*=\s*"?([0-9]+(?:\.[0-9]+)?)', re.IGNORECASE)
-
-
-async def follow(
-    request: Request, jobs: Jobs, job: Job, seconds: float = math.inf
-) -> AsyncIterator[Job]:
-    """The job now and after each poll, until it ends, time is up or the server is stopping.
-
-    Raises Unauthorized once the caller's key is revoked.
-    """
-
-    def reread() -> Job:
-        latest = jobs.get(job.id)
-        request.state.identify()  # After the read, so that nothing later than a revoking is told.
-        return latest
-
-    deadline, pause = time.monotonic() + seconds, _FIRST_POLL_SECONDS
-    yield job
-    while not (job.finished or request.app.state.stop.is_set()):
-        if (left := deadline - time.monotonic()) <= 0:
-            return
-        await asyncio.sleep(min(pause, left))
-        pause = min(pause * 1.1, _LONGEST_POLL_SECONDS)
-        yield (job := await run_in_threadpool(reread))
 
 
 @dataclass
@@ -56,13 +29,26 @@ class _Waiter:
     seconds: float
 
     async def wait_for(self, job: Job) -> Job:
-        if job.finished:
+        """Raises Unauthorized once the caller's key is revoked."""
+        if job.finished or not self.seconds:
             return job
-        async for latest in follow(self.request, self.jobs, job, self.seconds):
-            job = latest
-            if await self.request.is_disconnected():
-                break
+        watcher: Watcher = self.request.app.state.watcher
+        with watcher.watching(self.request.state.caller, self.jobs, job) as watch:
+            ending = asyncio.create_task(self._end_in_time(watch))
+            try:
+                async for latest, _ in watch.follow():
+                    job = latest
+            finally:
+                ending.cancel()
         return job
+
+    async def _end_in_time(self, watch: Watch) -> None:
+        """Or sooner, if the caller hangs up."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.seconds):
+                while (await self.request.receive())["type"] != "http.disconnect":
+                    pass
+        watch.end()
 
     async def submit(self, work: JobRequest, idempotency_key: str | None) -> Job:
         return await self.submitted(
@@ -71,7 +57,8 @@ class _Waiter:
 
     async def submitted(self, job: Job) -> Job:
         """The reply to a submit: 200 if the job is over by then, and 202 if it is not."""
-        with suppress(Unavailable):  # The job is accepted, and a 503 would have it sent again.
+        # The job is accepted, and an error would have it sent again.
+        with suppress(OverLimit, Unavailable):
             job = await self.wait_for(job)
         self.response.status_code = 200 if job.finished else 202
         self.response.headers["Location"] = f"{self.request.base_url}v1/jobs/{job.id}"

@@ -4,12 +4,15 @@ Invariant: no row is ever deleted. So once a key has been made, the service asks
 """
 
 import hashlib
+import json
 import re
 import secrets
+from collections.abc import Set
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
-from sqlalchemy import bindparam, func, select, update
+from sqlalchemy import Select, bindparam, func, select, update
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.record import Record
@@ -21,7 +24,7 @@ from lowtide.store.tables import DEFAULT_TENANT, KeyRow, now
 _TENANT = re.compile("[A-Za-z0-9][A-Za-z0-9._-]{0,62}")
 _FIRST_ID = "first"
 _ANY = select(KeyRow.id).limit(1)
-_HOLDER = select(KeyRow.tenant, KeyRow.operator).filter_by(
+_HOLDER = select(KeyRow.tenant, KeyRow.operator, KeyRow.id).filter_by(
     digest=bindparam("digest"), revoked_at=None
 )
 
@@ -31,6 +34,8 @@ class Caller:
     tenant: str | None
     """None for a key that only reads metrics."""
     operator: bool
+    key_id: str | None = None
+    """None while the service has no keys."""
 
 
 class KeyInfo(Record):
@@ -80,6 +85,19 @@ class Keys:
         with self._database.connection(atomic=False) as connection:
             row = connection.execute(_HOLDER, {"digest": _digest(key)}).first()
         return None if row is None else Caller(*row)
+
+    def lapsed(self, key_ids: Set[str | None]) -> set[str | None]:
+        """Those that admit nobody any more. None, which is no key, lapses with the first one."""
+        lapsed: set[str | None] = {None} if None in key_ids and self.ever_made() else set()
+        if ids := [key_id for key_id in key_ids if key_id is not None]:
+            with self._database.connection(atomic=False) as connection:
+                lapsed.update(connection.scalars(self._revoked, {"ids": json.dumps(ids)}))
+        return lapsed
+
+    @cached_property
+    def _revoked(self) -> Select[str]:
+        ids = self._database.json_array("ids")
+        return select(KeyRow.id).where(KeyRow.id.in_(ids.select()), KeyRow.revoked_at.is_not(None))
 
     def all(self) -> list[KeyInfo]:
         with self._database.transaction() as tx:

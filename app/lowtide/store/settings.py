@@ -61,6 +61,7 @@ class Settings(BaseSettings):
     max_running_jobs: int = Field(default=1000, ge=1, le=10**9)
     max_sessions: int = Field(default=1000, ge=1)
     max_request_rate: int = Field(default=500, ge=1, le=10**9)
+    max_waiters: int = Field(default=2000, ge=1, le=10**9)
     log_level: LogLevel = "info"
     worker_cores: int | None = Field(default=None, ge=1, le=256)
 

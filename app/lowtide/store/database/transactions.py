@@ -5,10 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 
 from sqlalchemy import (
+    JSON,
     URL,
     ColumnElement,
     Connection,
     Double,
+    String,
+    TableValuedAlias,
+    bindparam,
+    cast,
     create_engine,
     event,
     exc,
@@ -49,6 +54,7 @@ class Database:
         self.variable = "LOWTIDE_DATABASE_URL" if settings.database_url else "LOWTIDE_DATA_DIR"
         self._postgres = None if self.is_sqlite else Postgres(url)
         if self._postgres is None:
+            _check_sqlite_version()
             self._engine = create_engine(url, connect_args={"timeout": 30})
             event.listen(self._engine, "connect", _prepare_sqlite)
         else:
@@ -100,6 +106,13 @@ class Database:
         """The database's clock, the only one that all workers agree on."""
         return literal_column(_EPOCH_SECONDS[self._engine.dialect.name], Double[float]())
 
+    def json_array(self, parameter: str) -> TableValuedAlias:
+        """A JSON array of strings as the column `value`: one parameter, however long the list."""
+        text = bindparam(parameter, type_=String)
+        if self.is_sqlite:
+            return func.json_each(text).table_valued("value")
+        return func.json_array_elements_text(cast(text, JSON)).table_valued("value")
+
     def upsert(self, table: type[Table]) -> sqlite.Insert | postgresql.Insert:
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
@@ -136,6 +149,16 @@ def _url(settings: Settings) -> URL:
         "LOWTIDE_DATABASE_URL names neither a Postgres database nor a SQLite file. Write it as "
         "postgresql://user:password@host:5432/name or sqlite:////path/to/file.db."
     )
+
+
+def _check_sqlite_version() -> None:
+    """RETURNING came with 3.35. An older one's syntax error would pass for an outage."""
+    if sqlite3.sqlite_version_info < (3, 35):
+        raise BadSetting(
+            f"The service needs SQLite 3.35 or later, and Python has {sqlite3.sqlite_version}. "
+            "Use a Python with a later one, such as uv's or conda's, or set LOWTIDE_DATABASE_URL "
+            "to a Postgres database."
+        )
 
 
 def _prepare_sqlite(connection: sqlite3.Connection, _record: object) -> None:

@@ -72,6 +72,11 @@ class Jobs:
             job, result = self._find(tx, job_id)
         return self._view(vars(job), result)
 
+    def with_own_links(self, job: Job) -> Job:
+        """For a job that another request read, which may have come in at another address."""
+        links = {name: self._artifact_url(job.id, name) for name in job.artifacts}
+        return job.model_copy(update={"artifacts": links}) if links else job
+
     def page(self, query: JobQuery) -> JobPage:
         limit = query.limit
         with self._transaction() as tx:
