@@ -10,7 +10,7 @@ RUN --mount=type=cache,target=/root/.cache/pip pip install -c requirements.lock 
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home lowtide \
-    && install -d -o lowtide -g lowtide /var/lib/lowtide
+    && install -d -m 700 -o lowtide -g lowtide /var/lib/lowtide
 COPY --from=build /opt/lowtide /opt/lowtide
 ENV PATH=/opt/lowtide/bin:$PATH \
     LOWTIDE_DATA_DIR=/var/lib/lowtide \
@@ -22,4 +22,4 @@ RUN python -m lowtide.pipeline.warm
 VOLUME /var/lib/lowtide
 EXPOSE 8000
 ENTRYPOINT ["lowtide"]
-CMD ["serve", "--host", "0.0.0.0", "--first-key"]
+CMD ["serve", "--host", "0.0.0.0", "--require-keys"]

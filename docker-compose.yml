@@ -25,7 +25,9 @@ x-often: &often
 services:
   api:
     <<: *lowtide
-    command: [serve, --host, 0.0.0.0, --port, "8000", --workers, "0"]
+    # No key is made here, since all that a container prints is logged. Make the first one with
+    # `docker compose exec api lowtide keys create default --operator`.
+    command: [serve, --host, 0.0.0.0, --port, "8000", --workers, "0", --require-keys]
     networks: [backend, edge]
     ports: ["127.0.0.1:${LOWTIDE_PORT:-8000}:8000"]
     healthcheck:
@@ -42,8 +44,7 @@ services:
 
   migrate:
     <<: *lowtide
-    # The first time, it prints an API key: see `docker compose logs migrate`.
-    command: [migrate, --first-key]
+    command: [migrate]
     restart: "no"
     depends_on:
       postgres: {condition: service_healthy}

@@ -1,1 +1,1 @@
-from tests.store.fixtures import fresh_settings, settings  # noqa: F401
+from tests.store.fixtures import backends, fresh_settings, settings  # noqa: F401

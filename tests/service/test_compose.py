@@ -23,6 +23,7 @@ from tests.store.servers import eventually, free_port, postgres_server
 pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs" / "operations.md").read_text()
 LOWTIDE = [sys.executable, "-m", "lowtide"]
 
 
@@ -74,11 +75,12 @@ def test_its_services_run_a_job_with_the_first_key(services, tmp_path):
         def here(text):
             return re.sub("|".join(places), lambda found: places[found[0]], text)
 
-        def launch(name):
+        def launch(name, *words):
+            """With `words`, as `docker compose exec` does, whose output is not logged."""
             variables = environment(Settings(data_dir=tmp_path / name))
             variables |= {n: here(value) for n, value in services[name]["environment"].items()}
-            log = stack.enter_context((tmp_path / f"{name}.log").open("w"))
-            command = [*LOWTIDE, *map(here, services[name]["command"])]
+            log = stack.enter_context((tmp_path / f"{name}.log").open("a"))
+            command = [*LOWTIDE, *(words or map(here, services[name]["command"]))]
             keywords = {"env": variables, "stdout": subprocess.PIPE, "stderr": log}
             return stack.enter_context(running(command, **keywords))
 
@@ -89,15 +91,18 @@ def test_its_services_run_a_job_with_the_first_key(services, tmp_path):
         eventually(lambda: succeeds([redis_cli, "-p", redis_port, *ping]))
 
         racers = [launch("migrate") for _ in range(2)]
-        [key] = re.findall(r"lt_\w+", "".join(racer.communicate()[0] for racer in racers))
+        assert "lt_" not in "".join(racer.communicate()[0] for racer in racers)
         assert [racer.returncode for racer in racers] == [0, 0]
 
         server, _ = launch("api"), launch("worker")
         assert "serving" in server.stdout.readline()
+        advice = server.stdout.readline().partition("Make one: lowtide ")[2]
+        assert f"docker compose exec api lowtide {advice.strip()} " in MANUAL
         _, _, *probe = services["api"]["healthcheck"]["test"]
         eventually(lambda: succeeds([sys.executable, *map(here, probe)]))
         api = stack.enter_context(local_client(api_port))
         assert api.get("/v1/jobs").status_code == 401
+        key = launch("api", *advice.split()).communicate()[0].strip()
         api.headers.update(bearer(key))
         job = optimize(api, BUFFERS, key)
         assert b"offset" in api.get(job["artifacts"]["plan.csv"]).content
@@ -117,15 +122,19 @@ def test_its_services_run_a_job_with_the_first_key(services, tmp_path):
         assert key not in text
 
 
-def test_the_images_default_command_prints_a_key_that_works(tmp_path):
+def test_the_images_default_command_prints_no_key_and_admits_nobody_without_one(tmp_path):
     [words] = re.findall("^CMD (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
     command = [*LOWTIDE, *json.loads(words), "--port", "0", "--workers", "0"]
     variables = environment(Settings(data_dir=tmp_path))
     with running(command, env=variables, stdout=subprocess.PIPE) as server:
-        _, key, greeting = (server.stdout.readline().strip() for _ in range(3))
+        greeting = server.stdout.readline()
         with local_client(re.findall(r":(\d+)", greeting)[0]) as api:
             assert api.get("/v1/jobs").status_code == 401
+            with closing(Database(Settings(data_dir=tmp_path))) as database:
+                key = Keys(database).create("default")
             assert api.get("/v1/jobs", headers=bearer(key)).status_code == 200
+        server.terminate()
+        assert "lt_" not in greeting + server.stdout.read()
 
 
 def optimize(api, graph, key):

@@ -21,6 +21,10 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     workers: Annotated[int, typer.Option(min=0, max=256, help="Local workers; 0 for none.")] = 1,
     first_key: FirstKey = False,
+    require_keys: Annotated[
+        bool,
+        typer.Option("--require-keys", help="Ask for API keys even before the first one is made."),
+    ] = False,
 ) -> None:
     """Run the HTTP API, with local workers."""
     import lowtide_migrations
@@ -38,7 +42,8 @@ def serve(
         lowtide_migrations.migrate(backends.database)
         if first_key:
             _print_first_key(backends.database)
-        guarded = Keys(backends.database).ever_made()
+        has_keys = Keys(backends.database).ever_made()
+        guarded = has_keys or require_keys
         stop = stop_on_signals(backends.settings.drain_seconds)
         with (
             listen(host, port, guarded=guarded) as listener,
@@ -46,7 +51,11 @@ def serve(
             upkeep(backends),
         ):
             typer.echo(f"lowtide is serving at {address(listener)} (open it in a browser)")
-            run_server(backends, listener, stop.asked, idle=idle, due=stop.due)
+            if guarded and not has_keys:
+                typer.echo(
+                    "It has no API key yet. Make one: lowtide keys create default --operator"
+                )
+            run_server(backends, listener, stop.asked, idle=idle, due=stop.due, guarded=guarded)
 
 
 def worker(
