@@ -101,6 +101,18 @@ def test_a_change_is_read_once_for_all_who_wait(backends, wait, monkeypatch, tmp
             assert reply.result().json()["artifacts"]["plan.csv"].startswith(f"http://{host}/")
 
 
+def test_a_quiet_stream_gets_comments_and_an_old_wait_is_still_woken(tmp_path, monkeypatch):
+    monkeypatch.setattr("lowtide.api.watcher._HEARTBEAT_SECONDS", 0)
+    monkeypatch.setattr("lowtide.api.watcher._FRESH_SECONDS", 0)
+    with embedded_api(tmp_path) as (_, api):
+        url = queued(api)
+        with api.stream("GET", f"{url}/events") as reply:
+            assert reply.headers["x-accel-buffering"] == "no"
+            assert ": ping" in (lines := reply.iter_lines())
+            api.post(f"{url}/cancel")
+            assert '"status":"canceled"' in "".join(lines)
+
+
 def test_a_poll_is_two_queries_however_many_wait(tmp_path, monkeypatch):
     with embedded_api(tmp_path) as (backends, api), ExitStack() as stack:
         for tenant in "abcdef":

@@ -11,7 +11,7 @@ import resource
 import threading
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -27,10 +27,13 @@ from lowtide.store.jobs.history import ProgressEvent
 from lowtide.store.jobs.marks import Mark, Marks
 from lowtide.store.keys import Caller, Keys
 
-_SHORTEST_PAUSE_SECONDS = 0.02
-_LONGEST_PAUSE_SECONDS = 0.25
-_POLLING_SHARE = 0.02
-"""Between those two, the pause is such that polling takes this share of the time."""
+_POLL_SECONDS = 0.25
+_QUICK_POLL_SECONDS = 0.025
+_FRESH_SECONDS = 1.5
+"""A job is also polled quickly for this long after a wait begins, since many end by then."""
+_HEARTBEAT_SECONDS = 15.0
+
+_Loop = Callable[[], Coroutine[None, None, None]]
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ class Watch:
         self._error: Exception | None = None
 
     async def follow(self) -> AsyncIterator[tuple[Job, Sequence[ProgressEvent]]]:
-        """The job now and whenever it has moved, until it or the watch ends."""
+        """The job now, at each change and at each heartbeat, until it or the watch ends."""
         while True:
             self._woken.clear()
             if self._error is not None:
@@ -65,10 +68,13 @@ class Watch:
     def tell(self, reading: Reading) -> None:
         if reading.mark > self.reading.mark:
             self.reading = reading
-            self._woken.set()
+            self.wake()
 
     def end(self, error: Exception | None = None) -> None:
         self._is_over, self._error = True, self._error or error
+        self.wake()
+
+    def wake(self) -> None:
         self._woken.set()
 
 
@@ -79,6 +85,7 @@ class _Watched:
     jobs: Jobs
     progress: Sequence[ProgressEvent]
     watches: set[Watch] = field(default_factory=set)
+    fresh_until: float = 0
 
     def is_behind(self, mark: Mark) -> bool:
         return any(watch.reading.mark < mark for watch in self.watches)
@@ -92,6 +99,9 @@ class _Watched:
         return Reading(mark, job, self.progress)
 
 
+_ByJob = dict[str, _Watched]
+
+
 class Watcher:
     """For the event loop's thread only. Once `stop` is set, each watch ends after one more poll."""
 
@@ -99,8 +109,9 @@ class Watcher:
         self._marks, self._keys = Marks(backends.database), Keys(backends.database)
         self._seats = _Seats(backends.settings.max_waiters)
         self._stop = stop
-        self._watched: dict[str, _Watched] = {}
-        self._task: asyncio.Task[None] | None = None
+        self._watched: _ByJob = {}
+        self._polling = asyncio.Lock()
+        self._tasks: dict[_Loop, asyncio.Task[None]] = {}
 
     @contextmanager
     def watching(
@@ -111,62 +122,80 @@ class Watcher:
         if job.finished:
             yield watch
             return
-        with self._seats.taken(caller):
-            watches = self._watched.setdefault(job.id, _Watched(jobs, progress)).watches
-            watches.add(watch)
-            if self._task is None or self._task.done():
-                # In a context of its own, since it outlives this request.
-                self._task = asyncio.create_task(self._run(), context=contextvars.Context())
+        with self._seats.taken(caller.tenant):
+            watched = self._watched.setdefault(job.id, _Watched(jobs, progress))
+            watched.watches.add(watch)
+            watched.fresh_until = time.monotonic() + _FRESH_SECONDS
+            self._keep_running(self._poll_all, self._poll_fresh)
             try:
                 yield watch
             finally:
-                watches.remove(watch)
-                if not watches:
+                watched.watches.remove(watch)
+                if not watched.watches:
                     del self._watched[job.id]
 
-    async def _run(self) -> None:
-        await asyncio.sleep(_SHORTEST_PAUSE_SECONDS)
+    def _keep_running(self, *loops: _Loop) -> None:
+        """Each in a context of its own, since it outlives the request that starts it."""
+        for loop in loops:
+            if loop not in self._tasks or self._tasks[loop].done():
+                self._tasks[loop] = asyncio.create_task(loop(), context=contextvars.Context())
+
+    async def _poll_all(self) -> None:
+        last_beat = time.monotonic()
         while self._watched:
-            started, is_last = time.monotonic(), self._stop.is_set()
-            try:
-                await self._poll()
-            except Exception as error:
-                for watch in self._watches():
-                    watch.end(error)
+            await asyncio.sleep(_POLL_SECONDS)
+            is_last = self._stop.is_set()
+            await self._poll(dict(self._watched))
             if is_last:
-                for watch in self._watches():
+                for watch in _watches(self._watched):
                     watch.end()
-            pause = (time.monotonic() - started) / _POLLING_SHARE
-            await asyncio.sleep(min(max(pause, _SHORTEST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS))
+            elif time.monotonic() - last_beat >= _HEARTBEAT_SECONDS:
+                # All at once: a timer for each stream would cost more than all the polls.
+                last_beat = time.monotonic()
+                for watch in _watches(self._watched):
+                    watch.wake()
 
-    async def _poll(self) -> None:
-        marks = await run_in_threadpool(self._marks.read, list(self._watched))
-        moved = [
-            (job_id, watched, mark)
-            for job_id, mark in marks.items()
-            if (watched := self._watched.get(job_id)) and watched.is_behind(mark)
-        ]
+    async def _poll_fresh(self) -> None:
+        while True:
+            await asyncio.sleep(_QUICK_POLL_SECONDS)
+            moment = time.monotonic()
+            fresh = {id: each for id, each in self._watched.items() if each.fresh_until > moment}
+            if not fresh:
+                return
+            await self._poll(fresh)
+
+    async def _poll(self, watched: _ByJob) -> None:
+        """An error ends every wait, also those that began while the database was silent."""
+        try:
+            async with self._polling:
+                await self._tell_changes(watched)
+        except Exception as error:
+            for watch in _watches(self._watched):
+                watch.end(error)
+
+    async def _tell_changes(self, watched: _ByJob) -> None:
+        marks = await run_in_threadpool(self._marks.read, watched)
+        moved = {id: mark for id, mark in marks.items() if watched[id].is_behind(mark)}
         # Those who join from here on hear nothing of this poll, which does not check their keys.
-        audiences = [list(watched.watches) for _, watched, _ in moved]
-        key_ids = self._seats.key_ids()
+        audience = list(_watches(watched))
+        key_ids = {watch.caller.key_id for watch in audience}
 
-        def read() -> tuple[list[Reading | NotFound], set[str | None]]:
-            readings = [watched.read(job_id, mark) for job_id, watched, mark in moved]
+        def read() -> tuple[dict[str, Reading | NotFound], set[str | None]]:
+            readings = {id: watched[id].read(id, mark) for id, mark in moved.items()}
             return readings, self._keys.lapsed(key_ids)
 
         readings, lapsed = await run_in_threadpool(read)
-        for watch in self._watches() if lapsed else ():
-            if watch.caller.key_id in lapsed:
-                watch.end(refusal(has_key=watch.caller.key_id is not None))
-        for audience, reading in zip(audiences, readings, strict=True):
-            for watch in audience:
-                if isinstance(reading, Reading):
-                    watch.tell(reading)
-                else:
-                    watch.end(reading)
+        for watch in audience if readings or lapsed else ():
+            if (key_id := watch.caller.key_id) in lapsed:
+                watch.end(refusal(has_key=key_id is not None))
+            elif isinstance(reading := readings.get(watch.reading.job.id), NotFound):
+                watch.end(reading)
+            elif reading is not None:
+                watch.tell(reading)
 
-    def _watches(self) -> Iterator[Watch]:
-        return (watch for watched in self._watched.values() for watch in watched.watches)
+
+def _watches(watched: _ByJob) -> Iterator[Watch]:
+    return (watch for each in watched.values() for watch in each.watches)
 
 
 class _Seats:
@@ -175,25 +204,15 @@ class _Seats:
     def __init__(self, most_per_tenant: int) -> None:
         self._most_per_tenant = most_per_tenant
         self._by_tenant = Counter[str | None]()
-        self._by_key = Counter[str | None]()
-
-    def key_ids(self) -> set[str | None]:
-        return set(self._by_key)
 
     @contextmanager
-    def taken(self, caller: Caller) -> Iterator[None]:
-        self._admit(caller.tenant)
-        self._count(caller, 1)
+    def taken(self, tenant: str | None) -> Iterator[None]:
+        self._admit(tenant)
+        self._by_tenant[tenant] += 1
         try:
             yield
         finally:
-            self._count(caller, -1)
-
-    def _count(self, caller: Caller, change: int) -> None:
-        for counts, name in ((self._by_tenant, caller.tenant), (self._by_key, caller.key_id)):
-            counts[name] += change
-            if not counts[name]:
-                del counts[name]
+            self._by_tenant[tenant] -= 1
 
     def _admit(self, tenant: str | None) -> None:
         if self._by_tenant[tenant] >= self._most_per_tenant:

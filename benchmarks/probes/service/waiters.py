@@ -21,7 +21,9 @@ from tests.service.running import BUFFERS, Service
 _WAITERS = 1000
 _WAKE_UPS = 9
 _READS = 200
-_QUIET_SECONDS = 15
+_SETTLING_SECONDS = 2
+"""New waits are polled more often."""
+_QUIET_SECONDS = 15.5
 """One round of the streams' keep-alive comments."""
 
 
@@ -44,6 +46,7 @@ def measure(database: str, settings: Settings) -> Iterator[Figure]:
                 for number, url in enumerate(urls)
             ]
             slowdown = _slowdown(idle, service, urls[0])
+            time.sleep(_SETTLING_SECONDS)
             share = _share_of_a_core(service)
             requests = list(zip(urls, held, strict=True))[::2]
             delays = [_wake_up_seconds(service, *each) for each in requests[:_WAKE_UPS]]

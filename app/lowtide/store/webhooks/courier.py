@@ -32,6 +32,8 @@ class Courier:
 
     def dispatch(self) -> None:
         """Start what is due, without waiting for any receiver."""
+        if not self._deliveries.any_due():
+            return
         self._deliveries.collect()
         self._under_way = {t: row for t, row in self._under_way.items() if t.is_alive()}
         while len(self._under_way) < _MOST_AT_ONCE and (claimed := self._claim()):

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from sqlalchemy import ColumnElement, delete, select, true, update
+from sqlalchemy import ColumnElement, delete, exists, select, true, update
 
 from lowtide.contract.webhooks import Delivery
 from lowtide.store.database import Database, Transaction
@@ -54,10 +54,20 @@ class Deliveries:
         retry_seconds: Sequence[float] = RETRY_SECONDS,
         lease_seconds: float = _LEASE_SECONDS,
     ) -> None:
+        self._database = database
         self._transaction = database.transaction
         self._clock = database.epoch_seconds
         self._retry_seconds = retry_seconds
         self._lease_seconds = lease_seconds
+        self._any_due = select(
+            exists().select_from(JobRow).where(AWAITS_DELIVERY)
+            | exists().where(DeliveryRow.due_epoch <= self._clock)
+        )
+
+    def any_due(self) -> bool:
+        """Whether there is anything to collect or claim, by one cheap read."""
+        with self._database.connection(atomic=False) as connection:
+            return bool(connection.scalar(self._any_due))
 
     def collect(self) -> None:
         with self._transaction() as tx:
