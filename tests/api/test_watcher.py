@@ -22,7 +22,6 @@ from lowtide.store.queue.claims import Claims
 from lowtide.store.tables import JobRow
 from tests.api.keyed import bearer, embedded_api
 from tests.api.serving import assert_problem, serving
-from tests.client.servers import proxy
 from tests.store.fixtures import INSPECTION
 from tests.store.servers import eventually
 
@@ -199,22 +198,18 @@ def test_waiters_leave_half_of_the_open_files_free(tmp_path, monkeypatch):
         assert api.get(url).is_success
 
 
-def test_a_client_that_may_not_wait_reads_the_job_until_it_ends(tmp_path):
-    def cancel_after_a_refusal(request):
-        if request.path.endswith("/events") and (reply := request.forward()).status_code == 429:
-            refusals.append(reply)
-            api.post(f"{url}/cancel")
-            return request.answer(429, reply.content, {"retry-after": reply.headers["retry-after"]})
-        return False
-
-    refusals = []
+def test_a_client_that_may_not_wait_reads_the_job_as_often_as_it_is_told(tmp_path, monkeypatch):
+    pauses = []
     with (
         embedded_api(tmp_path, max_waiters=1) as (_, api),
         stream(api, queued(api)),
-        proxy(str(api.base_url), cancel_after_a_refusal) as (address, _),
-        Client(address) as client,
+        Client(str(api.base_url)) as client,
     ):
         url = queued(api)
+        monkeypatch.setattr(
+            "lowtide.client.events.sleep",
+            lambda seconds: pauses.append(seconds) or api.post(f"{url}/cancel"),
+        )
         with pytest.raises(ServiceError, match="was canceled"):
             client.wait(url.rpartition("/")[2])
-    assert len(refusals) == 1
+    assert pauses == [1]

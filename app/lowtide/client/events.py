@@ -31,6 +31,8 @@ class Follower:
     deadline: float
     """On the monotonic clock."""
     last_event_id: str = "0"
+    pause_seconds: float = _PAUSE_SECONDS
+    """Before the next stream. A server that has too many waiters asks for longer."""
 
     def final(self, given: Job | str) -> Job:
         """The job once it has ended in any way, or TimeoutError."""
@@ -43,7 +45,7 @@ class Follower:
             elif self._left_seconds() <= 0:
                 raise _late(job)
             else:
-                sleep(max(0, min(_PAUSE_SECONDS, self._left_seconds())))
+                sleep(max(0, min(self.pause_seconds, self._left_seconds())))
         return job
 
     def _read(self, job: Job | str) -> Job:
@@ -91,6 +93,9 @@ class Follower:
             suppress(httpx.RequestError, ValidationError),
             self.connection.stream(route, headers=headers, timeout=silence_seconds) as reply,
         ):
+            asked = reply.headers.get("retry-after", "")
+            asked_seconds = min(int(asked), PATIENCE_SECONDS) if asked.isdecimal() else 0
+            self.pause_seconds = max(_PAUSE_SECONDS, asked_seconds)
             body = while_in_time(reply.iter_raw())
             timed = httpx.Response(reply.status_code, headers=reply.headers, content=body)
             for event in EventSource(timed).iter_sse():

@@ -94,6 +94,17 @@ def test_a_job_is_followed_across_a_restart(page, started):
         expect(page.locator("#delay")).to_be_empty()
 
 
+def test_a_job_is_followed_at_the_limit_of_waiters(chromium, tmp_path):  # noqa: F811
+    with embedded_api(tmp_path, max_waiters=1) as (_, api), tab(chromium) as page:
+        job = submitted(api, "graph")
+        with api.stream("GET", f"/v1/jobs/{submitted(api, 'other')['id']}/events"):
+            page.goto(f"{api.base_url}/#/jobs/{job['id']}")
+            expect(page.locator("#delay")).to_contain_text("LOWTIDE_MAX_WAITERS")
+            api.post(f"/v1/jobs/{job['id']}/cancel").raise_for_status()
+            expect_status(page, "Canceled")
+            expect(page.locator("#delay")).to_be_empty()
+
+
 def test_a_submit_that_is_refused_or_unanswered_still_makes_one_job(page, api):
     def refuse(route):
         route.fulfill(status=429, json={"detail": "Slow down."}, headers={"retry-after": "0.1"})
