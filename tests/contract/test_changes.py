@@ -36,6 +36,6 @@ def test_the_flags_ask_for_the_same_as_the_options(options):
 
 
 def test_advice_is_stored_with_its_flags_and_read_back():
-    advice = Advice(title="Verify", reason="", options={"seed": 1}, needs_inputs=True)
-    assert advice.model_dump()["flags"] == "--seed 1 --inputs sample.npz"
+    advice = Advice(title="Verify", reason="", options={"seed": 1})
+    assert advice.model_dump()["flags"] == "--seed 1"
     assert Advice.model_validate_json(advice.model_dump_json()) == advice

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from pydantic import Field, JsonValue, computed_field
+from pydantic import Field, JsonValue
 
 from lowtide.contract.record import Record
 
@@ -13,23 +13,24 @@ _FLAGS = {"slices": "--slice"}
 """Those that are not their option's name."""
 
 
+def _words(options: OptionValues) -> Iterator[str]:
+    for name, value in options.items():
+        flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
+        for each in value if isinstance(value, list) else [value]:
+            yield from (flag,) if each is True else (flag, str(each))
+
+
 class Change(Record):
     """What to do differently in another job on the same graph."""
 
     options: OptionValues = Field(
         default_factory=dict, description="Each takes the place of the job's own value."
     )
-
-    @computed_field(description="The same change, on a command line.")  # type: ignore[prop-decorator]
-    @property
-    def flags(self) -> str:
-        return shlex.join(self._words())
-
-    def _words(self) -> Iterator[str]:
-        for name, value in self.options.items():
-            flag = _FLAGS.get(name, f"--{name.replace('_', '-')}")
-            for each in value if isinstance(value, list) else [value]:
-                yield from (flag,) if each is True else (flag, str(each))
+    # No computed field, for which FastAPI would split `Options` into two schemas.
+    flags: str = Field(
+        default_factory=lambda fields: shlex.join(_words(fields["options"])),
+        description="The same change, on a command line.",
+    )
 
 
 class Advice(Change):
@@ -38,8 +39,3 @@ class Advice(Change):
     title: str
     reason: str
     needs_inputs: bool = Field(default=False, description="It is to send sample inputs.")
-
-    def _words(self) -> Iterator[str]:
-        yield from super()._words()
-        if self.needs_inputs:
-            yield from ("--inputs", "sample.npz")

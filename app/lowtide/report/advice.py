@@ -197,6 +197,7 @@ def _real_inputs(job: Material) -> Iterator[Advice]:
             title="Verify on your own data",
             reason="The inputs were generated. Real ones take the model's usual paths and sizes.",
             needs_inputs=True,
+            flags="--inputs sample.npz",
         )
 
 
