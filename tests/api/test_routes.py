@@ -89,6 +89,27 @@ def test_a_queued_job_holds_its_graph_until_it_is_canceled(api):
     assert [api.delete(path).status_code for path in (graph, place, place)] == [204, 204, 404]
 
 
+def test_a_file_goes_with_its_last_job_or_hold_unless_it_was_sent_to_be_kept(api, shared):
+    def discard(job):
+        api.post(f"/v1/jobs/{job.json()['id']}/cancel")
+        api.delete(f"/v1/jobs/{job.json()['id']}").raise_for_status()
+
+    before, form = set(blob_files(shared.settings)), {"graph": b"brief", "inputs": b"sample"}
+    refused = api.post("/v1/optimize", files=form, data={"webhook": "ftp://127.0.0.1"})
+    assert (refused.status_code, set(blob_files(shared.settings))) == (422, before)
+    job = api.post("/v1/optimize", files=form)
+    hold = f"/v1/graphs/{job.json()['graph_id']}/holds/form"
+    assert api.put(hold).json()["kept"] is False
+    discard(job)
+    assert [path.read_bytes() for path in set(blob_files(shared.settings)) - before] == [b"brief"]
+    assert [api.delete(hold).status_code, api.put(hold).status_code] == [204, 404]
+    assert set(blob_files(shared.settings)) == before
+
+    kept = api.post("/v1/graphs", files={"graph": b"brief"}).json()
+    for _ in range(2):
+        discard(api.post("/v1/jobs", json={"graph_id": kept["id"]}).raise_for_status())
+
+
 def test_pages_hold_every_job_once_while_more_arrive(api):
     def submit():
         return api.post("/v1/optimize", files=GRAPH).json()["id"]

@@ -51,7 +51,7 @@ def test_optimize_reports_downloads_and_uploads_once(url):
     assert {path.name for path in Path("out").glob("[!.]*")} == job.artifacts.keys()
     assert {"upload", "pack", "download"} <= {each.stage for each in progress}
     assert again.cached
-    assert [request.route for request in seen].count("POST /v1/graphs") == 1
+    assert sum(request.route.startswith("POST /v1/graphs") for request in seen) == 1
 
 
 def test_a_model_with_external_data_is_optimized_and_run_by_its_plan(client):
@@ -118,7 +118,7 @@ def test_an_upload_that_expires_before_its_submit_is_sent_again(url):
 
     with proxy(url, first("POST /v1/jobs", expire)) as (address, seen), Client(address) as client:
         assert client.optimize("buffers.csv").status == "succeeded"
-    assert [request.route for request in seen].count("POST /v1/graphs") == 2
+    assert sum(request.route.startswith("POST /v1/graphs") for request in seen) == 2
 
 
 def test_a_broken_event_stream_is_resumed_with_nothing_lost_or_repeated(url):

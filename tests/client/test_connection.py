@@ -132,7 +132,7 @@ def test_a_file_that_changes_while_it_is_sent_is_refused(url, graph):
 
     graph.write_bytes(b"an unseen graph")
     with (
-        proxy(url, first("GET /v1/graphs", grow)) as (address, _),
+        proxy(url, first("PUT /v1/graphs", grow)) as (address, _),
         Client(address) as client,
         pytest.raises(BadInput, match="changed"),
     ):

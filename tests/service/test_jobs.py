@@ -74,11 +74,13 @@ def test_an_upload_and_an_optimized_model_run_in_a_loop(service):
     assert (refusal.status_code, refusal.json()["type"]) == (409, "urn:lowtide:no-gpu-worker")
 
 
-def test_an_uploaded_graph_can_be_inspected(service):
+def test_an_uploaded_graph_is_inspected_while_the_only_worker_is_busy(service):
+    search = service.start_endless_job()
     graph = service.api.post("/v1/graphs", files={"graph": BUFFERS}).json()
     work = {"type": "inspect", "graph_id": graph["id"]}
     job = service.api.post("/v1/jobs", json=work, headers=WAIT).json()
     assert (job["result"]["peak_bytes"], job["artifacts"]) == (96, {})
+    assert service.api.post(f"/v1/jobs/{search['id']}/cancel").json()["attempts"] == 1
 
 
 def test_the_event_stream_follows_a_job_to_its_end(service):

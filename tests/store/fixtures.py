@@ -60,12 +60,12 @@ def backends(settings):
         yield backends
 
 
-def upload(backends, content=b"a graph", tenant="default", kind="graph"):
+def upload(backends, content=b"a graph", tenant="default", kind="graph", hold=None):
     async def chunks():
         yield content
 
     uploads = Uploads(backends, tenant)
-    return uploads.keep(asyncio.run(uploads.receive(kind, "graph.bin", chunks()))).id
+    return uploads.keep(asyncio.run(uploads.receive(kind, "graph.bin", chunks())), hold).id
 
 
 def blob_files(settings):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lowtide.contract.errors import LowtideError, Problem
+from lowtide.contract.errors import LowtideError, OutOfMemory, Problem
 from lowtide.contract.options import Options
 from lowtide.contract.progress import Progress
 from lowtide.files.folder import MANIFEST
@@ -21,7 +21,7 @@ from lowtide.store.queue.claims import Claim, Claims
 from lowtide.store.sessions import Checkout, check_out
 from lowtide.store.uploads import Uploads
 from lowtide_workers.folders import DiskFull, has_room
-from lowtide_workers.limits import Limits
+from lowtide_workers.limits import Limits, OutOfTime
 from lowtide_workers.messages import (
     KeepPlan,
     Message,
@@ -34,6 +34,7 @@ from lowtide_workers.messages import (
 from lowtide_workers.process import Crashed, JobProcess, Orphaned
 
 MOST_CRASHES = 3
+GUEST_SECONDS = 30.0
 
 _RENEW_SECONDS = 0.5
 _WATCH_SECONDS = 0.2
@@ -41,6 +42,7 @@ _FIRST_PAUSE_SECONDS = 0.25
 _LONGEST_PAUSE_SECONDS = 4.0
 _PATIENCE_SECONDS = 900.0
 """After this long the fault may be this worker's alone, and another should have the job."""
+_PAST_A_LIMIT = {limit("").problem().type for limit in (OutOfMemory, OutOfTime)}
 
 log = logging.getLogger(__name__)
 
@@ -54,8 +56,15 @@ class _Requeue:
 
 
 class Attempt:
+    """With a `host`, the job runs beside that one, briefly and in the memory that it leaves."""
+
     def __init__(
-        self, backends: Backends, claim: Claim, process: JobProcess, give_up: threading.Event
+        self,
+        backends: Backends,
+        claim: Claim,
+        process: JobProcess,
+        give_up: threading.Event,
+        host: JobProcess | None = None,
     ) -> None:
         self._backends = backends
         self._settings = backends.settings
@@ -63,6 +72,7 @@ class Attempt:
         self._uploads = Uploads(backends, claim.tenant)
         self._claim = claim
         self._process = process
+        self._host = host
         self._output = process.folder.path / "output"
         self._checkout: Checkout | None = None
         self._give_up = give_up
@@ -97,6 +107,8 @@ class Attempt:
             if isinstance(error, Unavailable | OSError):
                 raise
             return error.problem()
+        if self._host and isinstance(outcome, Problem) and outcome.type in _PAST_A_LIMIT:
+            return _Requeue("needs a worker to itself")
         return self._out_of_disk() if outcome == DiskFull().problem() else outcome
 
     def _renew(self) -> None:
@@ -133,7 +145,11 @@ class Attempt:
         options = self._claim.request.options
         search_seconds = options.time_limit if isinstance(options, Options) else 0
         seconds = self._settings.job_seconds + search_seconds
-        return Limits(memory_bytes=self._settings.job_memory, seconds=seconds)
+        return Limits(
+            memory_bytes=self._settings.job_memory,
+            seconds=min(seconds, GUEST_SECONDS) if self._host else seconds,
+            host_pid=self._host.pid if self._host else None,
+        )
 
     def _watch(self) -> Outcome | _Requeue:
         while not (self._lost.is_set() or self._give_up.is_set()):

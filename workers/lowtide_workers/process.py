@@ -87,7 +87,7 @@ class JobProcess:
     def __init__(self, folder: JobFolder, channel: socket.socket, lifeline: socket.socket) -> None:
         self.folder = folder
         self._channel, self._lifeline = channel, lifeline
-        self._pid: int | None = None
+        self.pid: int | None = None
         self._ended: Ended | None = None
         self._messages: queue.SimpleQueue[Message] = queue.SimpleQueue()
         self._reader = threading.Thread(target=self._read, daemon=True)
@@ -99,9 +99,9 @@ class JobProcess:
 
     def is_warm(self, wait_seconds: float) -> bool:
         with suppress(Crashed, Orphaned):
-            if self._pid is None:
+            if self.pid is None:
                 self.receive(wait_seconds)
-        return self._pid is not None
+        return self.pid is not None
 
     def start(self, task: Task, limits: Limits) -> None:
         with suppress(OSError):
@@ -130,8 +130,8 @@ class JobProcess:
 
     def close(self) -> None:
         killed_by_supervisor = self._ended is not None and self._ended.exit_status is not None
-        if self._pid is not None and not killed_by_supervisor:
-            kill_group(self._pid)
+        if self.pid is not None and not killed_by_supervisor:
+            kill_group(self.pid)
         self._lifeline.close()
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
@@ -152,8 +152,8 @@ class JobProcess:
                     if isinstance(message := MESSAGE.validate_json(line), Ended):
                         ended = message
                         break
-                    if isinstance(message, Warm) and self._pid is None:
-                        self._pid = message.pid
+                    if isinstance(message, Warm) and self.pid is None:
+                        self.pid = message.pid
                     self._messages.put(message)
         self._ended = ended
         self._messages.put(ended)

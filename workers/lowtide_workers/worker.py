@@ -1,4 +1,7 @@
-"""A worker: takes jobs one at a time, keeps a warm process ready, and reaps expired leases."""
+"""A worker: takes jobs one at a time, keeps a warm process ready, and reaps expired leases.
+
+While a job runs, the warm process serves inspections, so that none waits for a long search.
+"""
 
 import logging
 from collections.abc import Iterator
@@ -11,7 +14,7 @@ from lowtide.store.backends import Backends
 from lowtide.store.errors import Unavailable
 from lowtide.store.monitoring.logs import logging_about
 from lowtide.store.periodic import periodically
-from lowtide.store.queue.claims import Claims
+from lowtide.store.queue.claims import Claim, Claims
 from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide.store.sessions import remove_expired
 from lowtide_workers.attempt import Attempt
@@ -21,6 +24,7 @@ from lowtide_workers.reaper import REAP_SECONDS, Reaper
 from lowtide_workers.shutdown import Stop
 
 _IDLE_SECONDS = 0.5
+_QUICK_SECONDS = 0.25
 _TIDY_SECONDS = 2.0
 _BEAT_SECONDS = 2.0
 _BACK_OFF_SECONDS = 1.0
@@ -88,12 +92,31 @@ class Worker:
         self._backends.wakeups.receive(0 if claim else _IDLE_SECONDS)
         if claim is None or self._claims.succeed_from_cache(claim):
             return
+        self._replace_spare()
+        # Until this block ends, the spare belongs to the other thread.
+        with periodically(partial(self._step_beside, process), _QUICK_SECONDS):
+            self._attempt(claim, process)
+
+    def _step_beside(self, host: JobProcess) -> None:
+        """It takes no wake-ups, which are for workers that are idle."""
+        if self._device != "cpu" or self._stop.asked.is_set():
+            return
+        with suppress(Unavailable):  # The host's attempt logs an outage.
+            if (process := self._warm_spare()) is None:
+                return
+            if (claim := self._claims.claim_quick()) and not self._claims.succeed_from_cache(claim):
+                self._replace_spare()
+                self._attempt(claim, process, host)
+
+    def _attempt(self, claim: Claim, process: JobProcess, host: JobProcess | None = None) -> None:
+        with closing(process), logging_about(job_id=claim.job_id, tenant=claim.tenant):
+            log.info("Job %s started, attempt %d", claim.job_id, claim.attempt)
+            Attempt(self._backends, claim, process, self._stop.due, host).run()
+
+    def _replace_spare(self) -> None:
         self._spare = None
         with suppress(Unavailable):
             self._spare = self._spawn()
-        with closing(process), logging_about(job_id=claim.job_id, tenant=claim.tenant):
-            log.info("Job %s started, attempt %d", claim.job_id, claim.attempt)
-            Attempt(self._backends, claim, process, self._stop.due).run()
 
     def _warm_spare(self) -> JobProcess | None:
         """No job is claimed without one, so a worker that can't run jobs costs them nothing."""

@@ -22,6 +22,7 @@ from lowtide.api import (
 )
 from lowtide.api.bodies import BoundedBodies
 from lowtide.api.gate import STATIC_PATH, Gate, is_public
+from lowtide.api.prefix import ForwardedPrefix
 from lowtide.api.problems import answer_errors_with_problems, problems
 from lowtide.api.readiness import probes
 from lowtide.api.recording import Recorder
@@ -34,10 +35,13 @@ from lowtide.store.errors import Forbidden, OverLimit, Unauthorized, Unavailable
 _DESCRIPTION = """\
 Send a computation graph, and get the same computation back in less memory.
 
-Start with **POST /v1/optimize**: choose a file, set `prefer` to `wait=300`, and follow the links
-under `artifacts` in the reply. Errors are RFC 9457 problem documents.
+1. If the service has API keys, press **Authorize** and paste yours.
+2. In **POST /v1/optimize**, choose a file and set `prefer` to `wait=300`.
+3. In **GET /v1/jobs/{id}/artifacts/{name}**, give the reply's `id` and a name from its `artifacts`,
+   such as `model.onnx`. Then press **Download file**.
 
-If the service has API keys, first press **Authorize** and paste yours.
+The URLs under `artifacts` are for programs: they take the key too, and an address bar sends none.
+Errors are RFC 9457 problem documents.
 """
 _KEY_SCHEME = {"type": "http", "scheme": "bearer", "description": "From `lowtide keys create`."}
 _ANY_ROUTE_PROBLEMS = problems(Unauthorized, Forbidden, BadInput, OverLimit, Unavailable)
@@ -74,6 +78,7 @@ def create_app(backends: Backends, stop: threading.Event, *, guarded: bool = Fal
     app.state.probes = probes(backends)
     answer_errors_with_problems(app)
     # A request meets these from last to first.
+    app.add_middleware(ForwardedPrefix)
     app.add_middleware(BoundedBodies)
     app.add_middleware(Gate, backends, guarded)
     app.add_middleware(Recorder, backends.tallies)

@@ -53,8 +53,8 @@ class Form:
     files: Mapping[str, FileField]
     takes_options: bool = False
 
-    async def read(self, request: Request, uploads: Uploads) -> FilledForm:
-        """Files are kept only if the whole form is valid."""
+    async def read(self, request: Request, uploads: Uploads, hold: str | None) -> FilledForm:
+        """Files are kept only if the whole form is valid, and then as `Uploads.keep` says."""
         self._check_type(request)
         await self._check_room(request, uploads)
         received: dict[str, Received] = {}
@@ -76,7 +76,8 @@ class Form:
                 if file.required and name not in received:
                     raise BadInput(f"The form has no file {name}. {self._how(name)}")
             kept = {
-                name: await run_in_threadpool(uploads.keep, file) for name, file in received.items()
+                name: await run_in_threadpool(uploads.keep, file, hold)
+                for name, file in received.items()
             }
         except Exception:
             await run_in_threadpool(uploads.discard, *received.values())

@@ -48,5 +48,9 @@ def cancel_job(id: str, jobs: TenantJobs) -> Job:
 
 @router.delete("/{id}", status_code=204, responses=problems(NotFound, Conflict))
 def delete_job(id: str, jobs: TenantJobs) -> None:
-    """Remove a job that has ended. Its artifacts go with the last job that shares them."""
+    """Remove a job that has ended.
+
+    Its artifacts go with the last job that shares them. So do its uploads, unless they are `kept`
+    or held.
+    """
     jobs.delete(id)

@@ -21,8 +21,8 @@ _HEADERS = {
 }
 _MOST_FAULTS = 8
 _ROUTING_DETAILS = {
-    404: "Nothing is at {path}. The routes are listed at /docs.",
-    405: "{path} does not take {method}. The routes are listed at /docs.",
+    404: "Nothing is at {path}. The routes are listed at {root_path}/docs.",
+    405: "{path} does not take {method}. The routes are listed at {root_path}/docs.",
 }
 
 
@@ -75,7 +75,7 @@ async def _on_http_error(request: Request, error: HTTPException) -> Response:
         return _response(error.__cause__.problem())
     title, detail = HTTPStatus(error.status_code).phrase.capitalize(), error.detail
     if template := _ROUTING_DETAILS.get(error.status_code):
-        detail = template.format(path=request.scope["path"], method=request.method)
+        detail = template.format_map(request.scope)
     kind = f"urn:lowtide:{title.lower().replace(' ', '-')}"
     problem = Problem(type=kind, title=title, status=error.status_code, detail=detail)
     return _response(problem, error.headers)

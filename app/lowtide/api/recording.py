@@ -48,6 +48,7 @@ class Recorder:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request_id, started = _request_id(scope), time.perf_counter()
+        path = scope["path"]  # Before a proxy's prefix is added to it.
         reply = _Reply(send, request_id)
         with logging_about(request_id=request_id):
             try:
@@ -58,10 +59,10 @@ class Recorder:
                 if reply.status is None:
                     await error_response(_fault(request_id))(scope, receive, reply)
             finally:
-                self._record(scope, reply, time.perf_counter() - started)
+                self._record(scope, path, reply, time.perf_counter() - started)
 
-    def _record(self, scope: Scope, reply: _Reply, seconds: float) -> None:
-        method, path, status = scope["method"], scope["path"], reply.status or 499
+    def _record(self, scope: Scope, path: str, reply: _Reply, seconds: float) -> None:
+        method, status = scope["method"], reply.status or 499
         if status < 400 and (is_public(path) or path == METRICS_PATH):
             return  # Probes would drown all else, and keep an idle database busy.
         operation = getattr(scope.get("route"), "name", "unrouted")

@@ -195,7 +195,10 @@ class Client:
         return self._connection.ask(Job, "POST", f"{route_of(job)}/cancel")
 
     def delete(self, job: Job | str) -> None:
-        """Remove a job that has ended, with its artifacts. One that is already gone is no error."""
+        """Remove a job that has ended, with the artifacts and uploads that no other job needs.
+
+        One that is already gone is no error.
+        """
         try:
             self._connection.exchange(lambda _: None, "DELETE", route_of(job))
         except ServiceError as error:

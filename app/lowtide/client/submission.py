@@ -1,6 +1,7 @@
 """Submits a caller's files and options as a job, and waits for its end."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from http import HTTPStatus
 from math import inf
@@ -11,7 +12,7 @@ from lowtide.client.connection import Connection
 from lowtide.client.errors import ServiceError
 from lowtide.client.events import Follower
 from lowtide.client.jobs import Job, route_of, succeeded
-from lowtide.client.transfers import upload
+from lowtide.client.transfers import uploaded
 from lowtide.client.upload_archive import Payload, file_payload, folder_payload, graph_payload
 from lowtide.contract.errors import BadInput, LowtideError
 from lowtide.contract.jobs import JOB_OPTIONS, Envelope, JobType
@@ -37,20 +38,20 @@ def submit(connection: Connection, submission: Submission, on_progress: OnProgre
     headers = {"Idempotency-Key": uuid4().hex}
 
     def send() -> Job:
-        ids = {
-            name: upload(connection, _UPLOAD_ROUTES[name], payload, on_progress)
-            for name, payload in payloads.items()
-        }
-        return connection.ask(
-            Job, "POST", "/v1/jobs", json=request | ids, headers=headers, on_progress=on_progress
-        )
+        with ExitStack() as holds:
+            for name, payload in payloads.items():
+                upload = uploaded(connection, _UPLOAD_ROUTES[name], payload, on_progress)
+                request[name] = holds.enter_context(upload)
+            return connection.ask(
+                Job, "POST", "/v1/jobs", json=request, headers=headers, on_progress=on_progress
+            )
 
     try:
         return send()
     except ServiceError as error:
         if error.problem().status != HTTPStatus.NOT_FOUND:
             raise
-    return send()  # An old upload may have expired just after it was looked up.
+    return send()  # An upload was deleted by hand, or its hold ran out while another was sent.
 
 
 def _request(submission: Submission) -> dict[str, object]:

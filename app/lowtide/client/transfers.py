@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from pathlib import Path
 from time import monotonic
 from urllib.parse import quote
+from uuid import uuid4
 
 import httpx
 
@@ -15,7 +16,7 @@ from lowtide.client.connection import Connection
 from lowtide.client.errors import ServiceError, failure
 from lowtide.client.jobs import Job, route_of
 from lowtide.client.upload_archive import Payload
-from lowtide.contract.errors import BadInput
+from lowtide.contract.errors import BadInput, LowtideError
 from lowtide.contract.jobs import Upload
 from lowtide.contract.options import Options
 from lowtide.contract.progress import OnProgress, Progress
@@ -26,26 +27,46 @@ from lowtide.files.external_data import data_paths
 from lowtide.files.folder import OutputFolder, artifact_names
 
 _REPORT_SECONDS = 1.0
+_RELEASE_SECONDS = 3.0
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]{0,199}", re.ASCII)
 _ARCHIVE_HEADS = (b"PK", b"\x1f\x8b")
 _MODEL_HEAD = b"\x08"
 
 
-def upload(
+@contextmanager
+def uploaded(
     connection: Connection, route: str, payload: Payload, on_progress: OnProgress | None
-) -> str:
-    """The payload's id, once the server has it. It is sent only if the server lacks it."""
+) -> Iterator[str]:
+    """The payload's id. The server holds it during the block, and then as long as its jobs."""
+    name = uuid4().hex
+    hold = f"{route}/{payload.id}/holds/{name}"
     try:
-        return connection.ask(Upload, "GET", f"{route}/{payload.id}", on_progress=on_progress).id
+        connection.ask(Upload, "PUT", hold, on_progress=on_progress)
     except ServiceError as error:
         if error.problem().type != "urn:lowtide:not-found":
             raise
+        _send(connection, f"{route}?hold={name}", payload, on_progress)
+    try:
+        yield payload.id
+    finally:
+        with suppress(LowtideError):  # A hold also runs out by itself.
+            connection.exchange(
+                lambda _: None,
+                "DELETE",
+                hold,
+                patience_seconds=_RELEASE_SECONDS,
+                timeout=_RELEASE_SECONDS,
+            )
+
+
+def _send(
+    connection: Connection, route: str, payload: Payload, on_progress: OnProgress | None
+) -> None:
     form = _Form(payload, on_progress)
     request = {"content": form, "headers": form.headers(), "on_progress": on_progress}
     if connection.ask(Upload, "POST", route, **request).id != payload.id:
         raise _changed(payload)
-    return payload.id
 
 
 def download(

@@ -67,10 +67,18 @@ class Upload(Record):
     name: str = Field(description="The name it was last sent under.", examples=["model.onnx"])
     size_bytes: int
     created_at: datetime
+    kept: bool = Field(
+        default=True, description="It outlasts its jobs. Otherwise it goes with the last of them."
+    )
+
+
+class ListedUpload(Upload):
+    jobs: int = Field(description="How many jobs name it.")
+    held: bool = Field(description="A form or a submit is about to use it.")
 
 
 class UploadPage(Record):
-    items: list[Upload] = Field(description="In the order of their ids.")
+    items: list[ListedUpload] = Field(description="In the order of their ids.")
     next_cursor: str | None = Field(description="Pass as `cursor` for more. Null on the last page.")
 
 
@@ -157,7 +165,9 @@ class Job(Record):
     progress: Progress | None = Field(description="The latest step of a running job.")
     result: JobResult | None = Field(description="Set once the job has succeeded.")
     error: Problem | None = Field(description="Set if the job has failed.")
-    artifacts: dict[str, str] = Field(description="Where to download each file, by name.")
+    artifacts: dict[str, str] = Field(
+        description="Where to download each file, by name. Each URL takes the API key, if any."
+    )
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None

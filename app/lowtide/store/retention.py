@@ -17,9 +17,10 @@ from sqlalchemy.orm import InstrumentedAttribute, aliased
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.database import Transaction
+from lowtide.store.holds import IS_UNUSED, delete_uploads, end_holds
 from lowtide.store.jobs.removal import delete_jobs
 from lowtide.store.quota import SIZES, Quota
-from lowtide.store.tables import JobRow, PlanRow, ResultRow, SessionRow, UploadRow, now
+from lowtide.store.tables import HoldRow, JobRow, PlanRow, ResultRow, SessionRow, UploadRow, now
 
 _BATCH_ROWS = 200
 
@@ -44,19 +45,9 @@ class _Candidate:
     size_bytes: int
 
 
-def _delete_uploads(backends: Backends, tx: Transaction, which: ColumnElement[bool]) -> list[str]:
-    keys = list(tx.scalars(delete(UploadRow).where(which).returning(UploadRow.blob_key)))
-    LooseBlobs(backends).release(tx, *keys)
-    return keys
-
-
 def _delete_plans(_: Backends, tx: Transaction, which: ColumnElement[bool]) -> list[str]:
     tx.execute(delete(PlanRow).where(which))
     return []
-
-
-def _unread(column: InstrumentedAttribute[Any]) -> ColumnElement[bool]:
-    return ~exists().where(JobRow.tenant == UploadRow.tenant, column == UploadRow.id)
 
 
 _OTHER = aliased(JobRow)
@@ -82,8 +73,8 @@ _KINDS = (
         tenant=UploadRow.tenant,
         last_used=UploadRow.sent_at,
         size_bytes=UploadRow.size_bytes.expression,
-        needless=_unread(JobRow.graph_id) & _unread(JobRow.inputs_id),
-        delete=_delete_uploads,
+        needless=IS_UNUSED,
+        delete=delete_uploads,
     ),
     _Kind(
         identity=(PlanRow.tenant, PlanRow.key),
@@ -105,7 +96,8 @@ class Retention:
 
     def step(self) -> int:
         """One batch of each kind of removal. Returns how many rows it took on; 0 when done."""
-        return self._by_age() + sum(map(self._by_size, self._over_size())) + self._loose.sweep()
+        expired = end_holds(self._backends, HoldRow.expires_at <= now()) + self._by_age()
+        return expired + sum(map(self._by_size, self._over_size())) + self._loose.sweep()
 
     def _by_age(self) -> int:
         oldest_kept = now() - timedelta(seconds=self._settings.retention_seconds)

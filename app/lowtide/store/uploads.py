@@ -9,17 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from uuid import uuid4
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import ColumnElement, func, select, update
 
 from lowtide.contract.errors import BadInput
-from lowtide.contract.jobs import LIVE_STATUSES, Upload, UploadPage
+from lowtide.contract.jobs import LIVE_STATUSES, ListedUpload, Upload, UploadPage
 from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.cursors import bad_cursor
 from lowtide.store.database import Transaction
 from lowtide.store.errors import Conflict, NotFound, TooLarge
+from lowtide.store.holds import IS_HELD, JOB_COLUMNS, delete_uploads, end_holds, names_it, take_hold
 from lowtide.store.quota import Quota
-from lowtide.store.tables import JobRow, UploadKind, UploadRow, now
+from lowtide.store.tables import HoldRow, JobRow, UploadKind, UploadRow, now
 
 _MOST_NAME_BYTES = 200
 _HASH = re.compile("[0-9a-f]{64}")
@@ -28,7 +29,6 @@ _EXPECTED = {
     "graph": "an ONNX model, a cost graph or a buffer list",
     "tensors": "an .npz with an array for each input",
 }
-_JOB_COLUMNS = {"graph": JobRow.graph_id, "tensors": JobRow.inputs_id}
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class _Allowance:
 
 class Uploads:
     def __init__(self, backends: Backends, tenant: str) -> None:
+        self._backends = backends
         self._database = backends.database
         self._blobs = backends.blobs
         self._loose = LooseBlobs(backends)
@@ -95,18 +96,22 @@ class Uploads:
             raise
         return Received(kind, digest.hexdigest(), name, size_bytes, blob_key)
 
-    def keep(self, file: Received) -> Upload:
-        """A file that is already stored takes no more room, so the limit never refuses it."""
+    def keep(self, file: Received, hold: str | None = None) -> Upload:
+        """With a `hold`, only until that and its jobs are gone, unless it was ever sent without.
+
+        A file that is already stored takes no more room, so the limit never refuses it.
+        """
+        again = {"name": file.name, "sent_at": now()} | ({} if hold else {"kept": True})
         statement = (
             self._database.upsert(UploadRow)
-            .values(tenant=self._tenant, **vars(file))
-            .on_conflict_do_update(
-                index_elements=["tenant", "kind", "id"], set_={"name": file.name, "sent_at": now()}
-            )
+            .values(tenant=self._tenant, kept=not hold, **vars(file))
+            .on_conflict_do_update(index_elements=["tenant", "kind", "id"], set_=again)
             .returning(UploadRow)
         )
         with self._database.transaction() as tx:
             row = tx.scalars(statement).one()
+            if hold:
+                take_hold(self._backends, tx, row, hold)
             if is_new := row.blob_key == file.blob_key:
                 self._loose.adopt(tx, file.blob_key)
                 self._quota.admit(tx, file.size_bytes)
@@ -120,13 +125,31 @@ class Uploads:
         """Those that have been kept stay."""
         self._loose.discard(*(file.blob_key for file in files))
 
+    def hold(self, kind: UploadKind, upload_id: str, name: str) -> Upload:
+        """As `look_up`, and the upload then stays until the hold is released or runs out."""
+        self.look_up(kind, upload_id)
+        touch = update(UploadRow).where(self._is(kind, upload_id)).values(sent_at=now())
+        with self._database.transaction() as tx:
+            if (row := tx.scalar(touch.returning(UploadRow))) is None:
+                raise _no_upload(kind, upload_id)
+            take_hold(self._backends, tx, row, name)
+        return Upload.model_validate(row, from_attributes=True)
+
+    def release(self, kind: UploadKind, upload_id: str, name: str) -> None:
+        """The upload goes if nothing else keeps it. A hold that is already over is no error."""
+        self.get(kind, upload_id)
+        own = (HoldRow.tenant == self._tenant) & (HoldRow.kind == kind) & (HoldRow.name == name)
+        end_holds(self._backends, own & (HoldRow.upload_id == upload_id))
+
     def page(self, kind: UploadKind, limit: int, cursor: str | None = None) -> UploadPage:
         if cursor and not _HASH.fullmatch(cursor):
             raise bad_cursor(cursor)
-        query = select(UploadRow).filter_by(tenant=self._tenant, kind=kind).order_by(UploadRow.id)
+        jobs = select(func.count(JobRow.position)).where(names_it(kind)).scalar_subquery()
+        query = select(UploadRow.__table__, jobs.label("jobs"), IS_HELD.label("held"))
+        query = query.filter_by(tenant=self._tenant, kind=kind).order_by(UploadRow.id)
         with self._database.transaction() as tx:
-            rows = tx.scalars(query.where(UploadRow.id > (cursor or "")).limit(limit + 1)).all()
-        items = [Upload.model_validate(row, from_attributes=True) for row in rows[:limit]]
+            rows = tx.execute(query.where(UploadRow.id > (cursor or "")).limit(limit + 1)).all()
+        items = [ListedUpload.model_validate(row, from_attributes=True) for row in rows[:limit]]
         return UploadPage(items=items, next_cursor=items[-1].id if len(rows) > limit else None)
 
     def get(self, kind: UploadKind, upload_id: str) -> Upload:
@@ -151,18 +174,16 @@ class Uploads:
 
     def delete(self, kind: UploadKind, upload_id: str) -> None:
         with self._database.transaction() as tx:
-            row = self._row(tx, kind, upload_id)
+            self._row(tx, kind, upload_id)
             # Deleting first waits for any submit that holds the row. See jobs.removal.
-            gone = delete(UploadRow).filter_by(tenant=self._tenant, kind=kind, id=row.id)
-            keys = tx.scalars(gone.returning(UploadRow.blob_key)).all()
+            keys = delete_uploads(self._backends, tx, self._is(kind, upload_id))
             readers = select(JobRow.id).where(
                 JobRow.tenant == self._tenant,
                 JobRow.status.in_(LIVE_STATUSES),
-                _JOB_COLUMNS[kind] == upload_id,
+                JOB_COLUMNS[kind] == upload_id,
             )
             if job_id := tx.scalar(readers.limit(1)):
                 raise Conflict(f"Job {job_id} still needs this file. Wait for it, or cancel it.")
-            self._loose.release(tx, *keys)
         self._loose.discard(*keys)
 
     def _replace_blob(self, lost_key: str, file: Received) -> None:
@@ -181,6 +202,10 @@ class Uploads:
         if room_bytes < self.most_bytes:
             return _Allowance(room_bytes, self._quota.refusal(usage))
         return _Allowance(self.most_bytes, TooLarge.over(self.most_bytes))
+
+    def _is(self, kind: UploadKind, upload_id: str) -> ColumnElement[bool]:
+        own = (UploadRow.tenant == self._tenant) & (UploadRow.kind == kind)
+        return own & (UploadRow.id == upload_id)
 
     def _row(self, tx: Transaction, kind: UploadKind, upload_id: str) -> UploadRow:
         key = (self._tenant, kind, upload_id)

@@ -16,6 +16,7 @@ from lowtide.store.backends import open_backends
 from lowtide.store.keys import Keys
 from lowtide_migrations import migrate
 from tests.api.keyed import bearer
+from tests.api.nginx import behind_nginx
 from tests.api.web.using import MARKUP, choose, drop, expect_status, press, shown_job, visit
 from tests.browser import chromium, tab  # noqa: F401
 from tests.programs import needs
@@ -90,7 +91,7 @@ def test_a_model_is_sized_optimized_and_repeated_as_code(page, service, key, tmp
     np.savez(sample, x=np.ones((4, 256), np.float32))
     files = {f"{HOSTILE}.onnx": dynamic_model(), f"-{HOSTILE}\\.npz": sample.getvalue()}
     uploads = []
-    page.on("request", lambda request: request.url.endswith("/graphs") and uploads.append(request))
+    page.on("request", lambda request: "/graphs?" in request.url and uploads.append(request))
     sign_in(page, service, key)
     choose(page, *next(iter(files.items())))
 
@@ -217,8 +218,35 @@ def test_a_job_that_lacked_sizes_leads_back_to_the_form(page, service, key):
     assert json.loads(page.get_by_label("More options").input_value()) == {"seed": 7}
 
 
-def test_swagger_ui_authorizes_and_optimizes_with_its_default_values(page, service, key):
-    page.goto(f"{service.api.base_url}/docs")
+@pytest.fixture
+def prefixed(service):
+    with behind_nginx(service.api.base_url) as url:
+        yield url
+
+
+def test_the_page_works_behind_nginx_while_the_worker_is_busy(page, service, key, prefixed):
+    urls, search = [], service.start_endless_job()
+    page.on("request", lambda request: urls.append(request.url))
+    page.goto(prefixed)
+    enter(page, key)
+    choose(page, "buffers.csv", BUFFERS)
+    expect(page.locator("#findings .figure")).to_have_text("96 B")
+    press(page, "Optimize")
+    expect_status(page, "Queued")
+    service.api.post(f"/v1/jobs/{search['id']}/cancel").raise_for_status()
+    expect_status(page, "Succeeded")
+    expect(page.frame_locator("iframe").get_by_role("heading", level=1)).to_contain_text("96 B")
+    with page.expect_download() as download:
+        visit(page, "plan.json")
+    assert json.loads(download.value.path().read_text())["arena_bytes"] == 96
+    page.locator("#job-code summary").click()
+    assert f"{prefixed}/v1/optimize" in copied(page, "curl")
+    assert f'Client("{prefixed}")' in copied(page, "Python")
+    assert all(url.startswith((prefixed, "blob:")) for url in urls)
+
+
+def test_swagger_uis_own_steps_lead_to_a_file_behind_nginx(page, service, key, prefixed):
+    page.goto(f"{prefixed}/docs")
     press(page, "Authorize")
     page.locator(".modal-ux input").fill(key)
     press(page, "Apply credentials")
@@ -233,4 +261,14 @@ def test_swagger_ui_authorizes_and_optimizes_with_its_default_values(page, servi
     [job] = service.api.get("/v1/jobs").json()["items"]
     assert (job["webhook"], job["labels"], job["options"]["dims"]) == (None, {}, {})
     service.assert_succeeds(job, attempts=1)
-    expect(operation.locator(".live-responses-table")).to_contain_text(job["id"])
+    expect(operation.locator(".live-responses-table")).to_contain_text(f"{prefixed}/v1/jobs/")
+
+    operation = page.locator("#operations-jobs-download_artifact")
+    operation.locator(".opblock-summary-control").click()
+    operation.get_by_placeholder("id").fill(job["id"])
+    operation.get_by_placeholder("name").fill("plan.csv")
+    press(operation, "Execute")
+    with page.expect_download() as download:
+        visit(operation, "Download file")
+    plan = service.api.get(f"/v1/jobs/{job['id']}/artifacts/plan.csv")
+    assert download.value.path().read_bytes() == plan.content

@@ -1,6 +1,7 @@
 """The page on an API alone, where jobs stay queued: the history, and a server's bad days."""
 
 import json
+import re
 import threading
 from contextlib import contextmanager
 
@@ -8,9 +9,11 @@ import pytest
 from playwright.sync_api import expect
 
 from lowtide.api.server import listen, run_server
+from lowtide.contract.errors import BadInput
+from lowtide.store.queue.claims import Claims
 from tests.api.keyed import embedded_api
 from tests.api.test_routes import serving
-from tests.api.web.using import MARKUP, choose, drop, expect_status, press, visit
+from tests.api.web.using import MARKUP, choose, drop, expect_status, press, shown_job, visit
 from tests.browser import chromium, tab  # noqa: F401
 from tests.store.servers import eventually
 
@@ -113,7 +116,7 @@ def test_a_submit_that_is_refused_or_unanswered_still_makes_one_job(page, api):
         route.fetch()
         route.abort()
 
-    page.goto(f"{api.base_url}/#/?from={submitted(api, 'graph')['id']}")
+    page.goto(f"{api.base_url}/#/?from={submitted(api, 'graph.csv')['id']}")
     expect(page.get_by_text("Waiting for a worker")).to_be_visible()
     [inspection] = api.get("/v1/jobs?type=inspect").json()["items"]
     with page.expect_response(lambda reply: reply.request.method == "DELETE"):
@@ -177,18 +180,69 @@ def test_the_objective_gives_way_to_advanced_options(page, api):
         assert ("overrule" in page.locator("#objective-hint").text_content()) == is_overruled
 
 
-def test_it_works_under_a_proxys_prefix(page, api):
-    prefix, outside = f"{api.base_url}/tools/lowtide", []
+def test_a_file_stays_as_long_as_a_form_or_a_job_has_it(page, api):
+    def stored():
+        """Without the form's own inspections, which no worker ends here."""
+        for job in api.get("/v1/jobs?type=inspect").json()["items"]:
+            api.post(f"/v1/jobs/{job['id']}/cancel")
+        lists = (api.get(f"/v1/{each}").json()["items"] for each in ("graphs", "tensors"))
+        return [(each["name"], each["jobs"], each["held"]) for items in lists for each in items]
 
-    def forward(route):
-        if not route.request.url.startswith(f"{prefix}/"):
-            outside.append(route.request.url)
-        route.continue_(url=route.request.url.replace(prefix, str(api.base_url)))
+    def expect_stored(*uploads):
+        """Playwright lets the page's requests through only while it is being called."""
+        eventually(lambda: page.evaluate("true") and stored() == list(uploads), 30)
 
-    page.route(f"{api.base_url}/**", forward)
-    page.goto(f"{prefix}/")
-    choose(page, "graph", b"graph")
+    page.goto(str(api.base_url))
+    choose(page, "wrong.csv", b"wrong")
+    expect_stored(("wrong.csv", 0, True))
+    press(page, "Remove wrong.csv")
+    expect_stored()
+
+    drop(page, {"right.csv": b"right", "x.npz": b"arrays"})
+    press(page, "Optimize")
+    expect_status(page, "Queued")
+    expect_stored(("right.csv", 1, False), ("x.npz", 1, False))
+    other = page.context.new_page()
+    other.goto(str(api.base_url))
+    choose(other, "right.csv", b"right")
+    expect_stored(("right.csv", 1, True), ("x.npz", 1, False))
+
+    press(page, "Cancel")
+    press(page, "Delete the job")
+    expect(page.get_by_role("dialog")).to_contain_text("The upload x.npz goes too")
+    press(page.get_by_role("dialog"), "Delete")
+    expect_stored(("right.csv", 0, True))
+    visit(page, "Uploads")
+    expect(page.get_by_role("listitem")).to_have_text(re.compile("right.csv.*On a form5 B"))
+    press(page, "Delete the upload right.csv")
+    press(page.get_by_role("dialog"), "Delete")
+    expect(page.get_by_text("no uploads of yours")).to_be_visible()
+    visit(page, "New job")
+    expect(page.get_by_role("button", name="Remove")).to_have_count(0)
+    assert stored() == []
+
+    press(other, "Optimize")  # It still has the file, and sends it again.
+    expect_status(other, "Queued")
+    visit(other, "New job")
+    drop(other, {"left.npz": b"left behind"})
+    expect_stored(("right.csv", 1, True), ("left.npz", 0, True))
+    page.context.unroute_all()  # Playwright drops what it has intercepted from a page that leaves.
+    other.reload()
+    expect_stored(("right.csv", 1, False))
+
+
+def test_no_model_is_submitted_before_a_worker_has_said_which_sizes_it_lacks(page, started):
+    backends, api = started
+    page.clock.install()
+    page.goto(str(api.base_url))
+    choose(page, "model.onnx", b"dynamic")
     expect(page.get_by_text("Waiting for a worker")).to_be_visible()
-    page.locator("#draft-code summary").click()
-    expect(page.get_by_role("figure", name="curl")).to_contain_text(f"{prefix}/v1/optimize")
-    assert not outside
+    press(page, "Optimize")
+    page.clock.run_for(20_000)
+    lack = BadInput("x is dynamic.").problem().model_copy(update={"dimensions": ["batch"]})
+    Claims(backends).fail(Claims(backends).claim_quick(), lack)
+    expect(page.get_by_label("batch")).to_be_focused()
+    assert api.get("/v1/jobs?type=optimize").json()["items"] == []
+    page.keyboard.type("8\n")
+    expect_status(page, "Queued")
+    assert shown_job(page, api)["options"]["dims"] == {"batch": 8}

@@ -11,8 +11,8 @@ from tests.store.fixtures import INSPECTION, upload
 from tests.store.steps import jobs_of, raced, seeded, with_settings
 
 
-def queue(backends, tenant, count):
-    work = JobRequest(graph_id=upload(backends, tenant=tenant))
+def queue(backends, tenant, count, type="optimize"):
+    work = JobRequest(type=type, graph_id=upload(backends, tenant=tenant))
     return [jobs_of(backends, tenant).submit(seeded(work, seed)) for seed in range(count)]
 
 
@@ -65,3 +65,15 @@ def test_tenants_take_turns_and_the_one_with_fewest_running_goes_first(backends)
 def test_a_tenant_whose_jobs_wait_for_a_twin_holds_up_no_other(backends):
     queue(backends, "a", 1), queue(backends, "a", 1), queue(backends, "b", 3)
     assert [claim.tenant for claim in iter(Claims(backends).claim_next, None)] == list("abbb")
+
+
+def test_inspections_pass_the_queue_and_the_running_limit_in_turns_and_only_once(backends):
+    claims = Claims(with_settings(backends, max_running_jobs=1))
+    queue(backends, "a", 3), queue(backends, "a", 3, "inspect"), queue(backends, "b", 1, "inspect")
+    assert claims.claim_next().request.type == "optimize"
+    taken = list(iter(claims.claim_quick, None))
+    assert [(claim.tenant, claim.request.type) for claim in taken] == [
+        (tenant, "inspect") for tenant in "abaa"
+    ]
+    claims.release(taken[1])
+    assert (claims.claim_quick(), claims.claim_next().job_id) == (None, taken[1].job_id)

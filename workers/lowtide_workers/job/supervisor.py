@@ -34,19 +34,27 @@ _MOST_MESSAGE_BYTES = 4096
 
 class _Monitor:
     def __init__(self, pid: int, limits: Limits) -> None:
-        self._leader, self._limits = psutil.Process(pid), limits
+        self._leaders, self._limits = [psutil.Process(pid)], limits
+        if limits.host_pid is not None:
+            with suppress(psutil.Error):
+                self._leaders.append(psutil.Process(limits.host_pid))
         self._started = time.monotonic()
-        self._processes, self._counted = [self._leader], -math.inf
+        self._processes, self._counted = self._leaders, -math.inf
 
     def enforce(self) -> None:
         now = time.monotonic()
         # Finding the children reads every process of the machine, so it is done less often.
         if now - self._counted > _RECOUNT_SECONDS:
-            with suppress(psutil.Error):
-                self._processes = [self._leader, *self._leader.children(recursive=True)]
+            self._processes = [each for leader in self._leaders for each in _family(leader)]
             self._counted = now
         resident_bytes = sum(map(_resident_bytes, self._processes))
         self._limits.enforce(resident_bytes, now - self._started, machine_room_bytes)
+
+
+def _family(leader: psutil.Process) -> list[psutil.Process]:
+    with suppress(psutil.Error):
+        return [leader, *leader.children(recursive=True)]
+    return [leader]
 
 
 def _resident_bytes(process: psutil.Process) -> int:

@@ -21,6 +21,29 @@ export const deleteJob = (id) => request(jobPath(id), { method: "DELETE" }).catc
 export const findUpload = (collection, id, signal) =>
   json(`v1/${collection}/${id}`, { signal }).catch(nullIfMissing);
 
+/** All of them, each with its `collection`. */
+export async function listUploads(collection, signal) {
+  const uploads = [];
+  for (let cursor = ""; cursor !== null;) {
+    const page = await json(`v1/${collection}?limit=1000&cursor=${cursor}`, { signal });
+    uploads.push(...page.items.map((upload) => ({ ...upload, collection })));
+    cursor = page.next_cursor;
+  }
+  return uploads;
+}
+
+export const deleteUpload = (collection, id) =>
+  request(`v1/${collection}/${id}`, { method: "DELETE" }).catch(nullIfMissing);
+
+export const holdUpload = (collection, id, name) =>
+  json(`v1/${collection}/${id}/holds/${name}`, { method: "PUT" }).catch(nullIfMissing);
+
+/** It is sent even if the page is closing. */
+export const releaseUpload = (collection, id, name) =>
+  request(`v1/${collection}/${id}/holds/${name}`, { method: "DELETE", keepalive: true });
+
+export const randomName = () => crypto.getRandomValues(new Uint32Array(4)).join("-");
+
 export function listJobs(filters, signal) {
   const given = Object.entries(filters).filter(([, value]) => value);
   return json(`v1/jobs?${new URLSearchParams(given)}`, { signal });
@@ -29,7 +52,7 @@ export function listJobs(filters, signal) {
 export function submitJob(work, signal) {
   const headers = {
     "Content-Type": "application/json",
-    "Idempotency-Key": crypto.getRandomValues(new Uint32Array(4)).join("-"),
+    "Idempotency-Key": randomName(),
   };
   return json("v1/jobs", { method: "POST", headers, body: JSON.stringify(work), signal });
 }

@@ -1,6 +1,6 @@
 // What a job has wherever it is shown: its status, and the button that cancels or deletes it.
 
-import { cancelJob, deleteJob, isLive } from "./api.js";
+import { cancelJob, deleteJob, findUpload, isLive } from "./api.js";
 import { agreed, button, byId, element } from "./dom.js";
 import { announce, clearFault, showFault } from "./notices.js";
 import { capitalized } from "./words.js";
@@ -29,10 +29,27 @@ async function cancel(job, onDone) {
   onDone();
 }
 
+/** Sentences that are absent drop out. */
+export function agreedToDelete(noun, sentences) {
+  byId("delete-title").textContent = `Delete this ${noun}?`;
+  byId("delete-text").textContent = [...sentences, "This can't be undone."].filter(Boolean).join(" ");
+  return agreed(byId("delete-dialog"));
+}
+
+function fateOf({ name, kept }) {
+  return kept
+    ? `The upload ${name} is kept for reuse, and stays until you delete it under Uploads.`
+    : `The upload ${name} goes too, unless another job or a form still uses it.`;
+}
+
 async function remove(job, onDone) {
-  byId("delete-text").textContent =
-    `The job for ${job.graph_name} will be removed with its files. This can't be undone.`;
-  if (!(await agreed(byId("delete-dialog")))) return;
+  const uploads = await Promise.all([
+    findUpload("graphs", job.graph_id),
+    job.inputs_id && findUpload("tensors", job.inputs_id),
+  ]);
+  const fates = uploads.filter(Boolean).map(fateOf);
+  const text = [`The job for ${job.graph_name} will be removed with its results.`, ...fates];
+  if (!(await agreedToDelete("job", text))) return;
   await deleteJob(job.id);
   announce("The job is deleted.");
   onDone();

@@ -6,10 +6,12 @@ import { showJob } from "./job.js";
 import { showNewJob } from "./new-job.js";
 import { clearFault, showFault } from "./notices.js";
 import { showWholeReport } from "./report.js";
+import { showUploads } from "./upload-list.js";
 
 // The first whose path matches is shown.
 const VIEWS = [
   { name: "history", title: "History", path: /^\/history$/, show: showHistory },
+  { name: "uploads", title: "Uploads", path: /^\/uploads$/, show: showUploads },
   { name: "report", title: "Report", path: /^\/jobs\/(?<id>\w+)\/report$/, show: showWholeReport },
   { name: "job", title: "Job", path: /^\/jobs\/(?<id>\w+)$/, show: showJob },
   { name: "new", title: "New job", path: /^/, show: showNewJob },

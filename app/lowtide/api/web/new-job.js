@@ -4,8 +4,8 @@ import { findUpload, getJob, submitJob } from "./api.js";
 import { codePanel } from "./code-panel.js";
 import { byId, element, fill } from "./dom.js";
 import { acceptDrops } from "./dropping.js";
-import { FileSlot } from "./file-slot.js";
-import { pause, request } from "./http.js";
+import { FileSlot, GONE } from "./file-slot.js";
+import { request } from "./http.js";
 import { findingsView, inspect, sweepInspections } from "./inspection.js";
 import { announce, detailOf, problemNotice, showFault } from "./notices.js";
 import * as options from "./options.js";
@@ -19,8 +19,6 @@ const EXAMPLE = {
 // A guess by the file's name, which holds until a worker has read the file.
 const NO_MODEL = /\.(csv|json)(\.gz)?$/i;
 const TYPING_SECONDS = 0.8;
-// An inspection may be queued behind long jobs, and must not hold a submit up for as long.
-const MOST_DISCOVERY_SECONDS = 8;
 
 const form = byId("request");
 const graph = new FileSlot(byId("graph-slot"), "graphs", changeGraph);
@@ -32,8 +30,10 @@ const code = codePanel(() => ({
 }));
 
 let inspecting = new AbortController();
-/** Resolves once the graph's dynamic dimensions are known. */
-let discovery = Promise.resolve();
+/** Resolves to the `sizing` that the last inspection was for, and to any `problem` that it met. */
+let discovery = Promise.resolve({});
+/** Stands for the files on the form, and is replaced when they change. */
+let draft = { wereSizesAsked: false };
 /** What the last inspection found, or null if the form has changed since. */
 let findings = null;
 /** The example's budget is for the example alone. One that the user typed is for any file. */
@@ -46,6 +46,7 @@ export async function showNewJob({ from }, signal) {
   if (from) await copyJob(await getJob(from, signal), signal);
   else await sweepInspections(signal); // So any key is asked for now, not in mid-task.
   refresh();
+  await FileSlot.forgetDeleted([graph, inputs], signal);
 }
 
 async function copyJob(job, signal) {
@@ -55,9 +56,8 @@ async function copyJob(job, signal) {
   inputs.hold(storedInputs);
   options.writeOptions(job.options);
   startOver(job.options.dims);
-  const gone = { title: "Choose the file again", detail: "The server no longer has it." };
-  if (!storedGraph) graph.complain(gone);
-  if (job.inputs_id && !storedInputs) inputs.complain(gone);
+  if (!storedGraph) graph.complain(GONE);
+  if (job.inputs_id && !storedInputs) inputs.complain(GONE);
   history.replaceState(null, "", "#/");
 }
 
@@ -86,7 +86,8 @@ function startOver(dims) {
   options.offerOptionsFor(NO_MODEL.test(graph.name) ? null : "onnx");
   fill(byId("refusal"));
   showFindings();
-  discovery = inspectAgain();
+  draft = { wereSizesAsked: false };
+  inspectAgain();
 }
 
 function refresh() {
@@ -97,13 +98,17 @@ function refresh() {
 }
 
 async function uploads() {
-  const [storedGraph, storedInputs] = await Promise.all([graph.stored, inputs.stored]);
+  const [storedGraph, storedInputs] = await Promise.all([graph.ready(), inputs.ready()]);
   return storedGraph && { graph_id: storedGraph.id, inputs_id: storedInputs?.id };
 }
 
-async function inspectAgain() {
+function inspectAgain() {
   inspecting.abort();
-  const { signal } = (inspecting = new AbortController());
+  inspecting = new AbortController();
+  discovery = discover(inspecting.signal);
+}
+
+async function discover(signal) {
   findings = null;
   refresh();
   // Earlier findings stay, dimmed, so that nothing moves under the pointer.
@@ -112,21 +117,42 @@ async function inspectAgain() {
     byId("findings").querySelector(".findings") ?? showFindings(element("p.hint.busy", {}, text));
   const onStatus = ({ status }) =>
     say(status === "queued" ? "Waiting for a worker to read the file…" : "Reading the file…");
-  const files = await uploads();
-  if (!files || signal.aborted || !options.isSizingValid()) return;
+  const outcome = { sizing: sizingText() };
   try {
+    const files = await uploads();
+    if (!files || signal.aborted || !options.isSizingValid()) return {};
     say("Reading the file…");
-    findings = await inspect(
-      { ...files, options: options.readSizing() },
-      { signal, onStatus },
-    );
+    outcome.sizing = sizingText();
+    findings = await inspect({ ...files, options: options.readSizing() }, { signal, onStatus });
     options.offerOptionsFor(findings.kind);
     showFindings(findingsView(findings));
     announce(`The peak is ${bytes(findings.peak_bytes)} as it stands.`);
   } catch (problem) {
-    if (!signal.aborted) showObstacle(problem);
+    if (!signal.aborted) showObstacle((outcome.problem = problem));
   }
   refresh();
+  return outcome;
+}
+
+function sizingText() {
+  return JSON.stringify(options.readSizing());
+}
+
+/** Waits for a worker to say that the model lacks no size. Resolves to any problem in the way. */
+async function sizingProblem(submitted) {
+  if (NO_MODEL.test(graph.name) || (draft.wereSizesAsked && options.hasEverySize())) return null;
+  for (let isRetry = false; draft === submitted && options.isSizingValid();) {
+    const awaited = discovery;
+    const { sizing, problem } = await awaited;
+    if (awaited !== discovery) continue;
+    // Any other fault of the file or of an option is the job's to report.
+    const isUnread = problem && problem.status !== 422;
+    const isLastWord = sizing === sizingText() && (isRetry || !isUnread);
+    if (isLastWord) return isUnread || problem?.dimensions ? problem : null;
+    isRetry = true;
+    inspectAgain();
+  }
+  return null;
 }
 
 function showFindings(content) {
@@ -137,6 +163,7 @@ function showObstacle(problem) {
   const { dimensions } = problem;
   if (dimensions?.length) {
     options.askForSizes(dimensions);
+    draft.wereSizesAsked = true;
     showFindings();
     announce(`The model has ${counted(dimensions.length, "dynamic dimension")} to give sizes for.`);
   } else {
@@ -151,14 +178,17 @@ async function submit() {
     graph.complain({ title: "No file yet", detail: "Drop or choose a file to optimize." });
     return graph.focus();
   }
-  const [graphBefore, inputsBefore] = [graph.stored, inputs.stored];
-  const files = await uploads();
-  await Promise.race([discovery, pause(MOST_DISCOVERY_SECONDS)]);
-  // An upload has failed, or a file was changed meanwhile.
-  if (graph.stored !== graphBefore || inputs.stored !== inputsBefore) return;
+  const submitted = draft;
+  const problem = await sizingProblem(submitted);
+  const files = draft === submitted && (await uploads());
+  if (draft !== submitted) return; // An upload has failed, or a file was changed meanwhile.
   const work = { ...files, options: options.readOptions() };
   if (!byId("more-options").validity.valid) byId("advanced").open = true;
-  if (form.reportValidity()) location.hash = `#/jobs/${(await submitJob(work)).id}`;
+  if (!form.reportValidity()) return;
+  if (problem) throw problem;
+  const job = await submitJob(work);
+  if (draft === submitted) for (const slot of [graph, inputs]) slot.letGo();
+  location.hash = `#/jobs/${job.id}`;
 }
 
 function showSubmitting(on) {

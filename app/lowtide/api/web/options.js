@@ -108,6 +108,10 @@ export function askForSizes(names) {
   byId("unnamed-hint").hidden = ![...sizeFields.keys()].some((name) => /\[\d+\]$/.test(name));
 }
 
+export function hasEverySize() {
+  return [...sizeFields.values()].every((field) => field.value);
+}
+
 export function isSizingValid() {
   return [byId("more-options"), ...sizeFields.values()].every((field) => field.validity.valid);
 }

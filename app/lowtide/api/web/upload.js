@@ -1,6 +1,6 @@
 // Sending a file to the server, unless it is there already.
 
-import { findUpload, listJobs } from "./api.js";
+import { listJobs } from "./api.js";
 import { patiently, Problem } from "./http.js";
 
 // A browser hashes only what it holds whole in memory.
@@ -13,11 +13,13 @@ export function localName({ id, name }) {
   return localNames.get(id) ?? name;
 }
 
-export async function upload(collection, file, { signal, onProgress }) {
+/** The upload is then under `hold`. */
+export async function upload(collection, file, { hold, signal, onProgress }) {
   await checkReadable(file);
   const stored =
-    (await alreadyStored(collection, file, signal)) ??
-    (await sent(collection, file, signal, onProgress));
+    (await alreadyStored(file, hold, signal)) ??
+    (await sent(`v1/${collection}?hold=${hold.name}`, file, signal, onProgress));
+  hold.adopt(stored.id);
   localNames.set(stored.id, file.name);
   return stored;
 }
@@ -32,22 +34,23 @@ async function checkReadable(file) {
 }
 
 /** It always makes a request, so that a key is asked for before any of the file is sent. */
-async function alreadyStored(collection, file, signal) {
+async function alreadyStored(file, hold, signal) {
   if (!crypto.subtle || file.size > MOST_HASHED_BYTES) {
     await listJobs({ limit: 1 }, signal);
     return null;
   }
   const digest = new Uint8Array(await crypto.subtle.digest("SHA-256", await file.arrayBuffer()));
   const id = Array.from(digest, (byte) => byte.toString(16).padStart(2, "0")).join("");
-  const stored = await findUpload(collection, id, signal);
+  signal.throwIfAborted();
+  const stored = await hold.take(id);
   // Jobs are listed under the name that their graph was last sent with.
   return stored && localName(stored) === file.name ? stored : null;
 }
 
-async function sent(collection, file, signal, onProgress) {
+async function sent(path, file, signal, onProgress) {
   const form = new FormData();
   form.append("file", file);
-  const send = (headers) => post(`v1/${collection}`, form, headers, signal, onProgress);
+  const send = (headers) => post(path, form, headers, signal, onProgress);
   try {
     return await (await patiently(send, { signal, mostTries: 1 })).json();
   } catch (error) {

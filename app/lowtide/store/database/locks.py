@@ -10,7 +10,7 @@ from lowtide.contract.running import Device
 from lowtide.store.database.transactions import Database, Transaction
 from lowtide.store.tables import LockRow
 
-LockName = Literal["queue", "sessions", "storage"] | Device
+LockName = Literal["queue", "quick", "sessions", "storage"] | Device
 
 
 def take_lock(database: Database, tx: Transaction, tenant: str, name: LockName) -> None:

@@ -12,6 +12,7 @@ from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.caches.results import artifact_key
 from lowtide.store.database import Transaction
 from lowtide.store.errors import NotFound
+from lowtide.store.holds import UploadKey, delete_unused
 from lowtide.store.tables import JobRow, ResultRow, UploadKind, UploadRow
 from lowtide.store.webhooks.deliveries import queue_deliveries
 
@@ -32,17 +33,30 @@ def hold_needs(tx: Transaction, job: JobRow, *, in_session: bool = False) -> Non
     tx.flush()
     for name, query in needs.items():
         if tx.scalar(query.with_for_update(read=True, key_share=True)) is None:
-            raise NotFound(f"{name} has just been deleted. Send it again, then submit the job.")
+            raise just_deleted(name)
+
+
+def just_deleted(name: str) -> NotFound:
+    return NotFound(f"{name} has just been deleted. Send it again, then submit the job.")
 
 
 def delete_jobs(backends: Backends, tx: Transaction, which: ColumnElement[bool]) -> list[str]:
-    """Delete ended jobs, and the results that no other shares. Returns the keys to discard.
+    """Delete ended jobs, and the uploads and results that only they need.
 
-    Their webhooks are still delivered.
+    Returns the keys to discard. The jobs' webhooks are still delivered.
     """
     queue_deliveries(tx, which)
-    result_ids = tx.scalars(delete(JobRow).where(which).returning(JobRow.result_id)).all()
-    theirs = ResultRow.id.in_(set(filter(None, result_ids)))
+    named = (JobRow.tenant, JobRow.graph_id, JobRow.inputs_id, JobRow.result_id)
+    jobs = tx.execute(delete(JobRow).where(which).returning(*named)).all()
+    uploads: set[UploadKey] = {(job.tenant, "graph", job.graph_id) for job in jobs}
+    uploads |= {(job.tenant, "tensors", job.inputs_id) for job in jobs if job.inputs_id}
+    # Uploads before results, as a cache hit locks them.
+    keys = delete_unused(backends, tx, uploads)
+    return keys + _delete_unshared(backends, tx, {job.result_id for job in jobs if job.result_id})
+
+
+def _delete_unshared(backends: Backends, tx: Transaction, result_ids: set[str]) -> list[str]:
+    theirs = ResultRow.id.in_(result_ids)
     # A cache hit that is landing on a result holds it, through its foreign key, until it commits.
     tx.execute(select(ResultRow.id).where(theirs).order_by(ResultRow.id).with_for_update())
     unshared = delete(ResultRow).where(theirs, ~exists().where(JobRow.result_id == ResultRow.id))

@@ -4,29 +4,35 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 from uuid import uuid4
 
-from sqlalchemy import bindparam, func, insert, select
+from sqlalchemy import ScalarSelect, bindparam, func, insert, select
 from sqlalchemy.exc import IntegrityError
+from sqlalchemy.orm import InstrumentedAttribute
 
 from lowtide.contract.jobs import JobRequest
 from lowtide.store.backends import Backends
 from lowtide.store.caches.results import StoredResult, cache_key
 from lowtide.store.errors import NoGpuWorker
 from lowtide.store.jobs.idempotency import Ticket
-from lowtide.store.jobs.removal import hold_needs
+from lowtide.store.jobs.removal import hold_needs, just_deleted
 from lowtide.store.monitoring.metrics import count_cache_hits
 from lowtide.store.queue.heartbeats import Heartbeats
 from lowtide.store.queue.shares import enter_queue
 from lowtide.store.quota import Quota
-from lowtide.store.tables import JobRow, LabelRow, UploadRow, now
+from lowtide.store.tables import JobRow, LabelRow, UploadKind, UploadRow, now
 from lowtide.store.uploads import Uploads
 
-_UPLOAD_NAME = select(UploadRow.name).filter_by(
-    tenant=bindparam("owner"), kind="graph", id=bindparam("upload_id")
-)
+
+def _of_upload(column: InstrumentedAttribute[str], kind: UploadKind) -> ScalarSelect[str]:
+    """It locks the row, as `hold_needs` does."""
+    upload = select(column).filter_by(tenant=bindparam("owner"), kind=kind, id=bindparam(kind))
+    return upload.with_for_update(read=True, key_share=True).scalar_subquery()
+
+
 _INSERT_HIT = (
     insert(JobRow)
-    .values(graph_name=func.coalesce(bindparam("source_name"), _UPLOAD_NAME.scalar_subquery()))
-    .returning(JobRow.position, JobRow.graph_name)
+    .values(graph_name=func.coalesce(bindparam("source_name"), _of_upload(UploadRow.name, "graph")))
+    .values(inputs_id=_of_upload(UploadRow.id, "tensors"))
+    .returning(JobRow.position, JobRow.graph_name, JobRow.inputs_id)
 )
 
 Columns = dict[str, Any]
@@ -61,14 +67,20 @@ class Submission:
         return Submitted(self._queue(key), None)
 
     def _hit(self, key: str, result: StoredResult) -> Columns:
-        """Without labels this is one statement, which also looks the graph up."""
+        """Without labels this is one statement, which also looks the uploads up."""
+        request = self.request
         columns = self._columns(key) | {"status": "succeeded", "cached": True}
         columns |= {"result_id": result.id, "finished_at": columns["created_at"]}
-        graph = {"owner": self.tenant, "upload_id": self.request.graph_id}
-        with self.backends.database.connection(atomic=bool(self.request.labels)) as connection:
-            given = columns | graph | {"source_name": self.source_name}
-            position, columns["graph_name"] = connection.execute(_INSERT_HIT, given).one()
-            if self.request.labels:
+        given = columns | {"owner": self.tenant, "source_name": self.source_name}
+        given |= {"graph": request.graph_id, "tensors": given.pop("inputs_id")}
+        atomic = bool(request.labels or request.inputs_id)
+        with self.backends.database.connection(atomic=atomic) as connection:
+            position, columns["graph_name"], inputs_id = connection.execute(
+                _INSERT_HIT, given
+            ).one()
+            if inputs_id != request.inputs_id:
+                raise just_deleted(f"The upload {request.inputs_id}")
+            if request.labels:
                 connection.execute(insert(LabelRow), _label_rows(position, columns))
         count_cache_hits(self.backends.tallies)
         return columns

@@ -12,7 +12,7 @@ from typing import Any
 from uuid import uuid4
 
 from pydantic import ValidationError
-from sqlalchemy import update
+from sqlalchemy import ScalarSelect, update
 from sqlalchemy.exc import IntegrityError
 
 from lowtide.contract.errors import BadOption, Problem
@@ -23,8 +23,15 @@ from lowtide.store.backends import Backends
 from lowtide.store.blobs.loose import LooseBlobs
 from lowtide.store.caches.results import StoredResult, artifact_key
 from lowtide.store.database import Transaction
+from lowtide.store.database.locks import take_lock
 from lowtide.store.monitoring.metrics import RETRIES, count_cache_hits, count_failure, count_success
-from lowtide.store.queue.shares import next_position, take_turn, tenants_in_turn
+from lowtide.store.queue.shares import (
+    next_position,
+    next_quick_position,
+    take_turn,
+    tenants_in_turn,
+    tenants_with_quick_jobs,
+)
 from lowtide.store.tables import EventRow, JobRow, ResultRow, now
 
 LEASE_SECONDS = 5.0
@@ -67,19 +74,32 @@ class Claims:
                 return claim
         return None
 
+    def claim_quick(self) -> Claim | None:
+        """An inspection to run beside another job, whatever is queued before it."""
+        for tenant in tenants_with_quick_jobs(self._backends):
+            with self._transaction() as tx:
+                take_lock(self._backends.database, tx, tenant, "quick")
+                row = self._take(tx, next_quick_position(tenant))
+            if row and (claim := self._read(row)):
+                return claim
+        return None
+
     def _claim_oldest(self, tenant: str, device: Device) -> Claim | None:
-        take = (
-            update(JobRow)
-            .filter_by(position=next_position(tenant, device), status="queued")
-            .values(status="running", attempt=JobRow.attempt + 1)
-            .values(started_at=now(), lease_expires_epoch=self._lease_end)
-        )
         with self._transaction() as tx:
             may_start = take_turn(self._backends, tx, tenant, device)
-            if not (may_start and (row := tx.scalar(take.returning(JobRow)))):
+            if not (may_start and (row := self._take(tx, next_position(tenant, device)))):
                 tx.rollback()  # The tenant keeps its turn.
                 return None
         return self._read(row)
+
+    def _take(self, tx: Transaction, position: ScalarSelect[int]) -> JobRow | None:
+        return tx.scalar(
+            update(JobRow)
+            .filter_by(position=position, status="queued")
+            .values(status="running", attempt=JobRow.attempt + 1)
+            .values(started_at=now(), lease_expires_epoch=self._lease_end)
+            .returning(JobRow)
+        )
 
     def _read(self, row: JobRow) -> Claim | None:
         """Left to its lease, a job that can't be read would return to the queue for ever."""

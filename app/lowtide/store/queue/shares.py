@@ -6,7 +6,16 @@ at which a device's lock was last taken is the tenant's last turn there.
 
 from functools import cache
 
-from sqlalchemy import ColumnElement, ScalarSelect, Select, bindparam, exists, func, select
+from sqlalchemy import (
+    ColumnElement,
+    ScalarSelect,
+    Select,
+    TextClause,
+    bindparam,
+    exists,
+    func,
+    select,
+)
 from sqlalchemy.orm import aliased
 
 from lowtide.contract.running import Device
@@ -15,7 +24,7 @@ from lowtide.store.backends import Backends
 from lowtide.store.database import Transaction
 from lowtide.store.database.locks import take_lock
 from lowtide.store.errors import OverLimit
-from lowtide.store.tables import JobRow, LockRow
+from lowtide.store.tables import IS_QUICK, JobRow, LockRow
 
 
 def enter_queue(backends: Backends, tx: Transaction, tenant: str) -> None:
@@ -43,13 +52,33 @@ def take_turn(backends: Backends, tx: Transaction, tenant: str, device: Device) 
     return running < backends.settings.max_running_jobs
 
 
+def tenants_with_quick_jobs(backends: Backends) -> list[str]:
+    """Longest without a turn first. No limit on running jobs holds these back."""
+    waiting = select(JobRow.tenant).where(IS_QUICK).distinct().subquery()
+    tenants = (
+        select(waiting.c.tenant)
+        .outerjoin(LockRow, (LockRow.tenant == waiting.c.tenant) & (LockRow.name == "quick"))
+        .order_by(LockRow.taken_epoch.nulls_first(), waiting.c.tenant)
+    )
+    with backends.database.transaction() as tx:
+        return list(tx.scalars(tenants))
+
+
 def next_position(tenant: str, device: Device) -> ScalarSelect[int]:
     """Of the tenant's oldest queued job that has no twin running."""
+    return _oldest(tenant, (JobRow.status == "queued") & (JobRow.device == device))
+
+
+def next_quick_position(tenant: str) -> ScalarSelect[int]:
+    return _oldest(tenant, IS_QUICK)
+
+
+def _oldest(tenant: str, among: ColumnElement[bool] | TextClause) -> ScalarSelect[int]:
     twin = aliased(JobRow)
     is_twin = (twin.tenant == JobRow.tenant) & (twin.cache_key == JobRow.cache_key)
     return (
         select(JobRow.position)
-        .filter_by(status="queued", device=device)
+        .where(among)
         # Given an equality, Postgres walks the whole history in the order of its primary key.
         .where(JobRow.tenant.between(tenant, tenant))
         .where(~exists().where(is_twin, twin.status == "running"))

@@ -7,6 +7,7 @@ unless it only adds a field with a default, needs a migration that rewrites the 
 from lowtide.store.tables.base import Table, UploadKind, now
 from lowtide.store.tables.jobs import (
     AWAITS_DELIVERY,
+    IS_QUICK,
     DeliveryRow,
     EventRow,
     JobRow,
@@ -16,6 +17,7 @@ from lowtide.store.tables.jobs import (
 from lowtide.store.tables.service import LooseBlobRow, TallyRow, WorkerRow
 from lowtide.store.tables.tenants import (
     DEFAULT_TENANT,
+    HoldRow,
     KeyRow,
     LockRow,
     PlanRow,
@@ -27,8 +29,10 @@ from lowtide.store.tables.tenants import (
 __all__ = [
     "AWAITS_DELIVERY",
     "DEFAULT_TENANT",
+    "IS_QUICK",
     "DeliveryRow",
     "EventRow",
+    "HoldRow",
     "JobRow",
     "KeyRow",
     "LabelRow",

@@ -12,6 +12,9 @@ from lowtide.store.tables.base import Document, Serial, Table, now
 AWAITS_DELIVERY = text("webhook IS NOT NULL AND delivery IS NULL AND finished_at IS NOT NULL")
 """Jobs that have ended, and whose webhook is not yet queued."""
 
+IS_QUICK = text("status = 'queued' AND type = 'inspect' AND attempt = 0")
+"""Jobs that a busy worker may run beside its own. One that fails to fit there waits its turn."""
+
 _RUNNING = text("status = 'running'")
 _KEYED = text("idempotency_key IS NOT NULL")
 
@@ -33,6 +36,7 @@ class JobRow(Table):
         Index(None, "status", "device", "tenant", "position"),
         _partial("ix_jobs_idempotency_key", "tenant", "idempotency_key", where=_KEYED, unique=True),
         _partial("ix_jobs_running_twin", "tenant", "cache_key", where=_RUNNING, unique=True),
+        _partial("ix_jobs_quick", "status", "type", "tenant", "position", where=IS_QUICK),
         # Retention and webhooks.
         Index(None, "finished_at"),
         _partial("ix_jobs_source_job_id", "source_job_id", where=text("source_job_id IS NOT NULL")),

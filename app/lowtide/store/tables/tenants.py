@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import BigInteger, Double
+from sqlalchemy import BigInteger, Double, ForeignKeyConstraint, true
 from sqlalchemy.orm import Mapped, mapped_column
 
 from lowtide.store.tables.base import Document, Table, UploadKind, now
@@ -32,7 +32,28 @@ class UploadRow(Table):
     blob_key: Mapped[str]
     created_at: Mapped[datetime] = mapped_column(default=now)
     sent_at: Mapped[datetime] = mapped_column(default=now, index=True)
-    """When it was last sent."""
+    """When it was last sent or held."""
+    kept: Mapped[bool] = mapped_column(server_default=true())
+    """It outlasts its jobs."""
+
+
+class HoldRow(Table):
+    """See `holds`."""
+
+    __tablename__ = "holds"
+    __table_args__ = (
+        ForeignKeyConstraint(
+            ["tenant", "kind", "upload_id"],
+            ["uploads.tenant", "uploads.kind", "uploads.id"],
+            ondelete="CASCADE",
+        ),
+    )
+
+    tenant: Mapped[str] = mapped_column(primary_key=True)
+    kind: Mapped[UploadKind] = mapped_column(primary_key=True)
+    upload_id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    expires_at: Mapped[datetime] = mapped_column(index=True)
 
 
 class SessionRow(Table):
