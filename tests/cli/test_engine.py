@@ -113,7 +113,7 @@ def test_every_option_has_a_flag(run, monkeypatch, tmp_path):
     run(
         "optimize graph.json -o out --budget 50% --max-overhead 5% --time-limit 1.5 --target arena "
         "--dim a=1 --dim b=c=2 --shape x=1x3 --freeze-shapes --enable chunk --disable order,pack "
-        "--alignment 8 --threads 2 --cores 3 --seed 4 --iterations 5 "
+        "--alignment 8 --threads 2 --cores 3 --seed 4 --iterations 5 --portable "
         "--lifetime-threshold 1KiB --local-peak-threshold 2KiB "
         "--constant on=True --constant k=[[1,2]] --constant mask "
         "--gradient loss --gradient-weight w --learning-rate 0.1 --slice y[:,-1] "

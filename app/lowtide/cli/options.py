@@ -59,6 +59,9 @@ SIZES: Flags = {
 OPTIMIZE: Flags = {
     **SIZES,
     "freeze_shapes": _switch("--freeze-shapes", "The result need only run at those sizes."),
+    "portable": _switch(
+        "--portable", "The result must also run in OpenVINO, onnxruntime-web and onnxruntime 1.18."
+    ),
     "memory": _one(
         "--memory KIND", "For ONNX, lower the whole process, or only activations (the default)."
     ),

@@ -25,6 +25,7 @@ from lowtide.report.figures import (
     figures,
     leading_figure,
     process_note,
+    toolchain_note,
     verdicts,
 )
 from lowtide.report.passes import Cause, causes_of, left_out
@@ -61,6 +62,8 @@ def print_result(result: Result, options: Options, output: Path | None = None) -
     _what_to_try(terminal, result.advice)
     if result.plan_reused:
         terminal.say("Reused an earlier search on this structure. To search again: --no-cache")
+    if toolchain := toolchain_note(result, options):
+        terminal.say(toolchain)
     terminal.warn(result.warnings)
     if output:
         product = output / ("model.onnx" if result.kind == "onnx" else "plan.json")

@@ -103,6 +103,11 @@ class Options(NamedOptions):
     freeze_shapes: bool = Field(
         default=False, description="The result need only run at those sizes."
     )
+    portable: bool = Field(
+        default=False,
+        description="For ONNX, write only what OpenVINO, onnxruntime-web and onnxruntime 1.18 also "
+        "run. That may save less memory.",
+    )
     constants: dict[str, Constant] = Field(
         default_factory=dict,
         description="For ONNX, inputs that become constants and leave the interface: each a "

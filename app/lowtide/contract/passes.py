@@ -32,12 +32,13 @@ class PassInfo(BaseModel):
         default=("onnxruntime", "arena"), description="For an ONNX model."
     )
     memory: Memory | None = Field(default=None, description="The only objective that it serves.")
+    portable: bool = Field(default=True, description="Whether it goes with the option `portable`.")
     needs: tuple[str, ...] = Field(default=(), description="Passes that it can't do without.")
     refuses: tuple[str, ...] = Field(default=(), description="Operators that rule it out.")
     followers: tuple[str, ...] = Field(default=(), description="The passes that may run after it.")
     reasons: dict[str, str] = Field(
         default_factory=dict,
-        description="Why, for each target, operator or pass that it does not go with.",
+        description="Why, for each target, option, operator or pass that it does not go with.",
     )
 
     def goes_with(self, other: "PassInfo") -> bool:
@@ -142,7 +143,11 @@ PASSES = catalogue(
         name="fuse",
         summary="Join elementwise nodes into kernels.",
         targets=("arena",),
-        reasons={"onnxruntime": "onnxruntime runs a kernel's nodes one by one"},
+        portable=False,
+        reasons={
+            "onnxruntime": "onnxruntime runs a kernel's nodes one by one",
+            "portable": "a kernel is a local function, which other runtimes refuse or get wrong",
+        },
     ),
     PassInfo(
         name="release",

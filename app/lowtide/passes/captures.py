@@ -23,13 +23,16 @@ _CONVOLUTION_WEIGHTS = {"Conv": (1, 2), "FusedConv": (1, 2), "QLinearConv": (3, 
 
 
 def opaque_zero(build: TermBuilder) -> Term:
-    """An int64 zero that onnxruntime can't fold, as it comes out of a loop."""
+    """An int64 zero that onnxruntime can't fold, as it comes out of a loop.
+
+    The loop never starts. OpenVINO sees that, and so still knows the shapes that it needs.
+    """
     dtypes = {"trip": ir.DataType.INT64, "again": ir.DataType.BOOL, "zero": ir.DataType.INT64}
     given = [ir.val(build.names.like(name), dtype, []) for name, dtype in dtypes.items()]
     inner = build.nested()
     carried = [inner.of(value).op("Identity").value for value in given[1:]]
-    body = inner.graph("once", given, carried)
-    return build.op("Loop", *map(np.array, (1, True, 0)), body=body)
+    body = inner.graph("never", given, carried)
+    return build.op("Loop", *map(np.array, (1, False, 0)), body=body)
 
 
 def bring_weights_near(model: ir.Model) -> None:

@@ -18,6 +18,7 @@ from lowtide.graph.onnx.lower import lower
 from lowtide.graph.onnx.reorder import apply_schedule
 from lowtide.graph.onnx.shapes import infer_shapes
 from lowtide.graph.onnx.tensor_info import Feeds, ShapeEnv, TensorInfo
+from lowtide.passes.portable import lowered
 from lowtide.passes.program import GraphProgram
 from lowtide.passes.weights.layout import WeightLayout
 
@@ -106,6 +107,8 @@ class OnnxProgram(GraphProgram):
     """Applied last. It keeps the model's nodes, so passes and plans go on seeing those."""
     weights: WeightLayout | None = None
     """Only where they are mapped. It is applied after `wrap`."""
+    is_portable: bool = False
+    """It is lowered, after `weights`, to the forms that other runtimes take too."""
     loops: Loops | None = None
     recomputed_edges: tuple[RecomputedEdge, ...] = ()
 
@@ -121,7 +124,8 @@ class OnnxProgram(GraphProgram):
     def shipped(self) -> OnnxModel:
         """What is run and written."""
         model = self.wrap(self.model) if self.wrap else self.model
-        return self.weights(model) if self.weights else model
+        model = self.weights(model) if self.weights else model
+        return lowered(model) if self.is_portable else model
 
     @property
     def graph(self) -> CostGraph:

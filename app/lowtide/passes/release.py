@@ -8,7 +8,7 @@ By default it holds two to four times the live bytes, for two reasons:
 - It keeps a dead tensor's buffer for the next tensor that it knows will have the same shape. So,
   with `hide_shapes`, a run-time zero is added to shapes, so that it can't infer them.
 
-That zero, which also decides the If, comes out of a one-trip Loop, which onnxruntime does not fold.
+That zero, which also decides the If, comes out of a Loop, which onnxruntime does not fold.
 
 Where loops would slow a small request, a guard on the inputs' sizes decides the If instead, and
 the other branch has the original nodes. Or there is no If, and only the loops' bodies are released.
@@ -18,9 +18,10 @@ Postcondition: the same interface and the same function. Large weights stay outs
 they are held once.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 from functools import partial
+from types import MappingProxyType
 from typing import Literal
 
 import onnx_ir as ir
@@ -86,7 +87,9 @@ class Release(Pass[OnnxProgram, Releasing]):
             summary = "Kept onnxruntime from preallocating for the loops' bodies."
             return Applied(replace(program, wrap=release_bodies), summary)
         guard = size_guard(program) if parameters.form == "guarded" else None
-        wrap = partial(release, hide_shapes=parameters.hides_shapes, guard=guard)
+        env, outputs = program.sized.env, program.model.ir.graph.outputs
+        ranks = {name_of(value): env[value].rank for value in outputs if value in env}
+        wrap = partial(release, hide_shapes=parameters.hides_shapes, guard=guard, ranks=ranks)
         small_overhead = 0.0 if guard else _wrapped_overhead(program)
         loops = program.loops and replace(program.loops, small_overhead=small_overhead)
         return Applied(replace(program, wrap=wrap, loops=loops), _described(parameters, guard))
@@ -146,8 +149,13 @@ def release_obstacle(model: OnnxModel) -> str | None:
 
 
 def release(
-    model: OnnxModel, *, hide_shapes: bool = False, guard: SizeGuard | None = None
+    model: OnnxModel,
+    *,
+    hide_shapes: bool = False,
+    guard: SizeGuard | None = None,
+    ranks: Mapping[str, int] = MappingProxyType({}),
 ) -> OnnxModel:
+    """`ranks` are the outputs' at the sample, by name. No answer depends on them."""
     model = clone_model(model)
     graph, constants = model.ir.graph, constant_values(model.ir)
     hoisted = _weight_preparation(graph, constants)
@@ -170,7 +178,8 @@ def release(
         other = _original_branch(graph, guard.original.model, wanted, build)
         condition, readers = guard.is_large(build, graph), [*readers, *graphs_within(other)]
     else:
-        other, condition = _never_taken(branch, zero), build.op("Equal", zero, 0)
+        other = _never_taken(branch, [ranks.get(name_of(v), 0) for v in returned.values()], zero)
+        condition = build.op("Equal", zero, 0)
     graph.extend(build.taken())
     if opset_of(model) >= _SEQUENCES_OPSET:
         _capture_sequence(graph, [branch, *readers], build)
@@ -264,15 +273,16 @@ def _counterparts(
     return found
 
 
-def _never_taken(branch: ir.Graph, zero: Term) -> ir.Graph:
-    """An else branch, which only has to agree with `branch` on the types of its outputs."""
+def _never_taken(branch: ir.Graph, ranks: list[int], zero: Term) -> ir.Graph:
+    """An else branch. It agrees with `branch` on its outputs' types and, for OpenVINO, ranks."""
     never = ir.Graph([], [], nodes=[], name=zero.build.names.like("never"))
-    for value in branch.outputs:
+    for value, rank in zip(branch.outputs, ranks, strict=True):
         build = zero.build.nested()
         if isinstance(value.type, ir.SequenceType):
             stand_in = build.op("SequenceEmpty", dtype=value.dtype)
         else:
-            stand_in = build.op("Cast", zero, to=value.dtype)
+            shaped = build.op("Reshape", zero, [1] * rank) if rank else zero
+            stand_in = build.op("Cast", shaped, to=value.dtype)
         never.extend(build.nodes)
         never.outputs.append(stand_in.value)
     return never

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
@@ -20,8 +21,11 @@ from lowtide.graph.onnx.sample_files import Warn, by_input, checked_sample
 from lowtide.graph.onnx.samples import resize_sample
 from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.sizes import Sizes, resolve_ranges, whole_shapes
+from lowtide.graph.onnx.structure import all_graphs, values_of
 from lowtide.graph.onnx.tensor_info import Feeds
 from lowtide.runtime.ort.session import loadable_ir_version, loadable_opset, runtime_version
+
+_PORTABLE_OPSET, _PORTABLE_IR_VERSION, _LAST_PORTABLE_TYPE = 21, 10, ir.DataType.INT4
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,33 @@ def _new_enough(model: OnnxModel, inputs: Sizes, warn: Warn) -> OnnxModel:
     if converted is not model:
         warn(f"{problem} or later for most operators. The reference is onnx's conversion to that.")
     return converted
+
+
+def portably_versioned(model: OnnxModel, warn: Warn) -> OnnxModel:
+    """Under versions that onnxruntime 1.18 loads. Raises BadInput if it needs later ones."""
+    own = opset_of(model), model.ir.ir_version
+    opset, ir_version = min(own[0], _PORTABLE_OPSET), min(own[1], _PORTABLE_IR_VERSION)
+    if (opset, ir_version) == own:
+        return model
+    problem = (
+        f"The model has opset {own[0]} and IR version {own[1]}, and a portable one has at most "
+        f"opset {_PORTABLE_OPSET} and IR version {_PORTABLE_IR_VERSION}."
+    )
+    try:
+        if later := _later_types(model):
+            raise NotConvertible(f"They lack {listing(later)}.")
+        model = relabelled(model, opset, ir_version)
+    except NotConvertible as error:
+        fix = f"Export it at opset {opset}, or leave out the option portable."
+        raise BadInput(f"{problem} {error} {fix}") from None
+    warn(f"{problem} Its operators mean the same there, so it was given those.")
+    return model
+
+
+def _later_types(model: OnnxModel) -> list[str]:
+    values = (value for graph in all_graphs(model.ir) for value in values_of(graph))
+    dtypes = {value.dtype for value in values if value.dtype}
+    return sorted(each.name for each in dtypes if each > _LAST_PORTABLE_TYPE)
 
 
 def old_enough(model: OnnxModel, warn: Warn) -> OnnxModel:

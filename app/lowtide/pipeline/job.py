@@ -32,6 +32,7 @@ _ONNX_OPTIONS = {
     "dims",
     "shapes",
     "freeze_shapes",
+    "portable",
     "constants",
     "threads",
     "lifetime_threshold",

@@ -64,6 +64,8 @@ def _obstacles(info: PassInfo, traits: Traits, options: Options) -> Iterator[str
         yield f"It needs target={info.targets[0]}{_because(info.reasons.get(options.target))}."
     if info.memory not in (None, options.memory):
         yield f"It needs memory={info.memory}."
+    if options.portable and not info.portable:
+        yield f"It has no portable form{_because(info.reasons.get('portable'))}."
     for operator in info.refuses:
         if operator in traits.operators:
             yield f"It can't work on {operator}{_because(info.reasons.get(operator))}."

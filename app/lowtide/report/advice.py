@@ -228,6 +228,7 @@ def _could_help(name: str, job: Material) -> bool:
         and kind in info.kinds
         and options.target in info.targets
         and info.memory in (None, options.memory)
+        and (info.portable or not options.portable)
         and all(map(info.goes_with, transforms))
         and not (options.accumulate > 1 and name in _BLIND_TO_LOOPS)
         and _has_room(name, job)

@@ -85,6 +85,16 @@ def ceiling_note(result: Result) -> str | None:
     )
 
 
+def toolchain_note(result: Result, options: Options) -> str | None:
+    """What may be done with the delivered model."""
+    if result.kind != "onnx":
+        return None
+    last = "Run lowtide last: quantizers and other optimizers skip what it wrote, or fail on it."
+    if options.portable:
+        return f"{last} This model is portable, and was verified in onnxruntime alone."
+    return f"{last} For a runtime other than onnxruntime, use the option portable."
+
+
 def process_note(result: Result) -> str | None:
     """What a container must allow for and, if weights fill that, how to lower it."""
     measured = result.measured

@@ -20,6 +20,7 @@ from lowtide.report.figures import (
     free_alternatives,
     leading_figure,
     process_note,
+    toolchain_note,
     verdicts,
 )
 from lowtide.report.frontier import HEIGHT_PIXELS, frontier_of, plot_of, why_no_frontier
@@ -58,6 +59,7 @@ def render_page(material: Material) -> str:
         basis_note=basis_note(result),
         ceiling_note=ceiling_note(result),
         process_note=process_note(result),
+        toolchain_note=toolchain_note(result, options),
         free_alternatives=free_alternatives(result),
         causes=causes_of(result, options),
         palette=palette,

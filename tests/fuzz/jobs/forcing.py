@@ -121,8 +121,9 @@ class _Picker:
                 int(chunk_bytes) + 1,
                 bridging=random.choice([2, math.inf]),
                 most_halo=random.choice([0.3, 9]),
-                slides=random.random() < 0.7,
+                slides=random.random() < 0.7 and not self._options.portable,
                 repeats_products=attempt % 2 == 0,
+                is_portable=self._options.portable,
             )
             form = random.random()
             chunked = Chunk().apply(self.program, Chunking(policy, form < 0.5, form < 0.2)).program

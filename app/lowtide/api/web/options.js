@@ -6,11 +6,13 @@ import defaults from "./option-defaults.js";
 const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
 
 const TEXT = { read: (field) => field.value.trim(), write: (field, v) => (field.value = v ?? "") };
+const CHECK = { read: (field) => field.checked, write: (field, on) => (field.checked = on) };
 const FIELDS = {
   budget: TEXT,
   max_overhead: { ...TEXT, read: (field) => TEXT.read(field).replace(/^[\d.]+$/, "$&%") },
   time_limit: { ...TEXT, read: (field) => field.value && field.valueAsNumber },
-  freeze_shapes: { read: (field) => field.checked, write: (field, on) => (field.checked = on) },
+  freeze_shapes: CHECK,
+  portable: CHECK,
 };
 
 // The options `memory` and `target` are one choice here, since not every pair of them is valid.

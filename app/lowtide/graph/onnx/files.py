@@ -14,7 +14,7 @@ from lowtide.graph.onnx.loader.reader import read_model
 from lowtide.graph.onnx.loader.signatures import check_signatures, refuse_endless_loops
 from lowtide.graph.onnx.tensor_info import TensorInfo
 from lowtide.graph.onnx.weights import stored_tensors
-from lowtide.graph.onnx.writer import SharedWeights, without_weights, write_model
+from lowtide.graph.onnx.writer import MOST_INNER_BYTES, SharedWeights, without_weights, write_model
 
 _MOST_REPEATED_BYTES = 16 << 20
 
@@ -29,6 +29,8 @@ class OnnxModel:
     """One for each change that reading had to make."""
     is_prepacked: bool = False
     """Its data file is to hold onnxruntime's packed matrices too. Reading keeps none of them."""
+    inner_bytes: int = MOST_INNER_BYTES
+    """A body's tensors of up to this size are never written to the data file."""
 
 
 def load_model(path: Path) -> OnnxModel:
@@ -45,7 +47,7 @@ def save_model(model: OnnxModel, folder: Path) -> Path:
     """Write model.onnx, with model.onnx.data if the model came so or passes 2 GB."""
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / "model.onnx"
-    write_model(model.ir, path, external_data=model.external_data)
+    write_model(model.ir, path, external_data=model.external_data, inner_bytes=model.inner_bytes)
     return path
 
 
@@ -54,7 +56,7 @@ def save_together(models: Mapping[str, OnnxModel], data_path: Path) -> None:
     shared = SharedWeights(data_path.parent, data_path.name)
     for name, model in models.items():
         if weight_bytes(model) > _MOST_REPEATED_BYTES:
-            shared.write(model.ir, name)
+            shared.write(model.ir, name, model.inner_bytes)
         else:
             write_model(model.ir, data_path.with_name(name), external_data=False)
 

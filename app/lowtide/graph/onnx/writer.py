@@ -88,11 +88,16 @@ def next_offset(end: int, size_bytes: int) -> int:
     return end + -end % (_MAPPED_ALIGNMENT_BYTES if is_large else _ALIGNMENT_BYTES)
 
 
-def write_model(model: ir.Model, path: Path, *, external_data: bool) -> None:
-    """The model is first serialized with references to a data file, which may then be inlined."""
+def write_model(
+    model: ir.Model, path: Path, *, external_data: bool, inner_bytes: int = MOST_INNER_BYTES
+) -> None:
+    """The model is first serialized with references to a data file, which may then be inlined.
+
+    A body's tensors of up to `inner_bytes` stay inline in any case.
+    """
     data_path = path.with_name(f"{path.name}.data")
     data = _DataFile(data_path.name)
-    skeleton = _skeleton(model, data)
+    skeleton = _skeleton(model, data, inner_bytes)
     if not external_data and total_bytes(whole := _inlined(skeleton, data)) <= MOST_INLINE_BYTES:
         _write(whole, path)
     else:
@@ -109,9 +114,9 @@ class SharedWeights:
         self._numbers = count()
         self._written = 0
 
-    def write(self, model: ir.Model, name: str = "") -> Path:
+    def write(self, model: ir.Model, name: str = "", inner_bytes: int = MOST_INNER_BYTES) -> Path:
         path = self._folder / (name or f"model-{next(self._numbers)}.onnx")
-        path.write_bytes(_skeleton(model, self._data))
+        path.write_bytes(_skeleton(model, self._data, inner_bytes))
         pieces = self._data.pieces()
         with (self._folder / self._data.name).open("ab") as file:
             _stream(pieces[self._written :], file)
@@ -121,22 +126,22 @@ class SharedWeights:
 
 def without_weights(model: ir.Model) -> bytes:
     """The model's bytes without large tensors. onnx's checker skips a data file named `#...`."""
-    return _skeleton(model, _DataFile("#weights"))
+    return _skeleton(model, _DataFile("#weights"), MOST_INNER_BYTES)
 
 
-def _skeleton(model: ir.Model, data: _DataFile) -> bytes:
+def _skeleton(model: ir.Model, data: _DataFile, inner_bytes: int) -> bytes:
     outline = model.clone()
     if outline.ir_version < UNLISTED_WEIGHTS_IR_VERSION:
         _list_weights(outline)
-    inner = set(map(id, _small_in_bodies(outline)))
+    inner = set(map(id, _small_in_bodies(outline, inner_bytes)))
     replace_tensors(outline, lambda tensor: tensor if id(tensor) in inner else data.refer(tensor))
     return serialize(outline).SerializeToString()
 
 
-def _small_in_bodies(model: ir.Model) -> Iterator[ir.TensorProtocol]:
+def _small_in_bodies(model: ir.Model, most_bytes: int) -> Iterator[ir.TensorProtocol]:
     """They stay inline. onnxruntime refuses a data file that is a link if a body refers to it."""
     inner = (tensor for body in model.graph.subgraphs() for tensor in tensors_of(body))
-    return (each for each in inner if is_external(each) and each.nbytes <= MOST_INNER_BYTES)
+    return (each for each in inner if is_external(each) and each.nbytes <= most_bytes)
 
 
 def _list_weights(model: ir.Model) -> None:

@@ -49,7 +49,12 @@ class Chunk(Pass[OnnxProgram, Chunking]):
     ) -> Iterator[Proposal[Chunking]]:
         chunker = program.sized.analysis(_chunker)
         own, deadline = chunker.baseline, constraints.effort.share(_TIME_SHARE).deadline
-        found = chunker.search(deadline, constraints.max_overhead, constraints.budget_bytes)
+        found = chunker.search(
+            deadline,
+            constraints.max_overhead,
+            constraints.budget_bytes,
+            is_portable=program.is_portable,
+        )
         if not found:
             raise Inapplicable("No loop that the axis rules allow lowers the peak.")
         small = program.sized.analysis(_chunkable).analysis(small_run)

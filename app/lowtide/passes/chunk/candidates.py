@@ -91,14 +91,15 @@ class _Variant:
     def baseline(self) -> Estimate:
         return self._estimator.costs.total()
 
-    def seeds(self) -> list[Policy]:
+    def seeds(self, *, is_portable: bool = False) -> list[Policy]:
         """One policy for each size class, and a second where quantizations have a first pass."""
-        policies = [Policy(size, size) for size in self._classes[1:] if size]
+        sizes = filter(None, self._classes[1:])
+        policies = [Policy(size, size, is_portable=is_portable) for size in sizes]
         if first_passes(self._scope.nodes):
             policies += [replace(each, repeats_products=True) for each in policies]
         return policies
 
-    def one_example(self) -> list[Policy]:
+    def one_example(self, *, is_portable: bool = False) -> list[Policy]:
         """For a dynamic batch: nothing large is kept, and a piece is one example's.
 
         Where examples are independent, that is one loop around the whole model, outside which
@@ -110,7 +111,7 @@ class _Variant:
         keep_bytes = min(self._classes[-1], int(NEGLIGIBLE_SHARE * self._classes[0]))
         if examples < 2 or not keep_bytes:
             return []
-        return [Policy(keep_bytes, -(-self._classes[0] // examples))]
+        return [Policy(keep_bytes, -(-self._classes[0] // examples), is_portable=is_portable)]
 
     def neighbours(self, policy: Policy, overhead: float, *, tightens: bool) -> Iterator[Policy]:
         """Each differs in one setting. `overhead` is the policy's own."""
@@ -118,7 +119,7 @@ class _Variant:
         virtual_bytes = min(size for size in self._classes if size > keep)
         if 2 * chunk < (self._classes[0] if chunk <= 2 * keep else virtual_bytes):
             yield replace(policy, chunk_bytes=2 * chunk)
-        if overhead > _SLIDING_OVERHEAD:
+        if overhead > _SLIDING_OVERHEAD and not policy.is_portable:
             yield replace(policy, slides=True)
         yield replace(policy, most_halo=0.1)
         if tightens:
@@ -164,7 +165,12 @@ class Chunker:
         return self._plain.baseline
 
     def search(
-        self, deadline: Deadline, max_overhead: float = 0.0, budget_bytes: int | None = None
+        self,
+        deadline: Deadline,
+        max_overhead: float = 0.0,
+        budget_bytes: int | None = None,
+        *,
+        is_portable: bool = False,
     ) -> dict[Chunking, Estimate]:
         """Those with a lower peak than the model's own, the lowest first."""
         own, found = self.baseline, dict[Estimate, Chunking]()
@@ -177,7 +183,7 @@ class Chunker:
 
         variants = [*filter(None, (self._plain, self._in_blocks, self._prepared))]
         most_effort = _MOST_EFFORT * (2 if self._in_blocks else 1)
-        for variant, each in _search(variants, own, tightens):
+        for variant, each in _search(variants, own, tightens, is_portable):
             cost = replace(each.cost, loops=len(each.loops))
             if each.loops and (
                 cost.peak_bytes < own.peak_bytes or cost.inner_bytes < own.inner_bytes
@@ -206,7 +212,10 @@ class Chunker:
 
 
 def _search(
-    variants: list[_Variant], baseline: Estimate, tightens: Callable[[Estimate], bool]
+    variants: list[_Variant],
+    baseline: Estimate,
+    tightens: Callable[[Estimate], bool],
+    is_portable: bool,
 ) -> Iterator[tuple[_Variant, _Proposal]]:
     """Tries policies, the likeliest to improve the frontier first."""
     tried: dict[tuple[_Variant, Policy], Estimate] = {}
@@ -221,8 +230,9 @@ def _search(
                     yield distance * _handicap(neighbour), variant, neighbour
 
     def policies() -> Iterator[tuple[_Variant, Policy]]:
-        yield from ((variant, policy) for variant in variants for policy in variant.one_example())
-        seeds = [(variant, policy) for variant in variants for policy in variant.seeds()]
+        for variant in variants:
+            yield from ((variant, each) for each in variant.one_example(is_portable=is_portable))
+        seeds = [(it, policy) for it in variants for policy in it.seeds(is_portable=is_portable)]
         too_slow: set[tuple[_Variant, bool]] = set()
         for variant, policy in sorted(seeds, key=lambda seed: -seed[1].keep_bytes):
             if (family := (variant, policy.repeats_products)) not in too_slow:

@@ -41,6 +41,9 @@ class Policy(SizePolicy):
     repeats_products: bool = False
     """The first pass of a dynamic quantization may compute a product that the second needs again.
     Otherwise the product is kept, however large, and only the cheap nodes after it run twice."""
+    is_portable: bool = False
+    """No loop cuts an input whose shape OpenVINO must know while it loads. Nor does such a policy
+    slide, since OpenVINO gave wrong answers for a sliding window within other loops."""
 
     def within(self) -> "Policy":
         """The policy for a loop's body, in which tensors of a piece's size may exist whole."""

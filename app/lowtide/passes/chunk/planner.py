@@ -32,6 +32,9 @@ _CHEAP = (
     *(Trait.REDUCTION, Trait.LAYER_NORM),
 )
 
+_STATIC_INPUT = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "GlobalLpPool": 0}
+"""By operator, the input whose shape OpenVINO must know. It never knows a piece's."""
+
 _SIZING_EFFORT = 3
 _GROWING_EFFORT = 30
 """For each member of a region. See `PlanningMemo.effort`."""
@@ -153,13 +156,19 @@ class Planner:
         return self._sites[key]
 
     def _choice(self, policy: Policy, root: ir.Node, cone: Cone) -> _Choice | None:
-        kinds = tuple(self._solved.regions[cone.kind][1])
+        _, grown = self._solved.regions[cone.kind]
+        kinds = tuple(kind for kind in grown if not policy.is_portable or _is_portable(grown[kind]))
         key = (kinds, policy.keep_bytes, policy.chunk_bytes, policy.most_halo, policy.slides)
         if key not in self._solved.choices:
             regions = {kind: self._site(root, cone, kind, policy.slides).region for kind in kinds}
             self._solved.choices[key] = _cheapest(self._scope, policy, regions)
             self._solved.effort += _SIZING_EFFORT * _members_in(regions)
         return self._solved.choices[key]
+
+
+def _is_portable(region: Region) -> bool:
+    members = region.members.items()
+    return not any(_STATIC_INPUT.get(node.op_type) in member.needs for node, member in members)
 
 
 def _members_in(regions: Mapping[int, Region]) -> int:

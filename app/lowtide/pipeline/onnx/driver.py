@@ -157,7 +157,8 @@ def _target(job: Job, baseline: Baseline, profiler: Profiler) -> Target[Any]:
 
 def _program(job: Job, sized: SizedModel) -> OnnxProgram:
     kind = ArenaProgram if job.options.target == "arena" else OnnxProgram
-    return kind(sized=sized, alignment=alignment_bytes(job.options, "onnx"))
+    alignment = alignment_bytes(job.options, "onnx")
+    return kind(sized=sized, alignment=alignment, is_portable=job.options.portable)
 
 
 def _structure(job: Job, baseline: Baseline, start: SizedModel) -> object:

@@ -28,7 +28,7 @@ from lowtide.graph.onnx.sizes import check_shapes, freeze, is_dynamic
 from lowtide.graph.onnx.symbolic import prove_shapes, speculate_shapes
 from lowtide.graph.onnx.tensor_info import Feeds, TensorInfo
 from lowtide.passes.onnx_program import SizedModel
-from lowtide.pipeline.admission import admit, old_enough
+from lowtide.pipeline.admission import admit, old_enough, portably_versioned
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.capacity import refuse_runaway, too_large_to_measure
 from lowtide.pipeline.onnx.transforms.constants import specialised
@@ -108,7 +108,7 @@ def size_model(job: Job, model: OnnxModel) -> Reference:
     model, arrays, constants = specialised(job, model, arrays)
     with job.stage("size") as stage:
         given = admit(model, arrays, job.options, job.warn)
-        model = old_enough(given.model, job.warn)
+        model = (portably_versioned if job.options.portable else old_enough)(given.model, job.warn)
         declare_scan_outputs(model.ir)
         reference = sized(job, model, given.inputs, given.sample, given.trained)
         stage.leaves(reference.model, reference.peak_bytes)

@@ -228,7 +228,11 @@ class _Reader:
         outputs = self._outputs(node, original, inputs[0] if inputs else Tensor(""), env)
         scope.update((each.name, each) for each in outputs)
         looped = original if original and is_loop(original) else None
-        scratch = [_carried_bytes(looped, env)] if looped else _scratch(node, inputs, outputs)
+        scratch = (
+            [_carried_bytes(looped, node.op_type, env)]
+            if looped
+            else _scratch(node, inputs, outputs)
+        )
         at = _OVERWRITTEN_INPUT.get(node.op_type, len(inputs))
         return Kernel(
             reads=[*inputs, *captures],
@@ -265,9 +269,11 @@ class _Reader:
         return TensorInfo(ir.DataType.FLOAT, info.shape) if info and stem != name else info
 
     def _original(self, node: onnx.NodeProto) -> ir.Node | None:
+        """A portable model has a Loop in the place of a Scan."""
         value = self._value(node.output[0]) if node.output else None
         found = (value and value.producer(), self._nodes.get(node.name))
-        return next((each for each in found if each and each.op_type == node.op_type), None)
+        op_types = ("Loop", "Scan") if node.op_type == "Loop" else (node.op_type,)
+        return next((each for each in found if each and each.op_type in op_types), None)
 
     def _tensor(self, name: str, env: ShapeEnv, otherwise: Tensor) -> Tensor:
         declared = self._declared(name)
@@ -315,10 +321,10 @@ def _blocked(info: TensorInfo, source: Tensor) -> Tensor:
     return Tensor("", TensorInfo(info.dtype, shape).nbytes, shape, (known[0], shape[1], *sizes))
 
 
-def _carried_bytes(node: ir.Node, env: ShapeEnv) -> int:
+def _carried_bytes(node: ir.Node, run_as: str, env: ShapeEnv) -> int:
     """A loop has two copies of what it carries. A Loop also keeps its rows, to stack them last."""
     parts = roles(node, bodies(node)[0])
-    held = [*parts.finals, *parts.finals, *(parts.stacked if node.op_type == "Loop" else ())]
+    held = [*parts.finals, *parts.finals, *(parts.stacked if run_as == "Loop" else ())]
     return sum(env[value].nbytes for value in held if value in env)
 
 
