@@ -224,7 +224,9 @@ def test_a_file_stays_as_long_as_a_form_or_a_job_has_it(page, api):
     press(other, "Optimize")  # It still has the file, and sends it again.
     expect_status(other, "Queued")
     visit(other, "New job")
-    drop(other, {"left.npz": b"left behind"})
+    with other.expect_request("**/v1/jobs") as sent:
+        drop(other, {"left.npz": b"left behind"})
+    sent.value.response()  # The form has both files, and is inspecting them.
     expect_stored(("right.csv", 1, True), ("left.npz", 0, True))
     page.context.unroute_all()  # Playwright drops what it has intercepted from a page that leaves.
     other.reload()

@@ -37,7 +37,16 @@ export class Hold {
 
   /** The upload goes too, unless a job or another form needs it. */
   release() {
-    if (taken.delete(this)) this.#inTurn(() => releaseUpload(this.#collection, this.#id, this.name));
+    if (taken.delete(this)) this.#inTurn(() => this.#end());
+  }
+
+  /** A page that is closing has no time to wait for its turn. */
+  abandon() {
+    if (taken.delete(this)) this.#end().catch(() => {});
+  }
+
+  #end() {
+    return releaseUpload(this.#collection, this.#id, this.name);
   }
 
   #inTurn(send) {
@@ -48,4 +57,4 @@ export class Hold {
 }
 
 setInterval(() => taken.forEach((hold) => hold.take()), RENEW_SECONDS * 1000);
-addEventListener("pagehide", () => taken.forEach((hold) => hold.release()));
+addEventListener("pagehide", () => taken.forEach((hold) => hold.abandon()));
