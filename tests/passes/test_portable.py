@@ -140,7 +140,8 @@ def test_a_fused_causal_attention_in_pieces_runs_everywhere(hosts, tmp_path):
 def test_a_convolution_that_only_branches_read_runs_everywhere(hosts, tmp_path):
     text = """g (float[1, 1, n, 3] x, bool c) => (float[1, 1, n, 3] y) <float[1, 1, 1, 1] w = {2}> {
         v = Conv(x, w)
-        u = If(c) <
+        computed = Not(c)
+        u = If(computed) <
             then_branch = t () => (float[] r) { r = Sin(v) },
             else_branch = e () => (float[] q) { q = Cos(v) }>
         y = Conv(u, w)
