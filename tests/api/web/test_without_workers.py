@@ -207,6 +207,7 @@ def test_a_file_stays_as_long_as_a_form_or_a_job_has_it(page, api):
     choose(other, "right.csv", b"right")
     expect_stored(("right.csv", 1, True), ("x.npz", 1, False))
 
+    page.bring_to_front()  # Behind another tab, it draws one frame a second.
     press(page, "Cancel")
     press(page, "Delete the job")
     expect(page.get_by_role("dialog")).to_contain_text("The upload x.npz goes too")
@@ -221,6 +222,7 @@ def test_a_file_stays_as_long_as_a_form_or_a_job_has_it(page, api):
     expect(page.get_by_role("button", name="Remove")).to_have_count(0)
     assert stored() == []
 
+    other.bring_to_front()
     press(other, "Optimize")  # It still has the file, and sends it again.
     expect_status(other, "Queued")
     visit(other, "New job")
