@@ -1,4 +1,4 @@
-"""Computes large tensors a piece at a time, in loops. docs/architecture.md gives the method.
+"""Computes large tensors a piece at a time, in loops. docs/algorithms.md gives the method.
 
 In the order in which to read them:
 
