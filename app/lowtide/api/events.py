@@ -20,6 +20,9 @@ from lowtide.store.jobs.history import history
 router = APIRouter(prefix="/jobs", tags=["jobs"])
 
 _LastEventId = Annotated[int, Header(ge=0, description="Resume after the event with this id.")]
+_FIELDS = {name: {"type": "string"} for name in ("event", "id", "data")}
+_EVENT = {"type": "object", "properties": _FIELDS}
+_EVENTS = {"description": "The events.", "content": {"text/event-stream": {"itemSchema": _EVENT}}}
 _NO_MORE = {"description": "The job has ended, and `Last-Event-ID` names its last event."}
 _UNBUFFERED = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
 
@@ -39,7 +42,9 @@ async def _watch(id: str, request: Request, jobs: TenantJobs) -> AsyncIterator[W
 
 
 @router.get(
-    "/{id}/events", response_class=_EventStream, responses=problems(NotFound) | {204: _NO_MORE}
+    "/{id}/events",
+    response_class=Response,
+    responses=problems(NotFound) | {200: _EVENTS, 204: _NO_MORE},
 )
 async def stream_events(
     watch: Annotated[Watch, Depends(_watch)], last_event_id: _LastEventId = 0
