@@ -6,7 +6,7 @@ COPY pyproject.toml requirements.lock README.md LICENSE ./
 COPY app app
 COPY workers workers
 COPY migrations migrations
-RUN --mount=type=cache,target=/root/.cache/pip pip install -c requirements.lock .
+RUN --mount=type=cache,target=/root/.cache/pip pip install -c requirements.lock '.[onnxruntime]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --create-home lowtide \

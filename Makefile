@@ -12,11 +12,19 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 CUDA_MAJOR ?= $(if $(shell nvidia-smi 2>/dev/null | grep 'CUDA Version: *12'),12,13)
 GPU_VENV = $(VENV)/cuda$(CUDA_MAJOR)
 
+# Between them, these tests reach every dependency.
+LOWEST := $(abspath $(VENV))/lowest
+LOWEST_TESTS ?= tests/contract tests/graph/formats tests/migrations tests/runtime/kernels \
+	$(addprefix tests/graph/onnx/test_,conversion.py files.py reference.py) \
+	$(addprefix tests/api/test_,bodies.py metrics.py routes.py) \
+	tests/cli/test_engine.py tests/client/test_connection.py tests/store/webhooks/test_guard.py \
+	tests/service/test_jobs.py tests/service/test_s3.py
+
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 SOLVERS := $(shell find app/lowtide/solvers -name '*.py')
 
-.PHONY: help install run test quick gpu lint lock migration benchmarks
+.PHONY: help install run test quick gpu lowest lint lock migration benchmarks
 .DELETE_ON_ERROR:
 
 help: ## List the targets.
@@ -40,6 +48,18 @@ gpu: ## Check the executor and training on a GPU (GPU_PYTHON= for an environment
 	PYTHONPATH=$(CURDIR)/app:$(CURDIR)/workers:$(CURDIR)/migrations \
 		$(or $(GPU_PYTHON),$(GPU_VENV)/bin/python) -m tests.gpu
 
+# numba keeps one version's code in a folder, so sharing it with .venv would recompile both.
+lowest: export NUMBA_CACHE_DIR = $(LOWEST)/numba
+lowest: | $(BIN)/uv ## Test the oldest versions that pyproject.toml allows.
+	$(BIN)/uv venv --quiet --allow-existing --python 3.11 $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --reinstall --exact \
+		--editable '.[onnxruntime]'
+	$(LOWEST)/bin/python examples/transformer.py $(LOWEST)/model.onnx
+	for memory in activations process; do LOWTIDE_STRICT=1 $(LOWEST)/bin/lowtide optimize \
+		$(LOWEST)/model.onnx -o $(LOWEST)/$$memory --memory $$memory --budget 25% --no-cache || exit; done
+	$(BIN)/uv pip install --quiet --python $(LOWEST) hypothesis pytest $$(grep ^onnxruntime== requirements.lock)
+	$(LOWEST)/bin/pytest --quiet $(LOWEST_TESTS)
+
 lint: install $(VENV)/.torch ## Check style, types and the direction of imports.
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -51,8 +71,8 @@ benchmarks: install $(VENV)/.bench ## Regenerate docs/benchmarks.md (SUITES=, RO
 		$(if $(MODELS),--models "$(MODELS)") $(if $(GRAPHS),--graphs "$(GRAPHS)")
 
 lock: | $(BIN)/uv ## Pin pyproject.toml's dependencies in requirements.lock.
-	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --python-version 3.11 \
-		--no-header --no-annotate --quiet --output-file requirements.lock
+	$(BIN)/uv pip compile pyproject.toml --extra dev --extra onnxruntime --universal \
+		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock
 
 migration: install ## Draft a migration for changed tables (NAME="Add a priority").
 	$(BIN)/python -m lowtide_migrations.drafting "$(or $(NAME),$(error Give NAME="what it does"))"
@@ -70,12 +90,15 @@ $(VENV)/cuda%/.installed: pyproject.toml requirements.lock | $(BIN)/uv
 	@echo "Installing CuPy and PyTorch for CUDA $*, which are several gigabytes."
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(@D)
 	$(BIN)/uv pip install --quiet --python $(@D) $(if $(filter 12,$*),--torch-backend auto) \
-		--constraint requirements.lock --editable '.[cuda$*,dev]' torch==2.13.0 transformers==5.27.1
+		--constraint requirements.lock --editable '.[cuda$*,dev,onnxruntime]' \
+		torch==2.13.0 transformers==5.27.1
 	@touch $@
 
+# The locked onnxruntime has no wheels for Intel Macs or macOS 13, which get the last one that has.
 $(VENV)/.dependencies: requirements.lock | $(BIN)/pip
 	@echo "Installing the dependencies. The first time takes a minute or two."
-	$(PIP) install --quiet --requirement requirements.lock
+	sed '$(if $(filter Darwin,$(shell uname)),s/^onnxruntime==/onnxruntime<=/)' $< > $(VENV)/locked.txt
+	$(PIP) install --quiet --requirement $(VENV)/locked.txt
 	@touch $@
 
 # Not in requirements.lock: only the checks need it, and some builds take gigabytes. A build of this

@@ -29,7 +29,7 @@ def require(*libraries: str) -> None:
     if absent := [name for name in libraries if not any(metadata.distributions(name=name))]:
         raise Missing(
             f"It needs {' and '.join(absent)}, which `make benchmarks` installs, "
-            "as does `pip install -e '.[bench,dev,torch]'`."
+            "as does `pip install -e '.[bench,dev,onnxruntime,torch]'`."
         )
 
 

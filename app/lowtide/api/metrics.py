@@ -8,7 +8,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
-from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.exposition import generate_latest
 
 from lowtide.api.dependencies import OpenBackends
 from lowtide.api.gate import METRICS_PATH
@@ -17,6 +17,8 @@ from lowtide.store.errors import Forbidden, Unauthorized, Unavailable
 from lowtide.store.monitoring.census import Census, take_census
 from lowtide.store.monitoring.metrics import COUNTERS, HISTOGRAMS, SUM, Counter, Histogram
 from lowtide.store.monitoring.tallies import Series
+
+_TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"
 
 router = APIRouter(tags=["health"], responses=problems(Unauthorized, Forbidden, Unavailable))
 
@@ -32,7 +34,7 @@ _GAUGES = {
 def metrics(backends: OpenBackends) -> PlainTextResponse:
     """Figures for the whole service, in Prometheus's text format. It takes an operator's key."""
     reading = _Reading(take_census(backends.database), backends.tallies.totals())
-    return PlainTextResponse(generate_latest(reading), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    return PlainTextResponse(generate_latest(reading), media_type=_TEXT_FORMAT)
 
 
 @dataclass(frozen=True)

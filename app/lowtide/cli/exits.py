@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import TYPE_CHECKING
 
-import typer
-
 if TYPE_CHECKING:
     from lowtide.contract.errors import Problem
 
@@ -56,7 +54,7 @@ def _problem_of(error: Exception) -> "Problem":
     from lowtide.contract.errors import BadOption, LowtideError
     from lowtide.contract.wording import printable
 
-    if isinstance(error, typer.TyperException):
+    if hasattr(error, "format_message"):  # Their base is click's or typer's, by typer's release.
         error = BadOption(error.format_message())
     if not isinstance(error, LowtideError):
         cause = f"{type(error).__name__}: {error}".rstrip(": .")

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from lowtide.contract.errors import BadInput
 from lowtide.contract.options import Options
+from lowtide.contract.runtime import runtime_version
 from lowtide.contract.wording import listing
 from lowtide.graph.onnx.annotations import open_zero_dimensions
 from lowtide.graph.onnx.conversion import (
@@ -23,7 +24,7 @@ from lowtide.graph.onnx.schemas import BROADCASTING_OPSET
 from lowtide.graph.onnx.sizes import Sizes, resolve_ranges, whole_shapes
 from lowtide.graph.onnx.structure import all_graphs, values_of
 from lowtide.graph.onnx.tensor_info import Feeds
-from lowtide.runtime.ort.session import loadable_ir_version, loadable_opset, runtime_version
+from lowtide.runtime.ort.session import loadable_ir_version, loadable_opset
 
 _PORTABLE_OPSET, _PORTABLE_IR_VERSION, _LAST_PORTABLE_TYPE = 21, 10, ir.DataType.INT4
 

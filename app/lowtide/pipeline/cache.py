@@ -8,13 +8,13 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from importlib import metadata
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError
 
 from lowtide.contract.plan_cache import MOST_ENTRY_BYTES, PlanStore
 from lowtide.contract.results import Alternative
+from lowtide.contract.runtime import NoRuntime, runtime_version
 from lowtide.contract.version import VERSION
 from lowtide.graph.fingerprint import digest
 from lowtide.pipeline.candidate import Candidate, Step
@@ -63,9 +63,11 @@ def stored_steps(winner: Candidate[Any]) -> list[tuple[str, JsonValue]]:
     ]
 
 
-@cache
 def versions() -> dict[str, str]:
-    return {"lowtide": VERSION, "onnxruntime": metadata.version("onnxruntime")}
+    """Cost graphs and buffer lists are planned without onnxruntime too."""
+    with suppress(NoRuntime):
+        return {"lowtide": VERSION, "onnxruntime": runtime_version()}
+    return {"lowtide": VERSION}
 
 
 def fetch(plans: PlanStore, key: str) -> bytes | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import exists, inspect, select
 
+from lowtide.contract.runtime import runtime_version
 from lowtide.store.blobs import Blobs
 from lowtide.store.caches.results import ResultCache
 from lowtide.store.database import Database
@@ -35,6 +36,7 @@ class Backends:
 @contextmanager
 def open_backends(settings: Settings, *, checked: bool = True) -> Iterator[Backends]:
     """Without `checked`, the service must be set up already, and its servers may be away."""
+    runtime_version()  # Cache keys and jobs need it, so a service without it must not start.
     with ExitStack() as stack:
         database = stack.enter_context(closing(Database(settings)))
         redis = stack.enter_context(open_redis(settings.redis_url)) if settings.redis_url else None

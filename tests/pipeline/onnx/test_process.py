@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import lowtide
+from lowtide.passes.weights import external
 from lowtide.pipeline.onnx import delivery
 from tests.onnx_models import Sketch, assert_same_answers, saved
 
@@ -86,6 +87,19 @@ def test_optimizing_a_packed_file_again_keeps_it_packed(folder, mapped, tmp_path
     assert result.measured.after.private_bytes < 12 * MIB
     served = subprocess.check_output([sys.executable, "-c", _SERVE, tmp_path / "model.onnx"])
     assert json.loads(served) < 12 * MIB
+
+
+def test_a_release_that_maps_no_packing_gets_none_and_is_told_why(tmp_path, monkeypatch):
+    monkeypatch.setattr(external, "runtime_release", lambda: (1, 25))
+    s, feeds = Sketch(), {"x": FEEDS["x"], "ids": np.arange(4)}
+    rows = s.Gather(s.weight(4096, 512), s.input("ids", 4, dtype=np.int64))
+    model = s.model(s.MatMul(s.Add(s.input("x", 4, 512), rows), s.weight(512, 512)))
+    result = lowtide.optimize(saved(model, tmp_path), tmp_path / "out", memory="process")
+    reasons = {each.name: each.reason for each in result.strategy.disabled}
+    assert "1.26 and later map them" in reasons["prepack"]
+    assert b"prepacked" not in (tmp_path / "out/model.onnx").read_bytes()
+    assert result.measured.after.private_bytes < result.measured.before.private_bytes - 6 * MIB
+    assert_same_answers(model, tmp_path / "out/model.onnx", feeds)
 
 
 def test_a_rewrite_that_raises_the_load_peak_is_not_delivered(tmp_path, monkeypatch):

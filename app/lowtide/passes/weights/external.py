@@ -5,6 +5,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from lowtide.contract.quantities import format_bytes
+from lowtide.contract.runtime import runtime_release, runtime_version
 from lowtide.contract.wording import counted
 from lowtide.graph.onnx.conversion import opset_of
 from lowtide.graph.onnx.files import OnnxModel, clone_model, weight_bytes
@@ -21,6 +22,10 @@ from lowtide.passes.weights.layout import WeightLayout, is_mapped
 
 _LEAST_WORTHWHILE_BYTES = 1 << 18
 """Less saves too little to be worth a second file."""
+
+
+def maps_saved_packing() -> bool:
+    return runtime_release() >= (1, 26)
 
 
 class External(FixedPass[OnnxProgram]):
@@ -52,6 +57,12 @@ class Prepack(FixedPass[OnnxProgram]):
         }
         if not (program.weights and packed):
             return Applied(program, "onnxruntime packs no mapped weight.", is_idle=True)
+        if not maps_saved_packing():
+            reason = (
+                f"onnxruntime {runtime_version()} would ignore saved packing, and keeps its packed "
+                "weights on the heap. 1.26 and later map them."
+            )
+            return Applied(program, reason, is_idle=True)
         return Applied(
             program.rewritten(replace(program.model, is_prepacked=True)),
             f"Saved the packed copies of up to {counted(len(packed), 'weight')}. onnxruntime "

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from lowtide.contract.results import Measured, Verification
+from lowtide.contract.runtime import runtime_version
 from lowtide.contract.wording import counted, listing
 from lowtide.files.folder import MODEL
 from lowtide.graph.onnx.arena.replay import replay
@@ -19,6 +20,7 @@ from lowtide.passes.chunk.small_trips import TRIPS, with_short_steps
 from lowtide.passes.onnx_program import ArenaProgram, Loops, OnnxProgram
 from lowtide.passes.pack import plan_of
 from lowtide.passes.size_guard import with_every_request_large
+from lowtide.passes.weights.external import maps_saved_packing
 from lowtide.pipeline.graphs import validate_plan
 from lowtide.pipeline.job import Job
 from lowtide.pipeline.onnx.baseline import Baseline, compare_latency, least_loading, measurement
@@ -36,7 +38,7 @@ from lowtide.pipeline.onnx.workload import ceiling_of
 from lowtide.runtime.ort.failures import Rejected, RunFailed, TooLarge
 from lowtide.runtime.ort.loader import Loader
 from lowtide.runtime.ort.prepack import save_with_packing
-from lowtide.runtime.ort.session import Footprint, fed_bytes, runtime_version
+from lowtide.runtime.ort.session import Footprint, fed_bytes
 from lowtide.targets.base import Metrics, Target
 from lowtide.targets.onnxruntime.activations import OnnxRuntime
 
@@ -127,7 +129,7 @@ def _if_mapped(target: OnnxRuntime, program: OnnxProgram, after: Footprint) -> i
     if after.private_bytes < max(2 * after.run_bytes, _NOTABLE_BYTES):
         return None
     with suppress(RunFailed):
-        mapped_bytes = target.mapped_bytes(program, is_prepacked=True)
+        mapped_bytes = target.mapped_bytes(program, is_prepacked=maps_saved_packing())
         return mapped_bytes if mapped_bytes < _WORTH_MAPPING * after.private_bytes else None
     return None
 

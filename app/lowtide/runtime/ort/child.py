@@ -6,6 +6,7 @@ pydantic, because a search starts it many times.
 
 import ctypes
 import json
+import math
 import os
 import queue
 import shutil
@@ -13,7 +14,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
@@ -21,9 +22,15 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from lowtide.runtime.ort import meters, wire
+
+try:
+    with redirect_stdout(sys.stderr):
+        import onnxruntime
+except Exception as error:  # A GPU build may lack its libraries, and an old one may not suit numpy.
+    print(json.dumps({"error": "ImportError", "message": str(error) or type(error).__name__}))
+    sys.exit(1)
 
 FOOTPRINT_RUNS = 3
 """onnxruntime allocates its memory pattern on the second run."""
@@ -213,6 +220,8 @@ class Exchange:
         if name in self._sequences:
             return [value[at, ...] for at in range(len(value))]
         if number := _FOREIGN_TYPES.get(value.dtype.name):
+            if not hasattr(onnxruntime.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+                raise NotImplementedError(f"{value.dtype} inputs need onnxruntime 1.20 or later.")
             bits = value.view(f"u{value.itemsize}")
             return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, number)
         return onnxruntime.OrtValue.ortvalue_from_numpy(value) if self._is_foreign else value
@@ -221,8 +230,9 @@ class Exchange:
 def _array_of(value: Any) -> Any:
     if (name := _SPELLINGS.get(value.data_type())) is None:
         return value.numpy()
-    contents = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return np.frombuffer(contents, wire.dtype_named(name)).reshape(value.shape())
+    dtype, shape = wire.dtype_named(name), value.shape()
+    contents = ctypes.string_at(value.data_ptr(), math.prod(shape) * dtype.itemsize)
+    return np.frombuffer(contents, dtype).reshape(shape)
 
 
 @lru_cache(MOST_KEPT_SESSIONS)

@@ -29,7 +29,7 @@ _KINDS: dict[type[RunFailed], re.Pattern[str]] = {
         r"^MemoryError|bad_alloc|Failed to allocate|Cannot allocate memory|No space left"
     ),
     Unsupported: re.compile(
-        r"NOT_IMPLEMENTED|is not a registered function/op|No Op registered for"
+        r"^NotImplementedError|NOT_IMPLEMENTED|is not a registered function/op|No Op registered for"
         r"|Unsupported model IR version|official released onnx opset|official support for domain"
         r"|only \*guarantees\* support"
     ),

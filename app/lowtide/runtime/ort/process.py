@@ -17,6 +17,7 @@ from typing import Any
 
 import psutil
 
+from lowtide.contract.runtime import NoRuntime, runtime_version
 from lowtide.runtime.ort import wire
 from lowtide.runtime.ort.failures import RunFailed, TooLarge, died, reported
 from lowtide.runtime.ort.room import job_memory_bytes, job_resident_bytes
@@ -34,7 +35,7 @@ class ChildProcess:
     """Arguments and results cross as `wire` has them, in a folder that goes with the child."""
 
     def __init__(self, timeout_seconds: float) -> None:
-        self._timeout_seconds = timeout_seconds
+        self._timeout_seconds, self._version = timeout_seconds, runtime_version()
         self._job_bytes = job_memory_bytes()
         with ExitStack() as stack:
             self._folder = Path(stack.enter_context(TemporaryDirectory(prefix="lowtide-")))
@@ -59,6 +60,13 @@ class ChildProcess:
         except BaseException:
             self.close()
             raise
+        if reply.get("error") == "ImportError":
+            self.close()
+            raise NoRuntime(
+                f"onnxruntime {self._version} is installed, but can't be imported: "
+                f"{reply['message'].strip().rstrip('.')}. Mend or reinstall it, until "
+                "`python -c 'import onnxruntime'` works."
+            )
         if "error" in reply:
             raise reported(reply["error"], reply["message"])
         return wire.decode(reply["result"], mapped=mapped)

@@ -11,7 +11,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import metadata
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -248,10 +247,6 @@ def _widen(value: onnx.ValueInfoProto) -> tuple[str, str, ir.DataType]:
     name, kind = value.name, ir.DataType(value.type.tensor_type.elem_type)
     value.name, value.type.tensor_type.elem_type = f"{name}:wide", _WIDE
     return name, value.name, kind
-
-
-def runtime_version() -> str:
-    return metadata.version("onnxruntime")
 
 
 def loadable_opset(opset: int) -> int:

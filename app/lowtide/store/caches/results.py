@@ -4,7 +4,6 @@ import hashlib
 import json
 import threading
 from contextlib import suppress
-from importlib.metadata import version
 
 from pydantic import ValidationError
 from redis import Redis, RedisError
@@ -13,6 +12,7 @@ from sqlalchemy import select, update
 from lowtide.contract.jobs import JobRequest, JobResult
 from lowtide.contract.options import Options
 from lowtide.contract.record import Record
+from lowtide.contract.runtime import runtime_version
 from lowtide.contract.version import VERSION
 from lowtide.store.blobs import Blobs
 from lowtide.store.database import Database
@@ -20,7 +20,6 @@ from lowtide.store.tables import ResultRow
 
 _REDIS_SECONDS = 7 * 24 * 3600
 _MOST_RECENT = 64
-_VERSIONS = VERSION, version("onnxruntime")
 
 
 class StoredResult(Record):
@@ -39,7 +38,7 @@ def cache_key(request: JobRequest) -> str | None:
     """Covers the graph, the inputs, the options with their defaults, and the engine's versions."""
     if isinstance(request.options, Options) and not request.options.cache:
         return None
-    text = json.dumps([_VERSIONS, request.work()], sort_keys=True)
+    text = json.dumps([(VERSION, runtime_version()), request.work()], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()
 
 

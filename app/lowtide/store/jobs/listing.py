@@ -15,7 +15,7 @@ from lowtide.store.cursors import cursor_at, place_of
 from lowtide.store.tables import JobRow, LabelRow, ResultRow
 
 
-def matching(tenant: str, query: JobQuery) -> Select[JobRow, ResultRow]:
+def matching(tenant: str, query: JobQuery) -> "Select[JobRow, ResultRow]":
     """The jobs after the cursor, newest first, with their results."""
     equal = query.model_dump(include={"status", "type", "graph_id"}, exclude_none=True)
     jobs = select(JobRow).filter_by(tenant=tenant, **equal)
