@@ -69,7 +69,6 @@ def test_a_job_runs_is_cached_and_is_deleted_with_its_bytes(seaweed, tmp_path):
         api.delete(f"/v1/jobs/{job['id']}").raise_for_status()
         assert api.get(hit["artifacts"]["plan.json"]).json()["arena_bytes"] == 96
         api.delete(f"/v1/jobs/{hit['id']}").raise_for_status()
-        api.delete(f"/v1/graphs/{job['graph_id']}").raise_for_status()
         assert seaweed.objects("jobs") == []
 
 
