@@ -298,7 +298,11 @@ def inductor() -> SimpleNamespace:
         from torch._inductor.decomposition import select_decomp_table
         from torch._inductor.graph import GraphLowering
         from torch._inductor.ir import Buffer
-        from torch._inductor.lowering import constrain_to_fx_strides, register_lowering
+        from torch._inductor.lowering import (
+            constrain_to_fx_strides,
+            make_fallback,
+            register_lowering,
+        )
         from torch._inductor.virtualized import V
         from torch._subclasses import FakeTensorMode
         from torch.fx.experimental.symbolic_shapes import (

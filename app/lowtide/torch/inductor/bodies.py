@@ -17,6 +17,7 @@ from torch import SymInt, Tensor, fx
 
 from lowtide.torch import private
 from lowtide.torch.autocast import defaulting_to
+from lowtide.torch.chunk.cost import ACCUMULATING
 from lowtide.torch.chunk.cuts import size_of
 from lowtide.torch.fusion import fuse, fusion_within
 from lowtide.torch.inductor.barriers import with_barriers
@@ -24,6 +25,10 @@ from lowtide.torch.inductor.codegen import compile_as_scheduled
 from lowtide.torch.operators import traced
 
 inductor = private.inductor()
+
+# Left to find these by itself, Inductor refuses them wherever the variable CI is set.
+for _name in ACCUMULATING.values():
+    inductor.make_fallback(getattr(torch.ops.aten, _name).default, warn=False)
 
 _MOST_SIGNATURES = 1024
 
