@@ -19,7 +19,7 @@ def optimize(
     """Make a graph fit in less memory.
 
     Exit status: 0 done, 1 internal error, 2 bad input, 3 budget not met (the artifacts are still
-    written).
+    written), 4 a server's job ran out of memory.
     """
     from lowtide.cli.places import working
     from lowtide.cli.summary import print_dry_run, print_result
@@ -74,7 +74,7 @@ def run(
 ) -> None:
     """Run a model inside its planned arena.
 
-    Exit status: 0 done, 1 internal error, 2 bad input.
+    Exit status: 0 done, 1 internal error, 2 bad input, 4 a GPU or a server's job out of memory.
     """
     from lowtide.cli.places import working
     from lowtide.cli.summary import print_run

@@ -69,9 +69,9 @@ OPTIMIZE: Flags = {
         "--budget SIZE", "Memory to fit in: 512MiB, 2GB, or a share of the baseline, 50%."
     ),
     "max_overhead": _one(
-        "--max-overhead SHARE", "Extra latency or cost allowed: 10%, or any with a budget."
+        "--max-overhead SHARE", "Extra latency or cost. Default: 10%, or any with a budget."
     ),
-    "time_limit": _one("--time-limit SECONDS", "For search: 30. Measuring comes on top."),
+    "time_limit": _one("--time-limit SECONDS", "For the search, not for measuring. Default: 30."),
     "target": _one(
         "--target NAME", "For ONNX, lower memory in onnxruntime (the default) or the arena."
     ),
@@ -80,12 +80,12 @@ OPTIMIZE: Flags = {
     ),
     "gradient": _one("--gradient OUTPUT", "Add a backward pass for this scalar output."),
     "gradient_weights": _many(
-        "--gradient-weight NAME", "A weight to take the gradient for: all.", list
+        "--gradient-weight NAME", "A weight to train, in place of the model's parameters.", list
     ),
     "learning_rate": _one(
         "--learning-rate RATE", "Add a step of gradient descent, as outputs WEIGHT.next."
     ),
-    "precision": _one("--precision NAME", "fp16 computes in half precision where it can: fp32."),
+    "precision": _one("--precision NAME", "fp32 (the default), or fp16 for mixed precision."),
     "accumulate": _one("--accumulate N", "With --gradient, run the batch as N micro-batches."),
     "slices": _many(
         "--slice OUTPUT[INDEX]", "Return only this part of an output: 'logits[:, -1:]'.", list
@@ -105,10 +105,10 @@ OPTIMIZE: Flags = {
     "local_peak_threshold": _one(
         "--local-peak-threshold SIZE", "Recompute only short-term edges that save this much."
     ),
-    "alignment": _one("--alignment BYTES", "Of arena offsets: 64 for ONNX, else 1."),
-    "threads": _one("--threads N", "onnxruntime threads to optimize and measure for: all cores."),
-    "cores": _one("--cores N", "Cores for search: all that are available."),
-    "seed": _one("--seed N", "Seeds solvers and sample inputs: 0."),
+    "alignment": _one("--alignment BYTES", "Of arena offsets. Default: 64 for ONNX, else 1."),
+    "threads": _one("--threads N", "onnxruntime threads to optimize for. Default: all cores."),
+    "cores": _one("--cores N", "Cores for the search. Default: all that are available."),
+    "seed": _one("--seed N", "Seeds solvers and sample inputs. Default: 0."),
     "iterations": _one(
         "--iterations N", "Stop solvers after this much work, so that a seed repeats."
     ),
@@ -116,12 +116,12 @@ OPTIMIZE: Flags = {
 
 RUN: Flags = {
     "device": _one("--device NAME", "cpu (the default), or cuda with CuPy."),
-    "loop_size": _one("--loop-size N", "How many steps to run: 1."),
+    "loop_size": _one("--loop-size N", "How many steps to run. Default: 1."),
     "feed_back": _pairs(
         "--feed-back OUTPUT=INPUT", "An output that is the next step's input", "w.next=w"
     ),
     "check": _switch("--check", "Poison freed bytes, so that a wrong plan changes the answer."),
-    "seed": _one("--seed N", "Seeds random operators: 0."),
+    "seed": _one("--seed N", "Seeds random operators. Default: 0."),
 }
 
 
