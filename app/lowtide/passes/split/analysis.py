@@ -53,7 +53,7 @@ class Analysis:
     returned_weights: frozenset[Weight]
     """The weights behind the model's constant outputs, which the last stage gives."""
     declarations: Mapping[str, Declaration]
-    portable: frozenset[str]
+    cuttable: frozenset[str]
     """The values that may cross a cut."""
 
 
@@ -69,7 +69,7 @@ def analyze(
     made = [value for node in steps for value in results_of(node)]
     usage = _WeightUsage(model.ir, constant_values(model.ir))
     declared = declarations(model.ir, env)
-    portable = (v for v in made if v.name in declared and not _is_inside_quantized_operator(v))
+    cuttable = (v for v in made if v.name in declared and not _is_inside_quantized_operator(v))
     return Analysis(
         model,
         graph,
@@ -77,7 +77,7 @@ def analyze(
         weights={node.name or "": usage.of_node(node) for node in steps},
         returned_weights=usage.of_values(source.outputs),
         declarations=declared,
-        portable=frozenset(map(name_of, portable)),
+        cuttable=frozenset(map(name_of, cuttable)),
     )
 
 

@@ -149,7 +149,7 @@ def _chain_of(analysis: Analysis, order: Order) -> tuple[Chain, list[int]]:
     """
     spans = _spans(order)
     barred = _totals_across(
-        order, ((s, 1) for name, s in spans.items() if name not in analysis.portable)
+        order, ((s, 1) for name, s in spans.items() if name not in analysis.cuttable)
     )
     crossing = _totals_across(
         order, ((span, analysis.size_bytes[name]) for name, span in spans.items())
