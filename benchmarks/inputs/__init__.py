@@ -59,20 +59,16 @@ def moccasin_graph(folders: Folders, name: str) -> Path:
         return converted
     if not (source := next(root.glob(f"data/{moccasin.FILES[name]}"), None)):
         raise Missing(f"{root} lacks data/{moccasin.FILES[name]}. {_how_to_clone('moccasin')}")
-    return saved(moccasin.cost_graph(json.loads(source.read_bytes())), folders.scratch, name)
+    graph = moccasin.cost_graph(json.loads(source.read_bytes()))
+    return saved(graph, folders.scratch, f"moccasin_{name}")
 
 
 def traced_graph(folders: Folders, name: str) -> Path:
-    """A training step of one of `classifiers`."""
-    machine.require("torch")
+    """Suites that ask for the same graph share it."""
+    machine.require("torch", "transformers")
+    if (traced := folders.scratch / f"{name}.json.gz").exists():
+        return traced
     return saved(in_fresh_process(_trace, name), folders.scratch, name)
-
-
-def unpublished_graph(folders: Folders, name: str) -> Path:
-    found = folders.graphs.rglob(f"{name}.json.gz") if folders.graphs else ()
-    if path := next((each for each in found if each.parent.name != "moccasin"), None):
-        return path
-    raise Missing("This cost graph is not published. half_resnet and small_gpt2 are of its kind.")
 
 
 def saved(graph: object, folder: Path, name: str) -> Path:
@@ -119,8 +115,6 @@ def _export(model: Path) -> None:
 
 
 def _trace(name: str) -> object:
-    import lowtide.torch
-    from benchmarks.inputs.classifiers import CLASSIFIERS
+    from benchmarks.inputs.traced import cost_graph
 
-    model, batch = CLASSIFIERS[name]()
-    return lowtide.torch.cost_graph(model, *batch)
+    return cost_graph(name)

@@ -1,4 +1,4 @@
-"""Two small PyTorch models that give their own loss, each with a batch to train on."""
+"""A small ResNet that gives its own loss, with a batch to train on."""
 
 from collections.abc import Sequence
 
@@ -21,39 +21,6 @@ class Classifier(nn.Module):
         for block in self.blocks:
             x = checkpoint(block, x, use_reentrant=False) if self.checkpointed else block(x)
         return functional.cross_entropy(self.head(x).flatten(0, -2), labels.flatten())
-
-
-class Embeddings(nn.Module):
-    def __init__(self, vocabulary: int, length: int, width: int) -> None:
-        super().__init__()
-        self.tokens = nn.Embedding(vocabulary, width)
-        self.positions = nn.Parameter(0.02 * torch.randn(length, width))
-        nn.init.normal_(self.tokens.weight, std=0.02)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        return self.tokens(tokens) + self.positions
-
-
-class DecoderBlock(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
-        super().__init__()
-        self.heads = heads
-        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.mix = nn.Sequential(nn.Linear(width, width), nn.Dropout(0.1))
-        self.mlp = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, 4 * width),
-            nn.GELU("tanh"),
-            nn.Linear(4 * width, width),
-            nn.Dropout(0.1),
-        )
-
-    def forward(self, x: Tensor) -> Tensor:
-        parts = self.project(x).chunk(3, dim=-1)
-        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-        x = x + self.mix(attended.transpose(1, 2).flatten(2))
-        return x + self.mlp(x)
 
 
 class Bottleneck(nn.Module):
@@ -80,17 +47,6 @@ def normed_convolution(channels: int, filters: int, size: int, stride: int) -> n
     return nn.Sequential(convolution, nn.BatchNorm2d(filters))
 
 
-def small_gpt2() -> tuple[Classifier, tuple[Tensor, Tensor]]:
-    vocabulary, length, width = 2048, 256, 256
-    stem = Embeddings(vocabulary, length, width)
-    logits = nn.Linear(width, vocabulary, bias=False)
-    logits.weight = stem.tokens.weight
-    blocks = [DecoderBlock(width, heads=4) for _ in range(6)]
-    model = Classifier(stem, blocks, nn.Sequential(nn.LayerNorm(width), logits))
-    tokens, labels = torch.randint(vocabulary, (2, 8, length))
-    return model, (tokens, labels)
-
-
 def half_resnet() -> tuple[Classifier, tuple[Tensor, Tensor]]:
     """ResNet-50's layout at half its width."""
     channels, blocks = 32, []
@@ -101,6 +57,3 @@ def half_resnet() -> tuple[Classifier, tuple[Tensor, Tensor]]:
     stem = nn.Sequential(normed_convolution(3, 32, 7, 2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1))
     head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 100))
     return Classifier(stem, blocks, head), (torch.randn(24, 3, 128, 128), torch.randint(100, (24,)))
-
-
-CLASSIFIERS = {build.__name__: build for build in (small_gpt2, half_resnet)}

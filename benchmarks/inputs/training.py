@@ -77,7 +77,7 @@ def qwen(scale: Scale) -> Workload:
         tie_word_embeddings=True,
         use_cache=False,
     )
-    return _language_model(config, tokens)
+    return language_model(config, tokens)
 
 
 def gpt2(scale: Scale) -> Workload:
@@ -99,10 +99,10 @@ def gpt2(scale: Scale) -> Workload:
         resid_pdrop=0.0,
         use_cache=False,
     )
-    return _language_model(config, tokens)
+    return language_model(config, tokens)
 
 
-def _language_model(config: transformers.PretrainedConfig, tokens: tuple[int, int]) -> Workload:
+def language_model(config: transformers.PretrainedConfig, tokens: tuple[int, int]) -> Workload:
     ids = torch.randint(config.vocab_size, tokens)
     labels = ids.masked_fill(torch.rand(tokens) < _IGNORED_SHARE, _IGNORED)
     model = transformers.AutoModelForCausalLM.from_config(config)
@@ -125,11 +125,15 @@ def vit(scale: Scale) -> Workload:
         patch_size=patch,
         num_labels=10,
     )
+    return image_classifier(config, images, side)
+
+
+def image_classifier(config: transformers.PretrainedConfig, images: int, side: int) -> Workload:
     batch = {
         "pixel_values": torch.randn(images, 3, side, side),
         "labels": torch.randint(config.num_labels, (images,)),
     }
-    return Workload(transformers.ViTForImageClassification(config), batch)
+    return Workload(transformers.AutoModelForImageClassification.from_config(config), batch)
 
 
 def half_resnet(_: Scale) -> Workload:

@@ -73,7 +73,7 @@ def _measure(subject: Subject, folders: Folders) -> Iterator[Errors]:
 
 ESTIMATES = Suite[Errors](
     name="estimates",
-    summary="The allocator model's memory against measurements",
+    summary="the allocator model's memory against measurements",
     minutes=15,
     case_title="model",
     columns=(
@@ -82,7 +82,11 @@ ESTIMATES = Suite[Errors](
         Column("median error", lambda row: f"{median(map(abs, row.shares)):.1%}"),
         Column("worst error", lambda row: f"{max(row.shares, key=abs):+.1%}"),
     ),
-    cases={name: partial(_measure, subject) for name, subject in SUBJECTS.items()},
+    cases={
+        name: partial(_measure, subject)
+        for name, subject in SUBJECTS.items()
+        if "--portable" not in subject.flags
+    },
     libraries=("onnxruntime",),
     targets={"over 10%": lambda row: row.close == len(row.shares)},
 )

@@ -23,6 +23,7 @@ class Subject:
 SUBJECTS = {
     "minilm": Subject("minilm", "all-MiniLM-L6-v2, 8 x 512 tokens", "--freeze-shapes"),
     "minilm_dynamic": Subject("minilm", "all-MiniLM-L6-v2, 8 x 512 tokens, for any size"),
+    "minilm_portable": Subject("minilm", "the same", "--portable"),
 } | {
     subject.model: subject
     for subject in (

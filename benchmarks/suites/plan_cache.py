@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import TYPE_CHECKING
 
-from benchmarks.inputs import onnx_model, saved, unpublished_graph
+from benchmarks.inputs import onnx_model, saved, traced_graph
 from benchmarks.processes import Job, optimize
 from benchmarks.suite import Column, Folders, Suite, code
 
@@ -44,7 +44,7 @@ def _measure(
 def _gpt2(folders: Folders, scratch: Path) -> Twins:
     from tests.pipeline.checkpoints import renamed
 
-    graph = unpublished_graph(folders, "gpt2")
+    graph = traced_graph(folders, "gpt2")
     twin, _ = renamed(json.loads(gzip.decompress(graph.read_bytes())))
     return graph, saved(twin, scratch, "twin")
 

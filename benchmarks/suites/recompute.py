@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from benchmarks.inputs import moccasin_graph, traced_graph, unpublished_graph
+from benchmarks.inputs import moccasin_graph, traced_graph
 from benchmarks.processes import optimized
 from benchmarks.suite import Column, Folders, Suite
 from lowtide import Result
@@ -22,13 +22,10 @@ class Subject:
 
 
 _SUBJECTS = {
-    "half_resnet": Subject(traced_graph, "half_resnet", "40%", 20),
-    "small_gpt2": Subject(traced_graph, "small_gpt2", "40%", 20),
-    "gpt2": Subject(unpublished_graph, "gpt2", "30%", 20),
-    "bert": Subject(unpublished_graph, "bert", "50%", 20),
-    "vit": Subject(unpublished_graph, "vit", "30%", 20),
-    "resnet50": Subject(unpublished_graph, "resnet50", "31%", 20),
-    "gpt2_96_layers": Subject(unpublished_graph, "gpt2_96l", "25%", 60),
+    "gpt2": Subject(traced_graph, "gpt2", "30%", 20),
+    "bert": Subject(traced_graph, "bert", "50%", 20),
+    "vit": Subject(traced_graph, "vit", "30%", 20),
+    "resnet50": Subject(traced_graph, "resnet50", "31%", 20),
     "moccasin_rl1": Subject(moccasin_graph, "rl1", "70%", 30),
     "moccasin_rl2": Subject(moccasin_graph, "rl2", "70%", 30),
     "moccasin_rl3": Subject(moccasin_graph, "rl3", "80%", 30),

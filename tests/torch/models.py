@@ -67,6 +67,39 @@ class ManyOutputs(Stack):
         return super().forward(hidden), hidden, hidden.t()[1:], hidden.argmax(), x[0]
 
 
+class Embeddings(nn.Module):
+    def __init__(self, vocabulary, length, width):
+        super().__init__()
+        self.tokens = nn.Embedding(vocabulary, width)
+        self.positions = nn.Parameter(0.02 * torch.randn(length, width))
+        nn.init.normal_(self.tokens.weight, std=0.02)
+
+    def forward(self, tokens):
+        return self.tokens(tokens) + self.positions
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads = heads
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.mix = nn.Sequential(nn.Linear(width, width), nn.Dropout(0.1))
+        self.mlp = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, 4 * width),
+            nn.GELU("tanh"),
+            nn.Linear(4 * width, width),
+            nn.Dropout(0.1),
+        )
+
+    def forward(self, x):
+        parts = self.project(x).chunk(3, dim=-1)
+        query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+        attended = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        x = x + self.mix(attended.transpose(1, 2).flatten(2))
+        return x + self.mlp(x)
+
+
 def views(x):
     left, right = x.chunk(2, dim=1)
     x = torch.cat([right, left], dim=1)

@@ -12,7 +12,7 @@ from tests.torch import models
 from tests.torch.models import Stack, torch
 
 # isort: split
-from benchmarks.inputs.classifiers import Classifier, DecoderBlock, Embeddings
+from benchmarks.inputs.classifiers import Classifier
 from benchmarks.probes.training import peak_bytes
 from lowtide.store.settings import Settings
 from lowtide.torch import BudgetWarning, backend
@@ -164,8 +164,8 @@ def test_inference_needs_no_plan(mode):
 
 
 def test_the_measured_peak_is_the_planned_one_and_within_the_budget():
-    blocks = [DecoderBlock(64, heads=2) for _ in range(4)]
-    model = Classifier(Embeddings(64, 64, 64), blocks, torch.nn.Linear(64, 64))
+    blocks = [models.DecoderBlock(64, heads=2) for _ in range(4)]
+    model = Classifier(models.Embeddings(64, 64, 64), blocks, torch.nn.Linear(64, 64))
     inputs = torch.randint(64, (2, 32, 64))
     compiler = backend(budget="50%", **QUICK)
     compiled = torch.compile(copy.deepcopy(model), backend=compiler)
