@@ -14,8 +14,8 @@ def gpt2() -> Workload:
 def bert() -> Workload:
     config = transformers.BertConfig()
     batch = {
-        "input_ids": torch.randint(config.vocab_size, (8, 128)),
-        "labels": torch.randint(config.num_labels, (8,)),
+        "input_ids": torch.randint(config.vocab_size, (16, 512)),
+        "labels": torch.randint(config.num_labels, (16,)),
     }
     return Workload(transformers.BertForSequenceClassification(config), batch)
 

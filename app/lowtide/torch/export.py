@@ -13,12 +13,14 @@ from lowtide.torch.autocast import autocast_inlined
 from lowtide.torch.canonical import canonicalized
 from lowtide.torch.checkpoints import mark_regions
 from lowtide.torch.decompositions import DECOMPOSITIONS
+from lowtide.torch.frontend import one_graph_settings
 from lowtide.torch.joint import Unschedulable, read_joint
 from lowtide.torch.lowering import lower
 from lowtide.torch.private import (
     BackendCompilerFailed,
     TorchDynamoException,
     aot_autograd,
+    dynamo_config,
     remove_from_cache,
 )
 from lowtide.torch.snapshots import plan_snapshots
@@ -49,7 +51,7 @@ def cost_graph(
         return model(*inputs, **keywords)
 
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), dynamo_config.patch(one_graph_settings()):
             torch.compile(step, backend=_trace, fullgraph=True, dynamic=False)()
     except BackendCompilerFailed as failure:
         match failure.inner_exception:

@@ -110,7 +110,7 @@ class _Calls:
             return self._function(*args, **kwargs)
         is_evaluating = isinstance(owner, nn.Module) and not owner.training
         kept = None if is_evaluating else self.settings.outputs
-        with dynamo_config.patch(_one_graph_settings()):
+        with dynamo_config.patch(one_graph_settings()):
             result, present = self._traced(kept, args, kwargs)
         check_present(kept or (), present)
         self.backend.ledger.tape.note_uncompiled(tensors_in(result))
@@ -127,7 +127,7 @@ def _root_frame(function: Callable[..., Any]) -> Callable[..., Any]:
     return step
 
 
-def _one_graph_settings() -> dict[str, object]:
+def one_graph_settings() -> dict[str, object]:
     methods = vars(logging.Logger).items()
     logs = {method for name, method in methods if name.startswith(_SKIPPED_LOG_METHODS)}
     reordered = {*dynamo_config.reorderable_logging_functions, warnings.warn}
