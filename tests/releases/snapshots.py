@@ -23,6 +23,7 @@ from lowtide.store.webhooks.signing import Signer
 from lowtide_migrations import migrate
 from tests.api.keyed import bearer
 from tests.api.serving import serving
+from tests.onnx_models import Sketch
 from tests.pipeline.doubling import doubling_model
 from tests.service.running import BUFFERS, WAIT, embedded, serve
 from tests.store.servers import eventually
@@ -32,6 +33,7 @@ HERE = Path(__file__).parent
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/database.sql"))
 KEY = "lt_" + "0" * 64
 FOR_DECADES = {"retention_seconds": 1e9, "session_seconds": 1e9}
+_WHOLE_PROCESS = '{"memory": "process", "dims": {"n": "1..4"}, "portable": true}'
 STEPS = [
     {"op": "variable", "name": "x", "value": {"data": [[-1.0, 2.0]]}},
     {"op": "constant", "name": "w", "value": {"data": [[1.0], [3.0]]}},
@@ -101,11 +103,19 @@ def _use(service, webhook):
     post("jobs", type="inspect", graph_id=model["graph_id"])
     post("jobs", graph_id=model["graph_id"], options={"budget": "50%", "time_limit": 1})
     post("jobs", graph_id=model["graph_id"], options={"dry_run": True})
+    mapped = service.optimize(_weighty_model().SerializeToString(), _WHOLE_PROCESS)
+    assert "model.onnx.data" in mapped["artifacts"]
+    api.post("/v1/graphs?hold=" + "0" * 32, files={"graph": BUFFERS.replace(b"c,", b"h,")})
     service.optimize(b"no graph")
     packed = service.optimize(BUFFERS)
     hit = post("jobs", graph_id=packed["graph_id"], labels={"team": "a"}, webhook=webhook)
     eventually(lambda: (service.job(hit)["delivery"] or {}).get("status") == "delivered")
     post(f"sessions/{post('sessions')['id']}/evaluate", steps=STEPS, fetch=["y"])
+
+
+def _weighty_model():
+    s = Sketch()
+    return s.model(s.Gather(s.weight(1024, 64), s.input("ids", "n", dtype=np.int64)))
 
 
 def _paths(api):
