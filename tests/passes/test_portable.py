@@ -77,6 +77,19 @@ def test_a_job_saves_memory_with_a_model_that_runs_everywhere_at_any_size(hosts,
 
 
 @pytest.mark.slow
+def test_each_stage_of_a_pipeline_runs_everywhere(hosts, tmp_path):
+    model, values = transformer.build(layers=2, dynamic=True), tokens(2, 320)
+    options = {"portable": True, "stages": 2, "budget": "50%", "disable": "order,recompute,pin"}
+    result = lowtide.optimize(saved(model, tmp_path), tmp_path / "out", inputs=values, **options)
+    assert "chunk" in result.strategy.applied
+    for path in (tmp_path / f"out/stage-{number}.onnx" for number in range(2)):
+        stage = session(path)
+        feeds = {each.name: values[each.name] for each in stage.get_inputs()}
+        assert_same_everywhere(hosts, path, path, [feeds])
+        values |= zip((o.name for o in stage.get_outputs()), stage.run(None, feeds), strict=True)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [0, 6, 10, 19, 27, 98])
 def test_drawn_models_run_everywhere_after_any_rewrites(hosts, tmp_path, seed):
     (draft, original), random = draw_model(seed), np.random.default_rng([seed, 1])

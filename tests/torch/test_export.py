@@ -1,5 +1,6 @@
 import copy
 import json
+import logging
 import subprocess
 import sys
 
@@ -29,6 +30,17 @@ def test_exports_repeat_past_the_compilers_limit_on_recompiling():
     model, x = Stack(depth=1), torch.randn(4, 32)
     first, *others = (cost_graph(model, x) for _ in range(10))
     assert all(other == first for other in others)
+
+
+def test_a_log_call_is_no_graph_break():
+    logger = logging.getLogger(__name__)
+
+    def logged(x):
+        logger.warning("As Hugging Face's models do.")
+        return x.sin()
+
+    x = torch.randn(4, 32)
+    assert cost_graph(Stack(logged), x) == cost_graph(Stack(torch.sin), x)
 
 
 def test_only_what_is_foreign_or_returned_runs_once():

@@ -126,8 +126,10 @@ def test_a_model_is_optimized_for_its_whole_process(page, service, tmp_path):
     expect(page.get_by_label("Memory to lower")).to_have_value("process")
     expect(page.get_by_label("More options")).to_have_value("")
     page.get_by_label("Memory to lower").select_option("Activations only")
+    page.get_by_label("Portable").check()
     press(page, "Optimize")
     expect(page.get_by_text("Choose “The whole process”")).to_be_visible()
+    assert shown_job(page, service.api)["options"]["portable"] is True
     expect(page.get_by_text("must stay beside")).to_be_hidden()
     expect(page.get_by_role("button", name="Run again with the whole process")).to_be_visible()
 
