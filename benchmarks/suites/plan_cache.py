@@ -87,6 +87,9 @@ PLAN_CACHE = Suite[Reuse](
     cases={
         "gpt2": partial(_measure, _gpt2, "--budget 50%"),
         "minilm": partial(
+            _measure, _minilm, "--dim batch_size=8 --dim sequence_length=512 --freeze-shapes"
+        ),
+        "minilm_small": partial(
             _measure, _minilm, "--max-overhead 50% --dim batch_size=1 --dim sequence_length=384"
         ),
         "transformer": partial(_measure, _transformer, "--target arena"),

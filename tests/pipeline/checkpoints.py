@@ -52,7 +52,7 @@ def renamed(graph):
     nodes = [
         node
         | {"name": names[node["name"]]}
-        | {key: each(node[key]) for key in ("inputs", "outputs")}
+        | {key: each(node[key]) for key in ("inputs", "outputs", "after") if key in node}
         for node in graph["nodes"]
     ]
     values = {
