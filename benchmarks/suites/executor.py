@@ -46,7 +46,7 @@ def _pair(title: str, cell: Callable[[Run], str]) -> Column[Runs]:
 EXECUTOR = Suite[Runs](
     name="executor",
     summary="the error, memory and latency of `lowtide run`",
-    minutes=15,
+    minutes=10,
     case_title="model",
     columns=(
         Column("target", lambda row: row.target, is_text=True),

@@ -72,7 +72,7 @@ def _measure(subject: Subject, folders: Folders) -> Iterator[Gain]:
 MODELS = Suite[Gain](
     name="models",
     summary="ONNX models before and after `lowtide optimize`",
-    minutes=10,
+    minutes=8,
     case_title="model",
     columns=(
         Column("what it is", lambda row: row.subject.about, is_text=True),

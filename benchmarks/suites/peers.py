@@ -50,7 +50,7 @@ def _cell(variant: str, row: Comparison) -> str:
 PEERS = Suite[Comparison](
     name="peers",
     summary="three of those models, beside other tools",
-    minutes=12,
+    minutes=4,
     case_title="model",
     columns=(
         Column("threads", lambda row: str(row.threads)),

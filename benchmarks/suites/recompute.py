@@ -52,7 +52,7 @@ def _measure(subject: Subject, folders: Folders) -> Iterator[Fit]:
 RECOMPUTE = Suite[Fit](
     name="recompute",
     summary="the overhead of fitting cost graphs in a budget",
-    minutes=8,
+    minutes=4,
     case_title="graph",
     columns=(
         Column("nodes", lambda row: f"{row.node_count:,}"),

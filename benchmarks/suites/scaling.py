@@ -42,7 +42,7 @@ def _insert(about: str, _: Folders, *, record: bool) -> Iterator[Growth]:
 SCALING = Suite[Growth](
     name="scaling",
     summary="compile time against depth, and eager insertion against a session's size",
-    minutes=6,
+    minutes=3,
     case_title="case",
     columns=(
         Column("what is timed", lambda row: row.about, is_text=True),

@@ -178,7 +178,7 @@ def _free_cell(row: Contest) -> str:
 SERVED = Suite[Contest](
     name="served",
     summary="a server's whole process over mixed requests, beside the free alternatives",
-    minutes=45,
+    minutes=28,
     case_title="model",
     columns=(
         Column("options", lambda row: code(row.subject.flags), is_text=True),
