@@ -82,11 +82,11 @@ def test_each_stage_of_a_pipeline_runs_everywhere(hosts, tmp_path):
     options = {"portable": True, "stages": 2, "budget": "50%", "disable": "order,recompute,pin"}
     result = lowtide.optimize(saved(model, tmp_path), tmp_path / "out", inputs=values, **options)
     assert "chunk" in result.strategy.applied
-    for path in (tmp_path / f"out/stage-{number}.onnx" for number in range(2)):
-        stage = session(path)
-        feeds = {each.name: values[each.name] for each in stage.get_inputs()}
+    stages = [tmp_path / f"out/stage-{number}.onnx" for number in range(2)]
+    values |= oracle.Runner(stages, optimized=True).run(values)
+    for path in stages:
+        feeds = {each.name: values[each.name] for each in session(path).get_inputs()}
         assert_same_everywhere(hosts, path, path, [feeds])
-        values |= zip((o.name for o in stage.get_outputs()), stage.run(None, feeds), strict=True)
 
 
 @pytest.mark.slow
